@@ -1,0 +1,12 @@
+"""Array type names."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+EPS = float(np.finfo(np.float64).eps)

@@ -1,0 +1,1 @@
+"""Frames, files and Dask as restartable chunks of clean columns."""

@@ -1,0 +1,98 @@
+"""The error and warning types, and the helpers that word and place them."""
+
+import difflib
+import functools
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Callable, Collection, Iterable
+from types import ModuleType
+from typing import Any, ParamSpec, TypeVar
+
+_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class FormulaRegError(ValueError):
+    """Input that cannot be used. The message names the cause and the remedy."""
+
+
+class NotAvailableError(FormulaRegError):
+    """A member that has no meaning for this kind of fit, or needs rows that it does not hold."""
+
+
+class ConvergenceError(FormulaRegError):
+    """A solver diverged or ran out of iterations. `trace` holds the iterations that it made."""
+
+    def __init__(self, message: str, trace: Any = None) -> None:
+        super().__init__(message)
+        self.trace = trace
+
+
+class FormulaRegWarning(UserWarning):
+    """The result stands, but something about it needs attention."""
+
+
+def warn(message: str) -> None:
+    """Warn at the first line outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
+        or frame.f_globals.get("__name__") == "functools"
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FormulaRegWarning, stacklevel=level)
+
+
+def user_facing(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Cut our frames from the traceback of an input error, so that it ends at the user's line."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return function(*args, **kwargs)
+        except FormulaRegError as error:
+            raise error.with_traceback(None) from error.__cause__
+
+    return call
+
+
+def listing(items: Iterable[object], most: int = 5, show: Callable[[Any], str] = repr) -> str:
+    """The first few items, and how many more there are."""
+    items = list(items)
+    shown = ", ".join(map(show, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """'1 row', '2,000 rows'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known name, or else lists the names."""
+    names = {str(other).strip().casefold(): other for other in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), names, n=1)
+    if nearest:
+        return f"Did you mean {names[nearest[0]]!r}?"
+    return f"Choose from {listing(names.values(), 12)}." if names else "There are none."
+
+
+def check_choice(option: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a value that is not one of an option's choices."""
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise FormulaRegError(f"{option}={value!r} is not known. {suggestion(value, choices)}")
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise FormulaRegError(
+            f"{purpose} needs the package {package}, which is not installed.\n"
+            f"Install it with: pip install {extra}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Plain functions from a fit to tables: tests, means, predictions, diagnostics."""

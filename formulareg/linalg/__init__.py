@@ -1,0 +1,1 @@
+"""Cross-products, rank, closed forms and absorption."""

@@ -1,0 +1,1 @@
+"""The likelihoods, their penalties and the check against the closed form."""

@@ -1,0 +1,1 @@
+"""Text, HTML, LaTeX and plots. No statistics are computed here."""

@@ -1,0 +1,1 @@
+"""Optimisers: an objective in, a solution and its trace out."""
