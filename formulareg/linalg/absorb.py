@@ -1,0 +1,204 @@
+"""Project columns off fixed effects without building their dummies."""
+
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+
+from formulareg.arrays import EPS, Floats, Ints
+from formulareg.errors import ConvergenceError
+from formulareg.linalg import panel
+from formulareg.linalg.absorb_sparse import inner
+from formulareg.linalg.absorb_system import LevelSystem
+from formulareg.linalg.panel import cluster_parameter_count, singletons
+
+__all__ = ["SWALLOWED_TOLERANCE", "Absorber", "cluster_parameter_count", "singletons"]
+
+SWALLOWED_TOLERANCE = 1e-8
+"""A column in the span of the effects keeps less than this share of its centred norm."""
+
+# As shares of a column's norm: the residual of the normal equations that a sweep aims for, the one
+# that makes another sweep needless, and the change in the column that counts as none.
+_TARGET_GRADIENT = 1e-13
+_SETTLED_GRADIENT = 3e-12
+_SETTLED_CHANGE = 1e-10
+# This share of the centred norm is rounding error.
+_NOTHING_LEFT = 1e-14
+_MAX_SWEEPS = 20
+# Columns this long are worth a thread each. Memory bandwidth limits how many threads help.
+_THREADED_ROWS = 100_000
+_MAX_THREADS = 4
+# Eigenvalues of the dummies' cross-products, scaled to a unit diagonal, that count as zero.
+_ZERO_EIGENVALUE = 1e-11
+
+
+class Absorber:
+    """Weighted least squares on any number of fixed effects.
+
+    `codes` holds, for each effect, every row's level from 0 up. Every level has a row, and the
+    weights are positive.
+
+    A sweep solves the normal equations for what is left of a column and subtracts the fit. What
+    it misses is at most the equations' residual over the root of their least nonzero eigenvalue.
+    On a poorly connected panel that can be large, so sweeps go on until one changes nothing.
+    """
+
+    def __init__(self, codes: Sequence[Ints], weights: Floats | None = None) -> None:
+        self._codes = panel.as_indices(codes)
+        self._weights = None if weights is None else weights / np.max(weights)
+        counts = [np.bincount(code) for code in self._codes]
+        self._sizes = [len(count) for count in counts]
+        # Vectors with an item for each level hold the effects end to end, the largest first.
+        self._order = sorted(range(len(codes)), key=lambda effect: -self._sizes[effect])
+        self._ends = np.cumsum([self._sizes[effect] for effect in self._order])
+        self._counts = np.concatenate([counts[effect] for effect in self._order], dtype=float)
+        self._totals = self._counts if self._weights is None else self._level_sums(self._weights)
+        # The equations are singular. Raising each diagonal entry by a bound on its rounding error
+        # makes them definite, whatever the redundancies are, and further sweeps remove the bias.
+        self._lift = EPS * (self._counts + 16)
+        self._system = None
+        if len(codes) > 1:
+            self._system = self._build_system(self._weights, self._totals * (1 + self._lift))
+
+    def solve(self, columns: Floats) -> tuple[Floats, list[Floats]]:
+        """The residuals of k × n `columns`, which may be overwritten, and k × L effects for each.
+
+        The first effect is free. In each later one, the lowest level of every component that it
+        forms with another effect is zero. That fixes the effects unless three or more are
+        redundant together, as age, period and cohort are; they are then one solution of many.
+        """
+        residuals = np.require(columns, np.float64, ["C_CONTIGUOUS", "WRITEABLE"])
+        stacked = np.zeros((len(residuals), len(self._totals)))
+        if residuals.shape[1] < _THREADED_ROWS:
+            settled = list(map(self._project, residuals, stacked))
+        else:
+            with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+                settled = list(pool.map(self._project, residuals, stacked))
+        for column, coefficients, done in zip(residuals, stacked, settled):
+            if not done and not self._project(column, coefficients, thorough=True):
+                raise ConvergenceError(
+                    "The absorbed effects did not converge: too few rows, or rows of too little "
+                    "weight, connect their levels.\nAbsorb fewer effects, merge sparse levels, or "
+                    "fit a well-connected part of the data."
+                )
+
+        effects = self._by_effect(stacked)
+        for overlap in reversed(self._overlaps):
+            _, references = np.unique(overlap.child_labels, return_index=True)
+            shifts = effects[overlap.child][:, references]
+            effects[overlap.child] -= shifts.take(overlap.child_labels, axis=1)
+            effects[overlap.parent] += shifts.take(overlap.parent_labels, axis=1)
+        return residuals, effects
+
+    @cached_property
+    def rank(self) -> int:
+        """The number of independent dummies.
+
+        It is exact for one or two effects, not counting any that merely group the levels of
+        another, and for more if all but the largest have few levels. Otherwise it allows only for
+        the components of pairs of effects, and so may be too high, but never too low.
+        """
+        if len(self._codes) > 2 and self._system and self._system.complement is not None:
+            # Weights do not alter the rank, but would blur the gap between zero and the rest.
+            complement = self._build_system(None, self._counts).complement
+            scale = np.sqrt(self._counts[self._ends[0] :])
+            eigenvalues = np.linalg.eigvalsh(complement / np.outer(scale, scale))
+            return int(self._ends[0] + np.count_nonzero(eigenvalues > _ZERO_EIGENVALUE))
+        return sum(self._sizes) - sum(overlap.size for overlap in self._overlaps)
+
+    @cached_property
+    def components(self) -> list[Ints]:
+        """For each effect, the connected component of each level.
+
+        A new row whose levels lie in different components cannot be predicted. With one or two
+        effects every other row can be; with more, that is not assured.
+        """
+        if len(self._codes) == 1:
+            return [np.zeros(self._sizes[0], dtype=np.int32)]
+        if len(self._codes) == 2:
+            return [self._overlaps[0].parent_labels, self._overlaps[0].child_labels]
+        return panel.components(self._codes, self._sizes)
+
+    @cached_property
+    def _overlaps(self) -> list[panel.Overlap]:
+        return panel.overlaps(self._codes, self._sizes)
+
+    def _build_system(self, weights: Floats | None, diagonal: Floats) -> LevelSystem:
+        return LevelSystem(
+            [self._codes[effect] for effect in self._order],
+            [self._sizes[effect] for effect in self._order],
+            np.ones(len(self._codes[0])) if weights is None else weights,
+            diagonal,
+        )
+
+    def _project(self, column: Floats, coefficients: Floats, thorough: bool = False) -> bool:
+        """Move what the effects explain from a column to `coefficients`; say if that was all."""
+        low, high = column.min(), column.max()
+        if low == high:
+            self._by_effect(coefficients)[0] += low
+            column[:] = 0.0
+            return True
+        # A power of two scales without rounding, and keeps squares from overflowing.
+        scale = 2.0 ** max(math.frexp(max(-low, high))[1] - 1, -1022)
+        column *= 1 / scale
+        mean = self._weighted(column).sum() / self._totals[: self._ends[0]].sum()
+        column -= mean
+        found = np.zeros_like(coefficients)
+        settled = self._sweep_until_settled(column, found, thorough)
+        self._by_effect(found)[0] += mean
+        coefficients += found * scale
+        column *= scale
+        return settled
+
+    def _sweep_until_settled(self, column: Floats, coefficients: Floats, thorough: bool) -> bool:
+        norm = centred_norm = self._norm(column)
+        for _ in range(_MAX_SWEEPS):
+            tolerance = _TARGET_GRADIENT * norm
+            step = self._fit(column, tolerance, thorough)
+            if step is None:
+                break
+            coefficients += step
+            change = self._row_values(step)
+            column -= change
+            norm = self._norm(column)
+
+            bias = self._lift * step
+            gradient = tolerance + math.sqrt(inner(bias, self._totals * bias))
+            if (
+                (not thorough and gradient <= _SETTLED_GRADIENT * norm)
+                or norm <= _NOTHING_LEFT * centred_norm
+                or self._norm(change) <= _SETTLED_CHANGE * norm
+            ):
+                return True
+        return False
+
+    def _fit(self, column: Floats, tolerance: float, thorough: bool) -> Floats | None:
+        sums = self._level_sums(self._weighted(column))
+        if self._system is None:
+            return sums / self._totals
+        solve = self._system.solve_thoroughly if thorough else self._system.solve_quickly
+        return solve(sums, tolerance)
+
+    def _by_effect(self, stacked: Floats) -> list[Floats]:
+        """A view of each effect's levels, in the caller's order."""
+        ends = dict(zip(self._order, self._ends))
+        return [stacked[..., ends[i] - size : ends[i]] for i, size in enumerate(self._sizes)]
+
+    def _level_sums(self, values: Floats) -> Floats:
+        return np.concatenate([np.bincount(self._codes[effect], values) for effect in self._order])
+
+    def _row_values(self, stacked: Floats) -> Floats:
+        parts = (effect.take(code) for effect, code in zip(self._by_effect(stacked), self._codes))
+        total = next(parts)
+        for part in parts:
+            total += part
+        return total
+
+    def _weighted(self, column: Floats) -> Floats:
+        return column if self._weights is None else column * self._weights
+
+    def _norm(self, column: Floats) -> float:
+        return math.sqrt(inner(column, self._weighted(column)))
