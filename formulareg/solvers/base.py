@@ -9,6 +9,11 @@ import pandas as pd
 
 from formulareg.arrays import Floats
 from formulareg.errors import ConvergenceError
+from formulareg.solvers.settings import check_flag, check_positive, check_whole
+
+# The value stops resolving progress long before the gradient does. A rise below this share of
+# the starting value may be rounding error, so the slope decides whether such a step is good.
+VALUE_NOISE = 1e-6
 
 
 class Objective(Protocol):
@@ -58,6 +63,11 @@ class Solver(ABC):
     tolerance: float = 1e-7
     max_iter: int = 100
     scale: bool = True
+
+    def __post_init__(self) -> None:
+        check_positive("tolerance", self.tolerance)
+        check_whole("max_iter", self.max_iter)
+        check_flag("scale", self.scale)
 
     @abstractmethod
     def minimise(self, objective: Objective) -> Trace:

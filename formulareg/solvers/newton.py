@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from formulareg.solvers.base import Objective, Solver, Trace
+from formulareg.solvers.base import VALUE_NOISE, Objective, Solver, Trace
 
 _SUFFICIENT_DECREASE = 1e-4
 _SHORTEST_STEP = 1e-12
@@ -29,13 +29,16 @@ class Newton(Solver):
                     "Raise max_iter or tolerance in solver=Newton(...)."
                 )
             direction = objective.newton_step(point, gradient)
-            slope = _SUFFICIENT_DECREASE * float(gradient @ direction)
+            slope = float(gradient @ direction)
             ceiling = value + _VALUE_ROUNDING * abs(value)
             step = 1.0
             while True:
                 candidate = point + step * direction
                 value, gradient = objective.evaluate(candidate)
-                if value <= ceiling + step * slope:
+                if value <= ceiling + _SUFFICIENT_DECREASE * step * slope:
+                    break
+                within_noise = value <= ceiling + VALUE_NOISE * abs(trace.rows[0][0])
+                if within_noise and abs(gradient @ direction) <= -slope / 2:
                     break
                 step /= 2
                 if step < _SHORTEST_STEP:

@@ -34,6 +34,11 @@ class Quadratic:
         gap = self.factor @ point - self.target
         return 0.5 * (float(gap @ gap) + self.floor), gap @ self.factor
 
+    def curvature(self, direction: Floats) -> float:
+        """The second derivative along a direction."""
+        image = self.factor @ direction
+        return float(image @ image)
+
     def newton_step(self, point: Floats, gradient: Floats) -> Floats:
         return -self.root @ (gradient @ self.root)
 

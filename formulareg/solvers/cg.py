@@ -1,0 +1,35 @@
+"""The conjugate gradient method."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from formulareg.solvers.base import Objective
+from formulareg.solvers.iterative import FirstOrder, Iterate
+from formulareg.solvers.linesearch import first_step, line_search, value_noise
+
+# Directions stay conjugate only if each search ends close to the minimum on its line.
+_FLATNESS = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConjugateGradient(FirstOrder):
+    """Conjugate gradients: exact steps for least squares, Polak–Ribière for any other loss."""
+
+    name: ClassVar[str] = "cg"
+    title: ClassVar[str] = "Conjugate gradient"
+    max_iter: int = 200_000
+
+    def iterates(self, objective: Objective, start: Iterate) -> Iterator[Iterate]:
+        here, direction, step = start, -start.gradient, first_step(start)
+        noise = value_noise(start)
+        while there := line_search(
+            objective, here, direction, step, flatness=_FLATNESS, noise=noise
+        ):
+            yield there
+            old, new = here.gradient, there.gradient
+            carry = max(float(new @ (new - old) / (old @ old)), 0.0)
+            direction = carry * direction - new
+            if direction @ new >= 0:
+                direction = -new
+            here, step = there, there.step
