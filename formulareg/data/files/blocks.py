@@ -1,0 +1,115 @@
+"""A text file as blocks of UTF-8 that each end where a row ends."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulareg.data.files.locate import Location, reading
+from formulareg.data.files.options import option
+from formulareg.errors import FormulaRegError
+
+BLOCK_BYTES = 4 * 2**20
+_LONGEST_ROW = 16 * 2**20
+_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+class Block(NamedTuple):
+    """Whole rows, the number of the line on which they start, and whether any follow."""
+
+    data: bytes
+    line: int
+    is_last: bool
+
+
+@contextmanager
+def open_text(location: Location, encoding: str) -> Iterator[Any]:
+    """The file as a stream of UTF-8 bytes. Decoding them inside this context checks them."""
+    with reading(location, "text"), location.open() as raw, ExitStack() as stack:
+        stream: Any = raw
+        if location.compression == ".zip":
+            stream = stack.enter_context(_only_member(zipfile.ZipFile(stream), location))
+        elif location.compression:
+            stream = stack.enter_context(_DECOMPRESSORS[location.compression](stream))
+        if codecs.lookup(encoding).name != "utf-8":
+            stream = codecs.EncodedFile(stream, "utf-8", encoding)
+        try:
+            yield stream
+        except UnicodeError as error:
+            raise FormulaRegError(
+                f"{location} is not {encoding} text ({error}).\n"
+                f"Name its encoding, such as {option('encoding', 'cp1252')}, or save it as UTF-8."
+            ) from None
+
+
+def blocks(location: Location, encoding: str, separator: str, skip: int) -> Iterator[Block]:
+    """The file from line `skip` + 1 on. The last block holds the last `BLOCK_BYTES` or more."""
+    with open_text(location, encoding) as stream:
+        line, ahead = skip + 1, stream.read(BLOCK_BYTES)
+        for _ in range(skip):
+            while not (found := re.search(rb"\n|\r(?=[^\n])", ahead)) and (
+                more := stream.read(BLOCK_BYTES)
+            ):
+                ahead += more
+            ahead = ahead[found.end() :] if found else b""
+        while True:
+            data, ahead = ahead, stream.read(BLOCK_BYTES)
+            if is_last := len(ahead) < BLOCK_BYTES:
+                data += ahead + stream.read()
+                data = data if data.endswith(b"\n") else data + b"\n"
+            else:
+                data, ahead = _to_row_end(data, ahead, separator)
+                if len(ahead) > _LONGEST_ROW:
+                    raise unclosed_quote(location, line + _count_lines(data))
+            if not data.isascii():
+                data.decode()
+            if data or is_last:
+                yield Block(data, line, is_last)
+            if is_last:
+                return
+            line += _count_lines(data)
+
+
+def unclosed_quote(location: Location, line: int) -> FormulaRegError:
+    """The error for a quotation mark that would swallow the rows after it."""
+    return FormulaRegError(
+        f"{location}, line {line:,}: a quotation mark opens a cell that runs on over other rows.\n"
+        "Close it, or remove it."
+    )
+
+
+def _to_row_end(data: bytes, ahead: bytes, separator: str) -> tuple[bytes, bytes]:
+    """Move the unfinished row at the end of `data` to the start of `ahead`."""
+    end = _line_start(data, len(data) - 1)
+    if b'"' in data and _count(data[:end], '"') % 2:
+        quoted = rf'(?<![^{re.escape(separator)}\r\n]) *"(?:[^"]++|"")*+(")?'
+        cells = list(re.finditer(quoted.encode(), data[:end]))
+        while cells and (not cells[-1][1] or cells[-1].end() > end):
+            end = _line_start(data, cells.pop().start())
+    return data[:end], data[end:] + ahead
+
+
+def _line_start(data: bytes, position: int) -> int:
+    return data.rfind(b"\n", 0, position) + 1 or data.rfind(b"\r", 0, position - 1) + 1
+
+
+def _count_lines(data: bytes) -> int:
+    return _count(data, "\n") or _count(data, "\r")
+
+
+def _count(data: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def _only_member(archive: zipfile.ZipFile, location: Location) -> Any:
+    members = [name for name in archive.namelist() if not re.search("^__MACOSX/|/$", name)]
+    if len(members) != 1:
+        raise FormulaRegError(f"{location} holds {len(members)} files. Unzip it, and name one.")
+    return archive.open(members[0])

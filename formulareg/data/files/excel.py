@@ -1,0 +1,115 @@
+"""One sheet of a workbook."""
+
+import datetime
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.data.files.cells import Cells, Texts
+from formulareg.data.files.header import SAMPLE_ROWS, Row, extent, find_header
+from formulareg.data.files.layout import Layout
+from formulareg.data.files.locate import Location, reading
+from formulareg.data.files.numerals import witnessed_mark
+from formulareg.data.files.options import File, Wanted, missing_spellings, option, stated_decimal
+from formulareg.data.files.summary_rows import is_footnote, labelled_total, total_row_error
+from formulareg.errors import FormulaRegError, listing, require, suggestion
+
+_READERS = {".xls": ("xlrd", "xlrd"), ".ods": ("odf", "odfpy")}
+
+
+class ExcelPart:
+    """Reads the sheet whole, and treats its cells as a text file's, since people type into both."""
+
+    point_is_decimal = True
+    estimated_rows: float | None = None
+
+    def __init__(self, location: Location, file: File, wanted: Wanted) -> None:
+        self.location = location
+        self.file = file
+        self.missing = missing_spellings(file)
+        module, extra = _READERS.get(location.suffix, ("openpyxl", '"formulareg[excel]"'))
+        require(module, extra, f"reading {location.suffix} files")
+        with reading(location, "a workbook"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
+            with pd.ExcelFile(location.path) as book:
+                sheet = self._choose_sheet(book, wanted)
+                rows = self._rows(book, sheet, None)
+        header = find_header(rows[:SAMPLE_ROWS], wanted)
+        if header is None:
+            raise FormulaRegError(f"sheet {sheet!r} of {location} is empty.")
+        start = header.position + 1
+        layout = Layout(rows[header.position], rows[start : start + SAMPLE_ROWS], wanted)
+        numbers = [number for number in range(start, len(rows)) if layout.is_data(rows[number])]
+        body = [row for row in layout.sample if extent(row) > 1]
+        while numbers and is_footnote(rows[numbers[-1]], body):
+            numbers.pop()
+        self.rows = [rows[number] for number in numbers]
+        if (total := labelled_total(self.rows, at_start=True, at_end=True)) is not None:
+            where = f"{location}, sheet {sheet!r}, row {numbers[total] + 1:,}"
+            raise total_row_error(where, self.rows[total])
+        self.names = layout.names
+        # The cells that are stored as numbers say nothing of how the others were typed.
+        typed = [
+            ["" if isinstance(cell, _Stored) else cell for cell in row] for row in layout.sample
+        ]
+        self.witnessed = witnessed_mark(typed, self.missing)
+
+    def stretches(self, names: list[str], as_text: Collection[str]) -> Iterator[dict[str, Cells]]:
+        """The cells of some columns, all at once."""
+        columns = {name: self.names.index(name) for name in names}
+        yield {
+            name: Texts.of(
+                np.array([str(row[at]) for row in self.rows], dtype=object), self.missing
+            )
+            for name, at in columns.items()
+        }
+
+    def _choose_sheet(self, book: Any, wanted: Wanted) -> str:
+        names, chosen = book.sheet_names, self.file.sheet
+        if isinstance(chosen, int) and 0 <= chosen < len(names):
+            return str(names[chosen])
+        if chosen is not None:
+            if str(chosen) not in names:
+                raise FormulaRegError(
+                    f"{self.location} has no sheet {chosen!r}. {suggestion(chosen, names)}"
+                )
+            return str(chosen)
+        if len(names) == 1:
+            return str(names[0])
+        headers = {name: find_header(self._rows(book, name, SAMPLE_ROWS), wanted) for name in names}
+        matches = {name: header.matches for name, header in headers.items() if header}
+        best = [name for name in matches if matches[name] == max(matches.values())] or names[:1]
+        if len(best) > 1:
+            fit = "hold" if matches[best[0]] else "lack"
+            raise FormulaRegError(
+                f"several sheets of {self.location} {fit} the formula's columns: {listing(best)}.\n"
+                f"Choose one with {option('sheet', best[0])}."
+            )
+        return str(best[0])
+
+    def _rows(self, book: Any, sheet: str, most: int | None) -> list[Row]:
+        cells = book.parse(sheet, header=None, dtype=object, na_filter=False, nrows=most)
+        mark = stated_decimal(self.file) or "."
+        return [[_written(value, mark) for value in row] for row in cells.to_numpy(object)]
+
+
+class _Stored(str):
+    """The text of a cell that the workbook stores as a number."""
+
+
+def _written(value: Any, mark: str) -> str:
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, float):
+        if np.isnan(value):  # how pandas gives an error cell, such as #N/A or #DIV/0!
+            return ""
+        # A fourth decimal keeps 1.234 from being read as a thousand and more.
+        digits = re.sub(r"\.\d{3}$", r"\g<0>0", repr(float(value)))
+        return _Stored(digits.replace(".", mark))
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(sep=" ").removesuffix(" 00:00:00")
+    return str(value)

@@ -1,0 +1,58 @@
+"""Numbers as people write them."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+
+from formulareg.data.files.header import Row, tidy_text
+
+MARKS = (".", ",")
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+# A number with a currency sign, a unit, or an accountant's minus.
+DECORATED = re.compile(r"[-−(]?(?:[A-Z]{0,2}[$€£¥₹] ?|[A-Z]{3} )?[-−]?\d[\d.,' ]*\D{0,12}")
+_SIGNS = str.maketrans("−–－．’", "---.'")
+_GROUPING = {".": ", '", ",": ". '"}
+
+
+def plain_numbers(cells: Iterable[str], mark: str, thousands: str | None) -> list[str | None]:
+    """Each cell as Python writes numbers, given the decimal mark; None where it is no number."""
+    grouping = thousands or _GROUPING[mark]
+    is_number = _pattern(mark, grouping).fullmatch
+    to_plain = str.maketrans(mark, ".", grouping)
+    signed = (cell if cell.isascii() else cell.translate(_SIGNS) for cell in cells)
+    return [cell.translate(to_plain) if is_number(cell) else None for cell in signed]
+
+
+def witnessed_mark(rows: Sequence[Row], missing: frozenset[str]) -> str | None:
+    """The decimal mark that whole columns of these rows prove, if they prove one and only one."""
+    proven = set()
+    for column in zip(*rows):
+        cells = set(map(tidy_text, column)) - missing
+        possible = [mark for mark in MARKS if _all_numbers(cells, mark)]
+        if len(possible) == 1:
+            proven.add(possible[0])
+    return proven.pop() if len(proven) == 1 else None
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number under either decimal mark."""
+    return any(_all_numbers([cell], mark) for mark in MARKS)
+
+
+def is_int64(cell: str) -> bool:
+    """Whether a cell is a 64-bit integer that can be written back exactly as it is."""
+    return bool(PLAIN_INTEGER.fullmatch(cell)) and (len(cell) < 19 or abs(int(cell)) < 2**63)
+
+
+def _all_numbers(cells: Iterable[str], mark: str) -> bool:
+    matches = _pattern(mark, _GROUPING[mark]).fullmatch
+    return all(matches(cell if cell.isascii() else cell.translate(_SIGNS)) for cell in cells)
+
+
+@functools.cache
+def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    whole = rf"\d+|[1-9]\d{{0,2}}(?P<group>[{grouping}])\d{{3}}(?:(?P=group)\d{{3}})*"
+    if "," in grouping:
+        whole += r"|[1-9]\d?(?:,\d\d)+,\d{3}"  # lakhs and crores: 12,34,567
+    finite = rf"(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+    return re.compile(rf"[+-]?(?:{finite}|(?ai:inf|infinity))")

@@ -1,0 +1,62 @@
+"""Stata files."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+
+from formulareg.data.files.cells import Texts, are_integers_with_gaps
+from formulareg.data.files.header import column_names
+from formulareg.data.files.locate import Location, reading
+from formulareg.data.files.options import File, Wanted
+from formulareg.data.files.table import Table
+from formulareg.errors import FormulaRegError
+
+
+class StataTable(Table):
+    """Variables with value labels are factors, with their levels in the order of the codes."""
+
+    def __init__(self, file: File, wanted: Wanted, locations: Sequence[Location]) -> None:
+        self._stored_names = []
+        for location in locations:
+            with reading(location, "Stata"), pd.read_stata(location.path, iterator=True) as reader:
+                self._stored_names.append(list(reader.variable_labels()))
+        self._headers = [column_names(stored, wanted) for stored in self._stored_names]
+        super().__init__(file, locations, self._headers)
+
+    def _read(self, names: list[str]) -> pd.DataFrame:
+        frames = []
+        for location, stored, header in zip(self.locations, self._stored_names, self._headers):
+            columns = [stored[header.index(name)] for name in names]
+            with reading(location, "Stata"):
+                frame = pd.read_stata(location.path, columns=columns, order_categoricals=False)
+            frames.append(frame.set_axis(names, axis=1))
+        return pd.DataFrame({name: _joined([each[name] for each in frames]) for name in names})
+
+
+def _joined(parts: list[pd.Series]) -> Any:
+    labelled = [isinstance(part.dtype, pd.CategoricalDtype) for part in parts]
+    if any(labelled):
+        if not all(labelled):
+            raise FormulaRegError(
+                f"column {parts[0].name!r} has value labels in only some of the files. "
+                "Label it in all of them, or in none."
+            )
+        # Codes that have no label stay numbers, which would not sort among the labels.
+        named = [part.cat.rename_categories(_level_name) for part in parts]
+        return union_categoricals(named)
+    column = pd.concat(parts, ignore_index=True)
+    if column.dtype.kind == "f" and are_integers_with_gaps(column.to_numpy()):
+        return column.astype("Int64")
+    if column.dtype.kind == "i":
+        return column.astype(np.int64)
+    if pd.api.types.is_string_dtype(column):
+        cells = Texts.of(column.array, frozenset([""]))
+        return cells.spread(cells.texts, str)
+    return column
+
+
+def _level_name(level: Any) -> str:
+    return level if isinstance(level, str) else f"{level:.15g}"

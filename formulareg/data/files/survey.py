@@ -1,0 +1,200 @@
+"""Settle what a column holds from all of its cells: one reading, or an error."""
+
+import itertools
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from formulareg.data.files.cells import (
+    READINGS,
+    Cells,
+    Numbers,
+    Texts,
+    are_integers_with_gaps,
+    parse,
+)
+from formulareg.data.files.dates import ORDERS, looks_like_date
+from formulareg.data.files.numerals import DECORATED, MARKS, is_int64
+from formulareg.data.files.options import File, option, stated_decimal
+from formulareg.data.files.reading import Reading
+from formulareg.errors import FormulaRegError
+
+_PROBE = 50
+_FEW_LEVELS = 10  # up to this many of "5 mg", "10 mg" make a plausible factor
+
+
+class Survey:
+    """Evidence about one column: `add` every stretch, then `settle`."""
+
+    def __init__(self, name: str, file: File, point_is_decimal: bool) -> None:
+        self.name = name
+        self.file = file
+        self.point_is_decimal = point_is_decimal  # 1.234 needs no proof
+        self.rows = 0
+        self.present = 0
+        self.whole = dict.fromkeys(MARKS, True)
+        self.fits: Counter[str] = Counter()  # cells, by reading or by shape
+        self.misfits: dict[str, str] = {}  # for each reading, a cell that it cannot read
+        self.examples: dict[str, str] = {}  # for each kind of doubt, a cell that raises it
+        self.decorated: set[str] = set()
+
+    def add(self, cells: Cells) -> None:
+        """Count the cells that each reading can read."""
+        if isinstance(cells, Numbers):
+            self._add_numbers(cells)
+        elif cells.texts:
+            self._add_texts(cells)
+        self.rows += len(cells)
+
+    def settle(self, witnessed: str | None) -> Reading:
+        """Choose the reading. `witnessed` is the decimal mark that the other columns show."""
+        complete = [reading for reading in READINGS if self.fits[reading] == self.present]
+        has_gaps = self.present < self.rows
+        if self.present == 0:
+            return Reading("float", ".")
+        if marks := [mark for mark in self._allowed_marks() if mark in complete]:
+            mark = self._choose_mark(marks, witnessed)
+            kind = "integer" if self.whole[mark] else "float"
+            return Reading(kind, mark, self.file.thousands, has_gaps)
+        if "boolean" in complete:
+            return Reading("boolean", "boolean", has_gaps=has_gaps)
+        if orders := [order for order in self._allowed_orders() if order in complete]:
+            return Reading("date", self._choose_order(orders))
+        return self._as_text()
+
+    def _add_numbers(self, cells: Numbers) -> None:
+        values = cells.values
+        whole = values.dtype.kind == "i"
+        present = len(values) if whole else len(values) - int(np.isnan(values).sum())
+        whole = whole or (present < len(values) and are_integers_with_gaps(values))
+        self.present += present
+        self.fits["any number"] += present
+        for mark in MARKS:
+            self.whole[mark] &= whole
+            if whole or mark == cells.mark:
+                self.fits[mark] += present
+
+    def _add_texts(self, cells: Texts) -> None:
+        counts = cells.counts()
+        self.present += int(counts.sum())
+        # Only what fits most cells matters, so a few of them rule out the rest.
+        probe = [*cells.texts[:: len(cells.texts) // _PROBE + 1], cells.texts[counts.argmax()]]
+        dated = any(map(looks_like_date, probe))
+        results = {
+            reading: cells.parsed(reading, self.file.thousands)
+            for reading in READINGS
+            if (dated or reading not in ORDERS)
+            and pd.notna(parse(probe, reading, self.file.thousands)).any()
+        }
+        fits = {reading: np.zeros(len(counts), dtype=bool) for reading in READINGS}
+        fits.update({reading: pd.notna(values) for reading, values in results.items()})
+        for reading, fit in fits.items():
+            if reading not in self.misfits and not fit.all():
+                self.misfits[reading] = self._place(cells, ~fit)
+        for mark in results.keys() & MARKS:
+            self.whole[mark] &= all(map(_is_whole, results[mark][fits[mark]]))
+
+        fits["any number"] = fits["."] | fits[","]
+        if dated:
+            fits["any date"] = np.logical_or.reduce([fits[order] for order in ORDERS])
+            for code in np.flatnonzero(~fits["any date"]):
+                fits["any date"][code] = looks_like_date(cells.texts[code])
+            self._note("no date", cells, ~fits["any date"])
+        if any(map(DECORATED.fullmatch, probe)):
+            odd = np.flatnonzero(~fits["any number"])
+            fits["decorated"] = np.zeros(len(counts), dtype=bool)
+            fits["decorated"][odd] = [bool(DECORATED.fullmatch(cells.texts[code])) for code in odd]
+            self._note("decorated", cells, fits["decorated"])
+            if len(self.decorated) <= _FEW_LEVELS:
+                shaped = fits["decorated"] | fits["any number"]
+                self.decorated.update(itertools.compress(cells.texts, shaped))
+        self.fits.update({name: int(counts[fit].sum()) for name, fit in fits.items()})
+
+        for doubt, rivals in (("two numbers", MARKS), ("two dates", ORDERS)):
+            for one, other in itertools.combinations(results.keys() & rivals, 2):
+                self._note(doubt, cells, fits[one] & fits[other] & (results[one] != results[other]))
+
+    def _note(self, doubt: str, cells: Texts, among: np.ndarray) -> None:
+        if doubt not in self.examples and among.any():
+            self.examples[doubt] = self._place(cells, among)
+
+    def _place(self, cells: Texts, among: np.ndarray) -> str:
+        """The first cell that holds one of the chosen texts, for a message."""
+        row = int(np.append(among, False)[cells.codes].argmax())
+        return f"{cells.texts[cells.codes[row]]!r} (data row {self.rows + row + 1:,})"
+
+    def _allowed_marks(self) -> tuple[str, ...]:
+        stated = stated_decimal(self.file)
+        return (stated,) if stated else MARKS
+
+    def _allowed_orders(self) -> tuple[str, ...]:
+        if self.file.dayfirst is None:
+            return ORDERS
+        return ("day first" if self.file.dayfirst else "month first",)
+
+    def _choose_mark(self, marks: list[str], witnessed: str | None) -> str:
+        example = self.examples.get("two numbers")
+        if len(marks) == 1 or example is None:
+            return marks[0]
+        if self.point_is_decimal and not self.whole["."]:
+            return "."
+        if witnessed:
+            return witnessed
+        mark = "," if self.whole["."] else "."
+        raise FormulaRegError(
+            f"column {self.name!r} can be read in two ways: in {example}, the {mark!r} may be a "
+            "decimal mark or may separate thousands.\n"
+            f"Say which with {option('decimal', mark)} or {option('thousands', mark)}."
+        )
+
+    def _choose_order(self, orders: list[str]) -> str:
+        if len(orders) > 1 and "two dates" in self.examples:
+            raise FormulaRegError(
+                f"column {self.name!r} holds dates that can be read {' or '.join(orders)}, "
+                f"such as {self.examples['two dates']}.\n{_DATE_REMEDY}"
+            )
+        return orders[0]
+
+    def _as_text(self) -> Reading:
+        """Text is what is left, unless it is numbers or dates that no one reading covers."""
+        half = self.present / 2
+        mark = max(self._allowed_marks(), key=self.fits.__getitem__)
+        as_factor = f"If it is a factor, write C({self.name})."
+        if self.fits["any number"] > half and self.fits[mark] < self.fits["any number"]:
+            raise FormulaRegError(
+                f"column {self.name!r} cannot be read with {mark!r} as its one decimal mark"
+                f"{f': it holds {self.misfits[mark]}' if mark in self.misfits else ''}.\n"
+                f"Write all of its numbers alike, or check {option('decimal', mark)}. {as_factor}"
+            )
+        if self.fits[mark] > half:
+            return Reading("text", mark, self.file.thousands)
+        if self.fits["any date"] > half:
+            if "no date" in self.examples:
+                raise FormulaRegError(
+                    f"column {self.name!r} holds dates, but also {self.examples['no date']}.\n"
+                    f"Correct it, or call it missing with {option('na', 'TEXT')}. {as_factor}"
+                )
+            order = max(self._allowed_orders(), key=self.fits.__getitem__)
+            raise FormulaRegError(
+                f"column {self.name!r} holds dates, but they cannot all be read {order}: see "
+                f"{self.misfits.get(order, 'its first rows')}.\n{_DATE_REMEDY} {as_factor}"
+            )
+        many = len(self.decorated) > min(_FEW_LEVELS, max(half, 3))
+        if many and self.fits["decorated"] + self.fits["any number"] > half:
+            raise FormulaRegError(
+                f"column {self.name!r} holds numbers with units or other marks, such as "
+                f"{self.examples.get('decorated', self.misfits.get(mark))}.\n"
+                f"Leave only the number in each cell, with any minus sign in front. {as_factor}"
+            )
+        return Reading("text")
+
+
+_DATE_REMEDY = (
+    f"Give {option('dayfirst', True)} or {option('dayfirst', False)}, "
+    "or write them all as 2024-01-31."
+)
+
+
+def _is_whole(plain: str) -> bool:
+    return is_int64(plain.lstrip("+-").lstrip("0") or "0")
