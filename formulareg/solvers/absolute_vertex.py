@@ -13,15 +13,19 @@ def snap(
     problem: AbsoluteProblem, point: Floats, dual: Floats, zeros: Mask
 ) -> tuple[Floats, Floats]:
     """The point and dual vector that solve the problem if `zeros` are the zero residuals."""
-    dual = np.where(zeros, dual, np.sign(dual))
+    dual, zeros = np.where(zeros, dual, np.sign(dual)), zeros.copy()
     point, free = _interpolate(problem, point, zeros)
-    if len(problem.penalty_rows) and free.shape[1]:
-        curved = _split(_unit_rows(problem.penalty_rows) @ free)[0]
-        directions = free @ curved
-        inverse = np.linalg.pinv(problem.penalty_rows @ directions, EPS)
-        for _ in range(2):
-            slope = problem.subgradient(point, dual) @ directions
-            point = point - directions @ (inverse @ (slope @ inverse))
+    while len(problem.penalty_rows) and free.shape[1]:
+        target = _minimise_along(problem, point, dual, free)
+        # A weak penalty can press a residual to zero too gently for the guess to have seen it.
+        before, after = dual * problem.residuals(point), dual * problem.residuals(target)
+        crossing = np.flatnonzero(~zeros & (after < -problem.rounding(target)))
+        if not len(crossing) or before[crossing].min() < 0:
+            point = target
+            break
+        shares = before[crossing] / (before - after)[crossing]
+        zeros[crossing[shares.argmin()]] = True
+        point, free = _interpolate(problem, point + shares.min() * (target - point), zeros)
     if zeros.any():
         # Rebalance the dual vector, mostly in the entries that have room to move.
         room = np.sqrt(np.maximum(1 - dual[zeros] ** 2, EPS))
@@ -50,6 +54,16 @@ def to_vertex(problem: AbsoluteProblem, point: Floats, dual: Floats) -> tuple[Fl
         flat = flat @ _split(_unit_rows(problem.design[[row]] @ flat))[1]
     zeros |= abs(problem.residuals(point)) <= problem.rounding(point)
     return _interpolate(problem, point, zeros)[0], False
+
+
+def _minimise_along(problem: AbsoluteProblem, point: Floats, signs: Floats, free: Floats) -> Floats:
+    """The minimum over the free directions that the penalty curves, with the signs held fixed."""
+    directions = free @ _split(_unit_rows(problem.penalty_rows) @ free)[0]
+    inverse = np.linalg.pinv(problem.penalty_rows @ directions, EPS)
+    for _ in range(2):
+        slope = problem.subgradient(point, signs) @ directions
+        point = point - directions @ (inverse @ (slope @ inverse))
+    return point
 
 
 def _interpolate(problem: AbsoluteProblem, point: Floats, zeros: Mask) -> tuple[Floats, Floats]:

@@ -7,9 +7,11 @@ from typing import ClassVar
 from formulareg.solvers.base import Objective
 from formulareg.solvers.iterative import FirstOrder, Iterate
 from formulareg.solvers.linesearch import first_step, line_search, value_noise
+from formulareg.solvers.quadratic import Quadratic
 
 # Directions stay conjugate only if each search ends close to the minimum on its line.
 _FLATNESS = 0.01
+_CYCLE = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,14 +24,17 @@ class ConjugateGradient(FirstOrder):
 
     def iterates(self, objective: Objective, start: Iterate) -> Iterator[Iterate]:
         here, direction, step = start, -start.gradient, first_step(start)
-        noise = value_noise(start)
+        noise, count = value_noise(start), 0
+        # Where the curvature changes, old directions go stale, so start afresh now and then.
+        restarts, cycle = not isinstance(objective, Quadratic), _CYCLE * len(start.point)
         while there := line_search(
             objective, here, direction, step, flatness=_FLATNESS, noise=noise
         ):
             yield there
+            count += 1
             old, new = here.gradient, there.gradient
             carry = max(float(new @ (new - old) / (old @ old)), 0.0)
             direction = carry * direction - new
-            if direction @ new >= 0:
+            if direction @ new >= 0 or (restarts and count % cycle == 0):
                 direction = -new
             here, step = there, there.step

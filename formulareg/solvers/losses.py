@@ -183,6 +183,10 @@ def _mismatch(
     """
     coarse, fine = ((shifted(h) - shifted(-h)) / (2 * h * at) for h in (_COARSE, _FINE))
     trusted = abs(coarse - fine) < 1e-4 * abs(fine)
+    # A slope of 0 may be mere rounding, unless the value also ignores a far larger move.
+    values = shifted(0.0)
+    ignored = (fine == 0) & (values != 0) & (shifted(1e3) == values)
+    trusted |= ignored & (abs(claimed * at) > 1e-3 * abs(values))
     wrong = np.flatnonzero(trusted & ~(abs(claimed - fine) <= 1e-2 * abs(fine)))
     if not len(wrong):
         return None

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from formulareg.arrays import EPS, Floats, Ints
-from formulareg.solvers.iterative import Iterate
+from formulareg.solvers.iterative import Iterate, visit
 from formulareg.solvers.linesearch import line_search, value_noise
 from formulareg.solvers.losses import SQUARED, Loss, Penalty, check_loss, check_penalty
 
@@ -111,7 +112,7 @@ class RowObjective:
             root, _ = _inverse_root(hessian)
             direction = -root @ (gradient @ root)
             here = Iterate(point, self.evaluate(point)[0], gradient, 0.0)
-            found = line_search(self, here, direction, 1.0, flatness=0.1, noise=value_noise(here))
+            found = line_search(self, here, direction, 1.0, flatness=0.1, noise=self._value_noise)
             return found.step * direction if found else direction
 
     def sandwich_parts(self, point: Floats) -> tuple[Floats, Floats]:
@@ -148,6 +149,10 @@ class RowObjective:
         _, bounds = self._curvatures(point, self._residuals(point))
         eigenvalues = abs(np.linalg.eigvalsh(self._hessian(point, bounds)))
         return self.weights * bounds * self._square_norms, eigenvalues.min(), eigenvalues.max()
+
+    @cached_property
+    def _value_noise(self) -> float:
+        return value_noise(visit(self, self.start(), 0.0))
 
     def _residuals(self, point: Floats) -> Floats:
         return self.response - self.design @ point
