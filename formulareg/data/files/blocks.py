@@ -52,7 +52,7 @@ def open_text(location: Location, encoding: str) -> Iterator[Any]:
 def blocks(location: Location, encoding: str, separator: str, skip: int) -> Iterator[Block]:
     """The file from line `skip` + 1 on. The last block holds the last `BLOCK_BYTES` or more."""
     with open_text(location, encoding) as stream:
-        line, ahead = skip + 1, stream.read(BLOCK_BYTES)
+        line, ahead = skip + 1, _read_lines(stream)
         for _ in range(skip):
             while not (found := re.search(rb"\n|\r(?=[^\n])", ahead)) and (
                 more := stream.read(BLOCK_BYTES)
@@ -60,7 +60,7 @@ def blocks(location: Location, encoding: str, separator: str, skip: int) -> Iter
                 ahead += more
             ahead = ahead[found.end() :] if found else b""
         while True:
-            data, ahead = ahead, stream.read(BLOCK_BYTES)
+            data, ahead = ahead, _read_lines(stream)
             if is_last := len(ahead) < BLOCK_BYTES:
                 data += ahead + stream.read()
                 data = data if data.endswith(b"\n") else data + b"\n"
@@ -85,9 +85,14 @@ def unclosed_quote(location: Location, line: int) -> FormulaRegError:
     )
 
 
+def _read_lines(stream: Any) -> bytes:
+    # Ending on a newline usually saves moving a part of a row to the next block.
+    return stream.read(BLOCK_BYTES) + stream.readline(2**16)
+
+
 def _to_row_end(data: bytes, ahead: bytes, separator: str) -> tuple[bytes, bytes]:
     """Move the unfinished row at the end of `data` to the start of `ahead`."""
-    end = _line_start(data, len(data) - 1)
+    end = _line_start(data, len(data))
     if b'"' in data and _count(data[:end], '"') % 2:
         quoted = rf'(?<![^{re.escape(separator)}\r\n]) *"(?:[^"]++|"")*+(")?'
         cells = list(re.finditer(quoted.encode(), data[:end]))
@@ -97,7 +102,9 @@ def _to_row_end(data: bytes, ahead: bytes, separator: str) -> tuple[bytes, bytes
 
 
 def _line_start(data: bytes, position: int) -> int:
-    return data.rfind(b"\n", 0, position) + 1 or data.rfind(b"\r", 0, position - 1) + 1
+    return (
+        data.rfind(b"\n", 0, position) + 1 or data.rfind(b"\r", 0, min(position, len(data) - 1)) + 1
+    )
 
 
 def _count_lines(data: bytes) -> int:

@@ -5,6 +5,8 @@ import itertools
 import os
 from collections.abc import Collection, Iterator
 
+import numpy as np
+
 from formulareg.data.files.blocks import Block, blocks, open_text
 from formulareg.data.files.cells import Cells, Texts
 from formulareg.data.files.header import SAMPLE_ROWS, Row, extent, find_header, tidy_text
@@ -14,7 +16,7 @@ from formulareg.data.files.numerals import is_int64, plain_numbers, witnessed_ma
 from formulareg.data.files.options import File, Wanted, missing_spellings, stated_decimal
 from formulareg.data.files.parser import NO_MARK, Parser
 from formulareg.data.files.prefetch import map_ahead
-from formulareg.data.files.rows import cell_ends, rewrite, split_rows
+from formulareg.data.files.rows import find_grid, rewrite, split_rows
 from formulareg.data.files.summary_rows import is_footnote, labelled_total, total_row_error
 from formulareg.errors import FormulaRegError
 
@@ -75,6 +77,9 @@ class DelimitedPart:
         source = blocks(self.location, self.file.encoding, self.separator, self.skip)
         if parser.is_small:
             return map(parse, source)
+        # Once glibc has freed one large buffer it reuses memory between blocks, instead of
+        # returning it to the system each time. That saves over a third of the time.
+        np.empty(31 * 2**20, dtype=np.uint8)
         return map_ahead(parse, source, threads=min(os.cpu_count() or 1, 4))
 
     def _head(self) -> str:
@@ -136,8 +141,8 @@ class DelimitedPart:
             raise total_row_error(f"{self.location}, line {line:,}", row)
 
     def _parse(self, block: Block, parser: Parser) -> dict[int, Cells]:
-        if block.data and (ends := cell_ends(block.data, self.separator, self.layout)) is not None:
-            cells = parser.parse(block.data, self.separator, ends)
+        if grid := find_grid(block.data, self.separator, self.layout):
+            cells = parser.parse(block.data, self.separator, grid)
             repeats_header = all(
                 isinstance(each, Texts) and self.layout.header[column] in each.texts
                 for column, each in cells.items()

@@ -92,7 +92,7 @@ class ExcelPart:
         return str(best[0])
 
     def _rows(self, book: Any, sheet: str, most: int | None) -> list[Row]:
-        cells = book.parse(sheet, header=None, dtype=object, na_filter=False, nrows=most)
+        cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False, nrows=most)
         mark = stated_decimal(self.file) or "."
         return [[_written(value, mark) for value in row] for row in cells.to_numpy(object)]
 

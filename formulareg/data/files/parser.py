@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.data.files.cells import Cells, Numbers, Texts
-from formulareg.data.files.rows import cell_lengths
+from formulareg.data.files.rows import Grid
 
 NO_MARK = "\x01"  # as the decimal mark, it leaves all but integers as text
 _POWERS_OF_TEN = 10 ** np.arange(1, 19)
@@ -27,31 +27,31 @@ class Parser:
     missing: frozenset[str]
     is_small: bool
 
-    def parse(self, data: bytes, separator: str, ends: np.ndarray | None) -> dict[int, Cells]:
-        """The cells of rows that all have the same length. `ends` is from `cell_ends`."""
+    def parse(self, data: bytes, separator: str, grid: Grid | None) -> dict[int, Cells]:
+        """The cells of rows that all have the same length. Without a grid, labels are text."""
         if not data:
             return {column: Texts(np.empty(0, dtype=int), []) for column in self.columns}
         cells: dict[int, Cells] = {}
+        tried = [column for column in self.labels if column not in self.texts]
+        lengths = grid.cell_lengths(tried) if grid and tried else {}
         for column, values in self._read(data, separator, self.columns, self.texts).items():
             if column in self.texts:
-                cells[column] = Texts.of(values.array, self.missing)
-            elif self._is_lossless(data, ends, column, values):
+                cells[column] = Texts.of(values, self.missing)
+            elif self._is_lossless(column, values, lengths):
                 cells[column] = Numbers(values.to_numpy(), self.mark)
         if again := [column for column in self.columns if column not in cells]:
             for column, values in self._read(data, separator, again, again).items():
-                cells[column] = Texts.of(values.array, self.missing)
+                cells[column] = Texts.of(values, self.missing)
         return cells
 
-    def _is_lossless(
-        self, data: bytes, ends: np.ndarray | None, column: int, values: pd.Series
-    ) -> bool:
+    def _is_lossless(self, column: int, values: pd.Series, lengths: dict[int, np.ndarray]) -> bool:
         if column not in self.labels:
             return values.dtype in (np.int64, np.float64)
-        if ends is None or values.dtype != np.int64:
+        if column not in lengths or values.dtype != np.int64:
             return False
         # A cell that is longer than its number has a sign or a leading zero.
         digits = np.searchsorted(_POWERS_OF_TEN, values.to_numpy(), side="right") + 1
-        return np.array_equal(digits, cell_lengths(data, ends, column))
+        return np.array_equal(digits, lengths[column])
 
     def _read(
         self, data: bytes, separator: str, columns: list[int], texts: Collection[int]
@@ -65,7 +65,7 @@ class Parser:
             dtype=dict.fromkeys(texts, str),
             na_values=list(self.missing),
             keep_default_na=False,
-            skipinitialspace=True,
+            skipinitialspace=f"{separator} ".encode() in data[:1000],  # it slows the parser
             decimal=self.mark,
             low_memory=False,
             **({"float_precision": "round_trip"} if be_exact else {}),

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,52 +27,63 @@ def split_rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
         return
 
 
-def cell_ends(data: bytes, separator: str, layout: Layout) -> np.ndarray | None:
-    """The position just after each cell, by row and column, if every line is one ordinary row.
+class Grid(NamedTuple):
+    """Where the lines of a block start and stop, and which of its bytes separate cells."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+    is_separator: np.ndarray
+
+    def cell_lengths(self, columns: Iterable[int]) -> dict[int, np.ndarray]:
+        """The length in bytes of each cell of some columns."""
+        inner = np.flatnonzero(self.is_separator).reshape(len(self.starts), -1)
+        edges = [self.starts - 1, *inner.T, self.stops]
+        return {column: edges[column + 1] - edges[column] - 1 for column in columns}
+
+
+def find_grid(data: bytes, separator: str, layout: Layout) -> Grid | None:
+    """The grid of a block in which every line is one ordinary row.
 
     This is the quick check that a clean file passes. None asks for `rewrite`.
     """
-    if separator == " " or b"\0" in data:
+    if not data or separator == " " or b"\0" in data:
         return None
     codes = np.frombuffer(data, np.uint8)
-    is_mark = codes == ord(separator)
-    is_mark |= codes == _NEWLINE
-    if quoted := b'"' in data:
-        is_mark |= codes == _QUOTE
-    ends: np.ndarray = np.flatnonzero(is_mark)
-    if quoted:
-        is_quote = codes[ends] == _QUOTE
-        quotes = ends[is_quote]
-        before = codes[quotes[::2] - 1]  # the block ends in a newline, so -1 serves for its start
-        if len(quotes) % 2 or not np.isin(before, [ord(separator), _NEWLINE, _QUOTE]).all():
-            return None
-        ends = ends[~(np.logical_xor.accumulate(is_quote) | is_quote)]
-    lines = np.count_nonzero(codes == _NEWLINE)
-    if len(ends) != lines * layout.width:
+    stops = np.flatnonzero(codes == _NEWLINE)
+    starts = np.append(0, stops[:-1] + 1)
+    is_separator = codes == ord(separator)
+    if data[-1] != _NEWLINE or (b'"' in data and not _hide_quoted(codes, is_separator, stops)):
         return None
-    ends = ends.reshape(lines, layout.width)
-    newlines = ends[:, -1].copy()
-    if not (codes[newlines] == _NEWLINE).all():
+    # Sums in one byte are fast. With the total right, they can wrap round only in a wide table.
+    expected = layout.width - 1
+    counter = np.uint8 if expected < 256 else np.uint32
+    counts = np.add.reduceat(is_separator.view(np.uint8), starts, dtype=counter)
+    if (counts != expected).any() or np.count_nonzero(is_separator) != expected * len(starts):
         return None
     if b"\r" in data:
-        returns = codes[newlines - 1] == _RETURN
+        returns = codes[stops - 1] == _RETURN
         if np.count_nonzero(returns) != np.count_nonzero(codes == _RETURN):
             return None
-        ends[:, -1] -= returns
-    nameless = layout.width - len(layout.header)
-    if nameless > 0 and (ends[:, -1] - ends[:, -1 - nameless] > nameless).any():
+        stops -= returns
+    for beyond_header in range(layout.width - len(layout.header)):
+        if not is_separator[stops - 1 - beyond_header].all():
+            return None
+    if _has_blank_row(data, separator, starts, stops):
         return None
-    starts = np.append(0, newlines[:-1] + 1)
-    return None if _has_blank_row(data, separator, starts, ends[:, -1]) else ends
+    return Grid(starts, stops, is_separator)
 
 
-def cell_lengths(data: bytes, ends: np.ndarray, column: int) -> np.ndarray:
-    """The length of each cell of a column, given `cell_ends`."""
-    if column:
-        return ends[:, column] - ends[:, column - 1] - 1
-    line_ends = ends[:-1, -1]
-    starts = line_ends + 1 + (np.frombuffer(data, np.uint8)[line_ends] == _RETURN)
-    return ends[:, 0] - np.append(0, starts)
+def _hide_quoted(codes: np.ndarray, is_separator: np.ndarray, newlines: np.ndarray) -> bool:
+    """Unmark the separators inside quotes. False if a quote spans lines or opens in mid-cell."""
+    is_quote = codes == _QUOTE
+    quotes = np.flatnonzero(is_quote)
+    before = quotes[::2] - 1  # the block ends in a newline, so -1 serves for its start
+    opens_cell = is_separator[before] | is_quote[before] | (codes[before] == _NEWLINE)
+    if not opens_cell.all() or (np.searchsorted(quotes, newlines) & 1).any():
+        return False
+    if np.logical_or.reduceat(is_separator, quotes)[::2].any():
+        is_separator &= ~np.logical_xor.accumulate(is_quote)
+    return True
 
 
 def rewrite(block: Block, separator: str, layout: Layout, location: Location) -> bytes:
@@ -113,7 +125,7 @@ def _has_blank_row(data: bytes, separator: str, starts: np.ndarray, stops: np.nd
     is_filler = np.zeros(256, dtype=bool)
     is_filler[list(filler)] = True
     for offset in (0, 1):
-        kept = is_filler[codes[np.minimum(starts + offset, stops)]]
+        kept = np.flatnonzero(is_filler.take(codes.take(np.minimum(starts + offset, stops))))
         starts, stops = starts[kept], stops[kept]
     kept = is_filler[codes[stops - 1]]
     return any(not data[start:stop].strip(filler) for start, stop in zip(starts[kept], stops[kept]))

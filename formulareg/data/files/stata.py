@@ -46,16 +46,25 @@ def _joined(parts: list[pd.Series]) -> Any:
             )
         # Codes that have no label stay numbers, which would not sort among the labels.
         named = [part.cat.rename_categories(_level_name) for part in parts]
-        return union_categoricals(named)
+        factor = union_categoricals(named)
+        unlabelled = sum(sum(map(_is_code, part)) for part in parts)
+        # An age with a label only for 99 is a measurement with odd cells, not a factor.
+        if 2 * unlabelled > factor.notna().sum():
+            return Texts(factor.codes, []).spread(factor.categories, str)
+        return factor
     column = pd.concat(parts, ignore_index=True)
     if column.dtype.kind == "f" and are_integers_with_gaps(column.to_numpy()):
         return column.astype("Int64")
     if column.dtype.kind == "i":
         return column.astype(np.int64)
     if pd.api.types.is_string_dtype(column):
-        cells = Texts.of(column.array, frozenset([""]))
+        cells = Texts.of(column, frozenset([""]))
         return cells.spread(cells.texts, str)
     return column
+
+
+def _is_code(level: Any) -> bool:
+    return not isinstance(level, str) and pd.notna(level)
 
 
 def _level_name(level: Any) -> str:

@@ -16,9 +16,10 @@ _TOTAL = re.compile(
     r"|(?:sum|summe|gesamt(?:summe|ergebnis)?|totaal|summa|suma|razem|итого|всего|合计|合計|总计):?",
     re.IGNORECASE,
 )
-# These are also ordinary levels, so they count only where no level could stand.
+# These are also levels and names (stable disease, a leukaemia, Max), so they need more evidence.
 _STATISTIC = re.compile(
-    r"(?:mean|average|avg|median|sd|std|stdev|min|max|count|all|overall|mittelwert|moyenne)[.:]?",
+    r"(?:(?P<centre>mean|average|avg|median|mittelwert|moyenne)"
+    r"|sd|std|stdev|min|max|count|all|overall)[.:]?",
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"[^\w\s]|.*(?:\w: ?|\S \S)", re.DOTALL)
@@ -30,7 +31,10 @@ def is_footnote(row: Row, body: Sequence[Row]) -> bool:
     text = tidy_text(row[0])
     if extent(row) != 1 or not body or len(body[0]) < 2:
         return False
-    if is_number(text) or not _SENTENCE.match(text):
+    # Several numbers make it a row of data with another separator.
+    words = re.split(r"[\s,;|]+", text)
+    numbers = sum(map(is_number, words))
+    if is_number(text) or not _SENTENCE.match(text) or numbers >= max(2, len(words) / 3):
         return False
     return len(row) == 1 or not any(_SENTENCE.match(other[0].strip()) for other in body)
 
@@ -53,15 +57,15 @@ def labelled_total(rows: Sequence[Row], at_start: bool, at_end: bool) -> int | N
             others = [cell for cell in column if cell not in labels and cell.strip()]
             if len(others) < 2:
                 continue
-            only_at_edge = edges.issuperset(places) and len(places) == 1
-            names_rows = len(set(others)) == len(others) >= 5
+            statistic = _STATISTIC.fullmatch(label.strip())
+            alone_at_edge = len(places) == 1 and places[0] in edges
+            if statistic and not alone_at_edge:
+                continue
+            among_ids = len(set(others)) == len(others) >= 5
             if (
-                all(map(is_number, others))
-                or (only_at_edge and (_TOTAL.fullmatch(label.strip()) or names_rows))
-                or (
-                    (len(places) > 1 or _TOTAL.fullmatch(label.strip()) or only_at_edge)
-                    and _blank_only_at(columns, places, column, labels)
-                )
+                (alone_at_edge and (not statistic or (statistic["centre"] and among_ids)))
+                or all(map(is_number, others))
+                or _blank_only_at(columns, places, column, labels)
             ):
                 return places[0]
     return None
