@@ -1,5 +1,6 @@
-"""Array type names."""
+"""Array type names, and lengths that are safe in any units."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,3 +11,19 @@ Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
 EPS = float(np.finfo(np.float64).eps)
+_SAFE = 1e-140
+
+
+def norm(values: Floats) -> float:
+    """The Euclidean length of a vector, even where its squares overflow or underflow."""
+    length = math.sqrt(values @ values)
+    return length if _SAFE < length < 1 / _SAFE else float(np.hypot.reduce(values, initial=0.0))
+
+
+def row_norms(matrix: Floats) -> Floats:
+    """The Euclidean length of each row, with the same care."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    if len(lengths) and not (lengths.min() > _SAFE and lengths.max() < 1 / _SAFE):
+        unsafe = ~((lengths > _SAFE) & (lengths < 1 / _SAFE))
+        lengths[unsafe] = np.hypot.reduce(matrix[unsafe], axis=1, initial=0.0)
+    return lengths

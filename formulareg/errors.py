@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Iterable
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -47,12 +49,16 @@ def warn(message: str) -> None:
 
 
 def user_facing(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Cut our frames from the traceback of an input error, so that it ends at the user's line."""
+    """Mark an entry point. The traceback of an input error then ends at the user's line.
+
+    numpy's own warnings are off inside: we check for what is not finite, and say so in our words.
+    """
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         try:
-            return function(*args, **kwargs)
+            with np.errstate(all="ignore"):
+                return function(*args, **kwargs)
         except FormulaRegError as error:
             raise error.with_traceback(None) from error.__cause__
 

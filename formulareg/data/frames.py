@@ -1,0 +1,170 @@
+"""One table in memory, from pandas, a dict, Polars or Arrow, as a chunk of clean columns."""
+
+import sys
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.arrays import Ints, Mask
+from formulareg.data.columns import Column, clean
+from formulareg.errors import FormulaRegError, listing, require, suggestion
+
+# Before pandas 3, a frame can be changed in place under a column that we hold.
+_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
+
+@dataclass(slots=True)
+class Chunk:
+    """The used columns of some rows. `index` labels the rows; without one they are counted."""
+
+    columns: dict[str, Column]
+    length: int
+    index: pd.Index | None = None
+    number: int = 0  # its place in a stream
+    start: int = 0
+
+    def labels(self) -> pd.Index:
+        if self.index is None:
+            return pd.RangeIndex(self.start, self.start + self.length)
+        return self.index
+
+    def take(self, rows: Ints) -> "Chunk":
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return Chunk(columns, len(rows), self.labels()[rows])
+
+    def name_rows(self, mask: Mask) -> str:
+        """'row 3', or 'rows 14, 88', for an error message."""
+        rows = np.flatnonzero(mask)
+        shown = listing(self.labels()[rows[:5]], show=str)
+        more = f" and {len(rows) - 5:,} more" if len(rows) > 5 else ""
+        return f"row{'s' if len(rows) > 1 else ''} {shown}{more}"
+
+    def frame(self) -> pd.DataFrame:
+        frame = pd.DataFrame({name: column.series() for name, column in self.columns.items()})
+        return frame.set_axis(self.labels())
+
+
+def _is_from(library: str, table: Any, *classes: str) -> bool:
+    module = sys.modules.get(library)
+    return module is not None and isinstance(table, tuple(getattr(module, c) for c in classes))
+
+
+def is_table(data: Any) -> bool:
+    return (
+        isinstance(data, pd.DataFrame | Mapping | Chunk)
+        or _is_from("polars", data, "DataFrame", "LazyFrame")
+        or _is_from("pyarrow", data, "Table", "RecordBatch")
+    )
+
+
+def _keys(table: Any) -> list[Any]:
+    if isinstance(table, pd.DataFrame):
+        return table.columns.tolist()
+    if isinstance(table, Chunk):
+        return list(table.columns)
+    if isinstance(table, Mapping):
+        return list(table)
+    if _is_from("polars", table, "DataFrame", "LazyFrame"):
+        return table.collect_schema().names()
+    if not is_table(table):
+        raise FormulaRegError(
+            f"a chunk of data must be a table, not {type(table).__name__}. "
+            "Yield pandas, Polars or Arrow frames, or dicts of columns."
+        )
+    return table.schema.names
+
+
+def check_columns(names: Sequence[str], distinct: Collection[str], every: Sequence[Any]) -> None:
+    """Refuse a name that no column has, or that several have."""
+    for name in names:
+        if name not in distinct:
+            raise FormulaRegError(f"the data has no column {name!r}. {suggestion(name, distinct)}")
+    if len(distinct) < len(every):
+        counts = Counter(map(str, every))
+        if repeated := [name for name in names if counts[name] > 1]:
+            raise FormulaRegError(
+                f"more than one column is named {listing(repeated)}. Rename or drop the repeats."
+            )
+
+
+class Frame:
+    """A table whose columns are cleaned only when they are asked for."""
+
+    def __init__(self, table: Any, private: bool = False) -> None:
+        """`private` says that nobody else holds the table, so that it need not be copied."""
+        self._table, self._copy = table, not private
+        self._keys = _keys(table)
+        self.names = {str(key): key for key in self._keys}
+
+    def read(self, names: Sequence[str]) -> Chunk:
+        check_columns(names, self.names, self._keys)
+        table = self._table
+        if isinstance(table, pd.DataFrame):
+            copy = self._copy and not _COPY_ON_WRITE
+            columns = {name: clean(name, table[self.names[name]], copy) for name in names}
+            return Chunk(columns, len(table.index), table.index)
+        if isinstance(table, Chunk):
+            return replace(table, columns={name: table.columns[name] for name in names})
+        if isinstance(table, Mapping):
+            return _read_mapping({name: table[self.names[name]] for name in names or self.names})
+        if _is_from("polars", table, "DataFrame", "LazyFrame"):
+            return self._read_polars(names)
+        return Chunk({name: self._read_arrow(name) for name in names}, table.num_rows)
+
+    def _read_arrow(self, name: str) -> Column:
+        column = clean(name, self._table.column(name), self._copy)
+        # The file readers mark text that they coded only for speed.
+        if (self._table.schema.field(name).metadata or {}).get(b"formulareg") == b"text":
+            column.kind, column.source = "text", None
+        return column
+
+    def _read_polars(self, names: Sequence[str]) -> Chunk:
+        require("pyarrow", "pyarrow", "Reading a Polars table")
+        polars = sys.modules["polars"]
+        table = self._table
+        if isinstance(table, polars.LazyFrame):
+            table = table.select(list(names or self.names)).collect()
+        columns = {}
+        for name in names:
+            series = table.get_column(name)
+            if series.dtype == polars.Object:
+                columns[name] = clean(name, series.to_numpy())
+            elif series.dtype == polars.Categorical:  # its order is an accident; an Enum's is not
+                text = series.cast(polars.String)
+                enum = polars.Enum(text.drop_nulls().unique().sort())
+                columns[name] = clean(name, text.cast(enum).to_arrow())
+            else:
+                columns[name] = clean(name, series.to_arrow(), self._copy)
+        return Chunk(columns, table.height)
+
+
+def _read_mapping(cells: dict[str, Any]) -> Chunk:
+    sized = {name: v for name, v in cells.items() if pd.api.types.is_list_like(v)}
+    for name, values in sized.items():
+        if getattr(values, "ndim", 1) != 1 or not hasattr(values, "__len__"):
+            raise FormulaRegError(f"column {name!r} must be a list or a one-dimensional array.")
+    lengths = {name: len(values) for name, values in sized.items()}
+    if len(set(lengths.values())) > 1:
+        sizes = listing(lengths, show=lambda name: f"{name} has {lengths[name]:,}")
+        raise FormulaRegError(f"the columns differ in length: {sizes}. Give each a value per row.")
+    indexes = [values.index for values in sized.values() if isinstance(values, pd.Series)]
+    if not all(index.equals(indexes[0]) for index in indexes[1:]):
+        raise FormulaRegError(
+            "the columns are pandas Series with different indexes, so their rows may not match.\n"
+            "Pass pd.DataFrame(data) to match them by label, or plain arrays to match by position."
+        )
+    length = next(iter(lengths.values()), 1)
+    columns = {}
+    for name, values in cells.items():
+        if name not in sized:
+            values = [values] * length
+        if type(values) is not np.ndarray and not isinstance(values, pd.Series):
+            # Through objects, so that integers with a None among them stay integers.
+            gaps = isinstance(values, list | tuple) and any(value is None for value in values)
+            values = pd.Series(values, dtype=object if gaps else None)
+        columns[name] = clean(name, values, copy=True)
+    return Chunk(columns, length, indexes[0] if indexes else None)

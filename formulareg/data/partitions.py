@@ -1,0 +1,74 @@
+"""A Dask DataFrame as a stream: tasks run where the partitions live, and merge in a tree."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import dask
+import numpy as np
+from dask.callbacks import Callback
+
+from formulareg.data.frames import Chunk, Frame
+from formulareg.data.streams import Merge, Stream, T, checksum, merge_answers
+from formulareg.progress import progress
+
+_FAN_IN = 8
+
+
+class Partitions(Stream):
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self.names: dict[str, Any] = {str(key): key for key in frame.columns}
+
+    def _tasks(self, names: Sequence[str], task: Callable[[Chunk], Any]) -> list[Any]:
+        parts = self._frame[[self.names[name] for name in names]].to_delayed()
+        run = dask.delayed(partial(_run, tuple(names), task), name="formulareg-chunk", pure=False)
+        return [run(part, number) for number, part in enumerate(parts)]
+
+    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
+        for part in self._frame[[self.names[name] for name in names]].to_delayed():
+            yield Frame(part.compute(), private=True).read(names)
+
+    def first(self, names: Sequence[str], task: Callable[[Chunk], T | None]) -> T | None:
+        answers = (part.compute()[0] for part in self._tasks(names, task))
+        return next((answer for answer in answers if answer is not None), None)
+
+    def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
+        combine = dask.delayed(partial(_combine, merge), name="formulareg-merge", pure=False)
+        level = leaves = self._tasks(names, task)
+        while len(level) > 1:
+            level = [combine(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+        total, stamp = _compute(level[0], leaves)
+        self._check_unchanged(stamp % 2**64)
+        return total
+
+
+def _run(names: Sequence[str], task: Callable[[Chunk], Any], part: Any, number: int) -> Any:
+    with np.errstate(all="ignore"):
+        chunk = Frame(part, private=True).read(names)
+        chunk.number = number
+        return (task(chunk), checksum(chunk)) if chunk.length else (None, 0)
+
+
+def _combine(merge: Merge, *parts: tuple[Any, int]) -> tuple[Any, int]:
+    with np.errstate(all="ignore"):
+        total = reduce(partial(merge_answers, merge), (answer for answer, _ in parts))
+    return total, sum(stamp for _, stamp in parts)
+
+
+def _compute(root: Any, leaves: list[Any]) -> Any:
+    """Compute on the user's scheduler, counting partitions as they finish."""
+    ticks = iter(progress(range(len(leaves)), "Reading the data", unit="partition"))
+    client = getattr(dask.base.get_scheduler(collections=[root]), "__self__", None)
+    if not hasattr(client, "submit"):
+        keys = {leaf.key for leaf in leaves}
+        with Callback(posttask=lambda key, *_: key in keys and next(ticks, None)):
+            return root.compute()
+    from distributed import as_completed
+
+    # Waiting on a marker for each partition, not on its answer, lets workers free the answers.
+    marker = dask.delayed(bool, name="formulareg-done", pure=False)
+    total, *markers = client.compute([root, *map(marker, leaves)])  # type: ignore[union-attr]
+    for _ in zip(ticks, as_completed(markers)):
+        pass
+    return total.result()

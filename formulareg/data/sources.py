@@ -1,0 +1,94 @@
+"""Whatever the user passes as data, opened as one chunk in memory or as a stream of chunks."""
+
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+from formulareg.data.files import File, Wanted, open_table
+from formulareg.data.frames import Chunk, Frame, check_columns, is_table
+from formulareg.data.streams import FileStream, FunctionStream, Merge, Stream, T
+from formulareg.errors import FormulaRegError, NotAvailableError
+
+ALL_ROWS_REMEDY = (
+    "Load the data as one frame, or pass File(path, stream=False) (--no-stream) for a file."
+)
+
+
+class Source:
+    """The user's data. `select` fixes the columns, and nothing else is read or kept."""
+
+    def __init__(self, data: Any, wanted: Callable[[], Wanted]) -> None:
+        self._origin: Any
+        if is_table(data):
+            self._origin = Frame(data)
+        elif isinstance(data, str | os.PathLike | File):
+            self._origin = open_table(data if isinstance(data, File) else File(data), wanted())
+        elif "dask.dataframe" in sys.modules and hasattr(data, "npartitions"):
+            from formulareg.data.partitions import Partitions
+
+            self._origin = Partitions(data)
+        elif isinstance(data, Stream):
+            self._origin = data
+        elif callable(data):
+            self._origin = FunctionStream(data)
+        elif isinstance(data, Iterator):
+            raise FormulaRegError(
+                "the data is an iterator, which can be read only once, and a fit may need more "
+                "passes.\nPass a function that returns a fresh one: "
+                "lambda: pd.read_csv(path, chunksize=100_000)."
+            )
+        else:
+            raise FormulaRegError(
+                f"the data is of type {type(data).__name__}. Pass a pandas, Polars, Arrow or Dask "
+                "table, a dict of columns, a file's path, or a function that yields frames."
+            )
+        self.names: Collection[str] = self._origin.names
+
+    def select(self, names: Sequence[str]) -> "Chunks":
+        origin = self._origin
+        if isinstance(origin, Frame):
+            return Chunks(origin.read(names))
+        if isinstance(origin, Stream):
+            check_columns(names, origin.names, ())
+        else:
+            check_columns(names, dict.fromkeys(origin.names), origin.names)
+            if not origin.is_large(list(names)):
+                return Chunks(Frame(origin.read(list(names)), private=True).read(names))
+            origin = FileStream(origin)
+        return Chunks(None, origin, names)
+
+
+class Chunks:
+    """The selected columns, with one way to go over them however many chunks there are."""
+
+    def __init__(
+        self, whole: Chunk | None, stream: Stream | None = None, names: Sequence[str] = ()
+    ) -> None:
+        self.whole, self.stream, self.columns = whole, stream, names
+
+    def first(self, task: Callable[[Chunk], T | None]) -> T | None:
+        if self.whole is not None:
+            return task(self.whole)
+        return self._open().first(self.columns, task)
+
+    def reduce(self, task: Callable[[Chunk], T | None], merge: Merge) -> Any:
+        if self.whole is not None:
+            return task(self.whole)
+        return self._open().reduce(self.columns, task, merge)
+
+    def each(self, task: Callable[[Chunk], None]) -> None:
+        """Run a task here, on one chunk after another."""
+        for chunk in [self.whole] if self.whole is not None else self._open().chunks(self.columns):
+            task(chunk)
+
+    def _open(self) -> Stream:
+        if self.stream is None:
+            raise NotAvailableError(
+                "this needs another pass over the data, and a saved or pickled model does not "
+                "keep its source. Fit it again."
+            )
+        return self.stream
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "stream": None}
