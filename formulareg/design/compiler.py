@@ -1,0 +1,265 @@
+"""A factor's Python text as a program: its columns, the steps that learn, and safe arithmetic."""
+
+import ast
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+
+import pandas as pd
+
+from formulareg.design.names import is_identifier
+from formulareg.design.plain import COLUMNS, STEPS, is_plain, is_summary, uses_rows
+from formulareg.design.transforms import TRANSFORMS
+from formulareg.design.vocabulary import CONTRASTS, MATHS, MODULES, OPERATORS
+
+SUMMARY = "summary"
+# With one of these, the user has said what a missing value becomes.
+_HANDLES_MISSING = {
+    "fillna",
+    "isna",
+    "isnull",
+    "notna",
+    "notnull",
+    "isnan",
+    "isfinite",
+    "nan_to_num",
+}
+_LABEL_METHODS = {"astype", "isin", "map", "replace", "eq", "ne", "groupby", "isna", "notna"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A call whose state is learnt once: a transform, or a summary such as x.mean()."""
+
+    function: str
+    data: CodeType
+    settings: CodeType | None
+    depth: int  # how many steps must be learnt before this one
+
+
+@dataclass(frozen=True)
+class Program:
+    code: str
+    column: str | None  # set if the factor is just a column, or C() of one
+    columns: tuple[str, ...]
+    body: CodeType | None = None
+    steps: tuple[Step, ...] = ()
+    is_factor: bool = False
+    contrast: CodeType | None = None  # C()'s settings
+    outside: frozenset[str] = frozenset()  # names that are not columns
+    operands: frozenset[str] = frozenset()  # those of them that are needed after learning
+    functions: frozenset[str] = frozenset()
+    handled: frozenset[str] = frozenset()  # columns whose missing values the user deals with
+    own: frozenset[str] = frozenset()
+    stateful: frozenset[str] = frozenset()
+    plain: bool = True
+    needs_all_rows: bool = False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return compile_factor, (self.code, frozenset(self.columns), self.own, self.stateful)
+
+
+@lru_cache(maxsize=16_384)
+def compile_factor(
+    code: str,
+    columns: frozenset[str],
+    own: frozenset[str] = frozenset(),
+    stateful: frozenset[str] = frozenset(),
+) -> Program:
+    """`own` names come from the caller's scope; the `stateful` ones are patsy-style transforms."""
+    if code in columns and is_identifier(code):
+        return Program(code, code, (code,))
+    tree = ast.parse(code, mode="eval").body
+    compiler = _Compiler(tree, columns, own, stateful)
+    is_factor, contrast = _calls(tree, "C"), None
+    if is_factor:
+        assert isinstance(tree, ast.Call)
+        if not tree.args:
+            raise SyntaxError("C() needs a column as its first argument")
+        contrast = compiler.settings(tree.args[1:], tree.keywords)
+        tree, compiler.exact = tree.args[0], True
+    body = compiler.visit(tree)
+    return Program(
+        code,
+        _column_of(body),
+        tuple(compiler.used),
+        _code(body),
+        tuple(compiler.steps),
+        is_factor,
+        contrast,
+        frozenset(compiler.outside),
+        frozenset(compiler.operands),
+        frozenset(compiler.functions),
+        frozenset(compiler.handled),
+        own,
+        stateful,
+        compiler.plain and is_plain(body, own),
+        compiler.needs_all_rows,
+    )
+
+
+def _calls(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name
+
+
+def _column_of(node: ast.AST) -> str | None:
+    match node:
+        case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=column)):
+            return str(column) if name == COLUMNS else None
+    return None
+
+
+def _code(node: ast.expr) -> CodeType:
+    return compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
+
+
+def _call(function: str, *arguments: ast.expr | str) -> ast.Call:
+    nodes = [ast.Constant(a) if isinstance(a, str) else a for a in arguments]
+    return ast.Call(ast.Name(function, ast.Load()), nodes, [])
+
+
+def _item(container: str, key: str | int) -> ast.Subscript:
+    return ast.Subscript(ast.Name(container, ast.Load()), ast.Constant(key), ast.Load())
+
+
+class _Compiler(ast.NodeTransformer):
+    """Integers stay exact as labels and in comparisons, and become floats in any calculation."""
+
+    def __init__(
+        self, tree: ast.AST, columns: frozenset[str], own: frozenset[str], stateful: frozenset[str]
+    ) -> None:
+        self.columns, self.own, self.stateful = columns, own, stateful
+        nodes = list(ast.walk(tree))
+        self.local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        self.local |= {
+            n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+        }
+        self.used: dict[str, None] = {}
+        self.steps: list[Step] = []
+        self.outside: set[str] = set()
+        self.operands: set[str] = set()
+        self.functions: set[str] = set()
+        self.handled: set[str] = set()
+        self.exact = self.in_settings = self.needs_all_rows = False
+        self.plain = True
+
+    def settings(self, args: list[ast.expr], keywords: list[ast.keyword]) -> CodeType | None:
+        if not args and not keywords:
+            return None
+        was, self.in_settings = self.in_settings, True
+        call = _call("_settings", *map(self.visit, args))
+        call.keywords = [self.visit(keyword) for keyword in keywords]
+        self.in_settings = was
+        self.needs_all_rows |= uses_rows(call)
+        return _code(call)
+
+    def _column(self, name: str) -> ast.expr:
+        self.used[name] = None
+        return _item(COLUMNS, name)
+
+    def _outside(self, node: ast.Name) -> ast.Name:
+        if node.id not in self.local:
+            self.outside.add(node.id)
+            if not self.in_settings:
+                self.operands.add(node.id)
+        return node
+
+    def _real(self, node: ast.expr, kinds: str) -> ast.expr:
+        return node if self.exact or not uses_rows(node) else _call("_real", node, kinds)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        is_contrast = self.in_settings and node.id in CONTRASTS
+        if node.id in self.columns and node.id not in self.local and not is_contrast:
+            return self._column(node.id)
+        return self._outside(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        base = node.value
+        if isinstance(base, ast.Name) and base.id in MODULES and not hasattr(pd.Series, node.attr):
+            self._outside(base)  # np.log is numpy's even if a column is called np
+        else:
+            node.value = self.visit(base)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        name = type(node.op).__name__
+        if name not in OPERATORS or self.exact or not uses_rows(node):
+            return node
+        return _call("_arithmetic", name, node.left, node.right)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.USub):
+            node.operand = self._real(node.operand, "iub")
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        operands = [node.left, *node.comparators]
+        node.left, *node.comparators = (
+            _call("_compared", o) if uses_rows(o) else o for o in operands
+        )
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if isinstance(node.func, ast.Name):
+            name = node.func.id
+            if name == "Q":
+                if len(node.args) != 1 or not isinstance(node.args[0], ast.Constant):
+                    raise SyntaxError("Q() takes a column's name in quotes")
+                return self._column(str(node.args[0].value))
+            if name in self.stateful or (name in TRANSFORMS and name not in self.own):
+                return self._transform(name, node)
+            self.functions.add(self._outside(node.func).id)
+            is_maths, method = name in MATHS, None
+            keeps_types = name == "I"
+        else:
+            node.func = self.visit(node.func)
+            method = getattr(node.func, "attr", None)
+            base = getattr(node.func, "value", None)
+            is_maths = getattr(base, "id", None) in ("np", "numpy") and method != "where"
+            keeps_types = method in _LABEL_METHODS
+            if isinstance(node.func, ast.Attribute) and not keeps_types:
+                node.func.value = self._real(node.func.value, "iu")
+        kinds = "iuM" if is_maths else "iu"
+        if is_maths and not (method or "").startswith(("logical", "bitwise", "invert", "select")):
+            kinds += "b"  # numpy would compute with booleans in float16
+        arguments = [self.visit(argument) for argument in node.args]
+        node.args = [
+            a if keeps_types or isinstance(a, ast.Starred) else self._real(a, kinds)
+            for a in arguments
+        ]
+        for keyword in node.keywords:
+            keyword.value = self._real(self.visit(keyword.value), kinds)
+        if method in _HANDLES_MISSING:
+            self.handled.update(filter(None, map(_column_of, ast.walk(node))))
+        if not self.in_settings and is_summary(node, self.own):
+            self.needs_all_rows = True
+            return self._step(SUMMARY, [node], None)
+        return node
+
+    def _transform(self, name: str, node: ast.Call) -> ast.expr:
+        count = len(node.args) if name == "te" else 1
+        named = [keyword for keyword in node.keywords if keyword.arg == "x"]
+        data = [self.visit(a) for a in node.args[:count] or [keyword.value for keyword in named]]
+        if not data or not all(map(uses_rows, data)):
+            if self.outside - self.functions - MODULES.keys():
+                return node  # the unknown name is reported, with the nearest column
+            raise SyntaxError(f"{name}() needs a column as its first argument")
+        if name in self.stateful:
+            self.plain, self.needs_all_rows = False, True
+            self.outside.add(name)
+        self.plain &= all(is_plain(argument, self.own) for argument in data)
+        keywords = [keyword for keyword in node.keywords if keyword not in named]
+        return self._step(name, data, self.settings(node.args[count:], keywords))
+
+    def _step(self, function: str, data: list[ast.expr], settings: CodeType | None) -> ast.expr:
+        arguments = ast.Tuple(data, ast.Load())
+        inner = [
+            self.steps[node.slice.value].depth + 1  # type: ignore[attr-defined]
+            for node in ast.walk(arguments)
+            if isinstance(node, ast.Subscript) and getattr(node.value, "id", None) == STEPS
+        ]
+        self.steps.append(Step(function, _code(arguments), settings, max(inner, default=0)))
+        return _item(STEPS, len(self.steps) - 1)

@@ -1,0 +1,273 @@
+"""One factor of a formula, bound to the caller's names and to what it has learnt, and evaluated."""
+
+import builtins
+import copy
+import importlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.arrays import Floats, Mask
+from formulareg.data.columns import Column, any_or_none, clean, coded, either, numeric
+from formulareg.data.frames import Chunk
+from formulareg.design import names, vocabulary
+from formulareg.design.compiler import SUMMARY, Program, Step, compile_factor
+from formulareg.design.levels import check_not_numbers, locate, present_levels
+from formulareg.design.plain import COLUMNS, STEPS
+from formulareg.design.syntax import Factor
+from formulareg.design.transforms import TRANSFORMS
+from formulareg.errors import FormulaRegError
+
+_RUNTIME = {
+    **vocabulary.VOCABULARY,
+    "_real": vocabulary.real,
+    "_arithmetic": vocabulary.arithmetic,
+    "_settings": lambda *args, **kwargs: (args, kwargs),
+}
+
+
+@dataclass(frozen=True)
+class Expression:
+    name: str
+    program: Program
+    captured: Mapping[str, Any] = field(default_factory=dict)
+    states: tuple[Any, ...] = ()  # one for each step; None until it is learnt
+    rowwise: bool = True  # False if a row's value depends on other rows, as with x.rank()
+    levels: tuple[Any, ...] | None = None  # from C(x, levels=...)
+    contrast: Any = None
+
+    def evaluate(self, chunk: Chunk) -> Column:
+        """The factor on every row. `missing` rows have an excuse, and `invalid` ones do not."""
+        program = self.program
+        if program.column is not None:
+            return self._as_declared(chunk.columns[program.column])
+        assert program.body is not None
+        with self.explained(chunk):
+            scope = Scope(self, chunk)
+            column = self._as_declared(_as_column(self.name, scope.run(program.body), chunk.length))
+        excused = handled = None
+        for name in program.columns:
+            if name in program.handled:
+                handled = either(handled, chunk.columns[name].missing)
+            elif self.rowwise:
+                excused = either(excused, chunk.columns[name].missing)
+        if not self.rowwise:
+            return replace(column, missing=either(column.missing, scope.compared_missing))
+        made = column.missing
+        if made is not None and handled is not None:
+            excused = either(excused, any_or_none(made & handled))
+        return replace(column, missing=excused, invalid=either(column.invalid, made))
+
+    def _as_declared(self, column: Column) -> Column:
+        if not self.program.is_factor:
+            return column
+        if column.values.ndim > 1:
+            raise FormulaRegError(f"{self.name} needs one column, and is given several.")
+        column = column.as_factor()
+        if self.levels is None:
+            return column
+        assert column.levels is not None
+        levels = np.array([*self.levels, None], dtype=object)[:-1]
+        codes = np.append(locate(column.levels, levels), -1)[column.values]
+        declared = coded("category", codes, levels)
+        return replace(declared, missing=column.missing, invalid=declared.missing)
+
+    @contextmanager
+    def explained(self, chunk: Chunk | None) -> Iterator[None]:
+        """Turn any failure of the user's code into an error that names the factor."""
+        try:
+            yield
+        except (FormulaRegError, MemoryError):
+            raise
+        except Exception as error:
+            for name in self.program.columns if chunk else ():
+                column = chunk.columns[name]  # type: ignore[union-attr]
+                if column.kind == "text":
+                    levels = present_levels(column, np.flatnonzero(column.values >= 0))[1]
+                    check_not_numbers(name, names.as_code(name), levels, chunk)
+            reason = str(error).strip().splitlines()[0].rstrip(".") if str(error).strip() else ""
+            raise FormulaRegError(
+                f"{self.name} cannot be computed: {reason or type(error).__name__}."
+            ) from (error if self.captured else None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        captured = {
+            name: _Pickled(partial(importlib.import_module, value.__name__))
+            if isinstance(value, ModuleType)
+            else value
+            for name, value in self.captured.items()
+        }
+        contrast = self.contrast
+        if type(contrast) in vocabulary.CONTRASTS.values():  # patsy's objects refuse to be pickled
+            contrast = _Pickled(partial(contrast.__class__, **vars(contrast)))
+        return {**vars(self), "captured": captured, "contrast": contrast}
+
+
+@dataclass
+class _Pickled:
+    """Comes back from a pickle as the result of a call."""
+
+    call: Callable[[], Any]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self.call, ()
+
+
+class Scope:
+    """The names that an expression's code sees on one chunk."""
+
+    def __init__(self, expression: Expression, chunk: Chunk) -> None:
+        self._length = chunk.length
+        self.compared_missing: Mask | None = None
+        outputs: list[Any] = []
+        self._names = {
+            **_RUNTIME,
+            **expression.captured,
+            COLUMNS: {name: chunk.columns[name].series() for name in expression.program.columns},
+            STEPS: outputs,
+            "_compared": vocabulary.comparable if expression.rowwise else self._compared,
+        }
+        for step, state in zip(expression.program.steps, expression.states):
+            outputs.append(None if state is None else self._apply(step, state))
+
+    def run(self, code: CodeType) -> Any:
+        return eval(code, self._names)
+
+    def settings(self, code: CodeType | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return ((), {}) if code is None else self.run(code)
+
+    def finite_data(self, step: Step) -> tuple[list[Floats], Mask | None]:
+        """A transform's arguments on the rows where all are finite, and the other rows."""
+        columns = [_as_column(step.function, data, self._length) for data in self.run(step.data)]
+        gaps = None
+        for column in columns:
+            if column.kind in ("text", "category"):
+                raise TypeError(f"{step.function}() needs numbers, not text or categories")
+            gaps = either(gaps, either(column.missing, column.invalid))
+        return [c.floats() if gaps is None else c.floats()[~gaps] for c in columns], gaps
+
+    def _apply(self, step: Step, state: dict[str, Any]) -> Any:
+        if step.function == SUMMARY:
+            return state["value"]
+        data, gaps = self.finite_data(step)
+        if not len(data[0]):
+            return pd.Series(np.full(self._length, np.nan))
+        if "object" in state:
+            output = np.asarray(state["object"].transform(*data, *state["args"], **state["kwargs"]))
+        else:
+            output = TRANSFORMS[step.function].apply(state, *data)
+        if gaps is not None:
+            finite, output = output, np.full((self._length, *output.shape[1:]), np.nan)
+            output[~gaps] = finite
+        return pd.Series(output, copy=False) if output.ndim == 1 else output
+
+    def _compared(self, value: Any) -> Any:
+        # In `x.shift() > 0`, the leading NaN would otherwise pass for False.
+        if isinstance(value, pd.Series) and len(value) == self._length:
+            missing = any_or_none(value.isna().to_numpy())
+            self.compared_missing = either(self.compared_missing, missing)
+        return vocabulary.comparable(value)
+
+
+def _as_column(name: str, value: Any, length: int) -> Column:
+    if isinstance(value, pd.Series | pd.DataFrame):
+        positions = pd.RangeIndex(length)
+        if not value.index.equals(positions) and value.index.sort_values().equals(positions):
+            value = value.reindex(positions)  # a function that sorts returns the rows reordered
+    elif isinstance(value, pd.api.extensions.ExtensionArray | pd.Index):
+        value = pd.Series(value)
+    else:
+        value = np.asarray(value)
+    if value.ndim not in (1, 2) or len(value) != length:
+        raise ValueError(f"it must give one value for each of the {length:,} rows")
+    if value.ndim == 1:
+        return clean(name, value)
+    matrix = np.asfortranarray(value, dtype=np.float64)
+    if not matrix.shape[1]:
+        raise ValueError("it gives no columns")
+    return numeric(matrix[:, 0] if matrix.shape[1] == 1 else matrix)
+
+
+def bind(
+    factor: Factor,
+    found: frozenset[str],
+    scope: Mapping[str, Any],
+    formula: str,
+    columns: Collection[str],
+) -> Expression:
+    """Compile a factor, and capture the names that it takes from the caller's scope."""
+    try:
+        program = compile_factor(factor.code, found)
+        if program.body is None:
+            return Expression(factor.name, program)
+        called = program.functions | {step.function for step in program.steps}
+        captured = {
+            name: scope[name]
+            for name in program.outside | called
+            if name in scope and _is_callers_own(name, scope[name], name in called)
+        }
+        if captured:
+            stateful = (
+                n for n, v in captured.items() if hasattr(v, "__patsy_stateful_transform__")
+            )
+            program = compile_factor(factor.code, found, frozenset(captured), frozenset(stateful))
+    except SyntaxError as error:
+        hint = names.quoting_hint(formula, columns) or ""
+        raise FormulaRegError(f"{factor.name} is not valid: {error.msg}. {hint}".strip()) from None
+    for name in program.outside - captured.keys() - _RUNTIME.keys():
+        if name in program.functions and not hasattr(builtins, name):
+            hint = names.unknown_function_hint(name, [*vocabulary.VOCABULARY, *TRANSFORMS])
+            raise FormulaRegError(f"there is no function {name!r}, in {factor.name}. {hint}")
+        if not hasattr(builtins, name):
+            raise _no_column(name, formula, columns)
+    for name in program.columns:
+        if name not in columns:
+            raise _no_column(name, formula, columns)
+    if not program.columns:
+        stray = min(program.outside - program.functions - vocabulary.MODULES.keys(), default=None)
+        if stray in captured:
+            raise outside_array(stray)
+        if stray is not None:
+            raise _no_column(stray, formula, columns)
+        raise FormulaRegError(f"{factor.name} uses no column of the data. Remove it.")
+    frozen = {name: _snapshot(value) for name, value in captured.items()}
+    return Expression(factor.name, program, frozen, (None,) * len(program.steps))
+
+
+def outside_array(name: str) -> FormulaRegError:
+    return FormulaRegError(
+        f"{name!r} is not a column of the data, but a variable of yours, and predictions could not "
+        f"follow it. Put the values in the data, as in df.assign({name}=...), and use that column."
+    )
+
+
+def _no_column(name: str, formula: str, columns: Collection[str]) -> FormulaRegError:
+    hint = names.unknown_name_hint(name, formula, columns)
+    return FormulaRegError(f"the data has no column {name!r}. {hint}")
+
+
+def _is_callers_own(name: str, value: Any, called: bool) -> bool:
+    if name in vocabulary.KEYWORDS or name in vocabulary.MODULES:
+        return False
+    if not callable(value):
+        return not called and name not in vocabulary.CONTRASTS
+    if name not in vocabulary.VOCABULARY and name not in TRANSFORMS:
+        return True
+    # An imported patsy.bs or math.log means the same as ours, which copes with more.
+    package = (getattr(value, "__module__", None) or "numpy").partition(".")[0]
+    return package not in ("patsy", "math", "numpy")
+
+
+def _snapshot(value: Any) -> Any:
+    if callable(value) or isinstance(value, ModuleType):
+        return value
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # it holds something like a lock or an open file
+        return value

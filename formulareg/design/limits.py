@@ -1,0 +1,8 @@
+"""The sizes past which a design is refused before anything large is allocated."""
+
+MAX_COLUMNS = 10_000
+# Before contrasts are applied, each cell of each crossing of factors has a column of its own.
+MAX_CELLS = 20_000
+MAX_FACTORS_IN_TERM = 10
+# Values in a design that has to be built whole, as for absolute loss or absorption: 8 GB.
+MAX_DENSE_VALUES = 1_000_000_000

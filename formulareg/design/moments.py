@@ -1,0 +1,36 @@
+"""Count, mean, spread and range, mergeable across chunks."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from formulareg.arrays import Floats, norm
+
+
+@dataclass(frozen=True)
+class Moments:
+    count: int
+    mean: float
+    spread: float  # the root of the sum of squares about the mean, which cannot overflow
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Floats) -> "Moments":
+        mean = float(values.mean())
+        return cls(len(values), mean, norm(values - mean), float(values.min()), float(values.max()))
+
+    def merge(self, other: "Moments") -> "Moments":
+        count, step = self.count + other.count, other.mean - self.mean
+        between = step * math.sqrt(self.count * other.count / count)
+        return Moments(
+            count,
+            self.mean + step * other.count / count,
+            math.hypot(self.spread, other.spread, between),
+            min(self.low, other.low),
+            max(self.high, other.high),
+        )
+
+    def sd(self, ddof: float = 1) -> float:
+        return self.spread / math.sqrt(self.count - ddof) if self.count > ddof else np.nan

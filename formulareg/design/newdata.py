@@ -1,0 +1,113 @@
+"""New rows through a frozen spec: the same columns, with each level in its fitted place."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Ints, Mask
+from formulareg.data.columns import Column, either
+from formulareg.data.files import Wanted
+from formulareg.data.frames import Chunk
+from formulareg.data.sources import Chunks, Source
+from formulareg.design.levels import check_not_numbers, locate, present_levels
+from formulareg.design.names import as_code
+from formulareg.design.recipe import columns_of
+from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
+from formulareg.design.spec import Spec
+from formulareg.design.variables import Variable
+from formulareg.errors import FormulaRegError, NotAvailableError, listing
+
+
+def open_new(spec: Spec, data: Any, extra: Sequence[str] = ()) -> Chunks:
+    """The columns of `data` that a prediction needs."""
+    recipe = spec.recipe
+    for expression in recipe.predictors():
+        if not expression.rowwise:
+            raise NotAvailableError(
+                f"{expression.name} depends on the other rows, so it has no value for new ones. "
+                "Compute it as a column before fitting, or use center(), standardize() or poly()."
+            )
+    names = columns_of(recipe.predictors(), [*recipe.roles.absorb, *extra])
+    labels = [recipe.factors[name].program.column for name in spec.levels] + [*recipe.roles.absorb]
+    source = Source(data, lambda: Wanted(tuple(names), frozenset(filter(None, labels))))
+    # A model with no predictors still gives one value a row, and some column has to count them.
+    return source.select(names or list(source.names)[:1])
+
+
+def check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:
+    """Refuse a column that is of another kind than it was in the fit."""
+    for name, column in chunk.columns.items():
+        known = variables.get(name)
+        if known is None or not known.moments or known.kind == column.kind:
+            continue
+        if column.missing is not None and column.missing.all():
+            chunk.columns[name] = Column(known.kind, np.full(chunk.length, np.nan), column.missing)
+        elif (known.kind, column.kind) == ("number", "boolean"):
+            chunk.columns[name] = Column("number", column.floats(), column.missing)
+        else:
+            if column.kind == "text":
+                levels = present_levels(column, np.flatnonzero(column.values >= 0))[1]
+                check_not_numbers(name, as_code(name), levels, chunk)
+            raise FormulaRegError(
+                f"column {name!r} held a {known.kind} in the fit, and is of the kind "
+                f"{column.kind!r} in the new rows. Convert it."
+            )
+
+
+def place_levels(
+    name: str, column: Column, known: np.ndarray, chunk: Chunk, gone: Mask | None, remedy: str = ""
+) -> Ints:
+    """Each row's position among the fit's levels. A level that the fit never saw is an error."""
+    column = column.as_factor()
+    assert column.levels is not None
+    places = locate(column.levels, known)
+    if (places < 0).any() and (column.levels.dtype == object) != (known.dtype == object):
+        # A file cannot say whether 7 is a number or a label.
+        spelt = locate(
+            *(np.array([_spelling(v) for v in a.tolist()], object) for a in (column.levels, known))
+        )
+        places = np.where(places < 0, spelt, places)
+    codes = np.append(places, 0)[column.values]
+    unseen = codes < 0 if gone is None else (codes < 0) & ~gone
+    if unseen.any():
+        values = column.levels[np.unique(column.values[unseen])].tolist()
+        raise FormulaRegError(
+            f"{name} has a level that the fit did not see: {listing(values)} in "
+            f"{chunk.name_rows(unseen)}.\nIts levels are {listing(known.tolist(), 12)}. "
+            f"Correct those rows, or set them to missing to get NaN.{remedy}"
+        )
+    return codes
+
+
+def _spelling(level: Any) -> str:
+    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+
+
+def evaluate_new(spec: Spec, chunk: Chunk, given: Mapping[str, Column] | None = None) -> Sample:
+    """A sample of the complete rows, with no response. `given` factors are not evaluated."""
+    recipe, given = spec.recipe, given or {}
+    evaluated = [(e, given.get(e.name) or e.evaluate(chunk)) for e in recipe.predictors()]
+    gone = None
+    for _, column in evaluated:
+        gone = either(gone, column.missing)
+    for name in recipe.roles.absorb:
+        gone = either(gone, chunk.columns[name].missing if name in chunk.columns else None)
+    positions = None if gone is None else np.flatnonzero(~gone)
+    count = chunk.length if positions is None else len(positions)
+    sample = Sample(chunk, {}, np.zeros(chunk.length), None, positions, count, Dropped())
+    if not count:
+        return sample
+    check_valid(evaluated, chunk, gone)
+    sample.offset = total_offset(evaluated[len(recipe.factors) :], chunk)
+    for (name, width), (_, column) in zip(spec.layout.widths.items(), evaluated):
+        sample.values[name] = column
+        if not width:
+            sample.codes[name] = sample.used(
+                place_levels(name, column, spec.levels[name], chunk, gone)
+            )
+        elif column.levels is not None or column.values[:1].size != width:
+            raise FormulaRegError(
+                f"{name} does not give the same kind of values as it did in the fit."
+            )
+    return sample

@@ -1,0 +1,101 @@
+"""What a model takes from each row: the formula's factors and the columns that options name."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from formulareg.data.files import Wanted
+from formulareg.design import names
+from formulareg.design.expression import Expression, bind
+from formulareg.design.syntax import Factor, parse
+from formulareg.errors import FormulaRegError, suggestion
+
+Terms = tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that options name."""
+
+    weights: str | None = None
+    cluster: tuple[str, ...] = ()
+    absorb: tuple[str, ...] = ()
+    time: str | None = None
+
+    def by_option(self) -> list[tuple[str, str]]:
+        pairs = [("cluster", name) for name in self.cluster] + [("absorb", n) for n in self.absorb]
+        singles = (("weights", self.weights), ("time", self.time))
+        return pairs + [(option, name) for option, name in singles if name is not None]
+
+    def columns(self) -> list[str]:
+        return [name for _, name in self.by_option()]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    formula: str
+    response: Expression
+    factors: Mapping[str, Expression]
+    offsets: tuple[Expression, ...]
+    terms: Terms
+    intercept: bool
+    roles: Roles
+
+    def predictors(self) -> list[Expression]:
+        return [*self.factors.values(), *self.offsets]
+
+    def expressions(self) -> list[Expression]:
+        return [self.response, *self.predictors()]
+
+    def columns(self) -> list[str]:
+        return columns_of(self.expressions(), self.roles.columns())
+
+    def with_expressions(self, changed: Mapping[str, Expression]) -> "Recipe":
+        return replace(
+            self,
+            response=changed.get(self.response.name, self.response),
+            factors={name: changed.get(name, factor) for name, factor in self.factors.items()},
+            offsets=tuple(changed.get(offset.name, offset) for offset in self.offsets),
+        )
+
+
+def columns_of(expressions: Iterable[Expression], others: Iterable[str] = ()) -> list[str]:
+    used = [name for expression in expressions for name in expression.program.columns]
+    return list(dict.fromkeys([*used, *others]))
+
+
+def wanted_columns(formula: str, roles: Roles) -> Wanted:
+    """What a file reader can know of the columns before it has found the header."""
+    mentioned = [name for name in names.mentioned(formula) if name not in ("np", "pd")]
+    labels = [*names.written_as_factors(formula), *roles.cluster, *roles.absorb]
+    return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns()])), frozenset(labels))
+
+
+def make_recipe(
+    formula: str, columns: Collection[str], roles: Roles, scope: Mapping[str, Any]
+) -> Recipe:
+    """Parse and bind a formula. Nothing is learnt from the rows yet."""
+    for option, name in roles.by_option():
+        if name not in columns:
+            raise FormulaRegError(
+                f"{option}={name!r} names no column of the data. {suggestion(name, columns)}"
+            )
+    syntax = parse(formula, columns, roles.columns())
+
+    def bound(factor: Factor) -> Expression:
+        return bind(factor, syntax.columns, scope, formula, columns)
+
+    response = bound(syntax.response)
+    for factor in syntax.removed:  # a misspelt `- id` would leave id in the model
+        bound(factor)
+    distinct = dict.fromkeys(factor for term in syntax.terms for factor in term)
+    factors = {factor.name: bound(factor) for factor in distinct}
+    if len(factors) < len(distinct):
+        raise FormulaRegError("a column has the same name as an expression. Rename the column.")
+    if not (factors or syntax.intercept or roles.absorb):
+        raise FormulaRegError(f"{formula!r} has no terms. Add a predictor, or the intercept: ~ 1.")
+    terms = tuple(tuple(factor.name for factor in term) for term in syntax.terms)
+    offsets = tuple(map(bound, syntax.offsets))
+    # Absorbed effects hold the constant, so factors are coded as they are beside an intercept.
+    intercept = syntax.intercept or bool(roles.absorb)
+    return Recipe(formula, response, factors, offsets, terms, intercept, roles)

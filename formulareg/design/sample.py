@@ -1,0 +1,203 @@
+"""A recipe evaluated on one chunk, with the one mask that drops a row from every input."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.arrays import Floats, Ints, Mask
+from formulareg.data.columns import Column, any_or_none, either
+from formulareg.data.frames import Chunk
+from formulareg.design.expression import Expression
+from formulareg.design.levels import Levels, check_not_numbers, present_levels
+from formulareg.design.names import as_code
+from formulareg.design.recipe import Recipe
+from formulareg.errors import FormulaRegError, counted, listing
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """Rows left out of a fit. `columns` counts the missing values, and a row can have several."""
+
+    count: int = 0
+    columns: Mapping[str, int] = field(default_factory=dict)
+    zero_weight: int = 0
+    singletons: int = 0  # alone in their level of an absorbed effect
+    excluded: int = 0  # to match the rows of other fits
+
+    def merge(self, other: "Dropped") -> "Dropped":
+        columns = dict(Counter(self.columns) + Counter(other.columns))
+        return Dropped(self.count + other.count, columns, self.zero_weight + other.zero_weight)
+
+    def reasons(self) -> list[tuple[str, int]]:
+        """Each cause in words, with its count of rows."""
+        causes = [(f"missing {name}", count) for name, count in self.columns.items()]
+        causes.append(("zero weight", self.zero_weight))
+        causes.append(("alone in an absorbed level", self.singletons))
+        causes.append(("not in every compared fit", self.excluded))
+        return [cause for cause in causes if cause[1]]
+
+    def __str__(self) -> str:
+        causes = listing(self.reasons(), 8, lambda cause: f"{cause[0]}: {cause[1]:,}")
+        return f"{counted(self.count, 'row')} dropped" + (f" ({causes})" if causes else "")
+
+
+@dataclass
+class Sample:
+    """`values`, `y` and `offset` span the chunk; `positions` picks the rows used (None is all)."""
+
+    chunk: Chunk
+    values: dict[str, Column]
+    y: Floats  # less the offset
+    offset: Floats | None
+    positions: Ints | None
+    count: int
+    dropped: Dropped
+    weights: Floats | None = None  # this and the codes are on the rows used
+    codes: dict[str, Ints] = field(default_factory=dict)
+    levels: dict[str, Levels] = field(default_factory=dict)
+    groupings: dict[str, tuple[Ints, Levels]] = field(default_factory=dict)
+
+    def used(self, values: Any) -> Any:
+        return values if self.positions is None else values[self.positions]
+
+    def index(self) -> pd.Index:
+        return self.used(self.chunk.labels())
+
+    def grouping(self, name: str) -> tuple[Ints, Levels]:
+        """Codes and levels of a cluster or absorb column."""
+        if name not in self.groupings:
+            column = self.chunk.columns[name].as_factor()
+            self.groupings[name] = present_levels(column, self.positions)
+        return self.groupings[name]
+
+    def widths(self) -> tuple[int, ...]:
+        """Columns of each factor; 0 for one with levels."""
+        return tuple(map(_width, self.values.values()))
+
+
+def _width(column: Column) -> int:
+    if column.levels is not None:
+        return 0
+    return 1 if column.values.ndim == 1 else column.values.shape[1]
+
+
+def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | None = None) -> Sample:
+    """Evaluate every input and drop incomplete rows, or with `strict` refuse them."""
+    evaluated = [(expression, expression.evaluate(chunk)) for expression in recipe.expressions()]
+    roles = {name: chunk.columns[name] for name in recipe.roles.columns()}
+    causes = _causes(evaluated, chunk) | {
+        name: column.missing for name, column in roles.items() if column.missing is not None
+    }
+    gone = None
+    for mask in causes.values():
+        gone = either(gone, mask)
+    if strict and gone is not None:
+        where = listing(causes, show=lambda name: f"{name!r} ({chunk.name_rows(causes[name])})")
+        raise FormulaRegError(
+            f'missing="raise", and values are missing in {where}.\n'
+            'Fill them in, or use missing="drop" to leave those rows out.'
+        )
+    weights = zero = None
+    if (name := recipe.roles.weights) is not None and not (gone is not None and gone.all()):
+        weights = read_weights(name, chunk, gone)
+        zero = any_or_none(weights == 0 if gone is None else (weights == 0) & ~gone)
+    gone = either(either(gone, zero), exclude)
+    positions = None if gone is None else np.flatnonzero(~gone)
+    count = chunk.length if positions is None else len(positions)
+    missing = {name: int(np.count_nonzero(mask)) for name, mask in causes.items()}
+    dropped = Dropped(chunk.length - count, missing, 0 if zero is None else int(zero.sum()))
+    sample = Sample(chunk, {}, np.empty(0), None, positions, count, dropped)
+    if not count:
+        return sample
+    check_valid(evaluated, chunk, gone)
+    sample.values = {e.name: column for e, column in evaluated[1 : 1 + len(recipe.factors)]}
+    sample.offset = total_offset(evaluated[1 + len(recipe.factors) :], chunk)
+    sample.y = one_number(*evaluated[0], chunk, "the response")
+    if sample.offset is not None:
+        sample.y = sample.y - sample.offset
+    if weights is not None:
+        sample.weights = sample.used(weights)
+    for name, column in sample.values.items():
+        if column.levels is not None:
+            sample.codes[name], sample.levels[name] = present_levels(column, positions)
+    return sample
+
+
+def _causes(evaluated: Iterable[tuple[Expression, Column]], chunk: Chunk) -> dict[str, Mask]:
+    """The rows that each column's missing values cost. A lag's are put down to the lag."""
+    causes: dict[str, Mask] = {}
+    for expression, column in evaluated:
+        if column.missing is None:
+            continue
+        unexplained = column.missing
+        for name in expression.program.columns:
+            missing = chunk.columns[name].missing
+            if missing is not None and (both := any_or_none(missing & column.missing)) is not None:
+                causes[name] = both | causes.get(name, False)
+                unexplained = unexplained & ~both
+        if unexplained.any():
+            causes[expression.name] = unexplained
+    return causes
+
+
+def check_valid(
+    evaluated: Iterable[tuple[Expression, Column]], chunk: Chunk, gone: Mask | None
+) -> None:
+    """Refuse a row that is in use and has no finite value, although its inputs are present."""
+    for expression, column in evaluated:
+        if column.invalid is None:
+            continue
+        rows = column.invalid if gone is None else column.invalid & ~gone
+        if not rows.any():
+            continue
+        first = chunk.take(np.flatnonzero(rows)[:1]).frame()
+        inputs = ", ".join(f"{name} = {first[name].iloc[0]}" for name in expression.program.columns)
+        if column.levels is not None:
+            problem, remedy = "has no level", "Add a level that covers it"
+        elif expression.program.column:
+            problem, remedy = "is infinite", "Correct the value, set it to NaN to drop the row"
+        else:
+            problem, remedy = "is not a finite number", "Choose a transform that is defined there"
+        raise FormulaRegError(
+            f"{expression.name} {problem} in {chunk.name_rows(rows)}, where {inputs}.\n"
+            f"{remedy}, or filter those rows out."
+        )
+
+
+def one_number(expression: Expression, column: Column, chunk: Chunk, role: str) -> Floats:
+    if column.kind in ("text", "category"):
+        if column.kind == "text" and (name := expression.program.column) is not None:
+            levels = present_levels(column, np.flatnonzero(column.values >= 0))[1]
+            check_not_numbers(name, as_code(name), levels, chunk)
+        example = column.levels[:1].tolist()[0] if column.levels is not None else None
+        raise FormulaRegError(
+            f"{role} {expression.name} is text or a category, and must be a number. Convert it, or "
+            f"model one level as 0 and 1: I({expression.name} == {example!r})."
+        )
+    if column.values.ndim > 1:
+        raise FormulaRegError(f"{role} {expression.name} has several columns. Fit one at a time.")
+    return column.floats()
+
+
+def total_offset(offsets: Iterable[tuple[Expression, Column]], chunk: Chunk) -> Floats | None:
+    parts = [one_number(expression, column, chunk, "the offset") for expression, column in offsets]
+    return np.sum(parts, axis=0) if parts else None
+
+
+def read_weights(name: str, chunk: Chunk, gone: Mask | None) -> Floats:
+    column = chunk.columns[name]
+    if column.kind in ("text", "category", "date"):
+        raise FormulaRegError(f"the weights in {name!r} are not numbers. Convert the column.")
+    weights = column.floats()
+    wrong = either(weights < 0, column.invalid)
+    assert wrong is not None
+    if (wrong := any_or_none(wrong if gone is None else wrong & ~gone)) is not None:
+        raise FormulaRegError(
+            f"the weights in {name!r} are negative or infinite in {chunk.name_rows(wrong)}. "
+            "A weight is a precision: make it positive, or 0 to leave the row out."
+        )
+    return weights

@@ -1,0 +1,85 @@
+"""What the model's variables looked like on the rows used: for tables, grids and range warnings."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from formulareg.data.columns import Column, Kind
+from formulareg.design.levels import Levels, present_levels
+from formulareg.design.moments import Moments
+from formulareg.design.recipe import Recipe, columns_of
+from formulareg.design.sample import Sample
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column's levels with their counts, or its moments (one for each column of a basis)."""
+
+    kind: Kind
+    levels: Levels | None = None
+    moments: tuple[Moments, ...] = ()
+
+    def spell(self, value: float) -> str:
+        """A value as a reader would write it: a date as a date."""
+        if self.kind == "date":
+            return str(np.datetime64(round(value), "D"))
+        return f"{value:.6g}" + (" days" if self.kind == "duration" else "")
+
+    def merge(self, other: "Variable") -> "Variable":
+        if self.levels and other.levels:
+            return Variable(self.kind, self.levels.merge(other.levels))
+        if self.moments and other.moments:
+            return Variable(self.kind, None, tuple(map(Moments.merge, self.moments, other.moments)))
+        return other if not (self.levels or self.moments) else self
+
+
+def derived_factors(recipe: Recipe, with_levels: set[str]) -> list[str]:
+    """Factors that count as variables in their own right, since no grid of columns can set them.
+
+    They use other rows, as x.rank() does, or they cut a column that appears nowhere else.
+    """
+    uses = Counter(name for factor in recipe.predictors() for name in factor.program.columns)
+    return [
+        name
+        for name, factor in recipe.factors.items()
+        if not factor.rowwise
+        or (
+            name in with_levels
+            and factor.program.column is None
+            and all(uses[column] == 1 for column in factor.program.columns)
+        )
+    ]
+
+
+def describe(recipe: Recipe, sample: Sample) -> dict[str, Variable]:
+    """The formula's columns, then its derived factors."""
+    as_levels = {
+        factor.program.column: name
+        for name, factor in recipe.factors.items()
+        if name in sample.levels
+    }
+    variables = {}
+    for name in columns_of(recipe.expressions()):
+        column = sample.chunk.columns[name]
+        if name in as_levels:
+            variables[name] = Variable(column.kind, sample.levels[as_levels[name]])
+        else:
+            variables[name] = _describe(column, sample)
+    for name in derived_factors(recipe, set(sample.levels)):
+        variables[name] = _describe(sample.values[name], sample)
+    return variables
+
+
+def _describe(column: Column, sample: Sample) -> Variable:
+    rows = sample.positions
+    # An expression such as x.fillna(0) keeps rows on which its column is missing.
+    for gaps in (column.missing, column.invalid):
+        if gaps is not None:
+            rows = np.flatnonzero(~gaps) if rows is None else rows[~gaps[rows]]
+    if rows is not None and not len(rows):
+        return Variable(column.kind)
+    if column.levels is not None:
+        return Variable(column.kind, present_levels(column, rows)[1])
+    values = column.values if rows is None else column.values[rows]
+    return Variable(column.kind, None, tuple(map(Moments.of, values.reshape(len(values), -1).T)))

@@ -1,0 +1,80 @@
+"""What a formula can use with no import, and the arithmetic that keeps its values right."""
+
+import datetime
+import operator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from formulareg.data.columns import clean
+
+_TIME_SCALARS = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+OPERATORS = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mult": operator.mul,
+    "Div": operator.truediv,
+    "Pow": operator.pow,
+}
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _log(x: Any, base: float | None = None) -> Any:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _misplaced(*_: Any, **__: Any) -> Any:
+    raise ValueError("C() must be the outermost call of its factor")
+
+
+def _is_time(value: Any) -> bool:
+    is_column = isinstance(value, pd.Series)
+    return value.dtype.kind in "Mm" if is_column else isinstance(value, _TIME_SCALARS)
+
+
+def real(value: Any, kinds: str = "iu") -> Any:
+    """A column as float64 if its dtype is of one of these kinds, so that it cannot overflow."""
+    if "M" in kinds and _is_time(value):
+        if isinstance(value, pd.Series):
+            return pd.Series(clean("", value).values)
+        return clean("", pd.Series([value])).values[0]
+    if isinstance(value, pd.Series) and value.dtype.kind in kinds:
+        return pd.Series(value.to_numpy(np.float64, na_value=np.nan), value.index, copy=False)
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in kinds:
+        return value.astype(np.float64)
+    return value
+
+
+def arithmetic(name: str, left: Any, right: Any) -> Any:
+    """One operator on real numbers. True + True is 2, and a date times a number is in days."""
+    if any(isinstance(side, pd.Series) and side.dtype == object for side in (left, right)):
+        raise TypeError("text has no arithmetic; to join two factors, write C(a + b)")
+    if not (_is_time(left) and _is_time(right)) and not isinstance(right, pd.DateOffset):
+        left, right = real(left, "iubM"), real(right, "iubM")
+    return OPERATORS[name](left, right)
+
+
+def comparable(value: Any) -> Any:
+    """Nullable integers as floats, so that a comparison gives plain booleans."""
+    is_nullable = isinstance(value, pd.Series) and not isinstance(value.dtype, np.dtype)
+    return real(value) if is_nullable else value
+
+
+MATHS = {
+    "log": _log,
+    **{name: getattr(np, name) for name in ["log2", "log10", "log1p", "exp", "expm1", "sqrt"]},
+    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "floor", "abs"]},
+}
+CONTRASTS = {
+    name: getattr(patsy, name)
+    for name in ["Treatment", "Sum", "Poly", "Helmert", "Diff", "ContrastMatrix"]
+}
+MODULES = {"np": np, "numpy": np, "pd": pd}
+# The formula language's own words, which nothing in the caller's scope replaces.
+KEYWORDS = {"I": _identity, "offset": _identity, "C": _misplaced, "Q": None}
+VOCABULARY = {**MATHS, **CONTRASTS, **MODULES, **KEYWORDS, "pi": np.pi}
