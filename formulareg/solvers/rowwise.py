@@ -122,6 +122,10 @@ class RowObjective:
             curvatures, _ = self._curvatures(point, residuals)
             return self._hessian(point, curvatures), self.weights * self._slopes(residuals)
 
+    def penalty_hessian(self, point: Floats) -> Floats | None:
+        """The penalties' part of the Hessian, if there are any."""
+        return self._hessian(point, np.zeros(self.nobs)) if self._penalised else None
+
     def batch_gradient(self, point: Floats, rows: Ints) -> Floats:
         """An unbiased estimate of the gradient from rows drawn uniformly."""
         block = self.design[rows]

@@ -1,0 +1,203 @@
+"""From cross-products to rank, a triangular factor and the least-squares solution.
+
+The last row and column of every matrix here belong to the response.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from formulareg.arrays import Floats, Ints, Mask
+from formulareg.linalg import exact
+
+# A squared pivot, of a column with unit length, that float64 cannot tell from zero with confidence.
+_WEAK_PIVOT = 1e-10
+# A column with a smaller squared pivot is replaced by its residual on the columns before it.
+_FIRM_PIVOT = 0.05
+# The response is held to a tighter standard: a large offset must not pass for a perfect fit.
+_RESPONSE_NOISE_SHARE = 0.05
+_REFINEMENTS = 3
+_DUST = 1e-24
+
+
+@dataclass
+class Factorisation:
+    """X = Q·factor and y = Q·target + e, with Q orthonormal and Q = X·root."""
+
+    factor: Floats  # rank × p
+    root: Floats  # p × rank, with zero rows for aliased columns
+    target: Floats
+    rss: float
+    solution: Floats  # zero for aliased columns
+    aliased: Ints
+    null: Floats  # p × aliased: the combination of columns that vanishes, with a 1 at its own
+    amplification: float  # of rounding errors, by the normal equations in these columns
+    # For the columns before they were shifted: the intercept, and the first row of the root.
+    intercept: float = 0.0
+    origin: Floats | None = None
+
+
+def quick(gram: Floats, noise: Floats, count: int) -> tuple[Factorisation | None, float]:
+    """Cholesky in float64, and the factor by which it may have magnified rounding errors."""
+    lengths = np.sqrt(gram.diagonal())
+    columns, live = len(gram) - 1, None
+    if not lengths.all():
+        if not lengths[-1]:
+            return None, np.inf
+        live = lengths.nonzero()[0]
+        gram, lengths, noise = gram[np.ix_(live, live)], lengths[live], noise[live]
+    factor, failed = lapack.dpotrf((gram / lengths / lengths[:, None]).T, overwrite_a=True)
+    if failed:
+        return None, np.inf
+    inverse = lapack.dtrtri(factor)[0]
+    root, last = inverse[:-1, :-1], inverse[:-1, -1]
+    variances = np.einsum("ij,ij->i", root, root)
+    of_columns = float(variances.max(initial=1.0))
+    of_response = float(inverse[:, -1] @ inverse[:, -1])
+    # A coefficient near zero is only asked to be right to a tiny part of its standard error.
+    smallest_t = float((last * last / variances).min(initial=np.inf) * count) ** 0.5
+    of_solution = (of_columns * of_response * count) ** 0.5 / max(smallest_t, 1.0) / 10
+    amplification = max(of_columns, of_response, of_solution)
+    if not (noise / lengths).max() * max(of_columns, of_response) ** 0.5 < 1e-2:
+        return None, np.inf  # some column may be nothing but the rounding of its values
+    size, residual = lengths[:-1], factor[-1, -1] * lengths[-1]
+    result = Factorisation(
+        factor[:-1, :-1] * size,
+        root / size[:, None],
+        factor[:-1, -1] * lengths[-1],
+        float(residual**2),
+        last / size * -residual,
+        np.empty(0, np.intp),
+        np.empty((columns, 0)),
+        of_columns,
+    )
+    if live is not None:
+        _restore_zero_columns(result, live[:-1], columns)
+    return result, amplification
+
+
+def _restore_zero_columns(result: Factorisation, live: Ints, columns: int) -> None:
+    def spread(values: Floats) -> Floats:
+        full = np.zeros((columns, *values.shape[1:]))
+        full[live] = values
+        return full
+
+    result.factor, result.root = spread(result.factor.T).T, spread(result.root)
+    result.solution = spread(result.solution)
+    result.aliased = np.setdiff1d(np.arange(columns), live)
+    result.null = (np.arange(columns)[:, None] == result.aliased).astype(float)
+
+
+def refined(gram: exact.Double, noise: Floats, coarse: Floats, shift: Floats) -> Factorisation:
+    """The same from cross-products with extra digits, accurate whatever the conditioning.
+
+    `noise` is the length of each column's rounding error, and `coarse` that of columns which were
+    stored as float32. A column is aliased if its residual on earlier columns is no more than that.
+    """
+    columns = len(noise) - 1
+    basis, moved, live, triangle = _rebase(gram, noise[:-1], coarse[:-1])
+    basis_live = basis[:, live]
+
+    def whiten(sums: Floats) -> Floats:
+        return (
+            solve_triangular(triangle, sums, trans="T", check_finite=False) if len(sums) else sums
+        )
+
+    inverse = lapack.dtrtri(triangle)[0] if len(triangle) else triangle
+    root = basis_live @ inverse
+    combination, correction = np.append(np.zeros(columns), 1.0), np.zeros(columns)
+    for step in range(_REFINEMENTS + 1):
+        combination[:-1] -= correction
+        sums = exact.transposed(exact.product(gram, combination[:, None]))  # [X y]ᵀ·residual
+        whitened = whiten(exact.product((sums[0][:, :-1], sums[1][:, :-1]), basis_live)[0][0])
+        correction = root @ whitened
+        if not step:
+            target = whitened
+    rss = float(exact.product(sums, combination[:, None])[0][0, 0] - whitened @ whitened)
+    is_perfect = rss <= (_RESPONSE_NOISE_SHARE * noise @ np.abs(combination)) ** 2
+
+    if is_perfect:  # so that a coefficient which is exactly zero does not come out as 1e-33
+        negligible = np.abs(combination[:-1]) * noise[:-1] < _DUST * noise @ np.abs(combination)
+        combination[:-1][negligible] = correction[negligible] = 0.0
+
+    # Undoing the shift cancels leading digits, so it too needs the extra ones.
+    unshift = np.eye(1, columns + 1) - shift, np.zeros((1, columns + 1))
+    intercept = exact.product(unshift, -combination[:, None])
+    unshift = unshift[0][:, :-1], unshift[1][:, :-1]
+    aliased = np.flatnonzero(~live)
+    lengths = np.sqrt(gram[0].diagonal()[:-1])
+    return Factorisation(
+        whiten(moved[:, live].T),
+        root,
+        target,
+        0.0 if is_perfect else rss,
+        correction - combination[:-1],
+        aliased,
+        basis[:, aliased],
+        float((np.einsum("ij,ij->i", root, root) * lengths**2).max(initial=1.0)),
+        float(intercept[0][0, 0] + (intercept[1][0, 0] + unshift[0][0] @ correction)),
+        exact.product(unshift, basis_live)[0][0] @ inverse,
+    )
+
+
+def _rebase(
+    gram: exact.Double, noise: Floats, coarse: Floats
+) -> tuple[Floats, Floats, Mask, Floats]:
+    """Find a unit triangular B for which the columns X·B are well conditioned or nothing but noise.
+
+    Returns B, XᵀX·B, which columns are more than noise, and the Cholesky factor of those.
+    """
+    square = gram[0][:-1, :-1], gram[1][:-1, :-1]
+    columns = len(noise)
+    identity = np.eye(columns)
+    basis, moved, current = identity.copy(), square[0].copy(), square[0].copy()
+    live = np.ones(columns, dtype=bool)
+
+    def update(changed: Ints) -> None:
+        products = exact.product(square, basis[:, changed])
+        moved[:, changed] = products[0]
+        current[changed] = exact.product(exact.transposed(products), basis)[0]
+        current[:, changed] = current[changed].T
+
+    for _ in range(20 + 2 * columns):
+        lengths = np.sqrt(np.maximum(current.diagonal(), 0.0))
+        floors = noise @ np.abs(basis) + np.where(coarse > 0, coarse @ np.abs(basis), 0.0)
+        found = live & (lengths <= floors)
+        if found.any():
+            # A column that was expressed through one that proves to be noise starts afresh.
+            leaning = (basis[found] != identity[found]).any(axis=0)
+            live = (live & ~found) | leaning
+            if leaning.any():
+                basis[:, leaning] = identity[:, leaning]
+                update(np.flatnonzero(leaning))
+                continue
+        index = np.flatnonzero(live)
+        size = lengths[index]
+        thresholds = np.maximum((floors[index] / size) ** 2, _WEAK_PIVOT)
+        factor, weak = _cholesky(current[np.ix_(index, index)] / size / size[:, None], thresholds)
+        loose = weak | (factor.diagonal() ** 2 < _FIRM_PIVOT)
+        if not loose.any():
+            return basis, moved, live, factor * size
+        residuals = lapack.dtrtri(factor)[0][:, loose] / size[:, None]
+        residuals /= residuals[loose].diagonal()
+        basis[:, index[loose]] = basis[:, index] @ residuals
+        update(index[loose])
+    raise ArithmeticError("the rank of the design did not settle")
+
+
+def _cholesky(matrix: Floats, thresholds: Floats) -> tuple[Floats, Mask]:
+    """An upper factor in the order given. A weak column's unit row hides it from later ones."""
+    size = len(matrix)
+    factor, failed = lapack.dpotrf(matrix) if size else (matrix, False)
+    if not failed and (factor.diagonal() ** 2 > thresholds).all():
+        return factor, np.zeros(size, dtype=bool)
+    if size == 1:
+        return np.ones((1, 1)), np.ones(1, dtype=bool)
+    half = size // 2
+    first, first_weak = _cholesky(matrix[:half, :half], thresholds[:half])
+    side = solve_triangular(first, matrix[:half, half:], trans="T", check_finite=False)
+    side[first_weak] = 0.0
+    second, second_weak = _cholesky(matrix[half:, half:] - side.T @ side, thresholds[half:])
+    factor = np.block([[first, side], [np.zeros((size - half, half)), second]])
+    return factor, np.concatenate([first_weak, second_weak])

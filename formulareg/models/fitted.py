@@ -1,0 +1,135 @@
+"""A finished fit as plain data: what the inference functions and the renderers read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from formulareg.arrays import Floats, Ints
+from formulareg.design.spec import Spec
+from formulareg.errors import NotAvailableError
+from formulareg.models.absorbed import Effect
+from formulareg.models.options import Options
+from formulareg.models.problem import Problem
+from formulareg.models.solution import Solution
+from formulareg.models.validation import RidgePath
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The solution on the design's columns. Aliased columns hold zeros.
+
+    `centred` and `root` are for rows less the problem's shift, which keeps digits when a column has
+    a large offset. `coefficients` and `natural_root` differ from them only at the intercept. With
+    absorbed effects, the intercept is their average, and is not reported.
+    """
+
+    coefficients: Floats
+    natural_root: Floats
+    centred: Floats
+    root: Floats
+    aliased: Ints
+    null: Floats  # p × aliased, for shifted rows
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The coefficients' covariance is scale·root·meat·rootᵀ, and a meat of None is the identity."""
+
+    description: str
+    scale: float
+    meat: Floats | None
+    df: float  # of the t and F distributions
+
+
+def make_estimate(problem: Problem, solution: Solution) -> Estimate:
+    factorisation = problem.summary.fit
+    centred, root = problem.embed(solution.coefficients), problem.embed(solution.root)
+    if problem.absorption is not None:
+        means, centred, root = problem.absorption.means, centred.copy(), root.copy()
+        centred[0] = means[-1] - means[:-1] @ centred[1:]
+        root[0] -= means[:-1] @ root[1:]
+    coefficients, natural_root = centred.copy(), root.copy()
+    as_factorised = problem.absorption is None and root is factorisation.root
+    if as_factorised and factorisation.origin is not None:
+        natural_root[0] = factorisation.origin
+    else:
+        natural_root[0] -= problem.shift @ root
+    if as_factorised and factorisation.origin is not None and solution.is_closed_form:
+        coefficients[0] = factorisation.intercept
+    else:
+        coefficients[0] += problem.y_shift - problem.shift @ centred
+    aliased, null = factorisation.aliased, factorisation.null
+    if solution.strength:  # ridge estimates every column
+        aliased, null = aliased[:0], np.empty((len(centred), 0))
+    return Estimate(coefficients, natural_root, centred, root, aliased, null)
+
+
+def parameter_count(problem: Problem, solution: Solution) -> float:
+    """Coefficients and absorbed effects, which hold the intercept's place between them."""
+    return solution.df + (problem.absorption.rank - 1 if problem.absorption else 0)
+
+
+@dataclass
+class Fit:
+    problem: Problem
+    solution: Solution
+    estimate: Estimate
+    covariance: Covariance
+    effects: tuple[Effect, ...] = ()
+    path: RidgePath | None = None  # set if it was needed to choose the strength
+    # These two take a pass over the rows, and are set when they are first wanted.
+    mae: float | None = None
+    leverages: Floats | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return self.problem.spec
+
+    @property
+    def options(self) -> Options:
+        return self.problem.options
+
+    @property
+    def shown(self) -> slice:
+        """The columns that are reported."""
+        return slice(1 if self.effects else 0, None)
+
+    @property
+    def names(self) -> list[str]:
+        return self.spec.names[self.shown]
+
+    @property
+    def df_resid(self) -> float:
+        return max(self.problem.nobs - parameter_count(self.problem, self.solution), 0)
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """On the rows that a plot can show: all of them, or a stream's random sample."""
+        matrix = self.problem.visible[0]
+        if not self.solution.rss:
+            return np.zeros(matrix.rows.count)
+        return matrix.response() - matrix.times(self.solution.coefficients)
+
+    @cached_property
+    def fitted_values(self) -> Floats:
+        """On the same rows as `residuals`."""
+        sample = self.problem.visible[1]
+        fitted = sample.used(sample.y) - self.residuals
+        return fitted if sample.offset is None else fitted + sample.used(sample.offset)
+
+    def require_squared_loss(self, member: str, remedy: str = "See mse and mae.") -> None:
+        if self.options.loss != "squared":
+            raise NotAvailableError(
+                f"{member} belongs to squared loss, and has no meaning for {self.options.method}. "
+                + remedy
+            )
+
+    def require_no_penalty(self, member: str) -> None:
+        if self.options.is_penalised:
+            option = "ridge" if self.options.ridge else "penalty"
+            raise NotAvailableError(
+                f"{member} is not given for a {option} fit: the penalty biases the estimates, and "
+                "their standard errors ignore the bias, so tests and intervals would mislead. "
+                f"Fit without {option}= for inference."
+            )

@@ -1,0 +1,81 @@
+"""The Laplace likelihood: least absolute deviations, solved exactly."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from formulareg.arrays import EPS, Floats
+from formulareg.models.coordinates import whitened
+from formulareg.models.custom import with_bread
+from formulareg.models.problem import Problem, design_matrix
+from formulareg.models.solution import Solution, Verification, residual_ss
+
+
+def log_likelihood(nobs: int, total_loss: float, scale: float, log_weights: float) -> float:
+    """A row with weight w has the density (w / 2b)·exp(−w|r| / b), where b is the `scale`."""
+    if not scale:
+        return math.inf
+    return log_weights - nobs * math.log(2 * scale) - total_loss / scale
+
+
+def total_loss(problem: Problem, coefficients: Floats, strength: float) -> float:
+    """Σ weight·|residual| + ½·λ·wᵀDw, for coefficients of the design's shifted columns."""
+    sample = problem.dataset.whole('loss="absolute"')
+    matrix = design_matrix(problem.spec, sample, problem.raw_shift)
+    penalty = strength / 2 * float(np.sum((problem.design_penalty_scales * coefficients) ** 2))
+    return matrix.absolute_error(coefficients) + penalty
+
+
+def minimise(problem: Problem, closed: Solution) -> Solution:
+    from formulareg.solvers.absolute import least_absolute
+
+    purpose = 'loss="absolute"'
+    (matrix, sample), space = problem.whole(purpose), whitened(closed)
+    design, response = matrix.dense(purpose, space.basis), matrix.response()
+    penalty = None
+    if closed.strength:
+        penalty = (closed.strength**0.5 * problem.penalty_scales)[:, None] * space.basis
+    found = least_absolute(design, response, sample.weights, penalty, None)
+
+    residuals = response - design @ found.point
+    rounding = (
+        64 * EPS * (np.abs(response) + abs(problem.y_shift) + np.abs(design) @ np.abs(found.point))
+    )
+    residuals[np.abs(residuals) <= rounding] = 0.0
+    weights = np.ones(problem.nobs) if sample.weights is None else sample.weights
+    total = float(weights @ np.abs(residuals)) if closed.rss or closed.strength else 0.0
+    curvatures = 2 * weights**2 * _density_at_median(weights * residuals)
+    hessian = design.T @ (design * curvatures[:, None])
+    if penalty is not None:
+        hessian += penalty.T @ penalty
+    coefficients = space.coefficients(found.point)
+    gaps = found.violation, found.gap * problem.nobs, math.nan
+    solution = replace(
+        closed,
+        coefficients=coefficients,
+        rss=residual_ss(problem, coefficients) if total else 0.0,
+        scores=weights * found.dual,
+        total_loss=total,
+        trace=found.trace,
+        route=space.coefficients(np.array(found.trace.points)),
+        verification=Verification(True, *gaps, "duality", "exact", len(found.trace.rows) - 1),
+        unique=found.unique is not False,
+    )
+    return with_bread(solution, space, hessian, None if penalty is None else penalty.T @ penalty)
+
+
+def _density_at_median(residuals: Floats) -> Floats:
+    """Each row's share of a Gaussian kernel estimate, with Hall and Sheather's bandwidth."""
+    quantile_step = len(residuals) ** (-1 / 3) * (
+        1.5 * special.ndtri(0.975) ** 2 / (2 * math.pi)
+    ) ** (1 / 3)
+    while quantile_step >= 0.5:
+        quantile_step /= 2
+    low, high = np.quantile(residuals, [0.25, 0.75])
+    deviation = residuals.std(ddof=1)
+    width = (
+        2 * special.ndtri(0.5 + quantile_step) * min(deviation, (high - low) / 1.34 or deviation)
+    )
+    return np.exp(-0.5 * (residuals / width) ** 2) / (width * math.sqrt(2 * math.pi))

@@ -1,0 +1,230 @@
+"""The options of a fit, checked one by one and against each other."""
+
+import math
+import numbers
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal
+
+from formulareg.design.recipe import Roles
+from formulareg.errors import FormulaRegError, check_choice
+from formulareg.solvers.base import Solver
+from formulareg.solvers.choose import resolve_solver
+from formulareg.solvers.losses import Loss, Penalty
+from formulareg.solvers.settings import check_flag
+
+ROBUST = ("HC0", "HC1", "HC2", "HC3")
+CLUSTERED = ("CR1", "CR3")
+_NEED_LEAST_SQUARES = ("classical", "HC2", "HC3", "CR3")
+
+
+def _is_whole(value: Any, least: int) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and value >= least  # type: ignore[operator]
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A penalty of ½·strength·wᵀDw on the coefficients.
+
+    `strength` is a number, or "cv" for the one with the least leave-one-out error (with `folds`,
+    the least seeded k-fold error). D is the identity, or with `standardize` each column's variance;
+    its entry for the intercept is zero unless `penalize_intercept` is set.
+    """
+
+    strength: float | Literal["cv"]
+    standardize: bool = False
+    penalize_intercept: bool = False
+    _: KW_ONLY
+    folds: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        strength: Any = self.strength
+        is_number = isinstance(strength, numbers.Real) and not isinstance(strength, bool)
+        if not (0 <= strength < math.inf if is_number else str(strength) == "cv"):
+            raise FormulaRegError(
+                f'ridge={strength!r} is not a strength. Give a number, 0 or more, or "cv".'
+            )
+        check_flag("standardize", self.standardize)
+        check_flag("penalize_intercept", self.penalize_intercept)
+        if self.folds is not None and not (strength == "cv" and _is_whole(self.folds, 2)):
+            raise FormulaRegError(
+                'folds must be 2 or more, with the strength "cv": Ridge("cv", folds=10).'
+            )
+        if not _is_whole(self.seed, 0):
+            raise FormulaRegError(f"seed={self.seed!r} must be a whole number, 0 or more.")
+
+
+@dataclass(frozen=True)
+class NeweyWest:
+    """Standard errors that allow for correlation up to `lags` rows apart (Bartlett kernel).
+
+    Rows are taken in their order, or sorted by the column `time`.
+    """
+
+    lags: int
+    time: str | None = None
+
+    def __post_init__(self) -> None:
+        if not _is_whole(self.lags, 0):
+            raise FormulaRegError(
+                f"NeweyWest's lags={self.lags!r} must be a whole number, 0 or more."
+            )
+
+
+@dataclass(frozen=True)
+class Options:
+    roles: Roles
+    se: str | NeweyWest  # "kernel" and "sandwich" are the defaults of the other losses
+    ridge: Ridge | None
+    loss: str | Loss
+    penalty: Penalty | None
+    solver: Solver | None
+    missing: str
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Squared loss with at most a ridge penalty, so that there is a closed form."""
+        return self.loss == "squared" and self.penalty is None
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.ridge is not None or self.penalty is not None
+
+    @property
+    def method(self) -> str:
+        """The option that takes this fit away from plain least squares, as the user wrote it."""
+        if self.loss != "squared":
+            return 'loss="absolute"' if self.loss == "absolute" else "a custom loss"
+        return "a custom penalty" if self.penalty else "ridge" if self.ridge else "least squares"
+
+
+def make_options(
+    weights: Any = None,
+    se: Any = None,
+    cluster: Any = None,
+    absorb: Any = None,
+    ridge: Any = 0.0,
+    loss: Any = "squared",
+    penalty: Any = None,
+    solver: Any = "auto",
+    missing: Any = "drop",
+) -> Options:
+    """Check `fit`'s options. A combination that has no meaning is refused by name."""
+    check_choice("missing", missing, ("drop", "raise"))
+    if not isinstance(loss, Loss):
+        check_choice("loss", loss, ("squared", "absolute"))
+    if penalty is not None and not isinstance(penalty, Penalty):
+        raise FormulaRegError("penalty= takes a Penalty(value, gradient). For ridge, use ridge=.")
+    time = se.time if isinstance(se, NeweyWest) else None
+    roles = Roles(
+        _column("weights", weights),
+        _columns("cluster", cluster),
+        _columns("absorb", absorb),
+        _column("time", time),
+    )
+    if not isinstance(ridge, Ridge):
+        ridge = None if ridge is None or (type(ridge) is float and not ridge) else Ridge(ridge)
+    if se is None:
+        by_loss = "kernel" if loss == "absolute" else "sandwich"
+        se = (
+            "CR1"
+            if roles.cluster
+            else "classical"
+            if loss == "squared" and not penalty
+            else by_loss
+        )
+    elif not isinstance(se, NeweyWest):
+        check_choice("se", se, ("classical", *ROBUST, *CLUSTERED))
+    ridge = ridge if ridge is not None and ridge.strength != 0 else None
+    options = Options(roles, se, ridge, loss, penalty, resolve_solver(solver), missing)
+    _check_errors(options)
+    _check_method(options, solver)
+    return options
+
+
+def with_solver(options: Options, solver: Any) -> Options:
+    _check_method(options, solver)
+    return replace(options, solver=resolve_solver(solver))
+
+
+def _column(option: str, value: Any) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise FormulaRegError(
+            f"{option}= takes the name of a column, not a {type(value).__name__}. Put the "
+            "values in "
+            f'the data, so that rows are dropped together: df.assign(w=...), then {option}="w".'
+        )
+    return value
+
+
+def _columns(option: str, value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    is_list = isinstance(value, list | tuple)
+    names = tuple(str(_column(option, name)) for name in (value if is_list else [value]))
+    if len(set(names)) < len(names):
+        raise FormulaRegError(f"{option}= names a column twice. List each once.")
+    return names
+
+
+def _check_errors(options: Options) -> None:
+    se, roles = options.se, options.roles
+    if len(roles.cluster) > 2:
+        raise FormulaRegError("cluster= takes one column or two. Choose the two that matter most.")
+    if roles.cluster and se not in CLUSTERED:
+        raise FormulaRegError(
+            f'se={se!r} takes no account of cluster=. Use se="CR1" or "CR3", or drop cluster=.'
+        )
+    if se in CLUSTERED and not roles.cluster:
+        raise FormulaRegError(
+            f"se={se!r} needs cluster=, the column that says which rows go together."
+        )
+    if se == "CR3" and len(roles.cluster) > 1:
+        raise FormulaRegError('se="CR3" takes one cluster column. Use se="CR1" for two.')
+    if se in ("HC2", "HC3") and len(roles.absorb) > 1:
+        raise FormulaRegError(
+            f"se={se!r} needs leverages, which absorb= with several effects does not give. "
+            'Use se="HC1" or cluster=.'
+        )
+    if se in _NEED_LEAST_SQUARES and not options.is_least_squares:
+        raise FormulaRegError(
+            f"se={se!r} is defined for least squares, not for {options.method}. Leave se= out, or "
+            'use "HC0", "HC1", cluster= or NeweyWest.'
+        )
+
+
+def _check_method(options: Options, solver: Any) -> None:
+    ridge, absorb = options.ridge, options.roles.absorb
+    if ridge and absorb and ridge.penalize_intercept:
+        raise FormulaRegError(
+            "penalize_intercept has no meaning with absorb=, which leaves no intercept."
+        )
+    if ridge and absorb and ridge.strength == "cv":
+        raise FormulaRegError(
+            'ridge="cv" does not work with absorb=, since leaving rows out changes the effects. '
+            "Give a strength, or put the effects in the formula."
+        )
+    if options.is_least_squares:
+        return
+    if absorb:
+        raise FormulaRegError(
+            f"absorb= works by least squares, not with {options.method}. "
+            "Put the effects in the formula as C(...) terms."
+        )
+    if ridge and ridge.strength == "cv":
+        raise FormulaRegError(
+            f'ridge="cv" needs squared loss alone. With {options.method}, give a strength.'
+        )
+    if options.loss == "absolute" and options.penalty:
+        raise FormulaRegError(
+            'penalty= needs a smooth loss, and loss="absolute" is not. Use ridge=.'
+        )
+    if options.loss == "absolute" and solver != "auto":
+        raise FormulaRegError(
+            f'loss="absolute" is not smooth and has its own exact method, so solver={solver!r} '
+            "does not apply. Leave solver= out."
+        )
+    if solver == "closed_form":
+        raise FormulaRegError(
+            f'solver="closed_form" does not exist for {options.method}. Leave solver= out.'
+        )

@@ -1,0 +1,145 @@
+"""Cross-validated error of ridge across strengths, from one decomposition."""
+
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+
+from formulareg.arrays import Floats
+from formulareg.design.matrix import Matrix
+from formulareg.design.sample import Sample
+from formulareg.errors import FormulaRegError
+from formulareg.linalg.ridge import Spectrum, spectrum
+from formulareg.models.coordinates import natural
+from formulareg.models.problem import Problem
+
+# The error is analytic in log λ within π of the real line, so at this spacing a polynomial through
+# the nearest points locates its minimum, and one pass over the rows is enough.
+_LOG_STEP, _NEIGHBOURS = 0.5, 8
+_MOST_STRENGTHS = 400
+_MARGIN = 1e4
+_FULL_LEVERAGE = 1e-10
+
+
+@dataclass(frozen=True)
+class RidgePath:
+    strengths: Floats
+    df: Floats
+    errors: Floats
+    coefficients: Floats  # strengths × p
+    best: float
+    limit: str | None  # "none" or "all" if the error falls all the way to no or total shrinkage
+
+
+def ridge_path(problem: Problem, include: float | None = None) -> RidgePath:
+    """A grid from no shrinkage to total shrinkage, with the best strength or `include` added."""
+    ridge = problem.options.ridge
+    assert ridge is not None
+    directions = spectrum(problem.summary.fit, problem.penalty_scales)
+    strengths = _grid(directions, problem)
+    if include is not None:
+        strengths = np.union1d(strengths, [include])
+    if problem.absorption is not None:
+        errors = np.full(len(strengths), np.nan)
+    elif ridge.folds is None:
+        errors = problem.scan(partial(_leave_one_out, directions, strengths), operator.add)
+    else:
+        errors = _k_fold(problem, directions, strengths, ridge.folds, ridge.seed)
+    errors = errors / problem.summary.total_weight
+    best, limit = include, None
+    if best is None:
+        best, error, limit = _minimum(strengths, errors)
+        if limit is None:
+            place = np.searchsorted(strengths, best)
+            strengths, errors = np.insert(strengths, place, best), np.insert(errors, place, error)
+    coefficients = natural(problem, directions.coefficients(strengths)).T
+    return RidgePath(
+        strengths, directions.kept(strengths).sum(axis=0), errors, coefficients, best, limit
+    )
+
+
+def _grid(directions: Spectrum, problem: Problem) -> Floats:
+    penalised = np.isfinite(directions.squares) & (directions.squares > 0)
+    if not penalised.any() or problem.nobs < 3:
+        raise FormulaRegError(
+            "a ridge path needs three rows or more, and a predictor that varies. Drop ridge=."
+        )
+    squares, target = directions.squares[penalised], directions.target[penalised]
+    low, high = squares.min() / _MARGIN, squares.max() * _MARGIN**1.5
+    # With little noise the best strength is near σ² over the coefficients' mean square.
+    noise = problem.summary.fit.rss / problem.nobs
+    if noise:
+        low = max(min(low, noise / np.sum(target**2 / squares) / _MARGIN), low * 1e-12)
+    count = min(math.ceil(math.log(high / low) / _LOG_STEP), _MOST_STRENGTHS)
+    return np.geomspace(low, high, count + 1)
+
+
+def _minimum(strengths: Floats, errors: Floats) -> tuple[float, float, str | None]:
+    index = int(np.nanargmin(errors))
+    for edge, limit in ((0, "none"), (-1, "all")):
+        if errors[edge] <= errors[index] * (1 + 1e-13):
+            return float(strengths[edge]), float(errors[edge]), limit
+    logs, near = np.log(strengths), slice(max(index - _NEIGHBOURS, 0), index + _NEIGHBOURS + 1)
+    curve = Chebyshev.fit(logs[near], errors[near] - errors[index], len(logs[near]) - 1)
+    roots = curve.deriv().roots()
+    roots = roots.real[
+        (abs(roots.imag) < 1e-9) & (abs(roots.real - logs[index]) < logs[1] - logs[0])
+    ]
+    best = min([logs[index], *roots], key=curve)
+    return math.exp(best), float(errors[index] + curve(best)), None
+
+
+def _whitened_rows(directions: Spectrum, matrix: Matrix) -> Iterator[tuple[Floats, Floats]]:
+    """Blocks of weighted rows in the spectrum's directions, with their least-squares residuals."""
+    response, weights = matrix.response(), matrix.rows.weights
+    for span, block in matrix.blocks(width=_MOST_STRENGTHS):
+        rows = block @ directions.root
+        residuals = response[span] - rows @ directions.target
+        if weights is not None:
+            roots = np.sqrt(weights[span])
+            rows, residuals = rows * roots[:, None], residuals * roots
+        yield rows, residuals
+
+
+def _leave_one_out(
+    directions: Spectrum, strengths: Floats, matrix: Matrix, sample: Sample
+) -> Floats:
+    shrinkage, total = directions.shrinkage(strengths), np.zeros(len(strengths))
+    taken = directions.target[:, None] * shrinkage
+    for rows, residuals in _whitened_rows(directions, matrix):
+        squares = rows * rows
+        slack = 1 - squares.sum(axis=1)
+        # A row that least squares fits exactly leaves rounding here, which would swamp a small λ.
+        exact = slack < _FULL_LEVERAGE
+        slack[exact] = residuals[exact] = 0.0
+        errors, slacks = rows @ taken, squares @ shrinkage
+        errors += residuals[:, None]
+        slacks += slack[:, None]
+        errors /= slacks
+        total += np.einsum("ij,ij->j", errors, errors)
+    return total
+
+
+def _k_fold(
+    problem: Problem, directions: Spectrum, strengths: Floats, folds: int, seed: int
+) -> Floats:
+    """Each fold's fit is a downdate of the whole, so the rows are read once."""
+    matrix, _ = problem.whole("k-fold cross-validation")
+    if folds > problem.nobs:
+        raise FormulaRegError(f"folds={folds} is more than the {problem.nobs:,} rows. Use fewer.")
+    fold = np.random.default_rng(seed).permutation(problem.nobs) % folds
+    every_row, every_residual = map(np.concatenate, zip(*_whitened_rows(directions, matrix)))
+    total = np.zeros(len(strengths))
+    for index in range(folds):
+        rows, residuals = every_row[fold == index], every_residual[fold == index]
+        held, pull = rows.T @ rows, residuals @ rows
+        for place, strength in enumerate(strengths):
+            penalty = strength / directions.squares
+            system = np.diag(1 + penalty) - held
+            move = np.linalg.solve(system, -pull - penalty * directions.target)
+            total[place] += residuals @ residuals - 2 * move @ pull + move @ held @ move
+    return total
