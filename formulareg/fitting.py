@@ -1,0 +1,30 @@
+"""From a prepared problem to a finished fit: solve, then estimate the covariance."""
+
+from formulareg.errors import listing, warn
+from formulareg.inference.coefficients import dependencies
+from formulareg.inference.covariance import covariance
+from formulareg.models.absorbed import recover_effects
+from formulareg.models.estimators import ridge_strength, solve
+from formulareg.models.fitted import Fit, make_estimate
+from formulareg.models.problem import Problem
+
+
+def complete(problem: Problem) -> Fit:
+    strength, path = ridge_strength(problem)
+    solution = solve(problem, strength)
+    estimate = make_estimate(problem, solution)
+    errors = covariance(problem, solution, estimate, problem.options.se)
+    fit = Fit(problem, solution, estimate, errors, path=path)
+    if problem.absorption is not None:
+        slopes = estimate.centred[1:]
+        constant = problem.y_shift - float(problem.shift[1:] @ slopes)
+        fit.effects = recover_effects(
+            problem.dataset, problem.absorption, slopes, constant, estimate.null
+        )
+    if len(estimate.aliased):
+        warn(
+            "some columns add nothing to those before them, so their coefficients are NaN and "
+            f"listed in `aliased`: {listing(dependencies(fit), 8, str)}. "
+            "Take them out of the formula to silence this."
+        )
+    return fit

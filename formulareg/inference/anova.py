@@ -1,0 +1,143 @@
+"""Tests of whole terms, from the summary of the rows and with no refitting."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import null_space
+
+from formulareg.arrays import Floats, row_norms
+from formulareg.design.layout import Subterm
+from formulareg.design.spec import Spec
+from formulareg.errors import FormulaRegError
+from formulareg.inference import linear
+from formulareg.models.fitted import Fit
+
+# Degrees of freedom, sum of squares, and the Wald statistic under the fit's covariance.
+_Test = tuple[int, float, float]
+_TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
+
+
+def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
+    """A row for each term, then the residual."""
+    fit.require_squared_loss("anova()", "Use test() for a Wald test of a term.")
+    fit.require_no_penalty("anova()")
+    if not isinstance(kind, int | str | np.integer) or kind not in _TYPES:
+        raise FormulaRegError(f"type={kind!r} is not a type of ANOVA. Choose 1, 2 or 3.")
+    tests = (_sequential, _respecting_margins, _equally_weighted)[_TYPES[kind] - 1](fit)
+    rows = []
+    for count, sum_sq, statistic in tests:
+        test = linear.Wald.of(statistic, count, fit.covariance.df)
+        rows.append((count, sum_sq, test.fvalue, test.pvalue))
+    rows.append((int(fit.df_resid), fit.solution.rss, math.nan, math.nan))
+    index = [*map(":".join, fit.spec.term_columns()), "Residual"]
+    return pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"])
+
+
+def _test(fit: Fit, directions: Floats, distances: Floats) -> _Test:
+    statistic = linear.wald_statistic(fit.covariance, directions, distances)
+    return len(distances), float(distances @ distances), statistic
+
+
+def _units(count: int, picks: list[int]) -> Floats:
+    rows = np.zeros((len(picks), count))
+    rows[np.arange(len(picks)), picks] = 1.0
+    return rows
+
+
+def _sequential(fit: Fit) -> Iterator[_Test]:
+    """Q was built in the order of the terms, so each term owns some of its columns."""
+    target = fit.problem.summary.fit.target
+    live = np.setdiff1d(np.arange(len(fit.spec.names)), fit.estimate.aliased)
+    for columns in fit.spec.term_columns().values():
+        own = np.flatnonzero(np.isin(live, columns)).tolist()
+        yield _test(fit, _units(len(target), own), target[own])
+
+
+def _constrained(fit: Fit, null: Floats, constraints: Floats) -> _Test:
+    """Test as much of constraints·w = 0 as the data can estimate."""
+    if null.shape[1] and len(constraints):
+        sizes = linear.column_sizes(fit)
+        sizes[sizes == 0] = 1.0
+        constraints = constraints / row_norms(constraints / sizes)[:, None]
+        leaks = constraints @ (null / row_norms(null.T * sizes))
+        if (largest := np.abs(leaks).max()) > 1e-8:
+            constraints = null_space(leaks.T, 1e-8 / largest).T @ constraints
+    if not len(constraints):
+        return 0, 0.0, 0.0
+    return _test(fit, *linear.standardised(fit, constraints))
+
+
+def _null(fit: Fit) -> Floats:
+    return linear.natural_null(fit) if len(fit.estimate.aliased) else fit.estimate.null
+
+
+def _respecting_margins(fit: Fit) -> Iterator[_Test]:
+    """Each term after all others but those that contain it."""
+    terms, count, null = fit.spec.term_columns(), len(fit.spec.names), _null(fit)
+    interactions = [(frozenset(term), columns) for term, columns in terms.items() if len(term) > 1]
+    for term, own in terms.items():
+        above = [c for other, columns in interactions if other > frozenset(term) for c in columns]
+        both = _constrained(fit, null, _units(count, own + above))
+        rest = _constrained(fit, null, _units(count, above)) if above else (0, 0.0, 0.0)
+        yield (
+            both[0] - rest[0],
+            max(both[1] - rest[1], 0.0),
+            float(np.maximum(both[2] - rest[2], 0.0)),
+        )
+
+
+def _equally_weighted(fit: Fit) -> Iterator[_Test]:
+    """Each term's contrasts, averaged equally over the levels of other factors."""
+    spec, null = fit.spec, _null(fit)
+    by_numeric: dict[frozenset[str], list[tuple[Subterm, range]]] = {}
+    by_term: dict[int, list[Subterm]] = {}
+    for subterm, span in zip(spec.layout.subterms, spec.spans):
+        by_numeric.setdefault(_numeric(spec, subterm), []).append((subterm, span))
+        by_term.setdefault(subterm.term, []).append(subterm)
+    by_term.pop(-1, None)
+    for subterms in by_term.values():
+        parts = []
+        for tested in subterms:
+            blocks = [
+                (span, _weights(spec, tested, other))
+                for other, span in by_numeric[_numeric(spec, tested)]
+            ]
+            part = np.zeros((len(blocks[0][1]), len(spec.names)))
+            for span, block in blocks:
+                part[:, span.start : span.stop] = block
+            parts.append(part)
+        constraints = np.vstack(parts)
+        constraints[np.abs(constraints) < 1e-13] = 0.0
+        yield _constrained(fit, null, constraints[constraints.any(axis=1)])
+
+
+def _numeric(spec: Spec, subterm: Subterm) -> frozenset[str]:
+    return frozenset(name for name in subterm.factors if spec.layout.widths[name])
+
+
+def _weights(spec: Spec, tested: Subterm, other: Subterm) -> Floats:
+    """How the columns of `other` enter the contrasts that `tested` stands for."""
+    names = list(dict.fromkeys((*tested.factors, *other.factors)))
+    pieces = {}
+    for name in names:
+        if width := spec.layout.widths[name]:
+            pieces[name] = np.eye(width)
+            continue
+        coding = np.ones((spec.sizes[name], 1))
+        if name in other.factors:
+            coding = spec.contrast(name, name in other.full).dense()
+        if name not in tested.factors:
+            pieces[name] = coding.mean(axis=0, keepdims=True)
+        else:
+            pieces[name] = coding if name in tested.full else coding[1:] - coding[0]
+    # Rows run in the order of `tested`, and columns in the order of `other`, leftmost fastest.
+    columns = [*other.factors, *(name for name in names if name not in other.factors)]
+    operands: list[Any] = []
+    for place, name in enumerate(names):
+        operands += [pieces[name], [place, len(names) + columns.index(name)]]
+    axes = [*reversed(range(len(names))), *reversed(range(len(names), 2 * len(names)))]
+    rows = math.prod(len(piece) for piece in pieces.values())
+    return np.einsum(*operands, axes).reshape(rows, -1)

@@ -1,0 +1,104 @@
+"""The coefficients with their errors, tests and intervals."""
+
+import numpy as np
+import pandas as pd
+
+from formulareg.arrays import Floats
+from formulareg.design.constraints import parse_constraints
+from formulareg.errors import FormulaRegError, listing
+from formulareg.inference import linear
+from formulareg.inference.statistics import response_sd
+from formulareg.models.fitted import Fit
+
+
+def _reported(fit: Fit, values: Floats) -> Floats:
+    if len(fit.estimate.aliased):
+        values[fit.estimate.aliased] = np.nan
+    return values[fit.shown]
+
+
+def estimates(fit: Fit) -> Floats:
+    return _reported(fit, fit.estimate.coefficients.copy())
+
+
+def errors(fit: Fit) -> Floats:
+    return _reported(fit, linear.errors_of(fit.covariance, fit.estimate.natural_root))
+
+
+def t_values(fit: Fit) -> Floats:
+    fit.require_no_penalty("tvalues")
+    return linear.t_values(estimates(fit), errors(fit))
+
+
+def p_values(fit: Fit) -> Floats:
+    fit.require_no_penalty("pvalues")
+    return linear.two_sided_p(t_values(fit), fit.covariance.df)
+
+
+def intervals(fit: Fit, alpha: float) -> Floats:
+    fit.require_no_penalty("conf_int")
+    margins = linear.critical_t(fit.covariance.df, alpha) * errors(fit)
+    return estimates(fit)[:, None] + np.outer(margins, [-1, 1])
+
+
+def covariance_matrix(fit: Fit) -> Floats:
+    root, meat = fit.estimate.natural_root, fit.covariance.meat
+    matrix = fit.covariance.scale * (root @ root.T if meat is None else root @ meat @ root.T)
+    return _reported(fit, _reported(fit, (matrix + matrix.T) / 2).T)
+
+
+def table(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
+    """A penalised fit has no tests or intervals, so those columns are left out."""
+    columns = {"estimate": estimates(fit), "se": errors(fit)}
+    if not fit.options.is_penalised:
+        lower, upper = intervals(fit, alpha).T
+        columns |= {"lower": lower, "upper": upper, "t": t_values(fit), "p": p_values(fit)}
+    spreads = fit.problem.spreads[fit.shown]
+    columns["std_estimate"] = (
+        columns["estimate"] * np.where(spreads > 0, spreads, np.nan) / response_sd(fit)
+    )
+    return pd.DataFrame(columns, fit.names)
+
+
+def test(fit: Fit, hypothesis: str) -> linear.Wald:
+    fit.require_no_penalty("test()")
+    given, values = parse_constraints(hypothesis, fit.names)
+    constraints = np.zeros((len(given), len(fit.spec.names)))
+    constraints[:, fit.shown] = given
+    if involved := [fit.spec.names[i] for i in fit.estimate.aliased if constraints[:, i].any()]:
+        raise FormulaRegError(
+            f"{listing(involved)} is aliased and has no estimate. Test the others."
+        )
+    if np.linalg.matrix_rank(
+        np.column_stack([given, values / (np.abs(values).max() or 1.0)])
+    ) > np.linalg.matrix_rank(given):
+        raise FormulaRegError(f"the constraints in {hypothesis!r} contradict each other. Drop one.")
+    directions, distances = linear.standardised(fit, constraints, values)
+    statistic = linear.wald_statistic(fit.covariance, directions, distances)
+    return linear.Wald.of(statistic, len(distances), fit.covariance.df)
+
+
+def dependencies(fit: Fit) -> list[str]:
+    """Each aliased column in terms of the earlier ones, as in 'total = a + b'."""
+    names, sentences = fit.spec.names, []
+    for column, combination in zip(fit.estimate.aliased, linear.natural_null(fit).T):
+        parts = []
+        for other in (
+            np.flatnonzero(combination)[:-1]
+            if not fit.effects
+            else np.flatnonzero(combination[1:])[:-1] + 1
+        ):
+            size = f"{abs(combination[other]):.6g}"
+            is_constant = other == 0 and fit.spec.recipe.intercept
+            term = (
+                size if is_constant else names[other] if size == "1" else f"{size}*{names[other]}"
+            )
+            parts.append(f"{'-' if combination[other] > 0 else '+'} {term}")
+        parts = (
+            parts[:6] + ["+ ..."] * (len(parts) > 6) + ["+ absorbed effects"] * bool(fit.effects)
+        )
+        right = " ".join(parts).removeprefix("+ ") or "0 on every row"
+        sentences.append(
+            f"{names[column]} = {'-' + right[2:] if right.startswith('- ') else right}"
+        )
+    return sentences

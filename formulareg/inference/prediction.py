@@ -1,0 +1,175 @@
+"""Predictions for new rows: one output for each row, in its place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.arrays import Floats
+from formulareg.data.frames import Chunk
+from formulareg.design.matrix import Matrix
+from formulareg.design.newdata import check_kinds, evaluate_new, open_new, place_levels
+from formulareg.design.recipe import columns_of
+from formulareg.design.sample import Sample, read_weights
+from formulareg.design.transforms import CURVES
+from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted, warn
+from formulareg.inference import linear, statistics
+from formulareg.linalg.blocks import Whitener
+from formulareg.models.fitted import Fit
+from formulareg.models.problem import design_matrix
+
+# How far past the fitted range, as a share of its width, draws a warning. Curves fail sooner.
+_FAR, _FAR_FOR_CURVES = 0.5, 0.05
+
+
+@dataclass
+class Predictor:
+    """Predicts chunk by chunk. With `kind`, it also gives intervals."""
+
+    fit: Fit
+    kind: str | None = None
+    alpha: float = 0.05
+    _warned: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        if self.kind is None:
+            return
+        fit = self.fit
+        check_choice("kind", self.kind, ("prediction", "confidence"))
+        linear.check_alpha(self.alpha)
+        fit.require_no_penalty("predict_interval()")
+        if fit.effects:
+            raise NotAvailableError(
+                "predict_interval() needs the uncertainty of the effects, which absorb= does not "
+                "estimate. Put them in the formula as C(...) terms."
+            )
+        if self.kind == "prediction":
+            fit.require_squared_loss("a prediction interval", 'Use kind="confidence".')
+
+    def each(self, data: Any, consume: Callable[[Any], None]) -> None:
+        """Hand over the predictions of each chunk in turn, so that they need not all be held."""
+        weights = self.fit.options.roles.weights if self.kind == "prediction" else None
+        try:
+            chunks = open_new(self.fit.spec, data, [weights] if weights else [])
+        except FormulaRegError as error:
+            if weights and f"no column {weights!r}" in str(error):
+                raise FormulaRegError(
+                    f"a prediction interval after a weighted fit needs each new row's weight, in a "
+                    f'column {weights!r}. Add it, or use kind="confidence".'
+                ) from None
+            raise
+        chunks.each(lambda chunk: consume(self._predict(chunk)))
+
+    def all(self, data: Any) -> Any:
+        parts: list[Any] = []
+        self.each(data, parts.append)
+        if not parts:
+            raise FormulaRegError("the new data has no rows.")
+        return parts[0] if len(parts) == 1 else pd.concat(parts)
+
+    def _predict(self, chunk: Chunk) -> Any:
+        fit = self.fit
+        check_kinds(fit.problem.variables, chunk)
+        sample = evaluate_new(fit.spec, chunk)
+        estimates = errors = np.empty(0)
+        if sample.count:
+            self._check_range(sample)
+            matrix = design_matrix(fit.spec, sample, fit.problem.raw_shift)
+            estimates = self._estimates(matrix, sample)
+            if self.kind is not None:
+                errors = np.where(np.isnan(estimates), np.nan, self._errors(matrix, sample))
+        spread = partial(_spread, sample)
+        if self.kind is None:
+            return pd.Series(spread(estimates), chunk.labels(), copy=False)
+        critical = linear.critical_t(fit.covariance.df, self.alpha)
+        return linear.interval_table(spread(estimates), spread(errors), critical, chunk.labels())
+
+    def _estimates(self, matrix: Matrix, sample: Sample) -> Floats:
+        fit, null = self.fit, self.fit.estimate.null
+        estimates = matrix.times(fit.estimate.centred)
+        estimates += fit.problem.y_shift
+        if sample.offset is not None:
+            estimates += sample.used(sample.offset)
+        if not (fit.effects or null.shape[1]):
+            return estimates
+        codes = [_effect_codes(effect, sample) for effect in fit.effects]
+        known = np.ones(sample.count, dtype=bool)
+        for effect, code in zip(fit.effects, codes):
+            estimates += effect.values[code]
+            known &= effect.components[code] == fit.effects[0].components[codes[0]]
+        if fit.effects:
+            estimates -= fit.estimate.coefficients[0]  # the effects hold their own average
+        for span, block in matrix.blocks(sparse=True) if null.shape[1] else ():
+            absorbed = sum(e.aliases[:, code[span]].T for e, code in zip(fit.effects, codes))
+            known[span] &= linear.is_estimable(fit, block @ null - absorbed)
+        if not known.all():
+            estimates[~known] = np.nan
+            self._warn_once(
+                "",
+                "the data cannot determine the prediction for "
+                f"{counted(int((~known).sum()), 'row')}"
+                ", so it is NaN there: the fit saw no such combination of values (see `aliased`).",
+            )
+        return estimates
+
+    def _errors(self, matrix: Matrix, sample: Sample) -> Floats:
+        fit, errors = self.fit, np.empty(sample.count)
+        whitener = Whitener(fit.estimate.root)
+        is_plain = fit.covariance.meat is None and fit.problem.summary.fit.amplification < 1e6
+        for span, block in matrix.blocks(sparse=True):
+            if is_plain and not isinstance(block, np.ndarray) and sample.count > len(whitener.root):
+                errors[span] = np.sqrt(fit.covariance.scale * whitener.square_norms(block))
+            else:
+                errors[span] = linear.errors_of(fit.covariance, block @ whitener.root)
+        if self.kind == "confidence":
+            return errors
+        noise, name = statistics.sigma2(fit), fit.options.roles.weights
+        weights = 1.0 if name is None else sample.used(read_weights(name, sample.chunk, None))
+        return np.sqrt(errors**2 + noise / weights)
+
+    def _check_range(self, sample: Sample) -> None:
+        predictors = self.fit.spec.recipe.predictors()
+        curves = [e for e in predictors if any(step.function in CURVES for step in e.program.steps)]
+        curved = set(columns_of(curves))
+        for name in columns_of(self.fit.spec.recipe.factors.values()):
+            variable = self.fit.problem.variables[name]
+            if not variable.moments:
+                continue
+            low, high = variable.moments[0].low, variable.moments[0].high
+            margin = (high - low) * (_FAR_FOR_CURVES if name in curved else _FAR)
+            values = sample.used(sample.chunk.columns[name].values)
+            if values.min() < low - margin or values.max() > high + margin:
+                count = int(np.count_nonzero((values < low - margin) | (values > high + margin)))
+                self._warn_once(
+                    name,
+                    f"{name} is far outside its range in the fit, {variable.spell(low)} to "
+                    f"{variable.spell(high)}, in {counted(count, 'row')}. Those predictions are "
+                    "extrapolations, and the model may not hold there.",
+                )
+
+    def _warn_once(self, key: str, message: str) -> None:
+        if key not in self._warned:
+            self._warned.add(key)
+            warn(message)
+
+
+def _effect_codes(effect: Any, sample: Sample) -> Any:
+    chunk, gone = sample.chunk, None
+    if sample.positions is not None:
+        gone = np.ones(chunk.length, dtype=bool)
+        gone[sample.positions] = False
+    note = " A level with only one row was left out of the fit."
+    return sample.used(
+        place_levels(effect.name, chunk.columns[effect.name], effect.levels, chunk, gone, note)
+    )
+
+
+def _spread(sample: Sample, values: Floats) -> Floats:
+    if sample.positions is None:
+        return values
+    full = np.full(sample.chunk.length, np.nan)
+    full[sample.positions] = values
+    return full

@@ -1,0 +1,60 @@
+"""The rows of a fit in blocks, each with its score: the narrow interface under robust inference."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Floats
+from formulareg.design.matrix import Matrix
+from formulareg.linalg.blocks import Whitener
+from formulareg.models.problem import Problem
+from formulareg.models.solution import Solution
+
+FULL_LEVERAGE = 1e-10  # how near 1 counts as 1
+# Sparse blocks square the conditioning, so they serve only where that costs few digits.
+_SPARSE_AMPLIFICATION = 1e6
+
+
+@dataclass
+class Scores:
+    """A row's score is its x times a multiplier: weight × residual under squared loss."""
+
+    coefficients: Floats
+    whitener: Whitener
+    sparse: bool
+    multipliers: Floats | None  # if the loss is not squared
+    effect_leverages: Floats | None  # what one absorbed effect adds to each row's leverage
+
+    @classmethod
+    def of(cls, problem: Problem, solution: Solution, unit: bool = False) -> "Scores":
+        """With `unit`, every row's derivative counts as ±1, as under absolute loss."""
+        multipliers, added, sample = solution.scores, None, problem.dataset.sample
+        absorb = problem.options.roles.absorb
+        if sample is not None and (unit or len(absorb) == 1):
+            weights = np.ones(sample.count) if sample.weights is None else sample.weights
+            if unit:
+                multipliers = weights
+            else:
+                codes = sample.grouping(absorb[0])[0]
+                added = weights / np.bincount(codes, weights)[codes] - weights / weights.sum()
+        sparse = problem.summary.fit.amplification < _SPARSE_AMPLIFICATION
+        return cls(solution.coefficients, Whitener(solution.root), sparse, multipliers, added)
+
+    def blocks(self, matrix: Matrix) -> Iterator[tuple[slice, Any, Floats]]:
+        weights = matrix.rows.weights
+        for span, block in matrix.blocks(self.sparse):
+            if self.multipliers is not None:
+                yield span, block, self.multipliers[span]
+                continue
+            residuals = matrix.response(span) - block @ self.coefficients
+            yield span, block, residuals if weights is None else residuals * weights[span]
+
+    def leverages(self, prepared: Any, matrix: Matrix, span: slice) -> Floats:
+        leverages = self.whitener.square_norms(prepared)
+        if matrix.rows.weights is not None:
+            leverages *= matrix.rows.weights[span]
+        if self.effect_leverages is not None:
+            leverages += self.effect_leverages[span]
+        return leverages

@@ -1,0 +1,158 @@
+"""Numbers that describe a whole fit."""
+
+import math
+import operator
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from formulareg.arrays import EPS, Floats
+from formulareg.design.matrix import Matrix
+from formulareg.design.sample import Sample
+from formulareg.errors import NotAvailableError
+from formulareg.inference import linear
+from formulareg.models import gaussian, laplace
+from formulareg.models.fitted import Fit, parameter_count
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return top / bottom if bottom else math.nan
+
+
+def sigma2(fit: Fit) -> float:
+    fit.require_squared_loss("sigma2", "See scale, mse and mae.")
+    return _ratio(fit.solution.rss, fit.df_resid)
+
+
+def sigma2_mle(fit: Fit) -> float:
+    fit.require_squared_loss("sigma2_mle", "See scale, mse and mae.")
+    return fit.solution.rss / fit.problem.nobs
+
+
+def sigma2_interval(fit: Fit, alpha: float, method: str) -> tuple[float, float]:
+    """The values of σ² that a likelihood-ratio test keeps, or the exact χ² interval."""
+    fit.require_squared_loss("sigma2_interval()")
+    fit.require_no_penalty("sigma2_interval()")
+    linear.check_alpha(alpha)
+    rss, nobs = fit.solution.rss, fit.problem.nobs
+    if not fit.df_resid:
+        return math.nan, math.nan
+    if method == "exact":
+        ends = rss / special.chdtri(fit.df_resid, [alpha / 2, 1 - alpha / 2])
+    else:
+        # With u = σ̂²/σ², the deviance is n(u − 1 − log u): one root on each branch of Lambert's W.
+        level = -math.exp(-1 - special.chdtri(1, alpha) / nobs)
+        ends = rss / nobs / -special.lambertw(level, [-1, 0], tol=1e-15).real
+    return float(ends[0]), float(ends[1])
+
+
+def scale(fit: Fit) -> float:
+    if fit.options.loss == "absolute":
+        return fit.solution.total_loss / fit.problem.nobs
+    fit.require_squared_loss("scale")
+    return sigma2(fit)
+
+
+def llf(fit: Fit, member: str = "llf") -> float:
+    problem, solution = fit.problem, fit.solution
+    if fit.options.loss == "absolute":
+        return laplace.log_likelihood(
+            problem.nobs, solution.total_loss, scale(fit), problem.log_weights
+        )
+    if fit.options.loss != "squared":
+        raise NotAvailableError(
+            f"{member} needs a likelihood, and a custom loss has none. See mse and mae."
+        )
+    return gaussian.log_likelihood(problem.nobs, solution.rss, problem.log_weights)
+
+
+def aic(fit: Fit) -> float:
+    return 2 * (parameter_count(fit.problem, fit.solution) + 1) - 2 * llf(fit, "aic")
+
+
+def bic(fit: Fit) -> float:
+    count = parameter_count(fit.problem, fit.solution) + 1
+    return math.log(fit.problem.nobs) * count - 2 * llf(fit, "bic")
+
+
+def df_model(fit: Fit) -> float:
+    return max(fit.solution.df - fit.problem.has_constant, 0)
+
+
+def total_ss(fit: Fit) -> float:
+    """About the mean if the model has a constant, and within any absorbed effects."""
+    problem, factorisation = fit.problem, fit.problem.summary.fit
+    explained = problem.centred(factorisation.target)
+    total = float(explained @ explained) + factorisation.rss
+    size = math.hypot(
+        *factorisation.target[:1], problem.y_shift * math.sqrt(problem.summary.total_weight)
+    )
+    return total if factorisation.rss or math.sqrt(total) > 4 * EPS * size else 0.0
+
+
+def response_sd(fit: Fit) -> float:
+    problem, total = fit.problem, total_ss(fit)
+    if not problem.has_constant:
+        total = max(total - problem.summary.y_sum**2 / problem.summary.total_weight, 0.0)
+    return math.sqrt(total / problem.summary.total_weight) or math.nan
+
+
+def _explained_share(fit: Fit, total: float) -> float:
+    problem, factorisation = fit.problem, fit.problem.summary.fit
+    if fit.solution.rss != factorisation.rss or fit.effects:
+        return 1 - _ratio(fit.solution.rss, total)
+    explained = problem.centred(factorisation.target)  # 1 − RSS/TSS would cancel at a small R²
+    return _ratio(float(explained @ explained), total)
+
+
+def rsquared(fit: Fit, member: str = "rsquared") -> float:
+    fit.require_squared_loss(member)
+    absorption = fit.problem.absorption
+    return _explained_share(fit, total_ss(fit) if absorption is None else absorption.total_ss)
+
+
+def rsquared_adj(fit: Fit) -> float:
+    unexplained = 1 - rsquared(fit, "rsquared_adj")
+    return 1 - unexplained * _ratio(fit.problem.nobs - fit.problem.has_constant, fit.df_resid)
+
+
+def rsquared_within(fit: Fit) -> float:
+    if not fit.effects:
+        raise NotAvailableError(
+            "rsquared_within needs absorbed effects: pass absorb=. See rsquared."
+        )
+    return _explained_share(fit, total_ss(fit))
+
+
+def model_test(fit: Fit, member: str = "fvalue") -> linear.Wald:
+    """That every coefficient but the constant is zero, under the fit's own covariance."""
+    fit.require_squared_loss(member, "Use test() for a Wald test.")
+    fit.require_no_penalty(member)
+    problem, target = fit.problem, fit.problem.summary.fit.target
+    directions, distances = None, problem.centred(target)
+    if fit.covariance.meat is not None:
+        directions = problem.centred(np.eye(len(target)))
+        if len(directions) > df_model(fit):
+            directions = np.linalg.svd(directions)[2][:-1]
+        distances = directions @ target
+    statistic = linear.wald_statistic(fit.covariance, directions, distances)
+    return linear.Wald.of(statistic, int(df_model(fit)), fit.covariance.df)
+
+
+def mse(fit: Fit) -> float:
+    return fit.solution.rss / fit.problem.summary.total_weight
+
+
+def mae(fit: Fit) -> float:
+    """It takes a pass over the rows, so it is kept."""
+    if fit.mae is None:
+        problem = fit.problem
+        task = partial(_absolute_error, fit.solution.coefficients)
+        total = problem.scan(task, operator.add) if fit.solution.rss else 0.0
+        fit.mae = total / problem.summary.total_weight
+    return fit.mae
+
+
+def _absolute_error(coefficients: Floats, matrix: Matrix, sample: Sample) -> float:
+    return matrix.absolute_error(coefficients)

@@ -1,0 +1,244 @@
+"""A short document of text, facts and tables, which prints as text, HTML, LaTeX or Markdown."""
+
+import html
+import re
+import sys
+import textwrap
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+WIDTH = 80
+
+_ASCII = str.maketrans(
+    {"σ": "sigma", "λ": "lambda", "²": "^2", "½": "1/2", "·": "*", "Σ": "sum", "–": "-", "−": "-",
+     "─": "-", "ᵀ": "'", "×": "x", "χ": "chi", "Δ": "d", "≤": "<=", "≥": ">=", "…": "..."}
+)  # fmt: skip
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+    }
+    | {"σ": r"$\sigma$", "λ": r"$\lambda$", "²": "$^2$", "½": "$1/2$", "·": r"$\cdot$", "–": "--"}
+    | {"Σ": r"$\Sigma$", "−": "$-$", "ᵀ": r"$^\top$", "×": r"$\times$", "χ": r"$\chi$"}
+    | {"Δ": r"$\Delta$", "≤": r"$\le$", "≥": r"$\ge$", "…": r"\ldots{}", "μ": r"$\mu$"}
+)
+# An underscore inside a word, as in tumor_size, is not emphasis.
+_MARKDOWN = re.compile(r"[\\`*\[\]|$~#!]|(?<![^\W_])_|_(?![^\W_])")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `labels` columns are names, set to the left. The rest are set to the right."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled values."""
+
+    items: Sequence[tuple[str, str]]
+
+
+Block = str | Table | Facts
+
+
+@dataclass(frozen=True)
+class Document:
+    """Everything in it is plain text, and each format escapes it."""
+
+    title: str
+    blocks: Sequence[Block]
+
+    def to_text(self) -> str:
+        parts = [_wrap(self.title)]
+        for block in self.blocks:
+            if isinstance(block, Table):
+                parts.append(_text_table(block))
+            else:
+                parts.append(_text_facts(block) if isinstance(block, Facts) else _wrap(block))
+        return "\n\n".join(parts)
+
+    def __str__(self) -> str:
+        """The text, spelt out in ASCII for a console that cannot print σ²."""
+        text, encoding = self.to_text(), getattr(sys.stdout, "encoding", None) or "utf-8"
+        try:
+            text.encode(encoding)
+        except UnicodeEncodeError:
+            return self._spelt_for(encoding).to_text().translate(_ASCII)
+        return text
+
+    __repr__ = __str__
+
+    def _spelt_for(self, encoding: str) -> "Document":
+        def spell(text: str) -> str:
+            return text.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+
+        def convert(block: Block) -> Block:
+            if isinstance(block, Table):
+                rows = [list(map(spell, row)) for row in block.rows]
+                return Table(list(map(spell, block.header)), rows, block.labels)
+            if isinstance(block, Facts):
+                return Facts([(spell(label), spell(value)) for label, value in block.items])
+            return spell(block)
+
+        return Document(spell(self.title), list(map(convert, self.blocks)))
+
+    def to_html(self) -> str:
+        """A fragment, for a notebook or a page of your own."""
+        parts = [f"<p><strong>{html.escape(self.title)}</strong></p>"]
+        for block in self.blocks:
+            parts.append(
+                f"<p>{html.escape(block)}</p>" if isinstance(block, str) else _html_table(block)
+            )
+        # The classes keep a notebook's MathJax away from dollar signs in names.
+        return (
+            '<div class="formulareg tex2jax_ignore mathjax_ignore">\n'
+            + "\n".join(parts)
+            + "\n</div>"
+        )
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+    def to_latex(self) -> str:
+        """Plain tabulars, which need no package."""
+        parts = [rf"\noindent\textbf{{{_latex(self.title)}}}"]
+        for block in self.blocks:
+            body = _latex(block) if isinstance(block, str) else _latex_table(_as_table(block))
+            parts.append(r"\medskip\noindent " + body)
+        return "\n\n".join(parts) + "\n"
+
+    def to_markdown(self) -> str:
+        parts = [f"**{_markdown(self.title)}**"]
+        for block in self.blocks:
+            if isinstance(block, Facts):
+                parts.append("\n".join(f"- {_markdown(k)}: {_markdown(v)}" for k, v in block.items))
+            else:
+                parts.append(_markdown(block) if isinstance(block, str) else _markdown_table(block))
+        return "\n\n".join(parts) + "\n"
+
+
+def _one_line(text: str) -> str:
+    """Control characters in a name would break a table, or drive the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        for c in text
+    )
+
+
+def _pad(text: str, width: int, left: bool) -> str:
+    space = " " * (width - _width(text))
+    return text + space if left else space + text
+
+
+def _wrap(text: str, first: str = "", later: str = "") -> str:
+    lines = textwrap.wrap(
+        _one_line(text),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_on_hyphens=False,
+    )
+    return "\n".join(lines)
+
+
+def _text_table(table: Table) -> str:
+    rows = [[_one_line(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(_width, column)) for column in zip(*rows)]
+    rest = sum(widths[1:]) + 2 * (len(widths) - 1)
+    if rest > WIDTH - min(widths[0], 6) and len(widths) > table.labels + 1:
+        return "\n\n".join(map(_text_table, _halves(table)))
+    # A name that does not fit takes a line of its own, and is never cut short.
+    widths[0] = min(widths[0], max(WIDTH - rest, 0))
+    lines = []
+    for row in rows:
+        if _width(row[0]) > widths[0]:
+            lines += [row[0][start : start + WIDTH] for start in range(0, len(row[0]), WIDTH)]
+            row[0] = ""
+        cells = (
+            _pad(cell, width, i < table.labels) for i, (cell, width) in enumerate(zip(row, widths))
+        )
+        lines.append("  ".join(cells).rstrip())
+        if row is rows[0]:
+            lines.append("─" * min(widths[0] + rest, WIDTH))
+    return "\n".join(lines)
+
+
+def _halves(table: Table) -> list[Table]:
+    labels, middle = table.labels, (len(table.header) + table.labels + 1) // 2
+    picks = [[*range(middle)], [*range(labels), *range(middle, len(table.header))]]
+    return [
+        Table(
+            [table.header[i] for i in pick], [[row[i] for i in pick] for row in table.rows], labels
+        )
+        for pick in picks
+    ]
+
+
+def _text_facts(facts: Facts) -> str:
+    width = max(_width(label) for label, _ in facts.items) + 2
+    return "\n".join(
+        _wrap(value, _pad(label, width, True), " " * width) for label, value in facts.items
+    )
+
+
+def _as_table(block: Table | Facts) -> Table:
+    return block if isinstance(block, Table) else Table((), block.items, 2)
+
+
+def _html_table(block: Table | Facts) -> str:
+    table = _as_table(block)
+
+    def line(cells: Sequence[str], tag: str) -> str:
+        sides = ["left" if i < table.labels else "right" for i in range(len(cells))]
+        row = (
+            f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+            for cell, side in zip(cells, sides)
+        )
+        return f"<tr>{''.join(row)}</tr>"
+
+    head = f"<thead>{line(table.header, 'th')}</thead>\n" if table.header else ""
+    body = "\n".join(line(row, "td") for row in table.rows)
+    return f"<table>\n{head}<tbody>\n{body}\n</tbody>\n</table>"
+
+
+def _latex(text: str) -> str:
+    return _one_line(text).translate(_LATEX)
+
+
+def _latex_table(table: Table) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(map(_latex, cells)) + r" \\"
+
+    if table.header:
+        columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
+        lines = [r"\hline", line(table.header), r"\hline", *map(line, table.rows), r"\hline"]
+    else:
+        columns, lines = r"lp{0.7\linewidth}", list(map(line, table.rows))
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"])
+
+
+def _markdown(text: str) -> str:
+    return _MARKDOWN.sub(lambda match: "\\" + match[0], html.escape(_one_line(text), quote=False))
+
+
+def _markdown_table(table: Table) -> str:
+    rule = [":--" if i < table.labels else "--:" for i in range(len(table.header))]
+    rows = [list(map(_markdown, row)) for row in (table.header, *table.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))

@@ -1,0 +1,40 @@
+"""Numbers as a reader wants them: significant digits, whatever the scale."""
+
+import math
+
+UNDEFINED = "–"
+
+
+def significant(value: float, digits: int = 4) -> str:
+    """Never 0.000 for a small number, and no exponent for an everyday large one."""
+    if math.isnan(value):
+        return UNDEFINED
+    if not value or math.isinf(value):
+        return f"{value + 0.0:g}"
+    exponent = int(f"{value:.{digits - 1}e}".partition("e")[2])
+    if -4 <= exponent < 7:
+        return f"{value:.{max(digits - 1 - exponent, 0)}f}"
+    return f"{value:.{digits - 1}e}"
+
+
+def decimals(value: float, places: int = 2) -> str:
+    """For a log-likelihood or an AIC, where differences matter and not ratios."""
+    return UNDEFINED if math.isnan(value) else f"{value:.{places}f}"
+
+
+def p_value(p: float) -> str:
+    if p < 1e-300:
+        return "<1e-300"
+    return f"{p:.1e}" if p < 1e-3 else significant(p, 2 if p < 0.01 else 3)
+
+
+def count(value: float) -> str:
+    """Rows, or degrees of freedom, which under a penalty need not be whole."""
+    return f"{round(value):,}" if value == round(value) else f"{value:,.2f}"
+
+
+def share(value: float) -> str:
+    """An R², with enough digits to tell it from 1."""
+    if not 0.9999 < value < 1:
+        return significant(value)
+    return f"{value:.{min(2 - math.floor(math.log10(1 - value)), 15)}f}"

@@ -1,0 +1,258 @@
+"""The summary of a fit, and of its stability."""
+
+import math
+
+from formulareg.design.contrasts import label
+from formulareg.errors import counted, listing
+from formulareg.inference import coefficients, statistics
+from formulareg.inference.conditioning import Stability
+from formulareg.models.fitted import Fit
+from formulareg.models.solution import Verification
+from formulareg.render import numbers
+from formulareg.render.document import Block, Document, Facts, Table
+from formulareg.render.numbers import count, decimals, significant
+
+_SOLVER_NAMES = {
+    "newton": "Newton's method",
+    "lbfgs": "L-BFGS",
+    "cg": "Conjugate gradients",
+    "gd": "Gradient descent",
+    "sgd": "Stochastic gradient descent",
+}
+
+
+def summary(fit: Fit, alpha: float = 0.05) -> Document:
+    blocks: list[Block] = [
+        Facts(setting(fit)),
+        coefficient_table(fit, alpha),
+        Facts(fit_facts(fit)),
+    ]
+    return Document(fit.spec.recipe.formula, [*blocks, *notes(fit)])
+
+
+def model_name(fit: Fit) -> str:
+    options = fit.options
+    if options.loss == "absolute":
+        name = "Least absolute deviations (Laplace maximum likelihood)"
+    elif isinstance(options.loss, str):
+        name = "Least squares (Gaussian maximum likelihood)"
+    else:
+        name = f"Linear regression with the loss {options.loss.name!r}"
+    penalties = ["ridge"] * bool(options.ridge)
+    penalties += [f"the penalty {options.penalty.name!r}"] if options.penalty else []
+    return name + (f", with {' and '.join(penalties)}" if penalties else "")
+
+
+def objective(fit: Fit) -> str:
+    """What was minimised, so that λ has one meaning."""
+    options, weight = fit.options, "weight·" if fit.options.roles.weights else ""
+    if isinstance(options.loss, str):
+        text = f"Σ {weight}|residual|" if options.loss == "absolute" else f"½·Σ {weight}residual²"
+    else:
+        text = f"Σ {weight}loss(residual)"
+    if options.penalty:
+        text += " + penalty(coefficients)"
+    if ridge := options.ridge:
+        text += f" + ½·λ·Σ {'(sd·coefficient)' if ridge.standardize else 'coefficient'}²"
+        if fit.spec.recipe.intercept and not fit.effects:
+            text += ", intercept " + ("included" if ridge.penalize_intercept else "not penalised")
+    return text
+
+
+def setting(fit: Fit) -> list[tuple[str, str]]:
+    problem, roles, ridge = fit.problem, fit.options.roles, fit.options.ridge
+    rows = f"{problem.nobs:,} used" + (f"; {problem.dropped}" if problem.dropped.count else "")
+    facts = [("Model", model_name(fit)), ("Rows", rows)]
+    if roles.weights:
+        facts.append(("Weights", roles.weights))
+    if fit.effects:
+        sizes = (
+            f"{effect.name} ({counted(len(effect.levels), 'level')})" for effect in fit.effects
+        )
+        facts.append(("Absorbed", ", ".join(sizes)))
+    if fit.options.is_penalised:
+        facts.append(("Objective", objective(fit)))
+    if ridge:
+        how = f"{ridge.folds}-fold" if ridge.folds else "leave-one-out"
+        chosen = f", chosen by {how} cross-validation" if ridge.strength == "cv" else ""
+        facts.append(
+            ("λ", f"{fit.solution.strength:.6g}{chosen}; {count(fit.solution.df)} effective df")
+        )
+    facts.append(("Std. errors", fit.covariance.description))
+    return facts
+
+
+def coefficient_table(fit: Fit, alpha: float = 0.05) -> Table:
+    header = ["", "Estimate", "Std. error"]
+    columns = [
+        map(significant, coefficients.estimates(fit)),
+        map(significant, coefficients.errors(fit)),
+    ]
+    if not fit.options.is_penalised:
+        lower, upper = coefficients.intervals(fit, alpha).T
+        level = f"{100 * (1 - alpha):g}%"
+        header += [f"{level} from", "to", "t", "p"]
+        columns += [map(significant, lower), map(significant, upper)]
+        columns.append(map(_t_value, coefficients.t_values(fit)))
+        columns.append(map(numbers.p_value, coefficients.p_values(fit)))
+    rows = [list(row) for row in zip(fit.names, *columns)]
+    for column in fit.estimate.aliased:
+        rows[column - fit.shown.start][1] = "aliased"
+    return Table(header, rows)
+
+
+def _t_value(t: float) -> str:
+    return significant(t, 2) if abs(t) >= 1e5 else decimals(t)
+
+
+def fit_facts(fit: Fit) -> list[tuple[str, str]]:
+    facts, loss = [], fit.options.loss
+    if loss == "squared":
+        unbiased, likeliest = statistics.sigma2(fit), statistics.sigma2_mle(fit)
+        text = f"{significant(unbiased)} on {count(fit.df_resid)} df"
+        text += f" (σ = {significant(unbiased**0.5)})"
+        facts.append(("σ²", f"{text}; maximum likelihood {significant(likeliest)}"))
+        text = numbers.share(statistics.rsquared(fit))
+        text += f"; adjusted {numbers.share(statistics.rsquared_adj(fit))}"
+        if fit.effects:
+            text += f"; within {numbers.share(statistics.rsquared_within(fit))}"
+        facts.append(
+            ("R²", text + ("" if fit.problem.has_constant else "; about zero, with no constant"))
+        )
+        if not fit.options.is_penalised and not math.isnan(
+            (test := statistics.model_test(fit)).fvalue
+        ):
+            degrees = f"{test.df_num:,} and {count(test.df_denom)} df"
+            facts.append(
+                (
+                    "F",
+                    f"{significant(test.fvalue)} on {degrees}; p "
+                    f"{_equals(numbers.p_value(test.pvalue))}",
+                )
+            )
+    elif loss == "absolute":
+        facts.append(("Laplace scale", significant(statistics.scale(fit))))
+    if isinstance(loss, str):
+        criteria = f"AIC {decimals(statistics.aic(fit))}; BIC {decimals(statistics.bic(fit))}"
+        facts.append(("Log-likelihood", f"{decimals(statistics.llf(fit))}; {criteria}"))
+    errors = f"MSE {significant(statistics.mse(fit))}"
+    if fit.problem.matrix is not None or fit.mae is not None:  # a stream would need another pass
+        errors += f"; MAE {significant(statistics.mae(fit))}"
+    assert fit.solution.verification is not None
+    return [*facts, ("Error", errors), ("Verified", verdict(fit.solution.verification))]
+
+
+def _equals(text: str) -> str:
+    return f"< {text[1:]}" if text.startswith("<") else f"= {text}"
+
+
+def _gap(value: float) -> str:
+    return f"{value:.0e}" if value else "0"
+
+
+def verdict(check: Verification) -> str:
+    if check.method == "duality":
+        return (
+            f"The optimum is certified by duality: its conditions hold to {_gap(check.coef_gap)}, "
+            f"and no fit has a log-likelihood more than {_gap(check.loglik_gap)} higher"
+        )
+    steps = counted(check.iterations, "epoch" if check.solver == "sgd" else "iteration")
+    solver = f"{_SOLVER_NAMES.get(check.solver, check.solver)} ({steps})"
+    gap = _gap(check.coef_gap)
+    if check.method == "gradient":
+        return f"{solver} reached a minimum: a Newton step would move the coefficients by {gap}"
+    likelihood = (
+        "" if math.isnan(check.loglik_gap) else f", {_gap(check.loglik_gap)} in the log-likelihood"
+    )
+    return f"{solver} agrees with the closed form: gap {gap} in the coefficients{likelihood}"
+
+
+def reference_levels(fit: Fit) -> dict[str, str]:
+    """The level that each treatment-coded factor is compared with."""
+    return {
+        name: label(fit.spec.levels[name].tolist()[contrast.reference])
+        for (name, _), contrast in fit.spec.contrasts.items()
+        if contrast.reference is not None
+    }
+
+
+def notes(fit: Fit) -> list[str]:
+    found = []
+    if references := reference_levels(fit):
+        found.append(f"Reference levels: {listing(references.items(), 20, ' = '.join)}.")
+    for name, kind in fit.problem.time_kinds.items():
+        found.append(f"{name} is in days" + (" since 1970-01-01." if kind == "date" else "."))
+    return found + cautions(fit)
+
+
+def cautions(fit: Fit) -> list[str]:
+    """What a reader must know before using the numbers."""
+    found, options = [], fit.options
+    if len(fit.estimate.aliased):
+        found.append(
+            f"Aliased, so not estimated: {listing(coefficients.dependencies(fit), 8, str)}."
+        )
+    if not statistics.total_ss(fit) and fit.problem.has_constant:
+        within = " within the absorbed effects" if fit.effects else ""
+        found.append(f"The response is constant{within}, so R² and the tests are undefined.")
+    if not fit.df_resid:
+        found.append(
+            "Exact fit: there are as many coefficients as rows, so nothing is left to estimate the "
+            "noise. Standard errors and tests are undefined, and the likelihood has no "
+            "finite maximum."
+        )
+    elif not fit.solution.rss:
+        found.append(
+            "Perfect fit: the residuals are zero to rounding, so the likelihood has no "
+            "finite maximum, "
+            "and t, p and F are undefined."
+        )
+    if options.is_penalised:
+        found.append(
+            "No p-values or intervals are given: the penalty biases the estimates, the standard "
+            "errors ignore that bias, and intervals built on them can miss the truth almost always."
+        )
+    if fit.path is not None and fit.path.limit:
+        found.append(
+            "Cross-validation finds no gain from shrinkage: λ is at its lower limit, which "
+            "is least squares."
+            if fit.path.limit == "none"
+            else "Cross-validation finds nothing to predict: λ is at its upper limit, and the "
+            "slopes are near zero."
+        )
+    if not fit.solution.unique:
+        found.append(
+            "Other coefficients reach the same absolute loss; this is one of the best fits."
+        )
+    return found
+
+
+def stability_summary(found: Stability) -> Document:
+    def extent(values: "list[float]") -> str:
+        return (
+            listing(values, 6, significant)
+            if len(values) <= 6
+            else f"{significant(values[0])} down to {significant(values[-1])}"
+        )
+
+    facts = [("Eigenvalues of XᵀX", extent(found.eigenvalues.tolist()))]
+    worst = significant(found.amplification)
+    if found.ridge:
+        facts.append((f"With λ = {found.ridge:.4g}", extent(found.ridge_eigenvalues.tolist())))
+        worst = f"{significant(found.ridge_amplification)} with ridge; {worst} without"
+    facts.append(
+        ("Condition number", f"{significant(found.condition_number)}, with columns at unit length")
+    )
+    facts.append(("Worst change", f"{worst}, for a change in y of length 1"))
+    blocks: list[Block] = [Facts(facts)]
+    for dependency in found.dependencies[:10]:
+        index = dependency.condition_index
+        kind = (
+            "Exact dependency"
+            if math.isinf(index)
+            else f"Near-dependency (index {significant(index, 3)})"
+        )
+        blocks.append(f"{kind}: {listing(dependency.columns, 10, str)}.")
+    top = found.sensitivity.nlargest(10).index
+    rows = [[n, significant(found.worst_change[n]), significant(found.sensitivity[n])] for n in top]
+    return Document("Stability", [*blocks, Table(["", "In the worst change", "At most"], rows)])

@@ -1,0 +1,426 @@
+"""The result of a fit. Every member delegates; the statistics live in `inference`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import pandas as pd
+
+from formulareg.arrays import Floats
+from formulareg.design.sample import Dropped
+from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
+from formulareg.inference import anova, coefficients, conditioning, influence, means, statistics
+from formulareg.inference.linear import Wald
+from formulareg.inference.prediction import Predictor
+from formulareg.models.fitted import Fit
+from formulareg.models.solution import Verification
+from formulareg.models.validation import ridge_path
+from formulareg.render import summary
+from formulareg.render.document import Document
+from formulareg.render.numbers import significant
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+T = TypeVar("T")
+
+
+def _member(getter: Callable[["Results"], T]) -> T:
+    return property(user_facing(getter))  # type: ignore[return-value]
+
+
+@dataclass(frozen=True, repr=False)
+class Stability(conditioning.Stability):
+    __doc__ = conditioning.Stability.__doc__
+
+    def __repr__(self) -> str:
+        return str(summary.stability_summary(self))
+
+    def _repr_html_(self) -> str:
+        return summary.stability_summary(self).to_html()
+
+
+class Results:
+    """A fitted model. It is immutable, and every table that it returns is the caller's own copy.
+
+    A member that has no meaning for the kind of fit raises NotAvailableError, which says why.
+    """
+
+    _fit: Fit
+
+    def __init__(self, fit: Fit) -> None:
+        self.__dict__["_fit"] = fit
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("Results is immutable. Fit again to change anything.")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("Results is immutable. Fit again to change anything.")
+
+    @user_facing
+    def __repr__(self) -> str:
+        pairs = zip(self._fit.names, coefficients.estimates(self._fit))
+        shown = listing(pairs, 4, lambda pair: f"{pair[0]}={significant(pair[1])}")
+        formula = self.formula if len(self.formula) <= 60 else self.formula[:57] + "..."
+        return f"<Results {formula!r} on {self.nobs:,} rows: {shown}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html()
+
+    @cached_property
+    def _names(self) -> pd.Index:
+        return pd.Index(self._fit.names)
+
+    def _by_name(self, values: Floats) -> pd.Series:
+        return pd.Series(values, self._names.view(), copy=False)
+
+    def _by_row(self, member: str, values: Callable[[Fit], Floats]) -> pd.Series:
+        index = self._fit.problem.dataset.whole(member).index()
+        return pd.Series(values(self._fit), index.view(), copy=True)
+
+    # Coefficients
+
+    @_member
+    def formula(self) -> str:
+        """The formula, as it was given."""
+        return self._fit.spec.recipe.formula
+
+    @_member
+    def params(self) -> pd.Series:
+        """The coefficients, by column name; NaN where aliased."""
+        return self._by_name(coefficients.estimates(self._fit))
+
+    @_member
+    def bse(self) -> pd.Series:
+        """Their standard errors."""
+        return self._by_name(coefficients.errors(self._fit))
+
+    @_member
+    def tvalues(self) -> pd.Series:
+        """Each coefficient over its standard error."""
+        return self._by_name(coefficients.t_values(self._fit))
+
+    @_member
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values from the t distribution."""
+        return self._by_name(coefficients.p_values(self._fit))
+
+    @user_facing
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence intervals, in the columns `lower` and `upper`."""
+        return pd.DataFrame(
+            coefficients.intervals(self._fit, alpha), self._fit.names, ["lower", "upper"]
+        )
+
+    @user_facing
+    def cov_params(self) -> pd.DataFrame:
+        """The coefficients' covariance matrix."""
+        return pd.DataFrame(
+            coefficients.covariance_matrix(self._fit), self._fit.names, self._fit.names
+        )
+
+    @user_facing
+    def table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """`estimate`, `se`, `lower`, `upper`, `t`, `p`, and the standardised `std_estimate`."""
+        return coefficients.table(self._fit, alpha)
+
+    @_member
+    def aliased(self) -> list[str]:
+        """Columns that add nothing to those before them, and so have no estimate."""
+        return [self._fit.spec.names[column] for column in self._fit.estimate.aliased]
+
+    @_member
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """Each absorbed column's effects by level. The first column's include the constant."""
+        if not self._fit.effects:
+            raise NotAvailableError("fixed_effects needs absorbed effects: pass absorb=.")
+        return {
+            effect.name: pd.Series(
+                effect.values, pd.Index(effect.levels, name=effect.name), copy=True
+            )
+            for effect in self._fit.effects
+        }
+
+    # The fit as a whole
+
+    @_member
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._fit.problem.nobs
+
+    @_member
+    def dropped(self) -> Dropped:
+        """The rows left out: their `count`, and the missing values by column in `columns`."""
+        return self._fit.problem.dropped
+
+    @_member
+    def df_model(self) -> float:
+        """Estimated coefficients, not counting a constant or absorbed effects."""
+        return statistics.df_model(self._fit)
+
+    @_member
+    def df_resid(self) -> float:
+        """Rows less estimated parameters; under a penalty, less the effective number."""
+        return self._fit.df_resid
+
+    @_member
+    def sigma2(self) -> float:
+        """RSS / df_resid, which standard errors use."""
+        return statistics.sigma2(self._fit)
+
+    @_member
+    def sigma2_mle(self) -> float:
+        """RSS / n, which maximises the likelihood."""
+        return statistics.sigma2_mle(self._fit)
+
+    @user_facing
+    def sigma2_interval(
+        self, alpha: float = 0.05, method: str = "likelihood"
+    ) -> tuple[float, float]:
+        """The profile-likelihood interval for σ², or with method="exact" the χ² interval."""
+        check_choice("method", method, ("likelihood", "exact"))
+        return statistics.sigma2_interval(self._fit, alpha, method)
+
+    @_member
+    def scale(self) -> float:
+        """The Laplace scale under absolute loss, Σ weight·|residual| / n; otherwise `sigma2`."""
+        return statistics.scale(self._fit)
+
+    @_member
+    def llf(self) -> float:
+        """The maximised log-likelihood, without any penalty."""
+        return statistics.llf(self._fit)
+
+    @_member
+    def aic(self) -> float:
+        """Akaike's criterion. It counts σ² as a parameter, as R does."""
+        return statistics.aic(self._fit)
+
+    @_member
+    def bic(self) -> float:
+        """The Bayesian criterion, with the same count."""
+        return statistics.bic(self._fit)
+
+    @_member
+    def rsquared(self) -> float:
+        """The share of variance explained; measured about zero if the model has no constant."""
+        return statistics.rsquared(self._fit)
+
+    @_member
+    def rsquared_adj(self) -> float:
+        """R², adjusted for the degrees of freedom."""
+        return statistics.rsquared_adj(self._fit)
+
+    @_member
+    def rsquared_within(self) -> float:
+        """The share explained of what the absorbed effects leave."""
+        return statistics.rsquared_within(self._fit)
+
+    @_member
+    def fvalue(self) -> float:
+        """F for all slopes being zero, under the fit's own covariance."""
+        return statistics.model_test(self._fit).fvalue
+
+    @_member
+    def f_pvalue(self) -> float:
+        """Its p-value."""
+        return statistics.model_test(self._fit, "f_pvalue").pvalue
+
+    @_member
+    def mse(self) -> float:
+        """The mean squared residual, weighted in a weighted fit."""
+        return statistics.mse(self._fit)
+
+    @_member
+    def mae(self) -> float:
+        """The mean absolute residual, weighted in a weighted fit."""
+        return statistics.mae(self._fit)
+
+    @_member
+    def loo_mse(self) -> float:
+        """The mean squared error of predicting each row from all the others."""
+        return influence.loo_mse(self._fit)
+
+    @_member
+    def resid(self) -> pd.Series:
+        """The response less the fitted value, on the rows used."""
+        return self._by_row("resid", lambda fit: fit.residuals)
+
+    @_member
+    def fittedvalues(self) -> pd.Series:
+        """The fitted values, on the rows used."""
+        return self._by_row("fittedvalues", lambda fit: fit.fitted_values)
+
+    # How it was found
+
+    @_member
+    def verification(self) -> Verification:
+        """The optimiser against the closed form: `agrees`, `coef_gap`, `loglik_gap`."""
+        assert self._fit.solution.verification is not None
+        return self._fit.solution.verification
+
+    @_member
+    def trace(self) -> pd.DataFrame:
+        """The start and each iteration: `objective`, `gradient_norm`, `step`."""
+        assert self._fit.solution.trace is not None
+        return self._fit.solution.trace.frame()
+
+    @_member
+    def ridge(self) -> float:
+        """The ridge strength λ that was used; 0 without ridge."""
+        return self._fit.solution.strength
+
+    @_member
+    def path(self) -> pd.DataFrame:
+        """By ridge strength: the effective `df`, the `cv_error`, and then each coefficient."""
+        fit = self._fit
+        if not (fit.options.ridge and fit.options.is_least_squares):
+            raise NotAvailableError('path needs ridge with squared loss alone: pass ridge="cv".')
+        path = fit.path = fit.path or ridge_path(fit.problem, include=fit.solution.strength)
+        index = pd.Index(path.strengths, name="ridge")
+        head = pd.DataFrame({"df": path.df - bool(fit.effects), "cv_error": path.errors}, index)
+        return pd.concat(
+            [head, pd.DataFrame(path.coefficients[:, fit.shown], index, fit.names, copy=True)],
+            axis=1,
+        )
+
+    # Predictions, tests and means
+
+    @user_facing
+    def predict(self, new: Any) -> pd.Series:
+        """A value for each row of `new`, in order and on its index; NaN if an input is missing."""
+        return Predictor(self._fit).all(new)
+
+    @user_facing
+    def predict_interval(
+        self, new: Any, kind: str = "prediction", alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """`estimate`, `se`, `lower`, `upper`: for a new outcome, or the mean ("confidence")."""
+        check_choice("kind", kind, ("prediction", "confidence"))
+        return Predictor(self._fit, kind, alpha).all(new)
+
+    @user_facing
+    def anova(self, type: int = 2) -> pd.DataFrame:
+        """`df`, `sum_sq`, `F` and `p` for each term, then the residual. Coding does not matter."""
+        return anova.anova(self._fit, type)
+
+    @user_facing
+    def test(self, hypothesis: str) -> Wald:
+        """A Wald test of constraints such as "a = b, c = 0", under the fit's own covariance."""
+        return coefficients.test(self._fit, hypothesis)
+
+    @user_facing
+    def means(
+        self,
+        factor: str,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        average: str = "equal",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Adjusted means by level: `estimate`, `se`, `lower`, `upper`.
+
+        Other factors are weighted equally and numbers are held at their means, unless `at` sets
+        them or average="observed" averages over the rows of the fit.
+        """
+        return means.means(self._fit, factor, by, at, average, alpha)
+
+    @user_facing
+    def contrasts(
+        self,
+        factor: str,
+        by: str | Sequence[str] | None = None,
+        adjust: str = "tukey",
+        *,
+        at: Mapping[str, Any] | None = None,
+        reference: Any = None,
+        average: str = "equal",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Differences of adjusted means, with `p`: every pair, or each level less `reference`.
+
+        `adjust` is "tukey", "holm", "bonferroni" or "none", within each group of `by`.
+        """
+        return means.contrasts(self._fit, factor, by, adjust, at, reference, average, alpha)
+
+    # Diagnostics
+
+    @user_facing
+    def influence(self) -> pd.DataFrame:
+        """By row: `leverage`, `student_resid`, `cooks_d`, `std_resid`, `dffits`, `loo_resid`."""
+        return influence.influence(self._fit)
+
+    @user_facing
+    def vif(self) -> pd.Series:
+        """Each term's generalised variance inflation factor."""
+        return conditioning.vif(self._fit)
+
+    @user_facing
+    def checks(self) -> pd.DataFrame:
+        """The model's assumptions, each with a `statistic`, a `verdict` and a `remedy`."""
+        from formulareg.inference.checks import checks
+
+        return checks(self._fit)
+
+    @user_facing
+    def sensitivity(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Whether each coefficient's conclusion survives other errors, losses and deletions."""
+        from formulareg.inference.sensitivity import sensitivity
+
+        return sensitivity(self._fit, alpha)
+
+    @user_facing
+    def stability(self) -> Stability:
+        """Eigenvalues, near-dependencies, and how far a change in y moves the coefficients."""
+        return Stability(**vars(conditioning.stability(self._fit)))
+
+    # Output
+
+    @user_facing
+    def summary(self, alpha: float = 0.05) -> Document:
+        """Prints in 80 columns, shows as HTML in a notebook, and has to_html/latex/markdown()."""
+        return summary.summary(self._fit, alpha)
+
+    @user_facing
+    def plot(self, kind: str = "fit", ax: Any = None, **options: Any) -> "Figure":
+        """One of the report's figures. It draws into `ax` if that is given."""
+        from formulareg.render.plots import plot
+
+        return plot(self._fit, kind, ax, **options)
+
+    @user_facing
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        units: Mapping[str, str] | None = None,
+        focus: str | Sequence[str] | None = None,
+    ) -> Path:
+        """Write one self-contained HTML file, and return its path.
+
+        `labels` and `units` give columns their names and units in words; `focus` names the
+        variables that the finding is about.
+        """
+        from formulareg.render.report import write_report
+
+        return write_report(self._fit, path, title=title, labels=labels, units=units, focus=focus)
+
+    @user_facing
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model as versioned JSON that holds no rows, for `formulareg.load`."""
+        from formulareg.storage import save
+
+        return save(self._fit, path)
+
+    @user_facing
+    def to_statsmodels(self) -> Any:
+        """The same fit on the same rows, as a statsmodels results object."""
+        from formulareg.bridge import as_results
+
+        return as_results(self._fit)
