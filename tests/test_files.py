@@ -12,7 +12,6 @@ import tracemalloc
 import unicodedata
 import zipfile
 
-import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -67,9 +66,9 @@ def read(write, monkeypatch):
             patch.setattr(blocks, "BLOCK_BYTES", 48)
             chunks = list(opened(path, names, labels, **options).chunks(names))
             pieced = opened(path, names, labels, **options).read(names)
-        assert all(chunk.dtypes.equals(whole.dtypes) for chunk in chunks)
-        pd.testing.assert_frame_equal(pd.concat(chunks), whole, check_exact=True)
-        pd.testing.assert_frame_equal(pieced, whole, check_exact=True)
+        for other in (pa.concat_tables(chunks), pieced):
+            assert other.schema.equals(whole.schema, check_metadata=True)
+            assert values(other) == values(whole)
         return whole
 
     return read
@@ -121,6 +120,9 @@ LAYOUTS = {
     "quoted separator": CLEAN.replace("\n2,", '\n"2,x",'),
     "quoted newline": CLEAN.replace("\n2,", '\n"two\n""lines""",'),
     "inch marks": CLEAN.replace("\n2,", '\n2",').replace("\n4,", '\n4",'),
+    "padding before quotes": CLEAN.replace(",a", ', "a"'),
+    "a row of empty quotes": CLEAN.replace("b\n", 'b\n"","","",""\n'),
+    "nul padding": CLEAN.replace("b\n", "b\0\n"),
     "written index": CLEAN.replace("id,", ","),
     "unicode minus": CLEAN.replace("-", "−"),
     "footnotes": CLEAN + "\nSource: the registry\n* estimated,,,\n",
@@ -132,8 +134,8 @@ LAYOUTS = {
 def test_layouts_give_the_clean_table(read, layout):
     frame = read(LAYOUTS[layout])
     assert values(frame) == EXPECTED
-    assert (frame["y"].dtype, frame["x"].dtype) == (np.float64, np.int64)
-    assert not isinstance(frame["g"].dtype, pd.CategoricalDtype)
+    assert (frame["y"].type, frame["x"].type) == (pa.float64(), pa.int64())
+    assert frame.schema.field("g").metadata == table.PLAIN_TEXT
 
 
 @pytest.mark.parametrize(
@@ -148,6 +150,9 @@ def test_layouts_give_the_clean_table(read, layout):
         (CLEAN + "5,1.", "line 6 has 2 cells"),
         (CLEAN.replace(",b", ',"b'), "line 3: a quotation mark"),
         (CLEAN.replace(",a\n", ',"\n'), "line 2: a quotation mark"),
+        (CLEAN.replace(",c", ',"c'), "line 5: a quotation mark"),
+        (CLEAN.replace("2,-2.25,", ' "2,3",'), "line 3 has 3 cells"),
+        ("y,x,g\n1,2,a,\n3,4,b,\n1,5,2,NA\n", "line 4 has 4 cells"),
         (CLEAN + "Total,3.75,110,\n", "line 6 looks like a row of totals"),
         (CLEAN + "Mean,0.9,27.5,\n\nSource: us\n", "line 6 looks like a row of totals"),
         (CLEAN.replace("b\n", "b\n,-0.75,40,Subtotal\n"), "line 4 looks like a row of totals"),
@@ -197,9 +202,11 @@ def test_the_header_is_found_with_few_names(write, layout, names):
 @pytest.mark.parametrize(
     ("cells", "options", "expected", "dtype"),
     [
-        (["1", "", "NA", "#N/A", " NULL ", "3"], {}, [1, None, None, None, None, 3], "Int64"),
+        (["1", "", "NA", "#N/A", " NULL ", "3"], {}, [1, None, None, None, None, 3], "int64"),
         (["1"] * 150 + ["2.5"], {}, [1] * 150 + [2.5], "float64"),
         (["1234567890123456789", "7"], {}, [1234567890123456789, 7], "int64"),
+        (["1234567890123456789", ""], {}, [1234567890123456789, None], "int64"),
+        (["-99", "-099", "2"], {"na": [-99]}, [None, None, 2], "int64"),
         (["1.234", "2.500"], {}, [1.234, 2.5], "float64"),
         (["1,234.5", "12", "12,34,567"], {}, [1234.5, 12, 1234567], "float64"),
         (["1,234", "1,234,567"], {}, [1234, 1234567], "int64"),
@@ -210,17 +217,17 @@ def test_the_header_is_found_with_few_names(write, layout, names):
         (["1.234", "5"], {"thousands": "."}, [1234, 5], "int64"),
         (["-99", "-99.0", "?", "2.5"], {"na": [-99, "?"]}, [None, None, None, 2.5], "float64"),
         (["TRUE", "false"], {}, [True, False], "bool"),
-        (["TRUE", "NA"], {}, [True, None], "boolean"),
+        (["TRUE", "NA"], {}, [True, None], "bool"),
         (["", ""], {}, [None, None], "float64"),
         (["2", "10", "-1"], {"label": True}, [2, 10, -1], "int64"),
-        (["1234567890123456789", ""], {"label": True}, [1234567890123456789, None], "Int64"),
+        (["1234567890123456789", ""], {"label": True}, [1234567890123456789, None], "int64"),
         (["0.5", "10", "2.0"], {"label": True}, [0.5, 10, 2], "float64"),
     ],
 )
 def test_typed_columns(column, cells, options, expected, dtype):
     frame = column(cells, **options)
     assert values(frame)["x"] == expected
-    assert frame["x"].dtype == dtype
+    assert frame["x"].type == dtype
 
 
 @pytest.mark.parametrize(
@@ -230,6 +237,10 @@ def test_typed_columns(column, cells, options, expected, dtype):
         (["T", "F"], {}),
         (["NA", "EU"], {"na": []}),
         (["1.50"] * 150 + ["n.d.", "<5"], {}),
+        (["1"] * 150 + ["0x1F"], {}),
+        (["1"] * 150 + ["2024-01-31"], {}),
+        (["1.5"] * 150 + ["nan"], {"na": []}),
+        (["7"] * 150 + ["0x7", "+7"], {"label": True}),
         (["5 mg", "10 mg"] * 5, {}),
         (["1.2.10", "1.3.11"], {}),
         (["7"] * 150 + ["007"], {"label": True}),
@@ -293,14 +304,14 @@ def test_dates(column, spelling, clock):
     dates = [datetime.datetime(2024, 2, 1, *times[0])] * 9
     dates.append(datetime.datetime(2023, 12, 31, *times[1]))
     frame = column([date.strftime(spelling + clock) for date in dates] + [""])
-    assert frame["x"].dtype.kind == "M"
+    assert pa.types.is_timestamp(frame["x"].type)
     assert values(frame)["x"] == [*dates, None]
 
 
 def test_date_options_and_zones(column):
-    assert column(["01/02/2024"], dayfirst=True)["x"][0] == pd.Timestamp("2024-02-01")
-    assert column(["01/02/2024"], dayfirst=False)["x"][0] == pd.Timestamp("2024-01-02")
-    assert column(["2024-01-01T12:00+02:00"])["x"][0] == pd.Timestamp("2024-01-01 10:00")
+    assert column(["01/02/2024"], dayfirst=True)["x"][0].as_py() == pd.Timestamp("2024-02-01")
+    assert column(["01/02/2024"], dayfirst=False)["x"][0].as_py() == pd.Timestamp("2024-01-02")
+    assert column(["2024-01-01T12:00+02:00"])["x"][0].as_py() == pd.Timestamp("2024-01-01 10:00")
 
 
 @seeded
@@ -435,7 +446,10 @@ def test_folders_and_patterns(write, tmp_path):
     write("junk", "parts/_SUCCESS")
     for path in (tmp_path / "parts", tmp_path / "parts" / "**" / "*.csv"):
         source = opened(path, labels=["g"])
-        assert values(pd.concat(source.chunks(["y", "g"]))) == {"y": [1, 2.5], "g": ["7", "A"]}
+        assert values(pa.concat_tables(source.chunks(["y", "g"]))) == {
+            "y": [1, 2.5],
+            "g": ["7", "A"],
+        }
     before = source.stamp()
     assert before == source.stamp()
     write("y,h\n1,2\n", "parts/d.csv")
@@ -486,12 +500,17 @@ def test_chunks_do_not_pile_up(write, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**14)
     rows = 150_000
     source = opened(write("y,x,g\n" + "1.5,2,a\n" * rows))
+    before, peak = pa.total_allocated_bytes(), 0
     tracemalloc.start()
     try:
-        assert sum(map(len, source.chunks(NAMES))) == rows
-        peak = tracemalloc.get_traced_memory()[1]
+        lengths = []
+        for chunk in source.chunks(NAMES):
+            lengths.append(len(chunk))
+            peak = max(peak, pa.total_allocated_bytes() - before)
+        peak += tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+    assert sum(lengths) == rows
     assert peak < rows * 8 * len(NAMES) / 2
 
 
@@ -516,7 +535,7 @@ def test_bad_paths_and_options(write, tmp_path, monkeypatch):
 
 def test_csv_needs_no_optional_package(write):
     script = (
-        "import sys; sys.modules.update(pyarrow=None, openpyxl=None)\n"
+        "import sys; sys.modules.update(openpyxl=None, dask=None, polars=None)\n"
         "from formulareg.data.files import File, Wanted, open_table\n"
         "print(*open_table(File(sys.argv[1]), Wanted()).read(['g'])['g'])"
     )

@@ -6,17 +6,16 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+import pyarrow as pa
 
 from formulareg.data.files.header import column_names
 from formulareg.data.files.locate import Location, reading
 from formulareg.data.files.numerals import is_int64
 from formulareg.data.files.options import File, Wanted
 from formulareg.data.files.prefetch import one_ahead
-from formulareg.data.files.table import Table
-from formulareg.errors import FormulaRegError, require
+from formulareg.data.files.table import PLAIN_TEXT, Table
+from formulareg.errors import FormulaRegError
 
-# Marks a column that is dictionary-encoded only for speed, and is no declared factor.
-PLAIN_TEXT = {b"formulareg": b"text"}
 BATCH_ROWS = 2**18
 _BATCH_CELLS = 2**22
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -28,7 +27,6 @@ class ArrowTable(Table):
     def __init__(
         self, file: File, wanted: Wanted, locations: Sequence[Location], kind: str
     ) -> None:
-        self._pa = require("pyarrow", '"formulareg[arrow]"', f"reading {kind} files")
         part_type = _ParquetPart if kind == "Parquet" else _FeatherPart
         self._kind = kind
         self._parts = []
@@ -45,7 +43,7 @@ class ArrowTable(Table):
 
     def _read(self, names: list[str]) -> Any:
         schema = self._schema(names)
-        return self._pa.concat_tables(list(self._tables(schema, None)) or [schema.empty_table()])
+        return _joined(list(self._tables(schema, None)) or [schema.empty_table()])
 
     def _chunks(self, names: list[str]) -> Iterator[Any]:
         return one_ahead(self._batches(self._schema(names)))
@@ -61,10 +59,10 @@ class ArrowTable(Table):
             held.append(table)
             rows += len(table)
             if 2 * rows >= size:
-                yield self._pa.concat_tables(held)
+                yield _joined(held)
                 held, rows, total = [], 0, total + rows
         if held or not total:
-            yield self._pa.concat_tables(held or [schema.empty_table()])
+            yield _joined(held or [schema.empty_table()])
 
     def _tables(self, schema: Any, size: int | None) -> Iterator[Any]:
         for number, (location, part) in enumerate(zip(self.locations, self._parts)):
@@ -76,19 +74,19 @@ class ArrowTable(Table):
                         table[name] if name in inside else self._constant(number, name, len(table))
                         for name in stored
                     ]
-                    yield self._pa.table(list(map(self._cast, columns, schema)), schema=schema)
+                    yield pa.table(list(map(self._cast, columns, schema)), schema=schema)
 
     def _stored_name(self, number: int, name: str) -> str:
         return self._stored_names[number][self._headers[number].index(name)]
 
     def _constant(self, number: int, key: str, rows: int) -> Any:
-        value, pa = self._keys[number][key], self._pa
+        value = self._keys[number][key]
         if isinstance(value, str):
             return pa.DictionaryArray.from_arrays(np.zeros(rows, dtype=np.int32), [value])
         return pa.repeat(value, rows)
 
     def _cast(self, column: Any, field: Any) -> Any:
-        types = self._pa.types
+        types = pa.types
         if types.is_dictionary(column.type) and not types.is_dictionary(field.type):
             column = column.cast(column.type.value_type)
         if types.is_dictionary(field.type) and not types.is_dictionary(column.type):
@@ -96,11 +94,10 @@ class ArrowTable(Table):
         return column if column.type == field.type else column.cast(field.type)
 
     def _schema(self, names: list[str]) -> Any:
-        return self._pa.schema([self._field(name) for name in names])
+        return pa.schema([self._field(name) for name in names])
 
     def _field(self, name: str) -> Any:
         """The one type that holds this column's values from every file."""
-        pa = self._pa
         found: dict[Any, Location] = {}
         for number, (location, part) in enumerate(zip(self.locations, self._parts)):
             stored = self._stored_name(number, name)
@@ -125,12 +122,22 @@ class ArrowTable(Table):
         return pa.field(name, common)
 
     def _value_type(self, stored: Any) -> Any:
-        pa = self._pa
         if pa.types.is_dictionary(stored):
             stored = stored.value_type
         if stored in (pa.large_string(), pa.string_view()):
             return pa.string()
         return pa.timestamp("ms") if pa.types.is_date(stored) else stored
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """Pieces that declare different levels agree on no order, so their column is plain text."""
+    table = pa.concat_tables(tables)
+    for number, (field, column) in enumerate(zip(table.schema, table.columns)):
+        if pa.types.is_dictionary(field.type) and not field.metadata:
+            levels = [piece.dictionary for piece in column.chunks if piece.null_count < len(piece)]
+            if not all(each.equals(levels[0]) for each in levels):
+                table = table.set_column(number, field.with_metadata(PLAIN_TEXT), column)
+    return table
 
 
 class _ParquetPart:
@@ -162,8 +169,6 @@ class _ParquetPart:
 
 class _FeatherPart:
     def __init__(self, location: Location) -> None:
-        import pyarrow as pa
-
         self.path = str(location.path)
         with pa.OSFile(self.path) as source:
             self.schema = pa.ipc.open_file(source).schema
@@ -174,8 +179,6 @@ class _FeatherPart:
         return int(ds.dataset(self.path, format="ipc").count_rows())
 
     def tables(self, names: list[str], size: int | None) -> Iterator[Any]:
-        import pyarrow as pa
-
         fields = [self.schema.get_field_index(name) for name in names]
         options = pa.ipc.IpcReadOptions(included_fields=fields or [0])
         with pa.OSFile(self.path) as source:

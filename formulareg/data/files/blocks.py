@@ -22,10 +22,11 @@ _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzm
 
 
 class Block(NamedTuple):
-    """Whole rows, the number of the line on which they start, and whether any follow."""
+    """Whole rows: the line on which they start, how many lines they take, whether any follow."""
 
     data: bytes
     line: int
+    lines: int
     is_last: bool
 
 
@@ -49,32 +50,37 @@ def open_text(location: Location, encoding: str) -> Iterator[Any]:
             ) from None
 
 
-def blocks(location: Location, encoding: str, separator: str, skip: int) -> Iterator[Block]:
-    """The file from line `skip` + 1 on. The last block holds the last `BLOCK_BYTES` or more."""
+def blocks(
+    location: Location, encoding: str, separator: str, skip: int, columns: int
+) -> Iterator[Block]:
+    """The file from line `skip` + 1 on. The last block is no shorter than the others."""
+    # Each column in use has a fixed cost in every block, so many columns get longer blocks.
+    size = BLOCK_BYTES * min(1 + columns // 200, 4)
     with open_text(location, encoding) as stream:
-        line, ahead = skip + 1, _read_lines(stream)
+        line, ahead = skip + 1, _read_lines(stream, size)
         for _ in range(skip):
             while not (found := re.search(rb"\n|\r(?=[^\n])", ahead)) and (
-                more := stream.read(BLOCK_BYTES)
+                more := stream.read(size)
             ):
                 ahead += more
             ahead = ahead[found.end() :] if found else b""
         while True:
-            data, ahead = ahead, _read_lines(stream)
-            if is_last := len(ahead) < BLOCK_BYTES:
+            data, ahead = ahead, _read_lines(stream, size)
+            if is_last := len(ahead) < size:
                 data += ahead + stream.read()
                 data = data if data.endswith(b"\n") else data + b"\n"
             else:
                 data, ahead = _to_row_end(data, ahead, separator)
-                if len(ahead) > _LONGEST_ROW:
-                    raise unclosed_quote(location, line + _count_lines(data))
+                if len(ahead) > size + _LONGEST_ROW:
+                    raise unclosed_quote(location, line + count_lines(data))
             if not data.isascii():
                 data.decode()
+            lines = count_lines(data)
             if data or is_last:
-                yield Block(data, line, is_last)
+                yield Block(data, line, lines, is_last)
             if is_last:
                 return
-            line += _count_lines(data)
+            line += lines
 
 
 def unclosed_quote(location: Location, line: int) -> FormulaRegError:
@@ -85,9 +91,9 @@ def unclosed_quote(location: Location, line: int) -> FormulaRegError:
     )
 
 
-def _read_lines(stream: Any) -> bytes:
+def _read_lines(stream: Any, size: int) -> bytes:
     # Ending on a newline usually saves moving a part of a row to the next block.
-    return stream.read(BLOCK_BYTES) + stream.readline(2**16)
+    return stream.read(size) + stream.readline(2**16)
 
 
 def _to_row_end(data: bytes, ahead: bytes, separator: str) -> tuple[bytes, bytes]:
@@ -107,7 +113,8 @@ def _line_start(data: bytes, position: int) -> int:
     )
 
 
-def _count_lines(data: bytes) -> int:
+def count_lines(data: bytes) -> int:
+    """How many lines end in these bytes."""
     return _count(data, "\n") or _count(data, "\r")
 
 

@@ -1,11 +1,10 @@
-"""A stretch of one column as it was written, before its meaning is settled."""
+"""A stretch of one column as it was written, and the reading that gives it its values."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 from formulareg.data.files.dates import ORDERS, parse_dates
 from formulareg.data.files.header import tidy_text
@@ -13,13 +12,14 @@ from formulareg.data.files.numerals import MARKS, plain_numbers
 
 READINGS = (*MARKS, "boolean", *ORDERS)
 BOOLEANS = {"true": True, "false": False}
+_TYPES = {"float": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_()}
 
 
 @dataclass
 class Numbers:
-    """Cells that are all numbers or missing (NaN), and the decimal mark that they were read by."""
+    """Cells that are all numbers or missing, and the decimal mark that they were read by."""
 
-    values: np.ndarray
+    values: pa.Array  # int64 or float64
     mark: str
 
     def __len__(self) -> int:
@@ -38,12 +38,13 @@ class Texts:
         return len(self.codes)
 
     @classmethod
-    def of(cls, column: Any, missing: frozenset[str]) -> "Texts":
+    def of(cls, column: pa.Array, missing: frozenset[str]) -> "Texts":
         """Tidy a column of strings, and mark its missing values."""
-        codes, distinct = pd.factorize(column)
-        texts = list(map(tidy_text, distinct.tolist()))
-        if sentinels := _as_numbers(missing):  # -99 also means -99.0
-            missing = missing.union([text for text in texts if _as_numbers([text]) & sentinels])
+        coded = column.dictionary_encode()
+        codes = coded.indices.to_numpy()
+        texts = list(map(tidy_text, coded.dictionary.to_numpy(zero_copy_only=False)))
+        if sentinels := as_numbers(missing):  # -99 also means -99.0
+            missing = missing.union([text for text in texts if as_numbers([text]) & sentinels])
         if not missing.isdisjoint(texts):
             kept = np.array([text not in missing for text in texts])
             codes = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[codes]
@@ -52,7 +53,7 @@ class Texts:
 
     def counts(self) -> np.ndarray:
         """How many cells hold each distinct text."""
-        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.texts))
+        return np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
 
     def parsed(self, reading: str, thousands: str | None) -> np.ndarray:
         """The distinct texts under one reading; null where it does not apply."""
@@ -62,12 +63,44 @@ class Texts:
             self._parsed[reading] = parse(self.texts, reading, thousands)
         return self._parsed[reading]
 
-    def spread(self, values: Any, dtype: Any) -> Any:
-        """A pandas array of the cells, given a value for each distinct text."""
-        return pd.Series(values, dtype=dtype).array.take(self.codes, allow_fill=True)
+    def spread(self, values: pa.Array) -> pa.Array:
+        """The cells, given a value for each distinct text."""
+        return values.take(pa.array(self.codes, mask=self.codes < 0))
 
 
 Cells = Numbers | Texts
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The type of a column, and the spelling (one of `READINGS`) of its values.
+
+    A text column has a spelling when it is mostly numbers. These are then written plainly, so
+    that whoever checks the column can tell them from the odd cells.
+    """
+
+    kind: str  # "integer", "float", "boolean", "date" or "text"
+    spelling: str | None = None
+    thousands: str | None = None
+
+    def convert(self, cells: Cells) -> pa.Array:
+        """A stretch of the column. Text stays coded, as a dictionary array."""
+        if isinstance(cells, Numbers):
+            values, wanted = cells.values, _TYPES[self.kind]
+            return values if values.type == wanted else values.cast(wanted, safe=False)
+        return cells.spread(self._distinct_values(cells))
+
+    def _distinct_values(self, cells: Texts) -> pa.Array:
+        if self.spelling is None:
+            return pa.array(cells.texts, pa.string()).dictionary_encode()
+        values = cells.parsed(self.spelling, self.thousands)
+        if self.kind == "text":
+            texts = [plain or text for plain, text in zip(values, cells.texts)]
+            return pa.array(texts, pa.string()).dictionary_encode()
+        if self.kind == "date":
+            return pa.array(values, pa.timestamp("us"))
+        to_value = {"float": float, "integer": int, "boolean": bool}[self.kind]
+        return pa.array(list(map(to_value, values)), _TYPES[self.kind])
 
 
 def parse(texts: list[str], reading: str, thousands: str | None) -> np.ndarray:
@@ -79,14 +112,6 @@ def parse(texts: list[str], reading: str, thousands: str | None) -> np.ndarray:
     return parse_dates(texts, reading)
 
 
-def are_integers_with_gaps(values: np.ndarray) -> bool:
-    """Whether these floats are what pandas makes of integers of which some are missing."""
-    gaps = np.isnan(values)
-    if not gaps.any():
-        return False
-    known = values[~gaps]
-    return bool(np.all((known == np.rint(known)) & (np.abs(known) < 2**53)))
-
-
-def _as_numbers(texts: Iterable[str]) -> set[float]:
+def as_numbers(texts: Iterable[str]) -> set[float]:
+    """The values of those texts that are numbers."""
     return {float(number) for number in plain_numbers(texts, ".", " ") if number}

@@ -5,25 +5,22 @@ import itertools
 import os
 from collections.abc import Collection, Iterator
 
-import numpy as np
-
-from formulareg.data.files.blocks import Block, blocks, open_text
-from formulareg.data.files.cells import Cells, Texts
-from formulareg.data.files.header import SAMPLE_ROWS, Row, extent, find_header, tidy_text
-from formulareg.data.files.layout import Layout
+from formulareg.data.files.blocks import Block, blocks, count_lines, open_text
+from formulareg.data.files.cells import Cells
+from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, extent, find_header
 from formulareg.data.files.locate import Location
-from formulareg.data.files.numerals import is_int64, plain_numbers, witnessed_mark
+from formulareg.data.files.numerals import witnessed_mark
 from formulareg.data.files.options import File, Wanted, missing_spellings, stated_decimal
 from formulareg.data.files.parser import NO_MARK, Parser
 from formulareg.data.files.prefetch import map_ahead
-from formulareg.data.files.rows import find_grid, rewrite, split_rows
+from formulareg.data.files.rows import rewrite, split_rows
 from formulareg.data.files.summary_rows import is_footnote, labelled_total, total_row_error
 from formulareg.errors import FormulaRegError
 
 _SEPARATORS = ",;\t| "
 _SAMPLE_BYTES = 2**16
 _COMPRESSION_RATIO = 5
-_SMALL_BYTES = 2 * 2**20
+_MOST_THREADS = 4
 
 
 class DelimitedPart:
@@ -48,39 +45,22 @@ class DelimitedPart:
         else:
             self.mark = "." if self.point_is_decimal else self.witnessed or NO_MARK
         self.mark = stated_decimal(file) or self.mark
-        self.size = (
-            os.path.getsize(location.path) if location.content is None else len(location.content)
-        )
-        self.size *= _COMPRESSION_RATIO if location.compression else 1
-        self.estimated_rows: float | None = self.size * len(head.splitlines()) / len(head)
+        size = os.path.getsize(location.path) if location.content is None else len(location.content)
+        size *= _COMPRESSION_RATIO if location.compression else 1
+        self.estimated_rows: float | None = size * len(head.splitlines()) / len(head)
 
     def stretches(self, names: list[str], as_text: Collection[str]) -> Iterator[dict[str, Cells]]:
         """The cells of some columns, a block at a time."""
-        columns = [self.names.index(name) for name in names]
-        parser = Parser(
-            columns,
-            texts={
-                column
-                for name, column in zip(names, columns)
-                if name in as_text or not self._starts_with_numbers(column)
-            },
-            labels={column for name, column in zip(names, columns) if name in self.labels},
-            mark=self.mark,
-            missing=self.missing,
-            is_small=self.size < _SMALL_BYTES,
-        )
+        parser = Parser(self.layout, names, as_text, self.labels, self.mark, self.missing)
 
         def parse(block: Block) -> dict[str, Cells]:
-            cells = self._parse(self._data_rows(block), parser)
-            return {name: cells[column] for name, column in zip(names, columns)}
+            block = self._data_rows(block)
+            return parser.parse_if_tidy(block, self.separator) or parser.parse(
+                rewrite(block, self.separator, self.layout, self.location), ","
+            )
 
-        source = blocks(self.location, self.file.encoding, self.separator, self.skip)
-        if parser.is_small:
-            return map(parse, source)
-        # Once glibc has freed one large buffer it reuses memory between blocks, instead of
-        # returning it to the system each time. That saves over a third of the time.
-        np.empty(31 * 2**20, dtype=np.uint8)
-        return map_ahead(parse, source, threads=min(os.cpu_count() or 1, 4))
+        source = blocks(self.location, self.file.encoding, self.separator, self.skip, len(names))
+        return map_ahead(parse, source, threads=min(os.cpu_count() or 1, _MOST_THREADS))
 
     def _head(self) -> str:
         """The first whole lines: enough to hold a title, the header and some rows."""
@@ -94,17 +74,12 @@ class DelimitedPart:
                     break
             return data.removeprefix(codecs.BOM_UTF8).decode()
 
-    def _starts_with_numbers(self, column: int) -> bool:
-        cells = {tidy_text(row[column]) for row in self.layout.sample} - self.missing
-        if self.names[column] in self.labels:
-            return all(map(is_int64, cells))
-        return all(plain_numbers(cells, "," if self.mark == "," else ".", " "))
-
     def _data_rows(self, block: Block) -> Block:
         """The block without footnotes. Totals are looked for near both ends of the file."""
         is_first = block.line == self.skip + 1
         if block.is_last:
-            block = block._replace(data=self._without_footnotes(block.data))
+            kept = self._without_footnotes(block.data)
+            block = block._replace(data=kept, lines=count_lines(kept))
         data = block.data
         is_short = len(data) <= _SAMPLE_BYTES
         if is_first:
@@ -139,17 +114,6 @@ class DelimitedPart:
             lines, row = found[position]
             line = block.line + len(block.data[:start].splitlines()) + lines - 1
             raise total_row_error(f"{self.location}, line {line:,}", row)
-
-    def _parse(self, block: Block, parser: Parser) -> dict[int, Cells]:
-        if grid := find_grid(block.data, self.separator, self.layout):
-            cells = parser.parse(block.data, self.separator, grid)
-            repeats_header = all(
-                isinstance(each, Texts) and self.layout.header[column] in each.texts
-                for column, each in cells.items()
-            )
-            if not repeats_header:
-                return cells
-        return parser.parse(rewrite(block, self.separator, self.layout, self.location), ",", None)
 
 
 def _tail_start(data: bytes) -> int:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from formulareg.data.files.cells import Cells, Texts
-from formulareg.data.files.header import SAMPLE_ROWS, Row, extent, find_header
-from formulareg.data.files.layout import Layout
+from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, extent, find_header
 from formulareg.data.files.locate import Location, reading
 from formulareg.data.files.numerals import witnessed_mark
 from formulareg.data.files.options import File, Wanted, missing_spellings, option, stated_decimal
@@ -62,9 +62,7 @@ class ExcelPart:
         """The cells of some columns, all at once."""
         columns = {name: self.names.index(name) for name in names}
         yield {
-            name: Texts.of(
-                np.array([str(row[at]) for row in self.rows], dtype=object), self.missing
-            )
+            name: Texts.of(pa.array([str(row[at]) for row in self.rows], pa.string()), self.missing)
             for name, at in columns.items()
         }
 

@@ -3,16 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Protocol
 
-import pandas as pd
+import pyarrow as pa
 
-from formulareg.data.files.cells import Cells, Numbers
-from formulareg.data.files.labels import LabelSurvey
+from formulareg.data.files.cells import Cells, Numbers, Reading
 from formulareg.data.files.locate import Location
 from formulareg.data.files.options import File, Wanted, stated_decimal
-from formulareg.data.files.reading import Reading
-from formulareg.data.files.summary_rows import RunningSums
-from formulareg.data.files.survey import Survey
-from formulareg.data.files.table import Table
+from formulareg.data.files.summary_rows import last_row_stands_out, refuse_row_of_sums
+from formulareg.data.files.survey import LabelSurvey, Survey
+from formulareg.data.files.table import PLAIN_TEXT, Table
 
 Stretch = dict[str, Cells]
 
@@ -39,27 +37,24 @@ class SpelledTable(Table):
         self._parts = parts
         self._readings: dict[str, Reading] = {}
 
-    def _read(self, names: list[str]) -> pd.DataFrame:
+    def _read(self, names: list[str]) -> pa.Table:
         held = [list(part.stretches(names, ())) for part in self._parts]
         self._settle(names, (stretch for stretches in held for stretch in stretches))
-        as_text = self._text_columns(names)
-        frames: list[pd.DataFrame] = []
+        as_text = self._of_kind(names, "text")
+        tables: list[pa.Table] = []
         for part, stretches in zip(self._parts, held):
             # A stretch that was parsed as numbers has lost the spelling that text needs.
             lost = [n for n in as_text if any(isinstance(each[n], Numbers) for each in stretches)]
-            frames.extend(self._frames(part, part.stretches(names, as_text) if lost else stretches))
-        frames = [frame for frame in frames if len(frame)] or frames[:1]
-        return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+            again = part.stretches(names, as_text) if lost else stretches
+            tables.extend(self._tables(part, names, again))
+        return pa.concat_tables(tables)
 
-    def _chunks(self, names: list[str]) -> Iterator[pd.DataFrame]:
+    def _chunks(self, names: list[str]) -> Iterator[pa.Table]:
         if new := [name for name in names if name not in self._readings]:
             self._settle(new, (each for part in self._parts for each in part.stretches(new, ())))
-        rows = 0
+        as_text = self._of_kind(names, "text")
         for part in self._parts:
-            for frame in self._frames(part, part.stretches(names, self._text_columns(names))):
-                frame.index += rows
-                rows += len(frame)
-                yield frame
+            yield from self._tables(part, names, part.stretches(names, as_text))
 
     def _streamable_rows(self) -> float | None:
         counts = [part.estimated_rows for part in self._parts]
@@ -80,13 +75,27 @@ class SpelledTable(Table):
         witnessed = stated_decimal(self.file) or (marks.pop() if len(marks) == 1 else None)
         self._readings.update({name: survey.settle(witnessed) for name, survey in surveys.items()})
 
-    def _text_columns(self, names: list[str]) -> list[str]:
-        return [name for name in names if self._readings[name].kind == "text"]
+    def _of_kind(self, names: list[str], *kinds: str) -> list[str]:
+        return [name for name in names if self._readings[name].kind in kinds]
 
-    def _frames(self, part: Part, stretches: Iterable[Stretch]) -> Iterator[pd.DataFrame]:
-        sums = RunningSums()
-        for stretch in stretches:
-            columns = {name: self._readings[name].convert(cells) for name, cells in stretch.items()}
-            sums.add({name: columns[name] for name in columns if name not in self._labels})
-            yield pd.DataFrame(columns, copy=False)
-        sums.check(str(part.location))
+    def _tables(
+        self, part: Part, names: list[str], stretches: Iterable[Stretch]
+    ) -> Iterator[pa.Table]:
+        last = None
+        for table in map(self._table, stretches):
+            yield table
+            last = table if len(table) else last
+        amounts = [n for n in self._of_kind(names, "integer", "float") if n not in self._labels]
+        if amounts and last is not None and last_row_stands_out(last, amounts):
+            again = map(self._table, part.stretches(amounts, ()))
+            refuse_row_of_sums(again, amounts, str(part.location))
+
+    def _table(self, stretch: Stretch) -> pa.Table:
+        columns = [self._readings[name].convert(cells) for name, cells in stretch.items()]
+        fields = [
+            pa.field(name, column.type, metadata=PLAIN_TEXT)
+            if self._readings[name].kind == "text"
+            else pa.field(name, column.type)
+            for name, column in zip(stretch, columns)
+        ]
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import union_categoricals
 
-from formulareg.data.files.cells import Texts, are_integers_with_gaps
+from formulareg.data.files.cells import Texts
 from formulareg.data.files.header import column_names
 from formulareg.data.files.locate import Location, reading
 from formulareg.data.files.options import File, Wanted
@@ -50,17 +51,24 @@ def _joined(parts: list[pd.Series]) -> Any:
         unlabelled = sum(sum(map(_is_code, part)) for part in parts)
         # An age with a label only for 99 is a measurement with odd cells, not a factor.
         if 2 * unlabelled > factor.notna().sum():
-            return Texts(factor.codes, []).spread(factor.categories, str)
+            return np.asarray(factor, dtype=object)
         return factor
     column = pd.concat(parts, ignore_index=True)
-    if column.dtype.kind == "f" and are_integers_with_gaps(column.to_numpy()):
+    if column.dtype.kind == "f" and _are_integers_with_gaps(column.to_numpy()):
         return column.astype("Int64")
     if column.dtype.kind == "i":
         return column.astype(np.int64)
     if pd.api.types.is_string_dtype(column):
-        cells = Texts.of(column, frozenset([""]))
-        return cells.spread(cells.texts, str)
+        cells = Texts.of(pa.array(column.to_numpy(object), pa.string()), frozenset([""]))
+        return cells.spread(pa.array(cells.texts, pa.string())).to_pandas()
     return column
+
+
+def _are_integers_with_gaps(values: np.ndarray) -> bool:
+    """Whether these floats are what pandas makes of integers of which some are missing."""
+    known = values[~np.isnan(values)]
+    is_whole = (known == np.rint(known)) & (np.abs(known) < 2**53)
+    return len(known) < len(values) and bool(is_whole.all())
 
 
 def _is_code(level: Any) -> bool:

@@ -1,11 +1,10 @@
 """Recognise rows that are about the data rather than part of it: totals and footnotes."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from formulareg.data.files.header import Row, extent, tidy_text
 from formulareg.data.files.numerals import is_number
@@ -23,6 +22,8 @@ _STATISTIC = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"[^\w\s]|.*(?:\w: ?|\S \S)", re.DOTALL)
+_CLEAR_RATIO = 2  # of a total to the largest value that it sums
+_TAIL_ROWS = 10_000
 _REMEDY = "Delete it from the file. If it is data, read the file with pandas and pass the frame."
 
 
@@ -76,44 +77,36 @@ def total_row_error(where: str, row: Row) -> FormulaRegError:
     return FormulaRegError(f"{where} looks like a row of totals: {listing(row, 8)}.\n{_REMEDY}")
 
 
-class RunningSums:
-    """Catches a last row that is the sum of the rows above it, whatever its label."""
+def last_row_stands_out(table: pa.Table, names: Sequence[str]) -> bool:
+    """The quick sign of a row of sums, which saves adding up the whole of most files."""
+    tail = table.slice(max(len(table) - _TAIL_ROWS, 0))
+    sizes = np.abs(_numbers(tail, names))
+    largest = np.fmax.reduce(sizes[:, :-1], axis=1, initial=0.0)
+    return bool((sizes[:, -1] / _CLEAR_RATIO > largest).any())
 
-    def __init__(self) -> None:
-        self.rows = 0
-        self.sums: dict[str, float] = defaultdict(float)
-        self.largest: dict[str, float] = defaultdict(float)
-        self.last: dict[str, float] = {}
 
-    def add(self, columns: Mapping[str, Any]) -> None:
-        """Take in the next rows of some columns."""
-        self.rows += max(map(len, columns.values()), default=0)
-        for name, column in columns.items():
-            if column.dtype.kind not in "if" or not len(column):
-                continue
-            if not isinstance(column, np.ndarray):
-                column = column.to_numpy(float, na_value=np.nan)
-            above = np.append(self.last.get(name, 0.0), column[:-1])
-            above[np.isnan(above)] = 0
-            with np.errstate(all="ignore"):
-                self.sums[name] += float(above.sum())
-            self.largest[name] = max(self.largest[name], float(above.max()), -float(above.min()))
-            self.last[name] = float(column[-1])
+def refuse_row_of_sums(tables: Iterable[pa.Table], names: Sequence[str], where: str) -> None:
+    """Refuse a last row, whatever its label, that matches the sums too well for chance."""
+    rows, (sums, largest, last) = 0, np.zeros((3, len(names)))
+    with np.errstate(all="ignore"):
+        for table in filter(len, tables):
+            values = np.column_stack([last, _numbers(table, names)])
+            above, last = values[:, :-1], values[:, -1]
+            sums += np.nansum(above, axis=1)
+            largest = np.fmax(largest, np.fmax.reduce(np.abs(above), axis=1))
+            rows += len(table)
+        ratios = np.abs(last) / largest
+        matches = (ratios > 1) & np.isfinite(ratios) & (np.abs(last - sums) <= 1e-4 * np.abs(last))
+    if (ratios[matches] > _CLEAR_RATIO).any() and rows > (5 if matches.sum() > 1 else 10):
+        summed = [name for name, match in zip(names, matches) if match]
+        raise FormulaRegError(
+            f"the last row of {where} (data row {rows:,}) looks like a row of totals: "
+            f"in {listing(summed)} it holds the sum of the rows above it.\n{_REMEDY}"
+        )
 
-    def check(self, where: str) -> None:
-        """Refuse a last row whose match with the sums is too good for chance."""
-        ratios = {
-            name: abs(last) / self.largest[name]
-            for name, last in self.last.items()
-            if 0 < self.largest[name] < abs(last) < np.inf
-            and abs(last - self.sums[name]) <= 1e-4 * abs(last)
-        }
-        clear = [name for name, ratio in ratios.items() if ratio > 2]
-        if (len(ratios) > 1 and clear and self.rows > 5) or (clear and self.rows > 10):
-            raise FormulaRegError(
-                f"the last row of {where} (data row {self.rows:,}) looks like a row of totals: "
-                f"in {listing(ratios)} it holds the sum of the rows above it.\n{_REMEDY}"
-            )
+
+def _numbers(table: pa.Table, names: Sequence[str]) -> np.ndarray:
+    return np.array([table[name].to_numpy() for name in names], dtype=float)
 
 
 def _is_summary_word(cell: str) -> bool:

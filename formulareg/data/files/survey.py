@@ -1,25 +1,20 @@
 """Settle what a column holds from all of its cells: one reading, or an error."""
 
 import itertools
+import re
 from collections import Counter
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from formulareg.data.files.cells import (
-    READINGS,
-    Cells,
-    Numbers,
-    Texts,
-    are_integers_with_gaps,
-    parse,
-)
+from formulareg.data.files.cells import BOOLEANS, READINGS, Cells, Numbers, Reading, Texts, parse
 from formulareg.data.files.dates import ORDERS, looks_like_date
 from formulareg.data.files.numerals import DECORATED, MARKS, is_int64
 from formulareg.data.files.options import File, option, stated_decimal
-from formulareg.data.files.reading import Reading
 from formulareg.errors import FormulaRegError
 
+_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:([.,])[0-9]+)?")
 _PROBE = 50
 _FEW_LEVELS = 10  # up to this many of "5 mg", "10 mg" make a plausible factor
 
@@ -50,24 +45,21 @@ class Survey:
     def settle(self, witnessed: str | None) -> Reading:
         """Choose the reading. `witnessed` is the decimal mark that the other columns show."""
         complete = [reading for reading in READINGS if self.fits[reading] == self.present]
-        has_gaps = self.present < self.rows
         if self.present == 0:
             return Reading("float", ".")
         if marks := [mark for mark in self._allowed_marks() if mark in complete]:
             mark = self._choose_mark(marks, witnessed)
             kind = "integer" if self.whole[mark] else "float"
-            return Reading(kind, mark, self.file.thousands, has_gaps)
+            return Reading(kind, mark, self.file.thousands)
         if "boolean" in complete:
-            return Reading("boolean", "boolean", has_gaps=has_gaps)
+            return Reading("boolean", "boolean")
         if orders := [order for order in self._allowed_orders() if order in complete]:
             return Reading("date", self._choose_order(orders))
         return self._as_text()
 
     def _add_numbers(self, cells: Numbers) -> None:
-        values = cells.values
-        whole = values.dtype.kind == "i"
-        present = len(values) if whole else len(values) - int(np.isnan(values).sum())
-        whole = whole or (present < len(values) and are_integers_with_gaps(values))
+        whole = pa.types.is_integer(cells.values.type)
+        present = len(cells) - cells.values.null_count
         self.present += present
         self.fits["any number"] += present
         for mark in MARKS:
@@ -188,6 +180,48 @@ class Survey:
                 f"Leave only the number in each cell, with any minus sign in front. {as_factor}"
             )
         return Reading("text")
+
+
+class LabelSurvey:
+    """The same for a column that names groups, in which two names must never merge into one."""
+
+    def __init__(self) -> None:
+        self.kinds = {"integer", "float", "boolean"}  # those that every cell so far allows
+        self.marks: set[str] = set()
+        self.spellings: dict[float, str] = {}
+
+    def add(self, cells: Cells) -> None:
+        """Rule out the types that would change or merge some of these labels."""
+        if isinstance(cells, Numbers):  # only ever plainly written integers
+            self.kinds.discard("boolean")
+            values = cells.values.to_numpy()
+            if values.max(initial=0) >= 10**15 or values.min(initial=0) <= -(10**15):
+                self.kinds.discard("float")
+            return
+        tests = {
+            "integer": is_int64,
+            "float": self._is_distinct_decimal,
+            "boolean": lambda text: text.lower() in BOOLEANS,
+        }
+        self.kinds = {kind for kind in self.kinds if all(map(tests[kind], cells.texts))}
+
+    def settle(self, witnessed: str | None) -> Reading:
+        """Choose the reading. `witnessed` is the decimal mark that the other columns show."""
+        if "integer" in self.kinds:
+            return Reading("integer", ".")
+        if "float" in self.kinds and self.marks in ({"."}, {witnessed}):
+            return Reading("float", min(self.marks))
+        if "boolean" in self.kinds:
+            return Reading("boolean", "boolean")
+        return Reading("text")
+
+    def _is_distinct_decimal(self, text: str) -> bool:
+        """Doses such as 0.5 and 1.0 are numbers; sections 1.1 and 1.10 are not."""
+        found = _DECIMAL.fullmatch(text)
+        if not found or not found[1]:
+            return bool(found)
+        self.marks.add(found[1])
+        return self.spellings.setdefault(float(text.replace(",", ".")), text) == text
 
 
 _DATE_REMEDY = (

@@ -9,7 +9,9 @@ from formulareg.data.files.locate import Location, stamp
 from formulareg.data.files.options import File
 from formulareg.errors import FormulaRegError, listing, suggestion
 
-LARGE_BYTES = 256 * 2**20
+LARGE_BYTES = 128 * 2**20
+# Marks a column that is dictionary-encoded only for speed, and is no declared factor.
+PLAIN_TEXT = {b"formulareg": b"text"}
 
 
 class Table(ABC):
