@@ -1,5 +1,6 @@
 """The result of a fit. Every member delegates; the statistics live in `inference`."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,10 @@ T = TypeVar("T")
 
 def _member(getter: Callable[["Results"], T]) -> T:
     return property(user_facing(getter))  # type: ignore[return-value]
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,9 +68,8 @@ class Results:
     @user_facing
     def __repr__(self) -> str:
         pairs = zip(self._fit.names, coefficients.estimates(self._fit))
-        shown = listing(pairs, 4, lambda pair: f"{pair[0]}={significant(pair[1])}")
-        formula = self.formula if len(self.formula) <= 60 else self.formula[:57] + "..."
-        return f"<Results {formula!r} on {self.nobs:,} rows: {shown}>"
+        shown = listing(pairs, 4, lambda pair: f"{_cut(pair[0], 24)}={significant(pair[1])}")
+        return f"<Results {_cut(self.formula, 60)!r} on {self.nobs:,} rows: {shown}>"
 
     def _repr_html_(self) -> str:
         return self.summary().to_html()
@@ -154,7 +158,7 @@ class Results:
     @_member
     def dropped(self) -> Dropped:
         """The rows left out: their `count`, and the missing values by column in `columns`."""
-        return self._fit.problem.dropped
+        return copy.deepcopy(self._fit.problem.dropped)
 
     @_member
     def df_model(self) -> float:

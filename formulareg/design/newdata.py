@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulareg.arrays import Ints, Mask
 from formulareg.data.columns import Column, either
@@ -22,6 +23,8 @@ from formulareg.errors import FormulaRegError, NotAvailableError, listing
 def open_new(spec: Spec, data: Any, extra: Sequence[str] = ()) -> Chunks:
     """The columns of `data` that a prediction needs."""
     recipe = spec.recipe
+    if isinstance(data, pd.Series):  # one row of a frame
+        data = pd.DataFrame([data])
     for expression in recipe.predictors():
         if not expression.rowwise:
             raise NotAvailableError(

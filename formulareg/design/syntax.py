@@ -4,6 +4,7 @@ patsy parses. The tree is expanded here, by patsy's rules, so that long sums do 
 understood, and a formula that would explode is refused before it does.
 """
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -147,6 +148,12 @@ class _Expander:
         return used
 
     def _factor(self, node: Any) -> Factor:
+        if "|" in re.split(r"[('\"]", node.token.extra)[0]:
+            raise PatsyError(
+                "| has no meaning in a formula here. For fixed effects pass absorb=, for "
+                "correlated errors cluster=, and for a logical or write I(a | b).",
+                node,
+            )
         return Factor(self.masked.name(node.token.extra), self.masked.code(node.token.extra))
 
     def _expand(self, node: Any) -> _Sum:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import EPS, Floats
-from formulareg.models.coordinates import whitened
+from formulareg.linalg.ridge import spectrum
+from formulareg.models.coordinates import Coordinates, whitened
 from formulareg.models.custom import with_bread
 from formulareg.models.problem import Problem, design_matrix
 from formulareg.models.solution import Solution, Verification, residual_ss
@@ -32,7 +33,7 @@ def minimise(problem: Problem, closed: Solution) -> Solution:
     from formulareg.solvers.absolute import least_absolute
 
     purpose = 'loss="absolute"'
-    (matrix, sample), space = problem.whole(purpose), whitened(closed)
+    (matrix, sample), space = problem.whole(purpose), _coordinates(problem, closed)
     design, response = matrix.dense(purpose, space.basis), matrix.response()
     penalty = None
     if closed.strength:
@@ -64,6 +65,16 @@ def minimise(problem: Problem, closed: Solution) -> Solution:
         unique=found.unique is not False,
     )
     return with_bread(solution, space, hessian, None if penalty is None else penalty.T @ penalty)
+
+
+def _coordinates(problem: Problem, closed: Solution) -> Coordinates:
+    """Under ridge, a direction that no row sees is zero at the optimum, and is left out."""
+    fit = problem.summary.fit
+    if not (closed.strength and len(fit.aliased)):
+        return whitened(closed)
+    directions = spectrum(fit, problem.penalty_scales)
+    kept = directions.kept(np.array([closed.strength]))[:, 0]
+    return whitened(replace(closed, root=directions.to_coefficients * np.sqrt(kept)))
 
 
 def _density_at_median(residuals: Floats) -> Floats:

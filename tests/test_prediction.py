@@ -1,0 +1,112 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from oracles import assert_same_fit, quiet_fit, statsmodels_fit
+
+from formulareg import FormulaRegError, FormulaRegWarning, fit
+
+
+def test_one_value_for_each_row_by_position(df):
+    result = fit("y ~ center(x) + g", df)
+    new = df[["x", "g"]][:4].set_axis(["b", "a", "b", "a"])
+    new.iloc[1, 0], new.iloc[2, 1] = np.nan, None
+    predicted = result.predict(new)
+    assert list(predicted.index) == ["b", "a", "b", "a"]
+    assert_allclose(predicted, result.fittedvalues[:4] * [1, np.nan, np.nan, 1])
+    assert result.predict(new[:0]).empty
+    assert result.predict({"x": [None], "g": ["a"]}).isna().all()
+    assert result.predict({"x": [1.0], "g": [None]}).isna().all()
+    assert_allclose(result.predict({"x": df.x[0], "g": df.g[0]}), result.fittedvalues[0])
+    assert_allclose(result.predict(df.iloc[0]), result.fittedvalues[0])
+    assert_allclose(fit("y ~ 1", df).predict(new), [df.y.mean()] * 4)
+
+
+def test_some_known_levels_work_and_an_unseen_one_does_not(df):
+    result = fit("y ~ g + C(firm)", df)
+    only = df[df.g == "c"].astype({"g": "category", "firm": float})
+    assert_allclose(result.predict(only), result.fittedvalues[df.g == "c"])
+    with pytest.raises(FormulaRegError, match="did not see: 'd' in row 0"):
+        result.predict({"g": ["d"], "firm": [1]})
+    with pytest.raises(FormulaRegError, match="no column 'firm'"):
+        result.predict({"g": ["a"]})
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["I(x - x.mean())", "I(x / np.std(x))", "I(x > x.median())", "x.clip(upper=x.quantile(0.9))"],
+)
+def test_a_summary_of_a_column_is_taken_before_dropping_and_remembered(df, term):
+    df.loc[:20, "y"] = np.nan
+    result = fit(f"y ~ {term}", df)
+    assert_same_fit(result, statsmodels_fit(f"y ~ {term}", df))
+    assert_allclose(result.predict(df[30:33]), result.fittedvalues.loc[30:32])
+
+
+def winsorise(values):
+    return values.clip(None, values.quantile(0.99))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "x.rank()",
+        "x.shift()",
+        "x.diff(2)",
+        "pd.qcut(x, 4)",
+        "pd.cut(x, 3)",
+        "winsorise(x)",
+        "x.groupby(g).transform('mean')",
+    ],
+)
+def test_a_term_that_uses_other_rows_fits_and_refuses_to_predict(df, term):
+    df.loc[50, "y"] = np.nan
+    result = fit(f"y ~ {term}", df)
+    column = eval(term, globals(), dict(df.items()))
+    assert_same_fit(result, statsmodels_fit("y ~ c", df.assign(c=column)), names=False)
+    with pytest.raises(FormulaRegError, match="other rows"):
+        result.predict(df)
+
+
+def test_a_lags_leading_gap_is_missing(df):
+    assert fit("y ~ x.shift()", df).dropped.columns == {"x.shift()": 1}
+    assert fit("y ~ I(x.shift() > 5)", df).nobs == 119
+
+
+@pytest.mark.parametrize("term", ["x", "bs(x, df=4)", "poly(x, 2)"])
+def test_far_outside_the_range_predicts_and_warns(df, term):
+    result = fit(f"y ~ {term}", df)
+    with pytest.warns(
+        FormulaRegWarning, match=f"x is far outside .* to {df.x.max():.6g}"
+    ) as caught:
+        predicted = result.predict({"x": [df.x[0], 100]})
+    assert caught[0].filename == __file__
+    assert np.isfinite(predicted).all()
+    assert_allclose(predicted[0], result.fittedvalues[0])
+
+
+def test_a_row_that_an_aliased_design_cannot_estimate_is_nan(df):
+    result = quiet_fit("y ~ x + z + total", df.assign(total=df.x + df.z))
+    new = df[:2].assign(total=df.x + df.z + pd.Series([0, 0.01]))
+    with pytest.warns(FormulaRegWarning, match="cannot determine"):
+        assert_allclose(result.predict(new), [result.fittedvalues[0], np.nan])
+    empty = (df.g == "a") & (df.h == "u")
+    with pytest.warns(FormulaRegWarning, match="cannot determine"):
+        intervals = quiet_fit("y ~ g * h", df[~empty]).predict_interval(df)
+    assert intervals.isna().all(axis=1).equals(empty)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x + C(firm * 8 + year % 8)"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_intervals_match_statsmodels(df, weights, formula):
+    df = pd.concat([df, df.assign(y=df.y[::-1].to_numpy())], ignore_index=True)
+    result = fit(formula, df, weights=weights)
+    theirs = statsmodels_fit(formula, df, weights).get_prediction(
+        df, weights=df.w if weights else None
+    )
+    for kind, is_new in [("prediction", True), ("confidence", False)]:
+        ours = result.predict_interval(df, kind, alpha=0.1)
+        assert_allclose(ours[["lower", "upper"]], theirs.conf_int(is_new, 0.1))
+    if weights:
+        with pytest.raises(FormulaRegError, match="each new row's weight"):
+            result.predict_interval(df.drop(columns="w"))

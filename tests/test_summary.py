@@ -1,0 +1,62 @@
+import io
+import sys
+
+import pytest
+
+from formulareg import fit
+from formulareg.render.numbers import significant
+
+HOSTILE = "<b>&$x_{1}$|*\\%#"
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (0.00015, "0.0001500"),
+        (1.5e-9, "1.500e-09"),
+        (123456.7, "123457"),
+        (9.99996, "10.00"),
+        (-2.5e12, "-2.500e+12"),
+        (0.0, "0"),
+    ],
+)
+def test_numbers_keep_their_significant_digits(value, text):
+    assert significant(value) == text
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"ridge": "cv"}, {"loss": "absolute"}, {"absorb": "firm", "cluster": "firm"}]
+)
+@pytest.mark.parametrize("unit", [1.0, -1e-120])
+def test_the_summary_fits_eighty_columns_and_names_every_coefficient(df, options, unit):
+    data = df.assign(x=df.x * unit, g=df.g * 20)
+    result = fit(
+        "y ~ x * C(g, Treatment(reference=1)) + np.log(z) + bs(w, df=3) + h + year", data, **options
+    )
+    text = str(result.summary())
+    assert max(map(len, text.splitlines())) <= 80
+    for name, value in result.params.items():
+        assert name in text
+        assert significant(value) in text
+    assert len(repr(result)) < 250
+
+
+def test_markup_in_names_stays_text(df):
+    result = fit("y ~ g", df.assign(g=df.g.replace("b", "z" + HOSTILE)))
+    summary = result.summary()
+    assert HOSTILE in str(summary)
+    assert "<b>" not in result._repr_html_() + summary.to_markdown() + summary.to_latex()
+    assert "&lt;b&gt;&amp;$x_{1}$" in summary.to_html()
+    assert r"\&\$x\_\{1\}\$\textbar{}{*}\textbackslash{}\%\#" in summary.to_latex()
+    assert r"\$x\_{1}\$\|\*\\%\#" in summary.to_markdown()
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_a_console_that_cannot_print_sigma(df, monkeypatch, encoding):
+    console = io.TextIOWrapper(io.BytesIO(), encoding)
+    monkeypatch.setattr(sys, "stdout", console)
+    print(fit("y ~ 体重", df.rename(columns={"x": "体重"}), ridge=1).summary())
+    console.seek(0)
+    text = console.read()
+    assert "sigma^2" in text
+    assert max(map(len, text.splitlines())) <= 80
