@@ -1,0 +1,187 @@
+"""The commands and their flags. The library checks the values, so that it is done in one place."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from formulareg.version import __version__
+
+NEWEY_WEST = "NeweyWest"
+_ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR3", NEWEY_WEST)
+_ITERATIVE = ("newton", "lbfgs", "cg", "gd", "sgd")
+_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
+_FILE_HELP = "CSV, Excel, Parquet, Feather or Stata; a folder or a pattern; - is standard input"
+
+_EXAMPLES = """examples:
+  formulareg demo
+  formulareg fit "y ~ tumor_size" trial.csv --report trial.html --save model.json
+  formulareg predict model.json new.csv -o predictions.csv"""
+_FIT_EXAMPLES = """examples:
+  formulareg fit "y ~ tumor_size + treatment" trial.csv --cluster site --json
+  formulareg fit "y ~ ." trial.parquet --ridge cv --standardize --save model.json
+  formulareg fit "y ~ tumor_size" trial.csv --report trial.html --unit tumor_size=mm y=days
+  cat sales.csv | formulareg fit "log(sales) ~ price" - --se NeweyWest --lags 4 --time week"""
+_PREDICT_EXAMPLES = """examples:
+  formulareg predict model.json new.csv --keep patient -o predictions.csv
+  formulareg predict model.json new.csv --kind confidence --alpha 0.1"""
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Read a command line. For --help, --version or a mistake, print and raise SystemExit."""
+    parser = argparse.ArgumentParser(
+        "formulareg", **_style("Linear regression by formula and maximum likelihood.", _EXAMPLES)
+    )
+    parser.add_argument("--version", action="version", version=f"formulareg {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, usage, purpose, examples, add_arguments in [
+        ("fit", "FORMULA FILE [options]", "Fit a model to a file.", _FIT_EXAMPLES, _fit),
+        (
+            "predict",
+            "MODEL.json FILE [options]",
+            "Write a saved model's predictions as CSV.",
+            _PREDICT_EXAMPLES,
+            _predict,
+        ),
+        ("demo", "[REPORT.html]", "Fit synthetic data and write its report.", None, _demo),
+    ]:
+        style = _style(purpose, examples)
+        add_arguments(commands.add_parser(name, usage=f"%(prog)s {usage}", help=purpose, **style))
+    arguments = parser.parse_args(argv)
+    if arguments.command == "fit":
+        _check_needs(commands.choices["fit"], arguments)
+    return arguments
+
+
+def _style(description: str, examples: str | None) -> dict[str, Any]:
+    return {
+        "description": description,
+        "epilog": examples,
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+        "allow_abbrev": False,
+    }
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "formula", metavar="FORMULA", help='such as "y ~ x + group"; it runs as Python code'
+    )
+    parser.add_argument("file", metavar="FILE", help=_FILE_HELP)
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print one JSON object in place of the summary")
+    add("--report", metavar="OUT.html", type=_output, help="write an HTML report")
+    add("--save", metavar="MODEL.json", type=_output, help="write the model, for predict")
+    add("--alpha", type=float, default=0.05, help="0.05 (default) prints 95%% intervals")
+
+    add = parser.add_argument_group("the model").add_argument
+    add("--weights", metavar="COL", help="precision weights")
+    add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
+    add("--loss", default="squared", help="squared (default) or absolute")
+    add("--missing", default="drop", help="drop (default) incomplete rows, or raise an error")
+
+    add = parser.add_argument_group("standard errors").add_argument
+    add("--se", metavar="KIND", type=_kind_of_error, choices=_ERRORS, help=", ".join(_ERRORS))
+    add("--cluster", metavar="COL", help="one or two columns of clusters", **_SEVERAL)
+    add("--lags", metavar="N", type=int, help="how many rows apart NeweyWest looks")
+    add("--time", metavar="COL", help="the column that orders the rows for NeweyWest")
+
+    add = parser.add_argument_group("ridge").add_argument
+    add("--ridge", metavar="NUMBER|cv", type=_strength, help="a strength, or cross-validate one")
+    add("--standardize", action="store_true", help="penalise as if columns had unit variance")
+    add("--penalize-intercept", action="store_true", help="shrink the intercept too")
+    add("--folds", metavar="K", type=int, help="k-fold in place of leave-one-out")
+
+    add = parser.add_argument_group("the solver").add_argument
+    add("--solver", default="auto", help=f"auto (default), closed_form, {', '.join(_ITERATIVE)}")
+    add("--max-iter", metavar="N", type=int, help="the most iterations")
+    add("--tolerance", metavar="X", type=float, help="where to stop, in standard errors")
+    add("--seed", metavar="N", type=int, help="the seed for --folds and for sgd")
+
+    add = parser.add_argument_group("the report").add_argument
+    add("--title", metavar="TEXT", help="its heading")
+    add("--label", metavar="COL=TEXT", type=_pair, help="a column's name in words", **_SEVERAL)
+    add("--unit", metavar="COL=UNIT", type=_pair, help="a column's unit", **_SEVERAL)
+    add("--focus", metavar="COL", help="the variables that the finding is about", **_SEVERAL)
+    _file_options(parser)
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL.json", help="a model from fit --save")
+    parser.add_argument("file", metavar="FILE", help=_FILE_HELP)
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="OUT.csv", default="-", help="a file in place of stdout")
+    add("--keep", metavar="COL", default=[], help="columns of FILE to put first", **_SEVERAL)
+    add(
+        "--kind",
+        choices=("prediction", "confidence", "none"),
+        help="the interval: for a new outcome (default, where the fit has it), or for the mean",
+    )
+    add("--alpha", type=float, help="0.05 (default) gives 95%% intervals")
+    _file_options(parser)
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "report",
+        metavar="REPORT.html",
+        type=_output,
+        nargs="?",
+        default="remission.html",
+        help="where to write the report (default: remission.html)",
+    )
+
+
+def _file_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading FILE").add_argument
+    either = argparse.BooleanOptionalAction
+    add("--encoding", metavar="NAME", default="utf-8", help="such as cp1252 (default: utf-8)")
+    add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
+    add("--thousands", metavar="MARK", help="the thousands separator")
+    add("--dayfirst", action=either, help="whether 01/02/2024 is 1 February")
+    add("--na", metavar="TEXT", help="spellings of missing, in place of the usual ones", **_SEVERAL)
+    add("--sheet", metavar="NAME", help="the Excel sheet")
+    add("--stream", action=either, help="whether to read in chunks (default: if it is large)")
+
+
+def _kind_of_error(text: str) -> str:
+    """Any case and hyphenation will do: hc3, newey-west."""
+    letters = re.sub(r"[\W_]", "", text).lower()
+    return next((kind for kind in _ERRORS if kind.lower() == letters), text)
+
+
+def _strength(text: str) -> float | str:
+    try:
+        return text if text == "cv" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor cv") from None
+
+
+def _pair(text: str) -> tuple[str, str]:
+    column, equals, words = text.partition("=")
+    if not (column and equals):
+        raise argparse.ArgumentTypeError(f"write the column, = and the text, not {text!r}")
+    return column, words
+
+
+def _output(text: str) -> str:
+    if text in ("", "-"):
+        raise argparse.ArgumentTypeError("give the name of a file to write")
+    return text
+
+
+def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
+    """Refuse a flag that would do nothing without another."""
+    for names, needed, is_met in [
+        (["title", "label", "unit", "focus"], "--report", given.report is not None),
+        (["lags", "time"], f"--se {NEWEY_WEST}", given.se == NEWEY_WEST),
+        (["standardize", "penalize_intercept"], "--ridge", given.ridge is not None),
+        (["folds"], "--ridge cv", given.ridge == "cv"),
+        (["seed"], "--folds or --solver sgd", given.folds is not None or given.solver == "sgd"),
+        (["max_iter", "tolerance"], f"--solver {'|'.join(_ITERATIVE)}", given.solver in _ITERATIVE),
+    ]:
+        for name in names:
+            if not is_met and getattr(given, name) is not parser.get_default(name):
+                parser.error(f"--{name.replace('_', '-')} needs {needed}")
+    if given.se == NEWEY_WEST and given.lags is None:
+        parser.error(f"--se {NEWEY_WEST} needs --lags")

@@ -1,0 +1,107 @@
+"""What each command does with its flags."""
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from formulareg import datasets
+from formulareg.api import make_problem
+from formulareg.cli.arguments import NEWEY_WEST
+from formulareg.cli.console import say
+from formulareg.cli.members import as_json
+from formulareg.cli.outputs import check_apart, csv_stream, write_together
+from formulareg.cli.predictions import write_predictions
+from formulareg.data.files import File
+from formulareg.errors import user_facing
+from formulareg.fitting import complete
+from formulareg.inference.linear import check_alpha
+from formulareg.models.options import NeweyWest, Options, Ridge, make_options
+from formulareg.results import Results
+from formulareg.solvers.choose import SOLVERS
+
+
+@user_facing
+def fit(given: Namespace) -> None:
+    options, file = _options(given), _file(given)
+    check_alpha(given.alpha)
+    check_apart([given.file], [given.save, given.report])
+    result = _fitted(given.formula, file, options)
+    text = as_json(result, given.alpha) if given.json else str(result.summary(given.alpha))
+    report = partial(
+        result.report,
+        title=given.title,
+        labels=dict(given.label or ()),
+        units=dict(given.unit or ()),
+        focus=given.focus,
+    )
+    writers: list[tuple[str, Callable[[Path], object]]]
+    writers = [(given.save, result.save), (given.report, report)]
+    write_together({path: write for path, write in writers if path is not None})
+    print(text)
+
+
+@user_facing
+def predict(given: Namespace) -> None:
+    from formulareg.storage import read
+
+    output = None if given.output == "-" else given.output
+    check_apart([given.model, given.file], [output])
+    model, file = read(given.model), _file(given)
+    with csv_stream(output) as stream:
+        write_predictions(model, file, stream, given.keep, given.kind, given.alpha)
+
+
+@user_facing
+def demo(given: Namespace) -> None:
+    result = _fitted("y ~ tumor_size", datasets.remission(), make_options())
+    path = result.report(
+        given.report,
+        title="Time to remission and tumour size (synthetic data)",
+        labels={"y": "time to remission", "tumor_size": "tumour size"},
+        units={"y": "days", "tumor_size": "mm"},
+    )
+    print(result.summary(), flush=True)
+    say("note", f"the data is synthetic, and the report is in {path}")
+
+
+COMMANDS = {"fit": fit, "predict": predict, "demo": demo}
+
+
+def _fitted(formula: str, data: Any, options: Options) -> Results:
+    # The scope is empty: a formula from a shell has no caller whose names it could use.
+    return Results(complete(make_problem(formula, data, options, {})))
+
+
+def _file(given: Namespace) -> File:
+    names = [field.name for field in dataclasses.fields(File) if field.kw_only]
+    return File(given.file, **{name: getattr(given, name) for name in names})
+
+
+def _options(given: Namespace) -> Options:
+    ridge = Ridge(
+        given.ridge or 0.0,
+        given.standardize,
+        given.penalize_intercept,
+        folds=given.folds,
+        seed=given.seed or 0,
+    )
+    return make_options(
+        weights=given.weights,
+        se=NeweyWest(given.lags, given.time) if given.se == NEWEY_WEST else given.se,
+        cluster=given.cluster,
+        absorb=given.absorb,
+        ridge=ridge,
+        loss=given.loss,
+        solver=_solver(given),
+        missing=given.missing,
+    )
+
+
+def _solver(given: Namespace) -> Any:
+    names = ["max_iter", "tolerance", *["seed"] * (given.solver == "sgd")]
+    settings = {name: value for name in names if (value := getattr(given, name)) is not None}
+    solver = SOLVERS.get(given.solver)
+    return dataclasses.replace(solver, **settings) if solver and settings else given.solver

@@ -1,0 +1,45 @@
+"""A result's members as one JSON object, for --json."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.errors import NotAvailableError
+from formulareg.results import Results
+
+_MEMBERS = (
+    *("formula", "params", "bse", "tvalues", "pvalues", "conf_int", "aliased"),
+    *("nobs", "dropped", "df_model", "df_resid", "sigma2", "sigma2_mle", "scale"),
+    *("llf", "aic", "bic", "rsquared", "rsquared_adj", "rsquared_within", "fvalue", "f_pvalue"),
+    *("mse", "mae", "ridge", "verification", "fixed_effects"),
+)
+
+
+def as_json(result: Results, alpha: float) -> str:
+    """Every fit has the same keys. What is undefined, infinite or refused is null."""
+    members = {}
+    for name in _MEMBERS:
+        try:
+            members[name] = result.conf_int(alpha) if name == "conf_int" else getattr(result, name)
+        except NotAvailableError:
+            members[name] = None
+    return json.dumps(_plain(members), indent=2, allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("index")
+    elif dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, Mapping | pd.Series):
+        return {str(key): _plain(item) for key, item in value.items()}
+    return value

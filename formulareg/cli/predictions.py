@@ -1,0 +1,86 @@
+"""Predictions as CSV, a chunk at a time, with one row for each row of the file."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+import pandas as pd
+
+from formulareg.data.columns import Column
+from formulareg.data.files import File, Wanted
+from formulareg.data.frames import Chunk
+from formulareg.data.sources import Source
+from formulareg.design.recipe import columns_of
+from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
+from formulareg.inference.prediction import Predictor
+from formulareg.models.fitted import Fit
+
+_OUTPUTS = ("estimate", "se", "lower", "upper")
+# What a spreadsheet would run. A signed number is only a number.
+_FORMULA = re.compile(r"(?![-+][\d.,]+(?:[eE][-+]?\d+)?\Z)(?:\s*[-+=@]|[\t\r])")
+
+
+def write_predictions(
+    fit: Fit, file: File, stream: TextIO, keep: Sequence[str], kind: str | None, alpha: float | None
+) -> None:
+    """The kept columns, `estimate`, and with an interval `se`, `lower` and `upper`."""
+    if taken := [name for name in keep if name in _OUTPUTS]:
+        raise FormulaRegError(f"--keep {listing(taken)}: the output has such a column. Rename it.")
+    if kind == "none" and alpha is not None:
+        raise FormulaRegError("--alpha needs an interval, and --kind none has none. Drop one.")
+    recipe = fit.spec.recipe
+    inputs = columns_of(recipe.predictors(), recipe.roles.absorb)
+    weights = [recipe.roles.weights] if recipe.roles.weights else []
+    # Kept columns are read as labels, so that an id such as 007 comes out as it went in.
+    labels = {name for name in keep if name not in (*inputs, *weights)} | {*recipe.roles.absorb}
+    labels |= {column for n in fit.spec.levels if (column := recipe.factors[n].program.column)}
+    source = Source(file, lambda: Wanted((*inputs, *weights, *keep), frozenset(labels)))
+    predictor = _predictor(fit, kind, alpha, all(name in source.names for name in weights))
+    if predictor.kind == "prediction":
+        inputs += [name for name in weights if name in source.names]
+    has_header = False
+
+    def write(chunk: Chunk) -> None:
+        nonlocal has_header
+        if not chunk.length:
+            return
+        predictions = predictor.all(chunk)
+        table = predictions if predictor.kind else predictions.to_frame("estimate")
+        kept = {_as_text(name): _cells(chunk.columns[name]).array for name in keep}
+        table = pd.concat([pd.DataFrame(kept, table.index), table], axis=1)
+        table.to_csv(stream, header=not has_header, index=False, lineterminator="\n")
+        has_header = True
+
+    source.select(list(dict.fromkeys([*inputs, *keep])) or list(source.names)[:1]).each(write)
+    if not has_header:
+        raise FormulaRegError("the new data has no rows. Check the file.")
+
+
+def _predictor(fit: Fit, kind: str | None, alpha: float | None, has_weights: bool) -> Predictor:
+    """An interval that was asked for is given or refused. The default gives way, and says so."""
+    if kind == "none":
+        return Predictor(fit)
+    if kind is not None or alpha is not None:
+        return Predictor(fit, kind or "prediction", 0.05 if alpha is None else alpha)
+    try:
+        predictor = Predictor(fit, "prediction")
+    except NotAvailableError as refusal:
+        reason = str(refusal).replace("predict_interval()", "an interval")
+    else:
+        if has_weights:
+            return predictor
+        reason = f"the file has no weights in a column {fit.options.roles.weights!r}."
+    warn(f"only estimates are written (--kind none silences this): {reason}")
+    return Predictor(fit)
+
+
+def _cells(column: Column) -> pd.Series:
+    cells = column.series()
+    if column.kind in ("text", "category"):
+        return cells.astype(object).map(_as_text)
+    return cells if column.missing is None else cells.astype(object).mask(column.missing)
+
+
+def _as_text(cell: Any) -> Any:
+    """A leading apostrophe makes a spreadsheet show text that it would otherwise run."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
