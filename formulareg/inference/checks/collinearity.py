@@ -1,0 +1,107 @@
+"""Variance inflation between different variables. A variable's own powers and products are free."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from formulareg.arrays import Floats, row_norms
+from formulareg.errors import listing
+from formulareg.inference import coefficients, linear
+from formulareg.inference.checks.verdicts import CAUTION, OK, PROBLEM, Check, grade, not_checked
+from formulareg.models.fitted import Fit
+
+LIMITS = (5.0, 10.0)
+_MEASURE = "largest variance inflation factor between different variables"
+# A wider block is not decomposed: its overlap with narrower ones shows in their factors.
+_WIDEST = 300
+Blocks = dict[frozenset[str], list[int]]
+
+
+def collinearity(fit: Fit) -> Check:
+    blocks = _blocks(fit)
+    if not blocks:
+        return not_checked("The model has no predictors.")
+    if fit.problem.embedding is not None or len(fit.spec.names) > fit.problem.nobs:
+        size, verdict, remedy = math.inf, PROBLEM, ""
+        finding = "There are more columns than rows, so their effects cannot be told apart"
+    elif repeats := _repeats(fit, blocks):
+        size, verdict = math.inf, PROBLEM if any(repeats.values()) else CAUTION
+        finding = f"Some columns only repeat others ({listing(repeats, 3, str)})"
+        remedy = "Take the repeats out of the formula, or merge the levels that have no rows."
+    else:
+        size, name = _worst_inflation(fit, blocks)
+        verdict = grade(size, LIMITS)
+        if verdict == OK:
+            finding = "No predictor is close to being a combination of the others."
+            return Check(size, _MEASURE, math.nan, OK, finding)
+        finding = (
+            f"The other predictors largely determine {name}, which makes its effect up to "
+            f"{math.sqrt(size):,.1f} times as uncertain"
+        )
+        remedy = 'Drop or combine the overlapping predictors; for prediction, use ridge="cv".'
+        if fit.effects:
+            remedy = remedy.replace('"cv"', " with a strength")
+    if fit.options.ridge:
+        return Check(size, _MEASURE, math.nan, OK, finding + ", which ridge is there to steady.")
+    return Check(size, _MEASURE, math.nan, verdict, finding + ".", remedy)
+
+
+def _blocks(fit: Fit) -> Blocks:
+    """The design's columns, grouped by the data's columns that they are made from."""
+    blocks: Blocks = defaultdict(list)
+    factors = fit.spec.recipe.factors
+    for term, columns in fit.spec.term_columns().items():
+        sources = (source for name in term for source in factors[name].program.columns or [name])
+        blocks[frozenset(sources)] += columns
+    return blocks
+
+
+def _repeats(fit: Fit, blocks: Blocks) -> dict[str, bool]:
+    """Each aliased column's dependency, and whether it ties different variables together."""
+    if not len(fit.estimate.aliased):
+        return {}
+    sources = {column: names for names, columns in blocks.items() for column in columns}
+    found = {}
+    for column, combination, sentence in zip(
+        fit.estimate.aliased, linear.natural_null(fit).T, coefficients.dependencies(fit)
+    ):
+        own = sources.get(column, frozenset())
+        involved = np.flatnonzero(combination).tolist()
+        others = [sources[i] for i in involved if i in sources and i != column]
+        # A basis that sums to one, as cr() does, loses a column to the intercept and no more.
+        if not (len(own) == 1 and len(others) > 1 and set(others) == {own}):
+            found[sentence] = any(own.isdisjoint(other) for other in others)
+    return found
+
+
+def _worst_inflation(fit: Fit, blocks: Blocks) -> tuple[float, str]:
+    """For each block, in the model without the blocks that share a variable with it."""
+    problem, factorisation = fit.problem, fit.problem.summary.fit
+    centred, aliased = problem.centred(factorisation.factor), set(factorisation.aliased.tolist())
+    live = {names: [c for c in columns if c not in aliased] for names, columns in blocks.items()}
+    users = defaultdict(set)
+    for names in live:
+        for name in names:
+            users[name].add(names)
+    worst, widest = (1.0, ""), max(live, key=lambda names: len(live[names]))
+    for names, columns in live.items():
+        family = set().union(*(users[name] for name in names))
+        if not columns or len(family) == len(live) or (names == widest and len(columns) > _WIDEST):
+            continue
+        root = factorisation.root[columns]
+        if related := sorted(c for other in family - {names} for c in live[other]):
+            root = _without(root, factorisation.root[related])
+        # 1 / (1 − r²) for the largest canonical correlation: the plain factor, for one column.
+        triangle = np.linalg.qr(centred[:, columns], mode="r")
+        scaled = triangle @ root
+        size = float(np.linalg.eigvalsh(scaled @ scaled.T)[-1])
+        if size > worst[0] * (1 + 1e-9):
+            worst = size, ":".join(sorted(names))
+    return worst
+
+
+def _without(root: Floats, dropped: Floats) -> Floats:
+    """Rows of the covariance's root, once the coefficients of `dropped` are held at zero."""
+    basis = np.linalg.qr((dropped / row_norms(dropped)[:, None]).T)[0]
+    return root - root @ basis @ basis.T
