@@ -1,0 +1,53 @@
+"""Example reports, made again by `python -m formulareg.gallery [FOLDER]`."""
+
+import os
+from pathlib import Path
+
+from markupsafe import Markup
+
+from formulareg.gallery import examples, learn
+from formulareg.render.report.page import Heading, Section, write_page
+
+PAGES = {
+    "remission": (
+        examples.remission,
+        "Time to remission and tumour size (synthetic data)",
+        "One predictor: the report at its simplest.",
+    ),
+    "treatment": (
+        examples.treatment,
+        "Time to remission by treatment (synthetic data)",
+        "Factors and numbers together, with adjusted means and their differences.",
+    ),
+    "carbon": (
+        examples.carbon,
+        "Carbon dioxide at Mauna Loa (Keeling and Whorf's data)",
+        "Real data with a factor, missing values, a spline in a date and Newey–West errors.",
+    ),
+    "panel": (
+        examples.panel,
+        "Investment in eleven firms (Grunfeld's data)",
+        "A real panel in logs, with firm and year effects absorbed and errors clustered by firm.",
+    ),
+    "ridge": (
+        examples.ridge,
+        "Employment from collinear predictors (Longley's data)",
+        "Ridge on real data, with its strength chosen by cross-validation.",
+    ),
+    "learn": (
+        learn.write,
+        "How linear regression works",
+        "For learners: losses, likelihood, solvers and instability, on synthetic data.",
+    ),
+}
+
+
+def write_gallery(folder: str | os.PathLike[str] = "reports") -> list[Path]:
+    """Write every page and an index. The same versions give the same bytes."""
+    written, entries = [], []
+    for name, (write, title, blurb) in PAGES.items():
+        written.append(write(Path(folder, f"{name}.html"), title))
+        entries += [Heading(Markup('<a href="{}.html">{}</a>').format(name, title)), blurb]
+    subtitle = Markup("Made by <code>python -m formulareg.gallery</code>")
+    sections = [Section("Reports", entries), Section("Sources", examples.SOURCES)]  # type: ignore[arg-type]
+    return [*written, write_page(Path(folder, "index.html"), "Gallery", subtitle, sections)]

@@ -1,0 +1,152 @@
+"""The numbers behind the coefficient, residual and likelihood plots."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from formulareg.arrays import Floats
+from formulareg.errors import NotAvailableError
+from formulareg.inference import coefficients, influence
+from formulareg.inference.effects import ALPHA
+from formulareg.inference.outcome import is_indicator
+from formulareg.models import coordinates, gaussian
+from formulareg.models.fitted import Fit
+
+_MOST_SMOOTHED = 5_000
+_TAIL, _BODY = 100, 400
+_RINGS = 6
+
+
+def coefficient_limits(fit: Fit) -> Floats:
+    """The estimate, lower and upper limit of each coefficient; no limits under a penalty."""
+    estimates = coefficients.estimates(fit)
+    if fit.options.is_penalised:
+        return np.vstack([estimates, np.full((2, len(estimates)), np.nan)])
+    return np.vstack([estimates, coefficients.intervals(fit, ALPHA).T])
+
+
+def column_steps(fit: Fit) -> Floats:
+    """Each reported column's standard deviation; NaN where it only switches a level on."""
+    spec, steps = fit.spec, fit.problem.spreads.copy()
+
+    def is_switch(factor: str) -> bool:
+        column = spec.recipe.factors[factor].program.column
+        return factor in spec.levels or bool(column and is_indicator(fit.problem.variables[column]))
+
+    for subterm, span in zip(spec.layout.subterms, spec.spans):
+        if all(map(is_switch, subterm.factors)):
+            steps[span.start : span.stop] = np.nan
+    return steps[fit.shown]
+
+
+def weighted_residuals(fit: Fit) -> Floats:
+    """Residuals that the model takes to have one spread. A Laplace weight is 1 over a scale."""
+    weights = fit.problem.visible[1].weights
+    if weights is not None and fit.options.loss == "absolute":
+        return fit.residuals * weights
+    return influence.weighted_residuals(fit)
+
+
+def standardised_residuals(fit: Fit) -> Floats:
+    """Allowing for leverage where the fit has it; NaN where a row fits itself."""
+    residuals = weighted_residuals(fit)
+    if not (fit.df_resid and residuals.any()):
+        raise NotAvailableError("the fit is exact, so there are no residuals to examine.")
+    try:
+        return influence.measures(fit)["std_resid"]
+    except NotAvailableError:
+        return residuals / math.sqrt(np.mean(residuals**2))
+
+
+def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """The local average of y along x, from a seeded sample if there are many rows."""
+    from statsmodels.nonparametric.smoothers_lowess import lowess
+
+    if len(x) > _MOST_SMOOTHED:
+        rows = np.random.default_rng(0).integers(len(x), size=_MOST_SMOOTHED)
+        x, y = x[rows], y[rows]
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = x[known], y[known]
+    if len(x) < 10 or not np.ptp(x):
+        return x[:0], y[:0]
+    # Fitted values that are equal in theory differ by rounding.
+    places, first, group = np.unique(
+        np.round((x - x.min()) / np.ptp(x), 9), return_index=True, return_inverse=True
+    )
+    if len(places) < 10:
+        return x[first], np.bincount(group, y) / np.bincount(group)
+    at = np.unique(np.quantile(places[group], np.linspace(0.01, 0.99, 40)))
+    return x.min() + at * np.ptp(x), lowess(y, places[group], it=0, xvals=at)
+
+
+def normal_quantiles(values: Floats) -> Floats:
+    """Expected and observed quantiles, then pointwise limits. Of many, the tails are kept whole."""
+    values = np.sort(values[np.isfinite(values)])
+    count = len(values)
+    ranks = np.arange(count)
+    if count > 2 * _TAIL + _BODY:
+        reach = special.ndtri(_TAIL / count)
+        body = (special.ndtr(np.linspace(reach, -reach, _BODY)) * count).astype(int)
+        ranks = np.unique(np.concatenate([ranks[:_TAIL], body, ranks[-_TAIL:]]))
+    limits = special.betaincinv(ranks + 1, count - ranks, np.array([[ALPHA / 2], [1 - ALPHA / 2]]))
+    expected = special.ndtri((ranks + 0.625) / (count + 0.25))
+    return np.vstack([expected, values[ranks], special.ndtri(limits)])
+
+
+def added_variable(fit: Fit, name: str) -> tuple[Floats, Floats, float]:
+    """A column and the response, each less what the other columns explain, and their slope."""
+    if fit.options.is_penalised or fit.options.loss != "squared":
+        raise NotAvailableError(
+            f"an added-variable plot belongs to least squares, not to {fit.options.method}."
+        )
+    column, root = fit.spec.names.index(name), fit.solution.root
+    if column in fit.estimate.aliased:
+        raise NotAvailableError(f"{name} is aliased: the other columns leave nothing of it.")
+    own = fit.problem.visible[0].times(root @ root[column]) / (root[column] @ root[column])
+    slope = float(fit.estimate.coefficients[column])
+    return own, fit.residuals + slope * own, slope
+
+
+@dataclass(frozen=True)
+class Surface:
+    """Contours of the log-likelihood over two coefficients, with the rest at their best."""
+
+    peak: Floats
+    height: float
+    rings: Floats  # contours × 2 × points, from the outside in
+    drops: Floats  # how far each lies below the peak
+    route: Floats  # 2 × the optimiser's points
+
+
+def likelihood_surface(fit: Fit, names: list[str]) -> Surface:
+    """The contours are exact ellipses, since the sum of squares is quadratic."""
+    problem, solution = fit.problem, fit.solution
+    if not fit.options.is_least_squares or problem.embedding is not None:
+        raise NotAvailableError(
+            "the likelihood surface is drawn for least squares and ridge, with no more columns "
+            'than rows. See plot("convergence").'
+        )
+    if not solution.rss or solution.route is None:
+        raise NotAvailableError(
+            "the likelihood surface needs the optimiser's path and a finite maximum, which a "
+            "saved model or an exact fit lacks."
+        )
+    pair = [fit.spec.names.index(name) for name in names]
+    penalty = solution.strength * np.sum((problem.penalty_scales * solution.coefficients) ** 2)
+    least = solution.rss + float(penalty)
+    peak = fit.estimate.coefficients[pair]
+    route = coordinates.natural(problem, solution.route.T)[pair]
+    axes = np.linalg.qr(fit.estimate.natural_root[pair].T).R.T
+    farthest = np.linalg.norm(np.linalg.solve(axes, route - peak[:, None]), axis=0).max()
+    radii = max(farthest, math.sqrt(6 * least / problem.nobs)) * np.linspace(1, 0.1, _RINGS)
+    angles = np.linspace(0, 2 * math.pi, 91)
+    ellipse = axes @ np.array([np.cos(angles), np.sin(angles)])
+    return Surface(
+        peak,
+        gaussian.log_likelihood(problem.nobs, least, problem.log_weights),
+        peak[:, None] + radii[:, None, None] * ellipse,
+        problem.nobs / 2 * np.log1p(radii**2 / least),
+        route,
+    )

@@ -1,0 +1,83 @@
+"""Every figure of the report, as a matplotlib Figure. pyplot and its global state are not used."""
+
+import inspect
+import io
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from formulareg.errors import FormulaRegError, check_choice, suggestion
+from formulareg.models.fitted import Fit
+from formulareg.render.plots import coefficients, effects, panel, residuals, solving
+from formulareg.render.plots.panel import Panel
+from formulareg.render.plots.wording import Wording
+
+KINDS: dict[str, Callable[..., list[Panel]]] = {
+    "fit": effects.fit_panels,
+    "effects": effects.effect_panels,
+    "coefficients": coefficients.coefficient_panels,
+    "residuals": residuals.residual_panels,
+    "qq": residuals.qq_panels,
+    "scale_location": residuals.scale_location_panels,
+    "order": residuals.order_panels,
+    "influence": residuals.influence_panels,
+    "added_variable": residuals.added_variable_panels,
+    "vif": coefficients.vif_panels,
+    "ridge_path": solving.ridge_panels,
+    "convergence": solving.convergence_panels,
+    "likelihood": solving.likelihood_panels,
+}
+_ALIASES = {"q_q": "qq", "likelihood_surface": "likelihood"}
+
+
+class NotebookFigure(Figure):
+    """A Figure that a notebook shows although pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def plot(fit: Fit, kind: str, ax: Any = None, **options: Any) -> Figure:
+    """Draw one kind of plot. Given axes take its panels in order, as far as they go."""
+    if isinstance(kind, str):
+        kind = re.sub(r"[\s_-]+", "_", kind.strip().lower())
+        kind = _ALIASES.get(kind, kind)
+    check_choice("kind", kind, KINDS)
+    known = [*list(inspect.signature(KINDS[kind]).parameters)[1:], "labels", "units"]
+    for name in options:
+        if name not in known:
+            raise FormulaRegError(
+                f"plot({kind!r}) has no option {name}=. {suggestion(name, known)}"
+            )
+    words = Wording.checked(fit, options.pop("labels", None), options.pop("units", None))
+    panels = KINDS[kind](words, **options)
+    if not panels:
+        raise FormulaRegError(f"plot({kind!r}) is given an empty list. Name something to draw.")
+    axes = _new_axes(panels) if ax is None else list(np.ravel(ax))
+    if not axes or not all(isinstance(own, Axes) for own in axes):
+        raise FormulaRegError("ax= takes matplotlib Axes, such as those from plt.subplots().")
+    for each, own in zip(panels, axes):
+        each.draw(own)
+        legend = own.get_legend()
+        rows = panel.legend_rows([text.get_text() for text in legend.get_texts()]) if legend else 0
+        style = panel.TEXT | {"fontsize": panel.FONT + 1, "fontweight": "bold"}
+        own.set_title(
+            panel.shortened(each.title, 44), pad=6 + 72 * panel.LEGEND_ROW * rows, **style
+        )
+    figure: Figure = axes[0].figure.figure  # the whole figure, if the axes are in a subfigure
+    return figure
+
+
+def _new_axes(panels: list[Panel]) -> list[Axes]:
+    columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
+    rows = math.ceil(len(panels) / columns)
+    size = 1.2 * panel.WIDTH * columns, (max(each.height for each in panels) + 0.5) * rows
+    figure = NotebookFigure(figsize=size, dpi=120, layout="constrained")
+    return [figure.add_subplot(rows, columns, place + 1) for place in range(len(panels))]

@@ -1,0 +1,102 @@
+"""Forest plots of coefficients, for one model or several, and variance inflation."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from formulareg.errors import FormulaRegError, NotAvailableError, check_choice
+from formulareg.inference import conditioning, shapes
+from formulareg.render.plots import panel
+from formulareg.render.plots.panel import BLUE, GREY, LEGEND_ROW, Panel
+from formulareg.render.plots.wording import Wording, plain_number
+
+MOST_ROWS = 20
+
+
+def slopes(words: Wording) -> list[str]:
+    """The coefficients that have estimates, without the intercept."""
+    spec, aliased = words.fit.spec, set(words.fit.estimate.aliased.tolist())
+    return [
+        name for i, name in enumerate(spec.names) if i >= spec.recipe.intercept and i not in aliased
+    ]
+
+
+def coefficient_panels(words: Wording, scale: str = "sd", most: int = MOST_ROWS) -> list[Panel]:
+    return [forest([words], [], scale, most)]
+
+
+def forest(
+    models: Sequence[Wording], titles: Sequence[str], scale: str = "sd", most: int = MOST_ROWS
+) -> Panel:
+    """A coefficient takes its name and its step from the first model that has it."""
+    check_choice("scale", scale, ("sd", "raw"))
+    if not isinstance(most, int | np.integer) or most < 1:
+        raise FormulaRegError(f"most={most!r} cannot be used. Give a whole number, 1 or more.")
+    rows: dict[str, tuple[str, float]] = {}
+    for words in models:
+        steps = dict(zip(words.fit.names, shapes.column_steps(words.fit)))
+        for name in slopes(words):
+            rows.setdefault(name, _row(words, name, steps[name] if scale == "sd" else math.nan))
+    if not rows:
+        raise NotAvailableError("the model has no coefficient to plot but its intercept.")
+    limits = np.full((len(models), 3, len(rows)), np.nan)
+    for words, own in zip(models, limits):
+        known = dict(zip(words.fit.names, shapes.coefficient_limits(words.fit).T))
+        for place, (name, (_, step)) in enumerate(rows.items()):
+            own[:, place] = known.get(name, math.nan) * step
+    sizes = np.nan_to_num(np.abs(limits[:, 0])).max(axis=0)
+    kept = np.sort(np.argsort(-sizes, kind="stable")[:most])
+    every = [label for label, _ in rows.values()]
+    names, responses = [every[place] for place in kept], {words.modelled for words in models}
+    axis = f"difference in {responses.pop() if len(responses) == 1 else 'the response'}"
+    cut = f"the {len(kept)} largest of {len(rows):,}" if len(kept) < len(rows) else ""
+
+    def draw(ax: Axes) -> None:
+        ax.axvline(0, color=GREY, linewidth=0.7, linestyle=(0, (3, 3)))
+        marks = [panel.intervals(ax, own[:, kept], i, len(models)) for i, own in enumerate(limits)]
+        panel.frame(ax, axis, cut)
+        panel.name_rows(ax, names)
+        if titles:
+            panel.legend(ax, marks, titles)
+
+    note = "Bars are 95% confidence intervals. " * bool(np.isfinite(limits[:, 1]).any())
+    if any(step != 1 for _, step in rows.values()):
+        note += "So that units can be compared, a number is moved by one standard deviation (SD)"
+        note += " within the absorbed effects. " if models[0].fit.effects else ". "
+    note += f"Shown: {cut}." if cut else ""
+    description = f"Forest plot of the coefficients. The largest is {every[sizes.argmax()]}."
+    height = panel.rows_height(names, len(models)) + LEGEND_ROW * panel.legend_rows(titles)
+    return Panel("Coefficients on one scale", description, draw, note.strip(), height)
+
+
+def _row(words: Wording, name: str, step: float) -> tuple[str, float]:
+    label = words.coefficients[name]
+    if not step > 0:
+        return label, 1.0
+    if name not in words.fit.problem.variables:
+        return f"{label}, per SD", step
+    return f"{label}, per {words.amount(name, plain_number(step, 3))}", step
+
+
+def vif_panels(words: Wording) -> list[Panel]:
+    factors = conditioning.vif(words.fit)
+    factors = factors[np.isfinite(factors)]
+    if len(factors) < 2:
+        raise NotAvailableError("variance inflation needs two terms or more that have estimates.")
+    shown = factors.nlargest(8)
+    spelt = {":".join(t): " × ".join(map(words.factor, t)) for t in words.fit.spec.recipe.terms}
+    names = [spelt[term] for term in shown.index]
+
+    def draw(ax: Axes) -> None:
+        ax.barh(np.arange(len(shown)), shown - 1, 0.3, left=1, color=BLUE)
+        ax.plot(shown, np.arange(len(shown)), "o", color=BLUE, markersize=5, clip_on=False)
+        ax.set_xscale("log")
+        ax.set_xlim(1, max(shown.max() * 1.5, 12))
+        panel.frame(ax, "variance inflation factor, log scale")
+        panel.name_rows(ax, names)
+
+    description = f"Variance inflation is largest for {names[0]}: {plain_number(shown.max(), 3)}."
+    note = f"The {len(shown)} largest of {len(factors):,} terms." * (len(shown) < len(factors))
+    return [Panel("Variance inflation", description, draw, note, panel.rows_height(names))]

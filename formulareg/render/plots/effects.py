@@ -1,0 +1,181 @@
+"""The fit over the data: effect curves, adjusted means, and observed against fitted."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from formulareg.arrays import Floats, Ints
+from formulareg.errors import NotAvailableError
+from formulareg.inference import effects
+from formulareg.inference.effects import Effect
+from formulareg.render.plots import panel, points
+from formulareg.render.plots.panel import BLUE, HEIGHT, LEGEND_ROW, Panel
+from formulareg.render.plots.wording import Wording, in_words, plain_number
+
+MOST_EFFECTS = 6
+_MOST_LEVELS = 20
+Dots = tuple[Floats, Floats, Ints] | None
+
+
+def fit_panels(words: Wording) -> list[Panel]:
+    """The line through the data if one picture can hold it, and else observed against fitted."""
+    fit = words.fit
+    names = effects.predictors(fit)
+    if 1 <= len(names) <= 2:
+        name = min(names, key=lambda name: effects.levels_of(fit, name) is not None)
+        try:
+            if effects.stands_alone(fit, effect := effects.effect(fit, name)):
+                return [effect_panel(words, effect)]
+        except NotAvailableError:
+            pass
+    return [observed_panel(words)]
+
+
+def observed_panel(words: Wording) -> Panel:
+    fit = words.fit
+    fitted = fit.fitted_values
+
+    def draw(ax: Axes) -> None:
+        points.scatter(ax, fitted, fitted + fit.residuals)
+        ends = [fitted.min(), fitted.max()]
+        ax.plot(ends, ends, color=BLUE, linewidth=1.6)
+        panel.frame(ax, f"fitted {_axis(words)}", _axis(words))
+        _mark_outcome(words, ax.xaxis, ax.yaxis)
+        points.mark_sample(ax, fit)
+
+    description = f"Observed {words.label(words.outcome.name)} against the model's fitted values."
+    note = "The nearer the dots lie to the line, the better the model describes these rows."
+    return Panel("Observed against fitted", description, draw, note + points.rows_note(fit))
+
+
+def effect_panels(words: Wording, variable: str | Sequence[str] | None = None) -> list[Panel]:
+    fit, panels = words.fit, []
+    if variable is not None:
+        return [effect_panel(words, effects.effect(fit, n)) for n in effects.chosen(fit, variable)]
+    for name in effects.predictors(fit)[:MOST_EFFECTS]:
+        try:
+            panels.append(effect_panel(words, effects.effect(fit, name)))
+        except NotAvailableError:
+            continue
+    if not panels:
+        raise NotAvailableError("the model has no predictor whose effect can be drawn.")
+    return panels
+
+
+def effect_panel(words: Wording, effect: Effect) -> Panel:
+    fit, name = words.fit, words.label(effect.name)
+    limits = effects.curves(fit, effect)
+    if not np.isfinite(limits[0]).any():
+        raise NotAvailableError(f"the effect of {effect.name} cannot be estimated: see `aliased`.")
+    try:
+        dots: Dots = effects.partial_residuals(fit, effect, limits[0])
+    except NotAvailableError:  # a saved model
+        dots = None
+    groups = [words.value(effect.by, group) for group in effect.groups] if effect.by else []
+    title = f"{words.label(words.outcome.name)} by {name}"
+    title += f" and {words.label(effect.by)}" if effect.by else ""
+    low, high = words.outcome.level(np.array([np.nanmin(limits[0]), np.nanmax(limits[0])]))
+    description = f"Fitted {title}."
+    if not words.is_date(words.outcome.name):
+        percent = "%" * (words.outcome.scale == "share")
+        description += (
+            f" It ranges from {plain_number(low, 3)} to {plain_number(high, 3)}{percent}."
+        )
+    make = _levels if effect.is_factor else _curves
+    draw, note, height = make(words, effect, limits, dots, groups)
+    height += LEGEND_ROW * panel.legend_rows(groups)
+    return Panel(title, description, draw, note + _conditions(words, effect, dots), height)
+
+
+def _conditions(words: Wording, effect: Effect, dots: Dots) -> str:
+    fit, note = words.fit, ""
+    if effect.averaged:
+        note += f" Averaged over {in_words([words.label(name) for name in effect.averaged])}."
+    if fit.effects and not fit.options.is_penalised:
+        note += " The uncertainty of the absorbed effects is left out."
+    if dots is None:
+        return note
+    if not effects.stands_alone(fit, effect):
+        note += " Small dots are rows, adjusted for the other variables."
+    return note + points.rows_note(fit)
+
+
+def _axis(words: Wording) -> str:
+    outcome = words.outcome
+    if outcome.scale == "share":
+        return f"share with {words.label(outcome.name)}"
+    return words.axis(outcome.name) + ", log scale" * (outcome.scale == "log")
+
+
+def _mark_outcome(words: Wording, *axes: Any) -> None:
+    for axis in axes:
+        if words.outcome.scale == "log":
+            panel.as_powers(axis, words.outcome.base)
+        elif words.is_date(words.outcome.name):
+            panel.as_dates(axis)
+
+
+def _curves(
+    words: Wording, effect: Effect, limits: Floats, dots: Dots, groups: list[str]
+) -> tuple[Any, str, float]:
+    fit, x = words.fit, effect.values
+    spread = None
+    if not groups and effects.stands_alone(fit, effect) and words.outcome.scale != "share":
+        spread = effects.prediction_limits(fit, effect)
+
+    def draw(ax: Axes) -> None:
+        if dots is not None:
+            points.scatter(ax, dots[0], dots[1], dots[2] if groups else None)
+            points.mark_sample(ax, fit)
+        lines = []
+        for index, (middle, lower, upper) in enumerate(limits.transpose(1, 0, 2)):
+            colour, dash, _ = panel.series(index)
+            ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0, zorder=2)
+            lines += ax.plot(x, middle, color=colour, linestyle=dash, linewidth=1.7)
+        if spread is not None:
+            ax.plot(x, spread[:, 0].T, color=BLUE, linestyle=(0, (4, 3)), linewidth=0.8)
+        panel.frame(ax, words.axis(effect.name), _axis(words))
+        if words.is_date(effect.name):
+            panel.as_dates(ax.xaxis)
+        _mark_outcome(words, ax.yaxis)
+        if groups:
+            panel.legend(ax, lines, groups)
+
+    note = f"{'Each' if groups else 'The'} line is the fitted {words.centre}"
+    if np.isfinite(limits[1]).any():
+        note += ", and the band its 95% confidence interval"
+        note += ". About 95% of new rows should fall between the dashes" * (spread is not None)
+    return draw, note + ".", HEIGHT
+
+
+def _levels(
+    words: Wording, effect: Effect, limits: Floats, dots: Dots, groups: list[str]
+) -> tuple[Any, str, float]:
+    count, kept = limits.shape[1], np.arange(len(effect.values))
+    note = f"Each marker is the fitted {words.centre}"
+    note += ", and the bar its 95% confidence interval." if np.isfinite(limits[1]).any() else "."
+    if len(kept) > _MOST_LEVELS:
+        order = np.argsort(-np.nan_to_num(limits[0]).mean(axis=0), kind="stable")
+        kept = np.delete(order, slice(_MOST_LEVELS // 2, -_MOST_LEVELS // 2))
+        note += f" Of {len(order):,} levels, the highest and lowest {len(kept) // 2} are shown."
+    names = [words.value(effect.name, effect.values[place]) for place in kept]
+    cut = f" ({len(kept)} of {len(effect.values):,})" * (len(kept) < len(effect.values))
+
+    def draw(ax: Axes) -> None:
+        if dots is not None:
+            rows = np.full(len(effect.values) + 1, np.nan)
+            rows[kept] = np.arange(len(kept))
+            jitter = np.random.default_rng(0).uniform(-0.22, 0.22, len(dots[0])) / count
+            places = rows[np.nan_to_num(dots[0], nan=-1).astype(int)] + panel.dodge(dots[2], count)
+            points.scatter(ax, dots[1], places + jitter, dots[2] if groups else None)
+            points.mark_sample(ax, words.fit)
+        marks = [panel.intervals(ax, limits[:, i, kept], i, count) for i in range(count)]
+        panel.frame(ax, _axis(words), words.label(effect.name) + cut)
+        panel.name_rows(ax, names)
+        _mark_outcome(words, ax.xaxis)
+        if groups:
+            panel.legend(ax, marks, groups)
+
+    return draw, note, max(panel.rows_height(names, count), HEIGHT)

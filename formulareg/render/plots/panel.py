@@ -1,0 +1,172 @@
+"""One set of axes waiting to be drawn, and the look that all of them share."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+
+from formulareg.arrays import Floats
+from formulareg.render.plots.wording import plain_number
+
+# Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers repeat them.
+COLOURS = BLUE, RED, GREEN, PINK, ORANGE, SKY = (
+    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9",
+)  # fmt: skip
+DASHES = ("-", "--", "-.", ":", (0, (6, 1.5)), (0, (3, 1, 1, 1, 1, 1)))
+MARKERS = "os^DvP"
+INK, GREY, FAINT = "#1f2933", "#66727f", "#e4e8ec"
+# A panel is as wide as a phone, so that its text is never scaled down. Sizes are inches and points.
+WIDTH, HEIGHT, FONT = 4.0, 2.9, 9.0
+LEGEND_ROW = 0.19
+_SHORT_NAME = 16
+
+# Every name is plain text: a dollar sign in one must not start mathematics.
+TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": FONT, "color": INK}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`description` stands in for the picture, and `note` says how to read it."""
+
+    title: str
+    description: str
+    draw: Callable[[Axes], None]
+    note: str = ""
+    height: float = HEIGHT
+
+
+def shortened(text: str, most: int) -> str:
+    """On one line, and cut in the middle, since names often differ only at their ends."""
+    text = "".join(c if c.isprintable() else " " for c in text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
+def series(index: int) -> tuple[str, Any, str]:
+    """The colour, dash and marker of a series."""
+    place = index % len(COLOURS)
+    turn = (place + index // len(COLOURS)) % len(COLOURS)
+    return COLOURS[place], DASHES[turn], MARKERS[turn]
+
+
+def _tick(value: float, _: object) -> str:
+    if value and not 1e-4 <= abs(value) < 1e7:
+        return (
+            f"{value:.12g}" if abs(value) < 1 else np.format_float_scientific(value, 11, trim="-")
+        )
+    return plain_number(value, 12)
+
+
+class _Ticks(ticker.Formatter):
+    """Whole values with no offset in a corner, where a reader would miss it."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return _tick(x, pos).replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        tiny = 1e-10 * max(map(abs, values), default=0) * (self.axis.get_scale() == "linear")  # type: ignore[union-attr]
+        return [self(value if abs(value) > tiny else 0.0) for value in values]
+
+
+def frame(ax: Axes, x: str, y: str = "") -> None:
+    """Label the axes and give them the shared look."""
+    ax.set_xlabel(shortened(x, 54), **TEXT)
+    ax.set_ylabel(shortened(y, 38), **TEXT)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(labelsize=FONT - 0.5, color=GREY, labelcolor=INK, length=2.5)
+    for axis in (ax.xaxis, ax.yaxis):
+        if axis.get_scale() == "log":
+            axis.set_major_locator(ticker.LogLocator(numticks=6))
+            axis.set_minor_locator(ticker.NullLocator())
+        else:
+            axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_formatter(_Ticks())
+
+
+def as_dates(axis: Any) -> None:
+    locator = dates.AutoDateLocator(minticks=3, maxticks=6)
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
+def as_powers(axis: Any, base: float) -> None:
+    """Mark an axis of logarithms with the round numbers that they stand for."""
+    ends = np.clip(np.array(axis.get_view_interval()) * math.log10(base), -300, 300)
+    low, high = 10.0**ends
+    if high < 8 * low:
+        marks = np.asarray(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
+    else:
+        subs = (1, 2, 5) if high < 300 * low else (1,)
+        marks = np.asarray(ticker.LogLocator(subs=subs, numticks=8).tick_values(low, high))
+    marks = marks[(marks >= low) & (marks <= high)]
+    axis.set_ticks(np.log(marks) / math.log(base), [_Ticks()(mark) for mark in marks])
+
+
+def legend_rows(names: Sequence[str]) -> int:
+    return math.ceil(len(names) / _legend_columns(names))
+
+
+def _legend_columns(names: Sequence[str]) -> int:
+    return max(54 // (max(map(len, names), default=0) + 7), 1)
+
+
+def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """Above the axes, where it hides nothing."""
+    box = ax.legend(
+        handles,
+        [""] * len(names),  # matplotlib would drop a name that starts with an underscore
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=_legend_columns(names),
+        frameon=False,
+        fontsize=FONT - 0.5,
+        borderpad=0,
+        borderaxespad=0.3,
+        columnspacing=1.2,
+        handletextpad=0.5,
+    )
+    for text, name in zip(box.get_texts(), names):
+        text.set(**TEXT | {"text": shortened(name, 48), "fontsize": FONT - 0.5})
+
+
+def rows_height(names: Sequence[str], groups: int = 1) -> float:
+    """The height of a panel with one row for each name."""
+    each = 0.1 + 0.1 * groups + 0.14 * (max(map(len, names)) > _SHORT_NAME)
+    return max(0.7 + each * len(names), 1.1 + 0.3 * min(len(names), 4))
+
+
+def name_rows(ax: Axes, names: Sequence[str]) -> None:
+    """Name rows 0, 1, … from the top. Long names go above their rows, to leave room for data."""
+    places = np.arange(len(names))
+    ax.spines["left"].set_visible(False)
+    if max(map(len, names)) > _SHORT_NAME:
+        spelt = [shortened(name, 58) for name in names]
+        ax.set_yticks(places - 0.5, spelt, ha="left", va="center", **TEXT)
+        ax.tick_params(axis="y", length=0, pad=0)
+        ax.set_axisbelow(False)
+    else:
+        ax.set_yticks(places, [shortened(name, _SHORT_NAME) for name in names], **TEXT)
+        ax.tick_params(axis="y", length=0)
+    ax.set_ylim(len(names) - 0.55, -0.75)
+    across = ax.get_yaxis_transform()
+    ax.hlines(places, 0, 1, transform=across, color=FAINT, linewidth=0.6, zorder=0)
+
+
+def dodge(index: Any, count: int) -> Any:
+    """How far a series sits from the middle of its row."""
+    return (index - (count - 1) / 2) * 0.56 / count
+
+
+def intervals(ax: Axes, limits: Floats, index: int = 0, count: int = 1) -> Any:
+    """A series of estimates with their limits, one to a row."""
+    colour, _, marker = series(index)
+    places = np.arange(limits.shape[1]) + dodge(index, count)
+    gap = np.full(len(places), np.nan)
+    ends = np.column_stack([limits[1], limits[2], gap]).ravel()
+    ax.plot(ends, np.repeat(places, 3), color=colour, linewidth=1.8, solid_capstyle="butt")
+    style: dict[str, Any] = {"color": colour, "markersize": 6, "mec": "white", "mew": 0.7}
+    return ax.plot(limits[0], places, marker, **style)[0]

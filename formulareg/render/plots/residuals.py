@@ -1,0 +1,155 @@
+"""The plots that show whether the model's assumptions hold."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from formulareg.arrays import Floats
+from formulareg.errors import NotAvailableError, check_choice
+from formulareg.inference import influence, shapes
+from formulareg.models.fitted import Fit
+from formulareg.render.plots import panel, points
+from formulareg.render.plots.coefficients import slopes
+from formulareg.render.plots.panel import BLUE, FONT, GREY, RED, TEXT, Panel
+from formulareg.render.plots.wording import Wording, plain_number
+
+MOST_ADDED = 6
+_NAMED_ROWS = 3
+
+
+def _with_trend(
+    fit: Fit, title: str, x: Floats, y: Floats, axes: tuple[str, str], zero: bool = True
+) -> Panel:
+    def draw(ax: Axes) -> None:
+        points.scatter(ax, x, y)
+        if zero:
+            ax.axhline(0, color=GREY, linewidth=0.7)
+        ax.plot(*shapes.trend(x, y), color=RED, linewidth=1.6)
+        panel.frame(ax, *axes)
+        points.mark_sample(ax, fit)
+
+    description = f"Scatter plot of {axes[1]} against {axes[0]}, with its local average."
+    return Panel(title, description, draw, "The line is the local average." + points.rows_note(fit))
+
+
+def _residual_axis(fit: Fit) -> str:
+    return "weighted residual" if fit.options.roles.weights else "residual"
+
+
+def residual_panels(words: Wording) -> list[Panel]:
+    fit = words.fit
+    axes = f"fitted {words.modelled}", _residual_axis(fit)
+    residuals = shapes.weighted_residuals(fit)
+    return [_with_trend(fit, "Residuals against fitted", fit.fitted_values, residuals, axes)]
+
+
+def scale_location_panels(words: Wording) -> list[Panel]:
+    fit = words.fit
+    sizes = np.sqrt(np.abs(shapes.standardised_residuals(fit)))
+    axes = f"fitted {words.modelled}", "√|standardised residual|"
+    return [_with_trend(fit, "Scale and location", fit.fitted_values, sizes, axes, zero=False)]
+
+
+def order_panels(words: Wording) -> list[Panel]:
+    fit = words.fit
+    residuals, sample = shapes.weighted_residuals(fit), fit.problem.visible[1]
+    if time := fit.options.roles.time:
+        residuals = residuals[np.argsort(sample.used(sample.chunk.columns[time].values))]
+    places = np.arange(1.0, len(residuals) + 1)
+    axes = f"rows in order of {words.label(time)}" if time else "rows in order", _residual_axis(fit)
+    return [_with_trend(fit, "Residuals in order", places, residuals, axes)]
+
+
+def qq_panels(words: Wording) -> list[Panel]:
+    fit = words.fit
+    expected, observed, lower, upper = shapes.normal_quantiles(shapes.standardised_residuals(fit))
+
+    def draw(ax: Axes) -> None:
+        ax.fill_between(expected, lower, upper, color=BLUE, alpha=0.15, linewidth=0)
+        ax.plot(expected[[0, -1]], expected[[0, -1]], color=BLUE, linewidth=1)
+        points.scatter(ax, expected, observed)
+        panel.frame(ax, "expected under a normal distribution", "standardised residual")
+        points.mark_sample(ax, fit)
+
+    description = (
+        "Sorted standardised residuals against normal quantiles. They run from "
+        f"{plain_number(observed[0], 2)} to {plain_number(observed[-1], 2)}."
+    )
+    note = "Under normal noise each dot falls in the band 95% of the time."
+    if len(observed) < np.count_nonzero(fit.residuals):
+        note += " The middle is thinned, and the tails are whole."
+    return [Panel("Normal Q-Q", description, draw, note)]
+
+
+def influence_panels(words: Wording) -> list[Panel]:
+    fit = words.fit
+    measures = influence.measures(fit)
+    leverage, residuals = measures["leverage"], measures["std_resid"]
+    distances = np.nan_to_num(measures["cooks_d"])
+    if not distances.any():
+        raise NotAvailableError("the fit is exact, so no row pulls on it.")
+    top = np.argpartition(-distances, min(_NAMED_ROWS, len(distances) - 1))[:_NAMED_ROWS]
+    top = top[np.argsort(-distances[top])]
+    # A stream's rows have no labels that the reader could look up.
+    names = [str(n) for n in fit.problem.visible[1].index()[top]] * (fit.problem.census is None)
+
+    def draw(ax: Axes) -> None:
+        points.scatter(ax, leverage, residuals)
+        ax.axhline(0, color=GREY, linewidth=0.7)
+        ax.plot(leverage[top], residuals[top], "o", mfc="none", mec=RED, markersize=8, mew=1.2)
+        ax.margins(0.08, 0.1)
+        ax.set_xlim(left=0)
+        _name_dots(ax, leverage[top], residuals[top], names)
+        panel.frame(ax, "leverage: how unusual the row's predictors are", "standardised residual")
+        points.mark_sample(ax, fit)
+
+    largest = plain_number(distances[top[0]], 2)
+    note = f"Rings mark the rows that move the fit most (Cook's distance up to {largest})."
+    description = f"Standardised residuals against leverage. {note}"
+    return [Panel("Influence", description, draw, note + points.rows_note(fit))]
+
+
+def _name_dots(ax: Axes, x: Floats, y: Floats, names: list[str]) -> None:
+    """A name that would land on an earlier one is left out."""
+    places = np.column_stack([x / ax.get_xlim()[1], y / np.ptp(ax.get_ylim())])
+    for index, name in enumerate(names):
+        if (np.abs(places[:index] - places[index]) < (0.15, 0.05)).all(axis=1).any():
+            continue
+        side = -1 if places[index, 0] > 0.5 else 1
+        ax.annotate(
+            panel.shortened(name, 16),
+            (x[index], y[index]),
+            (7 * side, 0),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            va="center",
+            **TEXT | {"fontsize": FONT - 1},
+        )
+
+
+def added_variable_panels(
+    words: Wording, coefficient: str | Sequence[str] | None = None
+) -> list[Panel]:
+    known = slopes(words)
+    if not known:
+        raise NotAvailableError("an added-variable plot needs a predictor that has an estimate.")
+    names = known[:MOST_ADDED] if coefficient is None else coefficient
+    return [_added(words, name, known) for name in ([names] if isinstance(names, str) else names)]
+
+
+def _added(words: Wording, name: str, known: list[str]) -> Panel:
+    check_choice("coefficient", name, known)
+    fit, label = words.fit, words.coefficients[name]
+    x, y, slope = shapes.added_variable(fit, name)
+
+    def draw(ax: Axes) -> None:
+        points.scatter(ax, x, y)
+        ends = np.array([x.min(), x.max()])
+        ax.plot(ends, slope * ends, color=BLUE, linewidth=1.6)
+        panel.frame(ax, f"{label}, adjusted", f"{words.modelled}, adjusted")
+        points.mark_sample(ax, fit)
+
+    note = f"The line's slope is the coefficient, {plain_number(slope, 3)}."
+    description = f"The response against {label}, with the other columns taken out of both. {note}"
+    return Panel(f"Added variable: {label}", description, draw, note + points.rows_note(fit))

@@ -1,0 +1,138 @@
+"""How the answer was found: the ridge path, convergence, and the likelihood surface."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from formulareg.arrays import Floats
+from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted
+from formulareg.inference import shapes
+from formulareg.models.validation import ridge_path
+from formulareg.render.plots import panel
+from formulareg.render.plots.coefficients import slopes
+from formulareg.render.plots.panel import BLUE, GREY, HEIGHT, INK, LEGEND_ROW, RED, Panel
+from formulareg.render.plots.wording import Wording, plain_number
+
+_NAMED_PATHS, _MOST_PATHS = 6, 40
+_MOST_STEPS = 500
+
+
+def ridge_panels(words: Wording) -> list[Panel]:
+    fit = words.fit
+    if not (fit.options.ridge and fit.options.is_least_squares):
+        raise NotAvailableError('a ridge path needs ridge with squared loss: pass ridge="cv".')
+    strength, first = fit.solution.strength, int(fit.spec.recipe.intercept)
+    try:
+        path = fit.path = fit.path or ridge_path(fit.problem, include=strength)
+    except FormulaRegError as error:
+        raise NotAvailableError(str(error)) from None
+    # The grid runs far into both flat ends, where there is nothing to see.
+    moving = (path.df < path.df[0] - 0.002) & (path.df > path.df[-1] + 0.02)
+    shown = moving | (np.abs(np.log10(path.strengths / strength)) < 1)
+    strengths, errors = path.strengths[shown], path.errors[shown]
+    paths = (path.coefficients[shown] * fit.problem.spreads)[:, first:]
+    order = np.argsort(-np.abs(paths).max(axis=0), kind="stable")[:_MOST_PATHS]
+    names = [words.coefficients[fit.spec.names[first + i]] for i in order[:_NAMED_PATHS]]
+    used = f"The dashed upright marks the strength used, λ = {plain_number(strength, 3)}."
+
+    def finish(ax: Axes, label: str) -> None:
+        ax.axvline(strength, color=INK, linewidth=0.8, linestyle=(0, (3, 3)))
+        ax.set_xscale("log")
+        panel.frame(ax, "ridge strength λ, log scale", label)
+
+    def draw_paths(ax: Axes) -> None:
+        ax.plot(strengths, paths[:, order[_NAMED_PATHS:]], color=GREY, alpha=0.4, linewidth=0.6)
+        lines = []
+        for index, column in enumerate(order[:_NAMED_PATHS]):
+            colour, dash, _ = panel.series(index)
+            lines += ax.plot(strengths, paths[:, column], color=colour, ls=dash, linewidth=1.5)
+        finish(ax, "coefficient, per SD of its column")
+        panel.legend(ax, lines, names)
+
+    def draw_errors(ax: Axes) -> None:
+        ax.plot(strengths, errors, color=BLUE, linewidth=1.7)
+        if errors.max() > 30 * errors.min() > 0:
+            ax.set_yscale("log")
+        finish(ax, "cross-validated mean squared error")
+
+    note = used + f" The {len(order)} largest are drawn." * (len(order) < paths.shape[1])
+    height = HEIGHT + LEGEND_ROW * panel.legend_rows(names)
+    description = "The coefficients shrinking towards zero as the ridge strength grows."
+    panels = [Panel("Ridge path", description, draw_paths, note, height)]
+    if np.isfinite(errors).any():
+        best = plain_number(strengths[np.nanargmin(errors)], 3)
+        description = f"Prediction error by ridge strength. It is least near λ = {best}."
+        panels.append(Panel("Cross-validation", description, draw_errors, used, height))
+    return panels
+
+
+def steps_shown(count: int) -> np.ndarray:
+    """Which of many iterations to draw: the early ones, where most happens, and a spread."""
+    spread = np.linspace(0, count - 1, min(count, _MOST_STEPS)).astype(int)
+    return np.union1d(np.arange(min(count, _MOST_STEPS // 5)), spread)
+
+
+def convergence_panels(words: Wording) -> list[Panel]:
+    trace, check = words.fit.solution.trace, words.fit.solution.verification
+    if trace is None or check is None or not trace.rows:
+        raise NotAvailableError("this model holds no trace of its solver. Fit it again.")
+    steps, table = steps_shown(len(trace.rows)), np.array(trace.rows)
+    unit = "epoch" if check.solver == "sgd" else "iteration"
+
+    def curve(title: str, label: str, values: Floats, is_log: bool) -> Panel:
+        def draw(ax: Axes) -> None:
+            marker = "o" if len(steps) <= 40 else ""
+            ax.plot(steps, values[steps], color=BLUE, marker=marker, markersize=4, linewidth=1.5)
+            if is_log and (values > 0).any():
+                ax.set_yscale("log", nonpositive="mask")
+            panel.frame(ax, unit, label)
+            ax.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+
+        ends = f"from {plain_number(values[0], 4)} to {plain_number(values[-1], 4)}"
+        note = f"It goes {ends} in {counted(len(values) - 1, unit)}."
+        return Panel(title, f"The {label} by {unit}. {note}", draw, note)
+
+    return [
+        curve("Convergence", "gradient norm", table[:, 1], is_log=True),
+        curve("Objective", "objective", table[:, 0], is_log=False),
+    ]
+
+
+def draw_contours(ax: Axes, surface: shapes.Surface) -> None:
+    for ring in surface.rings:
+        ax.fill(*ring, facecolor=(BLUE, 0.08), edgecolor=(BLUE, 0.5), linewidth=0.5)
+
+
+def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None) -> list[Panel]:
+    fit = words.fit
+    known = slopes(words) + fit.names[: fit.spec.recipe.intercept and not fit.effects]
+    if len(known) < 2:
+        raise NotAvailableError("the likelihood surface needs two coefficients with estimates.")
+    names = known[:2] if coefficients is None else list(coefficients)
+    if isinstance(coefficients, str) or len(names) != 2 or names[0] == names[1]:
+        raise FormulaRegError(f"coefficients= takes two different names, such as {known[:2]}.")
+    for name in names:
+        check_choice("coefficients", name, known)
+    surface = shapes.likelihood_surface(fit, names)
+    route = surface.route[:, steps_shown(surface.route.shape[1])]
+    across, up = (words.coefficients[name] for name in names)
+
+    def draw(ax: Axes) -> None:
+        draw_contours(ax, surface)
+        size = 3.5 if route.shape[1] <= 40 else 0
+        marks = ax.plot(*route[:, :1], "s", color=RED, markersize=6)
+        marks += ax.plot(*route, "o-", color=RED, markersize=size, linewidth=1.2)
+        marks += ax.plot(*surface.peak, "+", color=INK, markersize=11, mew=1.4)
+        panel.frame(ax, f"coefficient of {across}", f"coefficient of {up}")
+        panel.legend(ax, marks, ["start", "optimiser", "estimate"])
+
+    what = "penalised log-likelihood" if fit.options.ridge else "log-likelihood"
+    inner, outer = (plain_number(drop, 2) for drop in surface.drops[[-1, 0]])
+    note = (
+        f"Contours of the {what}, from {inner} to {outer} below its peak of "
+        f"{plain_number(surface.height)}, with every other parameter at its best."
+    )
+    description = f"The optimiser's path to the peak of the {what} over {across} and {up}."
+    return [Panel("Likelihood surface", description, draw, note)]

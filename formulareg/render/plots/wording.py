@@ -1,0 +1,135 @@
+"""A model's columns and coefficients in the reader's words."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from formulareg.errors import FormulaRegError, suggestion
+from formulareg.inference.outcome import Outcome, outcome_of
+from formulareg.models.fitted import Fit
+
+
+def plain_number(value: float, digits: int = 6) -> str:
+    """With thousands marked, no trailing zeros and a true minus sign. A year has no comma."""
+    rounded = float(f"{value:.{digits}g}") + 0.0
+    return f"{rounded:{',' if abs(rounded) >= 1e4 else ''}.12g}".replace("-", "−")
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def in_words(items: list[str], most: int = 6) -> str:
+    """'a, b and c'."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+@dataclass(frozen=True)
+class Wording:
+    """`labels` and `units` are keyed by column, or by an expression of the formula."""
+
+    fit: Fit
+    labels: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def checked(cls, fit: Fit, labels: Any, units: Any) -> "Wording":
+        """One dictionary may serve many models, so it is refused only if none of it applies."""
+        recipe = fit.spec.recipe
+        known = [*recipe.columns(), *(e.name for e in recipe.expressions()), outcome_of(fit).name]
+        for option, given in (("labels", labels), ("units", units)):
+            if given is None:
+                continue
+            if not isinstance(given, Mapping) or not all(
+                isinstance(text, str) for text in given.values()
+            ):
+                raise FormulaRegError(
+                    f'{option}= takes text by column name, as in {option}={{"y": "days"}}.'
+                )
+            if given and not set(given) & set(known):
+                name = next(iter(given))
+                raise FormulaRegError(
+                    f"{option}= names nothing in the model: it has no {name!r}. "
+                    + suggestion(name, known)
+                )
+        return cls(fit, labels or {}, units or {})
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.fit)
+
+    def label(self, name: str) -> str:
+        return self.labels.get(name, name)
+
+    def is_date(self, name: str) -> bool:
+        variable = self.fit.problem.variables.get(name)
+        return variable is not None and variable.kind == "date" and variable.levels is None
+
+    def unit(self, name: str) -> str:
+        variable = self.fit.problem.variables.get(name)
+        if variable is not None and variable.kind in ("date", "duration"):
+            return "days"
+        return self.units.get(name, "")
+
+    def axis(self, name: str) -> str:
+        unit = "" if self.is_date(name) else self.unit(name)
+        return self.label(name) + (f" ({unit})" if unit else "")
+
+    def amount(self, name: str, number: str) -> str:
+        unit = self.unit(name)
+        return number + (unit if unit in ("", "%") else f" {unit}")
+
+    def value(self, name: str, value: Any) -> str:
+        """A level, a date, or a number with its unit."""
+        variable = self.fit.problem.variables[name]
+        if variable.levels is not None:
+            return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+        if variable.kind == "date":
+            return variable.spell(value)
+        return self.amount(name, plain_number(value, 10))
+
+    @property
+    def modelled(self) -> str:
+        """The response on the scale of the residuals and coefficients."""
+        if self.outcome.scale == "log":
+            return self.label(self.fit.spec.recipe.response.name)
+        name = self.outcome.name
+        return f"{self.label(name)} (days)" if self.is_date(name) else self.axis(name)
+
+    @property
+    def centre(self) -> str:
+        """What the fit estimates of the outcome."""
+        if self.fit.options.loss == "absolute":
+            return "median"
+        is_mean = self.fit.options.loss == "squared" and self.outcome.scale != "log"
+        return "average" if is_mean else "typical"
+
+    def factor(self, name: str) -> str:
+        column = self.fit.spec.recipe.factors[name].program.column
+        return self.label(name if name in self.labels else column or name)
+
+    @cached_property
+    def coefficients(self) -> dict[str, str]:
+        """'treatment: low dose' for treatment[T.low dose]."""
+        spec, spelt = self.fit.spec, []
+        for subterm in spec.layout.subterms:
+            parts = [self._columns(name, name in subterm.full) for name in subterm.factors]
+            # The leftmost factor varies fastest.
+            spelt += [
+                " × ".join(own[::-1]) or "Intercept" for own in itertools.product(*parts[::-1])
+            ]
+        return dict(zip(spec.names, spelt))
+
+    def _columns(self, name: str, full: bool) -> list[str]:
+        label, width = self.factor(name), self.fit.spec.layout.widths[name]
+        if width:
+            return [label] if width == 1 else [f"{label}[{place}]" for place in range(width)]
+        contrast = self.fit.spec.contrast(name, full)
+        if contrast.matrix is not None:
+            return [label + suffix for suffix in contrast.suffixes]
+        start = len("[" if contrast.reference is None else "[T.")
+        return [f"{label}: {suffix[start:-1]}" for suffix in contrast.suffixes]

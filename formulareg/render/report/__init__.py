@@ -1,0 +1,92 @@
+"""One self-contained HTML page about a fit, for a clinician or a manager first."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from markupsafe import Markup
+
+from formulareg.errors import counted, user_facing
+from formulareg.inference import effects
+from formulareg.models.fitted import Fit
+from formulareg.render.document import Document
+from formulareg.render.plots.coefficients import forest
+from formulareg.render.plots.wording import Wording, in_words
+from formulareg.render.report import diagnostics, estimates, methods, opening
+from formulareg.render.report.page import (
+    Block,
+    Code,
+    Heading,
+    Pictures,
+    Section,
+    check_title,
+    optional,
+    write_page,
+)
+
+_LONGEST_FORMULA = 160
+
+
+def write_report(
+    fit: Fit,
+    path: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    units: Mapping[str, str] | None = None,
+    focus: str | Sequence[str] | None = None,
+) -> Path:
+    """Write the report. With no `focus`, the finding is about the formula's first variables."""
+    check_title(title)
+    words = Wording.checked(fit, labels, units)
+    names = (
+        effects.chosen(fit, focus) if focus else effects.predictors(fit)[: opening.MOST_FINDINGS]
+    )
+    examined = diagnostics.Diagnostics(words, names)
+    sections = [
+        opening.finding_section(words, names, examined.warnings()),
+        opening.data_section(words),
+        estimates.coefficient_section(words),
+        estimates.effect_section(words, names),
+        estimates.fit_section(words),
+        *examined.sections(),
+        methods.methods_section(words),
+    ]
+    formula = fit.spec.recipe.formula
+    if len(formula) > _LONGEST_FORMULA:
+        formula = formula[:_LONGEST_FORMULA] + " …"
+    subtitle = Markup("Linear regression on {}: <code>{}</code>").format(
+        counted(fit.problem.nobs, "row"), formula
+    )
+    return write_page(path, title or _title(words, names), subtitle, sections)
+
+
+def _title(words: Wording, focus: Sequence[str]) -> str:
+    outcome = words.label(words.outcome.name)
+    if not focus:
+        return f"A summary of {outcome}"
+    return f"How {outcome} varies with {in_words([words.label(name) for name in focus], 4)}"
+
+
+@user_facing
+def write_comparison(
+    document: Document,
+    fits: Sequence[Fit],
+    names: Sequence[str],
+    path: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+) -> Path:
+    """Write models side by side: the document's tables, and their coefficients in one plot."""
+    check_title(title)
+    picture = optional(forest, [Wording(fit) for fit in fits], list(names))
+    calls: list[Block] = []
+    for name, fit in zip(names, fits):
+        calls += [Heading(name), Code(methods.call(fit))]
+    sections = [
+        Section("Side by side", document.blocks),
+        Section("Coefficients", [Pictures([picture])] if picture else []),
+        Section("To reproduce them", calls),
+    ]
+    subtitle = f"{counted(len(fits), 'linear regression')}: {in_words(list(names), 8)}"
+    return write_page(path, title or document.title, subtitle, sections)

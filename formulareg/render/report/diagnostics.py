@@ -1,0 +1,244 @@
+"""Whether to believe the fit: its assumptions, its sensitivity, and how it was solved."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+from markupsafe import Markup
+
+from formulareg.inference import conditioning, effects
+from formulareg.inference.checks import checks
+from formulareg.inference.effects import ALPHA
+from formulareg.inference.sensitivity import sensitivity
+from formulareg.render import numbers, summary
+from formulareg.render.document import Table
+from formulareg.render.numbers import UNDEFINED, significant
+from formulareg.render.plots import coefficients, residuals, solving
+from formulareg.render.plots.panel import Panel
+from formulareg.render.plots.wording import Wording, capitalised, in_words
+from formulareg.render.report.page import (
+    Beside,
+    Block,
+    Bullets,
+    Heading,
+    Note,
+    Pictures,
+    Section,
+    optional,
+)
+
+# Past these sizes a part would take longer than all the rest, and is left for the user to ask for.
+_MOST_SENSITIVITY_VALUES, _MOST_SENSITIVITY_COLUMNS, _MOST_STABILITY_WORK = 1e6, 100, 2e8
+_MOST_ROWS, _MOST_ADDED = 20, 2
+
+
+class _Assumption(NamedTuple):
+    question: str
+    good: str
+    panels: Callable[[Wording], list[Panel]]
+
+
+_ASSUMPTIONS = {
+    "linearity": _Assumption(
+        "Does the model have the right shape?",
+        "dots on both sides of zero all the way across, and a line that stays near zero.",
+        residuals.residual_panels,
+    ),
+    "constant variance": _Assumption(
+        "Is the scatter the same size everywhere?",
+        "a level line, with no funnel opening to either side.",
+        residuals.scale_location_panels,
+    ),
+    "normality": _Assumption(
+        "Is the scatter bell-shaped?",
+        "dots along the diagonal. With many rows, a departure matters more to predictions than "
+        "to the coefficients.",
+        residuals.qq_panels,
+    ),
+    "independence": _Assumption(
+        "Does each row bring news of its own?",
+        "no waves or long runs on one side of zero. Only the study's design can rule out links "
+        "between rows that are not neighbours.",
+        residuals.order_panels,
+    ),
+    "outliers": _Assumption(
+        "Do a few rows decide the result?",
+        "no dot that is both far to the right and far from zero.",
+        residuals.influence_panels,
+    ),
+    "collinearity": _Assumption(
+        "Can the predictors be told apart?",
+        "factors below about 5. A variable overlaps with its own interactions and powers, which "
+        "does no harm.",
+        coefficients.vif_panels,
+    ),
+}
+
+
+class Diagnostics:
+    """Run once, since the finding's warnings and the later sections both need the verdicts."""
+
+    def __init__(self, words: Wording, focus: Sequence[str]) -> None:
+        self.words, self.fit = words, words.fit
+        fit, width = words.fit, len(words.fit.spec.names)
+        self.checks = optional(checks, fit)
+        self.is_large = (
+            fit.problem.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
+        )
+        self.sensitivity = None if self.is_large else optional(sensitivity, fit, ALPHA)
+        self.focal = effects.coefficients_of(fit, focus)
+
+    def warnings(self) -> list[str]:
+        found: list[str] = []
+        if self.checks is not None:
+            link = Markup('{} <a href="#assumptions">See the check.</a>')
+            found += map(link.format, self.checks["finding"][self.checks["verdict"] == "problem"])
+        if self.sensitivity is not None:
+            table = self.sensitivity.loc[self.focal]
+            fragile = table.index[(table["changed_by"] != "") & (table["p"] < ALPHA)]
+            if names := [self.words.coefficients[name] for name in fragile]:
+                text = Markup(
+                    "The evidence for {} does not survive every reasonable change to the analysis. "
+                    '<a href="#sensitivity">See which.</a>'
+                )
+                found.append(text.format(in_words([f"“{name}”" for name in names], 4)))
+        return found
+
+    def sections(self) -> list[Section]:
+        return [
+            Section("Assumptions", self._assumptions()),
+            Section("Sensitivity", self._sensitivity()),
+            Section("Shrinkage", self._shrinkage()),
+            Section("Convergence", self._convergence()),
+            Section("Stability", self._stability()),
+        ]
+
+    def _assumptions(self) -> list[Block]:
+        if self.checks is None:
+            return ["A saved model holds no rows, so its assumptions cannot be checked here."]
+        unchecked = self.checks["verdict"] == "not checked"
+        counts = self.checks["verdict"].value_counts()
+        tally = {"ok": "passed", "caution": "called for caution", "problem": "found a problem"}
+        parts = [
+            f"{counts[verdict]} {text}" for verdict, text in tally.items() if verdict in counts
+        ]
+        blocks: list[Block] = []
+        if parts:
+            blocks.append(
+                f"Of the checks that could be made, {in_words(parts)}. A residual is what the model "
+                "leaves of a row: the observed value less the fitted one."
+            )
+        blocks += [self._card(name, row) for name, row in self.checks[~unchecked].iterrows()]
+        for reason, rows in self.checks[unchecked].groupby("finding", sort=False):
+            blocks.append(Note(f"Not checked: {in_words(list(rows.index))}. {reason}"))
+        return blocks
+
+    def _card(self, name: str, check: pd.Series) -> Beside:
+        assumption = _ASSUMPTIONS[name]
+        panels = optional(assumption.panels, self.words)
+        blocks: list[Block] = [
+            Markup("<em>{}</em> {}").format(assumption.question, check["finding"])
+        ]
+        if check["remedy"]:
+            blocks.append(Markup("<strong>What to do.</strong> {}").format(check["remedy"]))
+        if panels:
+            blocks.append(Note(f"What good looks like: {assumption.good}"))
+        if math.isfinite(check["statistic"]):
+            p = "" if math.isnan(check["p"]) else f"; p {numbers.p_value(check['p'])}"
+            blocks.append(Note(f"{capitalised(check['measure'])}: {check['statistic']:.3g}{p}."))
+        return Beside(blocks, panels[0] if panels else None, capitalised(name), check["verdict"])
+
+    def _sensitivity(self) -> list[Block]:
+        fit, slopes = self.fit, coefficients.slopes(self.words)
+        names = list(dict.fromkeys([name for name in self.focal if name in slopes] + slopes))
+        blocks: list[Block] = []
+        if self.sensitivity is not None:
+            table = self.sensitivity.loc[names].dropna(subset="p")
+            blocks += self._scenarios(table) if len(table) else []
+        elif self.is_large and fit.problem.matrix is not None and not fit.options.is_penalised:
+            blocks.append("The refits are left out at this size. result.sensitivity() runs them.")
+        if len(slopes) > 1 and fit.df_resid:
+            added = optional(residuals.added_variable_panels, self.words, names[:_MOST_ADDED])
+            text = (
+                "An added-variable plot takes the other columns out of both axes. A slope that "
+                "rests on a few far dots is fragile."
+            )
+            blocks += (
+                [Heading("The rows behind a coefficient"), text, Pictures(added)] if added else []
+            )
+        return blocks
+
+    def _scenarios(self, table: pd.DataFrame) -> list[Block]:
+        def cell(row: Any, prefix: str) -> str:
+            estimate, p = row[prefix + "estimate"], row[prefix + "p"]
+            if math.isnan(estimate):
+                return UNDEFINED
+            return Markup("{}<small>p {}</small>").format(
+                significant(estimate, 3), numbers.p_value(p)
+            )
+
+        unit = "cluster" if self.fit.options.roles.cluster else "row"
+        scenarios = {
+            "": "As fitted",
+            "robust_": "Robust errors",
+            "absolute_": "Absolute loss",
+            "left_out_": f"Without the top {unit}",
+        }
+        shown, label = table.head(_MOST_ROWS), self.words.coefficients
+        rows = [
+            [
+                label[name],
+                "holds" if row["survives"] else "changes",
+                *(cell(row, s) for s in scenarios),
+            ]
+            for name, row in shown.iterrows()
+        ]
+        changed = table["changed_by"][~table["survives"]]
+        text = (
+            "Would the conclusion about a coefficient (above zero, below it, or unsettled at the 5% "
+            "level) change under more cautious standard errors, under a loss that resists outliers, "
+            f"or without the {unit} that pulls on it most? "
+        )
+        text += f"It would for {len(changed)} of {len(table)}." if len(changed) else "None would."
+        blocks: list[Block] = [
+            text,
+            Table(["Coefficient", "Conclusion", *scenarios.values()], rows, 2),
+        ]
+        if len(changed):
+            causes = changed.head(_MOST_ROWS).items()
+            blocks.append(Bullets([f"“{label[name]}” changes with {why}." for name, why in causes]))
+        notes = [f"{capitalised(note)}." for note in table["note"].unique() if note][:3]
+        notes += [f"The table shows the first {len(shown)}."] * (len(shown) < len(table))
+        return blocks + [Note(" ".join(notes))] * bool(notes)
+
+    def _shrinkage(self) -> list[Block]:
+        # For a stream the path costs a pass over the rows, unless choosing λ has made it already.
+        if self.fit.path is None and self.fit.problem.matrix is None:
+            return []
+        panels = optional(solving.ridge_panels, self.words)
+        text = (
+            "Ridge pulls the coefficients towards zero. It accepts some bias for estimates that "
+            "move less from one sample to the next, and the strength λ sets the trade."
+        )
+        return [text, Pictures(panels)] if panels else []
+
+    def _convergence(self) -> list[Block]:
+        options, check = self.fit.options, self.fit.solution.verification
+        if check is None or (options.solver is None and options.is_least_squares):
+            return []
+        panels = optional(solving.convergence_panels, self.words)
+        return [summary.verdict(check) + ".", Pictures(panels)] if panels else []
+
+    def _stability(self) -> list[Block]:
+        fit, width = self.fit, len(self.fit.spec.names)
+        verdict = None if self.checks is None else self.checks.loc["collinearity", "verdict"]
+        is_wanted = fit.options.ridge or verdict in ("caution", "problem")
+        if not is_wanted or width * min(width, fit.problem.nobs) ** 2 > _MOST_STABILITY_WORK:
+            return []
+        found = optional(conditioning.stability, fit)
+        text = (
+            "When columns nearly repeat each other, a small change in the outcome can move the "
+            "coefficients a long way. The table gives the largest moves, for a change of length 1."
+        )
+        return [text, *summary.stability_summary(found).blocks] if found else []

@@ -1,0 +1,193 @@
+"""The coefficients, the effects, and the fit as a whole."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from formulareg.inference import anova, effects, influence, means, statistics
+from formulareg.inference.effects import ALPHA, Effect
+from formulareg.models.fitted import Fit
+from formulareg.render import numbers, summary
+from formulareg.render.document import Facts, Table
+from formulareg.render.numbers import UNDEFINED, significant
+from formulareg.render.plots.coefficients import forest
+from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
+from formulareg.render.plots.solving import likelihood_panels
+from formulareg.render.plots.wording import Wording, capitalised, plain_number
+from formulareg.render.report.page import Beside, Block, Heading, Note, Pictures, Section, optional
+from formulareg.render.report.sentences import outcome_phrase, rounded
+
+_MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
+
+
+def coefficient_section(words: Wording) -> Section:
+    fit, spec = words.fit, words.fit.spec
+    if not fit.names:
+        return Section("Coefficients", [])
+    table, references = summary.coefficient_table(fit), summary.reference_levels(fit)
+    first_columns = {
+        spec.names[span.start]: subterm.factors[0]
+        for subterm, span in zip(spec.layout.subterms, spec.spans)
+        if span and len(subterm.factors) == 1 and not subterm.full
+    }
+    # The interval comes before the standard error, so that a phone shows it without scrolling.
+    order = [1, 2] if fit.options.is_penalised else [1, 3, 4, 2, 5, 6]
+    rows = []
+    for row in table.rows:
+        if (factor := first_columns.get(row[0])) in references:
+            level = f"{words.factor(factor)}: {references.pop(factor)}"
+            rows.append([level, "reference", *[""] * (len(order) - 1)])
+        rows.append([_named(words, row[0]), *(row[place] for place in order)])
+    text = (
+        f"A coefficient is the difference in {words.modelled} that goes with one more unit of its "
+        "column, or with a level in place of the reference, when the other columns stay the same."
+    )
+    if any(len(term) > 1 for term in spec.recipe.terms):
+        text += " A variable that is also in an interaction (×) has its own row read with its"
+        text += " partners at zero or at their reference, so the effect plots are easier to read."
+    notes = [f"Standard errors: {fit.covariance.description}."]
+    notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
+    notes += [note for note in summary.notes(fit) if " is in days" in note]
+    blocks: list[Block] = [
+        Table(["Coefficient", *(table.header[place] for place in order)], rows),
+        Note(" ".join(notes)),
+    ]
+    picture = optional(forest, [words], []) if len(fit.names) > 2 else None
+    return Section("Coefficients", [Beside([text], picture), *blocks])
+
+
+def _named(words: Wording, name: str) -> str:
+    """In the reader's words, over the name that `params` has."""
+    label = words.coefficients[name]
+    if name in words.fit.problem.variables and words.unit(name):
+        label = f"{label} ({words.unit(name)})"
+    return name if label == name else Markup("{}<small>{}</small>").format(label, name)
+
+
+def effect_section(words: Wording, focus: Sequence[str]) -> Section:
+    fit, every = words.fit, effects.predictors(words.fit)
+    names = list(dict.fromkeys([*focus, *every]))[: max(MOST_EFFECTS, len(focus))]
+    found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
+    blocks: list[Block] = []
+    panels = [optional(effect_panel, words, effect) for effect in found if len(every) > 1]
+    if drawn := [panel for panel in panels if panel is not None]:
+        text = (
+            "Each plot moves one variable. Other numbers stay at their means, and the levels of "
+            "other categories count equally."
+        )
+        if len(names) < len(every):
+            text += f" {len(names)} of the {len(every):,} variables are shown; focus= picks others."
+        blocks += [text, Pictures(drawn)]
+    for effect in found:
+        if effect.is_factor and not fit.options.is_penalised and len(effect.values) > 1:
+            blocks += _means(words, effect) + _contrasts(words, effect)
+    return Section("Effects", blocks + (optional(_term_tests, words) or []))
+
+
+def _limits(estimate: float, lower: float, upper: float) -> list[str]:
+    value, low, high = rounded(estimate, lower, upper)
+    return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
+
+
+def _cell(words: Wording, effect: Effect, group: Any, text: str) -> str:
+    if effect.by is None:
+        return text
+    where = f"{words.label(effect.by)}: {words.value(effect.by, group)}"
+    return Markup("{}<small>{}</small>").format(text, where)
+
+
+def _means(words: Wording, effect: Effect) -> list[Block]:
+    name = words.outcome.name
+    if words.fit.effects or len(effect.values) * len(effect.groups) > _MOST_MEANS:
+        return []
+    limits = words.outcome.level(effects.curves(words.fit, effect))
+    rows = [
+        [_cell(words, effect, group, words.value(effect.name, level)), *_limits(*limits[:, i, j])]
+        for i, group in enumerate(effect.groups)
+        for j, level in enumerate(effect.values)
+    ]
+    unit = "%" if words.outcome.scale == "share" else words.unit(name)
+    unit += " since 1970-01-01" * words.is_date(name)
+    column = capitalised(outcome_phrase(words).removeprefix("the ")) + f" ({unit})" * bool(unit)
+    label = words.label(effect.name)
+    return [Heading(f"Adjusted means by {label}"), Table([label, column, "95% CI"], rows)]
+
+
+def _contrasts(words: Wording, effect: Effect) -> list[Block]:
+    fit, count = words.fit, len(effect.values)
+    pairs = [(a, b) for a in range(count) for b in range(a + 1, count)] if count < 10 else []
+    if not 0 < len(pairs) * len(effect.groups) <= _MOST_PAIRS:
+        return []
+    if np.isnan(effects.curves(fit, effect)[0]).any():  # an empty cell: the plot shows which
+        return []
+    at = {effect.name: effect.values} | ({effect.by: effect.groups} if effect.by else {})
+    table = means.contrasts(fit, effect.name, effect.by, "tukey", at, None, "equal", ALPHA)
+    # Each later level less the earlier one, which is the direction of the coefficients.
+    limits = words.outcome.change(-table[["estimate", "upper", "lower"]].to_numpy())
+    levels = [words.value(effect.name, level) for level in effect.values]
+    names = [
+        _cell(words, effect, group, f"{levels[b]} against {levels[a]}")
+        for group in effect.groups
+        for a, b in pairs
+    ]
+    rows = [[n, *_limits(*own), numbers.p_value(p)] for n, own, p in zip(names, limits, table["p"])]
+    unit = {"log": "%", "share": "points"}.get(words.outcome.scale, words.unit(words.outcome.name))
+    header = ["Comparison", "Difference" + f" ({unit})" * bool(unit), "95% CI", "p"]
+    note = Note("Intervals and p-values allow for comparing every pair (Tukey), so are wider.")
+    heading = Heading(f"Differences by {words.label(effect.name)}")
+    return [heading, Table(header, rows), *[note] * (count > 2)]
+
+
+def _term_tests(words: Wording) -> list[Block]:
+    terms = words.fit.spec.term_columns()
+    # With one column to a term, the tests would repeat the coefficients' own.
+    if len(terms) > _MOST_TERMS or all(len(t) == len(own) == 1 for t, own in terms.items()):
+        return []
+    table = anova.anova(words.fit, 2)
+    rows = [
+        [" × ".join(map(words.factor, term)), f"{df:,}", significant(f), numbers.p_value(p)]
+        for term, df, f, p in zip(terms, table["df"], table["F"], table["p"])
+    ]
+    note = (
+        "Each term is tested as a whole, after the others that do not contain it (type II). A small "
+        "p is evidence that the term matters. A large one does not show that it does not."
+    )
+    return [Heading("Tests of whole terms"), Table(["Term", "df", "F", "p"], rows), Note(note)]
+
+
+def fit_section(words: Wording) -> Section:
+    fit, text = words.fit, []
+    facts = [fact for fact in summary.setting(fit) if fact[0] in ("Model", "Objective", "λ")]
+    *measures, verified = summary.fit_facts(fit)
+    share = optional(statistics.rsquared, fit)
+    if share is not None and share >= 0 and fit.problem.has_constant:
+        percent = plain_number(100 * share, 2) if share < 0.99 or share == 1 else "over 99"
+        absorbed = ", with its absorbed effects," * bool(fit.effects)
+        text.append(
+            f"The model{absorbed} accounts for {percent}% of the variation in {words.modelled}."
+        )
+    held_out = _leave_one_out(fit)
+    if held_out is not None:
+        error, own = (plain_number(math.sqrt(mse), 3) for mse in (held_out, statistics.mse(fit)))
+        name = words.outcome.name if words.outcome.scale == "plain" else ""
+        text.append(
+            f"Predicting each row from all the others misses by about {words.amount(name, error)} "
+            f"(root mean square), against {own} on the rows that were fitted."
+        )
+        measures.append(("Leave-one-out", f"MSE {significant(held_out)}"))
+    pictures = [optional(observed_panel, words)] if effects.predictors(fit) else []
+    pictures += optional(likelihood_panels, words) or []
+    blocks: list[Block] = [" ".join(text)] * bool(text)
+    blocks.append(Facts([*facts, *measures, verified]))
+    drawn = [picture for picture in pictures if picture is not None]
+    return Section("Fit", blocks + [Pictures(drawn)] * bool(drawn))
+
+
+def _leave_one_out(fit: Fit) -> float | None:
+    if fit.problem.matrix is None:  # a stream would be read all over again
+        return None
+    error = optional(influence.loo_mse, fit)
+    return error if error is not None and 0 < error < math.inf else None

@@ -1,0 +1,104 @@
+"""A methods paragraph for a paper, the call that makes the fit again, and versions."""
+
+import dataclasses
+import json
+import platform
+import sys
+from typing import Any
+
+from formulareg.errors import counted
+from formulareg.inference import effects
+from formulareg.models.fitted import Fit
+from formulareg.render import summary
+from formulareg.render.plots.wording import Wording, in_words
+from formulareg.render.report.page import Code, Heading, Note, Section
+from formulareg.solvers.losses import Loss, Penalty
+from formulareg.version import __version__
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "patsy", "matplotlib")
+
+
+def methods_section(words: Wording) -> Section:
+    versions = [f"formulareg {__version__}", f"Python {platform.python_version()}"]
+    versions += [f"{name} {sys.modules[name].__version__}" for name in _LIBRARIES]
+    blocks = [paragraph(words), Heading("To reproduce it"), Code(call(words.fit))]
+    return Section("Methods", [*blocks, Note(", ".join(versions) + ".")])  # type: ignore[list-item]
+
+
+def paragraph(words: Wording) -> str:
+    fit = words.fit
+    problem, roles, outcome = fit.problem, fit.options.roles, words.outcome
+    response = "the logarithm of " * (outcome.scale == "log") + words.label(outcome.name)
+    predictors = in_words([words.label(name) for name in effects.predictors(fit)], 12)
+    model = summary.model_name(fit)
+    text = [
+        f"We modelled {response}{f' on {predictors}' * bool(predictors)} by linear regression, "
+        f"with the formula {fit.spec.recipe.formula}.",
+        f"Estimation was by {model[0].lower()}{model[1:]}."
+        if isinstance(fit.options.loss, str)
+        else f"The estimates minimised {summary.objective(fit)} for the loss "
+        f"“{fit.options.loss.name}”.",
+        f"The analysis used {counted(problem.nobs, 'observation')}"
+        + (f", with {problem.dropped}." if problem.dropped.count else "."),
+    ]
+    if roles.weights:
+        text.append(f"Observations had precision weights, {words.label(roles.weights)}.")
+    if roles.absorb:
+        text.append(
+            f"Fixed effects were absorbed for {in_words([*map(words.label, roles.absorb)])}."
+        )
+    if fit.options.ridge:
+        strength = dict(summary.setting(fit))["λ"].replace(";", ", which leaves")
+        text.append(f"The objective was {summary.objective(fit)}, with λ = {strength}.")
+    if fit.options.is_penalised:
+        text.append("The penalty biases the estimates, so no intervals or tests are reported.")
+    else:
+        text.append(
+            f"Standard errors were {fit.covariance.description}; 95% confidence intervals and "
+            f"two-sided tests used the t distribution on {fit.covariance.df:,.0f} degrees of "
+            "freedom."
+        )
+    text.append(f"Computations used formulareg {__version__}.")
+    return " ".join(text)
+
+
+def call(fit: Fit) -> str:
+    """Python that repeats the fit on a table named `data`. Defaults are left out."""
+    options, roles, ridge = fit.options, fit.options.roles, fit.options.ridge
+    usual = "CR1" if roles.cluster else "classical"
+    is_simple = ridge is not None and ridge == type(ridge)(ridge.strength)
+    given = {
+        "weights": roles.weights,
+        "se": None if options.se in (usual, "kernel", "sandwich") else options.se,
+        "cluster": roles.cluster,
+        "absorb": roles.absorb,
+        "ridge": ridge.strength if ridge and is_simple else ridge,
+        "loss": None if options.loss == "squared" else options.loss,
+        "penalty": options.penalty,
+        "solver": options.solver,
+        "missing": None if options.missing == "drop" else options.missing,
+    }
+    given = {name: value for name, value in given.items() if value}
+    classes = {type(value).__name__ for value in given.values() if dataclasses.is_dataclass(value)}
+    arguments = [_spelt(fit.spec.recipe.formula), "data"]
+    arguments += [f"{name}={_spelt(value)}" for name, value in given.items()]
+    line = f"result = fit({', '.join(arguments)})"
+    if len(line) > 80:
+        line = "result = fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+    if fit.problem.dropped.excluded:
+        line = "# data must hold only the rows that every compared fit could use\n" + line
+    return f"from formulareg import {', '.join([*sorted(classes), 'fit'])}\n\n{line}"
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, tuple):
+        return _spelt(value[0]) if len(value) == 1 else f"[{', '.join(map(_spelt, value))}]"
+    if isinstance(value, Loss | Penalty):
+        return f"{type(value).__name__}(value, gradient, name={_spelt(value.name)})"
+    if dataclasses.is_dataclass(value):
+        settings = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        changed = [f"{f.name}={_spelt(own)}" for f, own in settings if own != f.default]
+        return f"{type(value).__name__}({', '.join(changed)})"
+    return "schedule" if callable(value) else str(value)

@@ -1,0 +1,132 @@
+"""What every reader needs: the finding, its warnings, and the data behind it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from markupsafe import Markup
+
+from formulareg.design.recipe import columns_of
+from formulareg.design.variables import Variable
+from formulareg.errors import counted, listing
+from formulareg.inference import effects, findings
+from formulareg.render import summary
+from formulareg.render.document import Facts, Table
+from formulareg.render.numbers import UNDEFINED
+from formulareg.render.plots.effects import effect_panel, observed_panel
+from formulareg.render.plots.wording import Wording, capitalised, plain_number
+from formulareg.render.report import sentences
+from formulareg.render.report.page import Alert, Beside, Block, Note, Section, optional
+
+MOST_FINDINGS = 4
+_MANY_DROPPED = 0.1
+
+
+def finding_section(words: Wording, focus: Sequence[str], warnings: Sequence[str]) -> Section:
+    fit, every = words.fit, effects.predictors(words.fit)
+    found = [own for name in focus if (own := optional(findings.finding, fit, name))]
+    statements = [sentences.statement(words, own) for own in found]
+    if found:
+        lead, picture = statements[0], optional(effect_panel, words, found[0].effect)
+    else:
+        lead, picture = [_without_findings(words, every)], None
+        picture = optional(observed_panel, words) if every or fit.effects else None
+    rest = [block for own in statements[1:] for block in own]
+    # A short finding stays whole beside its picture. A long one runs on under the warnings.
+    is_short = sum(len(getattr(block, "items", [block])) for block in lead + rest) <= 4
+    blocks: list[Block] = [Beside(lead + rest * is_short, picture)]
+    if warned := [*_warnings(words), *warnings]:
+        blocks.append(Alert("Before you rely on this", warned))
+    blocks += [] if is_short else rest
+    if found:
+        others = ["the model's other variables"] * (len(every) > 1)
+        others += [words.label(effect.name) for effect in fit.effects]
+        notes = sentences.reading_notes(words, found, others)
+        if more := len(every) - len(found):
+            notes += f" The coefficients cover {counted(more, 'more variable')}."
+        blocks.append(Note(notes))
+    return Section("Finding", blocks)
+
+
+def _without_findings(words: Wording, predictors: Sequence[str]) -> str:
+    fit = words.fit
+    if predictors:
+        return "The model's terms do not reduce to a sentence: see the coefficients."
+    if fit.effects or fit.spec.recipe.offsets:
+        return "The model has no predictors, so there is no link to describe."
+    limits = effects.with_intervals(fit, np.array([[1.0, 0.0]]))[:, 0] + fit.problem.y_shift
+    limits, name = words.outcome.level(limits), words.outcome.name
+    if words.is_date(name):
+        value, lower, upper = (UNDEFINED if np.isnan(v) else words.value(name, v) for v in limits)
+    else:
+        value, lower, upper = sentences.rounded(*limits)
+        value = f"{value}%" if words.outcome.scale == "share" else words.amount(name, value)
+    interval = "" if math.isnan(limits[1]) else f" (95% CI {lower} to {upper})"
+    subject = capitalised(sentences.outcome_phrase(words))
+    return Markup("{} is <strong>{}</strong>{}.").format(subject, value, interval)
+
+
+def _warnings(words: Wording) -> list[str]:
+    problem = words.fit.problem
+    found, total = summary.cautions(words.fit), problem.nobs + problem.dropped.count
+    if problem.dropped.count >= _MANY_DROPPED * total:
+        found.append(
+            f"{problem.dropped.count / total:.0%} of the rows were left out. If they differ from "
+            "the rest, the finding may not hold for them."
+        )
+    return found
+
+
+def data_section(words: Wording) -> Section:
+    fit = words.fit
+    problem, roles, dropped = fit.problem, fit.options.roles, fit.problem.dropped
+    total = problem.nobs + dropped.count
+    text = f"All {problem.nobs:,} rows were used." if total > 1 else "There is one row."
+    if dropped.count:
+        text = f"{problem.nobs:,} of {total:,} rows were used, and {dropped.count:,} left out."
+    blocks: list[Block] = [text]
+    causes = [(f"missing {words.label(name)}", count) for name, count in dropped.columns.items()]
+    if causes := causes + dropped.reasons()[len(causes) :]:
+        rows = [[capitalised(cause), f"{n:,}", f"{n / total:.1%}"] for cause, n in causes]
+        blocks.append(Table(["Why rows were left out", "Rows", "Share"], rows))
+        if sum(count for _, count in causes) > dropped.count:
+            blocks.append(Note("A row can have more than one reason."))
+    outcomes = columns_of([fit.spec.recipe.response])
+    numbers, factors = [], []
+    for name, variable in problem.variables.items():
+        label = words.axis(name) + ", the outcome" * (outcomes == [name])
+        if variable.levels is not None:
+            factors.append([label, _level_counts(words, name, variable)])
+        elif len(variable.moments) == 1:
+            numbers.append([label, *_moments(variable)])
+    if numbers:
+        blocks.append(Table(["Number", "Mean", "SD", "Lowest", "Highest"], numbers))
+    if factors:
+        blocks.append(Table(["Category", "Rows in each level"], factors, labels=2))
+    uses = {"weights": "Weighted by", "cluster": "Clustered by", "absorb": "Absorbed"}
+    facts = [(uses.get(role, "Ordered by"), words.label(name)) for role, name in roles.by_option()]
+    return Section("Data", blocks + [Facts(facts)] * bool(facts))
+
+
+def _level_counts(words: Wording, name: str, variable: Variable) -> str:
+    assert variable.levels is not None
+    counts = variable.levels.counts
+    if len(counts) > 8:
+        return f"{len(counts):,} levels, with {counts.min():,} to {counts.max():,} rows each"
+    pairs = zip(variable.levels.values.tolist(), counts, counts / counts.sum())
+    return listing(pairs, 8, lambda p: f"{words.value(name, p[0])}: {p[1]:,} ({p[2]:.0%})")
+
+
+def _moments(variable: Variable) -> list[str]:
+    moments = variable.moments[0]
+    places, sd = (moments.mean, moments.low, moments.high), moments.sd()
+    spread = UNDEFINED if math.isnan(sd) else plain_number(sd, 3)
+    if variable.kind == "date":
+        mean, low, high = map(variable.spell, places)
+        return [mean, f"{spread} days", low, high]
+    # A calendar year needs more digits than its spread does.
+    digits = 3 + (
+        math.ceil(math.log10(abs(moments.mean) / sd)) if abs(moments.mean) > sd > 0 else 0
+    )
+    mean, low, high = (plain_number(value, min(digits, 12)) for value in places)
+    return [mean, spread, low, high]

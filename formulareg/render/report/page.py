@@ -1,0 +1,123 @@
+"""The parts of a page, and the one function that turns them into HTML."""
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jinja2
+
+from formulareg.errors import FormulaRegError, NotAvailableError
+from formulareg.output import replacing
+from formulareg.render.document import Facts, Table
+from formulareg.render.plots.panel import Panel
+from formulareg.render.report.svg import inline_svg
+from formulareg.version import __version__
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    """Small print."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Alert:
+    title: str
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Pictures:
+    panels: Sequence[Panel]
+
+
+@dataclass(frozen=True)
+class Beside:
+    """Text with a picture next to it, or under it on a phone. `verdict` is a badge on the title."""
+
+    blocks: Sequence["Block"]
+    panel: Panel | None
+    title: str = ""
+    verdict: str = ""
+
+
+# Text is escaped unless it is Markup.
+Block = str | Table | Facts | Heading | Note | Code | Bullets | Alert | Pictures | Beside
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+    @property
+    def anchor(self) -> str:
+        return re.sub(r"\W+", "-", self.title.lower())
+
+
+def optional(make: Callable[..., T], *arguments: Any) -> T | None:
+    """None for a part that has no meaning for the fit."""
+    try:
+        return make(*arguments)
+    except NotAvailableError:
+        return None
+
+
+def check_title(title: Any) -> None:
+    if title is not None and not isinstance(title, str):
+        raise FormulaRegError(f"title= takes text, not {type(title).__name__}.")
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.get_template("page.html")
+
+
+def write_page(
+    path: str | os.PathLike[str], title: str, subtitle: str, sections: Sequence[Section]
+) -> Path:
+    """Write one self-contained file. Sections with nothing in them are left out."""
+    if not isinstance(path, str | os.PathLike):
+        raise FormulaRegError(f"a report needs the path of a file, not {type(path).__name__}.")
+    numbers = itertools.count(1)
+    html = _template().render(
+        title=title,
+        subtitle=subtitle,
+        sections=[section for section in sections if section.blocks],
+        svg=lambda panel: inline_svg(panel, f"f{next(numbers)}"),
+        version=__version__,
+    )
+    with replacing(path) as stream:
+        stream.write(html + "\n")
+    return Path(path).expanduser()

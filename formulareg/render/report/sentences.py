@@ -1,0 +1,165 @@
+"""A finding in plain words. It says what goes with what, and never what causes what."""
+
+import math
+from collections.abc import Sequence
+
+from markupsafe import Markup, escape
+
+from formulareg.inference.findings import Change, Finding
+from formulareg.render.numbers import UNDEFINED
+from formulareg.render.plots.wording import Wording, capitalised, in_words, plain_number
+from formulareg.render.report.page import Block, Bullets
+
+_MOST_CHANGES = 8
+_PLURALS = {
+    *"seconds minutes hours days weeks months years points dollars euros pounds".split(),
+    *"metres meters miles grams kilograms litres liters degrees units visits".split(),
+}
+_SYMBOLS = {*"mm cm m km mg g kg ml mL l L mmHg h min kWh".split()}
+
+
+def rounded(estimate: float, lower: float, upper: float) -> list[str]:
+    """The digits that the interval supports. No limit is rounded onto zero."""
+    margin = (upper - lower) / 2
+    if not 0 < margin < math.inf:
+        return [
+            UNDEFINED if math.isnan(v) else plain_number(v, 3) for v in (estimate, lower, upper)
+        ]
+    margin = min(margin, max(abs(estimate - lower), 0.01 * margin))  # a ratio's is lopsided
+    size = math.floor(math.log10(max(abs(estimate), margin)))
+    places = min(max(1 - size, -math.floor(math.log10(margin)), -(size > 3) * size), 7 - size)
+
+    def spell(value: float) -> str:
+        if not round(value, places):
+            return plain_number(value, 1)
+        if places <= 0 or not -5 < size < 12:
+            return plain_number(round(value, places), 9)
+        return f"{value:{',' if abs(value) >= 1e4 else ''}.{places}f}".replace("-", "−")
+
+    return [spell(value) for value in (estimate, lower, upper)]
+
+
+def _amount(words: Wording, number: str) -> str:
+    if words.outcome.scale == "plain":
+        return words.amount(words.outcome.name, number)
+    return number + ("%" if words.outcome.scale == "log" else " percentage points")
+
+
+def outcome_phrase(words: Wording) -> str:
+    label = words.label(words.outcome.name)
+    if words.outcome.scale == "share":
+        return f"the share with {label}"
+    return f"{words.centre} {label}"
+
+
+def _each(words: Wording, found: Finding) -> str:
+    """The step along a line: 'each extra mm of tumour size'."""
+    name, step = found.effect.name, found.changes[0].end
+    label, unit = words.label(name), words.unit(name)
+    if found.shape == "log":
+        return f"each doubling of {label}" if step == 2 else f"each {step - 1:.0%} rise in {label}"
+    if words.is_date(name) and step >= 1:
+        return f"each {'day' if step == 1 else 'year'} later in {label}"
+    if step != 1:
+        return f"each extra {words.amount(name, plain_number(step))} of {label}"
+    if unit == "%":
+        return f"each extra percentage point of {label}"
+    if unit in _PLURALS or unit in _SYMBOLS:
+        return f"each extra {unit.removesuffix('s')} of {label}"
+    return f"each extra unit of {words.axis(name)}"
+
+
+def _is_open(change: Change) -> bool:
+    return change.lower <= 0 <= change.upper
+
+
+def _sentence(words: Wording, found: Finding, change: Change) -> Markup:
+    effect, outcome = found.effect, outcome_phrase(words)
+    name, label = effect.name, words.label(effect.name)
+    if found.shape in ("line", "log"):
+        step = _each(words, found)
+    else:
+        start, end = words.value(name, change.start), words.value(name, change.end)
+        step = f"going from {label} {start} to {end}"
+        if found.shape == "levels":
+            step = f"{label} “{end}” than for “{start}”"
+    where = ""
+    if effect.by is not None:
+        where = f"where {words.label(effect.by)} is {words.value(effect.by, change.group)}, "
+    if math.isnan(change.estimate):
+        subject = step.replace(" than for ", " against ")
+        return escape(capitalised(f"{where}the difference for {subject} cannot be estimated."))
+
+    falls, is_levels = change.estimate < 0, found.shape == "levels"
+    numbers = rounded(change.estimate, change.lower, change.upper)
+    size, lower, upper = (number.removeprefix("−") for number in numbers)
+    if math.isnan(change.lower):
+        interval = ""
+    elif _is_open(change):
+        ends = _amount(words, lower), _amount(words, upper)
+        if words.outcome.scale != "log":
+            ends = lower, upper
+        span = "{} lower to {} higher" if is_levels else "a fall of {} to a rise of {}"
+        interval = f", but the direction is uncertain (95% CI from {span.format(*ends)})"
+    else:
+        percent = "%" * (words.outcome.scale == "log")
+        ends = (upper, lower) if falls else (lower, upper)
+        interval = f" (95% CI {ends[0]}{percent} to {ends[1]}{percent})"
+    amount, hedge = _amount(words, size), "an estimated " * _is_open(change)
+    if is_levels:
+        before = f"{where}{outcome} is {hedge}"
+        main, after = f"{amount} {'lower' if falls else 'higher'}", f" for {step}"
+    else:
+        verb = "comes" if found.shape == "curve" else "goes"
+        before = f"{where}{step} {verb} with {hedge or 'a '}"
+        main, after = f"{'fall' if falls else 'rise'} of {amount}", f" in {outcome}"
+    # Only a settled direction is set in bold, so that a skimming eye is not misled.
+    shown = main if _is_open(change) else Markup("<strong>{}</strong>").format(main)
+    return Markup("{}{}{}{}.").format(capitalised(before), shown, after, interval)
+
+
+def statement(words: Wording, found: Finding) -> list[Block]:
+    """A sentence, or an opening line with a sentence for each level, step or group."""
+    effect, outcome = found.effect, outcome_phrase(words)
+    label, opening = words.label(effect.name), []
+    if found.shape == "curve":
+        opening.append(
+            f"The model lets {outcome} follow a curve in {label}, so no one number describes it: "
+            "see its plot."
+        )
+    partners = [words.label(name) for name in (effect.by, *effect.averaged) if name is not None]
+    if partners:
+        link = "the curve" if opening else f"the link between {label} and {outcome}"
+        opening.append(f"The model lets {link} differ with {in_words(partners)}.")
+    if effect.averaged:
+        others = in_words([words.label(name) for name in effect.averaged])
+        opening.append(f"The figures here are averaged over {others}.")
+    if len(found.changes) > _MOST_CHANGES:
+        if found.shape == "levels":
+            opening.append(
+                f"The {len(effect.values):,} levels of {label} make too many comparisons for a "
+                "sentence: see its plot."
+            )
+        return [" ".join(opening)]
+    sentences = [_sentence(words, found, change) for change in found.changes]
+    if not opening:
+        return [*sentences]
+    return [" ".join(opening), Bullets(sentences)]
+
+
+def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[str]) -> str:
+    """What the sentences take for granted."""
+    fit, notes = words.fit, []
+    changes = [change for found in findings for change in found.changes[:_MOST_CHANGES]]
+    if others:
+        notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}.")
+    notes.append("These are associations: the fit alone cannot show cause and effect.")
+    if words.outcome.scale == "log" and fit.options.loss == "squared":
+        notes.append("“Typical” is the geometric mean.")
+    if any(not math.isnan(change.lower) for change in changes):
+        notes.append(
+            "A 95% CI, or confidence interval, is the range that the data leave plausible."
+        )
+    if any(map(_is_open, changes)):
+        notes.append("An uncertain direction is not evidence that there is no link.")
+    return " ".join(notes)
