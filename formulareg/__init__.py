@@ -9,6 +9,7 @@ from formulareg.errors import (
     FormulaRegWarning,
     NotAvailableError,
 )
+from formulareg.loading import load
 from formulareg.models.options import NeweyWest, Ridge
 from formulareg.results import Results
 from formulareg.solvers.cg import ConjugateGradient
@@ -40,4 +41,5 @@ __all__ = [
     "__version__",
     "datasets",
     "fit",
+    "load",
 ]

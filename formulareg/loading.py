@@ -1,0 +1,18 @@
+"""`load`, the way back from `Results.save`."""
+
+import os
+
+from formulareg.errors import user_facing
+from formulareg.results import Results
+
+
+@user_facing
+def load(path: str | os.PathLike[str]) -> Results:
+    """Read a model that `Results.save` wrote. No code from the file is run.
+
+    It summarises, tests and predicts as the original did. It holds no rows, so members such as
+    `resid` raise NotAvailableError.
+    """
+    from formulareg.storage import read
+
+    return Results(read(path))

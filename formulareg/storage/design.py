@@ -1,0 +1,186 @@
+"""The `options`, `variables` and `design` of a file: how new rows become the model's columns."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from formulareg.design.contrasts import Contrast
+from formulareg.design.layout import make_layout
+from formulareg.design.levels import Levels
+from formulareg.design.moments import Moments
+from formulareg.design.recipe import Recipe, Roles
+from formulareg.design.spec import Spec, check_cells, check_size
+from formulareg.design.variables import Variable
+from formulareg.errors import FormulaRegError, NotAvailableError
+from formulareg.models.options import NeweyWest, Options, Ridge
+from formulareg.solvers.choose import SOLVERS
+from formulareg.solvers.losses import Loss, Penalty
+from formulareg.storage.expressions import read_expression, write_expression
+from formulareg.storage.values import (
+    Record,
+    Unsavable,
+    read_labels,
+    read_number,
+    read_optional,
+    write_array,
+    write_labels,
+    write_number,
+)
+
+
+def write_options(options: Options) -> Record:
+    roles, se, ridge, loss = options.roles, options.se, options.ridge, options.loss
+    return {
+        "weights": roles.weights,
+        "cluster": list(roles.cluster),
+        "absorb": list(roles.absorb),
+        "se": {"lags": int(se.lags), "time": se.time} if isinstance(se, NeweyWest) else se,
+        "ridge": ridge
+        and {
+            "strength": "cv" if isinstance(ridge.strength, str) else float(ridge.strength),
+            "standardize": bool(ridge.standardize),
+            "penalize_intercept": bool(ridge.penalize_intercept),
+            "folds": ridge.folds and int(ridge.folds),
+            "seed": int(ridge.seed),
+        },
+        "loss": loss if isinstance(loss, str) else {"name": str(loss.name)},
+        "penalty": options.penalty and {"name": str(options.penalty.name)},
+        "solver": options.solver and options.solver.name,
+        "missing": options.missing,
+    }
+
+
+def _not_saved(*_: Any) -> NoReturn:
+    raise NotAvailableError(
+        "this needs your own loss or penalty, and a saved model keeps only its name. Fit it again."
+    )
+
+
+def read_options(stored: Record) -> Options:
+    se, ridge, loss, penalty = (stored[key] for key in ("se", "ridge", "loss", "penalty"))
+    if not isinstance(se, str):
+        se = NeweyWest(se["lags"], se["time"])
+    time = se.time if isinstance(se, NeweyWest) else None
+    return Options(
+        roles=Roles(stored["weights"], tuple(stored["cluster"]), tuple(stored["absorb"]), time),
+        se=se,
+        ridge=ridge
+        and Ridge(
+            ridge["strength"],
+            standardize=ridge["standardize"],
+            penalize_intercept=ridge["penalize_intercept"],
+            folds=ridge["folds"],
+            seed=ridge["seed"],
+        ),
+        loss=loss
+        if loss in ("squared", "absolute")
+        else Loss(_not_saved, _not_saved, loss["name"]),
+        penalty=penalty and Penalty(_not_saved, _not_saved, penalty["name"]),
+        solver=SOLVERS.get(stored["solver"]),
+        missing=stored["missing"],
+    )
+
+
+def write_levels(name: str, levels: np.ndarray) -> Record:
+    try:
+        return write_labels(levels)
+    except Unsavable as kind:
+        raise FormulaRegError(
+            f"the model cannot be saved: {name} has levels of the type {kind}, which a file cannot "
+            "hold. Convert them, for instance with .astype(str)."
+        ) from None
+
+
+def write_variable(name: str, variable: Variable) -> Record:
+    levels = variable.levels
+    return {
+        "name": name,
+        "kind": variable.kind,
+        "levels": levels and write_levels(name, levels.values),
+        "counts": levels and levels.counts.tolist(),
+        "moments": [
+            list(map(write_number, (m.count, m.mean, m.spread, m.low, m.high)))
+            for m in variable.moments
+        ],
+    }
+
+
+def read_variable(stored: Record) -> Variable:
+    levels = stored["levels"] and Levels(
+        read_labels(stored["levels"]), np.array(stored["counts"], np.int64)
+    )
+    moments = (
+        Moments(int(count), *map(read_number, (mean, spread, low, high)))
+        for count, mean, spread, low, high in stored["moments"]
+    )
+    return Variable(stored["kind"], levels, tuple(moments))
+
+
+def _numeric(variables: Mapping[str, Variable]) -> set[str]:
+    measured = ("number", "date", "duration")
+    return {name for name, v in variables.items() if v.moments and v.kind in measured}
+
+
+def write_design(spec: Spec, variables: Mapping[str, Variable]) -> Record:
+    recipe, expression = spec.recipe, partial(write_expression, numeric=_numeric(variables))
+    return {
+        "response": expression(recipe.response),
+        "factors": [
+            expression(factor)
+            | {
+                "width": spec.layout.widths[name],
+                "levels": write_levels(name, spec.levels[name]) if name in spec.levels else None,
+            }
+            for name, factor in recipe.factors.items()
+        ],
+        "offsets": list(map(expression, recipe.offsets)),
+        "intercept": recipe.intercept,
+        "terms": list(map(list, recipe.terms)),
+        "contrasts": [
+            {
+                "factor": name,
+                "full": full,
+                "suffixes": list(contrast.suffixes),
+                "reference": contrast.reference,
+                "matrix": write_array(contrast.matrix),
+            }
+            for (name, full), contrast in spec.contrasts.items()
+        ],
+    }
+
+
+def read_design(
+    stored: Record, formula: str, roles: Roles, variables: Mapping[str, Variable]
+) -> Spec:
+    expression = partial(read_expression, numeric=_numeric(variables))
+    factors = {factor["name"]: factor for factor in stored["factors"]}
+    recipe = Recipe(
+        formula=formula,
+        response=expression(stored["response"]),
+        factors={name: expression(factor) for name, factor in factors.items()},
+        offsets=tuple(map(expression, stored["offsets"])),
+        terms=tuple(map(tuple, stored["terms"])),
+        intercept=bool(stored["intercept"]),
+        roles=roles,
+    )
+    widths = {name: abs(int(factor["width"])) for name, factor in factors.items()}
+    levels = {name: read_labels(factors[name]["levels"]) for name in factors if not widths[name]}
+    sizes = {name: len(values) for name, values in levels.items()}
+    if min(sizes.values(), default=2) < 2:
+        raise ValueError("a factor has fewer than two levels")
+    check_size(recipe, widths, sizes)
+    layout = make_layout(recipe.terms, recipe.intercept, tuple(widths), tuple(widths.values()))
+    check_cells(recipe, layout, sizes)
+    contrasts = {
+        (coding["factor"], coding["full"]): Contrast(
+            suffixes=tuple(coding["suffixes"]),
+            reference=coding["reference"],
+            matrix=read_optional(
+                coding["matrix"], sizes[coding["factor"]], len(coding["suffixes"])
+            ),
+        )
+        for coding in stored["contrasts"]
+    }
+    return Spec(recipe, layout, levels, contrasts)

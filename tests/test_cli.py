@@ -1,0 +1,274 @@
+"""The command line: the library's answers, and Unix habits."""
+
+import csv
+import inspect
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import synthetic
+
+from formulareg import SGD, NeweyWest, Results, Ridge, __version__, fit, load
+from formulareg.cli import main
+
+COMMAND = [sys.executable, "-m", "formulareg"]
+
+
+@pytest.fixture(autouse=True)
+def folder(df, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    df.to_csv("a.csv", index=False)
+    fit("y ~ x + g", df).save("m.json")
+
+
+@pytest.fixture
+def run(capsys):
+    def call(*arguments, status=0):
+        found = main(arguments)
+        out, err = capsys.readouterr()
+        assert found == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return call
+
+
+def members(output):
+    return json.loads(output.out, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
+
+
+def table(output):
+    return pd.read_csv(io.StringIO(output.out))
+
+
+def test_the_summary_is_the_librarys(run, df):
+    output = run("fit", "y ~ x + g", "a.csv", "--alpha", "0.1")
+    assert (output.out, output.err) == (f"{fit('y ~ x + g', 'a.csv').summary(0.1)}\n", "")
+
+
+def test_json_against_statsmodels(run, df):
+    import statsmodels.formula.api as smf
+
+    found = members(run("fit", "y ~ x + g", "a.csv", "--json"))
+    reference = smf.ols("y ~ x + g", df).fit()
+    for name in ("params", "bse", "tvalues", "pvalues"):
+        assert found[name] == pytest.approx(getattr(reference, name).to_dict(), rel=1e-8)
+    for name in ("nobs", "df_model", "df_resid", "llf", "rsquared", "rsquared_adj", "fvalue"):
+        assert found[name] == pytest.approx(getattr(reference, name))
+    assert [*found["conf_int"]["x"].values()] == pytest.approx([*reference.conf_int().loc["x"]])
+    assert found["verification"]["agrees"] is True
+    assert all(hasattr(Results, name) for name in found)
+
+
+def test_json_has_null_for_what_is_undefined_or_refused(run):
+    output = run("fit", "I(2 * x) ~ x + I(x + 1)", "a.csv", "--json")
+    found = members(output)
+    assert found["params"]["I(x + 1)"] is found["llf"] is found["fixed_effects"] is None
+    assert found["aliased"] == ["I(x + 1)"]
+    assert output.err.startswith("formulareg: warning: some columns") and ".py" not in output.err
+    ridge = members(run("fit", "y ~ x", "a.csv", "--json", "--ridge", "1"))
+    assert ridge.keys() == found.keys() and ridge["pvalues"] is None
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--weights w --se hc3", {"weights": "w", "se": "HC3"}),
+        ("--se newey-west --lags 2 --time z", {"se": NeweyWest(2, "z")}),
+        ("--cluster firm year", {"cluster": ["firm", "year"]}),
+        ("--cluster firm --se CR3", {"cluster": "firm", "se": "CR3"}),
+        ("--absorb firm --absorb year", {"absorb": ["firm", "year"]}),
+        ("--ridge 3 --standardize --penalize-intercept", {"ridge": Ridge(3, True, True)}),
+        ("--ridge cv --folds 4 --seed 7", {"ridge": Ridge("cv", folds=4, seed=7)}),
+        ("--loss absolute --missing raise", {"loss": "absolute"}),
+        ("--solver sgd --seed 3 --tolerance 0.01", {"solver": SGD(seed=3, tolerance=0.01)}),
+        ("--stream --solver cg", {"solver": "cg"}),
+    ],
+)
+def test_flags_are_fits_options(flags, options, run, df):
+    found = members(run("fit", "y ~ x + g", "a.csv", "--json", *flags.split()))
+    expected = fit("y ~ x + g", df, **options)
+    assert found["params"] == pytest.approx(expected.params.to_dict(), rel=1e-9)
+    assert found["bse"] == pytest.approx(expected.bse.to_dict(), rel=1e-9)
+    assert found["verification"]["solver"] == expected.verification.solver
+
+
+def test_file_options(run):
+    rows = ["größe;day;y", "1.000;01/02/2024;1,5", "2.500;03/02/2024;2,5", "-99;04/02/2024;3"]
+    rows += ["3.000;09/02/2024;3", "7.000;01/03/2024;9,25"]
+    Path("b.csv").write_text("\n".join(rows), encoding="cp1252")
+    flags = "--encoding cp1252 --decimal , --thousands . --dayfirst --na -99 --no-stream --json"
+    found = members(run("fit", "y ~ größe + day", "b.csv", *flags.split()))
+    design = [[1, 1000, 0], [1, 2500, 2], [1, 3000, 8], [1, 7000, 29]]
+    expected = np.linalg.lstsq(design, [1.5, 2.5, 3, 9.25], rcond=None)[0]
+    assert list(found["params"].values())[1:] == pytest.approx(expected[1:])
+    assert found["dropped"]["columns"] == {"größe": 1}
+
+
+def test_help_and_version(run):
+    assert run("--version").out == f"formulareg {__version__}\n"
+    text = run("fit", "--help").out
+    assert "examples:" in text and "examples:" in run("--help").out + run("predict", "-h").out
+    options = inspect.signature(fit).parameters.keys() - {"formula", "data", "penalty"}
+    assert all(f"--{option} " in text for option in options)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required"),
+        ("fit y~x absent.csv", "there is no file"),
+        ("fit y~xx a.csv", "Did you mean 'x'"),
+        ("fit y~x a.csv --se CR1", "needs --cluster,"),
+        ("fit y~x a.csv --se HC9", "invalid choice"),
+        ("fit y~x a.csv --ridge lots", "neither a number nor cv"),
+        ("fit y~x a.csv --ridge -1", "--ridge -1.0 is not a strength"),
+        ("fit y~x a.csv --solver gd --max-iter 0", "max_iter=0"),
+        ("fit y~x a.csv --alpha 5", "between 0 and 1"),
+        ("fit y~x a.csv --lags 0", "--lags needs --se NeweyWest"),
+        ("fit y~x a.csv --se NeweyWest", "needs --lags"),
+        ("fit y~x a.csv --standardize", "needs --ridge"),
+        ("fit y~x a.csv --ridge 1 --folds 5", "needs --ridge cv"),
+        ("fit y~x a.csv --ridge cv --seed 0", "--seed needs"),
+        ("fit y~x a.csv --title T", "--title needs --report"),
+        ("fit y~x a.csv --report r.html --unit mm", "write the column, = and the text"),
+        ("fit y~x a.csv --save .", "is a folder"),
+        ("fit y~x a.csv --save o --report ./o", "two outputs"),
+        ("fit y~x a.csv --save a.csv", "would overwrite it"),
+        ("fit y~x *.csv --report a.csv", "would overwrite it"),
+        ("fit y~I(x*len(formula)) a.csv", "no column 'formula'"),
+        ("fit y~I(x+sys.maxsize) a.csv", "no column 'sys'"),
+        ("predict a.csv m.json", "not a saved formulareg model"),
+        ("predict m.json a.csv -o m.json", "would overwrite it"),
+        ("predict m.json . -o a.csv", "would overwrite it"),
+        ("predict m.json a.csv --keep frim", "Did you mean 'firm'"),
+        ("predict m.json a.csv --keep se", "has such a column"),
+        ("predict m.json a.csv --kind none --alpha 0.1", "--alpha needs an interval"),
+    ],
+)
+def test_bad_input_exits_2_and_changes_nothing(line, message, run):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    output = run(*line.split(), status=2)
+    assert message in output.err and not output.out
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_one_failed_output_leaves_the_other_as_it_was(run):
+    Path("r.html").write_text("old")
+    before = Path("m.json").read_bytes()
+    outputs = ["--save", "m.json", "--report", "r.html"]
+    assert "cannot be saved" in run("fit", "y ~ x.rank()", "a.csv", *outputs, status=2).err
+    assert "nope" in run("fit", "y ~ x", "a.csv", *outputs, "--focus", "nope", status=2).err
+    assert (Path("r.html").read_text(), Path("m.json").read_bytes()) == ("old", before)
+    assert sorted(os.listdir()) == ["a.csv", "m.json", "r.html"]
+
+
+def test_report_and_model_together(run, df):
+    words = ["--title", "A trial", "--label", "x=drug exposure", "--unit", "x=mg/l", "--focus", "x"]
+    run("fit", "y ~ x + z", "a.csv", "--report", "out/r.html", "--save", "m.json", *words)
+    report = Path("out/r.html").read_text(encoding="utf-8")
+    assert all(text in report for text in ("A trial", "drug exposure", "mg/l"))
+    np.testing.assert_allclose(load("m.json").params, fit("y ~ x + z", df).params)
+
+
+def test_demo(run):
+    output = run("demo")
+    assert "tumor_size" in output.out and "remission.html" in output.err
+    assert "synthetic" in Path("remission.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("how", ["--stream", "--no-stream"])
+def test_predict_gives_a_row_for_each_row(how, run, df):
+    new = df.head(9).assign(id=[f"00{n}" for n in range(9)])
+    new.loc[2, "x"] = new.loc[5, ["x", "g"]] = np.nan
+    new.to_csv("new.csv", index=False)
+    output = run("predict", "m.json", "new.csv", how, "--keep", "id", "g", "firm")
+    expected = load("m.json").predict_interval(new)
+    assert expected.estimate.isna().sum() == 2
+    pd.testing.assert_frame_equal(table(output).iloc[:, 3:], expected, rtol=1e-12)
+    kept = [line.split(",")[:3] for line in output.out.splitlines()[1:]]
+    assert kept == new[["id", "g", "firm"]].fillna("").astype(str).to_numpy().tolist()
+    assert len(table(run("predict", "m.json", "new.csv", how, "--kind", "none"))) == 9
+
+
+def test_predict_streams_many_files_under_one_header(run, df):
+    Path("parts").mkdir()
+    for number in range(3):
+        df.iloc[40 * number :][:40].to_csv(f"parts/{number}.csv", index=False)
+    flags = ["--stream", "--kind", "confidence", "--alpha", "0.2", "-o", "p.csv"]
+    assert not run("predict", "m.json", "parts", *flags).out
+    before = Path("p.csv").read_bytes()
+    expected = load("m.json").predict_interval(df, "confidence", 0.2)
+    pd.testing.assert_frame_equal(pd.read_csv("p.csv"), expected, rtol=1e-12)
+    df.assign(g="new").to_csv("parts/3.csv", index=False)
+    assert "did not see" in run("predict", "m.json", "parts", *flags, status=2).err
+    assert Path("p.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize("options", [{"ridge": 1.0}, {"absorb": "firm"}, {"weights": "w"}])
+def test_the_default_interval_gives_way_and_a_requested_one_does_not(options, run, df):
+    result = fit("y ~ x", df, **options)
+    result.save("m.json")
+    df[["x", "firm"]].to_csv("new.csv", index=False)
+    output = run("predict", "m.json", "new.csv")
+    assert "only estimates" in output.err and list(table(output)) == ["estimate"]
+    np.testing.assert_allclose(table(output).estimate, result.predict(df))
+    run("predict", "m.json", "new.csv", "--kind", "prediction", status=2)
+
+
+def test_predict_uses_the_new_rows_weights(run, df):
+    result = fit("y ~ x", df, weights="w")
+    result.save("m.json")
+    np.testing.assert_allclose(
+        table(run("predict", "m.json", "a.csv")), result.predict_interval(df)
+    )
+
+
+def test_kept_text_is_never_a_spreadsheet_formula(run, df):
+    notes = ["=1+1", "+A1", "-1+1", "@SUM(A1)", "-5", 'a, "b"', "σ"]
+    df.head(7).assign(**{"=note": notes}).to_csv("new.csv", index=False)
+    rows = csv.reader(io.StringIO(run("predict", "m.json", "new.csv", "--keep", "=note").out))
+    assert [row[0] for row in rows] == ["'=note", *("'" + n for n in notes[:4]), *notes[4:]]
+
+
+def test_standard_input_and_a_plain_console():
+    with open("a.csv", "rb") as data:
+        done = subprocess.run(
+            [*COMMAND, "fit", "y ~ x", "-"],
+            stdin=data,
+            capture_output=True,
+            env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert b"sigma^2" in done.stdout and b"120 used" in done.stdout
+
+
+def test_standard_input_is_an_input_too(run, monkeypatch):
+    with open("a.csv") as data:
+        monkeypatch.setattr(sys, "stdin", data)
+        assert "overwrite" in run("predict", "m.json", "-", "-o", "a.csv", status=2).err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize("status", [141, 130])
+def test_a_closed_pipe_or_ctrl_c_ends_quietly(status):
+    pd.concat([synthetic()] * 100).to_csv("new.csv", index=False)  # more than a pipe holds
+    with subprocess.Popen(
+        [*COMMAND, "predict", "m.json", "new.csv"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline() == b"estimate,se,lower,upper\n"
+        if status == 130:
+            process.send_signal(signal.SIGINT)
+            process.stdout.read()
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (status, b"")
