@@ -12,6 +12,7 @@ Mask = NDArray[np.bool_]
 
 EPS = float(np.finfo(np.float64).eps)
 _SAFE = 1e-140
+_FEW_VALUES = 500
 
 
 def norm(values: Floats) -> float:
@@ -22,6 +23,8 @@ def norm(values: Floats) -> float:
 
 def row_norms(matrix: Floats) -> Floats:
     """The Euclidean length of each row, with the same care."""
+    if matrix.size <= _FEW_VALUES:  # slow by the value, but one call
+        return np.hypot.reduce(matrix, axis=1, initial=0.0)
     lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
     if len(lengths) and not (lengths.min() > _SAFE and lengths.max() < 1 / _SAFE):
         unsafe = ~((lengths > _SAFE) & (lengths < 1 / _SAFE))

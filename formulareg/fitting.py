@@ -7,12 +7,14 @@ from formulareg.models.absorbed import recover_effects
 from formulareg.models.estimators import ridge_strength, solve
 from formulareg.models.fitted import Fit, make_estimate
 from formulareg.models.problem import Problem
+from formulareg.threads import blas_for
 
 
 def complete(problem: Problem) -> Fit:
     strength, path = ridge_strength(problem)
-    solution = solve(problem, strength)
-    estimate = make_estimate(problem, solution)
+    with blas_for(len(problem.summary.shift)):
+        solution = solve(problem, strength)
+        estimate = make_estimate(problem, solution)
     errors = covariance(problem, solution, estimate, problem.options.se)
     fit = Fit(problem, solution, estimate, errors, path=path)
     if problem.absorption is not None:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 T = TypeVar("T")
+_TEXT = pd.Index([""]).dtype  # naming it saves pandas the time to infer it
 
 
 def _member(getter: Callable[["Results"], T]) -> T:
@@ -76,7 +77,7 @@ class Results:
 
     @cached_property
     def _names(self) -> pd.Index:
-        return pd.Index(self._fit.names)
+        return pd.Index(self._fit.names, _TEXT)
 
     def _by_name(self, values: Floats) -> pd.Series:
         return pd.Series(values, self._names.view(), copy=False)

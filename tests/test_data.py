@@ -195,9 +195,18 @@ def test_a_boolean_response_is_zero_and_one_and_text_is_refused(df):
 
 @pytest.mark.parametrize(
     ("formula", "value"),
-    [("y ~ z", np.inf), ("z ~ x", -np.inf), ("y ~ log(z)", 0), ("y ~ sqrt(z)", -1), ("y ~ I(1 / z)", 0),
-     ("y ~ center(log(z))", 0), ("y ~ bs(z, df=3)", np.inf), ("y ~ pd.cut(z, [0, 2, 3])", 9), ("y ~ x + offset(z)", np.inf)],
-)  # fmt: skip
+    [
+        ("y ~ z", np.inf),
+        ("z ~ x", -np.inf),
+        ("y ~ log(z)", 0),
+        ("y ~ sqrt(z)", -1),
+        ("y ~ I(1 / z)", 0),
+        ("y ~ center(log(z))", 0),
+        ("y ~ bs(z, df=3)", np.inf),
+        ("y ~ pd.cut(z, [0, 2, 3])", 9),
+        ("y ~ x + offset(z)", np.inf),
+    ],
+)
 def test_a_present_value_with_no_finite_result_is_refused(df, formula, value):
     df.loc[7, "z"] = value
     refused("row 7, where z = ", formula, df)

@@ -106,9 +106,12 @@ def test_a_dot_is_every_column_not_otherwise_used(df, formula, options, names):
 
 @pytest.mark.parametrize(
     "name",
-    ["Solar.R", "Acid.Conc.", "µg", "größe", "体重", "m²", "class", "lambda", "yield", "in", "C", "I", "Q",
-     "np", "log", "center", "Treatment", "pi", "max", "`tumor size`", "`a-b`", "`it's`", "`1st (%)`", "`a.b^2`"],
-)  # fmt: skip
+    [
+        *["Solar.R", "Acid.Conc.", "µg", "größe", "体重", "m²", "class", "lambda", "yield", "in"],
+        *["C", "I", "Q", "np", "log", "center", "Treatment", "pi", "max"],
+        *["`tumor size`", "`a-b`", "`it's`", "`1st (%)`", "`a.b^2`"],
+    ],
+)
 def test_awkward_column_names_work(df, name):
     data = df.rename(columns={"z": name.strip("`")})
     result = fit(
@@ -151,7 +154,7 @@ def test_the_callers_functions_and_constants_are_captured_at_fit_time(df):
 
     knots, scale = [2.0], 3.0
     result = fit("y ~ bs(z, knots=knots) + hinge(w, knots) + log(x / scale + 1)", df)
-    knots[0], scale, hinge = 2.5, 1.0, None
+    knots[0], scale, hinge = 2.5, 1.0, None  # noqa: F811, F841
     assert_allclose(result.predict(df), result.fittedvalues)
 
 

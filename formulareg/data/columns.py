@@ -68,18 +68,24 @@ class Column:
             span = pd.Series(pd.to_timedelta(self.values, unit="D"))
             return span + pd.Timestamp(0) if self.kind == "date" else span
         if self.levels is None:
-            if self.integers is None:
-                return pd.Series(_read_only(self.values), copy=False)
-            wide = self.integers.astype(np.uint64 if self.integers.dtype == np.uint64 else np.int64)
-            return pd.Series(wide, copy=False) if self.missing is None else self._nullable(wide)
+            values = self.bare()
+            gaps = None if self.is_bare else pd.arrays.IntegerArray(values, self.missing)
+            return pd.Series(values if gaps is None else gaps, copy=False)
         if self.kind == "boolean":
             return pd.Series(self.values == 1, copy=False)
         if self.kind == "category":
             return pd.Series(pd.Categorical.from_codes(self.values, self.levels))
         return pd.Series(np.append(self.levels, np.nan)[self.values], dtype=object)
 
-    def _nullable(self, integers: np.ndarray) -> pd.Series:
-        return pd.Series(pd.arrays.IntegerArray(integers, self.missing))
+    @property
+    def is_bare(self) -> bool:
+        """Whether a numpy array can hold all of it."""
+        return self.kind == "number" and (self.integers is None or self.missing is None)
+
+    def bare(self) -> np.ndarray:
+        if self.integers is None:
+            return _read_only(self.values)
+        return self.integers.astype(np.uint64 if self.integers.dtype == np.uint64 else np.int64)
 
     def as_factor(self) -> "Column":
         """The same column as levels, whatever its type. Integers keep their labels."""
@@ -105,13 +111,13 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
         return _from_arrow(name, raw, copy)
     dtype = raw.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
-        column = _from_numpy(np.asarray(raw.array), copy)
+        column = _from_numpy(raw.values, copy)
         column.source = None if copy else raw
         return column
+    if isinstance(raw.array, pd.arrays.ArrowExtensionArray):
+        return _from_arrow(name, raw.array.__arrow_array__(), copy)
     if isinstance(dtype, pd.StringDtype):
         return _from_text(raw.array)
-    if isinstance(dtype, pd.ArrowDtype):
-        return _from_arrow(name, raw.array.__arrow_array__(), copy)
     if isinstance(dtype, pd.CategoricalDtype):
         raw = raw.copy() if copy else raw
         column = coded("category", raw.array.codes, _plain_levels(dtype.categories))
@@ -132,8 +138,7 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
 
 def numeric(values: Floats) -> Column:
     """A column of float64, with its missing and infinite rows found."""
-    flat = values if values.ndim == 1 else values.ravel("K")
-    if math.isfinite(flat @ flat):  # one quick sweep settles the usual case
+    if math.isfinite(np.add.reduce(values, axis=None)):  # one quick sweep settles the usual case
         return Column("number", values)
     missing: Any = np.isnan(values)
     infinite: Any = np.isinf(values)
@@ -228,7 +233,11 @@ def _from_arrow(name: str, array: Any, copy: bool) -> Column:
         array = array.cast(pa.large_string())
     kind = array.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        return _from_text(pd.arrays.ArrowExtensionArray(array))
+        encoded = array.dictionary_encode()
+        if isinstance(encoded, pa.ChunkedArray):
+            encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
+        codes = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+        return coded("text", codes.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False))
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         if array.null_count:
             filled = array.fill_null(False if pa.types.is_boolean(kind) else 0)

@@ -12,9 +12,11 @@ import pandas as pd
 from formulareg.arrays import Ints, Mask
 from formulareg.data.columns import Column, clean
 from formulareg.errors import FormulaRegError, listing, require, suggestion
+from formulareg.threads import share
 
 # Before pandas 3, a frame can be changed in place under a column that we hold.
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_LONG = 100_000  # rows; cleaning a shorter column is mostly Python, which threads cannot share
 
 
 @dataclass(slots=True)
@@ -105,8 +107,8 @@ class Frame:
         table = self._table
         if isinstance(table, pd.DataFrame):
             copy = self._copy and not _COPY_ON_WRITE
-            columns = {name: clean(name, table[self.names[name]], copy) for name in names}
-            return Chunk(columns, len(table.index), table.index)
+            raw = {name: table[self.names[name]] for name in names}
+            return Chunk(_clean_all(raw, len(table.index), copy), len(table.index), table.index)
         if isinstance(table, Chunk):
             return replace(table, columns={name: table.columns[name] for name in names})
         if isinstance(table, Mapping):
@@ -140,6 +142,20 @@ class Frame:
             else:
                 columns[name] = clean(name, series.to_arrow(), self._copy)
         return Chunk(columns, table.height)
+
+
+def _clean_all(raw: dict[str, Any], length: int, copy: bool) -> dict[str, Column]:
+    def clean_some(names: Sequence[str]) -> dict[str, Column]:
+        return {name: clean(name, raw[name], copy) for name in names}
+
+    # Text, the slow kind, tends to come together at the end, so neighbours go to different threads.
+    names = list(raw)
+    first, *others = share(
+        clean_some, names[::2] + names[1::2], length * (length > _LONG) * len(raw)
+    )
+    for other in others:
+        first |= other
+    return {name: first[name] for name in names}
 
 
 def _read_mapping(cells: dict[str, Any]) -> Chunk:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
 
+import numpy as np
 import pandas as pd
 
 from formulareg.design.names import is_identifier
 from formulareg.design.plain import COLUMNS, STEPS, is_plain, is_summary, uses_rows
 from formulareg.design.transforms import TRANSFORMS
-from formulareg.design.vocabulary import CONTRASTS, MATHS, MODULES, OPERATORS
+from formulareg.design.vocabulary import CONTRASTS, KEYWORDS, MATHS, MODULES, OPERATORS
 
 SUMMARY = "summary"
 # With one of these, the user has said what a missing value becomes.
@@ -54,6 +55,7 @@ class Program:
     stateful: frozenset[str] = frozenset()
     plain: bool = True
     needs_all_rows: bool = False
+    needs_pandas: bool = True  # or it is only arithmetic, which is quicker on bare arrays
 
     def __reduce__(self) -> tuple[object, ...]:
         return compile_factor, (self.code, frozenset(self.columns), self.own, self.stateful)
@@ -95,7 +97,23 @@ def compile_factor(
         stateful,
         compiler.plain and is_plain(body, own),
         compiler.needs_all_rows,
+        bool(own) or not _is_arithmetic(code),
     )
+
+
+def _is_arithmetic(code: str) -> bool:
+    """Whether the code uses no method, and no function but ours and numpy's ufuncs."""
+    for node in ast.walk(ast.parse(code, mode="eval")):
+        if isinstance(node, ast.Attribute):
+            is_numpy = getattr(node.value, "id", None) in ("np", "numpy")
+            if not (is_numpy and isinstance(getattr(np, node.attr, None), np.ufunc)):
+                return False
+        is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+        if is_call and not any(_calls(node, name) for name in (*MATHS, *TRANSFORMS, *KEYWORDS)):
+            return False
+        if isinstance(node, ast.FloorDiv | ast.Mod):  # numpy makes an integer over zero 0
+            return False
+    return True
 
 
 def _calls(node: ast.AST, name: str) -> bool:

@@ -66,7 +66,7 @@ def _reference(name: str, levels: list[Any], reference: Any) -> int:
     if reference in levels:
         return levels.index(reference)
     if isinstance(reference, int) and -len(levels) <= reference < len(levels):
-        # patsy reads it as a position, but among the levels 1, 3 and 4, a 2 is a level gone missing.
+        # patsy reads it as a position, but among the levels 1, 3 and 4, 2 is a missing level.
         is_numeric = all(isinstance(level, int | float) for level in levels)
         if not (is_numeric and reference > 0 and min(levels) - 1 <= reference <= max(levels) + 1):
             return reference % len(levels)

@@ -48,6 +48,10 @@ class Expression:
         if program.column is not None:
             return self._as_declared(chunk.columns[program.column])
         assert program.body is not None
+        for name in set(program.columns) - program.handled:
+            # With no values, a column has no reliable type, and the code could fail on it.
+            if (gaps := chunk.columns[name].missing) is not None and gaps.all():
+                return Column("number", np.full(chunk.length, np.nan), gaps)
         with self.explained(chunk):
             scope = Scope(self, chunk)
             column = self._as_declared(_as_column(self.name, scope.run(program.body), chunk.length))
@@ -126,10 +130,16 @@ class Scope:
         self._length = chunk.length
         self.compared_missing: Mask | None = None
         outputs: list[Any] = []
+        columns = {name: chunk.columns[name] for name in expression.program.columns}
+        is_simple = expression.program.plain and not expression.program.needs_pandas
+        self._on_arrays = is_simple and all(column.is_bare for column in columns.values())
         self._names = {
             **_RUNTIME,
             **expression.captured,
-            COLUMNS: {name: chunk.columns[name].series() for name in expression.program.columns},
+            COLUMNS: {
+                name: column.bare() if self._on_arrays else column.series()
+                for name, column in columns.items()
+            },
             STEPS: outputs,
             "_compared": vocabulary.comparable if expression.rowwise else self._compared,
         }
@@ -147,7 +157,7 @@ class Scope:
         columns = [_as_column(step.function, data, self._length) for data in self.run(step.data)]
         gaps = None
         for column in columns:
-            if column.kind in ("text", "category"):
+            if column.kind in ("text", "category") and (column.values >= 0).any():
                 raise TypeError(f"{step.function}() needs numbers, not text or categories")
             gaps = either(gaps, either(column.missing, column.invalid))
         return [c.floats() if gaps is None else c.floats()[~gaps] for c in columns], gaps
@@ -165,7 +175,7 @@ class Scope:
         if gaps is not None:
             finite, output = output, np.full((self._length, *output.shape[1:]), np.nan)
             output[~gaps] = finite
-        return pd.Series(output, copy=False) if output.ndim == 1 else output
+        return output if self._on_arrays or output.ndim > 1 else pd.Series(output, copy=False)
 
     def _compared(self, value: Any) -> Any:
         # In `x.shift() > 0`, the leading NaN would otherwise pass for False.
@@ -269,5 +279,5 @@ def _snapshot(value: Any) -> Any:
         return value
     try:
         return copy.deepcopy(value)
-    except TypeError:  # it holds something like a lock or an open file
+    except (TypeError, NotImplementedError):  # a lock, an open file, or one of patsy's objects
         return value

@@ -64,6 +64,8 @@ class Layout:
 
     def products(self, sizes: Mapping[str, int]) -> Ints:
         """Which numeric product each raw column holds, counting through the groups."""
+        if len(self.groups) == 1:
+            return np.arange(self.response + 1)
         repeats = [group.cells(sizes) for group in self.groups[1:] for _ in group.values]
         return np.arange(self.response + 1 + len(repeats)).repeat(
             [1] * (self.response + 1) + repeats

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats
+from formulareg.design.expansion import Expansion
 from formulareg.design.limits import MAX_DENSE_VALUES
 from formulareg.design.rows import Rows
-from formulareg.design.spec import Expansion
 from formulareg.errors import NotAvailableError
 
 # A block stays sparse when the design has this many times more columns than a row has entries.
@@ -59,7 +59,7 @@ class Matrix:
         """
         rows, picks = self.rows, self.expansion.picks
         if not rows.crossings:
-            assert picks is not None  # every dense column in order, with or without the 1
+            # The design is then every dense column in order, with or without the 1.
             used = slice(len(rows.dense) - 1 - len(picks), -1)
             for span in rows.spans(max(len(rows.dense), width)):
                 yield span, rows.fill(rows.dense[used], span, self.shift[used]).T

@@ -1,6 +1,6 @@
 """The raw columns of some rows, filled one block at a time and never stored whole."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from formulareg.design.sample import Sample
 
 Product = tuple[Floats, ...]  # of no columns, it is 1
 
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES = 2**18
 _PILOT_ROWS = 256
 
 
@@ -52,10 +52,10 @@ class Rows:
         dense: list[Product] = [(), *((column,) for column in columns)]
         return cls(dense, [], len(dense), len(columns[-1]), None, weights)
 
-    def spans(self, width: int) -> Iterator[slice]:
+    def spans(self, width: int) -> list[slice]:
         """Blocks of rows that fit the processor's cache at this many values a row."""
         step = max(_BLOCK_VALUES // width, 2048)
-        return (slice(i, min(i + step, self.count)) for i in range(0, self.count, step))
+        return [slice(i, min(i + step, self.count)) for i in range(0, self.count, step)]
 
     def provisional_means(self, centre: bool) -> Floats:
         """A shift for each dense column, from a few rows. Anything near the mean will do."""

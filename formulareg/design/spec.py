@@ -3,70 +3,15 @@
 import itertools
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats, Ints
 from formulareg.design.contrasts import Contrast, make_contrast
+from formulareg.design.expansion import Entries, Expansion
 from formulareg.design.layout import Layout, Subterm
 from formulareg.design.limits import MAX_CELLS, MAX_COLUMNS
 from formulareg.design.recipe import Recipe
 from formulareg.errors import FormulaRegError, listing
-
-Entries = tuple[Ints, Ints, Floats]
-
-
-class Expansion:
-    """The matrix T that takes raw columns to the design's: X = Z·T."""
-
-    def __init__(self, shape: tuple[int, int], entries: Entries) -> None:
-        self.shape, self._entries = shape, entries
-        rows, columns, values = entries
-        # Under the default contrasts T only picks columns, which needs no arithmetic.
-        self.picks: Ints | None = None
-        if len(columns) == shape[1] and (values == 1).all():
-            self.picks = np.full(shape[1], -1)
-            self.picks[columns] = rows
-            if self.picks.min(initial=0) < 0:
-                self.picks = None
-
-    @classmethod
-    def picking(cls, raw: int, picks: Ints) -> "Expansion":
-        return cls((raw, len(picks)), (picks, np.arange(len(picks)), np.ones(len(picks))))
-
-    def sparse(self) -> Any:
-        from scipy.sparse import csr_array
-
-        rows, columns, values = self._entries
-        return csr_array((values, (rows, columns)), shape=self.shape)
-
-    def with_column(self, raw: int) -> "Expansion":
-        """This expansion followed by one more raw column."""
-        rows, columns, values = self._entries
-        join = np.concatenate
-        entries = join([rows, [raw]]), join([columns, [self.shape[1]]]), join([values, [1.0]])
-        return Expansion((self.shape[0], self.shape[1] + 1), entries)
-
-    def first_rows(self) -> Ints:
-        """A raw column that each column draws on. Its others hold the same numeric product."""
-        if self.picks is not None:
-            return self.picks
-        first = np.zeros(self.shape[1], np.intp)
-        first[self._entries[1]] = self._entries[0]
-        return first
-
-    def from_dense(self, values: Floats) -> Floats:
-        """Values for the dense raw columns, placed at the design's columns; zero elsewhere."""
-        return np.concatenate([values, np.zeros(self.shape[0] - len(values))])[self.first_rows()]
-
-    def to_raw(self, coefficients: Floats) -> Floats:
-        rows, columns, values = self._entries
-        return np.bincount(rows, values * coefficients[columns], self.shape[0]).astype(float)
-
-    def from_raw(self, sums: Floats) -> Floats:
-        rows, columns, values = self._entries
-        return np.bincount(columns, values * sums[rows], self.shape[1]).astype(float)
 
 
 class Spec:
@@ -99,13 +44,14 @@ class Spec:
                 dense_raw += range(first, first + len(self.names) - start)
                 dense_columns += self.spans[-1]
         self._check_names()
-        dense = (
-            np.array(dense_raw, np.intp),
-            np.array(dense_columns, np.intp),
-            np.ones(len(dense_raw)),
-        )
-        entries: Any = tuple(map(np.concatenate, zip(dense, *parts))) if parts else dense
-        self.expansion = Expansion((offsets[-1], len(self.names)), entries)
+        shape = offsets[-1], len(self.names)
+        picks = np.array(dense_raw, np.intp)
+        if parts:
+            dense = picks, np.array(dense_columns, np.intp), np.ones(len(picks))
+            rows, columns, values = map(np.concatenate, zip(dense, *parts))
+            self.expansion = Expansion.of_entries(shape, (rows, columns, values))
+        else:
+            self.expansion = Expansion(shape, picks)
 
     def contrast(self, name: str, full: bool) -> Contrast:
         if (name, full) not in self.contrasts:

@@ -3,6 +3,7 @@
 The last row and column of every matrix here belong to the response.
 """
 
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,7 +43,7 @@ def quick(gram: Floats, noise: Floats, count: int) -> tuple[Factorisation | None
     """Cholesky in float64, and the factor by which it may have magnified rounding errors."""
     lengths = np.sqrt(gram.diagonal())
     columns, live = len(gram) - 1, None
-    if not lengths.all():
+    if np.count_nonzero(lengths) <= columns:
         if not lengths[-1]:
             return None, np.inf
         live = lengths.nonzero()[0]
@@ -51,15 +52,14 @@ def quick(gram: Floats, noise: Floats, count: int) -> tuple[Factorisation | None
     if failed:
         return None, np.inf
     inverse = lapack.dtrtri(factor)[0]
-    root, last = inverse[:-1, :-1], inverse[:-1, -1]
-    variances = np.einsum("ij,ij->i", root, root)
-    of_columns = float(variances.max(initial=1.0))
-    of_response = float(inverse[:, -1] @ inverse[:, -1])
+    root, last, squares = inverse[:-1, :-1], inverse[:-1, -1], inverse * inverse
+    variances, parts = np.add.reduce(squares[:-1, :-1], axis=1).tolist(), squares[:, -1].tolist()
+    of_columns, of_response = max(variances, default=1.0), sum(parts)
     # A coefficient near zero is only asked to be right to a tiny part of its standard error.
-    smallest_t = float((last * last / variances).min(initial=np.inf) * count) ** 0.5
+    smallest_t = (min(map(operator.truediv, parts, variances), default=np.inf) * count) ** 0.5
     of_solution = (of_columns * of_response * count) ** 0.5 / max(smallest_t, 1.0) / 10
-    amplification = max(of_columns, of_response, of_solution)
-    if not (noise / lengths).max() * max(of_columns, of_response) ** 0.5 < 1e-2:
+    amplification = max(of_response, of_columns, of_solution)
+    if not max((noise / lengths).tolist()) * max(of_response, of_columns) ** 0.5 < 1e-2:
         return None, np.inf  # some column may be nothing but the rounding of its values
     size, residual = lengths[:-1], factor[-1, -1] * lengths[-1]
     result = Factorisation(

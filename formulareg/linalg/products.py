@@ -1,5 +1,6 @@
 """Cross-products of the raw columns: the summary of the rows that every fit starts from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +9,9 @@ import numpy as np
 from formulareg.arrays import Floats, Ints
 from formulareg.design.rows import Crossing, Rows
 from formulareg.linalg import exact
+from formulareg.threads import share
+
+_WIDEST_SHARED = 1_500
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,21 @@ def cross_products(rows: Rows, precision: Precision) -> tuple[Floats, ...]:
     pairs = {
         (i, j): (i, j) if i + j < count - 1 else None for i in range(count) for j in range(i, count)
     }
-    halves = {key: np.zeros((rows.size, rows.size)) for key in dict.fromkeys(pairs.values())}
-    for span in rows.spans(builder.width * count):
-        blocks = builder.blocks(span)
-        for (i, j), key in pairs.items():
-            _add_half(halves[key], blocks[i], blocks[j])
-    parts: Any = [half + half.T for half in halves.values()]
+
+    def add_up(spans: Sequence[slice]) -> list[Floats]:
+        halves = {key: np.zeros((rows.size, rows.size)) for key in dict.fromkeys(pairs.values())}
+        for span in spans:
+            blocks = builder.blocks(span)
+            for (i, j), key in pairs.items():
+                _add_half(halves[key], blocks[i], blocks[j])
+        return list(halves.values())
+
+    # Each thread needs sums of its own, which a very wide design cannot afford.
+    values = rows.count * builder.width * count if rows.size * count <= _WIDEST_SHARED else 0
+    halves, *others = share(add_up, rows.spans(builder.width * count), values)
+    for other in others:
+        halves = list(map(np.add, halves, other))
+    parts: Any = [half + half.T for half in halves]
     if count > 1:
         parts = exact.total(parts)
     if builder.order is not None:

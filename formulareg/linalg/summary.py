@@ -10,12 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from formulareg.arrays import Floats, Ints, Mask
+from formulareg.design.expansion import Expansion
 from formulareg.design.matrix import Matrix
-from formulareg.design.spec import Expansion
 from formulareg.errors import FormulaRegError
 from formulareg.linalg import exact, factorise
 from formulareg.linalg.factorise import Factorisation
 from formulareg.linalg.products import Precision, cross_products, largest_values
+from formulareg.threads import blas_for
 
 # How far plain float64 may magnify its rounding before extra digits are bought. A small problem
 # gets them sooner, and more of them, since they cost it little.
@@ -59,56 +60,56 @@ class Summary:
 
 def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Summary:
     """`raw` is the cross-products, if a pass has made them already."""
-    precision = Precision(columns.shift)
     if raw is None:
-        raw = scan(partial(_products, precision), _add)[0]
-    squares = np.bincount(columns.products, raw.diagonal())
-    if not (squares.min() > 1 / _SAFE_SQUARES and squares.max() < _SAFE_SQUARES):
-        precision, raw = _in_safe_units(scan, columns, precision, raw)
-        squares = np.bincount(columns.products, raw.diagonal())
+        raw = scan(partial(_products, Precision(columns.shift)), _add)[0]
+    units = None
+    squares = np.bincount(columns.products, raw.diagonal()).tolist()
+    if not (min(squares) > 1 / _SAFE_SQUARES and sum(squares) < _SAFE_SQUARES):
+        units, raw = _in_safe_units(scan, columns, raw)
 
-    response = len(columns.shift) - 1
-    expansion = columns.expansion.with_column(response)
-    product = columns.products[expansion.first_rows()]
-    padding = np.zeros(len(squares) - len(columns.shift))
-    shift = np.concatenate([columns.shift, padding])[product]
+    expansion = columns.expansion.with_column(len(columns.shift) - 1)
     gram: Any = _project(raw, expansion)
-    units = np.ones(len(squares)) if precision.units is None else precision.units
-    total_weight = float(raw[0, 0] / units[0] ** 2)
-    sums = expansion.from_raw(raw[0]) / units[product] / units[0]
+    shift, sums = expansion.from_dense(columns.shift), expansion.from_raw(raw[0])
+    lengths, total_weight, unit = np.sqrt(gram.diagonal()), float(raw[0, 0]), None
+    if units is not None:
+        unit = units[columns.products[expansion.picks]]
+        lengths, sums = lengths / unit, sums / unit / units[0]
+        total_weight = float(total_weight / units[0] / units[0])
+    noise, coarse = _rounding(columns, expansion, lengths + np.abs(shift) * math.sqrt(total_weight))
 
-    lengths = np.sqrt(np.maximum(gram.diagonal(), 0.0)) / units[product]
-    lengths += np.abs(shift) * math.sqrt(total_weight)
-    noise, coarse = NOISE * lengths, np.zeros(len(lengths))
-    if columns.noise is not None:
-        noise += columns.noise[product]
-    if columns.single is not None:
-        coarse = _COARSE_NOISE * lengths * np.concatenate([columns.single, padding])[product]
-        coarse[-1] = 0.0
-
-    fit, amplification = factorise.quick(gram, (noise + coarse) * units[product], columns.count)
+    both = noise if coarse is None else noise + coarse
+    with blas_for(len(gram)):
+        fit, amplification = factorise.quick(
+            gram, both if unit is None else both * unit, columns.count
+        )
     values = columns.count * len(gram)
     if fit is None or amplification > min(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION):
-        units = units / exact.power_of_two(np.sqrt(squares))
-        slices = (
-            2 if amplification < _AMPLIFICATION_TWO_SLICES and values > _SMALL_PROBLEM_VALUES else 4
-        )
-        precise = scan(partial(_products, Precision(columns.shift, units, slices)), _add)
-        unit = units[product]
-        fit = factorise.refined(
-            _project_exactly(precise, expansion),
-            noise * unit,
-            coarse * unit,
-            shift * unit / unit[0],
-        )
+        is_mild = amplification < _AMPLIFICATION_TWO_SLICES and values > _SMALL_PROBLEM_VALUES
+        bounds = exact.power_of_two(np.sqrt(np.bincount(columns.products, raw.diagonal())))
+        units = (1.0 if units is None else units) / bounds
+        precision = Precision(columns.shift, units, slices=2 if is_mild else 4)
+        precise = _project_exactly(scan(partial(_products, precision), _add), expansion)
+        unit = units[columns.products[expansion.picks]]
+        coarse = np.zeros(len(unit)) if coarse is None else coarse * unit
+        with blas_for(len(gram)):
+            fit = factorise.refined(precise, noise * unit, coarse, shift * unit / unit[0])
+    if unit is not None:
         _undo_units(fit, unit)
         gram = None
-    elif precision.units is not None:
-        _undo_units(fit, units[product])
-        gram = None
-    return Summary(
-        fit, shift[:-1], float(shift[-1]), total_weight, sums[:-1], float(sums[-1]), gram
-    )
+    y_shift, y_sum = float(shift[-1]), float(sums[-1])
+    return Summary(fit, shift[:-1], y_shift, total_weight, sums[:-1], y_sum, gram)
+
+
+def _rounding(
+    columns: Columns, expansion: Expansion, lengths: Floats
+) -> tuple[Floats, Floats | None]:
+    """The length of the error in each column's values, and of float32's where there is any."""
+    noise = NOISE * lengths
+    if columns.noise is not None:
+        noise += expansion.from_dense(columns.noise)
+    if columns.single is None:
+        return noise, None
+    return noise, _COARSE_NOISE * lengths * expansion.from_dense(columns.single.astype(float))
 
 
 def _products(precision: Precision, matrix: Matrix) -> tuple[Floats, ...]:
@@ -125,9 +126,7 @@ def _largest(shift: Floats, matrix: Matrix) -> Floats:
     return largest_values(matrix.rows, shift)
 
 
-def _in_safe_units(
-    scan: Scan, columns: Columns, precision: Precision, raw: Floats
-) -> tuple[Precision, Floats]:
+def _in_safe_units(scan: Scan, columns: Columns, raw: Floats) -> tuple[Floats | None, Floats]:
     """Sum again if any column is so large or small that its squares leave the range of float64."""
     largest = scan(partial(_largest, columns.shift), np.maximum)
     if not np.isfinite(largest).all() or (largest[largest > 0] < 1e-300).any():
@@ -141,20 +140,20 @@ def _in_safe_units(
             "floating point. Rescale it."
         )
     if ((largest == 0) | ((largest > 1e-120) & (largest < 1e115))).all():
-        return precision, raw  # a constant column caused the alarm
+        return None, raw  # a constant column caused the alarm
     precision = Precision(columns.shift, 1 / exact.power_of_two(largest))
-    return precision, scan(partial(_products, precision), _add)[0]
+    return precision.units, scan(partial(_products, precision), _add)[0]
 
 
 def _project(raw: Floats, expansion: Expansion) -> Floats:
-    if expansion.picks is not None:
+    if expansion.entries is None:
         return raw.take(expansion.picks, 0).take(expansion.picks, 1)
     transposed = expansion.sparse().T
     return transposed @ (transposed @ raw).T
 
 
 def _project_exactly(raw: exact.Double, expansion: Expansion) -> exact.Double:
-    if expansion.picks is not None:
+    if expansion.entries is None:
         return _project(raw[0], expansion), _project(raw[1], expansion)
     sparse = expansion.sparse()
     return exact.product(exact.transposed(exact.product(raw, sparse)), sparse)

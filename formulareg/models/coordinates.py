@@ -8,7 +8,6 @@ from formulareg.arrays import Floats, Ints, row_norms
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution
 from formulareg.solvers.losses import SQUARED, Loss
-from formulareg.solvers.quadratic import Quadratic
 from formulareg.solvers.rowwise import RowObjective
 
 # Past this, unit-length columns are still too correlated for a gradient method to finish soon.
@@ -27,11 +26,14 @@ class Coordinates:
     size: int
     live: Ints | slice
     origin: Floats | None = None
+    condition: float = 1.0  # roughly that of the Hessian, with its columns at unit length
 
     def coefficients(self, points: Floats) -> Floats:
         """For one point, or for one to a row."""
         if self.basis.ndim == 2:
             values = points @ self.basis.T
+        elif len(self.basis) == self.size:
+            values = points * self.basis
         else:
             values = np.zeros((*points.shape[:-1], self.size))
             values[..., self.live] = points * self.basis
@@ -64,7 +66,8 @@ def _live(problem: Problem, closed: Solution) -> Ints | slice:
 
 def whitened(closed: Solution) -> Coordinates:
     """Coordinates with a unit Hessian. They depend on X and λ, and owe nothing to y."""
-    return Coordinates(closed.root, np.eye(closed.root.shape[1]), len(closed.root), slice(None))
+    size, rank = closed.root.shape
+    return Coordinates(closed.root, np.eye(rank), size, slice(None), condition=max(rank, 1))
 
 
 def scaled(problem: Problem, closed: Solution, factor: Floats, whiten: bool = True) -> Coordinates:
@@ -72,9 +75,10 @@ def scaled(problem: Problem, closed: Solution, factor: Floats, whiten: bool = Tr
     live = _live(problem, closed)
     lengths = row_norms(factor[:, live].T)
     root = closed.root[live] * lengths[:, None]
-    if whiten and np.vdot(root, root) > _WHITEN_FROM_CONDITION:
+    condition = max(float(np.vdot(root, root)), 1.0)
+    if whiten and condition > _WHITEN_FROM_CONDITION:
         return whitened(closed)
-    return Coordinates(1 / lengths, root, len(closed.root), live)
+    return Coordinates(1 / lengths, root, len(closed.root), live, None, condition)
 
 
 def unscaled(problem: Problem, closed: Solution) -> Coordinates:
@@ -84,16 +88,9 @@ def unscaled(problem: Problem, closed: Solution) -> Coordinates:
     basis[0] += summary.shift
     root[0] -= summary.shift @ closed.root
     origin[0] = -summary.y_shift
-    return Coordinates(basis[:, live], root[live], size, live, origin)
-
-
-def quadratic(problem: Problem, factor: Floats, target: Floats, space: Coordinates) -> Quadratic:
-    columns = space.columns(factor)
-    target = target if space.origin is None else target - factor @ space.origin
-    # Rounding follows the conditioning of the columns at unit length, whatever their scale here.
-    balanced = space.root * row_norms(columns.T)[:, None]
+    balanced = (root * row_norms((stacked(problem, closed.strength)[0] @ basis).T)[:, None])[live]
     condition = max(float(np.vdot(balanced, balanced)), 1.0)
-    return Quadratic(columns, target, problem.summary.fit.rss, space.root, problem.nobs, condition)
+    return Coordinates(basis[:, live], root[live], size, live, origin, condition)
 
 
 def natural(problem: Problem, coefficients: Floats, is_step: bool = False) -> Floats:

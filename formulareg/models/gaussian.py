@@ -50,7 +50,7 @@ class NegativeLogLikelihood:
     def start(self) -> Floats:
         squares = self.squares
         point = np.zeros(squares.factor.shape[1] + 1)
-        point[-1] = math.log((squares.target @ squares.target + squares.floor) / squares.nobs)
+        point[-1] = math.log(squares.size**2 / squares.nobs)
         return point
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
@@ -116,19 +116,7 @@ def maximise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solut
         space = coordinates.whitened(closed)
     else:
         space = coordinates.scaled(problem, closed, factor, whiten=gram is None)
-    squares = coordinates.quadratic(problem, factor, target, space)
-    if gram is not None:
-        rows = space.columns(gram[:, :-1])
-        squares = NormalEquations(
-            squares.factor,
-            target,
-            squares.floor,
-            space.root,
-            problem.nobs,
-            squares.condition**2,
-            space.columns(rows[:-1].T),
-            rows[-1],
-        )
+    squares = _sum_of_squares(problem, factor, target, space, gram)
 
     best = closed.rss
     if closed.strength:
@@ -169,12 +157,28 @@ def maximise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solut
     return replace(closed, coefficients=found, rss=rss, is_closed_form=False)
 
 
+def _sum_of_squares(
+    problem: Problem,
+    factor: Floats,
+    target: Floats,
+    space: coordinates.Coordinates,
+    gram: Floats | None,
+) -> Quadratic:
+    target = target if space.origin is None else target - factor @ space.origin
+    parts = space.columns(factor), target, problem.summary.fit.rss, space.root, problem.nobs
+    if gram is None:
+        return Quadratic(*parts, space.condition)
+    rows = space.columns(gram[:, :-1])
+    return NormalEquations(*parts, space.condition**2, space.columns(rows[:-1].T), rows[-1])
+
+
 def relative_gap(problem: Problem, at: Solution, step: Floats, sigma: float) -> float:
     """A step's largest part, relative to each coefficient or its standard error."""
-    both = coordinates.natural(problem, np.array([step, at.coefficients]).T, is_step=True)
-    both[:1, 1] += problem.y_shift
-    sizes = np.maximum(np.abs(both[:, 1]), sigma * row_norms(problem.embed(at.root)))
-    return float(np.divide(np.abs(both[:, 0]), sizes, where=sizes > 0, out=sizes).max(initial=0.0))
+    steps, values = problem.embed(step).tolist(), problem.embed(at.coefficients)
+    sizes, errors = values.tolist(), row_norms(problem.embed(at.root)).tolist()
+    steps[0] -= float(problem.shift @ problem.embed(step))
+    sizes[0] += problem.y_shift - float(problem.shift @ values)
+    return max(abs(a) / (max(abs(b), sigma * c) or 1.0) for a, b, c in zip(steps, sizes, errors))
 
 
 def _verify(
@@ -190,7 +194,7 @@ def _verify(
     image = factor @ step
     distance, sigma = math.sqrt(image @ image), math.sqrt(best / problem.nobs)
     # Whitening a badly conditioned design rounds its columns, which moves their optimum a little.
-    size = math.sqrt(squares.target @ squares.target + squares.floor)
+    size = squares.size
     rounding = 10 * squares.rounding + 100 * EPS * size * math.sqrt(
         problem.summary.fit.amplification
     )

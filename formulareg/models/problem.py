@@ -10,12 +10,13 @@ import numpy as np
 
 from formulareg.arrays import Floats, row_norms
 from formulareg.design.dataset import Dataset, layout_of, make_spec, no_rows, recoded
+from formulareg.design.expansion import Expansion
 from formulareg.design.learning import is_rowwise, may_use_other_rows, needs_all_rows
 from formulareg.design.matrix import Matrix
 from formulareg.design.recipe import columns_of
 from formulareg.design.rows import Rows, make_rows
 from formulareg.design.sample import Dropped, Sample, draw
-from formulareg.design.spec import Expansion, Spec
+from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable, describe
 from formulareg.errors import FormulaRegError, counted
 from formulareg.linalg.summary import NOISE, Columns, Summary, summarise
@@ -242,7 +243,7 @@ def _of_columns(columns: Floats, sample: Sample, intercept: bool) -> Matrix:
     """A matrix of these columns, the last of which is the response. They need no shift."""
     rows = Rows.of_columns(list(columns), sample.weights)
     picks = np.arange(0 if intercept else 1, len(columns))
-    return Matrix(rows, Expansion.picking(rows.size, picks), np.zeros(rows.size))
+    return Matrix(rows, Expansion((rows.size, len(picks)), picks), np.zeros(rows.size))
 
 
 def _row_space(

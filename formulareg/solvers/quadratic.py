@@ -24,8 +24,8 @@ class Quadratic:
     condition: float  # of factorᵀfactor, roughly
 
     def __post_init__(self) -> None:
-        size = math.sqrt(self.target @ self.target + self.floor)
-        self.rounding = 16 * EPS * math.sqrt(self.condition) * size
+        self.size = math.sqrt(self.target @ self.target + self.floor)
+        self.rounding = 16 * EPS * math.sqrt(self.condition) * self.size
 
     def start(self) -> Floats:
         return np.zeros(self.factor.shape[1])

@@ -1,0 +1,1 @@
+"""Timings beside the peers, from one run. See docs/performance.md."""

@@ -1,0 +1,44 @@
+"""Seeded synthetic frames."""
+
+import numpy as np
+import pandas as pd
+
+
+def numeric(rows: int, columns: int, seed: int, noise: float = 1.0) -> pd.DataFrame:
+    """Columns x0, x1, ... with their own means and spreads, and a response y."""
+    random = np.random.default_rng(seed)
+    data, y = {}, noise * np.sqrt(columns) * random.normal(size=rows)
+    for index in range(columns):
+        values = random.normal(size=rows)
+        y += random.normal() * values
+        data[f"x{index}"] = random.uniform(5, 50) + random.uniform(0.5, 5) * values
+    return pd.DataFrame(data | {"y": y + 100})
+
+
+def with_factors(frame: pd.DataFrame, seed: int, **levels: int) -> pd.DataFrame:
+    """Add text factors with these numbers of levels, each with an effect on y."""
+    random = np.random.default_rng([seed, 1])
+    for name, count in levels.items():
+        codes = random.integers(count, size=len(frame))
+        labels = pd.Series([f"{name}{level:04}" for level in range(count)])
+        frame[name] = labels.array.take(codes)
+        frame["y"] += random.normal(size=count)[codes]
+    return frame
+
+
+def panel(rows: int, workers: int, firms: int, seed: int) -> pd.DataFrame:
+    random, frame = np.random.default_rng([seed, 2]), numeric(rows, 3, seed)
+    for name, count in {"worker": workers, "firm": firms}.items():
+        frame[name] = random.integers(count, size=rows)
+        effects = random.normal(size=count)[frame[name]]
+        frame["y"] += effects
+        frame["x0"] += effects / 2
+    return frame
+
+
+def predictors(columns: int) -> list[str]:
+    return [f"x{index}" for index in range(columns)]
+
+
+def formula(columns: int, *more: str) -> str:
+    return "y ~ " + " + ".join([*predictors(columns), *more])

@@ -1,0 +1,116 @@
+"""The headline workloads, each with its own goal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import statsmodels.formula.api as smf
+from sklearn.linear_model import Ridge, RidgeCV
+
+from benchmarks import peers, synthetic
+from benchmarks.harness import Contender, Workload
+from benchmarks.synthetic import formula, numeric, predictors, with_factors
+from formulareg import datasets, fit
+
+SLOPES = formula(5, "f", "g", "x0:g")
+
+
+def with_slopes(seed: int) -> pd.DataFrame:
+    return with_factors(numeric(1_000_000, 5, seed), seed, f=50, g=10)
+
+
+def _small(seed: int) -> pd.DataFrame:
+    frame = with_factors(numeric(2_000, 2, seed), seed, g=4).rename(columns={"x0": "a", "x1": "b"})
+    return frame.assign(b=frame.b.abs() + 1)
+
+
+def _fits() -> Iterator[Workload]:
+    for name, text, make, goal in [
+        ("200 rows", "y ~ tumor_size", lambda seed: datasets.remission(seed=seed), 11),
+        ("2,000 rows", "y ~ a * g + np.log(b)", _small, 14),
+    ]:
+        others = [peers.statsmodels(text), peers.fixest(text)]
+        yield Workload(f"{name}, `{text}`", make, peers.ours(text), others, ("statsmodels", goal))
+    for rows, columns in [(1_000_000, 20), (20_000, 300)]:
+        yield Workload(
+            f"{rows:,} × {columns} numeric",
+            lambda seed, rows=rows, columns=columns: numeric(rows, columns, seed),
+            peers.ours(formula(columns)),
+            [peers.polars(predictors(columns)), peers.statsmodels(formula(columns))],
+        )
+    yield Workload(
+        "1,000,000 rows, 5 numeric, text factors of 50 and 10 levels, 10 slopes",
+        with_slopes,
+        peers.ours(SLOPES),
+        [peers.glum_with_covariance(SLOPES)],
+        ("glum", 10),
+    )
+    yield Workload(
+        "200,000 rows, 3 numeric, a text factor of 500 levels",
+        lambda seed: with_factors(numeric(200_000, 3, seed), seed, f=500),
+        peers.ours(formula(3, "f")),
+        [peers.glum_with_covariance(formula(3, "f"))],
+        ("glum", 6),
+    )
+
+
+def _ridge_cv(data: pd.DataFrame) -> Any:
+    model = RidgeCV(np.logspace(-3, 6, 100)).fit(data[predictors(50)], data.y)
+    return (model.coef_,)
+
+
+def _wide_ridge(data: pd.DataFrame) -> Any:
+    return (Ridge(10.0).fit(data.drop(columns="y"), data.y).coef_,)
+
+
+def _quantreg(data: pd.DataFrame) -> Any:
+    result = smf.quantreg(formula(10), data).fit()
+    return result.params, result.bse
+
+
+def _absolute(data: pd.DataFrame) -> Any:
+    result = fit(formula(10), data, loss="absolute")
+    return result.params, result.bse
+
+
+def _options() -> Iterator[Workload]:
+    yield Workload(
+        '`ridge="cv"`, 100,000 × 50',
+        lambda seed: numeric(100_000, 50, seed),
+        Contender("", lambda data: (fit(formula(50), data, ridge="cv").params[1:],)),
+        [Contender("scikit-learn", _ridge_cv)],
+        ("scikit-learn", 10),
+    )
+    yield Workload(
+        "Ridge, 200 × 5,000",
+        lambda seed: numeric(200, 5_000, seed),
+        Contender("", lambda data: (fit("y ~ .", data, ridge=10.0).params[1:],)),
+        [Contender("scikit-learn", _wide_ridge)],
+    )
+    yield Workload(
+        "Absolute loss, 100,000 × 10",
+        lambda seed: numeric(100_000, 10, seed),
+        Contender("", _absolute),
+        [Contender("statsmodels", _quantreg)],
+        ("statsmodels", 8),
+    )
+    yield Workload(
+        "HC3, 1,000,000 × 20",
+        lambda seed: numeric(1_000_000, 20, seed),
+        peers.ours(formula(20), se="HC3"),
+        [peers.statsmodels(formula(20), cov_type="HC3")],
+        ("statsmodels", 10),
+    )
+    yield Workload(
+        "Two absorbed effects of 100,000 and 2,000 levels, 1,000,000 rows, clustered",
+        lambda seed: synthetic.panel(1_000_000, 100_000, 2_000, seed),
+        peers.ours(formula(3), absorb=["worker", "firm"], cluster="worker"),
+        [peers.fixest(formula(3) + " | worker + firm", vcov={"CRV1": "worker"})],
+        ("pyfixest", 4),
+    )
+
+
+def workloads() -> Iterator[Workload]:
+    yield from _fits()
+    yield from _options()

@@ -1,0 +1,78 @@
+"""Share large jobs among threads of our own.
+
+BLAS's threads must meet at the end of every call, which for thousands of small calls gains little,
+and on a busy machine costs twentyfold. So each of our threads takes whole blocks, with BLAS held to
+one thread meanwhile. We use as many threads as BLAS was set to, so OMP_NUM_THREADS applies.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+_WORTH_THREADS = 400_000  # values
+_MOST_THREADS = 8
+_MIDDLING = range(64, 1_000)
+
+
+class _Hold:
+    """BLAS's thread count is shared by the process, so the last holder to leave restores it."""
+
+    lock = threading.Lock()
+    holders = 0
+    threads = 1
+    limiter: Any = None
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[int]:
+    """Yields the number of threads that are ours to use."""
+    with _Hold.lock:
+        if not _Hold.holders:
+            _Hold.threads = min((lib.num_threads for lib in _blas().lib_controllers), default=1)
+            _Hold.limiter = _blas().limit(limits=1)
+        _Hold.holders += 1
+    try:
+        yield min(_Hold.threads, _MOST_THREADS)
+    finally:
+        with _Hold.lock:
+            _Hold.holders -= 1
+            if not _Hold.holders:
+                _Hold.limiter.restore_original_limits()
+
+
+def blas_for(size: int) -> AbstractContextManager[Any]:
+    """For work on square matrices: BLAS leaves small ones to one thread, and large ones gain."""
+    return single_threaded_blas() if size in _MIDDLING else nullcontext()
+
+
+def share(task: Callable[[Sequence[_T]], _R], items: Sequence[_T], values: int) -> list[_R]:
+    """The task's answers on runs of the items, in order. `values` is the size of the whole job."""
+    if values < _WORTH_THREADS or len(items) < 2:
+        return [task(items)]
+    with single_threaded_blas() as threads:
+        count = min(threads, len(items))
+        cuts = [len(items) * part // count for part in range(count + 1)]
+        first, *others = (items[cuts[part] : cuts[part + 1]] for part in range(count))
+        with ThreadPoolExecutor(count) as pool:
+            futures = [pool.submit(_quietly, task, run) for run in others]
+            return [task(first), *(future.result() for future in futures)]
+
+
+def _quietly(task: Callable[[_T], _R], run: _T) -> _R:
+    with np.errstate(all="ignore"):  # a new thread does not inherit the setting
+        return task(run)
