@@ -2,6 +2,7 @@
 
 from formulareg import datasets
 from formulareg.api import GaussianMLE, LaplaceMLE, fit
+from formulareg.comparison import Comparison, compare
 from formulareg.data.files import File
 from formulareg.errors import (
     ConvergenceError,
@@ -23,6 +24,7 @@ from formulareg.version import __version__
 __all__ = [
     "LBFGS",
     "SGD",
+    "Comparison",
     "ConjugateGradient",
     "ConvergenceError",
     "File",
@@ -39,6 +41,7 @@ __all__ = [
     "Results",
     "Ridge",
     "__version__",
+    "compare",
     "datasets",
     "fit",
     "load",

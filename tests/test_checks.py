@@ -12,8 +12,7 @@ from conftest import synthetic
 from scipy import stats
 from statsmodels.stats import diagnostic, oneway, stattools
 
-import formulareg
-from formulareg import FormulaRegWarning, NeweyWest, NotAvailableError, fit
+from formulareg import FormulaRegWarning, NeweyWest, NotAvailableError, fit, load
 
 CALIBRATION = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "calibration.py"))
 NAMES = ["linearity", "constant variance", "normality", "independence", "outliers", "collinearity"]
@@ -213,7 +212,7 @@ def test_a_stream_is_checked_on_its_sample():
 
 
 def test_a_saved_model_has_no_rows_to_check(df, tmp_path):
-    saved = formulareg.load(fit("y ~ x", df).save(tmp_path / "model.json"))
+    saved = load(fit("y ~ x", df).save(tmp_path / "model.json"))
     for member in (saved.checks, saved.sensitivity, saved.to_statsmodels):
         with pytest.raises(NotAvailableError, match=member.__name__):
             member()

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.inference import influence
 from formulareg.inference.covariance import _time_order
-from formulareg.linalg.blocks import Whitener
+from formulareg.inference.projection import Projection
 from formulareg.models.absorbed import effect_codes
 from formulareg.models.fitted import Fit
 
@@ -49,9 +48,9 @@ class Residuals:
 
     def __init__(self, fit: Fit) -> None:
         self.fit, self.df = fit, spare_rows(fit)
-        self.matrix, self.sample = fit.problem.visible
-        self.count, weights = self.sample.count, self.sample.weights
-        self.root_weights = np.ones(self.count) if weights is None else np.sqrt(weights)
+        projection = Projection(fit.problem)
+        self.sample, self.count = projection.sample, projection.sample.count
+        self.root_weights, self.unexplained = projection.root_weights, projection.unexplained
         self.is_squared = fit.options.loss == "squared"
         weighted = fit.residuals * self.root_weights ** (2 if fit.options.loss == "absolute" else 1)
         self.weighted = weighted / (np.abs(weighted).max() or 1.0)
@@ -106,38 +105,3 @@ class Residuals:
         if time is not None:
             places[_time_order(time, self.sample)] = places.copy()
         return places
-
-    def unexplained(self, columns: Floats) -> Floats:
-        """What least squares on the model leaves of k × n columns that carry root weights."""
-        columns = columns / self.root_weights
-        if self.fit.effects:
-            columns = self._absorber.solve(columns)[0]
-        weights, root = self.sample.weights, self._root
-        weighted = columns if weights is None else columns * weights
-        sums = sum(weighted[:, span] @ block for span, block in self.matrix.blocks(sparse=True))
-        coefficients = root @ (sums @ root).T
-        for span, block in self.matrix.blocks(sparse=True):
-            columns[:, span] -= (block @ coefficients).T
-        columns *= self.root_weights
-        return columns
-
-    @cached_property
-    def _absorber(self) -> Any:
-        from formulareg.linalg.absorb import Absorber
-
-        return Absorber(effect_codes(self.fit.problem.dataset, self.sample), self.sample.weights)
-
-    @cached_property
-    def _root(self) -> Floats:
-        """It makes the columns orthonormal on the visible rows, which may be only a sample."""
-        root = self.fit.problem.summary.fit.root
-        if self.count == self.fit.problem.nobs:
-            return root
-        whitener = Whitener(root)
-        gram = sum(
-            whitener.finish(whitener.outer_sum(whitener.prepare(block), self.root_weights[span]))
-            for span, block in self.matrix.blocks()
-        )
-        values, vectors = np.linalg.eigh(gram)
-        kept = values > 1e-10 * values[-1]
-        return root @ (vectors[:, kept] / np.sqrt(values[kept]))

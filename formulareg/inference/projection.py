@@ -1,0 +1,60 @@
+"""Least squares of other columns on a model's own, on the visible rows."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Floats
+from formulareg.linalg.blocks import Whitener
+from formulareg.models.absorbed import effect_codes
+from formulareg.models.problem import Problem
+
+
+class Projection:
+    """Columns are k × n, and already multiplied by the roots of the weights."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.matrix, self.sample = problem.visible
+        weights = self.sample.weights
+        self.root_weights = np.ones(self.sample.count) if weights is None else np.sqrt(weights)
+
+    def coordinates(self, columns: Floats) -> Floats:
+        """On Q, the orthonormal basis of the model's columns within any absorbed effects."""
+        if self.sample.weights is not None:
+            columns = columns * self.root_weights
+        sums = sum(columns[:, span] @ block for span, block in self.matrix.blocks(sparse=True))
+        return sums @ self._root
+
+    def unexplained(self, columns: Floats) -> Floats:
+        """What the columns and the absorbed effects leave."""
+        if self.problem.absorption is None:
+            left = columns.copy()
+        else:
+            left = self._absorber.solve(columns / self.root_weights)[0] * self.root_weights
+        coefficients = self._root @ self.coordinates(left).T
+        for span, block in self.matrix.blocks(sparse=True):
+            left[:, span] -= (block @ coefficients).T * self.root_weights[span]
+        return left
+
+    @cached_property
+    def _absorber(self) -> Any:
+        from formulareg.linalg.absorb import Absorber
+
+        return Absorber(effect_codes(self.problem.dataset, self.sample), self.sample.weights)
+
+    @cached_property
+    def _root(self) -> Floats:
+        """It makes the columns orthonormal on the visible rows, which may be only a sample."""
+        root = self.problem.summary.fit.root
+        if self.sample.count == self.problem.nobs:
+            return root
+        whitener = Whitener(root)
+        gram = sum(
+            whitener.outer_sum(whitener.prepare(block), self.root_weights[span])
+            for span, block in self.matrix.blocks()
+        )
+        values, vectors = np.linalg.eigh(gram)
+        kept = values > 1e-10 * values[-1]
+        return root @ (vectors[:, kept] / np.sqrt(values[kept]))

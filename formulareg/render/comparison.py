@@ -1,0 +1,86 @@
+"""Several fits side by side."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import pandas as pd
+
+from formulareg.models.fitted import Fit
+from formulareg.render import numbers
+from formulareg.render.document import Block, Document, Facts, Table
+from formulareg.render.numbers import UNDEFINED, count, decimals, significant
+
+_CRITERIA: dict[str, tuple[str, Callable[[float], str]]] = {
+    "nobs": ("Rows", count),
+    "df": ("Parameters", count),
+    "llf": ("Log-likelihood", decimals),
+    "aic": ("AIC", decimals),
+    "bic": ("BIC", decimals),
+    "rsquared": ("R²", numbers.share),
+    "rsquared_adj": ("Adjusted R²", numbers.share),
+}
+_TESTS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "df": ("df", count),
+    "F": ("F", significant),
+    "p": ("p", numbers.p_value),
+    "lr": ("LR χ²", significant),
+    "lr_p": ("p", numbers.p_value),
+}
+
+
+def comparison(
+    fits: Sequence[Fit], table: pd.DataFrame, criteria: pd.DataFrame, tests: pd.DataFrame
+) -> Document:
+    names = list(criteria.index)
+    measures = [[label, *map(show, criteria[key])] for key, (label, show) in _CRITERIA.items()]
+    blocks: list[Block] = [
+        Facts(list(zip(names, map(_description, fits)))),
+        Table(["", *names], _coefficient_rows(fits, names, table)),
+        "Standard errors are in brackets.",
+        Table(["", *names], measures),
+    ]
+    rows, notes = [], []
+    for test in tests.to_dict("records"):
+        pair = f"{test['larger']} against {test['smaller']}"
+        cells = [UNDEFINED if math.isnan(test[k]) else f(test[k]) for k, (_, f) in _TESTS.items()]
+        if set(cells[1:]) != {UNDEFINED}:
+            rows.append([pair, *cells])
+        if test["note"]:
+            notes.append(f"{pair}: {test['note']}.")
+    if rows:
+        blocks.append(Table(["", *(label for label, _ in _TESTS.values())], rows))
+    for name, fit in zip(names, fits):
+        if fit.problem.dropped.count:
+            notes.append(f"{name}: {fit.problem.dropped}.")
+    return Document(f"Models of {fits[0].spec.recipe.response.name}", [*blocks, *notes])
+
+
+def _description(fit: Fit) -> str:
+    options, parts = fit.options, [fit.spec.recipe.formula]
+    if options.loss != "squared" or options.penalty:
+        parts.append(options.method)
+    if options.ridge:
+        parts.append(f"ridge with λ = {fit.solution.strength:.4g}")
+    if options.roles.weights:
+        parts.append(f"weights {options.roles.weights}")
+    if options.roles.absorb:
+        parts.append(f"absorbing {', '.join(options.roles.absorb)}")
+    if options.se != "classical":
+        parts.append(f"errors {fit.covariance.description}")
+    return "; ".join(parts)
+
+
+def _coefficient_rows(
+    fits: Sequence[Fit], names: Sequence[str], table: pd.DataFrame
+) -> list[list[str]]:
+    """Two rows for each coefficient: its estimates, and their standard errors beneath."""
+    columns = [[cell for term in table.index for cell in (term, "")]]
+    for fit, name in zip(fits, names):
+        own, cells = set(fit.names), []
+        for term, estimate, se in table[name][["estimate", "se"]].itertuples():
+            if math.isnan(estimate):
+                cells += ["aliased" if term in own else "", ""]
+            else:
+                cells += [significant(estimate), f"({significant(se)})"]
+        columns.append(cells)
+    return list(map(list, zip(*columns)))
