@@ -33,6 +33,7 @@ class Workload:
     ours: Contender
     peers: list[Contender] = field(default_factory=list)
     target: tuple[str, float] | None = None  # by default, twice the fastest peer
+    note: Callable[[], str] | None = None  # something else that the last call measured
 
 
 def measure(contender: Contender, make: Callable[[int], Any]) -> tuple[float, Any]:
@@ -46,7 +47,7 @@ def measure(contender: Contender, make: Callable[[int], Any]) -> tuple[float, An
         times.append(time.perf_counter() - start)
         answer = answer if seed else result
         spent = time.perf_counter() - began
-        enough = (seed >= _FEWEST_CALLS and spent > _SECONDS) or (seed >= 2 and spent > 5 * _SECONDS)
+        enough = seed >= 2 and spent > _SECONDS * (1 if seed >= _FEWEST_CALLS else 5)
         if enough or seed == _MOST_CALLS or times[-1] > _SLOW_SECONDS * (1 if seed else 3):
             break
     del data, result
@@ -87,7 +88,8 @@ def race(workloads: Iterable[Workload], only: str = "") -> None:
         ours, answer = measure(workload.ours, workload.make)
         peers = {peer.name: measure(peer, workload.make) for peer in workload.peers}
         if not peers:
-            row(workload.name, seconds(ours), "none", "", "", "")
+            note = f", {workload.note()}" if workload.note else ""
+            row(workload.name, seconds(ours) + note, "none", "", "", "")
             continue
         name, goal = workload.target or (min(peers, key=lambda name: peers[name][0]), 2)
         ratio, difference = peers[name][0] / ours, gap(answer, peers[name][1])

@@ -1,6 +1,7 @@
 """The headline workloads, each with its own goal."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.linear_model import Ridge, RidgeCV
 from benchmarks import peers, synthetic
 from benchmarks.harness import Contender, Workload
 from benchmarks.synthetic import formula, numeric, predictors, with_factors
-from formulareg import datasets, fit
+from formulareg import Results, datasets, fit
 
 SLOPES = formula(5, "f", "g", "x0:g")
 
@@ -111,6 +112,20 @@ def _options() -> Iterator[Workload]:
     )
 
 
-def workloads() -> Iterator[Workload]:
+def _reports(path: Path) -> Iterator[Workload]:
+    def write(result: Results) -> None:
+        result.report(path)
+
+    for rows, goal in [(200, "2 s"), (1_000_000, "5 s and 1.5 MB")]:
+        yield Workload(
+            f"Report, {rows:,} rows (goal: under {goal})",
+            lambda seed, rows=rows: datasets.remission(rows, seed),
+            Contender("", write, lambda data: fit("y ~ tumor_size + age + treatment", data)),
+            note=lambda: f"{path.stat().st_size / 1e6:.2f} MB",
+        )
+
+
+def workloads(folder: Path) -> Iterator[Workload]:
     yield from _fits()
     yield from _options()
+    yield from _reports(folder / "report.html")

@@ -243,7 +243,7 @@ def stability_summary(found: Stability) -> Document:
     facts.append(
         ("Condition number", f"{significant(found.condition_number)}, with columns at unit length")
     )
-    facts.append(("Worst change", f"{worst}, for a change in y of length 1"))
+    facts.append(("Worst change", f"{worst}, per unit of change in y"))
     blocks: list[Block] = [Facts(facts)]
     for dependency in found.dependencies[:10]:
         index = dependency.condition_index

@@ -1,0 +1,206 @@
+"""Every public feature at three sizes, on awkward inputs, beside the fastest peer."""
+
+import itertools
+import pickle
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import statsmodels.formula.api as smf
+from statsmodels.stats import diagnostic, stattools
+from statsmodels.stats.anova import anova_lm
+from statsmodels.stats.outliers_influence import variance_inflation_factor
+
+import formulareg
+from benchmarks import peers
+from benchmarks.harness import Contender, Workload
+from benchmarks.synthetic import formula, numeric, predictors, with_factors
+
+SIZES = (200, 20_000, 2_000_000)
+PLAIN, MIXED = formula(8), formula(4, "g")
+_SERIAL = itertools.count()
+
+
+def _mixed(rows: int, seed: int) -> pd.DataFrame:
+    return with_factors(numeric(rows, 4, seed), seed, g=6, h=4)
+
+
+def _with_gaps(rows: int, seed: int) -> pd.DataFrame:
+    frame = numeric(rows, 8, seed)
+    return frame.mask(np.random.default_rng(seed).random(frame.shape) < 0.01)
+
+
+def _collinear(rows: int, seed: int) -> pd.DataFrame:
+    frame = numeric(rows, 8, seed)
+    return frame.assign(x7=frame.x0 + 1e-4 * frame.x7)
+
+
+def _renamed(rows: int, seed: int) -> pd.DataFrame:
+    serial = next(_SERIAL)
+    return _mixed(rows, seed).rename(columns={"x0": f"v{serial}", "g": f"g{serial}"})
+
+
+def _fresh_formula(data: pd.DataFrame) -> str:
+    return f"y ~ {data.columns[0]} + x1 + x2 + x3 + {data.columns[5]}"
+
+
+def fits(rows: int) -> Iterator[Workload]:
+    def case(
+        name: str, make: Callable[[int, int], Any], ours: Contender, *others: Contender
+    ) -> Workload:
+        return Workload(f"{name}, {rows:,} rows", lambda seed: make(rows, seed), ours, [*others])
+
+    def by_formula(text: str) -> list[Contender]:
+        # statsmodels takes most of a minute on a large factor, and is never the fastest there.
+        slow = [peers.statsmodels(text)] if rows < 1_000_000 else []
+        return [peers.ours(text), *slow, peers.fixest(text), peers.glum_with_covariance(text)]
+
+    ours, columns = peers.ours(PLAIN), predictors(8)
+    numeric_peers = [peers.polars(columns), peers.statsmodels(PLAIN)]
+    yield case("Numeric", lambda n, s: numeric(n, 8, s), ours, *numeric_peers)
+    yield case(
+        "Missing values",
+        _with_gaps,
+        ours,
+        peers.polars(columns, null_policy="skip"),
+        peers.statsmodels(PLAIN),
+    )
+    yield case(
+        "Weights",
+        lambda n, s: numeric(n, 8, s).assign(w=np.random.default_rng(s).uniform(1, 3, n)),
+        peers.ours(PLAIN, weights="w"),
+        peers.polars(columns, weights="w"),
+        peers.statsmodels(PLAIN, "w"),
+    )
+    yield case("Polars", lambda n, s: pl.from_pandas(numeric(n, 8, s)), ours, peers.polars(columns))
+    yield case("Nearly collinear", _collinear, ours, *numeric_peers)
+    yield case("R² near 1", lambda n, s: numeric(n, 8, s, noise=1e-5), ours, *numeric_peers)
+    for name, dtypes in [
+        ("Category", {"g": "category"}),
+        (
+            "Arrow dtypes",
+            dict.fromkeys(["y", *predictors(4)], "double[pyarrow]") | {"g": "string[pyarrow]"},
+        ),
+        ("Object text", {"g": object}),
+    ]:
+        yield case(
+            name, lambda n, s, dtypes=dtypes: _mixed(n, s).astype(dtypes), *by_formula(MIXED)
+        )
+    yield case("Splines", _mixed, *by_formula("y ~ bs(x0, df=6) + bs(x1, df=4) + x2"))
+    yield case("Factor by factor", _mixed, *by_formula("y ~ g * h + x0"))
+    yield case(
+        "A new formula each call",
+        _renamed,
+        peers.ours(_fresh_formula),
+        peers.statsmodels(_fresh_formula)
+        if rows < 1_000_000
+        else peers.glum_with_covariance(_fresh_formula),
+    )
+    if rows > 2_000:
+        yield case(
+            "2,000 levels",
+            lambda n, s: with_factors(numeric(n, 3, s), s, f=2_000),
+            peers.ours(formula(3, "f")),
+            peers.glum_with_covariance(formula(3, "f")),
+        )
+
+
+def _their_means(result: Any, data: pd.DataFrame) -> Any:
+    grid = pd.DataFrame({"g": sorted(data.g.unique())}).assign(**data[predictors(4)].mean())
+    table = result.get_prediction(grid).summary_frame()
+    return table["mean"], table["mean_se"]
+
+
+def _their_influence(result: Any, data: pd.DataFrame) -> Any:
+    influence = result.get_influence()
+    return influence.hat_matrix_diag, influence.cooks_distance[0]
+
+
+def _their_checks(result: Any, data: pd.DataFrame) -> None:
+    design = result.model.exog
+    diagnostic.linear_reset(result, power=3)
+    diagnostic.het_breuschpagan(result.resid, design)
+    stattools.jarque_bera(result.resid)
+    stattools.durbin_watson(result.resid)
+    _their_influence(result, data)
+    for column in range(1, design.shape[1]):
+        variance_inflation_factor(design, column)
+
+
+def _their_sensitivity(result: Any, data: pd.DataFrame) -> None:
+    """The same questions by hand: robust errors, the median, and one refit for each coefficient."""
+    design, response = result.model.exog, result.model.endog
+    result.get_robustcov_results("HC3")
+    smf.quantreg(MIXED, data).fit()
+    pulls = design @ result.normalized_cov_params * result.resid.to_numpy()[:, None]
+    for row in set(np.abs(pulls).argmax(axis=0)):
+        type(result.model)(np.delete(response, row), np.delete(design, row, axis=0)).fit()
+
+
+def members(rows: int, folder: Path) -> Iterator[Workload]:
+    """Each call is on a new fit, which is made outside the timing."""
+
+    def case(
+        name: str,
+        ours: Callable[..., Any],
+        theirs: Callable[..., Any] | None,
+        before: Callable[[Any], Any] = lambda result: result,
+    ) -> Workload:
+        def prepared(fit: Callable[..., Any]) -> Callable[[Any], Any]:
+            return lambda data: (before(fit(MIXED, data)), data)
+
+        others = (
+            []
+            if theirs is None
+            else [
+                Contender(
+                    "statsmodels",
+                    lambda pair: theirs(*pair),
+                    prepared(lambda *a: smf.ols(*a).fit()),
+                )
+            ]
+        )
+        return Workload(
+            f"{name}, {rows:,} rows",
+            lambda seed: _mixed(rows, seed).astype({"g": "category"}),
+            Contender("", lambda pair: ours(*pair), prepared(formulareg.fit)),
+            others,
+        )
+
+    def nothing(_: Any) -> None:
+        return None
+
+    def saved(result: Any) -> Path:
+        result.save(folder / "model")
+        return folder / "model"
+
+    one_row = lambda result, data: (result.predict(data[:1]),)  # noqa: E731
+    every_row = lambda result, data: (result.predict(data),)  # noqa: E731
+    summary = lambda result, data: nothing(str(result.summary()))  # noqa: E731
+    yield case("`predict`, first call, one row", one_row, one_row)
+    yield case("`predict`, every row", every_row, every_row)
+    yield case("`summary`", summary, summary)
+    yield case(
+        "`anova`",
+        lambda r, d: (np.sort(r.anova().F[:-1]),),
+        lambda r, d: (np.sort(anova_lm(r, typ=2).F[:-1]),),
+    )
+    yield case("`means`", lambda r, d: r.means("g").to_numpy().T, _their_means)
+    yield case(
+        "`influence`",
+        lambda r, d: r.influence()[["leverage", "cooks_d"]].to_numpy().T,
+        _their_influence,
+    )
+    yield case("`checks`", lambda r, d: nothing(r.checks()), _their_checks)
+    yield case("`sensitivity`", lambda r, d: nothing(r.sensitivity()), _their_sensitivity)
+    yield case("`report`", lambda r, d: nothing(r.report(folder / "report.html")), None)
+    yield case("`save`", lambda r, d: nothing(saved(r)), lambda r, d: nothing(saved(r)))
+    yield case(
+        "`load`",
+        lambda path, d: nothing(formulareg.load(path)),
+        lambda path, d: nothing(pickle.loads(path.read_bytes())),
+        saved,
+    )
