@@ -21,7 +21,7 @@ _TALL = panel.HEIGHT + panel.LEGEND_ROW
 
 
 def write(path: Path, title: str) -> Path:
-    random = np.random.default_rng(1)
+    random = np.random.default_rng(0)
     x = random.uniform(0, 10, 40)
     data = pd.DataFrame({"x": x, "y": 2 + 0.8 * x + random.normal(0, 1, 40)})
     sections = [_losses(data), _noise(data), _likelihood(data), _solvers(data), _instability()]
@@ -40,7 +40,7 @@ def _lines(ax: Axes, ends: Any, results: dict[str, Results]) -> None:
 
 
 def _losses(clean: pd.DataFrame) -> Section:
-    data = pd.concat([clean, pd.DataFrame({"x": [9.5], "y": [-20.0]})], ignore_index=True)
+    data = pd.concat([clean, pd.DataFrame({"x": [9.5], "y": [-10.0]})], ignore_index=True)
     results = {loss: fit("y ~ x", data, loss=loss) for loss in ("squared", "absolute")}
 
     def draw_losses(ax: Axes) -> None:
@@ -51,7 +51,7 @@ def _losses(clean: pd.DataFrame) -> Section:
 
     def draw_fits(ax: Axes) -> None:
         points.scatter(ax, data["x"].to_numpy(), data["y"].to_numpy())
-        ax.annotate("outlier", (9.2, -20), ha="right", va="center", **panel.TEXT)
+        ax.annotate("outlier", (9.2, -10), ha="right", va="center", **panel.plain_text())
         _lines(ax, [0.0, 10.0], results)
 
     rows = [
@@ -68,7 +68,7 @@ def _losses(clean: pd.DataFrame) -> Section:
         "one wrong row can drag the line. Absolute loss charges in proportion: it follows the "
         "median, and hardly moves."
     )
-    table = Table(["Loss", "Slope without the outlier", "Slope with it"], rows)
+    table = Table(["Loss", "Slope, no outlier", "Slope with it"], rows)
     return Section(
         "The loss", [text, Pictures(pictures), table, Code('fit("y ~ x", data, loss="absolute")')]
     )
@@ -89,7 +89,7 @@ def _noise(data: pd.DataFrame) -> Section:
         panel.frame(ax, "x", "y")
 
     def draw_residuals(ax: Axes) -> None:
-        ax.hist(result.resid, 9, density=True, color=GREY, alpha=0.4, rwidth=0.94)
+        ax.hist(result.resid, 8, density=True, color=GREY, alpha=0.4, rwidth=0.94)
         ax.plot(sigma * z, bell / (sigma * math.sqrt(2 * math.pi)), color=RED)
         panel.frame(ax, "residual", "density")
 
@@ -98,7 +98,7 @@ def _noise(data: pd.DataFrame) -> Section:
         Panel("The residuals under that bell", "A histogram with a bell curve.", draw_residuals),
     ]
     text = (
-        "Suppose that each y is the line's height plus noise from one bell curve, the same at every "
+        "Suppose that each y is the line's height plus noise from one bell curve, the same at all "
         "x. The line is then the average of y, and σ says how far rows stray from it. Here σ is "
         f"estimated as {significant(sigma, 3)}; the data were made with 1."
     )
@@ -163,7 +163,7 @@ def _solvers(data: pd.DataFrame) -> Section:
             colour, dash, _ = panel.series(index)
             lines += ax.plot(*surface.route, color=colour, linestyle=dash, linewidth=1.3)
         lines += ax.plot(*exact.params, "+", color=INK, markersize=11, mew=1.4)
-        ax.set(xlim=(-0.4, 3.4), ylim=(-0.1, 1.5))
+        ax.set(xlim=(-0.3, 2.7), ylim=(-0.1, 1.5))
         panel.frame(ax, "intercept", "slope")
         panel.legend(ax, lines, [*results, "closed form"])
 
@@ -172,8 +172,10 @@ def _solvers(data: pd.DataFrame) -> Section:
         for index, surface in enumerate(surfaces):
             colour, dash, _ = panel.series(index)
             gaps = np.linalg.norm(surface.route.T - exact.params.to_numpy(), axis=1)
-            lines += ax.plot(gaps, color=colour, linestyle=dash, linewidth=1.3)
-        ax.set(yscale="log", ylim=(1e-5, 10))
+            lines += ax.plot(
+                np.arange(1, len(gaps)), gaps[1:], color=colour, linestyle=dash, linewidth=1.3
+            )
+        ax.set(xscale="log", yscale="log", ylim=(1e-5, 10))
         panel.frame(ax, "passes over the data", "distance from the closed form")
         panel.legend(ax, lines, list(results))
 
@@ -203,7 +205,10 @@ def _solvers(data: pd.DataFrame) -> Section:
 
 def _instability() -> Section:
     outcomes = {"y = (1, 1)": [1.0, 1.0], "y = (1.1, 1)": [1.1, 1.0]}
-    methods = {"Least squares": 0.0, "Ridge, λ = 0.05": Ridge(0.05, penalize_intercept=True)}
+    methods: dict[str, float | Ridge] = {
+        "Least squares": 0.0,
+        "Ridge": Ridge(0.05, penalize_intercept=True),
+    }
 
     def picture(method: str, results: dict[str, Results]) -> Panel:
         def draw(ax: Axes) -> None:
@@ -224,9 +229,9 @@ def _instability() -> Section:
         for name, result in results.items():
             rows.append([method, name, *(plain_number(round(w, 5)) for w in result.params)])
     text = (
-        "Take two rows, at x = 0 and x = 0.1. They are so close that nudging one y by 0.1 swings the "
+        "Take two rows, at x = 0 and x = 0.1. They are so close that nudging one y swings the "
         "line: XᵀX has a tiny eigenvalue, and solving divides by it. Ridge adds λ to every "
-        "eigenvalue (here the intercept is penalised too). The line no longer passes through both "
+        "eigenvalue (here 0.05, and the intercept is penalised too). The line then misses both "
         "rows, but it holds still."
     )
     table = Table(["Method", "Data", "Intercept", "Slope"], rows, labels=2)

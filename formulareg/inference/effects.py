@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulareg.arrays import Floats, Ints
 from formulareg.data.columns import Column
@@ -49,8 +50,9 @@ def predictors(fit: Fit) -> list[str]:
 
 def chosen(fit: Fit, names: str | Sequence[str]) -> list[str]:
     """The variables that the user's names stand for. A term such as log(x) stands for x."""
-    inputs, known, found = means.grid_of(fit).inputs, predictors(fit), []
-    for name in names if isinstance(names, list | tuple) else [names]:
+    inputs, known = means.grid_of(fit).inputs, predictors(fit)
+    found: list[str] = []
+    for name in names if pd.api.types.is_list_like(names) else [names]:
         own = [name] if name in known else list(inputs.get(str(name), ()))
         own = own or [v for v in known if v in inputs and _reads(fit, v, name)]
         if not own or not set(own) <= set(known):
@@ -66,12 +68,13 @@ def _reads(fit: Fit, factor: str, column: object) -> bool:
 
 
 def coefficients_of(fit: Fit, names: Sequence[str]) -> list[str]:
-    """The coefficients of every term that holds one of these variables."""
+    """The coefficients of these variables' terms, except a spline's, which mean nothing alone."""
     inputs = means.grid_of(fit).inputs
     return [
         fit.spec.names[column]
         for term, columns in fit.spec.term_columns().items()
         if any(name in names for factor in term for name in inputs[factor])
+        and all(fit.spec.layout.widths[factor] <= 1 for factor in term)
         for column in columns
     ]
 
@@ -135,7 +138,8 @@ def effect(fit: Fit, name: str, values: Sequence[Any] | None = None) -> Effect:
     partners = dict.fromkeys(
         other for term in _terms(fit) if name in term for other in term if other != name
     )
-    by, groups = None, [None]
+    by = None
+    groups: list[Any] = [None]
     for other in filter(lambda other: _can_set(fit, other), partners):
         settings = levels_of(fit, other) or landmarks(fit, other)
         if len(settings) <= _MOST_GROUPS:

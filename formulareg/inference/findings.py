@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.inference import effects
+from formulareg.inference import effects, statistics
 from formulareg.inference.effects import Effect
 from formulareg.inference.outcome import outcome_of
 from formulareg.models.fitted import Fit
@@ -54,7 +55,7 @@ def finding(fit: Fit, name: str) -> Finding:
         step = _step(fit, name)
         shape, pairs = "line", [(0, step)]
         differences = (rows[:, -1:] - rows[:, :1]) * (step / (values[-1] - values[0]))
-    elif values[0] > 0 and _is_straight(rows, np.log(values)):
+    elif is_logarithmic(effect):
         extent = values[-1] / values[0]
         ratio = 2 if extent >= 4 else 1.1 if extent >= 1.2 else 1.01
         shape, pairs = "log", [(1, ratio)]
@@ -62,15 +63,24 @@ def finding(fit: Fit, name: str) -> Finding:
     else:
         # Two steps, since a single one across a peak or a trough would show nothing.
         marks = effects.landmarks(fit, name)
-        shape, pairs = "curve", list(zip(marks[:-1], marks[1:]))
+        shape, pairs = "curve", list(pairwise(marks))
         differences = np.diff(effects.effect(fit, name, marks).rows, axis=1)
-    limits = outcome_of(fit).change(effects.with_intervals(fit, differences))
+    limits = effects.with_intervals(fit, differences)
+    if not fit.solution.rss:  # in an exact fit, a zero comes out as rounding error
+        limits[np.abs(limits) < 1e-12 * statistics.response_sd(fit)] = 0.0
+    limits = outcome_of(fit).change(limits)
     changes = [
         Change(group, start, end, *limits[:, row, column].tolist())
         for row, group in enumerate(effect.groups)
         for column, (start, end) in enumerate(pairs)
     ]
     return Finding(effect, shape, changes)
+
+
+def is_logarithmic(effect: Effect) -> bool:
+    """Whether a number's curves are straight lines in its logarithm."""
+    values = effect.values
+    return 0 < values[0] < values[-1] and _is_straight(effect.rows, np.log(values))
 
 
 def _is_straight(rows: Floats, axis: Floats) -> bool:
@@ -95,6 +105,6 @@ def _step(fit: Fit, name: str) -> float:
     extent = moments.high - moments.low
     if variable.kind == "date" and extent >= 2:
         return 365.25 if extent > 730 else 1.0
-    if extent >= 2 and moments.sd() < 200:
+    if extent > 1 and moments.sd() < 200:
         return 1.0
     return float(10.0 ** math.floor(math.log10(moments.sd())))

@@ -61,8 +61,11 @@ def standardised_residuals(fit: Fit) -> Floats:
 
 
 def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """The local average of y along x, from a seeded sample if there are many rows."""
-    from statsmodels.nonparametric.smoothers_lowess import lowess
+    """The local average of y along x, from a seeded sample if there are many rows.
+
+    It is lowess without the robust steps, written out since importing statsmodels' takes longer
+    than drawing the report.
+    """
 
     if len(x) > _MOST_SMOOTHED:
         rows = np.random.default_rng(0).integers(len(x), size=_MOST_SMOOTHED)
@@ -78,7 +81,14 @@ def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     if len(places) < 10:
         return x[first], np.bincount(group, y) / np.bincount(group)
     at = np.unique(np.quantile(places[group], np.linspace(0.01, 0.99, 40)))
-    return x.min() + at * np.ptp(x), lowess(y, places[group], it=0, xvals=at)
+    gaps = places[group] - at[:, None]
+    reach = np.quantile(np.abs(gaps), 2 / 3, axis=1, keepdims=True, method="lower")
+    weights = (1 - np.minimum(np.abs(gaps) / np.maximum(reach, 1e-9), 1) ** 3) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    centres = np.sum(weights * gaps, axis=1)
+    gaps -= centres[:, None]
+    slopes = (weights * gaps) @ y / np.maximum(np.sum(weights * gaps**2, axis=1), 1e-18)
+    return x.min() + at * np.ptp(x), weights @ y - slopes * centres
 
 
 def normal_quantiles(values: Floats) -> Floats:

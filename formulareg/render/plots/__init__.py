@@ -67,9 +67,12 @@ def plot(fit: Fit, kind: str, ax: Any = None, **options: Any) -> Figure:
         each.draw(own)
         legend = own.get_legend()
         rows = panel.legend_rows([text.get_text() for text in legend.get_texts()]) if legend else 0
-        style = panel.TEXT | {"fontsize": panel.FONT + 1, "fontweight": "bold"}
+        style = panel.plain_text(panel.FONT + 1)
         own.set_title(
-            panel.shortened(each.title, 44), pad=6 + 72 * panel.LEGEND_ROW * rows, **style
+            panel.shortened(each.title, 44),
+            pad=6 + 72 * panel.LEGEND_ROW * rows,
+            weight="bold",
+            **style,
         )
     figure: Figure = axes[0].figure.figure  # the whole figure, if the axes are in a subfigure
     return figure

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice
@@ -65,7 +66,7 @@ def forest(
     if any(step != 1 for _, step in rows.values()):
         note += "So that units can be compared, a number is moved by one standard deviation (SD)"
         note += " within the absorbed effects. " if models[0].fit.effects else ". "
-    note += f"Shown: {cut}." if cut else ""
+    note += f"Shown: {cut}. Among so many, some stand out by chance." if cut else ""
     description = f"Forest plot of the coefficients. The largest is {every[sizes.argmax()]}."
     height = panel.rows_height(names, len(models)) + LEGEND_ROW * panel.legend_rows(titles)
     return Panel("Coefficients on one scale", description, draw, note.strip(), height)
@@ -90,13 +91,17 @@ def vif_panels(words: Wording) -> list[Panel]:
     names = [spelt[term] for term in shown.index]
 
     def draw(ax: Axes) -> None:
-        ax.barh(np.arange(len(shown)), shown - 1, 0.3, left=1, color=BLUE)
+        ax.hlines(np.arange(len(shown)), 1, shown, color=BLUE, linewidth=1.8)
         ax.plot(shown, np.arange(len(shown)), "o", color=BLUE, markersize=5, clip_on=False)
         ax.set_xscale("log")
-        ax.set_xlim(1, max(shown.max() * 1.5, 12))
+        ax.set_xlim(0.9, max(shown.max() * 1.5, 12))
         panel.frame(ax, "variance inflation factor, log scale")
+        if shown.max() < 60:
+            ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         panel.name_rows(ax, names)
 
     description = f"Variance inflation is largest for {names[0]}: {plain_number(shown.max(), 3)}."
     note = f"The {len(shown)} largest of {len(factors):,} terms." * (len(shown) < len(factors))
-    return [Panel("Variance inflation", description, draw, note, panel.rows_height(names))]
+    if any(len(columns) > 1 for columns in words.fit.spec.term_columns().values()):
+        note += " A term with several columns has a generalised factor, which runs higher."
+    return [Panel("Variance inflation", description, draw, note.strip(), panel.rows_height(names))]

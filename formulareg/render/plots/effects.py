@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats, Ints
 from formulareg.errors import NotAvailableError
-from formulareg.inference import effects
+from formulareg.inference import effects, findings
 from formulareg.inference.effects import Effect
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.panel import BLUE, HEIGHT, LEGEND_ROW, Panel
@@ -73,11 +73,11 @@ def effect_panel(words: Wording, effect: Effect) -> Panel:
         dots: Dots = effects.partial_residuals(fit, effect, limits[0])
     except NotAvailableError:  # a saved model
         dots = None
-    groups = [words.value(effect.by, group) for group in effect.groups] if effect.by else []
-    title = f"{words.label(words.outcome.name)} by {name}"
+    groups = [_group(words, effect.by, group) for group in effect.groups] if effect.by else []
+    title = f"Fitted {words.label(words.outcome.name)} by {name}"
     title += f" and {words.label(effect.by)}" if effect.by else ""
     low, high = words.outcome.level(np.array([np.nanmin(limits[0]), np.nanmax(limits[0])]))
-    description = f"Fitted {title}."
+    description = f"{title}."
     if not words.is_date(words.outcome.name):
         percent = "%" * (words.outcome.scale == "share")
         description += (
@@ -87,6 +87,11 @@ def effect_panel(words: Wording, effect: Effect) -> Panel:
     draw, note, height = make(words, effect, limits, dots, groups)
     height += LEGEND_ROW * panel.legend_rows(groups)
     return Panel(title, description, draw, note + _conditions(words, effect, dots), height)
+
+
+def _group(words: Wording, name: str, value: Any) -> str:
+    """A word speaks for itself in a legend, and a number does not."""
+    return value if isinstance(value, str) else f"{words.label(name)} = {words.value(name, value)}"
 
 
 def _conditions(words: Wording, effect: Effect, dots: Dots) -> str:
@@ -120,14 +125,16 @@ def _mark_outcome(words: Wording, *axes: Any) -> None:
 def _curves(
     words: Wording, effect: Effect, limits: Floats, dots: Dots, groups: list[str]
 ) -> tuple[Any, str, float]:
-    fit, x = words.fit, effect.values
+    fit, is_log = words.fit, findings.is_logarithmic(effect)
+    x = np.log(effect.values) if is_log else np.array(effect.values)
     spread = None
     if not groups and effects.stands_alone(fit, effect) and words.outcome.scale != "share":
         spread = effects.prediction_limits(fit, effect)
 
     def draw(ax: Axes) -> None:
         if dots is not None:
-            points.scatter(ax, dots[0], dots[1], dots[2] if groups else None)
+            across = np.log(dots[0]) if is_log else dots[0]
+            points.scatter(ax, across, dots[1], dots[2] if groups else None)
             points.mark_sample(ax, fit)
         lines = []
         for index, (middle, lower, upper) in enumerate(limits.transpose(1, 0, 2)):
@@ -136,14 +143,16 @@ def _curves(
             lines += ax.plot(x, middle, color=colour, linestyle=dash, linewidth=1.7)
         if spread is not None:
             ax.plot(x, spread[:, 0].T, color=BLUE, linestyle=(0, (4, 3)), linewidth=0.8)
-        panel.frame(ax, words.axis(effect.name), _axis(words))
-        if words.is_date(effect.name):
+        panel.frame(ax, words.axis(effect.name) + ", log scale" * is_log, _axis(words))
+        if is_log:
+            panel.as_powers(ax.xaxis, np.e)
+        elif words.is_date(effect.name):
             panel.as_dates(ax.xaxis)
         _mark_outcome(words, ax.yaxis)
         if groups:
             panel.legend(ax, lines, groups)
 
-    note = f"{'Each' if groups else 'The'} line is the fitted {words.centre}"
+    note = f"{'Each' if groups else 'The'} line is the {words.centre} value"
     if np.isfinite(limits[1]).any():
         note += ", and the band its 95% confidence interval"
         note += ". About 95% of new rows should fall between the dashes" * (spread is not None)
@@ -154,7 +163,7 @@ def _levels(
     words: Wording, effect: Effect, limits: Floats, dots: Dots, groups: list[str]
 ) -> tuple[Any, str, float]:
     count, kept = limits.shape[1], np.arange(len(effect.values))
-    note = f"Each marker is the fitted {words.centre}"
+    note = f"Each marker is the {words.centre} value"
     note += ", and the bar its 95% confidence interval." if np.isfinite(limits[1]).any() else "."
     if len(kept) > _MOST_LEVELS:
         order = np.argsort(-np.nan_to_num(limits[0]).mean(axis=0), kind="stable")

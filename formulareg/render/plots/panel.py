@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from formulareg.arrays import Floats
 from formulareg.render.plots.wording import plain_number
@@ -24,8 +25,10 @@ WIDTH, HEIGHT, FONT = 4.0, 2.9, 9.0
 LEGEND_ROW = 0.19
 _SHORT_NAME = 16
 
-# Every name is plain text: a dollar sign in one must not start mathematics.
-TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": FONT, "color": INK}
+
+def plain_text(size: float = FONT, colour: str = INK) -> dict[str, Any]:
+    """The style of every name: a dollar sign in one must not start mathematics."""
+    return {"parse_math": False, "usetex": False, "fontsize": size, "color": colour}
 
 
 @dataclass(frozen=True)
@@ -52,29 +55,30 @@ def series(index: int) -> tuple[str, Any, str]:
     return COLOURS[place], DASHES[turn], MARKERS[turn]
 
 
-def _tick(value: float, _: object) -> str:
-    if value and not 1e-4 <= abs(value) < 1e7:
-        return (
-            f"{value:.12g}" if abs(value) < 1 else np.format_float_scientific(value, 11, trim="-")
-        )
-    return plain_number(value, 12)
-
-
 class _Ticks(ticker.Formatter):
     """Whole values with no offset in a corner, where a reader would miss it."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
-        return _tick(x, pos).replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+        return self.format_ticks([x])[0]
 
     def format_ticks(self, values: list[float]) -> list[str]:
-        tiny = 1e-10 * max(map(abs, values), default=0) * (self.axis.get_scale() == "linear")  # type: ignore[union-attr]
-        return [self(value if abs(value) > tiny else 0.0) for value in values]
+        low, high = -math.inf, math.inf
+        if isinstance(self.axis, Axis):
+            low, high = sorted(self.axis.get_view_interval())
+            if self.axis.get_scale() == "linear":  # its zero may come out as rounding error
+                values = [value * (abs(value) > 1e-10 * (high - low)) for value in values]
+        # One notation for the whole axis.
+        sizes = [abs(value) for value in values if value and low <= value <= high]
+        if all(1e-4 <= size < 1e7 for size in sizes):
+            return [plain_number(value, 12) for value in values]
+        spelt = (np.format_float_scientific(v + 0.0, 11, trim="-", exp_digits=1) for v in values)
+        return [text.replace("+", "").replace("-", "−").removesuffix("e0") for text in spelt]
 
 
 def frame(ax: Axes, x: str, y: str = "") -> None:
     """Label the axes and give them the shared look."""
-    ax.set_xlabel(shortened(x, 54), **TEXT)
-    ax.set_ylabel(shortened(y, 38), **TEXT)
+    ax.set_xlabel(shortened(x, 54), **plain_text())
+    ax.set_ylabel(shortened(y, 38), **plain_text())
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(labelsize=FONT - 0.5, color=GREY, labelcolor=INK, length=2.5)
@@ -83,8 +87,11 @@ def frame(ax: Axes, x: str, y: str = "") -> None:
             axis.set_major_locator(ticker.LogLocator(numticks=6))
             axis.set_minor_locator(ticker.NullLocator())
         else:
-            axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
         axis.set_major_formatter(_Ticks())
+    marks = ax.xaxis.get_major_formatter().format_ticks(list(ax.get_xticks()))
+    if ax.get_xscale() == "linear" and sum(map(len, marks)) > 50:  # they would touch
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(3, steps=[1, 2, 5, 10]))
 
 
 def as_dates(axis: Any) -> None:
@@ -103,7 +110,7 @@ def as_powers(axis: Any, base: float) -> None:
         subs = (1, 2, 5) if high < 300 * low else (1,)
         marks = np.asarray(ticker.LogLocator(subs=subs, numticks=8).tick_values(low, high))
     marks = marks[(marks >= low) & (marks <= high)]
-    axis.set_ticks(np.log(marks) / math.log(base), [_Ticks()(mark) for mark in marks])
+    axis.set_ticks(np.log(marks) / math.log(base), _Ticks().format_ticks(list(marks)))
 
 
 def legend_rows(names: Sequence[str]) -> int:
@@ -130,12 +137,12 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
         handletextpad=0.5,
     )
     for text, name in zip(box.get_texts(), names):
-        text.set(**TEXT | {"text": shortened(name, 48), "fontsize": FONT - 0.5})
+        text.set(text=shortened(name, 48), **plain_text(FONT - 0.5))
 
 
 def rows_height(names: Sequence[str], groups: int = 1) -> float:
     """The height of a panel with one row for each name."""
-    each = 0.1 + 0.1 * groups + 0.14 * (max(map(len, names)) > _SHORT_NAME)
+    each = 0.1 + 0.1 * groups + (0.06 + 0.08 * groups) * (max(map(len, names)) > _SHORT_NAME)
     return max(0.7 + each * len(names), 1.1 + 0.3 * min(len(names), 4))
 
 
@@ -145,20 +152,22 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
     ax.spines["left"].set_visible(False)
     if max(map(len, names)) > _SHORT_NAME:
         spelt = [shortened(name, 58) for name in names]
-        ax.set_yticks(places - 0.5, spelt, ha="left", va="center", **TEXT)
+        ax.set_yticks(places - 0.42, spelt, ha="left", va="center", **plain_text())
         ax.tick_params(axis="y", length=0, pad=0)
         ax.set_axisbelow(False)
+        rules = places - 0.7  # between rows, so that a name cannot be read with the bar above it
     else:
-        ax.set_yticks(places, [shortened(name, _SHORT_NAME) for name in names], **TEXT)
+        ax.set_yticks(places, [shortened(name, _SHORT_NAME) for name in names], **plain_text())
         ax.tick_params(axis="y", length=0)
-    ax.set_ylim(len(names) - 0.55, -0.75)
+        rules = places - 0.0
+    ax.set_ylim(len(names) - 0.6, -0.72)
     across = ax.get_yaxis_transform()
-    ax.hlines(places, 0, 1, transform=across, color=FAINT, linewidth=0.6, zorder=0)
+    ax.hlines(rules, 0, 1, transform=across, color=FAINT, linewidth=0.7, zorder=0)
 
 
 def dodge(index: Any, count: int) -> Any:
     """How far a series sits from the middle of its row."""
-    return (index - (count - 1) / 2) * 0.56 / count
+    return (index - (count - 1) / 2) * 0.5 / count
 
 
 def intervals(ax: Axes, limits: Floats, index: int = 0, count: int = 1) -> Any:

@@ -6,9 +6,9 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from formulareg.arrays import Floats, Ints
 from formulareg.models.fitted import Fit
-from formulareg.render.plots.panel import FONT, GREY, TEXT, series
+from formulareg.render.plots.panel import FONT, GREY, plain_text, series
 
-MOST_DOTS = 2_000
+MOST_DOTS = 2_500
 _MOST_STRAYS = 400
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#e6eaee", "#7b8794"])
 
@@ -23,7 +23,7 @@ def scatter(ax: Axes, x: Floats, y: Floats, groups: Ints | None = None) -> None:
         x, y, groups = x[strays], y[strays], None
     size, alpha = (4.5, 0.7) if count <= 60 else (3.4, 0.5) if count <= 500 else (2.4, 0.4)
     if groups is None:
-        alpha = alpha if count <= MOST_DOTS else 0.8
+        alpha = alpha if count <= MOST_DOTS else 0.6
         ax.plot(x, y, "o", color=GREY, markersize=size, alpha=alpha, mew=0, zorder=1)
         return
     for index in np.unique(groups):
@@ -67,7 +67,7 @@ def mark_sample(ax: Axes, fit: Fit) -> None:
     shown = len(fit.residuals)
     if shown < fit.problem.nobs:
         text = f"random sample of {shown:,} of {fit.problem.nobs:,} rows"
-        style = TEXT | {"fontsize": FONT - 1.5, "color": GREY}
+        style = plain_text(FONT - 1.5, GREY)
         ax.text(1, 0.01, text, transform=ax.transAxes, ha="right", va="bottom", **style)
 
 

@@ -11,8 +11,8 @@ from formulareg.inference import influence, shapes
 from formulareg.models.fitted import Fit
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.coefficients import slopes
-from formulareg.render.plots.panel import BLUE, FONT, GREY, RED, TEXT, Panel
-from formulareg.render.plots.wording import Wording, plain_number
+from formulareg.render.plots.panel import BLUE, FONT, GREY, RED, Panel
+from formulareg.render.plots.wording import Wording, in_words, plain_number
 
 MOST_ADDED = 6
 _NAMED_ROWS = 3
@@ -105,7 +105,8 @@ def influence_panels(words: Wording) -> list[Panel]:
         points.mark_sample(ax, fit)
 
     largest = plain_number(distances[top[0]], 2)
-    note = f"Rings mark the rows that move the fit most (Cook's distance up to {largest})."
+    note = f"Rings mark the rows that move the fit most{': ' * bool(names)}{in_words(names)}."
+    note += f" The largest Cook's distance is {largest}."
     description = f"Standardised residuals against leverage. {note}"
     return [Panel("Influence", description, draw, note + points.rows_note(fit))]
 
@@ -124,7 +125,7 @@ def _name_dots(ax: Axes, x: Floats, y: Floats, names: list[str]) -> None:
             textcoords="offset points",
             ha="left" if side > 0 else "right",
             va="center",
-            **TEXT | {"fontsize": FONT - 1},
+            **panel.plain_text(FONT - 1),
         )
 
 

@@ -102,7 +102,7 @@ def convergence_panels(words: Wording) -> list[Panel]:
 
 def draw_contours(ax: Axes, surface: shapes.Surface) -> None:
     for ring in surface.rings:
-        ax.fill(*ring, facecolor=(BLUE, 0.08), edgecolor=(BLUE, 0.5), linewidth=0.5)
+        ax.fill(*ring, facecolor=(BLUE, 0.06), edgecolor=(BLUE, 0.5), linewidth=0.5)
 
 
 def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None) -> list[Panel]:

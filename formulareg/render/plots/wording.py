@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
-from formulareg.errors import FormulaRegError, suggestion
+from formulareg.errors import FormulaRegError, suggestion, warn
 from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.models.fitted import Fit
 
@@ -38,7 +39,7 @@ class Wording:
 
     @classmethod
     def checked(cls, fit: Fit, labels: Any, units: Any) -> "Wording":
-        """One dictionary may serve many models, so it is refused only if none of it applies."""
+        """One dictionary may serve many models, so a name that is not a likely slip is ignored."""
         recipe = fit.spec.recipe
         known = [*recipe.columns(), *(e.name for e in recipe.expressions()), outcome_of(fit).name]
         for option, given in (("labels", labels), ("units", units)):
@@ -56,6 +57,10 @@ class Wording:
                     f"{option}= names nothing in the model: it has no {name!r}. "
                     + suggestion(name, known)
                 )
+            unnamed = [name for name in known if name not in given]
+            for name in given:
+                if name not in known and (near := get_close_matches(str(name), unnamed, 1, 0.85)):
+                    warn(f"{option}= has {name!r}, which is not used. Did you mean {near[0]!r}?")
         return cls(fit, labels or {}, units or {})
 
     @cached_property

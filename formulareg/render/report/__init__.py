@@ -39,12 +39,11 @@ def write_report(
     """Write the report. With no `focus`, the finding is about the formula's first variables."""
     check_title(title)
     words = Wording.checked(fit, labels, units)
-    names = (
-        effects.chosen(fit, focus) if focus else effects.predictors(fit)[: opening.MOST_FINDINGS]
-    )
+    names = [] if focus is None else effects.chosen(fit, focus)
+    names = names or effects.predictors(fit)[: opening.MOST_FINDINGS]
     examined = diagnostics.Diagnostics(words, names)
     sections = [
-        opening.finding_section(words, names, examined.warnings()),
+        opening.finding_section(words, names, examined.warnings(), examined.standing()),
         opening.data_section(words),
         estimates.coefficient_section(words),
         estimates.effect_section(words, names),

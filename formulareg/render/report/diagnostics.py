@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 from markupsafe import Markup
@@ -11,26 +11,27 @@ from formulareg.inference import conditioning, effects
 from formulareg.inference.checks import checks
 from formulareg.inference.effects import ALPHA
 from formulareg.inference.sensitivity import sensitivity
-from formulareg.render import numbers, summary
-from formulareg.render.document import Table
-from formulareg.render.numbers import UNDEFINED, significant
+from formulareg.render import summary
+from formulareg.render.numbers import significant
 from formulareg.render.plots import coefficients, residuals, solving
 from formulareg.render.plots.panel import Panel
 from formulareg.render.plots.wording import Wording, capitalised, in_words
+from formulareg.render.report.estimates import MOST_COLUMNS
 from formulareg.render.report.page import (
     Beside,
     Block,
-    Bullets,
     Heading,
     Note,
     Pictures,
     Section,
     optional,
 )
+from formulareg.render.report.scenarios import p_phrase, scenario_blocks
 
 # Past these sizes a part would take longer than all the rest, and is left for the user to ask for.
 _MOST_SENSITIVITY_VALUES, _MOST_SENSITIVITY_COLUMNS, _MOST_STABILITY_WORK = 1e6, 100, 2e8
-_MOST_ROWS, _MOST_ADDED = 20, 2
+_MOST_ADDED = 2
+_TALLY = {"ok": "passed", "caution": "called for caution", "problem": "found a problem"}
 
 
 class _Assumption(NamedTuple):
@@ -83,10 +84,13 @@ class Diagnostics:
         self.words, self.fit = words, words.fit
         fit, width = words.fit, len(words.fit.spec.names)
         self.checks = optional(checks, fit)
+        if self.checks is not None and len(effects.predictors(fit)) < 2 and not fit.effects:
+            self.checks = self.checks.drop("collinearity")
         self.is_large = (
             fit.problem.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
         )
-        self.sensitivity = None if self.is_large else optional(sensitivity, fit, ALPHA)
+        is_wanted = bool(fit.df_resid and fit.solution.rss) and not self.is_large
+        self.sensitivity = optional(sensitivity, fit, ALPHA) if is_wanted else None
         self.focal = effects.coefficients_of(fit, focus)
 
     def warnings(self) -> list[str]:
@@ -105,6 +109,15 @@ class Diagnostics:
                 found.append(text.format(in_words([f"“{name}”" for name in names], 4)))
         return found
 
+    def standing(self) -> str:
+        """How the checks came out, in a line."""
+        counts = {} if self.checks is None else self.checks["verdict"].value_counts()
+        parts = [
+            f"{counts[verdict]} {text}" for verdict, text in _TALLY.items() if verdict in counts
+        ]
+        link = Markup('<a href="#assumptions">Checks of the assumptions</a>: {}.')
+        return link.format(in_words(parts)) if parts else ""
+
     def sections(self) -> list[Section]:
         return [
             Section("Assumptions", self._assumptions()),
@@ -118,16 +131,11 @@ class Diagnostics:
         if self.checks is None:
             return ["A saved model holds no rows, so its assumptions cannot be checked here."]
         unchecked = self.checks["verdict"] == "not checked"
-        counts = self.checks["verdict"].value_counts()
-        tally = {"ok": "passed", "caution": "called for caution", "problem": "found a problem"}
-        parts = [
-            f"{counts[verdict]} {text}" for verdict, text in tally.items() if verdict in counts
-        ]
         blocks: list[Block] = []
-        if parts:
+        if not unchecked.all():
             blocks.append(
-                f"Of the checks that could be made, {in_words(parts)}. A residual is what the model "
-                "leaves of a row: the observed value less the fitted one."
+                "The checks look at the residuals: each row's observed value less its fitted one. "
+                "A verdict weighs both the size of a departure and the evidence for it."
             )
         blocks += [self._card(name, row) for name, row in self.checks[~unchecked].iterrows()]
         for reason, rows in self.checks[unchecked].groupby("finding", sort=False):
@@ -136,7 +144,8 @@ class Diagnostics:
 
     def _card(self, name: str, check: pd.Series) -> Beside:
         assumption = _ASSUMPTIONS[name]
-        panels = optional(assumption.panels, self.words)
+        is_slow = name == "collinearity" and len(self.fit.names) > MOST_COLUMNS
+        panels = None if is_slow else optional(assumption.panels, self.words)
         blocks: list[Block] = [
             Markup("<em>{}</em> {}").format(assumption.question, check["finding"])
         ]
@@ -145,8 +154,10 @@ class Diagnostics:
         if panels:
             blocks.append(Note(f"What good looks like: {assumption.good}"))
         if math.isfinite(check["statistic"]):
-            p = "" if math.isnan(check["p"]) else f"; p {numbers.p_value(check['p'])}"
-            blocks.append(Note(f"{capitalised(check['measure'])}: {check['statistic']:.3g}{p}."))
+            p = "" if math.isnan(check["p"]) else f"; {p_phrase(check['p'])}"
+            blocks.append(
+                Note(f"{capitalised(check['measure'])}: {significant(check['statistic'], 3)}{p}.")
+            )
         return Beside(blocks, panels[0] if panels else None, capitalised(name), check["verdict"])
 
     def _sensitivity(self) -> list[Block]:
@@ -155,7 +166,7 @@ class Diagnostics:
         blocks: list[Block] = []
         if self.sensitivity is not None:
             table = self.sensitivity.loc[names].dropna(subset="p")
-            blocks += self._scenarios(table) if len(table) else []
+            blocks += scenario_blocks(self.words, table) if len(table) else []
         elif self.is_large and fit.problem.matrix is not None and not fit.options.is_penalised:
             blocks.append("The refits are left out at this size. result.sensitivity() runs them.")
         if len(slopes) > 1 and fit.df_resid:
@@ -168,49 +179,6 @@ class Diagnostics:
                 [Heading("The rows behind a coefficient"), text, Pictures(added)] if added else []
             )
         return blocks
-
-    def _scenarios(self, table: pd.DataFrame) -> list[Block]:
-        def cell(row: Any, prefix: str) -> str:
-            estimate, p = row[prefix + "estimate"], row[prefix + "p"]
-            if math.isnan(estimate):
-                return UNDEFINED
-            return Markup("{}<small>p {}</small>").format(
-                significant(estimate, 3), numbers.p_value(p)
-            )
-
-        unit = "cluster" if self.fit.options.roles.cluster else "row"
-        scenarios = {
-            "": "As fitted",
-            "robust_": "Robust errors",
-            "absolute_": "Absolute loss",
-            "left_out_": f"Without the top {unit}",
-        }
-        shown, label = table.head(_MOST_ROWS), self.words.coefficients
-        rows = [
-            [
-                label[name],
-                "holds" if row["survives"] else "changes",
-                *(cell(row, s) for s in scenarios),
-            ]
-            for name, row in shown.iterrows()
-        ]
-        changed = table["changed_by"][~table["survives"]]
-        text = (
-            "Would the conclusion about a coefficient (above zero, below it, or unsettled at the 5% "
-            "level) change under more cautious standard errors, under a loss that resists outliers, "
-            f"or without the {unit} that pulls on it most? "
-        )
-        text += f"It would for {len(changed)} of {len(table)}." if len(changed) else "None would."
-        blocks: list[Block] = [
-            text,
-            Table(["Coefficient", "Conclusion", *scenarios.values()], rows, 2),
-        ]
-        if len(changed):
-            causes = changed.head(_MOST_ROWS).items()
-            blocks.append(Bullets([f"“{label[name]}” changes with {why}." for name, why in causes]))
-        notes = [f"{capitalised(note)}." for note in table["note"].unique() if note][:3]
-        notes += [f"The table shows the first {len(shown)}."] * (len(shown) < len(table))
-        return blocks + [Note(" ".join(notes))] * bool(notes)
 
     def _shrinkage(self) -> list[Block]:
         # For a stream the path costs a pass over the rows, unless choosing λ has made it already.
@@ -232,7 +200,7 @@ class Diagnostics:
 
     def _stability(self) -> list[Block]:
         fit, width = self.fit, len(self.fit.spec.names)
-        verdict = None if self.checks is None else self.checks.loc["collinearity", "verdict"]
+        verdict = None if self.checks is None else self.checks["verdict"].get("collinearity")
         is_wanted = fit.options.ridge or verdict in ("caution", "problem")
         if not is_wanted or width * min(width, fit.problem.nobs) ** 2 > _MOST_STABILITY_WORK:
             return []

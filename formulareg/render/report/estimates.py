@@ -10,10 +10,11 @@ from markupsafe import Markup
 from formulareg.inference import anova, effects, influence, means, statistics
 from formulareg.inference.effects import ALPHA, Effect
 from formulareg.models.fitted import Fit
+from formulareg.models.options import NeweyWest
 from formulareg.render import numbers, summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, significant
-from formulareg.render.plots.coefficients import forest
+from formulareg.render.plots.coefficients import forest, slopes
 from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
 from formulareg.render.plots.solving import likelihood_panels
 from formulareg.render.plots.wording import Wording, capitalised, plain_number
@@ -21,6 +22,7 @@ from formulareg.render.report.page import Beside, Block, Heading, Note, Pictures
 from formulareg.render.report.sentences import outcome_phrase, rounded
 
 _MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
+MOST_COLUMNS = 600  # past this, a part that decomposes a whole term takes seconds
 
 
 def coefficient_section(words: Wording) -> Section:
@@ -28,6 +30,7 @@ def coefficient_section(words: Wording) -> Section:
     if not fit.names:
         return Section("Coefficients", [])
     table, references = summary.coefficient_table(fit), summary.reference_levels(fit)
+    has_references = bool(references)
     first_columns = {
         spec.names[span.start]: subterm.factors[0]
         for subterm, span in zip(spec.layout.subterms, spec.spans)
@@ -43,11 +46,14 @@ def coefficient_section(words: Wording) -> Section:
         rows.append([_named(words, row[0]), *(row[place] for place in order)])
     text = (
         f"A coefficient is the difference in {words.modelled} that goes with one more unit of its "
-        "column, or with a level in place of the reference, when the other columns stay the same."
+        f"column{', or with a level in place of the reference' * has_references}"
+        f"{', when the other columns stay the same' * (len(spec.names) > 2)}."
     )
     if any(len(term) > 1 for term in spec.recipe.terms):
-        text += " A variable that is also in an interaction (×) has its own row read with its"
-        text += " partners at zero or at their reference, so the effect plots are easier to read."
+        text += " Where variables interact (×), a variable's own row holds only where its"
+        text += " partners' columns are zero, so the effect plots are easier to read."
+    if any(width > 1 for width in spec.layout.widths.values()):
+        text += " The numbered columns of a curve mean little one at a time: see its plot."
     notes = [f"Standard errors: {fit.covariance.description}."]
     notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
     notes += [note for note in summary.notes(fit) if " is in days" in note]
@@ -55,7 +61,7 @@ def coefficient_section(words: Wording) -> Section:
         Table(["Coefficient", *(table.header[place] for place in order)], rows),
         Note(" ".join(notes)),
     ]
-    picture = optional(forest, [words], []) if len(fit.names) > 2 else None
+    picture = optional(forest, [words], []) if len(slopes(words)) > 1 else None
     return Section("Coefficients", [Beside([text], picture), *blocks])
 
 
@@ -74,10 +80,8 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
     blocks: list[Block] = []
     panels = [optional(effect_panel, words, effect) for effect in found if len(every) > 1]
     if drawn := [panel for panel in panels if panel is not None]:
-        text = (
-            "Each plot moves one variable. Other numbers stay at their means, and the levels of "
-            "other categories count equally."
-        )
+        text = "Each plot moves one variable. Other numbers stay at their means"
+        text += ", and the levels of other categories count equally." if fit.spec.levels else "."
         if len(names) < len(every):
             text += f" {len(names)} of the {len(every):,} variables are shown; focus= picks others."
         blocks += [text, Pictures(drawn)]
@@ -144,16 +148,18 @@ def _contrasts(words: Wording, effect: Effect) -> list[Block]:
 def _term_tests(words: Wording) -> list[Block]:
     terms = words.fit.spec.term_columns()
     # With one column to a term, the tests would repeat the coefficients' own.
-    if len(terms) > _MOST_TERMS or all(len(t) == len(own) == 1 for t, own in terms.items()):
+    if all(len(term) == len(own) == 1 for term, own in terms.items()):
         return []
+    if len(terms) > _MOST_TERMS or len(words.fit.names) > MOST_COLUMNS:
+        return [Note("Tests of whole terms are left out at this size. result.anova() gives them.")]
     table = anova.anova(words.fit, 2)
     rows = [
         [" × ".join(map(words.factor, term)), f"{df:,}", significant(f), numbers.p_value(p)]
         for term, df, f, p in zip(terms, table["df"], table["F"], table["p"])
     ]
     note = (
-        "Each term is tested as a whole, after the others that do not contain it (type II). A small "
-        "p is evidence that the term matters. A large one does not show that it does not."
+        "Each term is tested as a whole, after the others that do not contain it (type II). "
+        "A small p is evidence of a link; a large one is not evidence that there is none."
     )
     return [Heading("Tests of whole terms"), Table(["Term", "df", "F", "p"], rows), Note(note)]
 
@@ -177,6 +183,10 @@ def fit_section(words: Wording) -> Section:
             f"Predicting each row from all the others misses by about {words.amount(name, error)} "
             f"(root mean square), against {own} on the rows that were fitted."
         )
+        if fit.options.ridge and fit.options.ridge.strength == "cv":
+            text.append("That is a little hopeful, since λ was chosen on the same rows.")
+        elif fit.options.roles.cluster or isinstance(fit.options.se, NeweyWest):
+            text.append("Rows that are related help to predict each other, so new data may differ.")
         measures.append(("Leave-one-out", f"MSE {significant(held_out)}"))
     pictures = [optional(observed_panel, words)] if effects.predictors(fit) else []
     pictures += optional(likelihood_panels, words) or []

@@ -14,15 +14,18 @@ from formulareg.render import summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED
 from formulareg.render.plots.effects import effect_panel, observed_panel
-from formulareg.render.plots.wording import Wording, capitalised, plain_number
+from formulareg.render.plots.wording import Wording, capitalised, in_words, plain_number
 from formulareg.render.report import sentences
-from formulareg.render.report.page import Alert, Beside, Block, Note, Section, optional
+from formulareg.render.report.page import Alert, Beside, Block, Lead, Note, Section, optional
 
 MOST_FINDINGS = 4
 _MANY_DROPPED = 0.1
 
 
-def finding_section(words: Wording, focus: Sequence[str], warnings: Sequence[str]) -> Section:
+def finding_section(
+    words: Wording, focus: Sequence[str], warnings: Sequence[str], standing: str
+) -> Section:
+    """`standing` is how the checks came out."""
     fit, every = words.fit, effects.predictors(words.fit)
     found = [own for name in focus if (own := optional(findings.finding, fit, name))]
     statements = [sentences.statement(words, own) for own in found]
@@ -32,20 +35,22 @@ def finding_section(words: Wording, focus: Sequence[str], warnings: Sequence[str
         lead, picture = [_without_findings(words, every)], None
         picture = optional(observed_panel, words) if every or fit.effects else None
     rest = [block for own in statements[1:] for block in own]
-    # A short finding stays whole beside its picture. A long one runs on under the warnings.
-    is_short = sum(len(getattr(block, "items", [block])) for block in lead + rest) <= 4
-    blocks: list[Block] = [Beside(lead + rest * is_short, picture)]
-    if warned := [*_warnings(words), *warnings]:
-        blocks.append(Alert("Before you rely on this", warned))
-    blocks += [] if is_short else rest
+    closing: list[Block] = [Note(standing)] * bool(standing)
     if found:
         others = ["the model's other variables"] * (len(every) > 1)
         others += [words.label(effect.name) for effect in fit.effects]
         notes = sentences.reading_notes(words, found, others)
         if more := len(every) - len(found):
             notes += f" The coefficients cover {counted(more, 'more variable')}."
-        blocks.append(Note(notes))
-    return Section("Finding", blocks)
+        closing.append(Note(notes))
+    warned = [*_warnings(words), *warnings]
+    alert: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
+    # A short finding stays whole beside its picture. A long one runs on under the warnings.
+    lines = sum(len(getattr(block, "items", [block])) for block in lead + rest)
+    beside = [Lead(lead), *rest * (lines <= 3), *closing * (lines <= 2)]
+    return Section(
+        "Finding", [Beside(beside, picture), *alert, *rest * (lines > 3), *closing * (lines > 2)]
+    )
 
 
 def _without_findings(words: Wording, predictors: Sequence[str]) -> str:
@@ -60,7 +65,10 @@ def _without_findings(words: Wording, predictors: Sequence[str]) -> str:
         value, lower, upper = (UNDEFINED if np.isnan(v) else words.value(name, v) for v in limits)
     else:
         value, lower, upper = sentences.rounded(*limits)
-        value = f"{value}%" if words.outcome.scale == "share" else words.amount(name, value)
+        if words.outcome.scale == "share":
+            value, lower, upper = f"{value}%", f"{lower}%", f"{upper}%"
+        else:
+            value = words.amount(name, value)
     interval = "" if math.isnan(limits[1]) else f" (95% CI {lower} to {upper})"
     subject = capitalised(sentences.outcome_phrase(words))
     return Markup("{} is <strong>{}</strong>{}.").format(subject, value, interval)
@@ -103,9 +111,15 @@ def data_section(words: Wording) -> Section:
         blocks.append(Table(["Number", "Mean", "SD", "Lowest", "Highest"], numbers))
     if factors:
         blocks.append(Table(["Category", "Rows in each level"], factors, labels=2))
-    uses = {"weights": "Weighted by", "cluster": "Clustered by", "absorb": "Absorbed"}
-    facts = [(uses.get(role, "Ordered by"), words.label(name)) for role, name in roles.by_option()]
-    return Section("Data", blocks + [Facts(facts)] * bool(facts))
+    uses: dict[str, Sequence[str | None]] = {
+        "Weighted by": [roles.weights],
+        "Clustered by": roles.cluster,
+        "Ordered by": [roles.time],
+    }
+    facts = [(use, [words.label(name) for name in names if name]) for use, names in uses.items()]
+    absorbed = [f"{words.label(e.name)} ({counted(len(e.levels), 'level')})" for e in fit.effects]
+    spelt = [(use, in_words(names)) for use, names in [*facts, ("Absorbed", absorbed)] if names]
+    return Section("Data", blocks + [Facts(spelt)] * bool(spelt))
 
 
 def _level_counts(words: Wording, name: str, variable: Variable) -> str:
@@ -128,5 +142,5 @@ def _moments(variable: Variable) -> list[str]:
     digits = 3 + (
         math.ceil(math.log10(abs(moments.mean) / sd)) if abs(moments.mean) > sd > 0 else 0
     )
-    mean, low, high = (plain_number(value, min(digits, 12)) for value in places)
-    return [mean, spread, low, high]
+    low, high = (plain_number(value, min(max(digits, 6), 12)) for value in places[1:])
+    return [plain_number(moments.mean, min(digits, 12)), spread, low, high]

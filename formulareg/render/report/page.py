@@ -55,6 +55,13 @@ class Pictures:
 
 
 @dataclass(frozen=True)
+class Lead:
+    """The page's main point, set large."""
+
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
 class Beside:
     """Text with a picture next to it, or under it on a phone. `verdict` is a badge on the title."""
 
@@ -65,7 +72,7 @@ class Beside:
 
 
 # Text is escaped unless it is Markup.
-Block = str | Table | Facts | Heading | Note | Code | Bullets | Alert | Pictures | Beside
+Block = str | Table | Facts | Heading | Note | Code | Bullets | Alert | Pictures | Lead | Beside
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A finding in plain words. It says what goes with what, and never what causes what."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from markupsafe import Markup, escape
@@ -11,11 +12,11 @@ from formulareg.render.plots.wording import Wording, capitalised, in_words, plai
 from formulareg.render.report.page import Block, Bullets
 
 _MOST_CHANGES = 8
-_PLURALS = {
-    *"seconds minutes hours days weeks months years points dollars euros pounds".split(),
-    *"metres meters miles grams kilograms litres liters degrees units visits".split(),
-}
-_SYMBOLS = {*"mm cm m km mg g kg ml mL l L mmHg h min kWh".split()}
+# Units that read well after "each extra". Any other is put in brackets.
+_COUNTABLE = re.compile(
+    "(second|minute|hour|day|week|month|year|point|dollar|euro|pound|mile|degree|unit|visit"
+    "|(kilo|centi|milli)?(metre|meter|gram|litre|liter))s?|[mck]?[mglL]|mmHg|h|min|kWh"
+)
 
 
 def rounded(estimate: float, lower: float, upper: float) -> list[str]:
@@ -27,7 +28,8 @@ def rounded(estimate: float, lower: float, upper: float) -> list[str]:
         ]
     margin = min(margin, max(abs(estimate - lower), 0.01 * margin))  # a ratio's is lopsided
     size = math.floor(math.log10(max(abs(estimate), margin)))
-    places = min(max(1 - size, -math.floor(math.log10(margin)), -(size > 3) * size), 7 - size)
+    wanted = max(1 - size, -math.floor(math.log10(margin)))
+    places = min(max(wanted, int(margin < 10)) if margin < 100 else wanted, 7 - size)
 
     def spell(value: float) -> str:
         if not round(value, places):
@@ -40,9 +42,11 @@ def rounded(estimate: float, lower: float, upper: float) -> list[str]:
 
 
 def _amount(words: Wording, number: str) -> str:
+    text = number + ("%" if words.outcome.scale == "log" else " percentage points")
     if words.outcome.scale == "plain":
-        return words.amount(words.outcome.name, number)
-    return number + ("%" if words.outcome.scale == "log" else " percentage points")
+        text = words.amount(words.outcome.name, number)
+    is_one = number == "1" and _COUNTABLE.fullmatch(text.split()[-1])
+    return text.removesuffix("s") if is_one else text
 
 
 def outcome_phrase(words: Wording) -> str:
@@ -64,7 +68,7 @@ def _each(words: Wording, found: Finding) -> str:
         return f"each extra {words.amount(name, plain_number(step))} of {label}"
     if unit == "%":
         return f"each extra percentage point of {label}"
-    if unit in _PLURALS or unit in _SYMBOLS:
+    if _COUNTABLE.fullmatch(unit):
         return f"each extra {unit.removesuffix('s')} of {label}"
     return f"each extra unit of {words.axis(name)}"
 
@@ -80,7 +84,7 @@ def _sentence(words: Wording, found: Finding, change: Change) -> Markup:
         step = _each(words, found)
     else:
         start, end = words.value(name, change.start), words.value(name, change.end)
-        step = f"going from {label} {start} to {end}"
+        step = f"a step in {label} from {start} to {end}"
         if found.shape == "levels":
             step = f"{label} “{end}” than for “{start}”"
     where = ""
@@ -91,6 +95,11 @@ def _sentence(words: Wording, found: Finding, change: Change) -> Markup:
         return escape(capitalised(f"{where}the difference for {subject} cannot be estimated."))
 
     falls, is_levels = change.estimate < 0, found.shape == "levels"
+    if not change.estimate and math.isnan(change.lower):
+        text = (
+            f"{outcome} is no different for {step}" if is_levels else f"{step} goes with no change"
+        )
+        return escape(capitalised(f"{where}{text}{f' in {outcome}' * (not is_levels)}."))
     numbers = rounded(change.estimate, change.lower, change.upper)
     size, lower, upper = (number.removeprefix("−") for number in numbers)
     if math.isnan(change.lower):
@@ -105,16 +114,16 @@ def _sentence(words: Wording, found: Finding, change: Change) -> Markup:
         percent = "%" * (words.outcome.scale == "log")
         ends = (upper, lower) if falls else (lower, upper)
         interval = f" (95% CI {ends[0]}{percent} to {ends[1]}{percent})"
-    amount, hedge = _amount(words, size), "an estimated " * _is_open(change)
+    is_settled = change.lower > 0 or change.upper < 0
+    amount, hedge = _amount(words, size), "an estimated " * (not is_settled)
     if is_levels:
         before = f"{where}{outcome} is {hedge}"
         main, after = f"{amount} {'lower' if falls else 'higher'}", f" for {step}"
     else:
-        verb = "comes" if found.shape == "curve" else "goes"
-        before = f"{where}{step} {verb} with {hedge or 'a '}"
+        before = f"{where}{step} goes with {hedge or 'a '}"
         main, after = f"{'fall' if falls else 'rise'} of {amount}", f" in {outcome}"
     # Only a settled direction is set in bold, so that a skimming eye is not misled.
-    shown = main if _is_open(change) else Markup("<strong>{}</strong>").format(main)
+    shown = Markup("<strong>{}</strong>").format(main) if is_settled else main
     return Markup("{}{}{}{}.").format(capitalised(before), shown, after, interval)
 
 

@@ -25,6 +25,8 @@ _SETTINGS: Any = {
 # The SVG writer reads its settings from rcParams, which threads share.
 _ONE_AT_A_TIME = threading.Lock()
 _DECIMAL = re.compile(r"(\.\d\d)\d+")
+_LINK = "{http://www.w3.org/1999/xlink}href"
+_FEW_DOTS = 10
 _CHARACTER = 0.075  # inches
 
 
@@ -39,6 +41,7 @@ def inline_svg(panel: Panel, key: str) -> Markup:
         _leave_margins(ax, panel.height)
         FigureCanvasSVG(figure).print_svg(text)
     root = ElementTree.fromstring(text.getvalue())
+    _merge_dots(root, key)
     _compact(root, key)
     root.attrib = {
         "viewBox": root.attrib["viewBox"],
@@ -51,7 +54,7 @@ def inline_svg(panel: Panel, key: str) -> Markup:
 def _leave_margins(ax: Axes, height: float) -> None:
     """From the lengths of the labels: a layout engine would double the time that a report takes."""
     marks = ax.yaxis.get_major_formatter().format_ticks(list(ax.yaxis.get_majorticklocs()))
-    is_inside = ax.yaxis.get_major_ticks(1)[0].get_pad() == 0
+    is_inside = ax.yaxis.get_major_ticks(1)[0].label1.get_horizontalalignment() == "left"
     left = 0.3 if ax.get_ylabel() else 0.2
     left += 0 if is_inside else 0.04 + _CHARACTER * max(map(len, marks), default=0)
     legend = ax.get_legend()
@@ -68,6 +71,8 @@ def _leave_margins(ax: Axes, height: float) -> None:
 
 
 def _compact(element: ElementTree.Element, key: str) -> None:
+    # An inline style sheet would apply to the whole page, and the metadata holds the time.
+    element[:] = [child for child in element if not child.tag.endswith(("}style", "}metadata"))]
     element.tag = element.tag.rpartition("}")[2]
     attributes = {name.rpartition("}")[2]: value for name, value in element.items()}
     if element.tag == "g":
@@ -76,19 +81,27 @@ def _compact(element: ElementTree.Element, key: str) -> None:
         if name in ("d", "x", "y"):
             attributes[name] = " ".join(_DECIMAL.sub(r"\1", value).split())
         elif name == "id":
-            attributes[name] = key + value[:7]
-        elif name in ("href", "clip-path") and "#" in value:
-            start, _, target = value.partition("#")
-            attributes[name] = f"{start}#{key}{target[:7]}{')' if start else ''}"
+            attributes[name] = f"{key}-{value}"
+        elif name in ("href", "clip-path"):
+            attributes[name] = value.replace("#", f"#{key}-")
     element.attrib, element.tail = attributes, None
     if element.tag != "text":
         element.text = None
-    # An inline style sheet would apply to the whole page, and the metadata holds the time.
-    element[:] = [child for child in element if not child.tag.endswith(("}style", "}metadata"))]
     for child in element:
         _compact(child, key)
-    styles = {child.get("style") if child.tag == "use" else None for child in element}
-    if len(styles) == 1 and (style := styles.pop()):
-        element.set("style", style)
-        for child in element:
-            del child.attrib["style"]
+
+
+def _merge_dots(root: ElementTree.Element, key: str) -> None:
+    """Write a run of equal dots as the corners of one unseen line, in a tenth of the bytes."""
+    shapes = {f"#{path.get('id')}": path.get("d", "") for path in root.iterfind(".//{*}path[@id]")}
+    for number, group in enumerate(root.findall(".//{*}g")):
+        if len(group) < _FEW_DOTS or len({(d.get(_LINK), d.get("style")) for d in group}) > 1:
+            continue
+        if (shape := shapes.get(group[0].get(_LINK, ""))) is None:
+            continue
+        corners = (f"{float(d.attrib['x']):.1f},{float(d.attrib['y']):.1f}" for d in group)
+        places = {f"marker-{p}": f"url(#{key}-dots{number})" for p in ("start", "mid", "end")}
+        line = ElementTree.Element("polyline", places, points=" ".join(corners), fill="none")
+        marker = ElementTree.Element("marker", id=f"dots{number}", overflow="visible")
+        ElementTree.SubElement(marker, "path", d=shape, style=group[0].get("style", ""))
+        group[:] = [marker, line]
