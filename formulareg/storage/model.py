@@ -45,6 +45,9 @@ def write_fit(fit: Fit) -> Record:
         "design": spec,
         **write_problem(problem),
         "shifted_coefficients": write_array(fit.estimate.centred),
+        "intercept_roots": write_array(
+            np.vstack([fit.estimate.natural_root[0], fit.estimate.root[0]])
+        ),
         "solution": _write_solution(fit.solution, problem),
         "covariance": {
             "description": covariance.description,
@@ -82,6 +85,8 @@ def read_fit(document: Record) -> Fit:
     )
     errors, size = document["covariance"], solution.root.shape[1]
     meat = errors["meat"]
+    # These rows are sums, and BLAS may not round them the same way twice.
+    estimate.natural_root[0], estimate.root[0] = read_array(document["intercept_roots"], 2, size)
     return Fit(
         problem=problem,
         solution=solution,
