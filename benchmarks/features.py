@@ -72,7 +72,7 @@ def fits(rows: int) -> Iterator[Workload]:
         "Weights",
         lambda n, s: numeric(n, 8, s).assign(w=np.random.default_rng(s).uniform(1, 3, n)),
         peers.ours(PLAIN, weights="w"),
-        peers.polars(columns, weights="w"),
+        peers.fixest(PLAIN, weights="w"),
         peers.statsmodels(PLAIN, "w"),
     )
     yield case("Polars", lambda n, s: pl.from_pandas(numeric(n, 8, s)), ours, peers.polars(columns))

@@ -1,7 +1,8 @@
 """The design matrix of some rows, as an operator that builds only the block in hand."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from formulareg.design.expansion import Expansion
 from formulareg.design.limits import MAX_DENSE_VALUES
 from formulareg.design.rows import Rows
 from formulareg.errors import NotAvailableError
+from formulareg.threads import share
 
 # A block stays sparse when the design has this many times more columns than a row has entries.
 _SPARSE_RATIO = 12
@@ -39,38 +41,45 @@ class Matrix:
         """X·w."""
         rows, raw = self.rows, self.expansion.to_raw(coefficients)
         products, out = rows.dense[:-1], np.empty(rows.count)
-        for span in rows.spans(len(rows.dense)):
-            total = raw[: len(products)] @ rows.fill(products, span, self.shift)
-            for crossing in rows.crossings:
-                cell = crossing.cell(span)
-                for index, values in enumerate(rows.fill(crossing.products, span)):
-                    total += raw[crossing.start + index * crossing.cells :].take(cell) * values
-            out[span] = total
+
+        def multiply(spans: Sequence[slice]) -> None:
+            for span in spans:
+                total = raw[: len(products)] @ rows.fill(products, span, self.shift)
+                for crossing in rows.crossings:
+                    cell = crossing.cell(span)
+                    for index, values in enumerate(rows.fill(crossing.products, span)):
+                        total += raw[crossing.start + index * crossing.cells :].take(cell) * values
+                out[span] = total
+
+        share(multiply, rows.spans(len(rows.dense)), rows.count * len(rows.dense))
         return out
 
     def absolute_error(self, coefficients: Floats) -> float:
         sizes = np.abs(self.response() - self.times(coefficients))
         return float(sizes.sum() if self.rows.weights is None else sizes @ self.rows.weights)
 
-    def blocks(self, sparse: bool = False, width: int = 0) -> Iterator[tuple[slice, Any]]:
-        """Each span of rows with its block of X, dense unless `sparse` allows otherwise.
-
-        `width` is the number of values a row that the caller will make from a block.
-        """
-        rows, picks = self.rows, self.expansion.picks
-        if not rows.crossings:
-            # The design is then every dense column in order, with or without the 1.
-            used = slice(len(rows.dense) - 1 - len(picks), -1)
-            for span in rows.spans(max(len(rows.dense), width)):
-                yield span, rows.fill(rows.dense[used], span, self.shift[used]).T
-            return
-        expansion = self.expansion.sparse()
+    def blocks(self, sparse: bool = False) -> Iterator[tuple[slice, Any]]:
+        """Each span of rows with its block of X, dense unless `sparse` allows otherwise."""
         sparse = sparse and self.is_sparse
-        for span in rows.spans(
-            max(self._entries_per_row if sparse else self.expansion.shape[1], width)
-        ):
-            block = self._raw_block(span) @ expansion
-            yield span, block if sparse else block.toarray()
+        return ((span, self._block(span, sparse)) for span in self._spans(sparse, 0))
+
+    def sum_blocks(
+        self, task: Callable[[slice, Any], Any], sparse: bool = False, width: int = 0
+    ) -> Any:
+        """The sum of a task's answers on those blocks, shared among threads. None counts as zero.
+
+        `width` is the number of values a row that the task makes.
+        """
+        sparse = sparse and self.is_sparse
+
+        def run(spans: Sequence[slice]) -> Any:
+            return _total(task(span, self._block(span, sparse)) for span in spans)
+
+        values = self.rows.count * max(self.expansion.shape[1], width)
+        return _total(share(run, self._spans(sparse, width), values))
+
+    def _spans(self, sparse: bool, width: int) -> list[slice]:
+        return self.rows.spans(max(self._entries_per_row if sparse else self.rows.size, width))
 
     def dense(self, purpose: str, right: Floats | None = None, spare: int = 0) -> Floats:
         """All of X, or of X·right, stored column by column, and `spare` empty columns after."""
@@ -82,21 +91,44 @@ class Matrix:
                 "columns."
             )
         out = np.empty((self.rows.count, width + spare), order="F")
-        for span, block in self.blocks(sparse=right is not None):
+
+        def store(span: slice, block: Any) -> None:
             out[span, :width] = block if right is None else block @ right
+
+        self.sum_blocks(store, sparse=right is not None)
         return out
 
-    def _raw_block(self, span: slice) -> Any:
-        from scipy.sparse import csr_array
+    @cached_property
+    def _sparse_expansion(self) -> Any:
+        return self.expansion.sparse()
 
-        rows = self.rows
-        values = [rows.fill(rows.dense[:-1], span, self.shift)]
-        count = values[0].shape[1]
-        columns = [np.broadcast_to(np.arange(len(values[0]))[:, None], values[0].shape)]
-        for crossing in rows.crossings:
-            values.append(rows.fill(crossing.products, span))
-            starts = crossing.start + crossing.cells * np.arange(len(crossing.products))
-            columns.append(starts[:, None] + crossing.cell(span))
-        data, indices = np.vstack(values).T.ravel(), np.vstack(columns).T.ravel()
-        pointers = np.arange(count + 1) * (len(data) // count)
-        return csr_array((data, indices, pointers), shape=(count, rows.size))
+    def _block(self, span: slice, sparse: bool) -> Any:
+        rows, expansion = self.rows, self.expansion
+        if not rows.crossings:  # the design is every dense column in order, with or without the 1
+            used = slice(len(rows.dense) - 1 - expansion.shape[1], -1)
+            return rows.fill(rows.dense[used], span, self.shift[used]).T
+        dense = rows.fill(rows.dense[:-1], span, self.shift)
+        width, count = dense.shape
+        values = np.vstack([rows.fill(crossing.products, span) for crossing in rows.crossings])
+        places = np.vstack([crossing.raw_columns(span) for crossing in rows.crossings])
+        if sparse:
+            from scipy.sparse import csr_array
+
+            data = np.vstack([dense, values]).T.ravel()
+            indices = np.vstack([np.broadcast_to(np.arange(width)[:, None], dense.shape), places])
+            pointers = np.arange(count + 1) * len(indices)
+            raw = csr_array((data, indices.T.ravel(), pointers), shape=(count, rows.size))
+            return raw @ self._sparse_expansion
+        raw = np.zeros((rows.size, count))
+        raw[:width] = dense
+        raw.reshape(-1)[places * count + np.arange(count)] = values
+        return (
+            raw[expansion.picks] if expansion.entries is None else self._sparse_expansion.T @ raw
+        ).T
+
+
+def _total(parts: Iterable[Any]) -> Any:
+    total = None
+    for part in parts:
+        total = part if total is None else total + part
+    return total

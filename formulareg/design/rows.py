@@ -34,6 +34,11 @@ class Crossing:
             cell += np.multiply(codes[span], stride, dtype=np.intp)
         return cell
 
+    def raw_columns(self, span: slice) -> Ints:
+        """products × rows: the raw column that each value belongs in."""
+        starts = self.start + self.cells * np.arange(len(self.products))
+        return starts[:, None] + self.cell(span)
+
 
 @dataclass(slots=True)
 class Rows:

@@ -43,9 +43,8 @@ def covariance(
     total, exact_rows = problem.scan(partial(_outer_sum, scores, _LEVERAGE_POWERS.get(se)), _add)
     if exact_rows and df_resid:
         warn(
-            f"{se} is undefined for a row with leverage 1, such as a level's only row. It "
-            "leaves out "
-            f"{counted(exact_rows, 'such row')}, so the errors of the coefficients that they "
+            f"{se} is undefined for a row with leverage 1, such as a level's only row. It leaves "
+            f"out {counted(exact_rows, 'such row')}, so the errors of the coefficients that they "
             "determine are too small. Merge rare levels, or drop those rows."
         )
     if se in ("HC1", "sandwich"):
@@ -61,18 +60,20 @@ def _add(first: tuple[Any, int], second: tuple[Any, int]) -> tuple[Any, int]:
 def _outer_sum(
     scores: Scores, power: float | None, matrix: Matrix, sample: Sample
 ) -> tuple[Any, int]:
-    total, exact_rows = None, 0
-    for span, block, multipliers in scores.blocks(matrix):
+    exact_rows = [0]
+
+    def of_block(span: slice, block: Any) -> Any:
+        multipliers = scores.multipliers_of(block, matrix, span)
         prepared = scores.whitener.prepare(block)
         if power:
             slack = 1 - scores.leverages(prepared, matrix, span)
             exact = slack < FULL_LEVERAGE
-            exact_rows += int(np.count_nonzero(exact))
+            exact_rows.append(int(np.count_nonzero(exact)))
             slack[exact] = np.inf
             multipliers = multipliers / slack**power
-        part = scores.whitener.outer_sum(prepared, multipliers)
-        total = part if total is None else total + part
-    return total, exact_rows
+        return scores.whitener.outer_sum(prepared, multipliers)
+
+    return matrix.sum_blocks(of_block, scores.sparse), sum(exact_rows)
 
 
 def _newey_west(problem: Problem, scores: Scores, se: NeweyWest) -> Floats:

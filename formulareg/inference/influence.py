@@ -1,6 +1,7 @@
 """What each row does to the fit."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,11 @@ def _require_leverages(fit: Fit, member: str) -> None:
 
 def _leverages(scores: Scores, matrix: Matrix) -> Floats:
     leverages = np.empty(matrix.rows.count)
-    for span, block in matrix.blocks(scores.sparse):
+
+    def store(span: slice, block: Any) -> None:
         leverages[span] = scores.leverages(scores.whitener.prepare(block), matrix, span)
+
+    matrix.sum_blocks(store, scores.sparse)
     leverages[leverages > 1 - FULL_LEVERAGE] = 1.0
     return leverages
 

@@ -15,6 +15,7 @@ from formulareg.design.newdata import check_kinds, evaluate_new, open_new, place
 from formulareg.design.recipe import columns_of
 from formulareg.design.sample import Sample, read_weights
 from formulareg.design.transforms import CURVES
+from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted, warn
 from formulareg.inference import linear, statistics
 from formulareg.linalg.blocks import Whitener
@@ -72,7 +73,7 @@ class Predictor:
 
     def _predict(self, chunk: Chunk) -> Any:
         fit = self.fit
-        check_kinds(fit.problem.variables, chunk)
+        check_kinds(fit.problem.glimpse, chunk)
         sample = evaluate_new(fit.spec, chunk)
         estimates = errors = np.empty(0)
         if sample.count:
@@ -135,25 +136,32 @@ class Predictor:
         curves = [e for e in predictors if any(step.function in CURVES for step in e.program.steps)]
         curved = set(columns_of(curves))
         for name in columns_of(self.fit.spec.recipe.factors.values()):
-            variable = self.fit.problem.variables[name]
-            if not variable.moments:
-                continue
-            low, high = variable.moments[0].low, variable.moments[0].high
-            margin = (high - low) * (_FAR_FOR_CURVES if name in curved else _FAR)
+            problem, share = self.fit.problem, _FAR_FOR_CURVES if name in curved else _FAR
             values = sample.used(sample.chunk.columns[name].values)
-            if values.min() < low - margin or values.max() > high + margin:
-                count = int(np.count_nonzero((values < low - margin) | (values > high + margin)))
+            # The true range takes a pass over the fit's rows, and a glimpse usually settles it.
+            if _count_far(values, problem.glimpse[name], share) and (
+                count := _count_far(values, variable := problem.variables[name], share)
+            ):
+                low, high = map(variable.spell, (variable.moments[0].low, variable.moments[0].high))
                 self._warn_once(
                     name,
-                    f"{name} is far outside its range in the fit, {variable.spell(low)} to "
-                    f"{variable.spell(high)}, in {counted(count, 'row')}. Those predictions are "
-                    "extrapolations, and the model may not hold there.",
+                    f"{name} is far outside its range in the fit, {low} to {high}, in "
+                    f"{counted(count, 'row')}. Those predictions are extrapolations, and the "
+                    "model may not hold there.",
                 )
 
     def _warn_once(self, key: str, message: str) -> None:
         if key not in self._warned:
             self._warned.add(key)
             warn(message)
+
+
+def _count_far(values: Floats, variable: Variable, share: float) -> int:
+    if not variable.moments:
+        return 0
+    low, high = variable.moments[0].low, variable.moments[0].high
+    margin = share * (high - low)
+    return int(np.count_nonzero((values < low - margin) | (values > high + margin)))
 
 
 def _effect_codes(effect: Any, sample: Sample) -> Any:

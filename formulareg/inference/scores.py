@@ -43,13 +43,14 @@ class Scores:
         return cls(solution.coefficients, Whitener(solution.root), sparse, multipliers, added)
 
     def blocks(self, matrix: Matrix) -> Iterator[tuple[slice, Any, Floats]]:
-        weights = matrix.rows.weights
         for span, block in matrix.blocks(self.sparse):
-            if self.multipliers is not None:
-                yield span, block, self.multipliers[span]
-                continue
-            residuals = matrix.response(span) - block @ self.coefficients
-            yield span, block, residuals if weights is None else residuals * weights[span]
+            yield span, block, self.multipliers_of(block, matrix, span)
+
+    def multipliers_of(self, block: Any, matrix: Matrix, span: slice) -> Floats:
+        if self.multipliers is not None:
+            return self.multipliers[span]
+        residuals, weights = matrix.response(span) - block @ self.coefficients, matrix.rows.weights
+        return residuals if weights is None else residuals * weights[span]
 
     def leverages(self, prepared: Any, matrix: Matrix, span: slice) -> Floats:
         leverages = self.whitener.square_norms(prepared)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,6 +22,8 @@ from formulareg.errors import FormulaRegError, counted
 from formulareg.linalg.summary import NOISE, Columns, Summary, summarise
 from formulareg.models import absorbed, census
 from formulareg.models.options import NeweyWest, Options
+
+_GLIMPSE_ROWS = 1_000
 
 
 @dataclass
@@ -75,6 +77,16 @@ class Problem:
         if self.census is not None:
             return self.census.variables
         return describe(self.dataset.recipe, self.dataset.whole(""))
+
+    @cached_property
+    def glimpse(self) -> Mapping[str, Variable]:
+        """The variables on a few of the rows: their kinds, and a range within the true one."""
+        sample = self.dataset.sample
+        if sample is None or sample.count <= _GLIMPSE_ROWS:
+            return self.variables
+        rows = np.arange(0, sample.count, sample.count // _GLIMPSE_ROWS)
+        rows = rows if sample.positions is None else sample.positions[rows]
+        return describe(self.dataset.recipe, replace(sample, positions=rows))
 
     @cached_property
     def visible(self) -> tuple[Matrix, Sample]:

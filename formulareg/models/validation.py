@@ -2,9 +2,9 @@
 
 import math
 import operator
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev
@@ -93,24 +93,26 @@ def _minimum(strengths: Floats, errors: Floats) -> tuple[float, float, str | Non
     return math.exp(best), float(errors[index] + curve(best)), None
 
 
-def _whitened_rows(directions: Spectrum, matrix: Matrix) -> Iterator[tuple[Floats, Floats]]:
-    """Blocks of weighted rows in the spectrum's directions, with their least-squares residuals."""
-    response, weights = matrix.response(), matrix.rows.weights
-    for span, block in matrix.blocks(width=_MOST_STRENGTHS):
-        rows = block @ directions.root
-        residuals = response[span] - rows @ directions.target
-        if weights is not None:
-            roots = np.sqrt(weights[span])
-            rows, residuals = rows * roots[:, None], residuals * roots
-        yield rows, residuals
+def _whitened(
+    directions: Spectrum, matrix: Matrix, span: slice, block: Any
+) -> tuple[Floats, Floats]:
+    """Weighted rows in the spectrum's directions, and their least-squares residuals."""
+    rows = block @ directions.root
+    residuals = matrix.response(span) - rows @ directions.target
+    if matrix.rows.weights is None:
+        return rows, residuals
+    roots = np.sqrt(matrix.rows.weights[span])
+    return rows * roots[:, None], residuals * roots
 
 
 def _leave_one_out(
     directions: Spectrum, strengths: Floats, matrix: Matrix, sample: Sample
 ) -> Floats:
-    shrinkage, total = directions.shrinkage(strengths), np.zeros(len(strengths))
+    shrinkage = directions.shrinkage(strengths)
     taken = directions.target[:, None] * shrinkage
-    for rows, residuals in _whitened_rows(directions, matrix):
+
+    def of_block(span: slice, block: Any) -> Floats:
+        rows, residuals = _whitened(directions, matrix, span, block)
         squares = rows * rows
         slack = 1 - squares.sum(axis=1)
         # A row that least squares fits exactly leaves rounding here, which would swamp a small λ.
@@ -120,8 +122,9 @@ def _leave_one_out(
         errors += residuals[:, None]
         slacks += slack[:, None]
         errors /= slacks
-        total += np.einsum("ij,ij->j", errors, errors)
-    return total
+        return np.einsum("ij,ij->j", errors, errors)
+
+    return matrix.sum_blocks(of_block, width=len(strengths))
 
 
 def _k_fold(
@@ -132,7 +135,8 @@ def _k_fold(
     if folds > problem.nobs:
         raise FormulaRegError(f"folds={folds} is more than the {problem.nobs:,} rows. Use fewer.")
     fold = np.random.default_rng(seed).permutation(problem.nobs) % folds
-    every_row, every_residual = map(np.concatenate, zip(*_whitened_rows(directions, matrix)))
+    parts = [_whitened(directions, matrix, *block) for block in matrix.blocks()]
+    every_row, every_residual = map(np.concatenate, zip(*parts))
     total = np.zeros(len(strengths))
     for index in range(folds):
         rows, residuals = every_row[fold == index], every_residual[fold == index]
