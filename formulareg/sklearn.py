@@ -81,7 +81,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         response, right = _split(self.formula)
         if y is not None:
             frame = frame.drop(columns=_copies_of(y, frame, mentioned(right)))
-            response = response or _unused("y", [*given.columns, *mentioned(right)])
+            response = response or _unused("y", [*frame.columns, *mentioned(right)])
             frame = frame.assign(**{response: _by_position("y", y, len(frame))})
         elif response is None:
             raise FormulaRegError(
