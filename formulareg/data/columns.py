@@ -233,7 +233,8 @@ def _from_arrow(name: str, array: Any, copy: bool) -> Column:
         array = array.cast(pa.large_string())
     kind = array.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        encoded = array.dictionary_encode()
+        # Older pyarrow cannot combine the zero chunks that encoding no rows gives.
+        encoded = (array if len(array) else pa.array([], kind)).dictionary_encode()
         if isinstance(encoded, pa.ChunkedArray):
             encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
         codes = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices

@@ -151,11 +151,16 @@ def _check_text(
         column, code = program.column or name, program.code
         level_checks.check_not_numbers(column, code, found, chunk if program.column else None)
         if spelling:
-            level_checks.check_spelling(column, code, found)
+            level_checks.check_spelling(column, code, found.values)
 
 
 def recoded(sample: Sample, spec: Spec) -> Sample:
     """A chunk's sample with its codes among the levels of the whole data."""
+    if sample.widths() != tuple(spec.layout.widths.values()):
+        raise FormulaRegError(
+            "the data changed between two passes over it: a column has another type. "
+            "The source must give the same rows each time."
+        )
     codes = dict(sample.codes)
     for name, known in spec.levels.items():
         if sample.levels[name].values is not known:

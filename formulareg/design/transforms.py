@@ -139,7 +139,9 @@ def _bs(state: State, x: Floats) -> Floats:
     # A knot that ties with a boundary gives a basis function that is zero everywhere.
     knots = [low] * (degree + 1) + [k for k in inner if low < k < high] + [high] * (degree + 1)
     mix = np.eye(len(knots) - degree - 1, len(inner) + degree + 1, inner.count(low))
-    return BSpline(knots, mix[:, state["first"] :], degree)(x.reshape(len(x)))
+    # scipy refuses an unaligned array, which is how a partition can arrive at a Dask worker.
+    aligned = np.require(x.reshape(len(x)), requirements="A")
+    return BSpline(knots, mix[:, state["first"] :], degree)(aligned)
 
 
 @dataclass(frozen=True)
