@@ -38,7 +38,9 @@ def ours(formula: Formula, **options: Any) -> Contender:
 def statsmodels(formula: Formula, weights: str | None = None, **options: Any) -> Contender:
     def run(data: Any) -> Any:
         text = _text(formula, data)
-        model = smf.ols(text, data) if weights is None else smf.wls(text, data, data[weights])
+        model = (
+            smf.ols(text, data) if weights is None else smf.wls(text, data, weights=data[weights])
+        )
         result = model.fit(**options)
         return answer(result.params, result.bse)
 

@@ -337,3 +337,9 @@ def test_an_error_points_at_the_users_line(df):
         fit("y ~ nothing", df)
     *_, users, ours = traceback.extract_tb(caught.tb)
     assert (users.filename, ours.name) == (__file__, "call")
+
+
+def test_a_comparison_with_text_notices_a_stray_spelling(df):
+    df.loc[3, "g"] = "B "
+    refused("'B '", "y ~ I(g == 'b')", df)
+    assert fit("y ~ I(g.str.strip().str.lower() == 'b')", df).nobs == 120

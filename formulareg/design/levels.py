@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,10 +104,10 @@ def _where(name: str, level: Any, chunk: Chunk | None) -> str:
     return f"{level!r} ({chunk.name_rows(column.values == column.levels.tolist().index(level))})"
 
 
-def check_spelling(name: str, code: str, levels: Levels) -> None:
+def check_spelling(name: str, code: str, levels: Iterable[Any]) -> None:
     """Refuse levels that differ only in case, spacing or the encoding of an accent."""
     seen: dict[str, Any] = {}
-    for level in levels.values:
+    for level in levels:
         key = " ".join(unicodedata.normalize("NFC", str(level)).casefold().split())
         if seen.setdefault(key, level) is not level:
             raise FormulaRegError(

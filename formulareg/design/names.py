@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from formulareg.errors import suggestion
 
-DOT = "_dot_"
+DOT = "_formula_dot_"
 
 _WORD = r"[\w\u0300-\u036f\u0900-\u0dff\u0e00-\u0e7f]"  # with combining accents and vowel signs
 _TOKEN = re.compile(
@@ -24,7 +24,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-_PLACEHOLDER = re.compile(r"\b_q(\d+)_\b")
+_PLACEHOLDER = re.compile(r"\b_formula_name_(\d+)_\b")
 _FROM_R = {
     "factor": "C(x)",
     "as": "C(x) for a factor",
@@ -107,7 +107,7 @@ class Masked:
         if column not in self._hidden:
             self._hidden[column] = len(self._spellings)
             self._spellings.append((column, spelling))
-        return f"_q{self._hidden[column]}_"
+        return f"_formula_name_{self._hidden[column]}_"
 
     def code(self, text: str) -> str:
         """A piece of the masked text as Python."""

@@ -12,7 +12,7 @@ from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.columns import Column, any_or_none, either
 from formulareg.data.frames import Chunk
 from formulareg.design.expression import Expression
-from formulareg.design.levels import Levels, check_not_numbers, present_levels
+from formulareg.design.levels import Levels, check_not_numbers, check_spelling, present_levels
 from formulareg.design.names import as_code
 from formulareg.design.recipe import Recipe
 from formulareg.errors import FormulaRegError, counted, listing
@@ -114,6 +114,7 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
     if not count:
         return sample
     check_valid(evaluated, chunk, gone)
+    _check_compared_text(recipe, chunk)
     sample.values = {e.name: column for e, column in evaluated[1 : 1 + len(recipe.factors)]}
     sample.offset = total_offset(evaluated[1 + len(recipe.factors) :], chunk)
     sample.y = one_number(*evaluated[0], chunk, "the response")
@@ -142,6 +143,16 @@ def _causes(evaluated: Iterable[tuple[Expression, Column]], chunk: Chunk) -> dic
         if unexplained.any():
             causes[expression.name] = unexplained
     return causes
+
+
+def _check_compared_text(recipe: Recipe, chunk: Chunk) -> None:
+    """In I(smoker == "yes"), a stray "Yes" would pass for a no."""
+    for program in (expression.program for expression in recipe.expressions()):
+        if program.column is None and program.plain and ".str." not in program.code:
+            for name in program.columns:
+                column = chunk.columns[name]
+                if column.kind == "text" and column.levels is not None and not program.is_factor:
+                    check_spelling(name, program.code, [v for v in column.levels if str(v).strip()])
 
 
 def check_valid(

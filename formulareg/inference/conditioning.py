@@ -114,7 +114,7 @@ def _ridge_eigenvalues(fit: Fit, factor: Floats) -> Floats:
     penalty = fit.solution.strength**0.5 * fit.problem.design_penalty_scales[fit.shown]
     if count > len(factor) + 1 and np.ptp(penalty[1:]) == 0:
         # Directions that no row touches all have the eigenvalue λ, and need no decomposition.
-        reduced = np.column_stack([factor[:, 0], np.linalg.qr(factor[:, 1:].T).R.T])
+        reduced = np.column_stack([factor[:, 0], np.linalg.qr(factor[:, 1:].T)[1].T])
         stack = np.vstack([reduced, np.diag(penalty[: reduced.shape[1]])])
         rest = np.full(count - reduced.shape[1], penalty[1])
     else:

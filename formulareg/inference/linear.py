@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.linalg import solve_triangular
 
 from formulareg.arrays import Floats, Mask, row_norms
 from formulareg.errors import FormulaRegError
 from formulareg.models.fitted import Covariance, Fit
 
 _RANK_TOLERANCE = 1e-12
+_INDEPENDENT = 1e-6  # constraints this far apart need no SVD to tell their rank
 
 
 def errors_of(covariance: Covariance, whitened: Floats) -> Floats:
@@ -116,9 +118,13 @@ def standardised(
     gaps = constraints @ fit.estimate.coefficients - values
     lengths = row_norms(whitened)
     lengths[lengths == 0] = 1.0
-    left, singular, right = np.linalg.svd(whitened / lengths[:, None], full_matrices=False)
+    whitened, gaps = whitened / lengths[:, None], gaps / lengths
+    directions, triangle = np.linalg.qr(whitened.T)
+    if len(triangle) == len(gaps) and np.abs(triangle.diagonal()).min() > _INDEPENDENT:
+        return directions.T, solve_triangular(triangle, gaps, trans="T", check_finite=False)
+    left, singular, right = np.linalg.svd(whitened, full_matrices=False)
     rank = int(np.count_nonzero(singular > _RANK_TOLERANCE))
-    return right[:rank], (gaps / lengths) @ left[:, :rank] / singular[:rank]
+    return right[:rank], gaps @ left[:, :rank] / singular[:rank]
 
 
 def wald_statistic(covariance: Covariance, directions: Floats | None, distances: Floats) -> float:

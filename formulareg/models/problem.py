@@ -84,8 +84,8 @@ class Problem:
         sample = self.dataset.sample
         if sample is None or sample.count <= _GLIMPSE_ROWS:
             return self.variables
-        rows = np.arange(0, sample.count, sample.count // _GLIMPSE_ROWS)
-        rows = rows if sample.positions is None else sample.positions[rows]
+        few = np.arange(0, sample.count, sample.count // _GLIMPSE_ROWS)
+        rows = few if sample.positions is None else sample.positions[few]
         return describe(self.dataset.recipe, replace(sample, positions=rows))
 
     @cached_property
