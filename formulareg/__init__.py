@@ -1,25 +1,30 @@
 """Linear regression by formula and maximum likelihood."""
 
-from formulareg import datasets
-from formulareg.api import GaussianMLE, LaplaceMLE, fit
-from formulareg.comparison import Comparison, compare
-from formulareg.data.files import File
-from formulareg.errors import (
-    ConvergenceError,
-    FormulaRegError,
-    FormulaRegWarning,
-    NotAvailableError,
-)
-from formulareg.loading import load
-from formulareg.models.options import NeweyWest, Ridge
-from formulareg.results import Results
-from formulareg.solvers.cg import ConjugateGradient
-from formulareg.solvers.gd import GradientDescent
-from formulareg.solvers.lbfgs import LBFGS
-from formulareg.solvers.losses import Loss, Penalty
-from formulareg.solvers.newton import Newton
-from formulareg.solvers.sgd import SGD
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from formulareg.version import __version__
+
+if TYPE_CHECKING:
+    from formulareg import datasets
+    from formulareg.api import GaussianMLE, LaplaceMLE, fit
+    from formulareg.comparison import Comparison, compare
+    from formulareg.data.files import File
+    from formulareg.errors import (
+        ConvergenceError,
+        FormulaRegError,
+        FormulaRegWarning,
+        NotAvailableError,
+    )
+    from formulareg.loading import load
+    from formulareg.models.options import NeweyWest, Ridge
+    from formulareg.results import Results
+    from formulareg.solvers.cg import ConjugateGradient
+    from formulareg.solvers.gd import GradientDescent
+    from formulareg.solvers.lbfgs import LBFGS
+    from formulareg.solvers.losses import Loss, Penalty
+    from formulareg.solvers.newton import Newton
+    from formulareg.solvers.sgd import SGD
 
 __all__ = [
     "LBFGS",
@@ -46,3 +51,30 @@ __all__ = [
     "fit",
     "load",
 ]
+
+# Each name is imported when it is first used, so that `formulareg --help` loads no numerics.
+_HOMES = {
+    "api": ["GaussianMLE", "LaplaceMLE", "fit"],
+    "comparison": ["Comparison", "compare"],
+    "data.files": ["File"],
+    "errors": ["ConvergenceError", "FormulaRegError", "FormulaRegWarning", "NotAvailableError"],
+    "loading": ["load"],
+    "models.options": ["NeweyWest", "Ridge"],
+    "results": ["Results"],
+    "solvers.choose": ["LBFGS", "SGD", "ConjugateGradient", "GradientDescent", "Newton"],
+    "solvers.losses": ["Loss", "Penalty"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return importlib.import_module("formulareg.datasets")
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"formulareg.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'formulareg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -110,7 +110,6 @@ def test_a_file_holds_no_rows(options, tmp_path):
         assert set(numbers) & set(frame[name]) == {frame[name].min(), frame[name].max()}
 
 
-@pytest.mark.xfail(strict=True, reason="the row space's basis starts from the first row")
 def test_a_wide_fit_does_not_spell_out_a_row(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(8, 40))).add_prefix("v")
     path = fit("v0 ~ 0 + .", frame, ridge=1.0).save(tmp_path / "m.json")

@@ -1,5 +1,6 @@
 """The `formulareg` command: results on stdout, messages on stderr, and an exit status."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -38,9 +39,14 @@ def _run(argv: Sequence[str] | None) -> int:
     except SystemExit as finished:  # after --help, --version or a usage error
         return int(finished.code or 0)
 
-    # Reading the flags needs none of the numerical libraries.
+    # Reading the flags needs none of the numerical libraries. Importing them makes no garbage,
+    # and looking for some, then and at exit, would take a sixth of a short run.
+    gc.disable()
     from formulareg.cli.commands import COMMANDS
     from formulareg.errors import FormulaRegError, FormulaRegWarning
+
+    gc.freeze()
+    gc.enable()
 
     try:
         with warnings_as_messages(FormulaRegWarning):

@@ -269,7 +269,11 @@ def _row_space(
     scales = _penalty_scales(options, spec, spreads)[free:]
     scaled = design[:, free:] / scales
     order = np.argsort(-row_norms(scaled.T))  # longest first keeps short columns accurate
-    directions, triangle = np.linalg.qr(scaled[:, order].T)
+    # A basis taken from the rows themselves would spell out the first one in a saved model.
+    roots = np.ones(len(scaled)) if sample.weights is None else np.sqrt(sample.weights)
+    mixing, mixed = np.linalg.qr(scaled[:, order] * roots[:, None])
+    directions, triangle = np.linalg.qr(mixed.T)
+    triangle = triangle @ mixing.T / roots
     embedding = np.eye(design.shape[1], free + len(triangle))
     embedding[free + order, free:] = directions / scales[order, None]
     working = _of_columns(np.vstack([triangle, matrix.response()]), sample, centre)
