@@ -1,15 +1,18 @@
 """A Dask DataFrame as a stream: tasks run where the partitions live, and merge in a tree."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial, reduce
 from typing import Any
 
+import cloudpickle
 import dask
 import numpy as np
 from dask.callbacks import Callback
 
 from formulareg.data.frames import Chunk, Frame
 from formulareg.data.streams import Merge, Stream, T, checksum, merge_answers
+from formulareg.errors import FormulaRegError
 from formulareg.progress import progress
 
 _FAN_IN = 8
@@ -20,14 +23,18 @@ class Partitions(Stream):
         self._frame = frame
         self.names: dict[str, Any] = {str(key): key for key in frame.columns}
 
+    def _parts(self, names: Sequence[str]) -> list[Any]:
+        return list(self._frame[[self.names[name] for name in names]].to_delayed())
+
     def _tasks(self, names: Sequence[str], task: Callable[[Chunk], Any]) -> list[Any]:
-        parts = self._frame[[self.names[name] for name in names]].to_delayed()
+        if _client() is not None:
+            _check_sendable(task)
         run = dask.delayed(partial(_run, tuple(names), task), name="formulareg-chunk", pure=False)
-        return [run(part, number) for number, part in enumerate(parts)]
+        return [run(part, number) for number, part in enumerate(self._parts(names))]
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        for part in self._frame[[self.names[name] for name in names]].to_delayed():
-            yield Frame(part.compute(), private=True).read(names)
+        chunks = (Frame(part.compute(), private=True).read(names) for part in self._parts(names))
+        return (chunk for chunk in chunks if chunk.length)
 
     def first(self, names: Sequence[str], task: Callable[[Chunk], T | None]) -> T | None:
         answers = (part.compute()[0] for part in self._tasks(names, task))
@@ -41,6 +48,22 @@ class Partitions(Stream):
         total, stamp = _compute(level[0], leaves)
         self._check_unchanged(stamp % 2**64)
         return total
+
+
+def _client() -> Any:
+    """The `distributed` client in use, or None under a local scheduler."""
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "submit") else None
+
+
+def _check_sendable(task: Callable[[Chunk], Any]) -> None:
+    try:
+        cloudpickle.dumps(task)
+    except Exception as error:  # pickling runs the user's code, which can raise anything
+        raise FormulaRegError(
+            f"a function or value in the formula cannot be sent to the Dask workers ({error}).\n"
+            "Import it from a module that they have, or compute its result as a column."
+        ) from None
 
 
 def _run(names: Sequence[str], task: Callable[[Chunk], Any], part: Any, number: int) -> Any:
@@ -58,9 +81,12 @@ def _combine(merge: Merge, *parts: tuple[Any, int]) -> tuple[Any, int]:
 
 def _compute(root: Any, leaves: list[Any]) -> Any:
     """Compute on the user's scheduler, counting partitions as they finish."""
-    ticks = iter(progress(range(len(leaves)), "Reading the data", unit="partition"))
-    client = getattr(dask.base.get_scheduler(collections=[root]), "__self__", None)
-    if not hasattr(client, "submit"):
+    with closing(progress(range(len(leaves)), "Reading the data", unit="partition")) as ticks:
+        return _compute_counting(root, leaves, ticks)
+
+
+def _compute_counting(root: Any, leaves: list[Any], ticks: Iterator[int]) -> Any:
+    if (client := _client()) is None:
         keys = {leaf.key for leaf in leaves}
         with Callback(posttask=lambda key, *_: key in keys and next(ticks, None)):
             return root.compute()
@@ -68,7 +94,11 @@ def _compute(root: Any, leaves: list[Any]) -> Any:
 
     # Waiting on a marker for each partition, not on its answer, lets workers free the answers.
     marker = dask.delayed(bool, name="formulareg-done", pure=False)
-    total, *markers = client.compute([root, *map(marker, leaves)])  # type: ignore[union-attr]
-    for _ in zip(ticks, as_completed(markers)):
-        pass
-    return total.result()
+    total, *markers = client.compute([root, *map(marker, leaves)])
+    try:
+        for done in as_completed(markers, loop=client.loop):
+            done.result()  # a partition's error ends the pass at once
+            next(ticks)
+        return total.result()
+    finally:
+        client.cancel([total, *markers])

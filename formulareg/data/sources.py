@@ -9,6 +9,7 @@ from formulareg.data.files import File, Wanted, open_table
 from formulareg.data.frames import Chunk, Frame, check_columns, is_table
 from formulareg.data.streams import FileStream, FunctionStream, Merge, Stream, T
 from formulareg.errors import FormulaRegError, NotAvailableError
+from formulareg.progress import progress
 
 ALL_ROWS_REMEDY = (
     "Load the data as one frame, or pass File(path, stream=False) (--no-stream) for a file."
@@ -24,12 +25,10 @@ class Source:
             self._origin = Frame(data)
         elif isinstance(data, str | os.PathLike | File):
             self._origin = open_table(data if isinstance(data, File) else File(data), wanted())
-        elif "dask.dataframe" in sys.modules and hasattr(data, "npartitions"):
+        elif isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ())):
             from formulareg.data.partitions import Partitions
 
             self._origin = Partitions(data)
-        elif isinstance(data, Stream):
-            self._origin = data
         elif callable(data):
             self._origin = FunctionStream(data)
         elif isinstance(data, Iterator):
@@ -79,7 +78,8 @@ class Chunks:
 
     def each(self, task: Callable[[Chunk], None]) -> None:
         """Run a task here, on one chunk after another."""
-        for chunk in [self.whole] if self.whole is not None else self._open().chunks(self.columns):
+        chunks = [self.whole] if self.whole is not None else self._open().chunks(self.columns)
+        for chunk in progress(chunks, "Reading the data", unit="chunk"):
             task(chunk)
 
     def _open(self) -> Stream:

@@ -1,13 +1,18 @@
 """Data that is never held whole: each pass maps a task over its chunks and merges the answers."""
 
+import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from formulareg.data.files import Table
 from formulareg.data.frames import Chunk, Frame, is_table
 from formulareg.errors import FormulaRegError
 from formulareg.progress import progress
@@ -26,7 +31,10 @@ class Stream(ABC):
 
     @abstractmethod
     def first(self, names: Sequence[str], task: Callable[[Chunk], T | None]) -> T | None:
-        """The task's first answer that is not None."""
+        """The task's first answer that is not None.
+
+        A stream whose passes run one task at a time may try only its first chunk.
+        """
 
     @abstractmethod
     def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
@@ -51,114 +59,118 @@ def merge_answers(merge: Merge, first: T | None, second: T | None) -> T | None:
 
 
 def checksum(chunk: Chunk) -> int:
-    """A sum over the rows, so that neither their order nor the chunking changes it."""
+    """A sum over the rows modulo 2**64, so that neither their order nor the chunking changes it."""
     rows = np.ones(chunk.length, np.uint64)
+    spare = np.empty_like(rows)
     for column in chunk.columns.values():
         if column.levels is None:
             bits = column.values.view(np.uint64)
         else:
-            hashes = pd.util.hash_array(column.levels.astype(str).astype(object))
+            hashes = pd.util.hash_array(column.levels.astype(str).astype(object), categorize=False)
             bits = np.append(hashes, np.uint64(0))[column.values]
         rows += bits if column.missing is None else np.where(column.missing, np.uint64(0), bits)
         rows *= _MIX
-        rows ^= rows >> np.uint64(32)
+        rows ^= np.right_shift(rows, np.uint64(32), out=spare)
     return int(rows.sum())
 
 
-class Sequential(Stream):
-    """Frames that arrive one after another, from a file or from the user's function."""
-
-    @abstractmethod
-    def _frames(self, names: Sequence[str], peek: bool) -> Iterator[Frame]: ...
-
-    def chunks(self, names: Sequence[str], peek: bool = False) -> Iterator[Chunk]:
-        start = 0
-        for number, frame in enumerate(self._frames(names, peek)):
-            if not frame.names:
-                continue
-            chunk = frame.read(names)
-            chunk.number, chunk.start, chunk.index = number, start, None
-            start += chunk.length
-            if chunk.length:
-                yield chunk
-
-    def first(self, names: Sequence[str], task: Callable[[Chunk], T | None]) -> T | None:
-        answers = map(task, self.chunks(names, peek=True))
-        return next((answer for answer in answers if answer is not None), None)
-
-    def _fold(self, chunks: Iterable[Chunk], task: Callable[[Chunk], Any], merge: Merge) -> Any:
-        total = None
-        for chunk in progress(chunks, "Reading the data", unit="chunk"):
-            total = merge_answers(merge, total, task(chunk))
-        return total
+def _numbered(frames: Iterable[Frame], names: Sequence[str]) -> Iterator[Chunk]:
+    """The chunks that have rows, each with its place in the stream."""
+    start = 0
+    for number, chunk in enumerate(frame.read(names) for frame in frames):
+        if chunk.length:
+            yield replace(chunk, number=number, start=start)
+        start += chunk.length
 
 
-class FileStream(Sequential):
+def _merged(answers: Iterable[Any], merge: Merge) -> Any:
+    counted = progress(answers, "Reading the data", unit="chunk")
+    return reduce(partial(merge_answers, merge), counted, None)
+
+
+class FileStream(Stream):
     """Files too large to hold."""
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Table) -> None:
         self._table, self.names, self._stamp = table, dict.fromkeys(table.names), table.stamp()
 
-    def _frames(self, names: Sequence[str], peek: bool) -> Iterator[Frame]:
-        return (Frame(frame, private=True) for frame in self._table.chunks(list(names)))
+    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
+        self._check_unchanged(self._table.stamp())
+        frames = (Frame(table, private=True) for table in self._table.chunks(names))
+        yield from _numbered(frames, names)
+        self._check_unchanged(self._table.stamp())
+
+    def first(self, names: Sequence[str], task: Callable[[Chunk], T | None]) -> T | None:
+        return next((a for a in map(task, self.chunks(names)) if a is not None), None)
 
     def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
-        self._check_unchanged(self._table.stamp())
-        total = self._fold(self.chunks(names), task, merge)
-        self._check_unchanged(self._table.stamp())
-        return total
+        return _merged(map(task, self.chunks(names)), merge)
 
 
-class FunctionStream(Sequential):
-    """A function that returns a fresh iterator of frames."""
+class FunctionStream(Stream):
+    """A function that returns a fresh iterator of frames.
+
+    It may overwrite a frame to make the next, so each is done with before the next is asked for.
+    """
 
     def __init__(self, function: Callable[[], Iterable[Any]]) -> None:
         self._function = function
-        self._opened: tuple[Frame, Iterator[Frame]] | None = None
         self._last_iterator: object = None
-        self.names = next(self._frames((), peek=True), Frame({})).names
-        if not self.names:
+        frames = self._open()
+        head = next(frames, None)
+        if head is None:
             raise FormulaRegError("the data has no rows: the function's iterator is empty.")
+        self.names = head.names
+        # A look at the first frame leaves the iterator open for the pass that follows.
+        self._opened: Iterator[Frame] | None = itertools.chain([head], frames)
+
+    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
+        return _numbered(self._frames(), names)
+
+    def first(self, names: Sequence[str], task: Callable[[Chunk], T | None]) -> T | None:
+        frames = self._frames()
+        for frame in frames:
+            if (chunk := frame.read(names)).length:
+                self._opened = itertools.chain([frame], frames)
+                return task(replace(chunk, index=None))
+        return None
+
+    def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
+        stamp = 0
+
+        def run(chunk: Chunk) -> T | None:
+            nonlocal stamp
+            stamp += checksum(chunk)
+            return task(replace(chunk, index=None))  # each frame's own index may start at 0
+
+        total = _merged(map(run, self.chunks(names)), merge)
+        self._check_unchanged(stamp % 2**64)
+        return total
+
+    def _frames(self) -> Iterator[Frame]:
+        frames, self._opened = self._opened, None
+        return frames or self._open()
 
     def _open(self) -> Iterator[Frame]:
+        existing = [self._last_iterator, *_outer_variables(self._function)]
         frames = self._function()
-        if is_table(frames) or not isinstance(frames, Iterable):
+        if is_table(frames) or isinstance(frames, str) or not isinstance(frames, Iterable):
             raise FormulaRegError(
                 f"the data function returned a {type(frames).__name__}, not an iterator of "
                 "frames. Make it a generator that yields one frame at a time."
             )
-        if frames is self._last_iterator and isinstance(frames, Iterator):
+        if isinstance(frames, Iterator) and any(frames is each for each in existing):
             raise FormulaRegError(
-                "the data function returned the same iterator twice, and it can be read only "
+                "the data function returns the same iterator each time, and that can be read only "
                 "once. Create the iterator inside the function."
             )
         self._last_iterator = frames
         return (frame for frame in map(Frame, frames) if frame.names)
 
-    def _frames(self, names: Sequence[str], peek: bool) -> Iterator[Frame]:
-        # A look at the first frame leaves the iterator open for the pass that follows.
-        if self._opened is None:
-            rest = self._open()
-            head = next(rest, None)
-            if head is None:
-                return
-            self._opened = head, rest
-        head, rest = self._opened
-        if peek:
-            yield head
-            self._opened = None
-            yield from rest
-        else:
-            self._opened = None
-            yield from itertools.chain([head], rest)
 
-    def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
-        sums = []
-
-        def checked(chunk: Chunk) -> T | None:
-            sums.append(checksum(chunk))
-            return task(chunk)
-
-        total = self._fold(self.chunks(names), checked, merge)
-        self._check_unchanged(sum(sums) % 2**64)
-        return total
+def _outer_variables(function: Callable[[], Any]) -> list[Any]:
+    """What a function takes from outside. A second call would tell more, but may run a query."""
+    with suppress(TypeError, ValueError):  # it is no plain function, or a variable is not yet set
+        found = inspect.getclosurevars(function)
+        return [*found.nonlocals.values(), *found.globals.values(), *(function.__defaults__ or ())]
+    return []

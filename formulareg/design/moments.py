@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulareg.arrays import Floats, norm
+from formulareg.arrays import Floats, row_norms
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,10 @@ class Moments:
 
     @classmethod
     def of(cls, values: Floats) -> "Moments":
-        mean = float(values.mean())
-        return cls(len(values), mean, norm(values - mean), float(values.min()), float(values.max()))
+        mean, low, high = float(values.mean()), float(values.min()), float(values.max())
+        # Not a dot product: that wakes BLAS's threads, which then spin while a stream is read.
+        spread = float(row_norms((values - mean)[None])[0]) if low < high else 0.0
+        return cls(len(values), mean, spread, low, high)
 
     def merge(self, other: "Moments") -> "Moments":
         count, step = self.count + other.count, other.mean - self.mean

@@ -6,17 +6,19 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints
-from formulareg.data.frames import Chunk, Frame
+from formulareg.data.columns import Column, clean
+from formulareg.data.frames import Chunk
 from formulareg.design.sample import Sample
 
 PREVIEW_ROWS = 5_000
+_MOST_PIECES = 32
 
 
 @dataclass(frozen=True)
 class Preview:
     """Every row has a random key, and the rows with the smallest keys are kept."""
 
-    pieces: tuple[tuple[Floats, Chunk], ...]  # each sorted by key
+    pieces: tuple[tuple[Floats, Chunk], ...]
 
     @classmethod
     def of(cls, sample: Sample) -> "Preview":
@@ -30,24 +32,33 @@ class Preview:
 
     def merge(self, other: "Preview") -> "Preview":
         pieces = self.pieces + other.pieces
-        every = np.concatenate([keys for keys, _ in pieces])
-        # Trimming touches every piece, so it waits until there is plenty to trim.
-        if len(every) <= 8 * PREVIEW_ROWS:
-            return Preview(pieces)
-        return Preview(pieces).trimmed()
+        # Trimming joins every column, so it waits until there is plenty to trim.
+        rows = sum(len(keys) for keys, _ in pieces)
+        is_small = rows <= 8 * PREVIEW_ROWS and len(pieces) <= _MOST_PIECES
+        return Preview(pieces) if is_small else Preview(pieces).trimmed()
 
     def trimmed(self) -> "Preview":
-        every = np.sort(np.concatenate([keys for keys, _ in self.pieces]))
-        last = every[:PREVIEW_ROWS][-1]
-        counts = [int(np.searchsorted(keys, last, side="right")) for keys, _ in self.pieces]
-        return Preview(
-            tuple(
-                (keys[:count].copy(), chunk.take(np.arange(count)))
-                for (keys, chunk), count in zip(self.pieces, counts)
-                if count
-            )
-        )
+        """The same sample in one piece, without the rows that have lost their place."""
+        if len(self.pieces) == 1:
+            return self
+        last = np.sort(np.concatenate([keys for keys, _ in self.pieces]))[:PREVIEW_ROWS][-1]
+        kept = [(keys, chunk, np.flatnonzero(keys <= last)) for keys, chunk in self.pieces]
+        chunks = [chunk.take(rows) for _, chunk, rows in kept if len(rows)]
+        columns = {n: _joined(n, [chunk.columns[n] for chunk in chunks]) for n in chunks[0].columns}
+        labels = chunks[0].labels().append([chunk.labels() for chunk in chunks[1:]])
+        keys = np.concatenate([keys[rows] for keys, _, rows in kept])
+        return Preview(((keys, Chunk(columns, len(keys), labels)),))
 
     def chunk(self) -> Chunk:
-        frame = pd.concat([chunk.frame() for _, chunk in self.trimmed().pieces])
-        return Frame(frame.sort_index(kind="stable"), private=True).read(list(frame.columns))
+        """The sample, in the order of its rows' labels."""
+        ((_, chunk),) = self.trimmed().pieces
+        return chunk.take(chunk.labels().argsort(kind="stable"))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Preview, (self.trimmed().pieces,)  # no more than the sample leaves a process
+
+
+def _joined(name: str, columns: list[Column]) -> Column:
+    joined = clean(name, pd.concat([column.series() for column in columns], ignore_index=True))
+    # pandas joins unlike categories as their plain values, which may be numbers.
+    return joined.as_factor() if all(column.levels is not None for column in columns) else joined

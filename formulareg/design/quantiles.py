@@ -11,6 +11,7 @@ from formulareg.arrays import Floats, Ints
 from formulareg.design.moments import Moments
 
 _MOST_VALUES = 500_000
+_MOST_SENT = 5_000  # to another process, such as a Dask client
 _BINS = 4096
 
 
@@ -25,7 +26,7 @@ class Window:
 
     @classmethod
     def whole(cls, x: Floats) -> "Window":
-        return cls(0, Moments.of(x), x)
+        return cls(0, Moments.of(x), x.copy())  # the source may overwrite x with its next chunk
 
     def merge(self, other: "Window") -> "Window":
         moments = self.moments or other.moments
@@ -39,6 +40,10 @@ class Window:
         if self.histogram is not None and other.histogram is not None:
             histogram = self.histogram + other.histogram
         return Window(self.below + other.below, moments, values, histogram)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        values = self.values if self.values is None or len(self.values) <= _MOST_SENT else None
+        return Window, (self.below, self.moments, values, self.histogram)
 
 
 def _edges(low: float, high: float) -> Floats:
@@ -79,7 +84,9 @@ def quantiles(whole: Window, shares: Floats) -> Generator[Any, Any, Floats]:
             else:
                 bin_ = np.searchsorted(window.histogram.cumsum(), inner, side="right")
                 start, stop = _edges(*bounds)[bin_ : bin_ + 2]
-                open_ranges[rank] = (start, np.nextafter(stop, -np.inf))
+                stop = np.nextafter(stop, -np.inf)
+                # Closing in on the values seen gets past a far outlier in one step.
+                open_ranges[rank] = (max(start, moments.low), min(stop, moments.high))
                 continue
             del open_ranges[rank]
     lower, upper = ([found[int(r)] for r in ranks] for ranks in (np.floor(places), np.ceil(places)))

@@ -1,6 +1,6 @@
 """The first pass over a stream: levels, counts and cross-products, all learnt together."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,7 @@ from formulareg.design.rows import make_rows
 from formulareg.design.sample import Dropped, Sample
 from formulareg.design.spec import check_cells
 from formulareg.design.variables import Variable, describe
+from formulareg.errors import FormulaRegError
 from formulareg.linalg.products import Precision, cross_products
 
 
@@ -42,6 +43,7 @@ class Census:
     variables: dict[str, Variable] = field(default_factory=dict)
     preview: Preview | None = None
     raw: Floats | None = None
+    single: np.ndarray | None = None
 
 
 def sizes_of(levels: dict[str, Levels]) -> dict[str, int]:
@@ -61,12 +63,67 @@ def single_columns(layout: Layout, sample: Sample) -> np.ndarray | None:
 
 
 def take_census(dataset: Dataset, centre: bool) -> tuple[Pilot, Census]:
-    recipe = dataset.recipe
-    pilot = dataset.first(partial(_pilot, recipe, centre))
-    census = dataset.reduce(partial(_count, recipe, pilot), partial(_merge, recipe, pilot))
-    if pilot is None or census is None:
+    taker = _Taker(dataset.recipe, centre, dataset.first(partial(_pilot, dataset.recipe, centre)))
+    census = dataset.reduce(taker.count, taker.merge)
+    if taker.pilot is None or census is None:
         raise no_rows(census.dropped if census else Dropped())
-    return pilot, census
+    return replace(taker.pilot, single=census.single), census
+
+
+@dataclass
+class _Taker:
+    recipe: Recipe
+    centre: bool
+    pilot: Pilot | None
+
+    def count(self, sample: Sample) -> Census:
+        # A function's stream shows only its first chunk in advance, which may have no usable row.
+        pilot = self.pilot = self.pilot or _pilot(self.recipe, self.centre, sample)
+        if pilot is None or not sample.count:
+            return Census(0, sample.dropped)
+        check_same_types(pilot.layout, sample)
+        self._check_size(pilot.layout, sample.levels)
+        rows = make_rows(pilot.layout, sample, sizes_of(sample.levels))
+        return Census(
+            sample.count,
+            sample.dropped,
+            log_weights(sample),
+            sample.levels,
+            describe(self.recipe, sample),
+            Preview.of(sample),
+            cross_products(rows, Precision(pilot.shift))[0],
+            single_columns(pilot.layout, sample),
+        )
+
+    def merge(self, first: Census, second: Census) -> Census:
+        dropped = first.dropped.merge(second.dropped)
+        if self.pilot is None or first.preview is None or second.preview is None:
+            return replace(first if first.count else second, dropped=dropped)
+        levels = {name: found.merge(second.levels[name]) for name, found in first.levels.items()}
+        layout, sizes = self.pilot.layout, sizes_of(levels)
+        if sizes != sizes_of(first.levels):
+            self._check_size(layout, levels)
+        raw = np.zeros((layout.offsets(sizes)[-1],) * 2)
+        for part in (first, second):
+            places = {n: locate(part.levels[n].values, found.values) for n, found in levels.items()}
+            index = layout.embedding(places, sizes)
+            assert part.raw is not None
+            in_place = np.array_equal(index, np.arange(len(raw)))
+            raw[... if in_place else np.ix_(index, index)] += part.raw
+        return Census(
+            first.count + second.count,
+            dropped,
+            first.log_weights + second.log_weights,
+            levels,
+            {n: _merge_variable(n, one, second.variables[n]) for n, one in first.variables.items()},
+            first.preview.merge(second.preview),
+            raw,
+            None if first.single is None or second.single is None else first.single & second.single,
+        )
+
+    def _check_size(self, layout: Layout, levels: dict[str, Levels]) -> None:
+        check_levels(self.recipe, layout.widths, levels, None)
+        check_cells(self.recipe, layout, sizes_of(levels))
 
 
 def _pilot(recipe: Recipe, centre: bool, sample: Sample) -> Pilot | None:
@@ -77,43 +134,10 @@ def _pilot(recipe: Recipe, centre: bool, sample: Sample) -> Pilot | None:
     return Pilot(layout, rows.provisional_means(centre), single_columns(layout, sample))
 
 
-def _count(recipe: Recipe, pilot: Pilot | None, sample: Sample) -> Census:
-    if pilot is None or not sample.count:
-        return Census(0, sample.dropped)
-    check_same_types(pilot.layout, sample)
-    sizes = _checked_sizes(recipe, pilot.layout, sample.levels)
-    (raw,) = cross_products(make_rows(pilot.layout, sample, sizes), Precision(pilot.shift))
-    variables, preview = describe(recipe, sample), Preview.of(sample)
-    return Census(
-        sample.count, sample.dropped, log_weights(sample), sample.levels, variables, preview, raw
-    )
-
-
-def _checked_sizes(recipe: Recipe, layout: Layout, levels: dict[str, Levels]) -> dict[str, int]:
-    check_levels(recipe, layout.widths, levels, None)
-    check_cells(recipe, layout, sizes_of(levels))
-    return sizes_of(levels)
-
-
-def _merge(recipe: Recipe, pilot: Pilot | None, first: Census, second: Census) -> Census:
-    dropped = first.dropped.merge(second.dropped)
-    if pilot is None or first.preview is None or second.preview is None:
-        return Census(**{**vars(first if first.count else second), "dropped": dropped})
-    levels = {name: found.merge(second.levels[name]) for name, found in first.levels.items()}
-    sizes = sizes_of(levels)
-    if sizes != sizes_of(first.levels):
-        _checked_sizes(recipe, pilot.layout, levels)
-    raw = np.zeros((pilot.layout.offsets(sizes)[-1],) * 2)
-    for part in (first, second):
-        places = {n: locate(part.levels[n].values, found.values) for n, found in levels.items()}
-        index = pilot.layout.embedding(places, sizes)
-        raw[np.ix_(index, index)] += part.raw
-    return Census(
-        first.count + second.count,
-        dropped,
-        first.log_weights + second.log_weights,
-        levels,
-        {name: found.merge(second.variables[name]) for name, found in first.variables.items()},
-        first.preview.merge(second.preview),
-        raw,
-    )
+def _merge_variable(name: str, first: Variable, second: Variable) -> Variable:
+    if first.moments and second.moments and first.kind != second.kind:
+        raise FormulaRegError(
+            f"column {name!r} holds {first.kind}s in some chunks and {second.kind}s in others. "
+            "Give it one type throughout."
+        )
+    return first.merge(second)

@@ -20,7 +20,6 @@ from formulareg.errors import FormulaRegError
 _SEPARATORS = ",;\t| "
 _SAMPLE_BYTES = 2**16
 _COMPRESSION_RATIO = 5
-_MOST_THREADS = 4
 
 
 class DelimitedPart:
@@ -60,7 +59,7 @@ class DelimitedPart:
             )
 
         source = blocks(self.location, self.file.encoding, self.separator, self.skip, len(names))
-        return map_ahead(parse, source, threads=min(os.cpu_count() or 1, _MOST_THREADS))
+        return map_ahead(parse, source)
 
     def _head(self) -> str:
         """The first whole lines: enough to hold a title, the header and some rows."""

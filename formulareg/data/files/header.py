@@ -49,8 +49,13 @@ def find_header(rows: Sequence[Row], wanted: Wanted) -> Header | None:
         spans = extents[position] >= usual and 2 * len(cells) >= usual
         return len(keys.intersection(cells)), spans
 
-    best = max(extents, key=merit)
-    return Header(best, merit(best)[0])
+    best, most = 0, (-1, False)
+    for position in extents:
+        if (found := merit(position)) > most:
+            best, most = position, found
+        if most == (len(keys), True):  # no later row can do better
+            break
+    return Header(best, most[0])
 
 
 def column_names(header: Row, wanted: Wanted) -> list[str]:
