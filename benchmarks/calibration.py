@@ -25,6 +25,7 @@ def study(rows, random, skewed=False):
             "g": pd.Categorical.from_codes(random.permutation(np.arange(rows) % 7 // 2), [*"abcd"]),
             "w": random.lognormal(size=rows),
             "unit": np.arange(rows) // 5,
+            "pair": np.arange(rows) // 2,
         }
     )
     mean = 1 + frame.x + 0.5 * frame.z + (frame.g == "b")
@@ -36,7 +37,7 @@ def plain(rows, random, formula=FORMULA, skewed=False, **options):
     if "weights" in options:
         noise = noise / np.sqrt(frame.w)
     if "absorb" in options:
-        mean = mean + random.normal(size=rows)[frame.unit]
+        mean = mean + random.normal(size=rows)[frame[options["absorb"]]]
     return fit(formula, frame.assign(y=mean + noise), **options)
 
 
@@ -46,6 +47,7 @@ SOUND = {
     "weights": lambda *a: plain(*a, weights="w"),
     "square and interaction": lambda *a: plain(*a, formula="y ~ x * g + I(x**2) + z"),
     "absorbed groups of 5": lambda *a: plain(*a, absorb="unit"),
+    "absorbed pairs": lambda *a: plain(*a, absorb="pair"),
 }
 
 

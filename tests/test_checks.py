@@ -79,10 +79,16 @@ def test_linearity_is_reset_where_the_sandwich_agrees():
 
 def test_independence_p_values_are_uniform_with_a_dummy_for_every_pair():
     p = []
-    for seed in range(60):
+    for seed in range(300):
         frame = noise(120, seed).assign(pair=np.arange(120) // 2).eval("y = x + e")
         p.append(fit("y ~ x", frame, absorb="pair").checks().p.independence)
     assert stats.kstest(p, "uniform").pvalue > 0.05
+
+
+def test_many_small_levels_do_not_look_like_uneven_scatter():
+    for seed in range(5):
+        frame = noise(4200, seed).assign(k=np.arange(4200) % 700).eval("y = x + e")
+        assert verdicts("y ~ x + C(k)", frame)["constant variance"] == "ok"
 
 
 def test_slight_departures_in_many_rows_are_ok():

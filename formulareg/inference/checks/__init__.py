@@ -25,7 +25,7 @@ def checks(fit: Fit) -> pd.DataFrame:
     # A penalty leaves signal in the residuals, so least squares is judged without it.
     is_shrunk = fit.options.loss == "squared" and fit.options.is_penalised
     found = [*_of_residuals(least_squares(fit) if is_shrunk else fit), collinearity(fit)]
-    return pd.DataFrame([[getattr(c, name) for name in COLUMNS] for c in found], NAMES, COLUMNS)
+    return pd.DataFrame({name: [getattr(c, name) for c in found] for name in COLUMNS}, list(NAMES))
 
 
 def _of_residuals(fit: Fit) -> list[Check]:

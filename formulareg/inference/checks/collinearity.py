@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from formulareg.arrays import Floats, row_norms
+from formulareg.arrays import Floats, norm, row_norms
 from formulareg.errors import listing
 from formulareg.inference import coefficients, linear
 from formulareg.inference.checks.verdicts import CAUTION, OK, PROBLEM, Check, grade, not_checked
@@ -92,13 +92,18 @@ def _worst_inflation(fit: Fit, blocks: Blocks) -> tuple[float, str]:
         root = factorisation.root[columns]
         if related := sorted(c for other in family - {names} for c in live[other]):
             root = _without(root, factorisation.root[related])
-        # 1 / (1 − r²) for the largest canonical correlation: the plain factor, for one column.
-        triangle = np.linalg.qr(centred[:, columns], mode="r")
-        scaled = triangle @ root
-        size = float(np.linalg.eigvalsh(scaled @ scaled.T)[-1])
+        size = _inflation(centred[:, columns], root)
         if size > worst[0] * (1 + 1e-9):
             worst = size, ":".join(sorted(names))
     return worst
+
+
+def _inflation(columns: Floats, root: Floats) -> float:
+    """1 / (1 − r²) for the largest canonical correlation with the other columns."""
+    if len(root) == 1:
+        return (norm(columns[:, 0]) * norm(root[0])) ** 2
+    scaled = np.linalg.qr(columns, mode="r") @ root
+    return float(np.linalg.eigvalsh(scaled @ scaled.T)[-1])
 
 
 def _without(root: Floats, dropped: Floats) -> Floats:

@@ -13,7 +13,7 @@ from formulareg.models.options import NeweyWest
 
 LIMITS = (0.15, 0.3)
 _MEASURE = "Durbin–Watson statistic (2 if neighbouring errors are unrelated)"
-_PROBE_VALUES, _MOST_PROBES = 100_000, 32
+_PROBE_VALUES, _MOST_PROBES = 20_000, 16
 _SEED = 1950  # not one that made-up data is likely to share
 _REMEDY = (
     "For rows in time order use se=NeweyWest(lags); for rows in groups use cluster=. "
@@ -82,7 +82,9 @@ def _by_chance(residuals: Residuals, order: slice | Ints) -> tuple[Floats, float
     noise = np.random.default_rng(_SEED).standard_normal((probes, residuals.count))
     left = residuals.unexplained(noise)[:, order]
     explained = noise[:, order] - left
-    expected = -np.einsum("ij,ij->j", explained[:, 1:], explained[:, :-1]) / (probes * df)
+    expected = -np.einsum("ij,ij->j", explained[:, 1:], explained[:, :-1])
+    # The number of parameters is known, and scaling to it takes most of the chance out.
+    expected *= (residuals.count - df) / df / (np.vdot(explained, explained) or 1.0)
     beside = -expected.sum() * left
     beside[:, 1:] += left[:, :-1] / 2
     beside[:, :-1] += left[:, 1:] / 2

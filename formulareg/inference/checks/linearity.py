@@ -1,7 +1,7 @@
 """Would a square and a cube of the predicted value (RESET), or of one predictor, fit better?"""
 
-import heapq
 import math
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from formulareg.models.options import NeweyWest
 LIMITS = (0.01, 0.05)
 _MEASURE = "share of the residual variance that a curve explains"
 _SUSPECTS = 3  # predictors that get the exact test, which takes a pass over the design
+_BATCH = 12  # predictors that are ranked at once
 _NEW_DIRECTION = 1e-10  # the squared length that a power must keep outside the model's columns
 
 
@@ -31,7 +32,7 @@ def linearity(residuals: Residuals) -> Check:
         return not_checked("The model has no predictor along which the outcome could curve.")
     columns = np.empty((2 * len(suspects) + 1, residuals.count))
     for index, (_, values) in enumerate(suspects):
-        _fill_powers(columns[2 * index : 2 * index + 2], values, residuals.root_weights)
+        columns[2 * index : 2 * index + 2] = _powers(values[None], residuals.root_weights, 2)[0]
     columns[-1] = residuals.weighted
     if not residuals.is_squared:  # such a fit ignores wild rows, and so must its check
         limit = 4 * np.median(np.abs(residuals.weighted[residuals.free])) or 1.0
@@ -69,39 +70,41 @@ def linearity(residuals: Residuals) -> Check:
 
 def _suspects(residuals: Residuals) -> tuple[list[tuple[str, Floats]], int]:
     """The variables to test, and the number that they were chosen from."""
-    rows, tried = pilot_rows(residuals.count), 0
-    root_weights, errors = residuals.root_weights[rows], residuals.weighted[rows]
-
-    def promise(predictor: tuple[str, Floats]) -> float:
-        nonlocal tried
-        tried += 1
-        values, powers = _centred(predictor[1][rows]), np.empty((2, len(errors)))
-        _fill_powers(powers, values, root_weights)
-        line = _orthonormal(_unit(np.array([root_weights, values * root_weights])))
-        return float(np.sum((_orthonormal(powers - powers @ line.T @ line) @ errors) ** 2))
-
-    suspects = heapq.nlargest(_SUSPECTS, residuals.predictors(), key=promise)
+    rows, predictors = pilot_rows(residuals.count), residuals.predictors()
+    ranked: list[tuple[float, tuple[str, Floats]]] = []
+    tried = 0
+    while batch := list(islice(predictors, _BATCH)):
+        tried += len(batch)
+        values = np.array([column[rows] for _, column in batch])
+        ranked += zip(
+            _promise(values, residuals.root_weights[rows], residuals.weighted[rows]), batch
+        )
+        ranked = sorted(ranked, key=lambda pair: -pair[0])[:_SUSPECTS]
+    suspects = [predictor for _, predictor in ranked]
     if residuals.fitted.any():
         suspects.append((FITTED, residuals.fitted))
         tried += len(residuals.fit.spec.names) > 2 or not tried or bool(residuals.fit.effects)
     return suspects, tried
 
 
-def _centred(values: Floats) -> Floats:
-    values = values - values.mean()
-    return values / (np.abs(values).max() or 1.0)
+def _promise(values: Floats, root_weights: Floats, errors: Floats) -> Floats:
+    """What a cubic in each row of `values` explains, with no regard to the other predictors."""
+    powers = _powers(values, root_weights, 0)
+    sums = (powers @ errors)[..., None]
+    grams = powers @ powers.swapaxes(1, 2) + _NEW_DIRECTION * np.eye(4)
+    return np.sum(sums * np.linalg.solve(grams, sums), axis=(1, 2))
 
 
-def _unit(rows: Floats) -> Floats:
-    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(1e-300)[:, None]
-    return rows
-
-
-def _fill_powers(out: Floats, values: Floats, root_weights: Floats) -> None:
-    values = _centred(values)
-    np.multiply(values * values, root_weights, out=out[0])
-    np.multiply(out[0], values, out=out[1])
-    _unit(out)
+def _powers(values: Floats, root_weights: Floats, lowest: int) -> Floats:
+    """For each row of `values`, its powers from the `lowest` to the cube, at unit length."""
+    values = values - values.mean(axis=1, keepdims=True)
+    values /= np.abs(values).max(axis=1, keepdims=True).clip(1e-300)
+    powers = np.empty((len(values), 4 - lowest, values.shape[1]))
+    np.multiply(values**lowest, root_weights, out=powers[:, 0])
+    for step in range(1, 4 - lowest):
+        np.multiply(powers[:, step - 1], values, out=powers[:, step])
+    powers /= np.sqrt(np.einsum("kij,kij->ki", powers, powers)).clip(1e-300)[..., None]
+    return powers
 
 
 def _orthonormal(rows: Floats) -> Floats:

@@ -64,7 +64,9 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
     most = max(int(_MOST_OUTLIERS * df), 1)
     rows = np.argpartition(squares, -most)[-most:]
     rows = rows[np.argsort(-squares[rows])]
-    left = np.sum((residuals.weighted / evened) ** 2) - np.cumsum(squares[rows])
+    # Exact for the first row. Later ones can share a part, as the rows of an absorbed pair do.
+    plain = (residuals.weighted / evened) ** 2
+    left = plain.sum() - np.append(squares[rows[0]], np.cumsum(plain[rows])[1:])
     dfs, tests = df - np.arange(1, most + 1), 2 * np.count_nonzero(residuals.free)
     t = np.sqrt(squares[rows] * dfs / left.clip(0))
     # No t below the normal distribution's limit can pass, which spares most of the work.

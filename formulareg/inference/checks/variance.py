@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, Mask
 from formulareg.inference.checks.residuals import FITTED, Residuals, pilot_rows
 from formulareg.inference.checks.verdicts import EVIDENCE, OK, Check, grade, not_checked
 
@@ -32,8 +32,10 @@ def constant_variance(residuals: Residuals) -> tuple[Check, Floats | None]:
     """The check, and if the scatter is uneven, its relative width at each row."""
     sizes, free = np.abs(residuals.standard), None if residuals.free.all() else residuals.free
     best, tried = None, 0
+    # The rows of an absorbed level share their evidence: a pair's residuals mirror each other.
+    worth = residuals.df / residuals.count if residuals.fit.effects else 1.0
     for name, codes, labels in _groupings(residuals):
-        if found := _levene(name, codes, labels, sizes, free):
+        if found := _levene(name, codes, labels, sizes, free, worth):
             tried += 1
             if best is None or (found.p, -found.ratio) < (best.p, -best.ratio):
                 best = found
@@ -71,7 +73,8 @@ def _groupings(residuals: Residuals) -> Iterator[tuple[str, Ints, Sequence[Any]]
     sample, spec, rows = residuals.sample, residuals.fit.spec, pilot_rows(residuals.count)
 
     def thirds(name: str, values: Floats) -> tuple[str, Ints, Sequence[Any]]:
-        low, high = np.quantile(values[rows], [1 / 3, 2 / 3])
+        ordered = np.sort(values[rows])
+        low, high = ordered[(len(ordered) - 1) // 3], ordered[-((len(ordered) + 2) // 3)]
         # If one value fills the middle third, it is a group of its own.
         above = (values > low, values >= high) if low < high else (values >= low, values > high)
         return name, np.add(*above, dtype=np.int8), _THIRDS
@@ -87,7 +90,7 @@ def _groupings(residuals: Residuals) -> Iterator[tuple[str, Ints, Sequence[Any]]
 
 
 def _levene(
-    name: str, codes: Ints, labels: Sequence[Any], sizes: Floats, free: Any
+    name: str, codes: Ints, labels: Sequence[Any], sizes: Floats, free: Mask | None, worth: float
 ) -> _Spread | None:
     codes = codes.astype(np.intp)
     counts = np.bincount(codes, free, len(labels))
@@ -101,7 +104,10 @@ def _levene(
     count = counts.sum()
     overall = counts @ means / count
     between, total = counts @ (means - overall) ** 2, sizes @ sizes - count * overall**2
-    share = min(between / total, 1.0) if total > 1e-12 * count * overall**2 else 0.0
+    if labels is not _THIRDS:
+        # A level's own coefficient ties its residuals together, which adds up over many levels.
+        between = (counts - 1) @ (means - overall) ** 2
+    share = min(worth * between / total, 1.0) if total > 1e-12 * count * overall**2 else 0.0
     p = special.betainc((count - len(groups)) / 2, (len(groups) - 1) / 2, 1 - share)
     trim = len(groups) // 10 if len(groups) > _MANY_GROUPS else 0
     narrow, wide = np.argsort(means)[[trim, -1 - trim]]
