@@ -87,14 +87,14 @@ def _newey_west(problem: Problem, scores: Scores, se: NeweyWest) -> Floats:
     for span, _, multipliers in scores.blocks(matrix):
         rows[span] *= multipliers[:, None]
     if se.time is not None:
-        rows = rows[_time_order(se.time, sample)]
+        rows = rows[time_order(se.time, sample)]
     running = np.cumsum(rows, axis=0, out=rows)
     sums = np.vstack([running, np.tile(running[-1], (se.lags, 1))])
     sums[se.lags + 1 :] -= running[:-1]
     return sums.T @ sums / (se.lags + 1)
 
 
-def _time_order(name: str, sample: Sample) -> Ints:
+def time_order(name: str, sample: Sample) -> Ints:
     column = sample.chunk.columns[name]
     if column.kind == "text":
         raise FormulaRegError(

@@ -14,7 +14,7 @@ import numpy as np
 from formulareg.arrays import Floats, Ints, Mask, row_norms
 from formulareg.design.matrix import Matrix
 from formulareg.inference import influence, linear
-from formulareg.inference.covariance import _time_order
+from formulareg.inference.covariance import time_order
 from formulareg.inference.refit import least_squares
 from formulareg.inference.scores import FULL_LEVERAGE
 from formulareg.models.fitted import Fit
@@ -198,7 +198,7 @@ class Deletions:
             sums, left = np.bincount(self.codes, scores), self.count - 1
             return sums @ sums * np.divide(left, left - 1) * (count - 1) / df, left - 1
         if isinstance(se, NeweyWest):
-            kept = np.arange(len(scores)) if se.time is None else _time_order(se.time, self.sample)
+            kept = np.arange(len(scores)) if se.time is None else time_order(se.time, self.sample)
             running = np.cumsum(np.pad(scores[kept[kept != removal.rows[0]]], se.lags + 1))
             sums = running[se.lags + 1 :] - running[: -se.lags - 1]
             return sums @ sums / (se.lags + 1), df

@@ -85,7 +85,7 @@ def _density_at_median(residuals: Floats) -> Floats:
     while quantile_step >= 0.5:
         quantile_step /= 2
     low, high = np.quantile(residuals, [0.25, 0.75])
-    deviation = residuals.std(ddof=1)
+    deviation = residuals.std(ddof=min(len(residuals) - 1, 1))
     width = (
         2 * special.ndtri(0.5 + quantile_step) * min(deviation, (high - low) / 1.34 or deviation)
     )

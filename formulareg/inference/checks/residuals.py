@@ -7,7 +7,7 @@ import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.inference import influence
-from formulareg.inference.covariance import _time_order
+from formulareg.inference.covariance import time_order
 from formulareg.inference.projection import Projection
 from formulareg.models.absorbed import effect_codes
 from formulareg.models.fitted import Fit
@@ -103,5 +103,5 @@ class Residuals:
         """Each row's place in time: as it stands in the data, unless NeweyWest names a column."""
         places, time = np.arange(self.count), self.fit.options.roles.time
         if time is not None:
-            places[_time_order(time, self.sample)] = places.copy()
+            places[time_order(time, self.sample)] = places.copy()
         return places
