@@ -56,7 +56,9 @@ def test_every_kind_draws_hostile_names_and_into_given_axes(df, kind):
 def test_the_fit_has_statsmodels_line_and_both_intervals(df):
     ax = fit("y ~ x", df).plot().axes[0]
     line, lower, upper = curves(ax)
-    expected = smf.ols("y ~ x", df).fit().get_prediction({"x": line[:, 0]}).summary_frame()
+    expected = (
+        smf.ols("y ~ x", df).fit().get_prediction(pd.DataFrame({"x": line[:, 0]})).summary_frame()
+    )
     np.testing.assert_allclose(dots(ax), df[["x", "y"]])
     np.testing.assert_allclose(line[:, 1], expected["mean"])
     np.testing.assert_allclose(lower[:, 1], expected["obs_ci_lower"])

@@ -358,7 +358,7 @@ FITS = {
     "two rows": lambda d: fit("y ~ x", d[:2]),
     "intercept only": lambda d: fit("y ~ 1", d),
     "no intercept": lambda d: fit("y ~ 0 + x", d),
-    "dates": lambda d: fit("t ~ u", d.assign(t=pd.to_datetime(d.y, unit="D"), u=pd.to_datetime(d.x, unit="D"))),
+    "dates": lambda d: fit("y ~ x", d[["y", "x"]].apply(pd.to_datetime, unit="D")),
     "splines": lambda d: fit("sqrt(w) ~ bs(x, df=4) * z", d),
     "derived": lambda d: fit("y ~ C(x > 5) + z.rank() + C(firm)", d),
 }  # fmt: skip

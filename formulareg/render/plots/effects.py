@@ -155,7 +155,8 @@ def _curves(
     note = f"{'Each' if groups else 'The'} line is the {words.centre} value"
     if np.isfinite(limits[1]).any():
         note += ", and the band its 95% confidence interval"
-        note += ". About 95% of new rows should fall between the dashes" * (spread is not None)
+        if spread is not None:
+            note += ". If the model holds, about 95% of new rows fall between the dashes"
     return draw, note + ".", HEIGHT
 
 

@@ -44,13 +44,13 @@ def finding_section(
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
     warned = [*_warnings(words), *warnings]
-    alert: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
+    under: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
     # A short finding stays whole beside its picture. A long one runs on under the warnings.
     lines = sum(len(getattr(block, "items", [block])) for block in lead + rest)
-    beside = [Lead(lead), *rest * (lines <= 3), *closing * (lines <= 2)]
-    return Section(
-        "Finding", [Beside(beside, picture), *alert, *rest * (lines > 3), *closing * (lines > 2)]
-    )
+    beside: list[Block] = [Lead(lead)]
+    (beside if lines <= (3 if warned else 5) else under).extend(rest)
+    (beside if lines <= 2 else under).extend(closing)
+    return Section("Finding", [Beside(beside, picture), *under])
 
 
 def _without_findings(words: Wording, predictors: Sequence[str]) -> str:
