@@ -135,7 +135,7 @@ def _their_sensitivity(result: Any, data: pd.DataFrame) -> None:
     design, response = result.model.exog, result.model.endog
     result.get_robustcov_results("HC3")
     smf.quantreg(MIXED, data).fit()
-    pulls = design @ result.normalized_cov_params * result.resid.to_numpy()[:, None]
+    pulls = design @ np.asarray(result.normalized_cov_params) * result.resid.to_numpy()[:, None]
     for row in set(np.abs(pulls).argmax(axis=0)):
         type(result.model)(np.delete(response, row), np.delete(design, row, axis=0)).fit()
 

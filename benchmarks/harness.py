@@ -86,17 +86,22 @@ def race(workloads: Iterable[Workload], only: str = "") -> None:
         if only not in workload.name:
             continue
         ours, answer = measure(workload.ours, workload.make)
-        peers = {peer.name: measure(peer, workload.make) for peer in workload.peers}
+        peers, failed = {}, []
+        for peer in workload.peers:
+            try:
+                peers[peer.name] = measure(peer, workload.make)
+            except Exception:  # some peers cannot take some inputs, which is a result too
+                failed.append(f"{peer.name} fails")
         if not peers:
             note = f", {workload.note()}" if workload.note else ""
-            row(workload.name, seconds(ours) + note, "none", "", "", "")
+            row(workload.name, seconds(ours) + note, ", ".join(failed) or "none", "", "", "")
             continue
         name, goal = workload.target or (min(peers, key=lambda name: peers[name][0]), 2)
         ratio, difference = peers[name][0] / ours, gap(answer, peers[name][1])
         row(
             workload.name,
             seconds(ours),
-            ", ".join(f"{peer} {seconds(spent)}" for peer, (spent, _) in peers.items()),
+            ", ".join([f"{peer} {seconds(spent)}" for peer, (spent, _) in peers.items()] + failed),
             f"{ratio:.{1 if ratio < 20 else 0}f}× {name}",
             f"{goal:g}×" + ("" if ratio >= goal else ", **missed**"),
             "" if np.isnan(difference) else f"{difference:.0e}",

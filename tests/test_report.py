@@ -400,3 +400,11 @@ def test_a_comparison_has_its_table_and_plot(tmp_path, df):
     assert_sound(source)
     assert_rounded(table_row(source, "x</th>"), [small.params["x"], large.params["x"]])
     assert "g: b</text>" in section(source, "coefficients")
+
+
+def test_the_index_stays_out_of_the_report(df, tmp_path):
+    df.loc[7, "y"] += 100
+    named = df.set_axis([f"patient-{row}" for row in df.index])
+    result = fit("y ~ x + z", named)
+    assert "patient-7" in result.checks().finding["outliers"]
+    assert "patient-" not in result.report(tmp_path / "report.html").read_text("utf-8")

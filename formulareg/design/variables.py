@@ -1,5 +1,6 @@
 """What the model's variables looked like on the rows used: for tables, grids and range warnings."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -19,6 +20,15 @@ class Variable:
     kind: Kind
     levels: Levels | None = None
     moments: tuple[Moments, ...] = ()
+
+    @property
+    def is_indicator(self) -> bool:
+        """Whether a number is only ever 0 or 1, which its mean and variance give away."""
+        if len(self.moments) != 1 or self.kind != "number":
+            return False
+        moments = self.moments[0]
+        variance = moments.mean * (1 - moments.mean)
+        return (moments.low, moments.high) == (0, 1) and math.isclose(moments.sd(0) ** 2, variance)
 
     def spell(self, value: float) -> str:
         """A value as a reader would write it: a date as a date."""

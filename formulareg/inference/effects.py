@@ -12,7 +12,6 @@ from formulareg.data.columns import Column
 from formulareg.design.levels import locate
 from formulareg.errors import FormulaRegError, NotAvailableError, suggestion
 from formulareg.inference import linear, means, statistics
-from formulareg.inference.outcome import is_indicator
 from formulareg.models.fitted import Fit
 
 ALPHA = 0.05
@@ -84,7 +83,7 @@ def levels_of(fit: Fit, name: str) -> list[Any] | None:
     variable = fit.problem.variables[name]
     if variable.levels is not None:
         return list(variable.levels.values.tolist())
-    return [0, 1] if is_indicator(variable) else None
+    return [0, 1] if variable.is_indicator else None
 
 
 def _column(fit: Fit, name: str) -> Column:

@@ -77,7 +77,8 @@ def measures(fit: Fit) -> dict[str, Floats]:
 
 def influence(fit: Fit) -> pd.DataFrame:
     sample = fit.problem.dataset.whole("influence()")
-    return pd.DataFrame(measures(fit), sample.index())
+    columns = measures(fit)
+    return pd.DataFrame(np.array([*columns.values()]).T, sample.index(), [*columns], copy=False)
 
 
 def loo_mse(fit: Fit) -> float:

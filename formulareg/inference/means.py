@@ -73,13 +73,8 @@ def _levels(grid: Grid, name: str) -> list[Any]:
     variable = grid.variables[name]
     if variable.levels is not None:
         return variable.levels.values.tolist()
-    if len(variable.moments) == 1:
-        moments = variable.moments[0]
-        # A mean of p and a variance of p(1 − p) between 0 and 1 leave room for no other values.
-        if (moments.low, moments.high) == (0, 1) and np.isclose(
-            moments.sd(0) ** 2, moments.mean * (1 - moments.mean), 1e-12, 0
-        ):
-            return [0, 1]
+    if variable.is_indicator:
+        return [0, 1]
     raise FormulaRegError(
         f"{name} is numeric, so it has no levels. Give values with at={{{name!r}: [...]}}, "
         f"or write C({name}) in the formula."

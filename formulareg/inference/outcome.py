@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.design.variables import Variable
 from formulareg.models.fitted import Fit
 
 _BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
@@ -35,15 +34,6 @@ class Outcome:
         return self.level(differences)
 
 
-def is_indicator(variable: Variable) -> bool:
-    """Whether a number is only ever 0 or 1, which its mean and variance give away."""
-    if len(variable.moments) != 1 or variable.kind != "number":
-        return False
-    moments = variable.moments[0]
-    variance = moments.mean * (1 - moments.mean)
-    return (moments.low, moments.high) == (0, 1) and math.isclose(moments.sd(0) ** 2, variance)
-
-
 def outcome_of(fit: Fit) -> Outcome:
     response = fit.spec.recipe.response
     program = response.program
@@ -51,7 +41,7 @@ def outcome_of(fit: Fit) -> Outcome:
     two_valued: Literal["plain", "share"] = "share" if fit.options.loss == "squared" else "plain"
     if program.column is not None:
         variable = fit.problem.variables[program.column]
-        is_share = variable.kind == "boolean" or is_indicator(variable)
+        is_share = variable.kind == "boolean" or variable.is_indicator
         return Outcome(program.column, two_valued if is_share else "plain")
     node = ast.parse(program.code, mode="eval").body
     while (inner := _argument(node, "I")) is not None:

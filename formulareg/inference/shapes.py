@@ -10,7 +10,6 @@ from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
 from formulareg.inference import coefficients, influence
 from formulareg.inference.effects import ALPHA
-from formulareg.inference.outcome import is_indicator
 from formulareg.models import coordinates, gaussian
 from formulareg.models.fitted import Fit
 
@@ -33,7 +32,7 @@ def column_steps(fit: Fit) -> Floats:
 
     def is_switch(factor: str) -> bool:
         column = spec.recipe.factors[factor].program.column
-        return factor in spec.levels or bool(column and is_indicator(fit.problem.variables[column]))
+        return factor in spec.levels or bool(column and fit.problem.variables[column].is_indicator)
 
     for subterm, span in zip(spec.layout.subterms, spec.spans):
         if all(map(is_switch, subterm.factors)):

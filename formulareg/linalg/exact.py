@@ -79,20 +79,20 @@ def product(left: Double, right: Any) -> Double:
     bounds = power_of_two(np.sqrt(np.einsum("ij,ij->i", high, high)))[:, None]
     lefts = slices(high, low, bounds, length, _SLICES)
     rights = _column_slices(right, length)
-    exact: list[Any] = []
-    small: list[Any] = []
+    # Products of equal order share a grid, so they add exactly; the last sum holds all the rest.
+    orders: dict[int, Floats] = {}
     for i, piece in enumerate(lefts):
         for j, other in rights:
-            (exact if i + j < _SLICES - 1 else small).append(piece @ other)
-        small = [sum(small)] if small else []
-    return total(exact + small)
+            order = min(i + j, _SLICES - 1)
+            orders[order] = orders[order] + piece @ other if order in orders else piece @ other
+    return total(orders.values())
 
 
 def _column_slices(matrix: Any, length: int) -> list[tuple[int, Any]]:
     if isinstance(matrix, np.ndarray):
         bounds = power_of_two(np.sqrt(np.einsum("ij,ij->j", matrix, matrix)))
         parts = slices(matrix, None, bounds, length, _SLICES)
-        return [(j, part) for j, part in enumerate(parts) if not j or part.any()]
+        return [(j, part) for j, part in enumerate(parts) if not j or np.count_nonzero(part)]
     bounds = power_of_two(np.sqrt(np.bincount(matrix.indices, matrix.data**2)))[matrix.indices]
     return [
         (j, type(matrix)((part, matrix.indices, matrix.indptr), shape=matrix.shape))

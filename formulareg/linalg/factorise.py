@@ -19,6 +19,7 @@ _FIRM_PIVOT = 0.05
 # The response is held to a tighter standard: a large offset must not pass for a perfect fit.
 _RESPONSE_NOISE_SHARE = 0.05
 _REFINEMENTS = 3
+_SETTLED = 1e-12  # a correction this small is itself right to the last digit of the solution
 _DUST = 1e-24
 
 
@@ -114,6 +115,8 @@ def refined(gram: exact.Double, noise: Floats, coarse: Floats, shift: Floats) ->
         correction = root @ whitened
         if not step:
             target = whitened
+        elif (np.abs(correction) <= _SETTLED * np.abs(combination[:-1])).all():
+            break
     rss = float(exact.product(sums, combination[:, None])[0][0, 0] - whitened @ whitened)
     is_perfect = rss <= (_RESPONSE_NOISE_SHARE * noise @ np.abs(combination)) ** 2
 

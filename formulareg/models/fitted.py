@@ -1,6 +1,6 @@
 """A finished fit as plain data: what the inference functions and the renderers read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -117,6 +117,15 @@ class Fit:
         sample = self.problem.visible[1]
         fitted = sample.used(sample.y) - self.residuals
         return fitted if sample.offset is None else fitted + sample.used(sample.offset)
+
+    def without_row_labels(self) -> "Fit":
+        """The same fit with its rows known by position, since an index can identify people."""
+        sample = self.problem.dataset.sample
+        if sample is None:
+            return self
+        sample = replace(sample, chunk=replace(sample.chunk, index=None))
+        dataset = replace(self.problem.dataset, sample=sample)
+        return replace(self, problem=replace(self.problem, dataset=dataset))
 
     def require_squared_loss(self, member: str, remedy: str = "See mse and mae.") -> None:
         if self.options.loss != "squared":

@@ -214,8 +214,7 @@ def cautions(fit: Fit) -> list[str]:
         )
     if fit.path is not None and fit.path.limit:
         found.append(
-            "Cross-validation finds no gain from shrinkage: λ is at its lower limit, which "
-            "is least squares."
+            "Cross-validation finds no gain from shrinkage: λ is at its lower limit."
             if fit.path.limit == "none"
             else "Cross-validation finds nothing to predict: λ is at its upper limit, and the "
             "slopes are near zero."

@@ -38,6 +38,7 @@ def write_report(
 ) -> Path:
     """Write the report. With no `focus`, the finding is about the formula's first variables."""
     check_title(title)
+    fit = fit.without_row_labels()
     words = Wording.checked(fit, labels, units)
     names = [] if focus is None else effects.chosen(fit, focus)
     names = names or effects.predictors(fit)[: opening.MOST_FINDINGS]
