@@ -23,23 +23,21 @@ pytestmark = pytest.mark.filterwarnings("ignore:two-way clustering gave a negati
 
 
 @pytest.fixture(scope="module")
-def client():
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+def workers():
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        # Without a dashboard the scheduler still serves HTTP, by default on every interface.
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    ) as workers:
+        yield workers
 
 
 @pytest.fixture
-def cluster(client):
-    with dask.config.set(scheduler=client):
+def cluster(workers):
+    with Client(workers) as client:
         yield client
 
 
@@ -198,7 +196,7 @@ def test_a_worker_that_dies_in_mid_fit(cluster, df, tmp_path):
     result = fit(FORMULA, frame, cluster="firm")
     assert witness.exists()
     assert_same_fit(result, fit(FORMULA, df, cluster="firm"))
-    cluster.wait_for_workers(2, timeout=60)  # closing while one restarts can hang
+    cluster.wait_for_workers(2, timeout=60)  # it is restarted
 
 
 def test_importing_and_fitting_need_no_dask():
