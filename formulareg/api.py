@@ -18,7 +18,8 @@ from formulareg.models import gaussian, laplace
 from formulareg.models.coordinates import shifted
 from formulareg.models.estimators import ridge_strength
 from formulareg.models.options import NeweyWest, Options, Ridge, make_options, with_solver
-from formulareg.models.problem import Problem, prepare
+from formulareg.models.preparing import prepare
+from formulareg.models.problem import Problem
 from formulareg.results import Results
 from formulareg.solvers.base import Solver
 from formulareg.solvers.losses import Loss, Penalty

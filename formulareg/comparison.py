@@ -11,7 +11,7 @@ from formulareg.errors import FormulaRegError, user_facing
 from formulareg.fitting import complete
 from formulareg.inference import comparison, matching
 from formulareg.models.fitted import Fit
-from formulareg.models.problem import prepare
+from formulareg.models.preparing import prepare
 from formulareg.render.comparison import comparison as layout
 from formulareg.render.document import Document
 from formulareg.results import Results

@@ -15,7 +15,7 @@ from formulareg.inference.deletion import Deletions, Removal
 from formulareg.inference.refit import refit
 from formulareg.models.fitted import Fit
 from formulareg.models.options import NeweyWest
-from formulareg.models.problem import prepare
+from formulareg.models.preparing import prepare
 
 # Limits on the work, so that no scenario takes more than some seconds.
 MAX_ABSOLUTE_COLUMNS, MAX_ABSOLUTE_WORK = 300, 5e8  # rows × columns²

@@ -9,19 +9,16 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats, row_norms
-from formulareg.design.dataset import Dataset, layout_of, make_spec, no_rows, recoded
-from formulareg.design.expansion import Expansion
-from formulareg.design.learning import is_rowwise, may_use_other_rows, needs_all_rows
+from formulareg.design.dataset import Dataset, recoded
 from formulareg.design.matrix import Matrix
 from formulareg.design.recipe import columns_of
-from formulareg.design.rows import Rows, make_rows
+from formulareg.design.rows import make_rows
 from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable, describe
-from formulareg.errors import FormulaRegError, counted
-from formulareg.linalg.summary import NOISE, Columns, Summary, summarise
+from formulareg.linalg.summary import NOISE, Summary
 from formulareg.models import absorbed, census
-from formulareg.models.options import NeweyWest, Options
+from formulareg.models.options import Options
 
 _GLIMPSE_ROWS = 1_000
 
@@ -45,9 +42,7 @@ class Problem:
     matrix: Matrix | None = None  # of the working columns, for data in memory
     absorption: absorbed.Absorption | None = None
     embedding: Floats | None = None
-    embedding_scales: Floats = field(
-        default_factory=partial(np.empty, 0)
-    )  # the root of D's diagonal
+    embedding_scales: Floats = field(default_factory=partial(np.empty, 0))  # the root of D
     census: "census.Census | None" = None
 
     @cached_property
@@ -70,7 +65,7 @@ class Problem:
         """One pass over the working columns."""
         if self.matrix is not None:
             return task(*self.whole(""))
-        return self.dataset.reduce(partial(_on_sample, self.spec, self.raw_shift, task), merge)
+        return self.dataset.reduce(partial(on_sample, self.spec, self.raw_shift, task), merge)
 
     @cached_property
     def variables(self) -> Mapping[str, Variable]:
@@ -150,7 +145,7 @@ class Problem:
         if self.embedding is not None:
             return self.embedding_scales
         ridge, ones = self.options.ridge, np.ones(len(self.shift))
-        return _penalty_scales(
+        return root_of_penalty(
             self.options, self.spec, self.spreads if ridge and ridge.standardize else ones
         )
 
@@ -181,151 +176,17 @@ def design_matrix(spec: Spec, sample: Sample, raw_shift: Floats) -> Matrix:
     return Matrix(make_rows(spec.layout, sample, spec.sizes), spec.expansion, raw_shift)
 
 
-def _on_sample(spec: Spec, shift: Floats, task: Callable[..., Any], sample: Sample) -> Any:
+def on_sample(spec: Spec, shift: Floats, task: Callable[..., Any], sample: Sample) -> Any:
     if not sample.count:
         return None
     sample = recoded(sample, spec)
     return task(design_matrix(spec, sample, shift), sample)
 
 
-def _matrix_only(task: Callable[[Matrix], Any], matrix: Matrix, sample: Sample) -> Any:
-    return task(matrix)
-
-
-def _penalty_scales(options: Options, spec: Spec, spreads: Floats) -> Floats:
+def root_of_penalty(options: Options, spec: Spec, spreads: Floats) -> Floats:
     ridge = options.ridge
     standardize = ridge is not None and ridge.standardize
     scales = np.where(spreads > 0, spreads, 1.0) if standardize else np.ones(len(spreads))
     if spec.recipe.intercept:
         scales[0] = ridge is not None and ridge.penalize_intercept
     return scales
-
-
-def prepare(dataset: Dataset, options: Options) -> Problem:
-    """Freeze the design and summarise the rows."""
-    # Shifting the columns changes only the intercept, which must then be free to follow.
-    centre = dataset.recipe.intercept and not (options.ridge and options.ridge.penalize_intercept)
-    if dataset.sample is None:
-        return _prepare_stream(dataset, options, centre)
-    if options.roles.absorb:
-        dataset = absorbed.without_singletons(dataset)
-    recipe, sample = dataset.recipe, dataset.whole("")
-    if not sample.count:
-        raise no_rows(sample.dropped)
-    spec = make_spec(recipe, layout_of(recipe, sample), sample.levels, sample.chunk)
-    _check_enough_rows(spec, sample.count, sample.dropped, options)
-    rows = make_rows(spec.layout, sample, spec.sizes)
-    raw_shift = rows.provisional_means(centre)
-    matrix = Matrix(rows, spec.expansion, raw_shift)
-    single, noise, absorption, embedding = (
-        census.single_columns(spec.layout, sample),
-        None,
-        None,
-        None,
-    )
-    scales = np.empty(0)
-    if options.roles.absorb:
-        within, noise, absorption = absorbed.absorb(dataset, matrix)
-        matrix, single = _of_columns(within, sample, True), None
-    if len(spec.names) > sample.count and options.penalty is None:
-        matrix, embedding, scales = _row_space(matrix, sample, spec, options, centre)
-        single = noise = None
-    as_designed = absorption is None and embedding is None
-    products = spec.layout.products(spec.sizes) if as_designed else np.arange(matrix.rows.size)
-    columns = Columns(matrix.expansion, matrix.shift, products, sample.count, single, noise)
-    summary = summarise(lambda task, merge: task(matrix), columns)
-    log_weights = census.log_weights(sample)
-    return Problem(
-        dataset,
-        spec,
-        options,
-        sample.count,
-        sample.dropped,
-        log_weights,
-        raw_shift,
-        summary,
-        matrix,
-        absorption,
-        embedding,
-        scales,
-    )
-
-
-def _of_columns(columns: Floats, sample: Sample, intercept: bool) -> Matrix:
-    """A matrix of these columns, the last of which is the response. They need no shift."""
-    rows = Rows.of_columns(list(columns), sample.weights)
-    picks = np.arange(0 if intercept else 1, len(columns))
-    return Matrix(rows, Expansion((rows.size, len(picks)), picks), np.zeros(rows.size))
-
-
-def _row_space(
-    matrix: Matrix, sample: Sample, spec: Spec, options: Options, centre: bool
-) -> tuple[Matrix, Floats, Floats]:
-    """Ridge coefficients lie in the span of the rows, which has at most n dimensions."""
-    design, free = matrix.dense("ridge with more columns than rows"), int(centre)
-    means = np.average(design, axis=0, weights=sample.weights)
-    spreads = np.sqrt(np.average((design - means) ** 2, axis=0, weights=sample.weights))
-    spreads[np.ptp(design, axis=0) == 0] = 0.0
-    scales = _penalty_scales(options, spec, spreads)[free:]
-    scaled = design[:, free:] / scales
-    order = np.argsort(-row_norms(scaled.T))  # longest first keeps short columns accurate
-    # A basis taken from the rows themselves would spell out the first one in a saved model.
-    roots = np.ones(len(scaled)) if sample.weights is None else np.sqrt(sample.weights)
-    mixing, mixed = np.linalg.qr(scaled[:, order] * roots[:, None])
-    directions, triangle = np.linalg.qr(mixed.T)
-    triangle = triangle @ mixing.T / roots
-    embedding = np.eye(design.shape[1], free + len(triangle))
-    embedding[free + order, free:] = directions / scales[order, None]
-    working = _of_columns(np.vstack([triangle, matrix.response()]), sample, centre)
-    return working, embedding, np.append(np.zeros(free), scales)
-
-
-def _prepare_stream(dataset: Dataset, options: Options, centre: bool) -> Problem:
-    for purpose, wanted in [
-        ("absorb=", options.roles.absorb),
-        (options.method, not options.is_least_squares),
-        ("NeweyWest", isinstance(options.se, NeweyWest)),
-        ('solver="sgd"', options.solver and options.solver.name == "sgd"),
-        ("k-fold cross-validation", options.ridge and options.ridge.folds),
-    ]:
-        if wanted:
-            dataset.whole(purpose)
-    pilot, counts = census.take_census(dataset, centre)
-    assert counts.preview is not None
-    counts.preview = counts.preview.trimmed()
-    # A function that looks at other rows can pass for row by row within one uniform chunk.
-    for expression in filter(may_use_other_rows, dataset.recipe.expressions()):
-        if not is_rowwise(expression, counts.preview.chunk()):
-            raise needs_all_rows(expression)
-    spec = make_spec(dataset.recipe, pilot.layout, counts.levels, None)
-    _check_enough_rows(spec, counts.count, counts.dropped, options)
-
-    def scan(task: Callable[[Matrix], Any], merge: Callable[[Any, Any], Any]) -> Any:
-        on_sample = partial(_on_sample, spec, pilot.shift, partial(_matrix_only, task))
-        return dataset.reduce(on_sample, merge)
-
-    products = spec.layout.products(spec.sizes)
-    columns = Columns(spec.expansion, pilot.shift, products, counts.count, pilot.single)
-    summary, counts.raw = summarise(scan, columns, counts.raw), None
-    return Problem(
-        dataset,
-        spec,
-        options,
-        counts.count,
-        counts.dropped,
-        counts.log_weights,
-        pilot.shift,
-        summary,
-        census=counts,
-    )
-
-
-def _check_enough_rows(spec: Spec, count: int, dropped: Dropped, options: Options) -> None:
-    if len(spec.names) <= count or options.ridge:
-        return
-    raise FormulaRegError(
-        f"the design has {len(spec.names):,} columns but only {counted(count, 'row')}"
-        + (f", with {dropped}" if dropped.count else "")
-        + ", so no single fit is best.\n"
-        'Use fewer terms, or shrink the coefficients with ridge="cv".'
-    )
