@@ -141,3 +141,21 @@ def test_effects_alone(df):
     result = fit("y ~ 1", df, absorb="firm")
     assert_allclose(result.fixed_effects["firm"], df.groupby("firm").y.mean())
     assert "firm (12 levels)" in str(result.summary())
+
+
+@pytest.mark.parametrize("options", [{"se": "HC3"}, {"se": "CR3", "cluster": "row"}])
+def test_a_missing_value_code_in_a_predictor_still_has_its_jackknife_error(df, options):
+    df.loc[0, "x"] = 9_999_999
+    result = fit("y ~ x", df.assign(row=df.index), **options)
+    moves = [fit("y ~ x", df.drop(row)).params["x"] - result.params["x"] for row in df.index]
+    assert_allclose(result.bse["x"], np.linalg.norm(moves), rtol=0.01)
+
+
+def test_cr3_warns_of_a_coefficient_that_one_cluster_determines(df):
+    with pytest.warns(FormulaRegWarning, match="without 1 of them"):
+        fit("y ~ x + I(firm == 3)", df, cluster="firm", se="CR3")
+
+
+def test_effects_that_dwarf_the_noise_do_not_make_a_perfect_fit(df):
+    result = fit("y ~ x", df.assign(y=df.y + 1e9 * df.firm), absorb="firm")
+    assert_allclose(result.bse, fit("y ~ x", df, absorb="firm").bse, rtol=1e-5)

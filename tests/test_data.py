@@ -343,3 +343,39 @@ def test_a_comparison_with_text_notices_a_stray_spelling(df):
     df.loc[3, "g"] = "B "
     refused("'B '", "y ~ I(g == 'b')", df)
     assert fit("y ~ I(g.str.strip().str.lower() == 'b')", df).nobs == 120
+
+
+def zero_filled(values):
+    return values.fillna(0)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "np.where(smoker, packs, 0)",
+        "packs.where(smoker, 0)",
+        "packs.mask(~smoker, 0)",
+        "packs.replace(np.nan, 0)",
+        "packs.add(0, fill_value=0)",
+        "zero_filled(packs)",
+        "np.where(packs.isna(), 0, packs)",
+    ],
+)
+def test_a_gap_that_the_formula_does_not_need_keeps_its_row(df, term):
+    data = df.assign(smoker=df.h == "u", packs=df.z.where(df.h == "u"))
+    assert_same_fit(fit(f"y ~ {term}", data), fit("y ~ packs", data.fillna(0)), names=False)
+
+
+@pytest.mark.parametrize(
+    "term", ["np.where(flag, x, 0)", "np.where(flag, x > 5, 0)", "I(np.where(flag, x, 0) > 5)"]
+)
+def test_a_gap_that_is_needed_on_its_row_drops_it(df, term):
+    data = df.assign(flag=df.index % 2 == 0, x=df.x.mask(df.index < 2))
+    assert 0 not in fit(f"y ~ {term}", data).resid.index
+    assert fit("y ~ np.where(x > 5, x, 0)", data).nobs == 118
+    assert fit("y ~ I(z - x.mean())", data).nobs == 120
+
+
+def test_a_cast_to_text_makes_a_factor_and_a_caret_is_never_a_logical_operator(df):
+    assert_allclose(fit("y ~ firm.astype(str)", df).llf, fit("y ~ C(firm)", df).llf)
+    refused("!=", "y ~ I((x > 5) ^ (z > 2))", df)

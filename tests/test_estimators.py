@@ -184,3 +184,9 @@ def test_a_ridge_penalty_written_by_hand_is_ridge(df, solver):
     expected = fit("y ~ x + g", df, ridge=Ridge(4, penalize_intercept=True))
     assert_allclose(result.params, expected.params, rtol=1e-5)
     assert_allclose(result.df_resid, expected.df_resid, rtol=1e-6)
+
+
+def test_absolute_loss_with_no_residual_has_no_test():
+    result = fit("y ~ x", {"x": [1, 2, 3, 4], "y": [2, 4, 6, 8]}, loss="absolute")
+    assert result.bse.tolist() == [0, 0]
+    assert np.isnan(result.test("x = 0").pvalue)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import synthetic
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit, quiet_fit, statsmodels_fit
 
@@ -110,3 +111,39 @@ def test_intervals_match_statsmodels(df, weights, formula):
     if weights:
         with pytest.raises(FormulaRegError, match="each new row's weight"):
             result.predict_interval(df.drop(columns="w"))
+
+
+@pytest.mark.parametrize("text", ['x\n4\n""\n5\n', "x\n4\n\n5\n", "x,z\n4,1\n,\n\n5,1\n"])
+def test_a_files_row_of_empty_cells_keeps_its_place(df, tmp_path, text):
+    (tmp_path / "new.csv").write_text(text)
+    result = fit("y ~ x", df)
+    assert_allclose(result.predict(tmp_path / "new.csv"), result.predict({"x": [4, np.nan, 5]}))
+
+
+def lag(values):
+    return values.shift(fill_value=0)
+
+
+def fill_by_group(values, groups):
+    return values.fillna(values.groupby(groups).transform("mean"))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "rare.shift(fill_value=0)",
+        "lag(rare)",
+        "h.fillna(h.mode()[0])",
+        "fill_by_group(z, g)",
+        "z.ffill()",
+    ],
+)
+def test_dependence_on_other_rows_is_found_where_few_rows_show_it(term):
+    data = synthetic(5_000).assign(rare=lambda d: (d.index % 997 == 50) * 1)
+    data.loc[[14, 900], ["h", "z"]] = np.nan
+    result = fit(f"y ~ x + {term}", data)
+    assert result.nobs == 5_000
+    with pytest.raises(FormulaRegError, match="other rows"):
+        result.predict(data)
+    with pytest.raises(FormulaRegError, match="all the rows"):
+        fit(f"y ~ x + {term}", lambda: (data[i : i + 1_048] for i in range(0, 5_000, 1_048)))

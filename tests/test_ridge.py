@@ -183,3 +183,9 @@ def test_stability_of_a_wide_design():
     penalised = design.T @ design + 2 * np.diag([0] + [1] * 25)
     assert_allclose(found.ridge_eigenvalues, np.linalg.eigvalsh(penalised)[::-1])
     assert found.condition_number == np.inf
+
+
+def test_k_fold_copes_with_cells_that_lie_in_one_fold():
+    for seed in range(40):
+        data = synthetic(20, seed).assign(y=lambda d: d.x + 1e-8 * d.y)
+        assert fit("y ~ x + g * h", data, ridge=Ridge("cv", folds=5)).rsquared > 0.99

@@ -223,6 +223,7 @@ HARD = {
     "near-perfect": ("y ~ x + g", lambda f: f.assign(y=1e3 * f.x + (f.g == "b") + 1e-3 * f.y)),
     "tiny and huge": ("y ~ x + z:g", lambda f: f.assign(x=f.x * 1e-200, z=f.z * 1e200)),
     "far first row": ("y ~ x + z", lambda f: f.assign(x=f.x.where(f.index > 0, 1e9))),
+    "ten digits": ("y ~ x * g", lambda f: f.assign(y=1e3 * f.x + 1e-7 * f.y)),
     "nearly collinear": ("y ~ x + t", lambda f: f.assign(t=f.x + 1e-6 * f.z)),
 }
 
@@ -231,21 +232,14 @@ HARD = {
     "options", [{}, {"weights": "w", "se": "HC1"}, {"cluster": "firm"}], ids=str
 )
 @pytest.mark.parametrize("case", HARD)
-def test_ill_conditioned_fits(df, case, options, request):
-    if case == "cubic in year" and "cluster" in options and np.__version__ < "2":
-        # The clusters' sums are in plain float64, in memory too, and rounding depends on the BLAS.
-        request.applymarker(pytest.mark.xfail(reason="anova's p-values agree only to 2e-9"))
+def test_ill_conditioned_fits(df, case, options):
     formula, change = HARD[case]
     compare(formula, change(df), **options)
 
 
-@pytest.mark.parametrize("case", ["seconds apart", "ten digits"])
-def test_at_the_edge_of_float64_the_classical_fit_is_still_the_same(df, case):
-    """Here a residual has under nine good digits, in memory too, and so do robust errors."""
-    if case == "seconds apart":
-        frame = df.assign(x=1.7e12 + df.x * 1e4).sort_values("x")
-    else:
-        frame = df.assign(y=1e3 * df.x + 1e-7 * df.y)
+def test_at_the_edge_of_float64_the_classical_fit_is_still_the_same(df):
+    """Slopes by group on times a few seconds apart leave robust errors about eight digits."""
+    frame = df.assign(x=1.7e12 + df.x * 1e4).sort_values("x")
     streamed, whole = fit("y ~ x * g", Counted(split(frame))), fit("y ~ x * g", frame)
     for member in ("params", "bse", "sigma2", "llf", "rsquared", "fvalue"):
         assert_close(getattr(streamed, member), getattr(whole, member), member)

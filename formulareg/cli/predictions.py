@@ -7,10 +7,10 @@ from typing import Any, TextIO
 import pandas as pd
 
 from formulareg.data.columns import Column
-from formulareg.data.files import File, Wanted
+from formulareg.data.files import File
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Source
-from formulareg.design.recipe import columns_of
+from formulareg.design.newdata import needed_columns, wanted_new
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
 from formulareg.inference.prediction import Predictor
 from formulareg.models.fitted import Fit
@@ -29,12 +29,11 @@ def write_predictions(
     if kind == "none" and alpha is not None:
         raise FormulaRegError("--alpha needs an interval, and --kind none has none. Drop one.")
     recipe = fit.spec.recipe
-    inputs = columns_of(recipe.predictors(), recipe.roles.absorb)
+    inputs = needed_columns(fit.spec)
     weights = [recipe.roles.weights] if recipe.roles.weights else []
     # Kept columns are read as labels, so that an id such as 007 comes out as it went in.
-    labels = {name for name in keep if name not in (*inputs, *weights)} | {*recipe.roles.absorb}
-    labels |= {column for n in fit.spec.levels if (column := recipe.factors[n].program.column)}
-    source = Source(file, lambda: Wanted((*inputs, *weights, *keep), frozenset(labels)))
+    labels = [name for name in keep if name not in (*inputs, *weights)]
+    source = Source(file, lambda: wanted_new(fit.spec, [*weights, *keep], labels))
     predictor = _predictor(fit, kind, alpha, all(name in source.names for name in weights))
     if predictor.kind == "prediction":
         inputs += [name for name in weights if name in source.names]

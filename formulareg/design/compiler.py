@@ -1,6 +1,7 @@
 """A factor's Python text as a program: its columns, the steps that learn, and safe arithmetic."""
 
 import ast
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
@@ -8,23 +9,18 @@ from types import CodeType
 import numpy as np
 import pandas as pd
 
+from formulareg.design.gaps import gap_roles
 from formulareg.design.names import is_identifier
 from formulareg.design.plain import COLUMNS, STEPS, is_plain, is_summary, uses_rows
 from formulareg.design.transforms import TRANSFORMS
 from formulareg.design.vocabulary import CONTRASTS, KEYWORDS, MATHS, MODULES, OPERATORS
 
 SUMMARY = "summary"
-# With one of these, the user has said what a missing value becomes.
-_HANDLES_MISSING = {
-    "fillna",
-    "isna",
-    "isnull",
-    "notna",
-    "notnull",
-    "isnan",
-    "isfinite",
-    "nan_to_num",
-}
+# These are known to look at other rows, even where a trial on a few rows would not show it.
+_ACROSS_ROWS = re.compile(
+    r"\.(shift|diff|pct_change|rolling|expanding|ewm|cum[a-z]+|rank|[fb]fill|interpolate|groupby"
+    r"|mode|qcut|roll|gradient|convolve|duplicated|value_counts)\("
+)
 _LABEL_METHODS = {"astype", "isin", "map", "replace", "eq", "ne", "groupby", "isna", "notna"}
 
 
@@ -51,11 +47,16 @@ class Program:
     operands: frozenset[str] = frozenset()  # those of them that are needed after learning
     functions: frozenset[str] = frozenset()
     handled: frozenset[str] = frozenset()  # columns whose missing values the user deals with
+    optional: frozenset[str] = frozenset()  # those that some rows can do without
     own: frozenset[str] = frozenset()
     stateful: frozenset[str] = frozenset()
     plain: bool = True
     needs_all_rows: bool = False
     needs_pandas: bool = True  # or it is only arithmetic, which is quicker on bare arrays
+
+    @property
+    def looks_across_rows(self) -> bool:
+        return not self.plain and _ACROSS_ROWS.search(self.code) is not None
 
     def __reduce__(self) -> tuple[object, ...]:
         return compile_factor, (self.code, frozenset(self.columns), self.own, self.stateful)
@@ -72,6 +73,7 @@ def compile_factor(
     if code in columns and is_identifier(code):
         return Program(code, code, (code,))
     tree = ast.parse(code, mode="eval").body
+    handled, optional = gap_roles(tree)
     compiler = _Compiler(tree, columns, own, stateful)
     is_factor, contrast = _calls(tree, "C"), None
     if is_factor:
@@ -92,7 +94,8 @@ def compile_factor(
         frozenset(compiler.outside),
         frozenset(compiler.operands),
         frozenset(compiler.functions),
-        frozenset(compiler.handled),
+        handled.intersection(compiler.used),
+        optional.intersection(compiler.used),
         own,
         stateful,
         compiler.plain and is_plain(body, own),
@@ -157,7 +160,6 @@ class _Compiler(ast.NodeTransformer):
         self.outside: set[str] = set()
         self.operands: set[str] = set()
         self.functions: set[str] = set()
-        self.handled: set[str] = set()
         self.exact = self.in_settings = self.needs_all_rows = False
         self.plain = True
 
@@ -250,8 +252,6 @@ class _Compiler(ast.NodeTransformer):
         ]
         for keyword in node.keywords:
             keyword.value = self._real(self.visit(keyword.value), kinds)
-        if method in _HANDLES_MISSING:
-            self.handled.update(filter(None, map(_column_of, ast.walk(node))))
         if not self.in_settings and is_summary(node, self.own):
             self.needs_all_rows = True
             return self._step(SUMMARY, [node], None)

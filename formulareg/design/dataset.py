@@ -1,5 +1,6 @@
 """A recipe bound to its data: the one way to go over the samples of every chunk."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -148,6 +149,8 @@ def _check_text(
         program = recipe.factors[name].program
         if program.is_factor or found.declared is not None or found.values.dtype != object:
             continue
+        if program.column is None and re.search(r"\.(astype|map|apply)\(", program.code):
+            continue  # the user made this text on purpose
         column, code = program.column or name, program.code
         level_checks.check_not_numbers(column, code, found, chunk if program.column else None)
         if spelling:

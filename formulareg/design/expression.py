@@ -18,6 +18,7 @@ from formulareg.data.columns import Column, any_or_none, clean, coded, either, n
 from formulareg.data.frames import Chunk
 from formulareg.design import names, vocabulary
 from formulareg.design.compiler import SUMMARY, Program, Step, compile_factor
+from formulareg.design.gaps import handles_gaps
 from formulareg.design.levels import check_not_numbers, locate, present_levels
 from formulareg.design.plain import COLUMNS, STEPS
 from formulareg.design.syntax import Factor
@@ -48,25 +49,31 @@ class Expression:
         if program.column is not None:
             return self._as_declared(chunk.columns[program.column])
         assert program.body is not None
-        for name in set(program.columns) - program.handled:
-            # With no values, a column has no reliable type, and the code could fail on it.
-            if (gaps := chunk.columns[name].missing) is not None and gaps.all():
+        handled = program.handled
+        if any(map(handles_gaps, self.captured.values())):
+            handled = frozenset(program.columns)
+        needed = optional = dealt_with = None
+        for name in program.columns:
+            gaps = chunk.columns[name].missing
+            if name in handled:
+                dealt_with = either(dealt_with, gaps)
+            elif name in program.optional:
+                optional = either(optional, gaps)
+            elif gaps is not None and gaps.all():
+                # With no values, a column has no reliable type, and the code could fail on it.
                 return Column("number", np.full(chunk.length, np.nan), gaps)
+            else:
+                needed = either(needed, gaps)
         with self.explained(chunk):
             scope = Scope(self, chunk)
             column = self._as_declared(_as_column(self.name, scope.run(program.body), chunk.length))
-        excused = handled = None
-        for name in program.columns:
-            if name in program.handled:
-                handled = either(handled, chunk.columns[name].missing)
-            elif self.rowwise:
-                excused = either(excused, chunk.columns[name].missing)
+        made, reached = column.missing, either(column.missing, scope.compared_missing)
         if not self.rowwise:
-            return replace(column, missing=either(column.missing, scope.compared_missing))
-        made = column.missing
-        if made is not None and handled is not None:
-            excused = either(excused, any_or_none(made & handled))
-        return replace(column, missing=excused, invalid=either(column.invalid, made))
+            return replace(column, missing=reached)
+        for gaps, felt in ((optional, reached), (dealt_with, made)):
+            if gaps is not None and felt is not None:
+                needed = either(needed, any_or_none(gaps & felt))
+        return replace(column, missing=needed, invalid=either(column.invalid, made))
 
     def _as_declared(self, column: Column) -> Column:
         if not self.program.is_factor:
@@ -131,6 +138,7 @@ class Scope:
         self.compared_missing: Mask | None = None
         outputs: list[Any] = []
         columns = {name: chunk.columns[name] for name in expression.program.columns}
+        watches = expression.program.optional or not expression.rowwise
         is_simple = expression.program.plain and not expression.program.needs_pandas
         self._on_arrays = is_simple and all(column.is_bare for column in columns.values())
         self._names = {
@@ -141,7 +149,7 @@ class Scope:
                 for name, column in columns.items()
             },
             STEPS: outputs,
-            "_compared": vocabulary.comparable if expression.rowwise else self._compared,
+            "_compared": self._compared if watches else vocabulary.comparable,
         }
         for step, state in zip(expression.program.steps, expression.states):
             outputs.append(None if state is None else self._apply(step, state))
@@ -179,8 +187,8 @@ class Scope:
 
     def _compared(self, value: Any) -> Any:
         # In `x.shift() > 0`, the leading NaN would otherwise pass for False.
-        if isinstance(value, pd.Series) and len(value) == self._length:
-            missing = any_or_none(value.isna().to_numpy())
+        if np.shape(value) == (self._length,):
+            missing = any_or_none(np.asarray(pd.isna(value)))
             self.compared_missing = either(self.compared_missing, missing)
         return vocabulary.comparable(value)
 

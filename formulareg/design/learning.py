@@ -17,7 +17,7 @@ from formulareg.design.recipe import Recipe
 from formulareg.design.transforms import TRANSFORMS, Learning, State
 from formulareg.errors import FormulaRegError
 
-_PROBE_ROWS = 7
+_PROBE_ROWS = 199
 
 
 def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
@@ -160,9 +160,11 @@ def may_use_other_rows(expression: Expression) -> bool:
 
 def is_rowwise(expression: Expression, chunk: Chunk) -> bool:
     """Whether the factor keeps its values when rows are taken alone, the extreme ones included."""
+    if expression.program.looks_across_rows:
+        return False
     unexcused = replace(expression, rowwise=False)
     whole = unexcused.evaluate(chunk)
-    for rows in _probes(chunk, expression.program.columns):
+    for rows in _probes([*(chunk.columns[name] for name in expression.program.columns), whole]):
         try:
             part = unexcused.evaluate(chunk.take(rows))
         except FormulaRegError:
@@ -172,18 +174,23 @@ def is_rowwise(expression: Expression, chunk: Chunk) -> bool:
     return True
 
 
-def _probes(chunk: Chunk, names: Iterable[str]) -> Iterable[np.ndarray]:
-    usable = np.ones(chunk.length, dtype=bool)
-    for name in names:
-        if (missing := chunk.columns[name].missing) is not None:
-            usable &= ~missing
+def _probes(columns: list[Column]) -> Iterable[np.ndarray]:
+    """Shuffled rows, the extremes of the inputs and of the output alone, and gaps beside those."""
+    usable = np.ones(len(columns[0].values), dtype=bool)
+    for column in columns:
+        if column.missing is not None:
+            usable &= ~column.missing
     rows = np.flatnonzero(usable)
     if not len(rows):
         return
     yield np.random.default_rng(0).choice(rows, _PROBE_ROWS)
-    for name in names:
-        values = chunk.columns[name].values[rows]
-        yield from (rows[[values.argmin()]], rows[[values.argmax()]])
+    extremes = set()
+    for column in columns:
+        values = column.values.reshape(len(usable), -1)[rows, 0]
+        extremes |= {rows[values.argmin()], rows[values.argmax()]}
+    gaps = {column.missing.argmax() for column in columns if column.missing is not None}
+    for row in extremes:
+        yield from (np.array([row]), *(np.array([gap, row]) for gap in gaps))
 
 
 def _same_values(whole: Column, part: Column) -> bool:

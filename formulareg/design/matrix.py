@@ -54,10 +54,6 @@ class Matrix:
         share(multiply, rows.spans(len(rows.dense)), rows.count * len(rows.dense))
         return out
 
-    def absolute_error(self, coefficients: Floats) -> float:
-        sizes = np.abs(self.response() - self.times(coefficients))
-        return float(sizes.sum() if self.rows.weights is None else sizes @ self.rows.weights)
-
     def blocks(self, sparse: bool = False) -> Iterator[tuple[slice, Any]]:
         """Each span of rows with its block of X, dense unless `sparse` allows otherwise."""
         sparse = sparse and self.is_sparse

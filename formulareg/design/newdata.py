@@ -31,11 +31,19 @@ def open_new(spec: Spec, data: Any, extra: Sequence[str] = ()) -> Chunks:
                 f"{expression.name} depends on the other rows, so it has no value for new ones. "
                 "Compute it as a column before fitting, or use center(), standardize() or poly()."
             )
-    names = columns_of(recipe.predictors(), [*recipe.roles.absorb, *extra])
-    labels = [recipe.factors[name].program.column for name in spec.levels] + [*recipe.roles.absorb]
-    source = Source(data, lambda: Wanted(tuple(names), frozenset(filter(None, labels))))
-    # A model with no predictors still gives one value a row, and some column has to count them.
-    return source.select(names or list(source.names)[:1])
+    source = Source(data, lambda: wanted_new(spec, extra))
+    return source.select(needed_columns(spec, extra) or list(source.names)[:1])
+
+
+def needed_columns(spec: Spec, extra: Sequence[str] = ()) -> list[str]:
+    """It can be empty, and some other column must then count the rows."""
+    return columns_of(spec.recipe.predictors(), [*spec.recipe.roles.absorb, *extra])
+
+
+def wanted_new(spec: Spec, extra: Sequence[str] = (), as_labels: Sequence[str] = ()) -> Wanted:
+    factors = [spec.recipe.factors[name].program.column for name in spec.levels]
+    labels = frozenset(filter(None, [*factors, *spec.recipe.roles.absorb, *as_labels]))
+    return Wanted(tuple(needed_columns(spec, extra)), labels, blank_rows=True)
 
 
 def check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:

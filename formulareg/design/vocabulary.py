@@ -54,6 +54,8 @@ def arithmetic(name: str, left: Any, right: Any) -> Any:
     """One operator on real numbers. True + True is 2, and a date times a number is in days."""
     if any(isinstance(side, pd.Series) and side.dtype == object for side in (left, right)):
         raise TypeError("text has no arithmetic; to join two factors, write C(a + b)")
+    if name == "Pow" and all(getattr(side, "dtype", None) == np.bool_ for side in (left, right)):
+        raise TypeError("^ is a power here; for one or the other but not both, write a != b")
     if not (_is_time(left) and _is_time(right)) and not isinstance(right, pd.DateOffset):
         left, right = real(left, "iubM"), real(right, "iubM")
     return OPERATORS[name](left, right)

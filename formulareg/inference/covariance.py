@@ -14,7 +14,7 @@ from formulareg.design.limits import MAX_DENSE_VALUES
 from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError, counted, listing, warn
-from formulareg.inference.scores import FULL_LEVERAGE, Scores
+from formulareg.inference.scores import Scores
 from formulareg.linalg.blocks import add_by_group
 from formulareg.models.absorbed import effect_codes
 from formulareg.models.fitted import Covariance, Estimate, parameter_count
@@ -43,9 +43,9 @@ def covariance(
     total, exact_rows = problem.scan(partial(_outer_sum, scores, _LEVERAGE_POWERS.get(se)), _add)
     if exact_rows and df_resid:
         warn(
-            f"{se} is undefined for a row with leverage 1, such as a level's only row. It leaves "
-            f"out {counted(exact_rows, 'such row')}, so the errors of the coefficients that they "
-            "determine are too small. Merge rare levels, or drop those rows."
+            f"{se} is undefined for a row with leverage 1, such as a level's only row or a gross "
+            f"outlier. It leaves out {counted(exact_rows, 'such row')}, so the errors of the "
+            "coefficients that they determine are too small. Merge rare levels, or check the rows."
         )
     if se in ("HC1", "sandwich"):
         scale *= problem.nobs * per_df
@@ -67,7 +67,7 @@ def _outer_sum(
         prepared = scores.whitener.prepare(block)
         if power:
             slack = 1 - scores.leverages(prepared, matrix, span)
-            exact = slack < FULL_LEVERAGE
+            exact = slack < scores.least_slack
             exact_rows.append(int(np.count_nonzero(exact)))
             slack[exact] = np.inf
             multipliers = multipliers / slack**power
@@ -179,7 +179,7 @@ def _merge_all(first: list[_ByCluster], second: list[_ByCluster]) -> list[_ByClu
     return list(map(_ByCluster.merge, first, second))
 
 
-def cluster_deletions(problem: Problem, scores: Scores) -> tuple[np.ndarray, Floats]:
+def _cluster_deletions(problem: Problem, scores: Scores) -> tuple[np.ndarray, Floats]:
     """The first cluster column's labels, and the whitened change from leaving out each cluster."""
     name, size = problem.options.roles.cluster[0], scores.whitener.root.shape[1]
     if problem.absorption is not None:
@@ -188,8 +188,14 @@ def cluster_deletions(problem: Problem, scores: Scores) -> tuple[np.ndarray, Flo
     sums, grams = table.sums[:size].T, table.sums[size:].T.reshape(-1, size, size)
     # A direction that one cluster alone determines cannot be estimated without it, and stays put.
     values, vectors = np.linalg.eigh(np.eye(size) - grams)
+    if lost := int((values[:, 0] <= scores.least_slack).sum()):
+        warn(
+            f"CR3 leaves out each cluster in turn, and without {lost:,} of them some coefficient "
+            "cannot be estimated, so its error is too small. That happens when a column is "
+            "non-zero in one cluster only, or has a gross outlier."
+        )
     steps = np.einsum("gij,gi->gj", vectors, sums) / np.where(
-        values > FULL_LEVERAGE, values, np.inf
+        values > scores.least_slack, values, np.inf
     )
     return table.labels[0], -np.einsum("gij,gj->gi", vectors, steps)
 
@@ -213,7 +219,7 @@ def _clustered(
 ) -> Covariance:
     names = problem.options.roles.cluster
     if se == "CR3":
-        labels, steps = cluster_deletions(problem, scores)
+        labels, steps = _cluster_deletions(problem, scores)
         every, meat = [labels], steps.T @ steps
     else:
         tables = problem.scan(partial(_cluster_sums, scores, names, False), _merge_all)

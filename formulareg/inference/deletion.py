@@ -16,7 +16,6 @@ from formulareg.design.matrix import Matrix
 from formulareg.inference import influence, linear
 from formulareg.inference.covariance import time_order
 from formulareg.inference.refit import least_squares
-from formulareg.inference.scores import FULL_LEVERAGE
 from formulareg.models.fitted import Fit
 from formulareg.models.options import NeweyWest
 
@@ -98,7 +97,7 @@ class Deletions:
         else:
             shares, vectors = np.linalg.eigh(own.T @ own)
             directions = vectors.T
-        kept = shares < 1 - FULL_LEVERAGE
+        kept = shares < 1 - self.fit.problem.least_slack
         gains, sums = shares[kept] / (1 - shares[kept]), self.errors[rows] @ own
         step = sums + (directions[kept] @ sums * gains) @ directions[kept]
         return Removal(rows, directions[kept], gains, directions[~kept], step)
@@ -204,7 +203,7 @@ class Deletions:
             return sums @ sums / (se.lags + 1), df
         if se in ("HC2", "HC3"):
             slack = 1 - self.leverages - link * link
-            slack[slack < FULL_LEVERAGE] = np.inf
+            slack[slack < self.fit.problem.least_slack] = np.inf
             scores /= slack if se == "HC3" else np.sqrt(slack)
         return scores @ scores * (count / df if se == "HC1" else 1.0), df
 

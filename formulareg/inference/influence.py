@@ -11,7 +11,7 @@ from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
 from formulareg.inference import statistics
-from formulareg.inference.scores import FULL_LEVERAGE, Scores
+from formulareg.inference.scores import Scores
 from formulareg.models.fitted import Fit, parameter_count
 
 
@@ -34,7 +34,7 @@ def _leverages(scores: Scores, matrix: Matrix) -> Floats:
         leverages[span] = scores.leverages(scores.whitener.prepare(block), matrix, span)
 
     matrix.sum_blocks(store, scores.sparse)
-    leverages[leverages > 1 - FULL_LEVERAGE] = 1.0
+    leverages[leverages > 1 - scores.least_slack] = 1.0
     return leverages
 
 
@@ -98,5 +98,5 @@ def _deleted_ss(residuals: Floats, leverage: Floats, matrix: Matrix) -> float:
 
 
 def _scan_deleted_ss(scores: Scores, matrix: Matrix, sample: Sample) -> float:
-    residuals = matrix.response() - matrix.times(scores.coefficients)
+    residuals = scores.line.residuals(matrix)
     return _deleted_ss(residuals, _leverages(scores, matrix), matrix)

@@ -116,6 +116,8 @@ def standardised(
     """Independent constraints as orthonormal directions, and how far the fit is along each."""
     whitened = constraints @ fit.estimate.natural_root
     gaps = constraints @ fit.estimate.coefficients - values
+    if not np.isfinite(whitened).all():  # a loss with no curvature leaves no covariance
+        return whitened, np.full(len(gaps), np.nan)
     lengths = row_norms(whitened)
     lengths[lengths == 0] = 1.0
     whitened, gaps = whitened / lengths[:, None], gaps / lengths

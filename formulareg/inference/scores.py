@@ -9,10 +9,10 @@ import numpy as np
 from formulareg.arrays import Floats
 from formulareg.design.matrix import Matrix
 from formulareg.linalg.blocks import Whitener
+from formulareg.linalg.residuals import Line
 from formulareg.models.problem import Problem
-from formulareg.models.solution import Solution
+from formulareg.models.solution import Solution, line_of
 
-FULL_LEVERAGE = 1e-10  # how near 1 counts as 1
 # Sparse blocks square the conditioning, so they serve only where that costs few digits.
 _SPARSE_AMPLIFICATION = 1e6
 
@@ -21,9 +21,10 @@ _SPARSE_AMPLIFICATION = 1e6
 class Scores:
     """A row's score is its x times a multiplier: weight × residual under squared loss."""
 
-    coefficients: Floats
+    line: Line
     whitener: Whitener
     sparse: bool
+    least_slack: float
     multipliers: Floats | None  # if the loss is not squared
     effect_leverages: Floats | None  # what one absorbed effect adds to each row's leverage
 
@@ -40,7 +41,14 @@ class Scores:
                 codes = sample.grouping(absorb[0])[0]
                 added = weights / np.bincount(codes, weights)[codes] - weights / weights.sum()
         sparse = problem.summary.fit.amplification < _SPARSE_AMPLIFICATION
-        return cls(solution.coefficients, Whitener(solution.root), sparse, multipliers, added)
+        return cls(
+            line_of(problem, solution),
+            Whitener(solution.root),
+            sparse,
+            problem.least_slack,
+            multipliers,
+            added,
+        )
 
     def blocks(self, matrix: Matrix) -> Iterator[tuple[slice, Any, Floats]]:
         for span, block in matrix.blocks(self.sparse):
@@ -49,7 +57,7 @@ class Scores:
     def multipliers_of(self, block: Any, matrix: Matrix, span: slice) -> Floats:
         if self.multipliers is not None:
             return self.multipliers[span]
-        residuals, weights = matrix.response(span) - block @ self.coefficients, matrix.rows.weights
+        residuals, weights = self.line.on_block(matrix, span, block), matrix.rows.weights
         return residuals if weights is None else residuals * weights[span]
 
     def leverages(self, prepared: Any, matrix: Matrix, span: slice) -> Floats:

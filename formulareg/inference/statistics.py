@@ -7,13 +7,15 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from formulareg.arrays import EPS, Floats
+from formulareg.arrays import EPS
 from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
 from formulareg.inference import linear
+from formulareg.linalg.residuals import Line
 from formulareg.models import gaussian, laplace
 from formulareg.models.fitted import Fit, parameter_count
+from formulareg.models.solution import line_of
 
 
 def _ratio(top: float, bottom: float) -> float:
@@ -148,11 +150,11 @@ def mae(fit: Fit) -> float:
     """It takes a pass over the rows, so it is kept."""
     if fit.mae is None:
         problem = fit.problem
-        task = partial(_absolute_error, fit.solution.coefficients)
+        task = partial(_absolute_error, line_of(problem, fit.solution))
         total = problem.scan(task, operator.add) if fit.solution.rss else 0.0
         fit.mae = total / problem.summary.total_weight
     return fit.mae
 
 
-def _absolute_error(coefficients: Floats, matrix: Matrix, sample: Sample) -> float:
-    return matrix.absolute_error(coefficients)
+def _absolute_error(line: Line, matrix: Matrix, sample: Sample) -> float:
+    return line.absolute_error(matrix)

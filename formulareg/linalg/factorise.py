@@ -21,6 +21,7 @@ _RESPONSE_NOISE_SHARE = 0.05
 _REFINEMENTS = 3
 _SETTLED = 1e-12  # a correction this small is itself right to the last digit of the solution
 _DUST = 1e-24
+_CANCELLATION = 1e8  # the terms' squares over the RSS, past which plain residuals lose four digits
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Factorisation:
     # For the columns before they were shifted: the intercept, and the first row of the root.
     intercept: float = 0.0
     origin: Floats | None = None
+    remainder: Floats | None = None  # of the solution, if residuals need it to keep their digits
 
 
 def quick(gram: Floats, noise: Floats, count: int) -> tuple[Factorisation | None, float]:
@@ -128,6 +130,8 @@ def refined(gram: exact.Double, noise: Floats, coarse: Floats, shift: Floats) ->
     unshift = np.eye(1, columns + 1) - shift, np.zeros((1, columns + 1))
     intercept = exact.product(unshift, -combination[:, None])
     unshift = unshift[0][:, :-1], unshift[1][:, :-1]
+    solution, remainder = exact.two_sum(-combination[:-1], correction)
+    cancels = combination**2 @ gram[0].diagonal() > _CANCELLATION * rss
     aliased = np.flatnonzero(~live)
     lengths = np.sqrt(gram[0].diagonal()[:-1])
     return Factorisation(
@@ -135,12 +139,13 @@ def refined(gram: exact.Double, noise: Floats, coarse: Floats, shift: Floats) ->
         root,
         target,
         0.0 if is_perfect else rss,
-        correction - combination[:-1],
+        solution,
         aliased,
         basis[:, aliased],
         float((np.einsum("ij,ij->i", root, root) * lengths**2).max(initial=1.0)),
         float(intercept[0][0, 0] + (intercept[1][0, 0] + unshift[0][0] @ correction)),
         exact.product(unshift, basis_live)[0][0] @ inverse,
+        remainder if cancels else None,
     )
 
 

@@ -167,6 +167,8 @@ def _undo_units(fit: Factorisation, units: Floats) -> None:
     fit.target = fit.target / of_response
     fit.rss = float(fit.rss / of_response**2)
     fit.solution = fit.solution * (of_columns / of_response)
+    if fit.remainder is not None:
+        fit.remainder = fit.remainder * (of_columns / of_response)
     if fit.origin is not None:
         fit.intercept *= of_columns[0] / of_response
         fit.origin = fit.origin * of_columns[0]

@@ -10,6 +10,8 @@ from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
 from formulareg.linalg.summary import NOISE
 
+_EXACT = 1e-12
+
 
 @dataclass(frozen=True)
 class Effect:
@@ -78,7 +80,10 @@ def absorb(dataset: Dataset, matrix: Matrix) -> tuple[Floats, Floats, Absorption
     offsets = np.append(matrix.expansion.from_dense(matrix.shift)[1:], matrix.shift[-1])
     length = np.sqrt(len(centred) if weights is None else weights.sum())
     sizes = np.append(1.0, lengths[:-1] / length)
-    noise = np.append(0.0, SWALLOWED_TOLERANCE * lengths + NOISE * np.abs(offsets) * length)
+    # One effect is taken out exactly. In y, a doubt must not pass for a perfect fit.
+    doubts = np.full(len(lengths), SWALLOWED_TOLERANCE if len(codes) > 1 else _EXACT)
+    doubts[-1] = _EXACT
+    noise = np.append(0.0, doubts * lengths + NOISE * np.abs(offsets) * length)
     return (
         within,
         noise,

@@ -73,7 +73,7 @@ def with_bread(
     solution: Solution, space: coordinates.Coordinates, hessian: Floats, of_penalty: Floats | None
 ) -> Solution:
     """The solution with the root of this Hessian, and the effective df that its penalty leaves."""
-    root = _inverse_root(hessian)
+    root = _inverse_root(hessian) if solution.rss else np.eye(len(hessian))  # its errors are 0
     lost = 0.0 if of_penalty is None else float(np.sum(root * (of_penalty @ root)))
     df = len(hessian) - lost if math.isfinite(lost) else solution.df
     return replace(solution, root=space.basis @ root, meat=None, df=df, is_closed_form=False)

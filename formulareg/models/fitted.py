@@ -11,7 +11,7 @@ from formulareg.errors import NotAvailableError
 from formulareg.models.absorbed import Effect
 from formulareg.models.options import Options
 from formulareg.models.problem import Problem
-from formulareg.models.solution import Solution
+from formulareg.models.solution import Solution, line_of
 from formulareg.models.validation import RidgePath
 
 
@@ -109,7 +109,7 @@ class Fit:
         matrix = self.problem.visible[0]
         if not self.solution.rss:
             return np.zeros(matrix.rows.count)
-        return matrix.response() - matrix.times(self.solution.coefficients)
+        return line_of(self.problem, self.solution).residuals(matrix)
 
     @cached_property
     def fitted_values(self) -> Floats:

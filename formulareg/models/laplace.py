@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import EPS, Floats
+from formulareg.linalg.residuals import Line
 from formulareg.linalg.ridge import spectrum
 from formulareg.models.coordinates import Coordinates, whitened
 from formulareg.models.custom import with_bread
@@ -26,7 +27,7 @@ def total_loss(problem: Problem, coefficients: Floats, strength: float) -> float
     sample = problem.dataset.whole('loss="absolute"')
     matrix = design_matrix(problem.spec, sample, problem.raw_shift)
     penalty = strength / 2 * float(np.sum((problem.design_penalty_scales * coefficients) ** 2))
-    return matrix.absolute_error(coefficients) + penalty
+    return Line(coefficients).absolute_error(matrix) + penalty
 
 
 def minimise(problem: Problem, closed: Solution) -> Solution:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats, row_norms
+from formulareg.arrays import EPS, Floats, row_norms
 from formulareg.design.dataset import Dataset, recoded
 from formulareg.design.matrix import Matrix
 from formulareg.design.recipe import columns_of
@@ -52,6 +52,12 @@ class Problem:
     @property
     def y_shift(self) -> float:
         return float(self.raw_shift[-1])
+
+    @property
+    def least_slack(self) -> float:
+        """How near 1 a leverage is taken to be 1. A gross outlier comes near, and still counts."""
+        known = self.absorption is None and self.embedding is None
+        return min(100 * EPS * self.summary.fit.amplification, 1e-10) if known else 1e-10
 
     def embed(self, working: Floats) -> Floats:
         return working if self.embedding is None else self.embedding @ working

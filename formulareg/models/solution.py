@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulareg.arrays import Floats
+from formulareg.linalg.residuals import Line
 from formulareg.linalg.ridge import solve_ridge
 from formulareg.models.problem import Problem
 from formulareg.solvers.base import Trace
@@ -48,6 +49,12 @@ class Solution:
     route: Floats | None = None  # the trace's points as coefficients, one to a row
     verification: Verification | None = None
     unique: bool = True
+
+
+def line_of(problem: Problem, solution: Solution) -> Line:
+    fit = problem.summary.fit
+    is_least_squares = solution.is_closed_form and not solution.strength
+    return Line(solution.coefficients, fit.remainder if is_least_squares else None)
 
 
 def residual_ss(problem: Problem, coefficients: Floats) -> float:

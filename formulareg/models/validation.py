@@ -23,6 +23,8 @@ _LOG_STEP, _NEIGHBOURS = 0.5, 8
 _MOST_STRENGTHS = 400
 _MARGIN = 1e4
 _FULL_LEVERAGE = 1e-10
+# Keeps the system solvable at the least strengths, when one fold holds all of a rare level.
+_FOLD_FLOOR = 1e-12
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ def _k_fold(
         held, pull = rows.T @ rows, residuals @ rows
         for place, strength in enumerate(strengths):
             penalty = strength / directions.squares
-            system = np.diag(1 + penalty) - held
+            system = np.diag(1 + _FOLD_FLOOR + penalty) - held
             move = np.linalg.solve(system, -pull - penalty * directions.target)
             total[place] += residuals @ residuals - 2 * move @ pull + move @ held @ move
     return total

@@ -43,7 +43,7 @@ class ExcelPart:
             raise FormulaRegError(f"sheet {sheet!r} of {location} is empty.")
         start = header.position + 1
         layout = Layout(rows[header.position], rows[start : start + SAMPLE_ROWS], wanted)
-        numbers = [number for number in range(start, len(rows)) if layout.is_data(rows[number])]
+        numbers = [number for number in range(start, len(rows)) if layout.keeps(rows[number])]
         body = [row for row in layout.sample if extent(row) > 1]
         while numbers and is_footnote(rows[numbers[-1]], body):
             numbers.pop()

@@ -77,7 +77,7 @@ class Layout:
 
     def __init__(self, header: Row, below: Sequence[Row], wanted: Wanted) -> None:
         self.header = [tidy_text(cell) for cell in header]
-        self.named = extent(header)
+        self.named, self._blank_rows = extent(header), wanted.blank_rows
         # The rows may end in a separator that the header lacks, or the other way round.
         lengths = [len(row) for row in below if 0 < extent(row) <= len(header)]
         lengths = [length for length in lengths if length >= self.named]
@@ -93,9 +93,14 @@ class Layout:
             return list(map(tidy_text, row[:length])) != self.header[:length]
         return length > 0
 
+    def keeps(self, row: Row) -> bool:
+        """In a table of one column, an empty line is an empty cell."""
+        is_empty_cells = not extent(row) and max(len(row), 1) == self.width
+        return self.is_data(row) or (self._blank_rows and is_empty_cells)
+
     def fits(self, row: Row) -> bool:
         """Whether each cell of a row is surely under its own name."""
-        if len(row) == self.width:
+        if max(len(row), 1) == self.width:
             return extent(row) <= len(self.header)
         # Where the last column may be blank, a stray separator could have pushed cells into it.
         return self._last_is_filled and extent(row) == self.named

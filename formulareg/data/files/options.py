@@ -66,6 +66,7 @@ class Wanted:
 
     names: tuple[str, ...] = ()
     labels: frozenset[str] = frozenset()
+    blank_rows: bool = False  # keep a row of empty cells, as a prediction for every row must
 
 
 def missing_spellings(file: File) -> frozenset[str]:

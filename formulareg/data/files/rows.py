@@ -38,7 +38,7 @@ def rewrite(block: Block, separator: str, layout: Layout, location: Location) ->
         spans_lines = block.line + lines - line > 1
         if spans_lines and (row[-1].endswith(_END) or _swallows_rows(row, separator, layout)):
             break
-        if layout.is_data(row):
+        if layout.keeps(row):
             if not layout.fits(row):
                 raise FormulaRegError(
                     f"{location}, line {line:,} has {counted(len(row), 'cell')}, but the header "
