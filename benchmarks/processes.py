@@ -145,6 +145,11 @@ def streaming(sizes: tuple[int, ...] = (5_000_000, 50_000_000)) -> None:
                     writer.write_table(table)
             read = f"for _ in pq.ParquetFile({str(path)!r}).iter_batches(): pass"
             job = f"fit({formula(10, 'g')!r}, {str(path)!r}).bse"
-            theirs = min(_measured("import pyarrow.parquet as pq", read) for _ in range(3))[0]
-            ours, _, peak = min(_measured("from formulareg import fit", job) for _ in range(3))
+            # Each is timed on its second go, since a first read spends much on fresh memory.
+            theirs = min(
+                _measured(f"import pyarrow.parquet as pq\n{read}", read) for _ in range(2)
+            )[0]
+            ours, _, peak = min(
+                _measured(f"from formulareg import fit\n{job}", job) for _ in range(2)
+            )
         row(f"{rows:,}", seconds(ours), seconds(theirs), f"{ours / theirs:.2f}", f"{peak:.0f} MB")

@@ -140,8 +140,10 @@ def numeric(values: Floats) -> Column:
     """A column of float64, with its missing and infinite rows found."""
     if math.isfinite(np.add.reduce(values, axis=None)):  # one quick sweep settles the usual case
         return Column("number", values)
-    missing: Any = np.isnan(values)
-    infinite: Any = np.isinf(values)
+    missing: Any = ~np.isfinite(values)
+    infinite: Any = np.zeros_like(missing)
+    infinite[missing] = np.isinf(values[missing])
+    missing &= ~infinite
     if values.ndim > 1:
         missing, infinite = missing.any(axis=1), infinite.any(axis=1)
     return Column("number", values, any_or_none(missing), invalid=any_or_none(infinite))

@@ -11,7 +11,7 @@ from formulareg.design.sample import Sample
 
 Product = tuple[Floats, ...]  # of no columns, it is 1
 
-_BLOCK_VALUES = 2**18
+_BLOCK_VALUES = 2**19
 _PILOT_ROWS = 256
 
 

@@ -134,6 +134,9 @@ def _causes(evaluated: Iterable[tuple[Expression, Column]], chunk: Chunk) -> dic
     for expression, column in evaluated:
         if column.missing is None:
             continue
+        if expression.program.column is not None:
+            causes[expression.program.column] = column.missing
+            continue
         unexplained = column.missing
         for name in expression.program.columns:
             missing = chunk.columns[name].missing

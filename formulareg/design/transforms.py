@@ -23,6 +23,7 @@ Learning = Generator[Callable[..., Any], Any, State]
 
 _MOST_DISTINCT = 5_000_000
 _MOST_BASIS_COLUMNS = 1_000
+_BLOCK_ROWS = 8_192
 
 
 class Transform(NamedTuple):
@@ -141,7 +142,11 @@ def _bs(state: State, x: Floats) -> Floats:
     mix = np.eye(len(knots) - degree - 1, len(inner) + degree + 1, inner.count(low))
     # scipy refuses an unaligned array, which is how a partition can arrive at a Dask worker.
     aligned = np.require(x.reshape(len(x)), requirements="A")
-    return BSpline(knots, mix[:, state["first"] :], degree)(aligned)
+    spline, x = BSpline(knots, mix[:, state["first"] :], degree), aligned
+    basis = np.empty((len(x), spline.c.shape[1]), order="F")
+    for start in range(0, len(x), _BLOCK_ROWS):  # a block is turned into columns while in cache
+        basis[start : start + _BLOCK_ROWS] = spline(x[start : start + _BLOCK_ROWS])
+    return basis
 
 
 @dataclass(frozen=True)
