@@ -1,11 +1,7 @@
 """How often checks() flags a sound model, and how often it finds a planted fault.
 
-python benchmarks/calibration.py            # prints the tables in docs/diagnostics.md
-python benchmarks/calibration.py --speed    # beside the same tests in statsmodels
+`python benchmarks/calibration.py` prints the tables in docs/diagnostics.md.
 """
-
-import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -122,48 +118,5 @@ def calibrate():
     )
 
 
-def statsmodels_checks(theirs):
-    """Its nearest tests. The outlier test is spelt out, as its own refits once for every row."""
-    from statsmodels.stats import diagnostic, stattools
-    from statsmodels.stats.outliers_influence import variance_inflation_factor
-
-    design = theirs.model.exog
-    diagnostic.linear_reset(theirs, use_f=True)
-    diagnostic.het_breuschpagan(theirs.resid, design)
-    stattools.jarque_bera(theirs.resid)
-    stattools.durbin_watson(theirs.resid)
-    np.abs(theirs.get_influence().resid_studentized_internal).max()
-    return [variance_inflation_factor(design, i) for i in range(1, design.shape[1])]
-
-
-def seconds(task, make, repeats):
-    """The least processor time, each on a fresh fit."""
-    times = []
-    for model in (make() for _ in range(repeats)):
-        start = time.process_time()
-        task(model)
-        times.append(time.process_time() - start)
-    return min(times)
-
-
-def speed():
-    import statsmodels.formula.api as smf
-
-    print("| Rows × 10 | checks() | statsmodels | sensitivity() |\n|--:|--:|--:|--:|")
-    for rows, repeats in [(200, 20), (20_000, 5), (1_000_000, 2)]:
-        random = np.random.default_rng(0)
-        frame = pd.DataFrame(random.normal(size=(rows, 10))).add_prefix("x")
-        formula = "y ~ " + " + ".join(frame.columns)
-        frame["y"] = frame.sum(axis=1) + random.normal(size=rows)
-        ours, theirs = lambda f=formula, d=frame: fit(f, d), smf.ols(formula, frame).fit
-        tasks = [
-            (lambda result: result.checks(), ours),
-            (statsmodels_checks, theirs),
-            (lambda result: result.sensitivity(), ours),
-        ]
-        cells = (f"{1000 * seconds(*task, repeats):,.1f} ms" for task in tasks)
-        print(f"| {rows:,} | " + " | ".join(cells) + " |")
-
-
 if __name__ == "__main__":
-    speed() if "--speed" in sys.argv else calibrate()
+    calibrate()

@@ -83,7 +83,7 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     nearest = difflib.get_close_matches(str(name).casefold(), names, n=1)
     if nearest:
         return f"Did you mean {names[nearest[0]]!r}?"
-    return f"Choose from {listing(names.values(), 12)}." if names else "There are none."
+    return f"Choose from {listing(names.values(), 15)}." if names else "There are none."
 
 
 def check_choice(option: str, value: object, choices: Collection[object]) -> None:

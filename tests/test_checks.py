@@ -230,3 +230,18 @@ def test_diagnostics_import_nothing_slow():
         "r.sensitivity(); assert not {'statsmodels', 'scipy.stats'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("response", "advice"),
+    [
+        ("skewed", "log()"),
+        ("log(skewed)", "another scale"),
+        ("I(y > 14)", "another scale"),
+        ("rare", "logistic"),
+    ],
+)
+def test_a_remedy_suits_the_outcome(df, response, advice):
+    data = df.assign(skewed=np.exp(np.exp(df.y / 10)), rare=df.y > 15)
+    data.loc[:8, "skewed"] *= 1e4
+    assert advice in fit(f"{response} ~ h", data).checks().remedy["normality"]

@@ -408,3 +408,8 @@ def test_the_index_stays_out_of_the_report(df, tmp_path):
     result = fit("y ~ x + z", named)
     assert "patient-7" in result.checks().finding["outliers"]
     assert "patient-" not in result.report(tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_name_that_promises_another_format_is_refused(df, tmp_path):
+    with pytest.raises(FormulaRegError, match="print that from a browser"):
+        fit("y ~ x", df).report(tmp_path / "report.pdf")

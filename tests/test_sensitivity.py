@@ -166,3 +166,9 @@ def test_refusals(df):
         fit(FORMULA, lambda: iter([df[:60], df[60:]])).sensitivity()
     with pytest.raises(FormulaRegError, match="alpha"):
         fit(FORMULA, df).sensitivity(alpha=5)
+
+
+def test_robust_errors_that_cannot_be_tried_do_not_pass_for_tried(df):
+    table = fit("y ~ x", df, absorb=["firm", "year"], cluster="firm").sensitivity()
+    assert table.robust_p.isna().all()
+    assert "CR3" in table.note["x"]

@@ -10,7 +10,7 @@ from formulareg.data.columns import Column
 from formulareg.data.files import File
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Source
-from formulareg.design.newdata import needed_columns, wanted_new
+from formulareg.design.newdata import check_present, needed_columns, wanted_new
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
 from formulareg.inference.prediction import Predictor
 from formulareg.models.fitted import Fit
@@ -34,6 +34,7 @@ def write_predictions(
     # Kept columns are read as labels, so that an id such as 007 comes out as it went in.
     labels = [name for name in keep if name not in (*inputs, *weights)]
     source = Source(file, lambda: wanted_new(fit.spec, [*weights, *keep], labels))
+    check_present(fit.spec, source.names)
     predictor = _predictor(fit, kind, alpha, all(name in source.names for name in weights))
     if predictor.kind == "prediction":
         inputs += [name for name in weights if name in source.names]

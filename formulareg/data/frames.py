@@ -11,7 +11,7 @@ import pandas as pd
 
 from formulareg.arrays import Ints, Mask
 from formulareg.data.columns import Column, clean
-from formulareg.errors import FormulaRegError, listing, require, suggestion
+from formulareg.errors import FormulaRegError, listing, suggestion
 from formulareg.threads import share
 
 # Before pandas 3, a frame can be changed in place under a column that we hold.
@@ -125,7 +125,6 @@ class Frame:
         return column
 
     def _read_polars(self, names: Sequence[str]) -> Chunk:
-        require("pyarrow", "pyarrow", "Reading a Polars table")
         polars = sys.modules["polars"]
         table = self._table
         if isinstance(table, polars.LazyFrame):

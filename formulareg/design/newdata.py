@@ -1,6 +1,6 @@
 """New rows through a frozen spec: the same columns, with each level in its fitted place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,21 @@ def open_new(spec: Spec, data: Any, extra: Sequence[str] = ()) -> Chunks:
                 "Compute it as a column before fitting, or use center(), standardize() or poly()."
             )
     source = Source(data, lambda: wanted_new(spec, extra))
+    check_present(spec, source.names)
     return source.select(needed_columns(spec, extra) or list(source.names)[:1])
 
 
 def needed_columns(spec: Spec, extra: Sequence[str] = ()) -> list[str]:
     """It can be empty, and some other column must then count the rows."""
     return columns_of(spec.recipe.predictors(), [*spec.recipe.roles.absorb, *extra])
+
+
+def check_present(spec: Spec, columns: Collection[str]) -> None:
+    if absent := [name for name in needed_columns(spec) if name not in columns]:
+        raise FormulaRegError(
+            f"the new data has no column {listing(absent, 12)}, which the model needs. It has "
+            f"{listing(columns, 12) or 'none'}. Add or rename them."
+        )
 
 
 def wanted_new(spec: Spec, extra: Sequence[str] = (), as_labels: Sequence[str] = ()) -> Wanted:

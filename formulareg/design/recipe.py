@@ -1,5 +1,6 @@
 """What a model takes from each row: the formula's factors and the columns that options name."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,8 @@ from formulareg.design.syntax import Factor, parse
 from formulareg.errors import FormulaRegError, suggestion
 
 Terms = tuple[tuple[str, ...], ...]
+
+_INDEX_HINT = " If it is in the index, pass df.reset_index()."
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,11 @@ def make_recipe(
     """Parse and bind a formula. Nothing is learnt from the rows yet."""
     for option, name in roles.by_option():
         if name not in columns:
-            raise FormulaRegError(
-                f"{option}={name!r} names no column of the data. {suggestion(name, columns)}"
-            )
+            parts = re.split(r"\s*[,+]\s*|\s+", name)
+            hint = suggestion(name, columns) + _INDEX_HINT
+            if all(part in columns for part in parts):
+                hint = f"Give several as a list, {parts}, or in a shell with spaces between them."
+            raise FormulaRegError(f"{option}={name!r} names no column of the data. {hint}")
     syntax = parse(formula, columns, roles.columns())
 
     def bound(factor: Factor) -> Expression:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Ints
 from formulareg.data.frames import Chunk
 from formulareg.design.matrix import Matrix
 from formulareg.design.newdata import check_kinds, evaluate_new, open_new, place_levels
@@ -19,6 +19,7 @@ from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted, warn
 from formulareg.inference import linear, statistics
 from formulareg.linalg.blocks import Whitener
+from formulareg.models.absorbed import Effect
 from formulareg.models.fitted import Fit
 from formulareg.models.problem import design_matrix
 
@@ -96,7 +97,9 @@ class Predictor:
             estimates += sample.used(sample.offset)
         if not (fit.effects or null.shape[1]):
             return estimates
-        codes = [_effect_codes(effect, sample) for effect in fit.effects]
+        codes = [
+            _effect_codes(effect, sample, fit.problem.dropped.singletons) for effect in fit.effects
+        ]
         known = np.ones(sample.count, dtype=bool)
         for effect, code in zip(fit.effects, codes):
             estimates += effect.values[code]
@@ -164,12 +167,12 @@ def _count_far(values: Floats, variable: Variable, share: float) -> int:
     return int(np.count_nonzero((values < low - margin) | (values > high + margin)))
 
 
-def _effect_codes(effect: Any, sample: Sample) -> Any:
+def _effect_codes(effect: Effect, sample: Sample, singletons: int) -> Ints:
     chunk, gone = sample.chunk, None
     if sample.positions is not None:
         gone = np.ones(chunk.length, dtype=bool)
         gone[sample.positions] = False
-    note = " A level with only one row was left out of the fit."
+    note = " Levels with only one row were left out of the fit." if singletons else ""
     return sample.used(
         place_levels(effect.name, chunk.columns[effect.name], effect.levels, chunk, gone, note)
     )

@@ -112,14 +112,16 @@ def _robust(fit: Fit, own: _Scenario) -> _Scenario:
     if options.roles.cluster:
         se, clusters = "CR3", fit.covariance.df + 1
         is_large = clusters > MAX_JACKKNIFE_CLUSTERS or clusters * width**3 > MAX_JACKKNIFE_WORK
-        if is_large or len(options.roles.cluster) > 1:
-            return own
+        if se != options.se and (is_large or len(options.roles.cluster) > 1):
+            why = "a design this large" if is_large else "two cluster columns"
+            return _Scenario.blank("", fit, f"CR3 errors were not tried with {why}")
     if se == options.se:
         return own
     try:
         errors = covariance(fit.problem, fit.solution, fit.estimate, se)
-    except FormulaRegError:  # CR3 cannot follow effects that cross the clusters
-        return own
+    except FormulaRegError:
+        note = "CR3 errors need effects that cross the clusters to be in the formula, as C(...)"
+        return _Scenario.blank("", fit, note)
     return _Scenario.of(f"robust errors ({se})", replace(fit, covariance=errors))
 
 

@@ -12,6 +12,7 @@ from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
 
+_MOST_SENSITIVE = 25
 _SOLVER_NAMES = {
     "newton": "Newton's method",
     "lbfgs": "L-BFGS",
@@ -252,6 +253,8 @@ def stability_summary(found: Stability) -> Document:
             else f"Near-dependency (index {significant(index, 3)})"
         )
         blocks.append(f"{kind}: {listing(dependency.columns, 10, str)}.")
-    top = found.sensitivity.nlargest(10).index
+    top = found.sensitivity.nlargest(_MOST_SENSITIVE).index
+    if len(top) < len(found.sensitivity):
+        blocks.append(f"The {len(top)} most sensitive of {len(found.sensitivity):,} coefficients:")
     rows = [[n, significant(found.worst_change[n]), significant(found.sensitivity[n])] for n in top]
     return Document("Stability", [*blocks, Table(["", "In the worst change", "At most"], rows)])

@@ -25,6 +25,8 @@ def checks(fit: Fit) -> pd.DataFrame:
     # A penalty leaves signal in the residuals, so least squares is judged without it.
     is_shrunk = fit.options.loss == "squared" and fit.options.is_penalised
     found = [*_of_residuals(least_squares(fit) if is_shrunk else fit), collinearity(fit)]
+    if is_shrunk and found[4].remedy:
+        found[4] = replace(found[4], remedy=f"Fit without the penalty for this. {found[4].remedy}")
     return pd.DataFrame({name: [getattr(c, name) for c in found] for name in COLUMNS}, list(NAMES))
 
 

@@ -15,6 +15,7 @@ LIMITS = (0.15, 0.3)
 _MEASURE = "Durbin–Watson statistic (2 if neighbouring errors are unrelated)"
 _PROBE_VALUES, _MOST_PROBES = 20_000, 16
 _SEED = 1950  # not one that made-up data is likely to share
+_UNSORTED = 0.05  # the share of steps against the trend below which rows look sorted
 _REMEDY = (
     "For rows in time order use se=NeweyWest(lags); for rows in groups use cluster=. "
     "If the data is only sorted by the outcome, nothing is wrong."
@@ -59,9 +60,13 @@ def independence(residuals: Residuals) -> Check:
             finding += ", which this fit's clustered standard errors allow for."
             return Check(statistic, _MEASURE, p, OK, finding)
         finding += " even across clusters"
-    return Check(
-        statistic, _MEASURE, p, verdict, finding + ", so the standard errors may be wrong.", _REMEDY
-    )
+    finding += ", so the standard errors may be wrong"
+    steps = np.diff(residuals.sample.used(residuals.sample.y)[order])
+    if min(np.mean(steps > 0), np.mean(steps < 0)) < _UNSORTED:
+        finding += (
+            ", unless the rows were merely sorted by the outcome, which rises or falls with them"
+        )
+    return Check(statistic, _MEASURE, p, verdict, finding + ".", _REMEDY)
 
 
 def _correlation(excess: Floats, variance: float, count: int) -> tuple[float, float]:

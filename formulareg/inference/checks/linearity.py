@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats
-from formulareg.inference.checks.residuals import FITTED, Residuals, pilot_rows
+from formulareg.inference.checks.residuals import FITTED, Residuals, pilot_rows, rescaling_advice
 from formulareg.inference.checks.verdicts import EVIDENCE, OK, Check, grade, not_checked
 from formulareg.models.options import NeweyWest
 
@@ -62,9 +62,8 @@ def linearity(residuals: Residuals) -> Check:
     )
     remedy = f"Let it bend: put poly({best.name}, 3) or bs({best.name}, df=5) in the formula."
     if best.name == FITTED:
-        remedy = (
-            "Add an interaction (a * b) or a curve (poly(x, 2)), or model log() of the outcome."
-        )
+        advice = rescaling_advice(residuals.fit)
+        remedy = f"Add an interaction (a * b) or a curve (poly(x, 2)), or {advice}."
     return Check(best.share, _MEASURE, p, verdict, finding, remedy)
 
 

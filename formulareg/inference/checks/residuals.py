@@ -105,3 +105,15 @@ class Residuals:
         if time is not None:
             places[time_order(time, self.sample)] = places.copy()
         return places
+
+
+def rescaling_advice(fit: Fit) -> str:
+    """The change of the outcome's scale that is open to this fit, to end a remedy with."""
+    column = fit.spec.recipe.response.program.column
+    if column is not None:
+        variable = fit.problem.glimpse[column]
+        if variable.kind == "boolean" or variable.is_indicator:
+            return "use logistic regression, from another package, for a 0/1 outcome"
+        if variable.moments and variable.moments[0].low > 0:
+            return "model log() of the outcome"
+    return "model the outcome on another scale"

@@ -7,7 +7,7 @@ from scipy import special
 
 from formulareg.arrays import Floats
 from formulareg.errors import counted, listing
-from formulareg.inference.checks.residuals import Residuals
+from formulareg.inference.checks.residuals import Residuals, rescaling_advice
 from formulareg.inference.checks.verdicts import CAUTION, EVIDENCE, OK, PROBLEM, Check, grade
 
 SHAPE_LIMITS = (1.0, 2.0)
@@ -47,7 +47,9 @@ def normality(residuals: Residuals, spreads: Floats | None) -> Check:
     if residuals.df >= _AMPLE_DF:
         verdict, harm = CAUTION, "with this many rows that mainly harms prediction intervals"
     finding = f"The errors {shape}; {harm}."
-    return Check(size, measure, p, verdict, finding, f"Model log() of the outcome{_or(residuals)}.")
+    advice = rescaling_advice(residuals.fit)
+    remedy = f"{advice[0].upper()}{advice[1:]}{_or(residuals)}."
+    return Check(size, measure, p, verdict, finding, remedy)
 
 
 def _or(residuals: Residuals) -> str:

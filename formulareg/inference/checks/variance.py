@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Ints, Mask
-from formulareg.inference.checks.residuals import FITTED, Residuals, pilot_rows
+from formulareg.inference.checks.residuals import FITTED, Residuals, pilot_rows, rescaling_advice
 from formulareg.inference.checks.verdicts import EVIDENCE, OK, Check, grade, not_checked
 
 LIMITS = (1.5, 2.0)
@@ -64,7 +64,7 @@ def constant_variance(residuals: Residuals) -> tuple[Check, Floats | None]:
         return Check(best.ratio, _MEASURE, p, OK, finding, remedy), spreads
     se = "HC1" if len(fit.effects) > 1 else "HC3"
     weights = "revise weights=" if fit.options.roles.weights else "pass weights= if they are known"
-    remedy = f'Use se="{se}", or {weights}, or model log() of the outcome.'
+    remedy = f'Use se="{se}", or {weights}, or {rescaling_advice(fit)}.'
     finding += ", so the standard errors may be wrong."
     return Check(best.ratio, _MEASURE, p, verdict, finding, remedy), spreads
 

@@ -92,7 +92,7 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
 
 
 def _limits(estimate: float, lower: float, upper: float) -> list[str]:
-    value, low, high = rounded(estimate, lower, upper)
+    value, low, high = rounded(estimate, lower, upper, in_table=True)
     return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
 
 

@@ -33,7 +33,7 @@ def paragraph(words: Wording) -> str:
     model = summary.model_name(fit)
     text = [
         f"We modelled {response}{f' on {predictors}' * bool(predictors)} by linear regression, "
-        f"with the formula {fit.spec.recipe.formula}.",
+        f"with the formula “{fit.spec.recipe.formula}”.",
         f"Estimation was by {model[0].lower()}{model[1:]}."
         if isinstance(fit.options.loss, str)
         else f"The estimates minimised {summary.objective(fit)} for the loss "

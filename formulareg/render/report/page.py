@@ -20,6 +20,8 @@ from formulareg.version import __version__
 
 T = TypeVar("T")
 
+_OTHER_FORMATS = {".pdf", ".doc", ".docx", ".md", ".tex", ".txt", ".csv", ".xlsx", ".png", ".json"}
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -117,6 +119,11 @@ def write_page(
     """Write one self-contained file. Sections with nothing in them are left out."""
     if not isinstance(path, str | os.PathLike):
         raise FormulaRegError(f"a report needs the path of a file, not {type(path).__name__}.")
+    if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+        raise FormulaRegError(
+            f"a report is an HTML page, and {suffix} would mislabel it. Write it to a .html file; "
+            "for a PDF, print that from a browser."
+        )
     numbers = itertools.count(1)
     html = _template().render(
         title=title,

@@ -15,11 +15,11 @@ _MOST_CHANGES = 8
 # Units that read well after "each extra". Any other is put in brackets.
 _COUNTABLE = re.compile(
     "(second|minute|hour|day|week|month|year|point|dollar|euro|pound|mile|degree|unit|visit"
-    "|(kilo|centi|milli)?(metre|meter|gram|litre|liter))s?|[mck]?[mglL]|mmHg|h|min|kWh"
+    "|(kilo|centi|milli)?(metre|meter|gram|litre|liter))s?|[mck]?[mglL]|mmHg|h|min|kWh|lbs?|oz|ft|[$€£]"
 )
 
 
-def rounded(estimate: float, lower: float, upper: float) -> list[str]:
+def rounded(estimate: float, lower: float, upper: float, in_table: bool = False) -> list[str]:
     """The digits that the interval supports. No limit is rounded onto zero."""
     margin = (upper - lower) / 2
     if not 0 < margin < math.inf:
@@ -29,6 +29,7 @@ def rounded(estimate: float, lower: float, upper: float) -> list[str]:
     margin = min(margin, max(abs(estimate - lower), 0.01 * margin))  # a ratio's is lopsided
     size = math.floor(math.log10(max(abs(estimate), margin)))
     wanted = max(1 - size, -math.floor(math.log10(margin)))
+    wanted += in_table and margin >= 10  # so that means and their differences add up
     places = min(max(wanted, int(margin < 10)) if margin < 100 else wanted, 7 - size)
 
     def spell(value: float) -> str:
