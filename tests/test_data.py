@@ -379,3 +379,9 @@ def test_a_gap_that_is_needed_on_its_row_drops_it(df, term):
 def test_a_cast_to_text_makes_a_factor_and_a_caret_is_never_a_logical_operator(df):
     assert_allclose(fit("y ~ firm.astype(str)", df).llf, fit("y ~ C(firm)", df).llf)
     refused("!=", "y ~ I((x > 5) ^ (z > 2))", df)
+
+
+@pytest.mark.parametrize("stray", ["b.", "ｂ"])
+def test_other_near_copies_of_a_level_are_refused(df, stray):
+    df.loc[3, "g"] = stray
+    refused(stray, "y ~ g", df)

@@ -105,16 +105,16 @@ def _where(name: str, level: Any, chunk: Chunk | None) -> str:
 
 
 def check_spelling(name: str, code: str, levels: Iterable[Any]) -> None:
-    """Refuse levels that differ only in case, spacing or the encoding of an accent."""
+    """Refuse levels that differ only in case, spacing, a full stop or the form of a letter."""
     seen: dict[str, Any] = {}
     for level in levels:
-        key = " ".join(unicodedata.normalize("NFC", str(level)).casefold().split())
+        key = " ".join(unicodedata.normalize("NFKC", str(level)).casefold().split()).rstrip(".")
         if seen.setdefault(key, level) is not level:
             raise FormulaRegError(
-                f"column {name!r} has levels that differ only in case or spacing: "
+                f"column {name!r} has levels that differ only in case, spacing or such: "
                 f"{seen[key]!r} and {level!r}.\n"
-                f'Merge them with df["{name}"].str.strip().str.lower(), or write C({code}) if they '
-                "really differ."
+                f'Merge them, as with df["{name}"].str.strip(" .").str.lower(), or write '
+                f"C({code}) if they really differ."
             )
 
 
