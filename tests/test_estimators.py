@@ -130,6 +130,7 @@ def test_absolute_loss_intervals_cover(spread):
     assert 0.93 <= np.mean(covered) <= 0.99
 
 
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # from the reference
 @pytest.mark.parametrize("rows", [120, 5])
 def test_absolute_loss_with_ridge_solves_the_stated_problem(df, rows):
     df, formula = df[:rows], "y ~ x + z + firm + x:z + x:firm"
