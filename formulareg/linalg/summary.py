@@ -21,7 +21,8 @@ from formulareg.threads import blas_for
 # How far plain float64 may magnify its rounding before extra digits are bought. A small problem
 # gets them sooner, and more of them, since they cost it little.
 _AMPLIFICATION_PER_VALUE, _MOST_AMPLIFICATION = 5, 3e4
-_SMALL_PROBLEM_VALUES = 20_000
+_SMALL_PROBLEM_VALUES, _CHEAP_VALUES = 20_000, 300_000
+_LONG_SUM = 1_000
 _AMPLIFICATION_TWO_SLICES = 1e9
 # Relative rounding of a column that was computed in float64, or written with 15 digits; of float32.
 NOISE, _COARSE_NOISE = 2e-14, 1.2e-7
@@ -83,7 +84,13 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Summar
             gram, both if unit is None else both * unit, columns.count
         )
     values = columns.count * len(gram)
-    if fit is None or amplification > min(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION):
+    # With factors alone, responses often repeat, and the rounding in their long sums builds up.
+    drifts = len(columns.shift) == 2 and columns.count > _LONG_SUM and values < _CHEAP_VALUES
+    if (
+        fit is None
+        or drifts
+        or amplification > min(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION)
+    ):
         is_mild = amplification < _AMPLIFICATION_TWO_SLICES and values > _SMALL_PROBLEM_VALUES
         bounds = exact.power_of_two(np.sqrt(np.bincount(columns.products, raw.diagonal())))
         units = (1.0 if units is None else units) / bounds
