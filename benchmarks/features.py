@@ -185,7 +185,7 @@ def members(rows: int, folder: Path) -> Iterator[Workload]:
     yield case("`summary`", summary, summary)
     yield case(
         "`anova`",
-        lambda r, d: (np.sort(r.anova().F[:-1]),),
+        lambda r, d: (np.sort(r.anova().F),),
         lambda r, d: (np.sort(anova_lm(r, typ=2).F[:-1]),),
     )
     yield case("`means`", lambda r, d: r.means("g").to_numpy().T, _their_means)

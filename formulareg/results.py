@@ -309,7 +309,7 @@ class Results:
 
     @user_facing
     def anova(self, type: int = 2) -> pd.DataFrame:
-        """`df`, `sum_sq`, `F` and `p` for each term, then the residual. Coding does not matter."""
+        """`df`, `sum_sq`, `F` and `p` for each term. Coding does not matter."""
         return anova.anova(self._fit, type)
 
     @user_facing

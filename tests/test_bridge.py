@@ -78,8 +78,8 @@ def test_formula_aware_tools(df, weights):
     handed = ours.to_statsmodels()
     for kind in (1, 2):
         table = anova_lm(handed, typ=kind)
-        assert table.index[:-1].tolist() == ours.anova(kind).index[:-1].tolist()
-        assert_allclose(table.F[:-1], ours.anova(kind).F[:-1])
+        assert table.index[:-1].tolist() == ours.anova(kind).index.tolist()
+        assert_allclose(table.F[:-1], ours.anova(kind).F)
     ours = fit(FORMULA, df, weights=weights)
     pairs = ours.to_statsmodels().t_test_pairwise("g").result_frame
     assert_allclose(pairs["P>|t|"], ours.contrasts("g", adjust="none").p)

@@ -21,7 +21,7 @@ _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
 def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
-    """A row for each term, then the residual."""
+    """A row for each term."""
     fit.require_squared_loss("anova()", "Use test() for a Wald test of a term.")
     fit.require_no_penalty("anova()")
     if not isinstance(kind, int | str | np.integer) or kind not in _TYPES:
@@ -31,8 +31,7 @@ def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
     for count, sum_sq, statistic in tests:
         test = linear.Wald.of(statistic, count, fit.covariance.df)
         rows.append((count, sum_sq, test.fvalue, test.pvalue))
-    rows.append((int(fit.df_resid), fit.solution.rss, math.nan, math.nan))
-    index = [*map(":".join, fit.spec.term_columns()), "Residual"]
+    index = [":".join(term) for term in fit.spec.term_columns()]
     return pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"])
 
 
