@@ -19,7 +19,7 @@ from formulareg.data.frames import Chunk
 from formulareg.design import names, vocabulary
 from formulareg.design.compiler import SUMMARY, Program, Step, compile_factor
 from formulareg.design.gaps import handles_gaps
-from formulareg.design.levels import check_not_numbers, locate, present_levels
+from formulareg.design.levels import check_text_column, locate
 from formulareg.design.plain import COLUMNS, STEPS
 from formulareg.design.syntax import Factor
 from formulareg.design.transforms import TRANSFORMS
@@ -97,11 +97,9 @@ class Expression:
         except (FormulaRegError, MemoryError):
             raise
         except Exception as error:
-            for name in self.program.columns if chunk else ():
-                column = chunk.columns[name]  # type: ignore[union-attr]
-                if column.kind == "text":
-                    levels = present_levels(column, np.flatnonzero(column.values >= 0))[1]
-                    check_not_numbers(name, names.as_code(name), levels, chunk)
+            if chunk is not None:
+                for name in self.program.columns:
+                    check_text_column(name, chunk)
             reason = str(error).strip().splitlines()[0].rstrip(".") if str(error).strip() else ""
             raise FormulaRegError(
                 f"{self.name} cannot be computed: {reason or type(error).__name__}."

@@ -12,6 +12,7 @@ import pandas as pd
 from formulareg.arrays import Ints
 from formulareg.data.columns import Column, code_type
 from formulareg.data.frames import Chunk
+from formulareg.design.names import as_code
 from formulareg.errors import FormulaRegError, listing
 
 _NUMBER = re.compile(r"\s*[-+−]?[$€£]?(\d[\d,' \u00a0\u202f.]*|\.\d+)([eE][-+]?\d+)?\s*[%€]?\s*")
@@ -94,6 +95,14 @@ def check_not_numbers(name: str, code: str, levels: Levels, chunk: Chunk | None)
             f"spellings of missing with --na), or write C({code}) if it is a factor."
         )
         raise FormulaRegError("\n".join(lines))
+
+
+def check_text_column(name: str, chunk: Chunk) -> None:
+    """Where a number was needed and a column is text, a stray cell is the likeliest cause."""
+    column = chunk.columns[name]
+    if column.kind == "text":
+        levels = present_levels(column, np.flatnonzero(column.values >= 0))[1]
+        check_not_numbers(name, as_code(name), levels, chunk)
 
 
 def _where(name: str, level: Any, chunk: Chunk | None) -> str:

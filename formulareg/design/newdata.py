@@ -11,8 +11,7 @@ from formulareg.data.columns import Column, either
 from formulareg.data.files import Wanted
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks, Source
-from formulareg.design.levels import check_not_numbers, locate, present_levels
-from formulareg.design.names import as_code
+from formulareg.design.levels import check_text_column, locate
 from formulareg.design.recipe import columns_of
 from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
 from formulareg.design.spec import Spec
@@ -66,9 +65,7 @@ def check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:
         elif (known.kind, column.kind) == ("number", "boolean"):
             chunk.columns[name] = Column("number", column.floats(), column.missing)
         else:
-            if column.kind == "text":
-                levels = present_levels(column, np.flatnonzero(column.values >= 0))[1]
-                check_not_numbers(name, as_code(name), levels, chunk)
+            check_text_column(name, chunk)
             raise FormulaRegError(
                 f"column {name!r} held a {known.kind} in the fit, and is of the kind "
                 f"{column.kind!r} in the new rows. Convert it."

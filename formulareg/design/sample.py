@@ -12,8 +12,7 @@ from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.columns import Column, any_or_none, either
 from formulareg.data.frames import Chunk
 from formulareg.design.expression import Expression
-from formulareg.design.levels import Levels, check_not_numbers, check_spelling, present_levels
-from formulareg.design.names import as_code
+from formulareg.design.levels import Levels, check_spelling, check_text_column, present_levels
 from formulareg.design.recipe import Recipe
 from formulareg.errors import FormulaRegError, counted, listing
 
@@ -185,8 +184,7 @@ def check_valid(
 def one_number(expression: Expression, column: Column, chunk: Chunk, role: str) -> Floats:
     if column.kind in ("text", "category"):
         if column.kind == "text" and (name := expression.program.column) is not None:
-            levels = present_levels(column, np.flatnonzero(column.values >= 0))[1]
-            check_not_numbers(name, as_code(name), levels, chunk)
+            check_text_column(name, chunk)
         example = column.levels[:1].tolist()[0] if column.levels is not None else None
         raise FormulaRegError(
             f"{role} {expression.name} is text or a category, and must be a number. Convert it, or "

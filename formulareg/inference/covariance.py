@@ -17,7 +17,7 @@ from formulareg.errors import FormulaRegError, counted, listing, warn
 from formulareg.inference.scores import Scores
 from formulareg.linalg.blocks import add_by_group
 from formulareg.models.absorbed import effect_codes
-from formulareg.models.fitted import Covariance, Estimate, parameter_count
+from formulareg.models.fitted import Covariance, Estimate, residual_df
 from formulareg.models.options import CLUSTERED, NeweyWest
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution
@@ -29,7 +29,7 @@ _LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 def covariance(
     problem: Problem, solution: Solution, estimate: Estimate, se: str | NeweyWest
 ) -> Covariance:
-    df_resid = max(problem.nobs - parameter_count(problem, solution), 0)
+    df_resid = residual_df(problem, solution)
     per_df = 1 / df_resid if df_resid else math.nan
     if se == "classical":
         return Covariance("classical", solution.rss * per_df, solution.meat, df_resid)

@@ -1,6 +1,5 @@
 """Predictions for new rows: one output for each row, in its place."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from formulareg.design.transforms import CURVES
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted, warn
 from formulareg.inference import linear, statistics
+from formulareg.inference.scores import SPARSE_AMPLIFICATION
 from formulareg.linalg.blocks import Whitener
 from formulareg.models.absorbed import Effect
 from formulareg.models.fitted import Fit
@@ -51,8 +51,7 @@ class Predictor:
         if self.kind == "prediction":
             fit.require_squared_loss("a prediction interval", 'Use kind="confidence".')
 
-    def each(self, data: Any, consume: Callable[[Any], None]) -> None:
-        """Hand over the predictions of each chunk in turn, so that they need not all be held."""
+    def all(self, data: Any) -> Any:
         weights = self.fit.options.roles.weights if self.kind == "prediction" else None
         try:
             chunks = open_new(self.fit.spec, data, [weights] if weights else [])
@@ -63,11 +62,8 @@ class Predictor:
                     f'column {weights!r}. Add it, or use kind="confidence".'
                 ) from None
             raise
-        chunks.each(lambda chunk: consume(self._predict(chunk)))
-
-    def all(self, data: Any) -> Any:
         parts: list[Any] = []
-        self.each(data, parts.append)
+        chunks.each(lambda chunk: parts.append(self._predict(chunk)))
         if not parts:
             raise FormulaRegError("the new data has no rows.")
         return parts[0] if len(parts) == 1 else pd.concat(parts)
@@ -122,7 +118,8 @@ class Predictor:
     def _errors(self, matrix: Matrix, sample: Sample) -> Floats:
         fit, errors = self.fit, np.empty(sample.count)
         whitener = Whitener(fit.estimate.root)
-        is_plain = fit.covariance.meat is None and fit.problem.summary.fit.amplification < 1e6
+        is_tame = fit.problem.summary.fit.amplification < SPARSE_AMPLIFICATION
+        is_plain = is_tame and fit.covariance.meat is None
         for span, block in matrix.blocks(sparse=True):
             if is_plain and not isinstance(block, np.ndarray) and sample.count > len(whitener.root):
                 errors[span] = np.sqrt(fit.covariance.scale * whitener.square_norms(block))

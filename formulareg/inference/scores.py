@@ -14,7 +14,7 @@ from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution, line_of
 
 # Sparse blocks square the conditioning, so they serve only where that costs few digits.
-_SPARSE_AMPLIFICATION = 1e6
+SPARSE_AMPLIFICATION = 1e6
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Scores:
             else:
                 codes = sample.grouping(absorb[0])[0]
                 added = weights / np.bincount(codes, weights)[codes] - weights / weights.sum()
-        sparse = problem.summary.fit.amplification < _SPARSE_AMPLIFICATION
+        sparse = problem.summary.fit.amplification < SPARSE_AMPLIFICATION
         return cls(
             line_of(problem, solution),
             Whitener(solution.root),

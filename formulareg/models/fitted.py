@@ -70,6 +70,10 @@ def parameter_count(problem: Problem, solution: Solution) -> float:
     return solution.df + (problem.absorption.rank - 1 if problem.absorption else 0)
 
 
+def residual_df(problem: Problem, solution: Solution) -> float:
+    return max(problem.nobs - parameter_count(problem, solution), 0)
+
+
 @dataclass
 class Fit:
     problem: Problem
@@ -101,7 +105,7 @@ class Fit:
 
     @property
     def df_resid(self) -> float:
-        return max(self.problem.nobs - parameter_count(self.problem, self.solution), 0)
+        return residual_df(self.problem, self.solution)
 
     @cached_property
     def residuals(self) -> Floats:
