@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from oracles import exact_least_squares, quiet_fit
 
 from formulareg import FormulaRegError, FormulaRegWarning, fit
+from formulareg.linalg import summary
 
 
 def hard_case(name, rows):
@@ -100,3 +101,49 @@ def test_many_nested_levels_are_aliased_in_order():
 def test_a_response_whose_variance_cannot_be_held_is_refused(df):
     with pytest.raises(FormulaRegError, match="Rescale"):
         fit("y ~ x", df.assign(y=df.y * 1e-200))
+
+
+def mild_case(name, rows=9_000):
+    """Too ill-conditioned for one pass, and not enough so to need extra digits."""
+    random = np.random.default_rng(2)
+    noise, u, v = random.normal(size=(3, rows))
+    g, year = random.choice(list("abcde"), rows), random.integers(1990, 2025, rows) * 1.0
+    terms, x, z, y = {
+        "collinear": ("x + z", u + 50, u + 50 + 1e-4 * v, u + noise),
+        "near one": ("x + z + g", u + 50, v, 3 + u + v + pd.factorize(g)[0] + 1e-5 * noise),
+        "both": ("x + z", u + 900, u + 900 + 1e-2 * v, 2 * u + 1e-2 * v + 1e-4 * noise),
+        "repeated rows": ("x + I(x**2) + I(x**3)", year, v, 1e-3 * (year - 2000) ** 3 + noise),
+        "slopes": ("x * g", u + 1e4, v, u * (g == "a") + noise),
+        "no intercept": ("0 + g + x", u + 1e3, v, u + noise),
+    }[name]
+    roots = 2.0 ** random.integers(-1, 2, rows)
+    return terms, pd.DataFrame({"x": x, "z": z, "y": y, "g": pd.Categorical(g), "w": roots**2})
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    "name", ["collinear", "near one", "both", "repeated rows", "slopes", "no intercept"]
+)
+def test_rebased_columns_keep_ten_digits_without_extra_ones(name, weights, monkeypatch):
+    terms, data = mild_case(name)
+    with monkeypatch.context() as patch:
+        patch.setattr(summary, "_rebased", lambda *_: None)
+        precise = fit(f"y ~ {terms}", data, weights=weights)
+    monkeypatch.setattr(summary, "refined", lambda *_: pytest.fail("it bought extra digits"))
+    roots = np.sqrt(data.w.to_numpy()) if weights else np.ones(len(data))
+    design = patsy.dmatrix(terms, data, return_type="dataframe")[precise.params.index]
+    coefficients, rss = exact_least_squares(design * roots[:, None], data.y * roots)
+    for source in (data, lambda: iter([data[:4_000], data[4_000:]])):
+        result = fit(f"y ~ {terms}", source, weights=weights)
+        assert_allclose(result.params, coefficients, rtol=1e-10)
+        assert_allclose(result.sigma2_mle, rss / len(data), rtol=1e-11)
+        assert_allclose(result.bse, precise.bse, rtol=1e-10)
+        assert_allclose(result.anova(1).F, precise.anova(1).F, rtol=1e-8)
+        assert_allclose(result.mae, precise.mae, rtol=1e-10)
+
+
+def test_rebasing_leaves_an_empty_column_aliased():
+    terms, data = mild_case("collinear")
+    result = quiet_fit(f"y ~ empty + {terms}", data.assign(empty=0.0))
+    assert result.aliased == ["empty"]
+    assert_allclose(result.params.dropna(), fit(f"y ~ {terms}", data).params, rtol=1e-10)

@@ -16,6 +16,8 @@ from formulareg.errors import FormulaRegError
 from formulareg.linalg import exact, factorise
 from formulareg.linalg.factorise import Factorisation
 from formulareg.linalg.products import Precision, cross_products, largest_values
+from formulareg.linalg.rebase import Rebase
+from formulareg.linalg.refine import refined
 from formulareg.threads import blas_for
 
 # How far plain float64 may magnify its rounding before extra digits are bought. A small problem
@@ -23,6 +25,8 @@ from formulareg.threads import blas_for
 _AMPLIFICATION_PER_VALUE, _MOST_AMPLIFICATION = 5, 3e4
 _SMALL_PROBLEM_VALUES, _CHEAP_VALUES = 20_000, 300_000
 _LONG_SUM = 1_000
+_MOST_AMPLIFICATION_REBASED = 5e5  # of one rounding, and not of a long sum's: it leaves ten digits
+_FEW_WEAK_COLUMNS = 10
 _AMPLIFICATION_TWO_SLICES = 1e9
 # Relative rounding of a column that was computed in float64, or written with 15 digits; of float32.
 NOISE, _COARSE_NOISE = 2e-14, 1.2e-7
@@ -86,25 +90,42 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Summar
     values = columns.count * len(gram)
     # With factors alone, responses often repeat, and the rounding in their long sums builds up.
     drifts = len(columns.shift) == 2 and columns.count > _LONG_SUM and values < _CHEAP_VALUES
-    if (
-        fit is None
-        or drifts
-        or amplification > min(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION)
-    ):
-        is_mild = amplification < _AMPLIFICATION_TWO_SLICES and values > _SMALL_PROBLEM_VALUES
+    is_small = values <= _SMALL_PROBLEM_VALUES
+    if drifts or amplification > min(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION):
+        can_rebase = unit is None and not (drifts or is_small)
+        fit = _rebased(scan, columns, fit, gram, shift) if fit and can_rebase else None
+        gram = None
+    if fit is None:
         bounds = exact.power_of_two(np.sqrt(np.bincount(columns.products, raw.diagonal())))
         units = (1.0 if units is None else units) / bounds
+        is_mild = amplification < _AMPLIFICATION_TWO_SLICES and not is_small
         precision = Precision(columns.shift, units, slices=2 if is_mild else 4)
         precise = _project_exactly(scan(partial(_products, precision), _add), expansion)
         unit = units[columns.products[expansion.picks]]
         coarse = np.zeros(len(unit)) if coarse is None else coarse * unit
-        with blas_for(len(gram)):
-            fit = factorise.refined(precise, noise * unit, coarse, shift * unit / unit[0])
+        with blas_for(len(unit)):
+            fit = refined(precise, noise * unit, coarse, shift * unit / unit[0])
     if unit is not None:
         _undo_units(fit, unit)
         gram = None
     y_shift, y_sum = float(shift[-1]), float(sums[-1])
     return Summary(fit, shift[:-1], y_shift, total_weight, sums[:-1], y_sum, gram)
+
+
+def _rebased(
+    scan: Scan, columns: Columns, first: Factorisation, gram: Floats, shift: Floats
+) -> Factorisation | None:
+    """The quicker kind of second pass, if it is accurate enough."""
+    rebase = Rebase(first, gram, shift)
+    # The new columns are dense, so a large factor's would cost more than extra digits do.
+    if len(rebase.weak) > len(columns.shift) + _FEW_WEAK_COLUMNS:
+        return None
+    if rebase.amplification(columns.count) > _MOST_AMPLIFICATION_REBASED:
+        return None
+    gram = rebase.gram(scan(rebase.products, np.add))
+    with blas_for(len(gram)):
+        fit, _ = factorise.quick(gram, np.zeros(len(gram)), columns.count)
+        return rebase.undo(fit) if fit and fit.amplification < _MOST_AMPLIFICATION else None
 
 
 def _rounding(
