@@ -7,9 +7,11 @@ one thread meanwhile. We use as many threads as BLAS was set to, so OMP_NUM_THRE
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +21,8 @@ _R = TypeVar("_R")
 
 _WORTH_THREADS = 400_000  # values
 _MOST_THREADS = 8
+_MOST_AHEAD = 4  # each holds a chunk in memory
+_IN_WORKER = ContextVar("in_worker", default=False)  # which starts no threads of its own
 _MIDDLING = range(64, 1_000)
 
 
@@ -62,17 +66,30 @@ def blas_for(size: int) -> AbstractContextManager[Any]:
 
 def share(task: Callable[[Sequence[_T]], _R], items: Sequence[_T], values: int) -> list[_R]:
     """The task's answers on runs of the items, in order. `values` is the size of the whole job."""
-    if values < _WORTH_THREADS or len(items) < 2:
+    if values < _WORTH_THREADS or len(items) < 2 or _IN_WORKER.get():
         return [task(items)]
     with single_threaded_blas() as threads:
         count = min(threads, len(items))
         cuts = [len(items) * part // count for part in range(count + 1)]
         first, *others = (items[cuts[part] : cuts[part + 1]] for part in range(count))
         with ThreadPoolExecutor(count) as pool:
-            futures = [pool.submit(_quietly, task, run) for run in others]
+            futures = [pool.submit(_work, task, run) for run in others]
             return [task(first), *(future.result() for future in futures)]
 
 
-def _quietly(task: Callable[[_T], _R], run: _T) -> _R:
+def map_ahead(task: Callable[[_T], _R], items: Iterable[_T]) -> Generator[_R, None, None]:
+    """Like `map`, with a few items in hand at once."""
+    with single_threaded_blas() as threads, ThreadPoolExecutor(min(threads, _MOST_AHEAD)) as pool:
+        pending: deque[Future[_R]] = deque()
+        for item in items:
+            pending.append(pool.submit(_work, task, item))
+            if len(pending) > min(threads, _MOST_AHEAD):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _work(task: Callable[[_T], _R], item: _T) -> _R:
+    _IN_WORKER.set(True)
     with np.errstate(all="ignore"):  # a new thread does not inherit the setting
-        return task(run)
+        return task(item)

@@ -1,6 +1,5 @@
 """The one cleaning step: a column of any dtype becomes numbers or coded levels."""
 
-import math
 import numbers
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -138,15 +137,22 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
 
 def numeric(values: Floats) -> Column:
     """A column of float64, with its missing and infinite rows found."""
-    if math.isfinite(np.add.reduce(values, axis=None)):  # one quick sweep settles the usual case
+    finite = np.isfinite(values)
+    if np.count_nonzero(finite) == finite.size:
         return Column("number", values)
-    missing: Any = ~np.isfinite(values)
-    infinite: Any = np.zeros_like(missing)
-    infinite[missing] = np.isinf(values[missing])
-    missing &= ~infinite
+    missing: Any = ~finite
+    infinite: Any = None
+    if np.isinf(values[missing]).any():
+        missing, infinite = np.isnan(values), np.isinf(values)
     if values.ndim > 1:
-        missing, infinite = missing.any(axis=1), infinite.any(axis=1)
-    return Column("number", values, any_or_none(missing), invalid=any_or_none(infinite))
+        missing, infinite = missing.any(axis=1), None if infinite is None else infinite.any(axis=1)
+    return Column("number", values, any_or_none(missing), invalid=infinite)
+
+
+def numeric_rows(table: Floats) -> list[Column]:
+    """The same for each row of a table."""
+    complete: Any = np.isfinite(table).all(axis=1).tolist()
+    return [Column("number", row) if ok else numeric(row) for row, ok in zip(table, complete)]
 
 
 def coded(kind: Kind, codes: Ints, levels: np.ndarray) -> Column:

@@ -1,21 +1,25 @@
 """One table in memory, from pandas, a dict, Polars or Arrow, as a chunk of clean columns."""
 
+import operator
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Ints, Mask
-from formulareg.data.columns import Column, clean
+from formulareg.data.columns import Column, clean, numeric_rows
 from formulareg.errors import FormulaRegError, listing, suggestion
 from formulareg.threads import share
 
 # Before pandas 3, a frame can be changed in place under a column that we hold.
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_FLOAT = np.dtype(np.float64)
+_SHORT, _MANY = 4_000, 6  # rows and columns
 _LONG = 100_000  # rows; cleaning a shorter column is mostly Python, which threads cannot share
 
 
@@ -106,9 +110,7 @@ class Frame:
         check_columns(names, self.names, self._keys)
         table = self._table
         if isinstance(table, pd.DataFrame):
-            copy = self._copy and not _COPY_ON_WRITE
-            raw = {name: table[self.names[name]] for name in names}
-            return Chunk(_clean_all(raw, len(table.index), copy), len(table.index), table.index)
+            return self._read_pandas(names)
         if isinstance(table, Chunk):
             return replace(table, columns={name: table.columns[name] for name in names})
         if isinstance(table, Mapping):
@@ -116,6 +118,25 @@ class Frame:
         if _is_from("polars", table, "DataFrame", "LazyFrame"):
             return self._read_polars(names)
         return Chunk({name: self._read_arrow(name) for name in names}, table.num_rows)
+
+    def _read_pandas(self, names: Sequence[str]) -> Chunk:
+        table, length = self._table, len(self._table.index)
+        ready = self._read_floats(names) if length <= _SHORT and len(names) >= _MANY else {}
+        raw = {name: table[self.names[name]] for name in names if name not in ready}
+        ready |= _clean_all(raw, length, self._copy and not _COPY_ON_WRITE)
+        return Chunk({name: ready[name] for name in names}, length, table.index)
+
+    def _read_floats(self, names: Sequence[str]) -> dict[str, Column]:
+        """The float64 columns, copied in one call: pandas is slow to hand them over one by one."""
+        wanted, table = set(names), self._table
+        places = {
+            str(key): place
+            for place, (key, dtype) in enumerate(zip(self._keys, table.dtypes.tolist()))
+            if dtype is _FLOAT and str(key) in wanted
+        }
+        if len(places) < len(self._keys):
+            table = table.take(list(places.values()), axis=1)
+        return dict(zip(places, numeric_rows(np.array(table.to_numpy(_FLOAT).T, order="C"))))
 
     def _read_arrow(self, name: str) -> Column:
         column = clean(name, self._table.column(name), self._copy)
@@ -144,17 +165,14 @@ class Frame:
 
 
 def _clean_all(raw: dict[str, Any], length: int, copy: bool) -> dict[str, Column]:
+    """In any order."""
+
     def clean_some(names: Sequence[str]) -> dict[str, Column]:
         return {name: clean(name, raw[name], copy) for name in names}
 
     # Text, the slow kind, tends to come together at the end, so neighbours go to different threads.
-    names = list(raw)
-    first, *others = share(
-        clean_some, names[::2] + names[1::2], length * (length > _LONG) * len(raw)
-    )
-    for other in others:
-        first |= other
-    return {name: first[name] for name in names}
+    names, values = list(raw), length * len(raw) if length > _LONG else 0
+    return reduce(operator.or_, share(clean_some, names[::2] + names[1::2], values))
 
 
 def _read_mapping(cells: dict[str, Any]) -> Chunk:

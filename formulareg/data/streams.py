@@ -4,7 +4,7 @@ import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from formulareg.data.files import Table
 from formulareg.data.frames import Chunk, Frame, is_table
 from formulareg.errors import FormulaRegError
 from formulareg.progress import progress
+from formulareg.threads import map_ahead
 
 T = TypeVar("T")
 Merge = Callable[[T, T], T]
@@ -104,7 +105,8 @@ class FileStream(Stream):
         return next((a for a in map(task, self.chunks(names)) if a is not None), None)
 
     def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
-        return _merged(map(task, self.chunks(names)), merge)
+        with closing(map_ahead(task, self.chunks(names))) as answers:
+            return _merged(answers, merge)
 
 
 class FunctionStream(Stream):

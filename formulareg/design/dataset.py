@@ -39,7 +39,7 @@ class Dataset:
             )
         source = Source(data, partial(wanted_columns, formula, roles))
         recipe = make_recipe(formula, source.names, roles, scope)
-        chunks = source.select(recipe.columns())
+        chunks = source.select(recipe.columns)
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
         recipe = learn(recipe, chunks)

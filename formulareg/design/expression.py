@@ -1,9 +1,7 @@
-"""One factor of a formula, bound to the caller's names and to what it has learnt, and evaluated."""
+"""One factor of a formula, with the caller's values and what it has learnt, evaluated on rows."""
 
-import builtins
-import copy
 import importlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,16 +14,15 @@ import pandas as pd
 from formulareg.arrays import Floats, Mask
 from formulareg.data.columns import Column, any_or_none, clean, coded, either, numeric
 from formulareg.data.frames import Chunk
-from formulareg.design import names, vocabulary
-from formulareg.design.compiler import SUMMARY, Program, Step, compile_factor
+from formulareg.design import vocabulary
+from formulareg.design.compiler import SUMMARY, Program, Step
 from formulareg.design.gaps import handles_gaps
 from formulareg.design.levels import check_text_column, locate
 from formulareg.design.plain import COLUMNS, STEPS
-from formulareg.design.syntax import Factor
 from formulareg.design.transforms import TRANSFORMS
 from formulareg.errors import FormulaRegError
 
-_RUNTIME = {
+RUNTIME = {
     **vocabulary.VOCABULARY,
     "_real": vocabulary.real,
     "_arithmetic": vocabulary.arithmetic,
@@ -140,7 +137,7 @@ class Scope:
         is_simple = expression.program.plain and not expression.program.needs_pandas
         self._on_arrays = is_simple and all(column.is_bare for column in columns.values())
         self._names = {
-            **_RUNTIME,
+            **RUNTIME,
             **expression.captured,
             COLUMNS: {
                 name: column.bare() if self._on_arrays else column.series()
@@ -208,82 +205,3 @@ def _as_column(name: str, value: Any, length: int) -> Column:
     if not matrix.shape[1]:
         raise ValueError("it gives no columns")
     return numeric(matrix[:, 0] if matrix.shape[1] == 1 else matrix)
-
-
-def bind(
-    factor: Factor,
-    found: frozenset[str],
-    scope: Mapping[str, Any],
-    formula: str,
-    columns: Collection[str],
-) -> Expression:
-    """Compile a factor, and capture the names that it takes from the caller's scope."""
-    try:
-        program = compile_factor(factor.code, found)
-        if program.body is None:
-            return Expression(factor.name, program)
-        called = program.functions | {step.function for step in program.steps}
-        captured = {
-            name: scope[name]
-            for name in program.outside | called
-            if name in scope and _is_callers_own(name, scope[name], name in called)
-        }
-        if captured:
-            stateful = (
-                n for n, v in captured.items() if hasattr(v, "__patsy_stateful_transform__")
-            )
-            program = compile_factor(factor.code, found, frozenset(captured), frozenset(stateful))
-    except SyntaxError as error:
-        hint = names.quoting_hint(formula, columns) or ""
-        raise FormulaRegError(f"{factor.name} is not valid: {error.msg}. {hint}".strip()) from None
-    for name in program.outside - captured.keys() - _RUNTIME.keys():
-        if name in program.functions and not hasattr(builtins, name):
-            hint = names.unknown_function_hint(name, [*vocabulary.VOCABULARY, *TRANSFORMS])
-            raise FormulaRegError(f"there is no function {name!r}, in {factor.name}. {hint}")
-        if not hasattr(builtins, name):
-            raise _no_column(name, formula, columns)
-    for name in program.columns:
-        if name not in columns:
-            raise _no_column(name, formula, columns)
-    if not program.columns:
-        stray = min(program.outside - program.functions - vocabulary.MODULES.keys(), default=None)
-        if stray in captured:
-            raise outside_array(stray)
-        if stray is not None:
-            raise _no_column(stray, formula, columns)
-        raise FormulaRegError(f"{factor.name} uses no column of the data. Remove it.")
-    frozen = {name: _snapshot(value) for name, value in captured.items()}
-    return Expression(factor.name, program, frozen, (None,) * len(program.steps))
-
-
-def outside_array(name: str) -> FormulaRegError:
-    return FormulaRegError(
-        f"{name!r} is not a column of the data, but a variable of yours, and predictions could not "
-        f"follow it. Put the values in the data, as in df.assign({name}=...), and use that column."
-    )
-
-
-def _no_column(name: str, formula: str, columns: Collection[str]) -> FormulaRegError:
-    hint = names.unknown_name_hint(name, formula, columns)
-    return FormulaRegError(f"the data has no column {name!r}. {hint}")
-
-
-def _is_callers_own(name: str, value: Any, called: bool) -> bool:
-    if name in vocabulary.KEYWORDS or name in vocabulary.MODULES:
-        return False
-    if not callable(value):
-        return not called and name not in vocabulary.CONTRASTS
-    if name not in vocabulary.VOCABULARY and name not in TRANSFORMS:
-        return True
-    # An imported patsy.bs or math.log means the same as ours, which copes with more.
-    package = (getattr(value, "__module__", None) or "numpy").partition(".")[0]
-    return package not in ("patsy", "math", "numpy")
-
-
-def _snapshot(value: Any) -> Any:
-    if callable(value) or isinstance(value, ModuleType):
-        return value
-    try:
-        return copy.deepcopy(value)
-    except (TypeError, NotImplementedError):  # a lock, an open file, or one of patsy's objects
-        return value

@@ -33,7 +33,7 @@ class Grid:
         # The variables that each factor reads.
         self.inputs = {
             e.name: (e.name,) if e.name in self._derived else e.program.columns
-            for e in spec.recipe.predictors()
+            for e in spec.recipe.predictors
         }
         self.variables = {name: variables[name] for names in self.inputs.values() for name in names}
 

@@ -11,8 +11,9 @@ from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks
 from formulareg.data.streams import merge_answers
+from formulareg.design.binding import outside_array
 from formulareg.design.compiler import SUMMARY
-from formulareg.design.expression import Expression, Scope, outside_array
+from formulareg.design.expression import Expression, Scope
 from formulareg.design.recipe import Recipe
 from formulareg.design.transforms import TRANSFORMS, Learning, State
 from formulareg.errors import FormulaRegError
@@ -22,7 +23,7 @@ _PROBE_ROWS = 199
 
 def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
     """The recipe with its transforms' states, C()'s settings and which factors are row by row."""
-    busy = {e.name: e for e in recipe.expressions() if _has_something_to_learn(e)}
+    busy = {e.name: e for e in recipe.computed if _has_something_to_learn(e)}
     if not busy:
         return recipe
     # Settings that use no column are constants, so a stream needs no rows to evaluate them.

@@ -7,6 +7,8 @@ import numpy as np
 
 from formulareg.arrays import Floats, row_norms
 
+_PIECE = 2**16  # values, which stay in the cache
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -18,9 +20,13 @@ class Moments:
 
     @classmethod
     def of(cls, values: Floats) -> "Moments":
-        mean, low, high = float(values.mean()), float(values.min()), float(values.max())
+        mean = float(np.add.reduce(values)) / len(values)
+        low, high = float(np.minimum.reduce(values)), float(np.maximum.reduce(values))
+        pieces = (values[None, start : start + _PIECE] for start in range(0, len(values), _PIECE))
         # Not a dot product: that wakes BLAS's threads, which then spin while a stream is read.
-        spread = float(row_norms((values - mean)[None])[0]) if low < high else 0.0
+        spread = (
+            math.hypot(*(row_norms(piece - mean)[0] for piece in pieces)) if low < high else 0.0
+        )
         return cls(len(values), mean, spread, low, high)
 
     def merge(self, other: "Moments") -> "Moments":

@@ -24,7 +24,7 @@ def open_new(spec: Spec, data: Any, extra: Sequence[str] = ()) -> Chunks:
     recipe = spec.recipe
     if isinstance(data, pd.Series):  # one row of a frame
         data = pd.DataFrame([data])
-    for expression in recipe.predictors():
+    for expression in recipe.predictors:
         if not expression.rowwise:
             raise NotAvailableError(
                 f"{expression.name} depends on the other rows, so it has no value for new ones. "
@@ -37,7 +37,7 @@ def open_new(spec: Spec, data: Any, extra: Sequence[str] = ()) -> Chunks:
 
 def needed_columns(spec: Spec, extra: Sequence[str] = ()) -> list[str]:
     """It can be empty, and some other column must then count the rows."""
-    return columns_of(spec.recipe.predictors(), [*spec.recipe.roles.absorb, *extra])
+    return columns_of(spec.recipe.predictors, [*spec.recipe.roles.absorb, *extra])
 
 
 def check_present(spec: Spec, columns: Collection[str]) -> None:
@@ -104,7 +104,7 @@ def _spelling(level: Any) -> str:
 def evaluate_new(spec: Spec, chunk: Chunk, given: Mapping[str, Column] | None = None) -> Sample:
     """A sample of the complete rows, with no response. `given` factors are not evaluated."""
     recipe, given = spec.recipe, given or {}
-    evaluated = [(e, given.get(e.name) or e.evaluate(chunk)) for e in recipe.predictors()]
+    evaluated = [(e, given.get(e.name) or e.evaluate(chunk)) for e in recipe.predictors]
     gone = None
     for _, column in evaluated:
         gone = either(gone, column.missing)

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from formulareg.data.files import Wanted
 from formulareg.design import names
-from formulareg.design.expression import Expression, bind
-from formulareg.design.syntax import Factor, parse
+from formulareg.design.binding import bind, callers_values
+from formulareg.design.expression import Expression
+from formulareg.design.syntax import Factor, Syntax, parse
 from formulareg.errors import FormulaRegError, suggestion
 
 Terms = tuple[tuple[str, ...], ...]
@@ -30,8 +33,9 @@ class Roles:
         singles = (("weights", self.weights), ("time", self.time))
         return pairs + [(option, name) for option, name in singles if name is not None]
 
-    def columns(self) -> list[str]:
-        return [name for _, name in self.by_option()]
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for _, name in self.by_option())
 
 
 @dataclass(frozen=True)
@@ -44,14 +48,22 @@ class Recipe:
     intercept: bool
     roles: Roles
 
-    def predictors(self) -> list[Expression]:
-        return [*self.factors.values(), *self.offsets]
+    @cached_property
+    def predictors(self) -> tuple[Expression, ...]:
+        return (*self.factors.values(), *self.offsets)
 
-    def expressions(self) -> list[Expression]:
-        return [self.response, *self.predictors()]
+    @cached_property
+    def expressions(self) -> tuple[Expression, ...]:
+        return (self.response, *self.predictors)
 
-    def columns(self) -> list[str]:
-        return columns_of(self.expressions(), self.roles.columns())
+    @cached_property
+    def computed(self) -> tuple[Expression, ...]:
+        """The expressions that are more than a column's name."""
+        return tuple(e for e in self.expressions if e.program.body is not None)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(columns_of(self.expressions, self.roles.columns))
 
     def with_expressions(self, changed: Mapping[str, Expression]) -> "Recipe":
         return replace(
@@ -60,6 +72,10 @@ class Recipe:
             factors={name: changed.get(name, factor) for name, factor in self.factors.items()},
             offsets=tuple(changed.get(offset.name, offset) for offset in self.offsets),
         )
+
+
+# A recipe that takes nothing from the caller's scope lasts as long as its parsed formula does.
+_REUSABLE: WeakKeyDictionary[Syntax, Recipe] = WeakKeyDictionary()
 
 
 def columns_of(expressions: Iterable[Expression], others: Iterable[str] = ()) -> list[str]:
@@ -71,22 +87,41 @@ def wanted_columns(formula: str, roles: Roles) -> Wanted:
     """What a file reader can know of the columns before it has found the header."""
     mentioned = [name for name in names.mentioned(formula) if name not in ("np", "pd")]
     labels = [*names.written_as_factors(formula), *roles.cluster, *roles.absorb]
-    return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns()])), frozenset(labels))
+    return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns])), frozenset(labels))
 
 
 def make_recipe(
     formula: str, columns: Collection[str], roles: Roles, scope: Mapping[str, Any]
 ) -> Recipe:
     """Parse and bind a formula. Nothing is learnt from the rows yet."""
-    for option, name in roles.by_option():
-        if name not in columns:
-            parts = re.split(r"\s*[,+]\s*|\s+", name)
-            hint = suggestion(name, columns) + _INDEX_HINT
-            if all(part in columns for part in parts):
-                hint = f"Give several as a list, {parts}, or in a shell with spaces between them."
-            raise FormulaRegError(f"{option}={name!r} names no column of the data. {hint}")
-    syntax = parse(formula, columns, roles.columns())
+    if not all(name in columns for name in roles.columns):
+        raise _unknown_role(roles, columns)
+    syntax = parse(formula, columns, roles.columns)
+    known = _REUSABLE.get(syntax)
+    if known and known.roles == roles and not _uses_scope(known, scope):
+        return known
+    recipe = _bind(formula, syntax, columns, roles, scope)
+    if not _uses_scope(recipe, scope):
+        _REUSABLE[syntax] = recipe
+    return recipe
 
+
+def _unknown_role(roles: Roles, columns: Collection[str]) -> FormulaRegError:
+    option, name = next(pair for pair in roles.by_option() if pair[1] not in columns)
+    parts = re.split(r"\s*[,+]\s*|\s+", name)
+    hint = suggestion(name, columns) + _INDEX_HINT
+    if all(part in columns for part in parts):
+        hint = f"Give several as a list, {parts}, or in a shell with spaces between them."
+    return FormulaRegError(f"{option}={name!r} names no column of the data. {hint}")
+
+
+def _uses_scope(recipe: Recipe, scope: Mapping[str, Any]) -> bool:
+    return any(callers_values(expression.program, scope) for expression in recipe.computed)
+
+
+def _bind(
+    formula: str, syntax: Syntax, columns: Collection[str], roles: Roles, scope: Mapping[str, Any]
+) -> Recipe:
     def bound(factor: Factor) -> Expression:
         return bind(factor, syntax.columns, scope, formula, columns)
 

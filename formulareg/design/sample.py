@@ -86,8 +86,8 @@ def _width(column: Column) -> int:
 
 def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | None = None) -> Sample:
     """Evaluate every input and drop incomplete rows, or with `strict` refuse them."""
-    evaluated = [(expression, expression.evaluate(chunk)) for expression in recipe.expressions()]
-    roles = {name: chunk.columns[name] for name in recipe.roles.columns()}
+    evaluated = [(expression, expression.evaluate(chunk)) for expression in recipe.expressions]
+    roles = {name: chunk.columns[name] for name in recipe.roles.columns}
     causes = _causes(evaluated, chunk) | {
         name: column.missing for name, column in roles.items() if column.missing is not None
     }
@@ -149,7 +149,7 @@ def _causes(evaluated: Iterable[tuple[Expression, Column]], chunk: Chunk) -> dic
 
 def _check_compared_text(recipe: Recipe, chunk: Chunk) -> None:
     """In I(smoker == "yes"), a stray "Yes" would pass for a no."""
-    for program in (expression.program for expression in recipe.expressions()):
+    for program in (expression.program for expression in recipe.computed):
         if program.column is None and program.plain and ".str." not in program.code:
             for name in program.columns:
                 column = chunk.columns[name]

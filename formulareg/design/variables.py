@@ -1,5 +1,6 @@
 """What the model's variables looked like on the rows used: for tables, grids and range warnings."""
 
+import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from formulareg.design.levels import Levels, present_levels
 from formulareg.design.moments import Moments
 from formulareg.design.recipe import Recipe, columns_of
 from formulareg.design.sample import Sample
+from formulareg.threads import share
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def derived_factors(recipe: Recipe, with_levels: set[str]) -> list[str]:
 
     They use other rows, as x.rank() does, or they cut a column that appears nowhere else.
     """
-    uses = Counter(name for factor in recipe.predictors() for name in factor.program.columns)
+    uses = Counter(name for factor in recipe.predictors for name in factor.program.columns)
     return [
         name
         for name, factor in recipe.factors.items()
@@ -69,16 +71,16 @@ def describe(recipe: Recipe, sample: Sample) -> dict[str, Variable]:
         for name, factor in recipe.factors.items()
         if name in sample.levels
     }
-    variables = {}
-    for name in columns_of(recipe.expressions()):
-        column = sample.chunk.columns[name]
+    columns = {name: sample.chunk.columns[name] for name in columns_of(recipe.expressions)}
+    columns |= {name: sample.values[name] for name in derived_factors(recipe, set(sample.levels))}
+
+    def of(name: str) -> Variable:
         if name in as_levels:
-            variables[name] = Variable(column.kind, sample.levels[as_levels[name]])
-        else:
-            variables[name] = _describe(column, sample)
-    for name in derived_factors(recipe, set(sample.levels)):
-        variables[name] = _describe(sample.values[name], sample)
-    return variables
+            return Variable(columns[name].kind, sample.levels[as_levels[name]])
+        return _describe(columns[name], sample)
+
+    runs = share(lambda names: [*map(of, names)], [*columns], sample.count * len(columns))
+    return dict(zip(columns, itertools.chain(*runs)))
 
 
 def _describe(column: Column, sample: Sample) -> Variable:

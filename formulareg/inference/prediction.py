@@ -132,7 +132,7 @@ class Predictor:
         return np.sqrt(errors**2 + noise / weights)
 
     def _check_range(self, sample: Sample) -> None:
-        predictors = self.fit.spec.recipe.predictors()
+        predictors = self.fit.spec.recipe.predictors
         curves = [e for e in predictors if any(step.function in CURVES for step in e.program.steps)]
         curved = set(columns_of(curves))
         for name in columns_of(self.fit.spec.recipe.factors.values()):

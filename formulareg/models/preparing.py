@@ -82,7 +82,7 @@ def _prepare_stream(dataset: Dataset, options: Options, centre: bool) -> Problem
     assert counts.preview is not None
     counts.preview = counts.preview.trimmed()
     # A function that looks at other rows can pass for row by row within one uniform chunk.
-    for expression in filter(may_use_other_rows, dataset.recipe.expressions()):
+    for expression in filter(may_use_other_rows, dataset.recipe.expressions):
         if not is_rowwise(expression, counts.preview.chunk()):
             raise needs_all_rows(expression)
     spec = make_spec(dataset.recipe, pilot.layout, counts.levels, None)

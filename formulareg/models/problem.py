@@ -169,7 +169,7 @@ class Problem:
         known: Mapping[str, Any] = self.variables if sample is None else sample.chunk.columns
         expressions = [
             e
-            for e in self.spec.recipe.expressions()
+            for e in self.spec.recipe.expressions
             if e.name not in self.spec.levels and ".dt." not in e.name
         ]
         names = columns_of(expressions)

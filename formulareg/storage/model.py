@@ -120,7 +120,7 @@ def _write_solution(solution: Solution, problem: Problem) -> Record:
         "total_loss": write_number(solution.total_loss),
         "closed_form": bool(solution.is_closed_form),
         "unique": bool(solution.unique),
-        "trace": write_array(trace.frame()[["objective", "gradient_norm", "step"]].to_numpy()),
+        "trace": write_array(np.array(trace.rows, float).reshape(-1, 3)),
         "verification": {
             "agrees": bool(check.agrees),
             "coef_gap": write_number(check.coef_gap),

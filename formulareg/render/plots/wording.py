@@ -41,7 +41,7 @@ class Wording:
     def checked(cls, fit: Fit, labels: Any, units: Any) -> "Wording":
         """One dictionary may serve many models, so a name that is not a likely slip is ignored."""
         recipe = fit.spec.recipe
-        known = [*recipe.columns(), *(e.name for e in recipe.expressions()), outcome_of(fit).name]
+        known = [*recipe.columns, *(e.name for e in recipe.expressions), outcome_of(fit).name]
         for option, given in (("labels", labels), ("units", units)):
             if given is None:
                 continue
