@@ -1,20 +1,19 @@
 """Fixed effects, against fits on their dummies and against panels with a known answer."""
 
 import json
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
+from formulareg import fit
 from formulareg.errors import ConvergenceError
-from formulareg.linalg import absorb_sparse, absorb_system
-from formulareg.linalg.absorb import (
-    SWALLOWED_TOLERANCE,
-    Absorber,
-    cluster_parameter_count,
-    singletons,
-)
+from formulareg.linalg import absorb, absorb_sparse, absorb_system
+from formulareg.linalg.absorb import SWALLOWED_TOLERANCE, Absorber
+from formulareg.linalg.panel import cluster_parameter_count, singletons
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference" / "r"
 
@@ -175,13 +174,61 @@ def test_rank_of_age_period_and_cohort():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_rank_from_pairs_is_never_low_and_exact_for_nesting(seed, monkeypatch):
+def test_rank_by_probing_is_exact(seed, monkeypatch):
     monkeypatch.setattr(absorb_system, "_DENSE_LEVELS", 0)
     rng = np.random.default_rng(seed)
     codes = random_panel(rng, 3)
-    assert Absorber(codes).rank >= np.linalg.matrix_rank(dummies(codes))
+    weights = rng.lognormal(sigma=5, size=len(codes[0]))
+    assert Absorber(codes, weights).rank == np.linalg.matrix_rank(dummies(codes))
     nested = list(rng.permutation(recode(*codes[:2], codes[0] // 3, codes[1] % 4)))
     assert Absorber(nested).rank == np.linalg.matrix_rank(dummies(nested))
+
+
+def trade(countries, years):
+    """Exporter-year, importer-year and pair effects, with some flows missing."""
+    exporter, importer, year = np.indices((countries, countries, years)).reshape(3, -1)
+    effects = exporter * years + year, importer * years + year, exporter * countries + importer
+    kept = (exporter != importer) & (np.random.default_rng(8).random(len(year)) < 0.9)
+    return recode(*(effect[kept] for effect in effects))
+
+
+def test_degrees_of_freedom_of_a_trade_panel_match_its_dummies():
+    codes = trade(14, 12)
+    x, y = np.random.default_rng(9).normal(size=(2, len(codes[0])))
+    result = fit("y ~ x", dict(zip("abc", codes), x=x, y=y), absorb=list("abc"))
+    assert result.df_resid == len(y) - 1 - np.linalg.matrix_rank(dummies(codes))
+
+
+def test_rank_past_the_last_probe_is_too_high(monkeypatch):
+    exact = Absorber(trade(14, 12)).rank
+    monkeypatch.setattr(absorb, "_MOST_PROBES", 4)
+    assert Absorber(trade(14, 12)).rank == exact + 11 - 4
+
+
+def test_weak_links_do_not_pass_for_redundancies():
+    rng = np.random.default_rng(10)
+    market = np.arange(200_000) % 2
+    worker, firm = (2 * rng.integers(size, size=200_000) + market for size in (5_000, 400))
+    firm[0] += 1
+    for codes in (recode(worker, firm, rng.integers(5, size=200_000)), PANELS["chain, years"](rng)):
+        assert Absorber(codes).rank == sum(code.max() + 1 for code in codes) - 2
+
+
+def test_columns_keep_to_the_thread_limit(monkeypatch):
+    rng, threads, project = np.random.default_rng(11), set(), Absorber._project
+
+    def watched(*arguments):
+        threads.add(threading.get_ident())
+        return project(*arguments)
+
+    monkeypatch.setattr(Absorber, "_project", watched)
+    absorber = Absorber(list(rng.integers(500, size=(2, 100_000))))
+    columns, found = rng.normal(size=(4, 100_000)), []
+    for limit in (1, 2):
+        with threadpool_limits(limit):
+            found.append(absorber.solve(columns.copy())[0])
+        assert threading.get_ident() in threads and len(threads) <= limit
+    assert_array_equal(*found)
 
 
 @pytest.mark.parametrize("seed", range(20))

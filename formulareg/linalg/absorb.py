@@ -1,10 +1,9 @@
 """Project columns off fixed effects without building their dummies."""
 
 import math
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -13,9 +12,10 @@ from formulareg.errors import ConvergenceError
 from formulareg.linalg import panel
 from formulareg.linalg.absorb_sparse import inner
 from formulareg.linalg.absorb_system import LevelSystem
-from formulareg.linalg.panel import cluster_parameter_count, singletons
+from formulareg.linalg.panel import singletons
+from formulareg.threads import share
 
-__all__ = ["SWALLOWED_TOLERANCE", "Absorber", "cluster_parameter_count", "singletons"]
+__all__ = ["SWALLOWED_TOLERANCE", "Absorber", "singletons"]
 
 SWALLOWED_TOLERANCE = 1e-8
 """A column in the span of the effects keeps less than this share of its centred norm."""
@@ -28,11 +28,14 @@ _SETTLED_CHANGE = 1e-10
 # This share of the centred norm is rounding error.
 _NOTHING_LEFT = 1e-14
 _MAX_SWEEPS = 20
-# Columns this long are worth a thread each. Memory bandwidth limits how many threads help.
+# Shorter columns spend their time in Python, which threads cannot share.
 _THREADED_ROWS = 100_000
-_MAX_THREADS = 4
 # Eigenvalues of the dummies' cross-products, scaled to a unit diagonal, that count as zero.
 _ZERO_EIGENVALUE = 1e-11
+# A probe costs as much as a column. There are at most this many, on this many rows in all.
+_MOST_PROBES, _PROBE_ROWS = 500, 30_000_000
+# A redundancy leaves a gap of about 1 in the planted effects; the solver leaves far less than this.
+_NOTHING_MISSED = 1e-4
 
 
 class Absorber:
@@ -72,42 +75,37 @@ class Absorber:
         """
         residuals = np.require(columns, np.float64, ["C_CONTIGUOUS", "WRITEABLE"])
         stacked = np.zeros((len(residuals), len(self._totals)))
-        if residuals.shape[1] < _THREADED_ROWS:
-            settled = list(map(self._project, residuals, stacked))
-        else:
-            with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-                settled = list(pool.map(self._project, residuals, stacked))
-        for column, coefficients, done in zip(residuals, stacked, settled):
-            if not done and not self._project(column, coefficients, thorough=True):
+
+        def unsettled(indices: Sequence[int]) -> list[int]:
+            return [i for i in indices if not self._project(residuals[i], stacked[i])]
+
+        work = residuals.size if residuals.shape[1] >= _THREADED_ROWS else 0
+        for i in chain(*share(unsettled, range(len(residuals)), work)):
+            if not self._project(residuals[i], stacked[i], thorough=True):
                 raise ConvergenceError(
                     "The absorbed effects did not converge: too few rows, or rows of too little "
                     "weight, connect their levels.\nAbsorb fewer effects, merge sparse levels, or "
                     "fit a well-connected part of the data."
                 )
-
-        effects = self._by_effect(stacked)
-        for overlap in reversed(self._overlaps):
-            _, references = np.unique(overlap.child_labels, return_index=True)
-            shifts = effects[overlap.child][:, references]
-            effects[overlap.child] -= shifts.take(overlap.child_labels, axis=1)
-            effects[overlap.parent] += shifts.take(overlap.parent_labels, axis=1)
-        return residuals, effects
+        return residuals, self._from_references(stacked)
 
     @cached_property
     def rank(self) -> int:
         """The number of independent dummies.
 
-        It is exact for one or two effects, not counting any that merely group the levels of
-        another, and for more if all but the largest have few levels. Otherwise it allows only for
-        the components of pairs of effects, and so may be too high, but never too low.
+        It is too high if three or more effects hide more redundancies than can be probed for.
         """
-        if len(self._codes) > 2 and self._system and self._system.complement is not None:
-            # Weights do not alter the rank, but would blur the gap between zero and the rest.
-            complement = self._build_system(None, self._counts).complement
-            scale = np.sqrt(self._counts[self._ends[0] :])
-            eigenvalues = np.linalg.eigvalsh(complement / np.outer(scale, scale))
-            return int(self._ends[0] + np.count_nonzero(eigenvalues > _ZERO_EIGENVALUE))
-        return sum(self._sizes) - sum(overlap.size for overlap in self._overlaps)
+        by_pairs = sum(self._sizes) - sum(overlap.size for overlap in self._overlaps)
+        if self._system is None or len(self._codes) == 2:
+            return by_pairs
+        # Weights do not alter the rank, but would blur the gap between zero and the rest.
+        if self._system.complement is None:
+            plain = self if self._weights is None else Absorber(self._codes)
+            return by_pairs - plain._hidden_redundancies()
+        complement = self._build_system(None, self._counts).complement
+        scale = np.sqrt(self._counts[self._ends[0] :])
+        eigenvalues = np.linalg.eigvalsh(complement / np.outer(scale, scale))
+        return int(self._ends[0] + np.count_nonzero(eigenvalues > _ZERO_EIGENVALUE))
 
     @cached_property
     def components(self) -> list[Ints]:
@@ -125,6 +123,42 @@ class Absorber:
     @cached_property
     def _overlaps(self) -> list[panel.Overlap]:
         return panel.overlaps(self._codes, self._sizes)
+
+    def _from_references(self, stacked: Floats) -> list[Floats]:
+        """Shift k × L effects in place, so that each component's lowest level is zero."""
+        effects = self._by_effect(stacked)
+        for overlap in reversed(self._overlaps):
+            _, references = np.unique(overlap.child_labels, return_index=True)
+            shifts = effects[overlap.child][:, references]
+            effects[overlap.child] -= shifts.take(overlap.child_labels, axis=1)
+            effects[overlap.parent] += shifts.take(overlap.parent_labels, axis=1)
+        return effects
+
+    def _hidden_redundancies(self) -> int:
+        """How many dummies are redundant besides those that the overlaps account for.
+
+        Plant random effects and solve for them. What does not come back changes no row, so it is
+        a random combination of the redundancies: probes find a new one each until none is left.
+        """
+        generator = np.random.default_rng(0)
+        most = min(max(_PROBE_ROWS // len(self._codes[0]), 1), _MOST_PROBES)
+        basis = np.empty((most, len(self._counts)))
+        for count in range(most):
+            planted = generator.standard_normal(basis.shape[1])
+            column = self._row_values(planted)
+            recovered = self._fit(column, _TARGET_GRADIENT * self._norm(column), thorough=False)
+            if recovered is None:
+                recovered = np.zeros_like(planted)
+                if not self._project(column, recovered, thorough=True):
+                    return count
+            missed = planted - recovered
+            self._from_references(missed[None])
+            for _ in range(2):  # Gram–Schmidt is orthogonal only after a second round
+                missed -= basis[:count] @ missed @ basis[:count]
+            if (length := math.sqrt(inner(missed, missed))) < _NOTHING_MISSED:
+                return count
+            basis[count] = missed / length
+        return most
 
     def _build_system(self, weights: Floats | None, diagonal: Floats) -> LevelSystem:
         return LevelSystem(

@@ -17,6 +17,7 @@ _DENSE_CELLS = 200_000
 _DENSE_CELLS_PER_ROW = 4
 # A well-connected panel needs fewer iterations than this.
 _QUICK_ITERATIONS = 30
+_MANY_REPEATS = 0.1  # as a share of the entries
 
 # The values, rows and columns of a sparse matrix. Repeats add up.
 _Entries = tuple[Floats, Ints, Ints]
@@ -41,8 +42,7 @@ class LevelSystem:
             return values, _shifted(rows, starts[i]), _shifted(columns, starts[j])
 
         others = range(1, len(codes))
-        self._coupling = _matrix([entries(0, j) for j in others], (sizes[0], size))
-        self._transposed = self._coupling.T
+        coupling = _matrix([entries(0, j) for j in others], (sizes[0], size))
         upper = [entries(i, j) for i, j in combinations(others, 2)]
         lower = [(values, columns, rows) for values, rows, columns in upper]
         self._among_others = _matrix(upper + lower, (size, size))
@@ -50,12 +50,14 @@ class LevelSystem:
         self.complement: Floats | None = None
         """The Schur complement, if it is small enough to be formed."""
         if size <= _DENSE_LEVELS and cells <= _DENSE_CELLS + _DENSE_CELLS_PER_ROW * len(weights):
-            self._coupling = self._coupling.toarray()
-            self._transposed = self._coupling.T
+            self._coupling = coupling.toarray()
             scaled = self._coupling / np.sqrt(self._pivots)[:, None]
             self.complement = (
                 np.diag(self._diagonal) + self._among_others.toarray() - scaled.T @ scaled
             )
+        else:
+            self._coupling = _by_row(coupling)
+        self._transposed = self._coupling.T
 
     def solve_quickly(self, rhs: Floats, tolerance: float) -> Floats | None:
         """Solve until the residual, divided by √diagonal, is within tolerance.
@@ -90,7 +92,8 @@ class LevelSystem:
 
     @cached_property
     def _sparse_solver(self) -> SparseSolver:
-        coupling = sparse.csr_array(self._coupling)
+        coupling = sparse.csr_array(self._coupling, copy=True)
+        coupling.sum_duplicates()
         first = sparse.diags_array(self._pivots, format="csr")
         others = self._among_others.tocsr() + sparse.diags_array(self._diagonal, format="csr")
         blocks = [[first, coupling], [coupling.T.tocsr(), others]]
@@ -106,9 +109,19 @@ def _cells(rows: Ints, columns: Ints, weights: Floats, shape: tuple[int, int]) -
     return totals[filled].astype(float), filled // shape[1], filled % shape[1]
 
 
+def _by_row(matrix: sparse.coo_array) -> sparse.csr_array:
+    """Grouped by row, which speeds up products. Repeats are summed only if there are many."""
+    matrix.has_canonical_format = True  # or the conversion would sort every row to sum them
+    grouped = matrix.tocsr()
+    if np.count_nonzero(grouped.indices[1:] == grouped.indices[:-1]) > _MANY_REPEATS * grouped.nnz:
+        grouped.sum_duplicates()
+    return grouped
+
+
 def _shifted(code: Ints, start: int) -> Ints:
     # Sparse products wait on memory, so narrow indices make them faster.
-    return np.add(code, start, dtype=np.int32, casting="unsafe")
+    narrow = code.astype(np.int32)
+    return narrow + start if start else narrow
 
 
 def _matrix(parts: Sequence[_Entries], shape: tuple[int, int]) -> sparse.coo_array:
