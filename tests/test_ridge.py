@@ -176,6 +176,40 @@ def test_stability_names_the_columns_of_each_near_dependency(df):
     assert "z, w, c" in repr(found)
 
 
+@pytest.mark.parametrize("units", [(1, 1, 1e18), (1e-20, 1, 1e20), (1e20, 1e-20, 1), (1, 1e-99, 1)])
+def test_stability_in_mixed_units(units):
+    x = np.random.default_rng(2).normal(size=(40, 4)) @ np.triu(np.ones((4, 4))) + 3
+    found = fit("y ~ a + b + c", pd.DataFrame(x * [*units, 1], columns=list("abcy"))).stability()
+    # Rescaling changes an inverse and a determinant in known ways, which needs no small numbers.
+    design, units = np.column_stack([np.ones(40), x[:, :3]]), np.array([1.0, *units])
+    assert_allclose(found.amplification, np.linalg.norm(np.linalg.pinv(design).T / units, 2))
+    assert_allclose(found.ridge_amplification, found.amplification)
+    assert_allclose(found.eigenvalues.prod(), np.linalg.det(design.T @ design) * units.prod() ** 2)
+
+
+def test_stability_finds_every_condition_index_beside_an_exact_dependency(df):
+    noise = np.random.default_rng(3).normal(size=(3, len(df)))
+    data = df.assign(a=df.x + 1e-2 * noise[0], b=df.z + 1e-5 * noise[1], c=df.w + 1e-9 * noise[2])
+    formula = "y ~ x + z + w + a + b + c + g + I(2 * (g == g.min()))"
+    design = np.asarray(patsy.dmatrix(formula[3:], data))
+    values = np.linalg.svd(design / np.linalg.norm(design, axis=0), compute_uv=False)
+    exact, *near = quiet_fit(formula, data).stability().dependencies
+    assert exact.condition_index == np.inf and "x" not in exact.columns
+    assert_allclose([d.condition_index for d in near], values[0] / values[-2:-5:-1], rtol=1e-5)
+    assert [d.columns for d in near] == [("w", "c"), ("z", "b"), ("x", "a")]
+
+
+@pytest.mark.parametrize("levels", [2, 7, 40])
+def test_stability_of_a_balanced_design(levels):
+    data = {"g": np.arange(4 * levels) % levels, "y": np.arange(4.0 * levels)}
+    assert_allclose(fit("y ~ 0 + C(g)", data).stability().ridge_amplification, 0.5)
+
+
+def test_stability_under_ridge_does_not_depend_on_the_solver(df):
+    closed, iterated = (fit(FORMULA, df, ridge=3, solver=s).stability() for s in ("auto", "lbfgs"))
+    assert_allclose(iterated.worst_change, closed.worst_change)
+
+
 def test_stability_of_a_wide_design():
     formula, data = wide(10, 25)
     design = np.asarray(patsy.dmatrix(formula[3:], data))
@@ -183,6 +217,21 @@ def test_stability_of_a_wide_design():
     penalised = design.T @ design + 2 * np.diag([0] + [1] * 25)
     assert_allclose(found.ridge_eigenvalues, np.linalg.eigvalsh(penalised)[::-1])
     assert found.condition_number == np.inf
+
+
+def test_leave_one_out_error_counts_a_gross_outlier():
+    x, z, y = np.random.default_rng(4).normal(size=(3, 40))
+    y += x
+    x[0] = 3e6
+    errors = fit("y ~ x + z", {"x": x, "z": z, "y": y}, ridge="cv").path.cv_error[::12]
+    design = np.column_stack([np.ones(40), x, z])
+
+    def miss(row, strength):
+        rest = np.vstack([np.delete(design, row, axis=0), strength**0.5 * np.eye(3)[1:]])
+        return y[row] - design[row] @ np.linalg.lstsq(rest, [*np.delete(y, row), 0, 0], rcond=0)[0]
+
+    expected = [np.mean([miss(row, at) ** 2 for row in range(40)]) for at in errors.index]
+    assert_allclose(errors, expected, rtol=1e-3)
 
 
 def test_k_fold_copes_with_cells_that_lie_in_one_fold():

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import eigh
 
-from formulareg.arrays import Floats, row_norms
+from formulareg.arrays import EPS, Floats, norm, row_norms
 from formulareg.errors import NotAvailableError
 from formulareg.models.coordinates import natural
 from formulareg.models.fitted import Fit
-from formulareg.models.solution import closed_form
 
 # Belsley's rule: a direction this much weaker than the strongest, holding over half of the variance
 # of two or more coefficients, is a near-dependency among their columns.
 _WEAK_DIRECTION, _VARIANCE_SHARE = 30.0, 0.5
+# Cross-products give ten digits of a squared singular value that is this share of the largest.
+_RESOLVED = 1e-6
 
 
 def vif(fit: Fit) -> pd.Series:
@@ -71,6 +73,7 @@ class Stability:
 
 
 def stability(fit: Fit) -> Stability:
+    """From the summary of the rows, so it serves a stream and a saved model too."""
     problem, strength, shown = fit.problem, fit.solution.strength, fit.shown
     fit.require_squared_loss(
         "stability()", "Fit with squared loss to see the design's conditioning."
@@ -85,16 +88,14 @@ def stability(fit: Fit) -> Stability:
     elif problem.shift.any():
         factor = factor + np.outer(factor[:, 0], problem.shift)
     count = factor.shape[1]
-    plain = np.linalg.svd(factor, compute_uv=False)
+    plain = _singular_values(factor)
     plain = np.append(plain, np.zeros(count - len(plain)))
 
-    closed = closed_form(problem, strength)
-    moves = (
-        closed.root if not strength else closed.root @ (problem.summary.fit.factor @ closed.root).T
-    )
+    # How the coefficients follow y's coordinates on Q.
+    root = fit.solution.root
+    moves = root @ (problem.summary.fit.factor @ root).T if strength else root
     moves = natural(problem, moves, is_step=True)[shown]
-    left, sizes, _ = np.linalg.svd(moves, full_matrices=False)
-    worst = left[:, 0] * sizes[0] if len(sizes) else np.zeros(count)
+    worst = _longest_image(moves)
     condition, dependencies = _dependencies(factor, fit.names)
     return Stability(
         plain**2,
@@ -103,10 +104,41 @@ def stability(fit: Fit) -> Stability:
         condition,
         dependencies,
         float(np.divide(1.0, plain[-1])) if count else 0.0,
-        float(sizes.max(initial=0.0)),
-        pd.Series(worst * np.sign(worst[np.abs(worst).argmax()] if count else 1), fit.names),
+        norm(worst),
+        pd.Series(worst, fit.names),
         pd.Series(row_norms(moves), fit.names),
     )
+
+
+def _singular_values(matrix: Floats) -> Floats:
+    """Taking the longest columns first keeps the small values accurate in mixed units."""
+    return np.linalg.svd(matrix[:, np.argsort(-row_norms(matrix.T))], compute_uv=False)
+
+
+def _longest_image(matrix: Floats) -> Floats:
+    """The longest product with a unit vector, signed so that its largest entry is positive."""
+    if not matrix.any():
+        return np.zeros(len(matrix))
+    scaled = matrix / np.abs(matrix).max()
+    gram, last = scaled.T @ scaled, matrix.shape[1] - 1
+    vectors = eigh(gram, subset_by_index=[last, last])[1]
+    if not vectors.size:  # LAPACK can fail to pick one from among equal eigenvalues
+        vectors = np.linalg.eigh(gram)[1]
+    image = matrix @ vectors[:, -1]
+    return image * np.sign(image[np.abs(image).argmax()])
+
+
+def _directions(unit: Floats) -> tuple[Floats, Floats]:
+    """Singular values and right vectors. Only the weak ones need an SVD, which is slow."""
+    rank, count = unit.shape
+    if count > 2 * rank:
+        return np.linalg.svd(unit, full_matrices=False)[1:]
+    squares, vectors = np.linalg.eigh(unit.T @ unit)
+    squares, right = squares[::-1], vectors.T[::-1]
+    strong = np.count_nonzero(squares > _RESOLVED * squares[0])
+    _, weak, turn = np.linalg.svd(unit @ right[strong:].T, full_matrices=False)
+    values = np.append(np.sqrt(squares[:strong]), weak)
+    return values[:rank], np.vstack([right[:strong], turn @ right[strong:]])[:rank]
 
 
 def _ridge_eigenvalues(fit: Fit, factor: Floats) -> Floats:
@@ -119,7 +151,7 @@ def _ridge_eigenvalues(fit: Fit, factor: Floats) -> Floats:
         rest = np.full(count - reduced.shape[1], penalty[1])
     else:
         stack, rest = np.vstack([factor, np.diag(penalty)]), np.empty(0)
-    return np.sort(np.append(np.linalg.svd(stack, compute_uv=False), rest))[::-1] ** 2
+    return np.sort(np.append(_singular_values(stack), rest))[::-1] ** 2
 
 
 def _dependencies(factor: Floats, names: list[str]) -> tuple[float, tuple[Dependency, ...]]:
@@ -127,15 +159,15 @@ def _dependencies(factor: Floats, names: list[str]) -> tuple[float, tuple[Depend
     if not rank:
         return math.inf if count else math.nan, ()
     lengths = row_norms(factor.T)
-    _, values, right = np.linalg.svd(
-        factor / np.where(lengths > 0, lengths, 1.0), full_matrices=False
-    )
+    values, right = _directions(factor / np.where(lengths > 0, lengths, 1.0))
     shares = (right / values[:, None]) ** 2
-    shares /= np.where(shares.any(axis=0), shares.sum(axis=0), 1.0)
     found = []
     if count > rank:
         tied = np.flatnonzero(np.einsum("ij,ij->j", right, right) < 1 - 1e-9)
         found.append(Dependency(math.inf, tuple(names[i] for i in tied)))
+        # Rounding mixes a little of the exact dependency into each weak direction.
+        shares[np.abs(right) < 100 * EPS * values[0] / values[:, None]] = 0.0
+    shares /= np.where(shares.any(axis=0), shares.sum(axis=0), 1.0)
     for value, share, direction in zip(values[::-1], shares[::-1], right[::-1]):
         if values[0] / value >= _WEAK_DIRECTION:
             # A weaker dependency can hold most of a column's variance, and hide its part here.

@@ -22,13 +22,14 @@ from formulareg.models.problem import Problem
 _LOG_STEP, _NEIGHBOURS = 0.5, 8
 _MOST_STRENGTHS = 400
 _MARGIN = 1e4
-_FULL_LEVERAGE = 1e-10
 # Keeps the system solvable at the least strengths, when one fold holds all of a rare level.
 _FOLD_FLOOR = 1e-12
 
 
 @dataclass(frozen=True)
 class RidgePath:
+    """Effective df, cross-validated error and coefficients, at each of a grid of strengths."""
+
     strengths: Floats
     df: Floats
     errors: Floats
@@ -48,7 +49,9 @@ def ridge_path(problem: Problem, include: float | None = None) -> RidgePath:
     if problem.absorption is not None:
         errors = np.full(len(strengths), np.nan)
     elif ridge.folds is None:
-        errors = problem.scan(partial(_leave_one_out, directions, strengths), operator.add)
+        errors = problem.scan(
+            partial(_leave_one_out, directions, strengths, problem.least_slack), operator.add
+        )
     else:
         errors = _k_fold(problem, directions, strengths, ridge.folds, ridge.seed)
     errors = errors / problem.summary.total_weight
@@ -108,7 +111,7 @@ def _whitened(
 
 
 def _leave_one_out(
-    directions: Spectrum, strengths: Floats, matrix: Matrix, sample: Sample
+    directions: Spectrum, strengths: Floats, least_slack: float, matrix: Matrix, sample: Sample
 ) -> Floats:
     shrinkage = directions.shrinkage(strengths)
     taken = directions.target[:, None] * shrinkage
@@ -118,7 +121,7 @@ def _leave_one_out(
         squares = rows * rows
         slack = 1 - squares.sum(axis=1)
         # A row that least squares fits exactly leaves rounding here, which would swamp a small λ.
-        exact = slack < _FULL_LEVERAGE
+        exact = slack < least_slack
         slack[exact] = residuals[exact] = 0.0
         errors, slacks = rows @ taken, squares @ shrinkage
         errors += residuals[:, None]
