@@ -14,8 +14,9 @@ import numpy as np
 from formulareg.arrays import Floats, Ints, Mask, row_norms
 from formulareg.design.matrix import Matrix
 from formulareg.inference import influence, linear
-from formulareg.inference.covariance import time_order
+from formulareg.inference.newey_west import bartlett_sum, time_order
 from formulareg.inference.refit import least_squares
+from formulareg.inference.scores import LEVERAGE_POWERS, leverage_adjusted, small_sample_factor
 from formulareg.models.fitted import Fit
 from formulareg.models.options import NeweyWest
 
@@ -73,6 +74,7 @@ class Deletions:
         return self._sorted[self._ends[unit] : self._ends[unit + 1]]
 
     def labels(self, units: Ints) -> list[Any]:
+        """What the user calls each unit: a row's index, or a cluster's level."""
         return list((self.sample.index() if self.codes is None else self._levels)[units].tolist())
 
     def _times(self, whitened: Floats) -> Floats:
@@ -87,6 +89,7 @@ class Deletions:
         return (slice(start, start + size) for start in range(0, count, size))
 
     def removal(self, unit: int) -> Removal:
+        """What leaving out one unit does to the fit."""
         rows = self._rows(unit)
         own = _take(self.matrix, rows).dense(_PURPOSE, self.root)
         if self.root_weights is not None:
@@ -170,7 +173,7 @@ class Deletions:
         for batch in self._batches(len(columns)):
             pulls, changes = self._times(targets[batch]), self._times(steps[batch])
             links: Any = [None] * len(pulls)
-            if self.fit.options.se in ("HC2", "HC3"):
+            if self.fit.options.se in LEVERAGE_POWERS:
                 links = self._times(
                     np.array([r.gains**0.5 @ r.directions for r in removals[batch]])
                 )
@@ -185,7 +188,7 @@ class Deletions:
     def _variance(
         self, removal: Removal, pull: Floats, errors: Floats, link: Floats
     ) -> tuple[Any, float]:
-        """One coefficient's variance and df, by the rules of `covariance`."""
+        """One coefficient's variance and df. The removal adds `link` squared to the leverages."""
         se, count = self.fit.options.se, self.sample.count - len(removal.rows)
         df = count - self.fit.solution.df + len(removal.lost)
         if df <= 0 or (rss := errors @ errors) <= 1e-26 * self.fit.solution.rss:
@@ -193,19 +196,16 @@ class Deletions:
         if se == "classical":
             return rss / df * (pull @ pull), df
         scores = pull * errors
-        if self.codes is not None:
-            sums, left = np.bincount(self.codes, scores), self.count - 1
-            return sums @ sums * np.divide(left, left - 1) * (count - 1) / df, left - 1
         if isinstance(se, NeweyWest):
             kept = np.arange(len(scores)) if se.time is None else time_order(se.time, self.sample)
-            running = np.cumsum(np.pad(scores[kept[kept != removal.rows[0]]], se.lags + 1))
-            sums = running[se.lags + 1 :] - running[: -se.lags - 1]
-            return sums @ sums / (se.lags + 1), df
-        if se in ("HC2", "HC3"):
+            return bartlett_sum(scores[kept[kept != removal.rows[0]], None], se.lags).item(), df
+        if self.codes is not None:
+            sums, left = np.bincount(self.codes, scores), self.count - 1
+            return sums @ sums * small_sample_factor(se, count, df, left), left - 1
+        if se in LEVERAGE_POWERS:
             slack = 1 - self.leverages - link * link
-            slack[slack < self.fit.problem.least_slack] = np.inf
-            scores /= slack if se == "HC3" else np.sqrt(slack)
-        return scores @ scores * (count / df if se == "HC1" else 1.0), df
+            scores = leverage_adjusted(scores, slack, self.fit.problem.least_slack, se)
+        return scores @ scores * small_sample_factor(se, count, df), df
 
 
 def _take(matrix: Matrix, picks: Ints) -> Matrix:

@@ -22,17 +22,13 @@ def errors_of(covariance: Covariance, whitened: Floats) -> Floats:
     if covariance.meat is not None:
         directions = whitened / np.where(lengths > 0, lengths, 1.0)[:, None]
         variances = np.einsum("ij,ij->i", directions @ covariance.meat, directions)
-        lengths *= np.sqrt(
-            np.where(
-                variances > -1e-12 * np.abs(covariance.meat).max(initial=0),
-                np.abs(variances),
-                np.nan,
-            )
-        )
+        rounding = _RANK_TOLERANCE * np.abs(covariance.meat).max(initial=0)
+        lengths *= np.sqrt(np.where(variances > -rounding, np.abs(variances), np.nan))
     return lengths * math.sqrt(covariance.scale)
 
 
 def check_alpha(alpha: float) -> None:
+    """Refuse a significance level that is not between 0 and 1."""
     if not (isinstance(alpha, int | float | np.floating) and 0 < alpha < 1):
         raise FormulaRegError(
             f"alpha={alpha!r} must lie between 0 and 1: 0.05 gives 95% intervals."
@@ -40,11 +36,13 @@ def check_alpha(alpha: float) -> None:
 
 
 def critical_t(df: float, alpha: float) -> float:
+    """The half-width of an interval, in standard errors."""
     check_alpha(alpha)
     return -float(special.stdtrit(df, alpha / 2)) if df else math.nan
 
 
 def two_sided_p(t: Floats, df: float) -> Floats:
+    """The chance of a t at least this far from zero."""
     return 2 * special.stdtr(df, -np.abs(t))
 
 
@@ -56,6 +54,7 @@ def t_values(estimates: Floats, errors: Floats) -> Floats:
 def interval_table(
     estimates: Floats, errors: Floats, critical: float, index: pd.Index
 ) -> pd.DataFrame:
+    """Each estimate, with an interval of `critical` standard errors to either side."""
     margin = critical * errors
     values = np.array([estimates, errors, estimates - margin, estimates + margin]).T
     return pd.DataFrame(values, index, ["estimate", "se", "lower", "upper"], copy=False)
@@ -83,9 +82,8 @@ def natural_null(fit: Fit) -> Floats:
     null[fit.estimate.aliased, np.arange(null.shape[1])] = 1.0
     if shift.any():
         null[0] -= shift @ null
-        null[
-            0, np.abs(null[0]) <= (1e-7 * sizes + 1e-12 * np.abs(shift))[1:] @ np.abs(null[1:])
-        ] = 0.0
+        noise = (1e-7 * sizes + 1e-12 * np.abs(shift))[1:] @ np.abs(null[1:])
+        null[0, np.abs(null[0]) <= noise] = 0.0
     return null
 
 
@@ -100,6 +98,7 @@ class Wald:
 
     @classmethod
     def of(cls, statistic: float, count: int, df: float) -> "Wald":
+        """From the χ² form of the statistic, for `count` constraints."""
         fvalue = statistic / count if count else math.nan
         return cls(fvalue, float(special.fdtrc(count, df, fvalue)), count, df)
 

@@ -10,7 +10,7 @@ import pandas as pd
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.errors import FormulaRegError, FormulaRegWarning
 from formulareg.inference import linear
-from formulareg.inference.covariance import covariance
+from formulareg.inference.covariance import cautious_se, covariance
 from formulareg.inference.deletion import Deletions, Removal
 from formulareg.inference.refit import refit
 from formulareg.models.fitted import Fit
@@ -108,7 +108,7 @@ def _robust(fit: Fit, own: _Scenario) -> _Scenario:
     options, width = fit.options, len(fit.spec.names)
     if not options.is_least_squares or isinstance(options.se, NeweyWest):
         return own
-    se = "HC1" if len(fit.effects) > 1 else "HC3"
+    se = cautious_se(fit)
     if options.roles.cluster:
         se, clusters = "CR3", fit.covariance.df + 1
         is_large = clusters > MAX_JACKKNIFE_CLUSTERS or clusters * width**3 > MAX_JACKKNIFE_WORK

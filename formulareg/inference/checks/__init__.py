@@ -25,8 +25,9 @@ def checks(fit: Fit) -> pd.DataFrame:
     # A penalty leaves signal in the residuals, so least squares is judged without it.
     is_shrunk = fit.options.loss == "squared" and fit.options.is_penalised
     found = [*_of_residuals(least_squares(fit) if is_shrunk else fit), collinearity(fit)]
-    if is_shrunk and found[4].remedy:
-        found[4] = replace(found[4], remedy=f"Fit without the penalty for this. {found[4].remedy}")
+    place = NAMES.index("outliers")
+    if is_shrunk and (remedy := found[place].remedy):
+        found[place] = replace(found[place], remedy=f"Fit without the penalty for this. {remedy}")
     return pd.DataFrame({name: [getattr(c, name) for c in found] for name in COLUMNS}, list(NAMES))
 
 

@@ -19,6 +19,7 @@ Blocks = dict[frozenset[str], list[int]]
 
 
 def collinearity(fit: Fit) -> Check:
+    """Exact dependencies if there are any, and otherwise the largest inflation."""
     blocks = _blocks(fit)
     if not blocks:
         return not_checked("The model has no predictors.")

@@ -23,6 +23,7 @@ _REMEDY = (
 
 
 def independence(residuals: Residuals) -> Check:
+    """A correlation counts against the fit only if its standard errors do not allow for it."""
     fit, se = residuals.fit, residuals.fit.options.se
     if fit.problem.matrix is None:
         return not_checked("The data came in chunks, and the rows' neighbours were not kept.")

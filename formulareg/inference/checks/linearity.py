@@ -27,6 +27,7 @@ class _Curve(NamedTuple):
 
 
 def linearity(residuals: Residuals) -> Check:
+    """The most evident curve, with its p-value corrected for the number of variables tried."""
     suspects, tried = _suspects(residuals)
     if not suspects:
         return not_checked("The model has no predictor along which the outcome could curve.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.inference import influence
-from formulareg.inference.covariance import time_order
+from formulareg.inference.newey_west import time_order
 from formulareg.inference.projection import Projection
 from formulareg.models.absorbed import effect_codes
 from formulareg.models.fitted import Fit
@@ -97,6 +97,7 @@ class Residuals:
                     yield name, values
 
     def clusters(self) -> list[Ints]:
+        """The rows' codes, for each cluster column."""
         return [self.sample.grouping(name)[0] for name in self.fit.options.roles.cluster]
 
     def places(self) -> Ints:

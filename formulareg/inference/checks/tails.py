@@ -22,9 +22,8 @@ _EVENED = ", after evening out the scatter"
 
 def normality(residuals: Residuals, spreads: Floats | None) -> Check:
     """`spreads` takes out uneven scatter, which would otherwise show here as heavy tails."""
-    values = (residuals.standard if spreads is None else residuals.standard / spreads)[
-        residuals.free
-    ]
+    evened = residuals.standard if spreads is None else residuals.standard / spreads
+    values = evened[residuals.free]
     values = (values - values.mean()) / (values.std() or 1.0)
     squares, count = values * values, len(values)
     skewness, kurtosis = squares @ values / count, squares @ squares / count - 3
@@ -48,11 +47,11 @@ def normality(residuals: Residuals, spreads: Floats | None) -> Check:
         verdict, harm = CAUTION, "with this many rows that mainly harms prediction intervals"
     finding = f"The errors {shape}; {harm}."
     advice = rescaling_advice(residuals.fit)
-    remedy = f"{advice[0].upper()}{advice[1:]}{_or(residuals)}."
+    remedy = f"{advice[0].upper()}{advice[1:]}{_or_absolute_loss(residuals)}."
     return Check(size, measure, p, verdict, finding, remedy)
 
 
-def _or(residuals: Residuals) -> str:
+def _or_absolute_loss(residuals: Residuals) -> str:
     return "" if residuals.fit.effects else ', or use loss="absolute"'
 
 
@@ -92,7 +91,7 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
     # The most that leaving a row out can move any estimate, in standard errors.
     slack = residuals.slack[rows[:count]]
     shift = np.nanmax(t[:count] * np.sqrt((1 - slack) / slack), initial=0.0)
-    remedy += f"; see influence() and sensitivity(){_or(residuals)}."
+    remedy += f"; see influence() and sensitivity(){_or_absolute_loss(residuals)}."
     if shift >= 1:
         finding += ", enough to move the estimates by a standard error or more."
         return Check(size, measure, p, PROBLEM, finding, remedy)

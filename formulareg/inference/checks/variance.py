@@ -9,6 +9,7 @@ from scipy import special
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.inference.checks.residuals import FITTED, Residuals, pilot_rows, rescaling_advice
 from formulareg.inference.checks.verdicts import EVIDENCE, OK, Check, grade, not_checked
+from formulareg.inference.covariance import cautious_se
 
 LIMITS = (1.5, 2.0)
 _MEASURE = "widest scatter over narrowest, among groups of rows"
@@ -62,9 +63,8 @@ def constant_variance(residuals: Residuals) -> tuple[Check, Floats | None]:
         finding += ", which this fit's robust standard errors allow for."
         remedy = "None is needed for tests. Prediction intervals need weights= as well."
         return Check(best.ratio, _MEASURE, p, OK, finding, remedy), spreads
-    se = "HC1" if len(fit.effects) > 1 else "HC3"
     weights = "revise weights=" if fit.options.roles.weights else "pass weights= if they are known"
-    remedy = f'Use se="{se}", or {weights}, or {rescaling_advice(fit)}.'
+    remedy = f'Use se="{cautious_se(fit)}", or {weights}, or {rescaling_advice(fit)}.'
     finding += ", so the standard errors may be wrong."
     return Check(best.ratio, _MEASURE, p, verdict, finding, remedy), spreads
 

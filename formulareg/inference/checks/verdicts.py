@@ -10,6 +10,8 @@ EVIDENCE = 0.005
 
 @dataclass(frozen=True)
 class Check:
+    """A row of `checks()`. `measure` says what the statistic is."""
+
     statistic: float
     measure: str
     p: float
@@ -19,6 +21,7 @@ class Check:
 
 
 def not_checked(reason: str) -> Check:
+    """A check that could not be made, with the reason as its finding."""
     return Check(math.nan, "", math.nan, NOT_CHECKED, reason)
 
 
