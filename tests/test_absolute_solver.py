@@ -12,7 +12,8 @@ from scipy.optimize import linprog, lsq_linear
 
 from formulareg.errors import ConvergenceError
 from formulareg.solvers import absolute, absolute_interior
-from formulareg.solvers.absolute import certify, least_absolute
+from formulareg.solvers.absolute import least_absolute
+from formulareg.solvers.absolute_problem import AbsoluteProblem
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference" / "r"
 DESIGNS = ["normal", "heavy", "integer", "dummy", "rare", "duplicated"]
@@ -51,6 +52,11 @@ def linear_program(design, response, weights):
     bounds = np.column_stack([-weights, weights])
     zeros = np.zeros(design.shape[1])
     return -linprog(-response, A_eq=sparse.csr_array(design.T), b_eq=zeros, bounds=bounds).fun
+
+
+def certify(point, dual, design, response, penalty_rows=None):
+    rows = np.empty((0, len(point))) if penalty_rows is None else penalty_rows
+    return AbsoluteProblem(design, response, rows).certify(point, dual)
 
 
 def best_vertices(design, response):
@@ -117,7 +123,7 @@ def test_ridge_matches_the_dual_quadratic_program(kinds, nobs, width, strength):
     rng = np.random.default_rng(1)
     weights, centre = rng.uniform(0.5, 2, nobs), rng.normal(size=width)
     root = np.sqrt(strength)
-    solution = least_absolute(design, response, weights, root * np.eye(width), root * centre)
+    solution = least_absolute(design, response - design @ centre, weights, root * np.eye(width))
 
     # The dual minimises ‖Xᵀd‖²/2λ − dᵀ(y − X·centre) over |d| ≤ weights. Proximal steps make
     # that a sequence of bounded least-squares problems, and stop moving at the solution.
@@ -126,13 +132,13 @@ def test_ridge_matches_the_dual_quadratic_program(kinds, nobs, width, strength):
     for _ in range(6):
         target = np.r_[np.zeros(width), pull * dual + (response - design @ centre) / pull]
         dual = lsq_linear(stacked, target, (-weights, weights), method="bvls", tol=1e-15).x
-    np.testing.assert_allclose(solution.point, centre + dual @ design / strength, atol=1e-7)
+    np.testing.assert_allclose(solution.point, dual @ design / strength, atol=1e-7)
     assert solution.unique
 
 
 def test_ridge_with_a_free_intercept_leaves_a_median():
     design, response = make("normal", "noisy", 5_001, 4)
-    solution = least_absolute(design, response, None, 30 * np.eye(4)[1:], np.zeros(3))
+    solution = least_absolute(design, response, None, 30 * np.eye(4)[1:])
     residuals = response - design @ solution.point
     assert np.median(residuals) == pytest.approx(0, abs=1e-12)
 
@@ -180,7 +186,7 @@ def test_certificate_fails_for_a_wrong_point_or_dual_vector():
     # Signs close the gap at any point, but then they do not balance.
     assert certify(wrong, np.sign(response - design @ wrong), design, response).violation > 1e-4
     assert certify(solution.point, 2 * solution.dual, design, response).violation == 1
-    assert not certify(solution.point, solution.dual, design, response, None, np.eye(3)).holds()
+    assert not certify(solution.point, solution.dual, design, response, np.eye(3)).holds()
     assert not certify(wrong * np.nan, solution.dual, design, response).holds()
 
 

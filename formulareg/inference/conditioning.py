@@ -112,7 +112,8 @@ def stability(fit: Fit) -> Stability:
 
 def _singular_values(matrix: Floats) -> Floats:
     """Taking the longest columns first keeps the small values accurate in mixed units."""
-    return np.linalg.svd(matrix[:, np.argsort(-row_norms(matrix.T))], compute_uv=False)
+    ordered = matrix[:, np.argsort(-row_norms(matrix.T))]
+    return np.asarray(np.linalg.svd(ordered, compute_uv=False), float)
 
 
 def _longest_image(matrix: Floats) -> Floats:

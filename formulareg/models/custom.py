@@ -15,11 +15,12 @@ from formulareg.models.solution import Solution, Verification, residual_ss
 from formulareg.solvers.base import Solver
 from formulareg.solvers.newton import Newton
 
-# One further Newton step may move a coefficient by this many standard errors, or ten tolerances.
+# One further Newton step may move a coefficient by this many standard errors, or 100 tolerances.
 _LARGEST_STEP = 1e-3
 
 
 def minimise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solution:
+    """The minimum by the chosen solver, or else Newton's, checked by one further Newton step."""
     solver, options, aliased = chosen or Newton(), problem.options, problem.summary.fit.aliased
     if options.penalty is not None and len(aliased) and not closed.strength:
         raise FormulaRegError(

@@ -31,15 +31,17 @@ def total_loss(problem: Problem, coefficients: Floats, strength: float) -> float
 
 
 def minimise(problem: Problem, closed: Solution) -> Solution:
+    """The exact minimum, in coordinates that the closed form whitens, with a kernel bread."""
     from formulareg.solvers.absolute import least_absolute
 
     purpose = 'loss="absolute"'
     (matrix, sample), space = problem.whole(purpose), _coordinates(problem, closed)
     design, response = matrix.dense(purpose, space.basis), matrix.response()
-    penalty = None
+    penalty = of_penalty = None
     if closed.strength:
         penalty = (closed.strength**0.5 * problem.penalty_scales)[:, None] * space.basis
-    found = least_absolute(design, response, sample.weights, penalty, None)
+        of_penalty = penalty.T @ penalty
+    found = least_absolute(design, response, sample.weights, penalty)
 
     residuals = response - design @ found.point
     rounding = (
@@ -50,8 +52,8 @@ def minimise(problem: Problem, closed: Solution) -> Solution:
     total = float(weights @ np.abs(residuals)) if closed.rss or closed.strength else 0.0
     curvatures = 2 * weights**2 * _density_at_median(weights * residuals)
     hessian = design.T @ (design * curvatures[:, None])
-    if penalty is not None:
-        hessian += penalty.T @ penalty
+    if of_penalty is not None:
+        hessian += of_penalty
     coefficients = space.coefficients(found.point)
     gaps = found.violation, found.gap * problem.nobs, math.nan
     solution = replace(
@@ -63,9 +65,9 @@ def minimise(problem: Problem, closed: Solution) -> Solution:
         trace=found.trace,
         route=space.coefficients(np.array(found.trace.points)),
         verification=Verification(True, *gaps, "duality", "exact", len(found.trace.rows) - 1),
-        unique=found.unique is not False,
+        unique=found.unique,
     )
-    return with_bread(solution, space, hessian, None if penalty is None else penalty.T @ penalty)
+    return with_bread(solution, space, hessian, of_penalty)
 
 
 def _coordinates(problem: Problem, closed: Solution) -> Coordinates:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, row_norms
 from formulareg.solvers.absolute_interior import cholesky, interior_path, whitened_path
-from formulareg.solvers.absolute_problem import AbsoluteProblem, Certificate
+from formulareg.solvers.absolute_problem import AbsoluteProblem
 from formulareg.solvers.absolute_vertex import snap, to_vertex
 from formulareg.solvers.base import Trace
 
@@ -48,10 +48,9 @@ def least_absolute(
     response: Floats,
     weights: Floats | None = None,
     penalty_rows: Floats | None = None,
-    penalty_target: Floats | None = None,
 ) -> AbsoluteSolution:
-    """Minimise Σ weightᵢ·|responseᵢ − designᵢ·u| + ½‖penalty_rows·u − penalty_target‖² exactly."""
-    problem, scales = _standardise(design, response, weights, penalty_rows, penalty_target)
+    """Minimise Σ weightᵢ·|responseᵢ − designᵢ·u| + ½‖penalty_rows·u‖² exactly."""
+    problem, scales = _standardise(design, response, weights, penalty_rows)
     if len(scales):
         point, dual, path = _solve(problem, np.random.default_rng(0))
         point, unique = to_vertex(problem, point, dual)
@@ -78,30 +77,15 @@ def least_absolute(
     return AbsoluteSolution(trace.points[-1], trace, *certificate, dual, trace.rows[-1][0], unique)
 
 
-def certify(
-    point: Floats,
-    dual: Floats,
-    design: Floats,
-    response: Floats,
-    weights: Floats | None = None,
-    penalty_rows: Floats | None = None,
-    penalty_target: Floats | None = None,
-) -> Certificate:
-    """Judge any point and dual vector, from the data alone, as a solution of `least_absolute`."""
-    problem, scales = _standardise(design, response, weights, penalty_rows, penalty_target)
-    return problem.certify(point * scales, dual)
-
-
 def _standardise(
     design: Floats,
     response: Floats,
     weights: Floats | None,
     penalty_rows: Floats | None,
-    penalty_target: Floats | None,
 ) -> tuple[AbsoluteProblem, Floats]:
     """Fold the weights into the rows, and scale the columns by powers of 2, which is exact."""
     design, response = np.array(design, dtype=float, order="F"), np.asarray(response, dtype=float)
-    norms = np.sqrt(np.einsum("ij,ij->j", design, design) / len(design))
+    norms = row_norms(design.T) / math.sqrt(len(design))
     scales = np.ldexp(1.0, np.frexp(norms)[1])
     design /= scales
     if weights is not None:
@@ -109,9 +93,7 @@ def _standardise(
         response = response * weights
     if penalty_rows is None:
         penalty_rows = np.empty((0, len(scales)))
-    if penalty_target is None:
-        penalty_target = np.zeros(len(penalty_rows))
-    return AbsoluteProblem(design, response, penalty_rows / scales, penalty_target), scales
+    return AbsoluteProblem(design, response, penalty_rows / scales), scales
 
 
 def _solve(problem: AbsoluteProblem, rng: np.random.Generator) -> _Run:
@@ -168,8 +150,7 @@ def _solve(problem: AbsoluteProblem, rng: np.random.Generator) -> _Run:
 
 def _root_leverages(problem: AbsoluteProblem) -> Floats:
     """In proportion to the standard error of each row's fitted value."""
-    whitened = problem.design @ dtrtri(cholesky(problem.design.T @ problem.design))[0]
-    return np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
+    return row_norms(problem.design @ dtrtri(cholesky(problem.design.T @ problem.design))[0])
 
 
 def _solve_directly(problem: AbsoluteProblem) -> _Run:

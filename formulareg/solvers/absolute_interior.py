@@ -72,9 +72,7 @@ def whitened_path(problem: AbsoluteProblem) -> Iterator[Estimate]:
     size = abs(problem.response).mean() or 1.0
     stacked = np.vstack([problem.design, np.sqrt(size) * problem.penalty_rows])
     back = np.linalg.pinv(np.linalg.qr(stacked, mode="r"), EPS)
-    whitened = AbsoluteProblem(
-        problem.design @ back, problem.response, problem.penalty_rows @ back, problem.penalty_target
-    )
+    whitened = AbsoluteProblem(problem.design @ back, problem.response, problem.penalty_rows @ back)
     for estimate in interior_path(whitened):
         yield estimate._replace(point=back @ estimate.point)
 

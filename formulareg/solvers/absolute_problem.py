@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulareg.arrays import EPS, Floats
+from formulareg.arrays import EPS, Floats, row_norms
 
 
 class Certificate(NamedTuple):
@@ -27,7 +27,7 @@ class Certificate(NamedTuple):
 
 @dataclass
 class AbsoluteProblem:
-    """Minimise Σ|response − design·u| + ½‖penalty_rows·u − penalty_target‖².
+    """Minimise Σ|response − design·u| + ½‖penalty_rows·u‖².
 
     Weights are folded into the rows, and the columns are of similar size. A point is optimal when
     some d in [−1, 1]ⁿ has the sign of every non-zero residual and designᵀd equals the gradient of
@@ -37,14 +37,15 @@ class AbsoluteProblem:
     design: Floats
     response: Floats
     penalty_rows: Floats
-    penalty_target: Floats
 
     @cached_property
     def row_norms(self) -> Floats:
-        return np.sqrt(np.einsum("ij,ij->i", self.design, self.design))
+        """The length of each row of the design."""
+        return row_norms(self.design)
 
     @cached_property
     def penalty_hessian(self) -> Floats:
+        """The second derivative of the penalty."""
         return self.penalty_rows.T @ self.penalty_rows
 
     @cached_property
@@ -54,9 +55,10 @@ class AbsoluteProblem:
     def with_rows(self, design: Floats, response: Floats) -> "AbsoluteProblem":
         """The same penalty on other rows."""
         design = np.asfortranarray(design)
-        return AbsoluteProblem(design, response, self.penalty_rows, self.penalty_target)
+        return AbsoluteProblem(design, response, self.penalty_rows)
 
     def residuals(self, point: Floats) -> Floats:
+        """The response less the fit at a point."""
         return self.response - self.design @ point
 
     def rounding(self, point: Floats) -> Floats:
@@ -65,23 +67,24 @@ class AbsoluteProblem:
         return 4 * EPS * math.sqrt(len(point) + 1) * sizes
 
     def value(self, point: Floats, residuals: Floats) -> float:
-        excess = self.penalty_rows @ point - self.penalty_target
-        return float(abs(residuals).sum() + 0.5 * (excess @ excess))
+        """The objective, given the point's residuals."""
+        penalised = self.penalty_rows @ point
+        return float(abs(residuals).sum() + 0.5 * (penalised @ penalised))
 
     def subgradient(self, point: Floats, dual: Floats) -> Floats:
         """The gradient of the objective, with `dual` standing for the signs of the residuals."""
-        excess = self.penalty_rows @ point - self.penalty_target
-        return excess @ self.penalty_rows - dual @ self.design
+        return self.penalty_rows @ point @ self.penalty_rows - dual @ self.design
 
     def row_gaps(self, point: Floats, residuals: Floats, dual: Floats) -> Floats:
         """Each row's part of the duality gap, beyond rounding error."""
         return np.maximum(abs(residuals) - dual * residuals - 2 * self.rounding(point), 0.0)
 
     def certify(self, point: Floats, dual: Floats) -> Certificate:
+        """Judge any point and dual vector, from the data alone."""
         residuals = self.residuals(point)
         gap = self.row_gaps(point, residuals, dual).sum() / (self.value(point, residuals) or 1.0)
         sizes = abs(self.penalty_rows)
-        reach = sizes.sum(axis=1) * abs(point).max(initial=0.0) + abs(self.penalty_target)
+        reach = sizes.sum(axis=1) * abs(point).max(initial=0.0)
         scales = self._column_totals + reach @ sizes
         imbalance = abs(self.subgradient(point, dual)) / np.where(scales > 0, scales, 1.0)
         violation = np.maximum(imbalance.max(initial=0.0), abs(dual).max() - 1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formulareg.arrays import EPS, Floats, Mask
+from formulareg.arrays import EPS, Floats, Mask, row_norms
 from formulareg.solvers.absolute_problem import AbsoluteProblem
 
 _DEPENDENT = 1e-11
@@ -82,7 +82,7 @@ def _interpolate(problem: AbsoluteProblem, point: Floats, zeros: Mask) -> tuple[
 
 
 def _unit_rows(rows: Floats) -> Floats:
-    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    norms = row_norms(rows)
     return rows / np.where(norms > 0, norms, 1.0)[:, None]
 
 

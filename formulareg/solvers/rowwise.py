@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from formulareg.arrays import EPS, Floats, Ints
+from formulareg.arrays import EPS, Floats, Ints, norm
 from formulareg.solvers.iterative import Iterate, visit
 from formulareg.solvers.linesearch import line_search, value_noise
 from formulareg.solvers.losses import SQUARED, Loss, Penalty, check_loss, check_penalty
@@ -61,6 +61,7 @@ class RowObjective:
             check_penalty(penalty, origin, abs(to_coefficients) @ self._units * self._response_size)
 
     def start(self) -> Floats:
+        """The point whose coefficients are `origin`."""
         return np.zeros(self.design.shape[1])
 
     def coefficients(self, point: Floats) -> Floats:
@@ -68,6 +69,7 @@ class RowObjective:
         return self.origin + self.to_coefficients @ point
 
     def evaluate(self, point: Floats) -> tuple[float, Floats]:
+        """The value and the gradient. The point is remembered for `converged`."""
         # A trial step may overflow a steep loss; the solver then shortens it.
         with np.errstate(all="ignore"):
             residuals = self._residuals(point)
@@ -89,7 +91,7 @@ class RowObjective:
         """
         assert self._latest is not None
         point, residuals, slopes = self._latest
-        length, slope_norm = _norm(gradient @ self._root), self._weighted_norm(slopes)
+        length, slope_norm = norm(gradient @ self._root), self._weighted_norm(slopes)
         if not math.isfinite(value + length + slope_norm):
             return False
         summing_error = _ROUNDING * math.sqrt(self._condition)
@@ -106,7 +108,7 @@ class RowObjective:
             residuals = self._residuals(point)
             curvatures, bounds = self._curvatures(point, residuals)
             slope_norm = self._weighted_norm(self._slopes(residuals))
-            length = _norm(gradient @ self._root)
+            length = norm(gradient @ self._root)
             blend = length / max(slope_norm, length)
             hessian = self._hessian(point, curvatures + blend * (bounds - curvatures))
             root, _ = _inverse_root(hessian)
@@ -218,7 +220,7 @@ class RowObjective:
                 coefficients, sizes = self.coefficients(point), abs(self.to_coefficients)
                 error = _ROUNDING * (abs(self.origin) + sizes @ abs(point))
                 change = _smooth_change(self._pull, coefficients, self._pull(coefficients), error)
-                total += _norm(change @ sizes @ abs(self._root))
+                total += norm(change @ sizes @ abs(self._root))
             return total
 
 
@@ -227,10 +229,6 @@ def _smooth_change(
 ) -> Floats:
     """What an error in the argument does. Taking the quieter side keeps a jump from counting."""
     return np.minimum(abs(function(at + error) - value), abs(function(at - error) - value))
-
-
-def _norm(vector: Floats) -> float:
-    return math.sqrt(vector @ vector)
 
 
 def _typical_size(values: Floats) -> float:
