@@ -6,7 +6,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from formulareg.gallery import examples, learn
-from formulareg.render.report.page import Heading, Section, write_page
+from formulareg.render.report.page import Block, Heading, Section, write_page
 
 PAGES = {
     "remission": (
@@ -44,10 +44,11 @@ PAGES = {
 
 def write_gallery(folder: str | os.PathLike[str] = "reports") -> list[Path]:
     """Write every page and an index. The same versions give the same bytes."""
-    written, entries = [], []
+    written = []
+    entries: list[Block] = []
     for name, (write, title, blurb) in PAGES.items():
         written.append(write(Path(folder, f"{name}.html"), title))
         entries += [Heading(Markup('<a href="{}.html">{}</a>').format(name, title)), blurb]
     subtitle = Markup("Made by <code>python -m formulareg.gallery</code>")
-    sections = [Section("Reports", entries), Section("Sources", examples.SOURCES)]  # type: ignore[arg-type]
+    sections = [Section("Reports", entries), Section("Sources", examples.SOURCES)]
     return [*written, write_page(Path(folder, "index.html"), "Gallery", subtitle, sections)]

@@ -22,27 +22,30 @@ _UNITS = {"y": "days", "tumor_size": "mm", "age": "years"}
 
 
 def remission(path: Path, title: str) -> Path:
+    """One predictor, on synthetic data."""
     result = fit("y ~ tumor_size", datasets.remission())
     return result.report(path, title=title, labels=_LABELS, units=_UNITS)
 
 
 def treatment(path: Path, title: str) -> Path:
+    """Factors and numbers, on synthetic data."""
     result = fit("y ~ treatment + tumor_size + age + sex", datasets.remission())
     return result.report(path, title=title, labels=_LABELS, units=_UNITS)
 
 
 def carbon(path: Path, title: str) -> Path:
+    """A spline in a date, with Newey–West errors."""
     data = co2.load_pandas().data
     seasons = ["winter", "spring", "summer", "autumn"]
     season = pd.Categorical.from_codes(np.asarray(data.index.month) % 12 // 3, seasons)
-    data = data.assign(date=data.index, season=season).set_axis(data.index.strftime("%Y-%m-%d"))
+    data = data.assign(date=data.index, season=season)
     result = fit("co2 ~ bs(date, df=5) + season", data, se=NeweyWest(26))
     return result.report(path, title=title, labels={"co2": "CO₂"}, units={"co2": "ppm"})
 
 
 def panel(path: Path, title: str) -> Path:
+    """Absorbed effects, with clustered errors."""
     data = grunfeld.load_pandas().data.astype({"year": int})
-    data.index = data["firm"] + " " + data["year"].astype(str)
     formula = "log(invest) ~ log(value) + log(capital)"
     result = fit(formula, data, absorb=["firm", "year"], cluster="firm")
     labels = {"invest": "investment", "value": "market value", "capital": "capital stock"}
@@ -50,8 +53,8 @@ def panel(path: Path, title: str) -> Path:
 
 
 def ridge(path: Path, title: str) -> Path:
+    """Ridge on collinear predictors."""
     data = longley.load_pandas().data
-    data.index = data["YEAR"].astype(int)
     formula = "TOTEMP ~ GNP + GNPDEFL + UNEMP + ARMED + POP + YEAR"
     result = fit(formula, data, ridge=Ridge("cv", standardize=True))
     labels = {

@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,16 +10,16 @@ from matplotlib.axes import Axes
 from formulareg import SGD, ConjugateGradient, GaussianMLE, GradientDescent, Results, Ridge, fit
 from formulareg.inference import shapes
 from formulareg.render.document import Table
-from formulareg.render.numbers import significant
+from formulareg.render.numbers import plain_number, significant
 from formulareg.render.plots import panel, points, solving
 from formulareg.render.plots.panel import BLUE, GREY, INK, RED, Panel
-from formulareg.render.plots.wording import plain_number
 from formulareg.render.report.page import Code, Pictures, Section, write_page
 
 _TALL = panel.HEIGHT + panel.LEGEND_ROW
 
 
 def write(path: Path, title: str) -> Path:
+    """Write the page, and return its path."""
     random = np.random.default_rng(0)
     x = random.uniform(0, 10, 40)
     data = pd.DataFrame({"x": x, "y": 2 + 0.8 * x + random.normal(0, 1, 40)})
@@ -29,12 +28,11 @@ def write(path: Path, title: str) -> Path:
     return write_page(path, title, subtitle, sections)
 
 
-def _lines(ax: Axes, ends: Any, results: dict[str, Results]) -> None:
+def _lines(ax: Axes, ends: list[float], results: dict[str, Results]) -> None:
     lines = []
     for index, result in enumerate(results.values()):
-        colour, dash, _ = panel.series(index)
         heights = result.params["Intercept"] + result.params["x"] * np.array(ends)
-        lines += ax.plot(ends, heights, color=colour, linestyle=dash, linewidth=1.7)
+        lines.append(panel.line(ax, ends, heights, index))
     panel.frame(ax, "x", "y")
     panel.legend(ax, lines, list(results))
 
@@ -120,7 +118,7 @@ def _likelihood(data: pd.DataFrame) -> Section:
     def curve(name: str, values: list[float], turn: str) -> Panel:
         def draw(ax: Axes) -> None:
             ax.plot(slopes, values, color=BLUE, linewidth=1.7)
-            ax.axvline(best, color=INK, linewidth=0.8, linestyle=(0, (3, 3)))
+            ax.axvline(best, color=INK, linewidth=0.8, linestyle=panel.GUIDE)
             panel.frame(ax, "slope", name)
 
         title = f"The {name} is {turn} at {significant(best, 3)}"
@@ -158,10 +156,8 @@ def _solvers(data: pd.DataFrame) -> Section:
 
     def draw_routes(ax: Axes) -> None:
         solving.draw_contours(ax, surfaces[0])
-        lines = []
-        for index, surface in enumerate(surfaces):
-            colour, dash, _ = panel.series(index)
-            lines += ax.plot(*surface.route, color=colour, linestyle=dash, linewidth=1.3)
+        routes = enumerate(surface.route for surface in surfaces)
+        lines = [panel.line(ax, across, up, index, 1.3) for index, (across, up) in routes]
         lines += ax.plot(*exact.params, "+", color=INK, markersize=11, mew=1.4)
         ax.set(xlim=(-0.3, 2.7), ylim=(-0.1, 1.5))
         panel.frame(ax, "intercept", "slope")
@@ -170,11 +166,8 @@ def _solvers(data: pd.DataFrame) -> Section:
     def draw_gaps(ax: Axes) -> None:
         lines = []
         for index, surface in enumerate(surfaces):
-            colour, dash, _ = panel.series(index)
             gaps = np.linalg.norm(surface.route.T - exact.params.to_numpy(), axis=1)
-            lines += ax.plot(
-                np.arange(1, len(gaps)), gaps[1:], color=colour, linestyle=dash, linewidth=1.3
-            )
+            lines.append(panel.line(ax, np.arange(1, len(gaps)), gaps[1:], index, 1.3))
         ax.set(xscale="log", yscale="log", ylim=(1e-5, 10))
         panel.frame(ax, "passes over the data", "distance from the closed form")
         panel.legend(ax, lines, list(results))

@@ -32,11 +32,14 @@ _TESTS = ("smaller", "larger", "df", "df_denom", "F", "p", "lr", "lr_p", "note")
 
 
 def table(fits: Sequence[Fit], names: Sequence[str]) -> pd.DataFrame:
+    """By coefficient, under each fit's name: `estimate`, `se` and `p`."""
     parts = [coefficients.table(fit).reindex(columns=["estimate", "se", "p"]) for fit in fits]
     return pd.concat(parts, axis=1, keys=names, sort=False)
 
 
 def criteria(fits: Sequence[Fit], names: Sequence[str]) -> pd.DataFrame:
+    """A row for each fit, with NaN for what it does not have."""
+
     def value(criterion: Callable[[Fit], float], fit: Fit) -> float:
         try:
             return criterion(fit)

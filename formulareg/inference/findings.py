@@ -34,6 +34,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Finding:
+    """A variable's effect, and the changes that sum it up: group by group, then step by step."""
+
     effect: Effect
     shape: Shape
     changes: list[Change]
@@ -75,6 +77,12 @@ def finding(fit: Fit, name: str) -> Finding:
         for column, (start, end) in enumerate(pairs)
     ]
     return Finding(effect, shape, changes)
+
+
+def overall_level(fit: Fit) -> Floats:
+    """The outcome and its limits, in a model that has only an intercept."""
+    limits = effects.with_intervals(fit, np.array([[1.0, 0.0]]))[:, 0]
+    return outcome_of(fit).level(limits + fit.problem.y_shift)
 
 
 def is_logarithmic(effect: Effect) -> bool:

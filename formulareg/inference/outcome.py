@@ -35,6 +35,7 @@ class Outcome:
 
 
 def outcome_of(fit: Fit) -> Outcome:
+    """Read the scale from the response's expression."""
     response = fit.spec.recipe.response
     program = response.program
     # Only a mean of zeros and ones is a share: their median is not.

@@ -1,4 +1,4 @@
-"""The numbers behind the coefficient, residual and likelihood plots."""
+"""The numbers behind the coefficient, residual, ridge and likelihood plots."""
 
 import math
 from dataclasses import dataclass
@@ -7,11 +7,13 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats
-from formulareg.errors import NotAvailableError
+from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.inference import coefficients, influence
+from formulareg.inference.covariance import time_order
 from formulareg.inference.effects import ALPHA
 from formulareg.models import coordinates, gaussian
 from formulareg.models.fitted import Fit
+from formulareg.models.validation import ridge_path
 
 _MOST_SMOOTHED = 5_000
 _TAIL, _BODY = 100, 400
@@ -48,6 +50,12 @@ def weighted_residuals(fit: Fit) -> Floats:
     return influence.weighted_residuals(fit)
 
 
+def residuals_in_order(fit: Fit) -> Floats:
+    """Weighted residuals as the rows stand, or in time if NeweyWest names a column."""
+    residuals, time = weighted_residuals(fit), fit.options.roles.time
+    return residuals[time_order(time, fit.problem.visible[1])] if time else residuals
+
+
 def standardised_residuals(fit: Fit) -> Floats:
     """Allowing for leverage where the fit has it; NaN where a row fits itself."""
     residuals = weighted_residuals(fit)
@@ -65,7 +73,6 @@ def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     It is lowess without the robust steps, written out since importing statsmodels' takes longer
     than drawing the report.
     """
-
     if len(x) > _MOST_SMOOTHED:
         rows = np.random.default_rng(0).integers(len(x), size=_MOST_SMOOTHED)
         x, y = x[rows], y[rows]
@@ -116,6 +123,22 @@ def added_variable(fit: Fit, name: str) -> tuple[Floats, Floats, float]:
     own = fit.problem.visible[0].times(root @ root[column]) / (root[column] @ root[column])
     slope = float(fit.estimate.coefficients[column])
     return own, fit.residuals + slope * own, slope
+
+
+def ridge_curves(fit: Fit) -> tuple[Floats, Floats, Floats]:
+    """Strengths, then at each the slopes per SD of their columns, and the cross-validated error."""
+    if not (fit.options.ridge and fit.options.is_least_squares):
+        raise NotAvailableError('a ridge path needs ridge with squared loss: pass ridge="cv".')
+    strength = fit.solution.strength
+    try:
+        path = fit.path = fit.path or ridge_path(fit.problem, include=strength)
+    except FormulaRegError as error:
+        raise NotAvailableError(str(error)) from None
+    # The grid runs far into both flat ends, where there is nothing to see.
+    moving = (path.df < path.df[0] - 0.002) & (path.df > path.df[-1] + 0.02)
+    shown = moving | (np.abs(np.log10(path.strengths / strength)) < 1)
+    slopes = (path.coefficients[shown] * fit.problem.spreads)[:, int(fit.spec.recipe.intercept) :]
+    return path.strengths[shown], slopes, path.errors[shown]
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ _TESTS: dict[str, tuple[str, Callable[[float], str]]] = {
 def comparison(
     fits: Sequence[Fit], table: pd.DataFrame, criteria: pd.DataFrame, tests: pd.DataFrame
 ) -> Document:
+    """Lay out the three tables of `inference.comparison`."""
     names = list(criteria.index)
     measures = [[label, *map(show, criteria[key])] for key, (label, show) in _CRITERIA.items()]
     blocks: list[Block] = [

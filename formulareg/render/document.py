@@ -60,6 +60,7 @@ class Document:
     blocks: Sequence[Block]
 
     def to_text(self) -> str:
+        """Plain text, in 80 columns."""
         parts = [_wrap(self.title)]
         for block in self.blocks:
             if isinstance(block, Table):
@@ -119,6 +120,7 @@ class Document:
         return "\n\n".join(parts) + "\n"
 
     def to_markdown(self) -> str:
+        """Markdown, with pipe tables."""
         parts = [f"**{_markdown(self.title)}**"]
         for block in self.blocks:
             if isinstance(block, Facts):

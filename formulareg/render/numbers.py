@@ -3,6 +3,7 @@
 import math
 
 UNDEFINED = "–"
+UNBROKEN = "\N{NO-BREAK SPACE}"
 
 
 def significant(value: float, digits: int = 4) -> str:
@@ -17,15 +18,28 @@ def significant(value: float, digits: int = 4) -> str:
     return f"{value:.{digits - 1}e}"
 
 
+def plain_number(value: float, digits: int = 6) -> str:
+    """With thousands marked, no trailing zeros and a true minus sign. A year has no comma."""
+    rounded = float(f"{value:.{digits}g}") + 0.0
+    return f"{rounded:{',' if abs(rounded) >= 1e4 else ''}.12g}".replace("-", "−")
+
+
 def decimals(value: float, places: int = 2) -> str:
     """For a log-likelihood or an AIC, where differences matter and not ratios."""
     return UNDEFINED if math.isnan(value) else f"{value:.{places}f}"
 
 
 def p_value(p: float) -> str:
+    """Two or three digits, and never zero."""
     if p < 1e-300:
         return "<1e-300"
     return f"{p:.1e}" if p < 1e-3 else significant(p, 2 if p < 0.01 else 3)
+
+
+def p_phrase(p: float, space: str = " ") -> str:
+    """'p = 0.03', or 'p < 1e-300'."""
+    text = p_value(p)
+    return space.join(["p", "<" if text.startswith("<") else "=", text.removeprefix("<")])
 
 
 def count(value: float) -> str:

@@ -2,6 +2,7 @@
 
 import math
 
+from formulareg.arrays import Floats
 from formulareg.design.contrasts import label
 from formulareg.errors import counted, listing
 from formulareg.inference import coefficients, statistics
@@ -23,15 +24,19 @@ _SOLVER_NAMES = {
 
 
 def summary(fit: Fit, alpha: float = 0.05) -> Document:
+    """How the model was fitted, its coefficients, its measures of fit, and any cautions."""
     blocks: list[Block] = [
         Facts(setting(fit)),
         coefficient_table(fit, alpha),
         Facts(fit_facts(fit)),
     ]
-    return Document(fit.spec.recipe.formula, [*blocks, *notes(fit)])
+    if references := reference_levels(fit):
+        blocks.append(f"Reference levels: {listing(references.items(), 20, ' = '.join)}.")
+    return Document(fit.spec.recipe.formula, [*blocks, *time_notes(fit), *cautions(fit)])
 
 
 def model_name(fit: Fit) -> str:
+    """The loss and the penalties, in words."""
     options = fit.options
     if options.loss == "absolute":
         name = "Least absolute deviations (Laplace maximum likelihood)"
@@ -60,8 +65,18 @@ def objective(fit: Fit) -> str:
     return text
 
 
+def ridge_strength(fit: Fit) -> str:
+    """λ, and how it was chosen."""
+    text, ridge = f"{fit.solution.strength:.6g}", fit.options.ridge
+    if ridge is None or ridge.strength != "cv":
+        return text
+    how = f"{ridge.folds}-fold" if ridge.folds else "leave-one-out"
+    return f"{text}, chosen by {how} cross-validation"
+
+
 def setting(fit: Fit) -> list[tuple[str, str]]:
-    problem, roles, ridge = fit.problem, fit.options.roles, fit.options.ridge
+    """What was fitted, to which rows, and with which standard errors."""
+    problem, roles = fit.problem, fit.options.roles
     rows = f"{problem.nobs:,} used" + (f"; {problem.dropped}" if problem.dropped.count else "")
     facts = [("Model", model_name(fit)), ("Rows", rows)]
     if roles.weights:
@@ -73,17 +88,14 @@ def setting(fit: Fit) -> list[tuple[str, str]]:
         facts.append(("Absorbed", ", ".join(sizes)))
     if fit.options.is_penalised:
         facts.append(("Objective", objective(fit)))
-    if ridge:
-        how = f"{ridge.folds}-fold" if ridge.folds else "leave-one-out"
-        chosen = f", chosen by {how} cross-validation" if ridge.strength == "cv" else ""
-        facts.append(
-            ("λ", f"{fit.solution.strength:.6g}{chosen}; {count(fit.solution.df)} effective df")
-        )
+    if fit.options.ridge:
+        facts.append(("λ", f"{ridge_strength(fit)}; {count(fit.solution.df)} effective df"))
     facts.append(("Std. errors", fit.covariance.description))
     return facts
 
 
 def coefficient_table(fit: Fit, alpha: float = 0.05) -> Table:
+    """A penalised fit has no intervals or tests, so those columns are left out."""
     header = ["", "Estimate", "Std. error"]
     columns = [
         map(significant, coefficients.estimates(fit)),
@@ -106,32 +118,31 @@ def _t_value(t: float) -> str:
     return significant(t, 2) if abs(t) >= 1e5 else decimals(t)
 
 
+def _least_squares_facts(fit: Fit) -> list[tuple[str, str]]:
+    unbiased, likeliest = statistics.sigma2(fit), statistics.sigma2_mle(fit)
+    variance = (
+        f"{significant(unbiased)} on {count(fit.df_resid)} df (σ = {significant(unbiased**0.5)}); "
+        f"maximum likelihood {significant(likeliest)}"
+    )
+    shares = [numbers.share(statistics.rsquared(fit))]
+    shares.append(f"adjusted {numbers.share(statistics.rsquared_adj(fit))}")
+    if fit.effects:
+        shares.append(f"within {numbers.share(statistics.rsquared_within(fit))}")
+    if not fit.problem.has_constant:
+        shares.append("about zero, with no constant")
+    facts = [("σ²", variance), ("R²", "; ".join(shares))]
+    test = None if fit.options.is_penalised else statistics.model_test(fit)
+    if test is not None and not math.isnan(test.fvalue):
+        text = f"{significant(test.fvalue)} on {test.df_num:,} and {count(test.df_denom)} df"
+        facts.append(("F", f"{text}; {numbers.p_phrase(test.pvalue)}"))
+    return facts
+
+
 def fit_facts(fit: Fit) -> list[tuple[str, str]]:
-    facts, loss = [], fit.options.loss
-    if loss == "squared":
-        unbiased, likeliest = statistics.sigma2(fit), statistics.sigma2_mle(fit)
-        text = f"{significant(unbiased)} on {count(fit.df_resid)} df"
-        text += f" (σ = {significant(unbiased**0.5)})"
-        facts.append(("σ²", f"{text}; maximum likelihood {significant(likeliest)}"))
-        text = numbers.share(statistics.rsquared(fit))
-        text += f"; adjusted {numbers.share(statistics.rsquared_adj(fit))}"
-        if fit.effects:
-            text += f"; within {numbers.share(statistics.rsquared_within(fit))}"
-        facts.append(
-            ("R²", text + ("" if fit.problem.has_constant else "; about zero, with no constant"))
-        )
-        if not fit.options.is_penalised and not math.isnan(
-            (test := statistics.model_test(fit)).fvalue
-        ):
-            degrees = f"{test.df_num:,} and {count(test.df_denom)} df"
-            facts.append(
-                (
-                    "F",
-                    f"{significant(test.fvalue)} on {degrees}; p "
-                    f"{_equals(numbers.p_value(test.pvalue))}",
-                )
-            )
-    elif loss == "absolute":
+    """The measures of fit that its loss has. The verification comes last."""
+    loss = fit.options.loss
+    facts = _least_squares_facts(fit) if loss == "squared" else []
+    if loss == "absolute":
         facts.append(("Laplace scale", significant(statistics.scale(fit))))
     if isinstance(loss, str):
         criteria = f"AIC {decimals(statistics.aic(fit))}; BIC {decimals(statistics.bic(fit))}"
@@ -143,15 +154,12 @@ def fit_facts(fit: Fit) -> list[tuple[str, str]]:
     return [*facts, ("Error", errors), ("Verified", verdict(fit.solution.verification))]
 
 
-def _equals(text: str) -> str:
-    return f"< {text[1:]}" if text.startswith("<") else f"= {text}"
-
-
 def _gap(value: float) -> str:
     return f"{value:.0e}" if value else "0"
 
 
 def verdict(check: Verification) -> str:
+    """How the solution was verified, as a sentence without its full stop."""
     if check.method == "duality":
         return (
             f"The optimum is certified by duality: its conditions hold to {_gap(check.coef_gap)}, "
@@ -177,13 +185,12 @@ def reference_levels(fit: Fit) -> dict[str, str]:
     }
 
 
-def notes(fit: Fit) -> list[str]:
-    found = []
-    if references := reference_levels(fit):
-        found.append(f"Reference levels: {listing(references.items(), 20, ' = '.join)}.")
-    for name, kind in fit.problem.time_kinds.items():
-        found.append(f"{name} is in days" + (" since 1970-01-01." if kind == "date" else "."))
-    return found + cautions(fit)
+def time_notes(fit: Fit) -> list[str]:
+    """The unit of each date and duration."""
+    return [
+        f"{name} is in days" + (" since 1970-01-01." if kind == "date" else ".")
+        for name, kind in fit.problem.time_kinds.items()
+    ]
 
 
 def cautions(fit: Fit) -> list[str]:
@@ -204,9 +211,8 @@ def cautions(fit: Fit) -> list[str]:
         )
     elif not fit.solution.rss:
         found.append(
-            "Perfect fit: the residuals are zero to rounding, so the likelihood has no "
-            "finite maximum, "
-            "and t, p and F are undefined."
+            "Perfect fit: the residuals are zero to rounding, so the likelihood has no finite "
+            "maximum, and t, p and F are undefined."
         )
     if options.is_penalised:
         found.append(
@@ -227,18 +233,18 @@ def cautions(fit: Fit) -> list[str]:
     return found
 
 
-def stability_summary(found: Stability) -> Document:
-    def extent(values: "list[float]") -> str:
-        return (
-            listing(values, 6, significant)
-            if len(values) <= 6
-            else f"{significant(values[0])} down to {significant(values[-1])}"
-        )
+def _extent(values: Floats) -> str:
+    if len(values) <= 6:
+        return listing(values, 6, significant)
+    return f"{significant(values[0])} down to {significant(values[-1])}"
 
-    facts = [("Eigenvalues of XᵀX", extent(found.eigenvalues.tolist()))]
+
+def stability_summary(found: Stability) -> Document:
+    """The eigenvalues, the dependencies and the most sensitive coefficients."""
+    facts = [("Eigenvalues of XᵀX", _extent(found.eigenvalues))]
     worst = significant(found.amplification)
     if found.ridge:
-        facts.append((f"With λ = {found.ridge:.4g}", extent(found.ridge_eigenvalues.tolist())))
+        facts.append((f"With λ = {found.ridge:.4g}", _extent(found.ridge_eigenvalues)))
         worst = f"{significant(found.ridge_amplification)} with ridge; {worst} without"
     facts.append(
         ("Condition number", f"{significant(found.condition_number)}, with columns at unit length")

@@ -15,7 +15,7 @@ from formulareg.errors import FormulaRegError, check_choice, suggestion
 from formulareg.models.fitted import Fit
 from formulareg.render.plots import coefficients, effects, panel, residuals, solving
 from formulareg.render.plots.panel import Panel
-from formulareg.render.plots.wording import Wording
+from formulareg.render.wording import Wording
 
 KINDS: dict[str, Callable[..., list[Panel]]] = {
     "fit": effects.fit_panels,
@@ -65,15 +65,9 @@ def plot(fit: Fit, kind: str, ax: Any = None, **options: Any) -> Figure:
         raise FormulaRegError("ax= takes matplotlib Axes, such as those from plt.subplots().")
     for each, own in zip(panels, axes):
         each.draw(own)
-        legend = own.get_legend()
-        rows = panel.legend_rows([text.get_text() for text in legend.get_texts()]) if legend else 0
+        pad = 6 + 72 * panel.legend_height(panel.legend_names(own))  # points
         style = panel.plain_text(panel.FONT + 1)
-        own.set_title(
-            panel.shortened(each.title, 44),
-            pad=6 + 72 * panel.LEGEND_ROW * rows,
-            weight="bold",
-            **style,
-        )
+        own.set_title(panel.shortened(each.title, 44), pad=pad, weight="bold", **style)
     figure: Figure = axes[0].figure.figure  # the whole figure, if the axes are in a subfigure
     return figure
 

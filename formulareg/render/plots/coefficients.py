@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice
 from formulareg.inference import conditioning, shapes
+from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel
-from formulareg.render.plots.panel import BLUE, GREY, LEGEND_ROW, Panel
-from formulareg.render.plots.wording import Wording, plain_number
+from formulareg.render.plots.panel import BLUE, GREY, Panel
+from formulareg.render.wording import Wording
 
-MOST_ROWS = 20
+_MOST_ROWS = 20
 
 
 def slopes(words: Wording) -> list[str]:
@@ -24,12 +25,13 @@ def slopes(words: Wording) -> list[str]:
     ]
 
 
-def coefficient_panels(words: Wording, scale: str = "sd", most: int = MOST_ROWS) -> list[Panel]:
+def coefficient_panels(words: Wording, scale: str = "sd", most: int = _MOST_ROWS) -> list[Panel]:
+    """The forest plot of one model."""
     return [forest([words], [], scale, most)]
 
 
 def forest(
-    models: Sequence[Wording], titles: Sequence[str], scale: str = "sd", most: int = MOST_ROWS
+    models: Sequence[Wording], titles: Sequence[str], scale: str = "sd", most: int = _MOST_ROWS
 ) -> Panel:
     """A coefficient takes its name and its step from the first model that has it."""
     check_choice("scale", scale, ("sd", "raw"))
@@ -55,7 +57,7 @@ def forest(
     cut = f"the {len(kept)} largest of {len(rows):,}" if len(kept) < len(rows) else ""
 
     def draw(ax: Axes) -> None:
-        ax.axvline(0, color=GREY, linewidth=0.7, linestyle=(0, (3, 3)))
+        ax.axvline(0, color=GREY, linewidth=0.7, linestyle=panel.GUIDE)
         marks = [panel.intervals(ax, own[:, kept], i, len(models)) for i, own in enumerate(limits)]
         panel.frame(ax, axis, cut)
         panel.name_rows(ax, names)
@@ -68,7 +70,7 @@ def forest(
         note += " within the absorbed effects. " if models[0].fit.effects else ". "
     note += f"Shown: {cut}. Among so many, some stand out by chance." if cut else ""
     description = f"Forest plot of the coefficients. The largest is {every[sizes.argmax()]}."
-    height = panel.rows_height(names, len(models)) + LEGEND_ROW * panel.legend_rows(titles)
+    height = panel.rows_height(names, len(models)) + panel.legend_height(titles)
     return Panel("Coefficients on one scale", description, draw, note.strip(), height)
 
 
@@ -82,12 +84,13 @@ def _row(words: Wording, name: str, step: float) -> tuple[str, float]:
 
 
 def vif_panels(words: Wording) -> list[Panel]:
+    """The largest variance inflation factors."""
     factors = conditioning.vif(words.fit)
     factors = factors[np.isfinite(factors)]
     if len(factors) < 2:
         raise NotAvailableError("variance inflation needs two terms or more that have estimates.")
     shown = factors.nlargest(8)
-    spelt = {":".join(t): " × ".join(map(words.factor, t)) for t in words.fit.spec.recipe.terms}
+    spelt = {":".join(term): words.term(term) for term in words.fit.spec.recipe.terms}
     names = [spelt[term] for term in shown.index]
 
     def draw(ax: Axes) -> None:

@@ -1,6 +1,6 @@
 """The fit over the data: effect curves, adjusted means, and observed against fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ from formulareg.arrays import Floats, Ints
 from formulareg.errors import NotAvailableError
 from formulareg.inference import effects, findings
 from formulareg.inference.effects import Effect
+from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel, points
-from formulareg.render.plots.panel import BLUE, HEIGHT, LEGEND_ROW, Panel
-from formulareg.render.plots.wording import Wording, in_words, plain_number
+from formulareg.render.plots.panel import BLUE, HEIGHT, Panel
+from formulareg.render.wording import Wording, in_words
 
 MOST_EFFECTS = 6
 _MOST_LEVELS = 20
-Dots = tuple[Floats, Floats, Ints] | None
+_Dots = tuple[Floats, Floats, Ints] | None  # along the variable, along the outcome, and group
+_Drawing = tuple[Callable[[Axes], None], str, float]  # a panel's draw, note and height
 
 
 def fit_panels(words: Wording) -> list[Panel]:
@@ -34,6 +36,7 @@ def fit_panels(words: Wording) -> list[Panel]:
 
 
 def observed_panel(words: Wording) -> Panel:
+    """Observed against fitted values."""
     fit = words.fit
     fitted = fit.fitted_values
 
@@ -51,6 +54,7 @@ def observed_panel(words: Wording) -> Panel:
 
 
 def effect_panels(words: Wording, variable: str | Sequence[str] | None = None) -> list[Panel]:
+    """A panel for each variable named, or else for those of the first few that can be drawn."""
     fit, panels = words.fit, []
     if variable is not None:
         return [effect_panel(words, effects.effect(fit, n)) for n in effects.chosen(fit, variable)]
@@ -65,12 +69,13 @@ def effect_panels(words: Wording, variable: str | Sequence[str] | None = None) -
 
 
 def effect_panel(words: Wording, effect: Effect) -> Panel:
+    """A number's curves or a factor's adjusted means, over the partial residuals."""
     fit, name = words.fit, words.label(effect.name)
     limits = effects.curves(fit, effect)
     if not np.isfinite(limits[0]).any():
         raise NotAvailableError(f"the effect of {effect.name} cannot be estimated: see `aliased`.")
     try:
-        dots: Dots = effects.partial_residuals(fit, effect, limits[0])
+        dots: _Dots = effects.partial_residuals(fit, effect, limits[0])
     except NotAvailableError:  # a saved model
         dots = None
     groups = [_group(words, effect.by, group) for group in effect.groups] if effect.by else []
@@ -85,7 +90,7 @@ def effect_panel(words: Wording, effect: Effect) -> Panel:
         )
     make = _levels if effect.is_factor else _curves
     draw, note, height = make(words, effect, limits, dots, groups)
-    height += LEGEND_ROW * panel.legend_rows(groups)
+    height += panel.legend_height(groups)
     return Panel(title, description, draw, note + _conditions(words, effect, dots), height)
 
 
@@ -94,7 +99,7 @@ def _group(words: Wording, name: str, value: Any) -> str:
     return value if isinstance(value, str) else f"{words.label(name)} = {words.value(name, value)}"
 
 
-def _conditions(words: Wording, effect: Effect, dots: Dots) -> str:
+def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
     fit, note = words.fit, ""
     if effect.averaged:
         note += f" Averaged over {in_words([words.label(name) for name in effect.averaged])}."
@@ -123,8 +128,8 @@ def _mark_outcome(words: Wording, *axes: Any) -> None:
 
 
 def _curves(
-    words: Wording, effect: Effect, limits: Floats, dots: Dots, groups: list[str]
-) -> tuple[Any, str, float]:
+    words: Wording, effect: Effect, limits: Floats, dots: _Dots, groups: list[str]
+) -> _Drawing:
     fit, is_log = words.fit, findings.is_logarithmic(effect)
     x = np.log(effect.values) if is_log else np.array(effect.values)
     spread = None
@@ -138,9 +143,9 @@ def _curves(
             points.mark_sample(ax, fit)
         lines = []
         for index, (middle, lower, upper) in enumerate(limits.transpose(1, 0, 2)):
-            colour, dash, _ = panel.series(index)
+            colour = panel.series(index)[0]
             ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0, zorder=2)
-            lines += ax.plot(x, middle, color=colour, linestyle=dash, linewidth=1.7)
+            lines.append(panel.line(ax, x, middle, index))
         if spread is not None:
             ax.plot(x, spread[:, 0].T, color=BLUE, linestyle=(0, (4, 3)), linewidth=0.8)
         panel.frame(ax, words.axis(effect.name) + ", log scale" * is_log, _axis(words))
@@ -161,8 +166,8 @@ def _curves(
 
 
 def _levels(
-    words: Wording, effect: Effect, limits: Floats, dots: Dots, groups: list[str]
-) -> tuple[Any, str, float]:
+    words: Wording, effect: Effect, limits: Floats, dots: _Dots, groups: list[str]
+) -> _Drawing:
     count, kept = limits.shape[1], np.arange(len(effect.values))
     note = f"Each marker is the {words.centre} value"
     note += ", and the bar its 95% confidence interval." if np.isfinite(limits[1]).any() else "."

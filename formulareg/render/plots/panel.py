@@ -9,16 +9,17 @@ import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
 
 from formulareg.arrays import Floats
-from formulareg.render.plots.wording import plain_number
+from formulareg.render.numbers import plain_number
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers repeat them.
-COLOURS = BLUE, RED, GREEN, PINK, ORANGE, SKY = (
-    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9",
-)  # fmt: skip
-DASHES = ("-", "--", "-.", ":", (0, (6, 1.5)), (0, (3, 1, 1, 1, 1, 1)))
-MARKERS = "os^DvP"
+BLUE, RED = "#0072b2", "#d55e00"
+_COLOURS = (BLUE, RED, "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_DASHES = ("-", "--", "-.", ":", (0, (6, 1.5)), (0, (3, 1, 1, 1, 1, 1)))
+_MARKERS = "os^DvP"
+GUIDE = (0, (3, 3))  # the dashes of a line that marks a value
 INK, GREY, FAINT = "#1f2933", "#66727f", "#e4e8ec"
 # A panel is as wide as a phone, so that its text is never scaled down. Sizes are inches and points.
 WIDTH, HEIGHT, FONT = 4.0, 2.9, 9.0
@@ -50,9 +51,15 @@ def shortened(text: str, most: int) -> str:
 
 def series(index: int) -> tuple[str, Any, str]:
     """The colour, dash and marker of a series."""
-    place = index % len(COLOURS)
-    turn = (place + index // len(COLOURS)) % len(COLOURS)
-    return COLOURS[place], DASHES[turn], MARKERS[turn]
+    place = index % len(_COLOURS)
+    turn = (place + index // len(_COLOURS)) % len(_COLOURS)
+    return _COLOURS[place], _DASHES[turn], _MARKERS[turn]
+
+
+def line(ax: Axes, x: Any, y: Any, index: int, width: float = 1.7) -> Line2D:
+    """Draw one of several lines, in the style of its series."""
+    colour, dash, _ = series(index)
+    return ax.plot(x, y, color=colour, linestyle=dash, linewidth=width)[0]
 
 
 class _Ticks(ticker.Formatter):
@@ -95,6 +102,7 @@ def frame(ax: Axes, x: str, y: str = "") -> None:
 
 
 def as_dates(axis: Any) -> None:
+    """Mark an axis of days since 1970 with dates."""
     locator = dates.AutoDateLocator(minticks=3, maxticks=6)
     axis.set_major_locator(locator)
     axis.set_major_formatter(dates.ConciseDateFormatter(locator))
@@ -113,8 +121,15 @@ def as_powers(axis: Any, base: float) -> None:
     axis.set_ticks(np.log(marks) / math.log(base), _Ticks().format_ticks(list(marks)))
 
 
-def legend_rows(names: Sequence[str]) -> int:
-    return math.ceil(len(names) / _legend_columns(names))
+def legend_height(names: Sequence[str]) -> float:
+    """The inches that a legend of these names takes."""
+    return LEGEND_ROW * math.ceil(len(names) / _legend_columns(names))
+
+
+def legend_names(ax: Axes) -> list[str]:
+    """The names in the legend, if one was drawn."""
+    box = ax.get_legend()
+    return [text.get_text() for text in box.get_texts()] if box else []
 
 
 def _legend_columns(names: Sequence[str]) -> int:

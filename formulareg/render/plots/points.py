@@ -8,22 +8,23 @@ from formulareg.arrays import Floats, Ints
 from formulareg.models.fitted import Fit
 from formulareg.render.plots.panel import FONT, GREY, plain_text, series
 
-MOST_DOTS = 2_500
+_MOST_DOTS = 2_500
 _MOST_STRAYS = 400
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#e6eaee", "#7b8794"])
 
 
 def scatter(ax: Axes, x: Floats, y: Floats, groups: Ints | None = None) -> None:
+    """Draw the rows. Groups take their series' colours, unless there are too many rows for dots."""
     known = np.isfinite(x) & np.isfinite(y)
     if not known.all():
         x, y, groups = x[known], y[known], None if groups is None else groups[known]
     count = len(x)
-    if count > MOST_DOTS:
+    if count > _MOST_DOTS:
         strays = _shade(ax, x, y)
         x, y, groups = x[strays], y[strays], None
     size, alpha = (4.5, 0.7) if count <= 60 else (3.4, 0.5) if count <= 500 else (2.4, 0.4)
     if groups is None:
-        alpha = alpha if count <= MOST_DOTS else 0.6
+        alpha = alpha if count <= _MOST_DOTS else 0.6
         ax.plot(x, y, "o", color=GREY, markersize=size, alpha=alpha, mew=0, zorder=1)
         return
     for index in np.unique(groups):
@@ -76,6 +77,6 @@ def rows_note(fit: Fit) -> str:
     shown, note = len(fit.residuals), ""
     if shown < fit.problem.nobs:
         note += f" Drawn from a seeded random sample of {shown:,} rows."
-    if shown > MOST_DOTS:
+    if shown > _MOST_DOTS:
         note += " Darker shading holds more rows; isolated and extreme rows are dots."
     return note

@@ -9,12 +9,13 @@ from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.inference import influence, shapes
 from formulareg.models.fitted import Fit
+from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.coefficients import slopes
 from formulareg.render.plots.panel import BLUE, FONT, GREY, RED, Panel
-from formulareg.render.plots.wording import Wording, in_words, plain_number
+from formulareg.render.wording import Wording, in_words
 
-MOST_ADDED = 6
+_MOST_ADDED = 6
 _NAMED_ROWS = 3
 
 
@@ -38,6 +39,7 @@ def _residual_axis(fit: Fit) -> str:
 
 
 def residual_panels(words: Wording) -> list[Panel]:
+    """Residuals against fitted values."""
     fit = words.fit
     axes = f"fitted {words.modelled}", _residual_axis(fit)
     residuals = shapes.weighted_residuals(fit)
@@ -45,6 +47,7 @@ def residual_panels(words: Wording) -> list[Panel]:
 
 
 def scale_location_panels(words: Wording) -> list[Panel]:
+    """The residuals' size against fitted values."""
     fit = words.fit
     sizes = np.sqrt(np.abs(shapes.standardised_residuals(fit)))
     axes = f"fitted {words.modelled}", "√|standardised residual|"
@@ -52,16 +55,16 @@ def scale_location_panels(words: Wording) -> list[Panel]:
 
 
 def order_panels(words: Wording) -> list[Panel]:
+    """Residuals in the order of the rows, or of time."""
     fit = words.fit
-    residuals, sample = shapes.weighted_residuals(fit), fit.problem.visible[1]
-    if time := fit.options.roles.time:
-        residuals = residuals[np.argsort(sample.used(sample.chunk.columns[time].values))]
+    residuals, time = shapes.residuals_in_order(fit), fit.options.roles.time
     places = np.arange(1.0, len(residuals) + 1)
     axes = f"rows in order of {words.label(time)}" if time else "rows in order", _residual_axis(fit)
     return [_with_trend(fit, "Residuals in order", places, residuals, axes)]
 
 
 def qq_panels(words: Wording) -> list[Panel]:
+    """Standardised residuals against normal quantiles."""
     fit = words.fit
     expected, observed, lower, upper = shapes.normal_quantiles(shapes.standardised_residuals(fit))
 
@@ -83,6 +86,7 @@ def qq_panels(words: Wording) -> list[Panel]:
 
 
 def influence_panels(words: Wording) -> list[Panel]:
+    """Residuals against leverage, with the largest Cook's distances ringed."""
     fit = words.fit
     measures = influence.measures(fit)
     leverage, residuals = measures["leverage"], measures["std_resid"]
@@ -132,10 +136,11 @@ def _name_dots(ax: Axes, x: Floats, y: Floats, names: list[str]) -> None:
 def added_variable_panels(
     words: Wording, coefficient: str | Sequence[str] | None = None
 ) -> list[Panel]:
+    """A panel for each coefficient named, or else for the first few."""
     known = slopes(words)
     if not known:
         raise NotAvailableError("an added-variable plot needs a predictor that has an estimate.")
-    names = known[:MOST_ADDED] if coefficient is None else coefficient
+    names = known[:_MOST_ADDED] if coefficient is None else coefficient
     return [_added(words, name, known) for name in ([names] if isinstance(names, str) else names)]
 
 

@@ -6,48 +6,37 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Ints
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted
 from formulareg.inference import shapes
-from formulareg.models.validation import ridge_path
+from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel
 from formulareg.render.plots.coefficients import slopes
-from formulareg.render.plots.panel import BLUE, GREY, HEIGHT, INK, LEGEND_ROW, RED, Panel
-from formulareg.render.plots.wording import Wording, plain_number
+from formulareg.render.plots.panel import BLUE, GREY, HEIGHT, INK, RED, Panel
+from formulareg.render.wording import Wording
 
 _NAMED_PATHS, _MOST_PATHS = 6, 40
 _MOST_STEPS = 500
 
 
 def ridge_panels(words: Wording) -> list[Panel]:
+    """Coefficients by ridge strength, then the cross-validated error if there is one."""
     fit = words.fit
-    if not (fit.options.ridge and fit.options.is_least_squares):
-        raise NotAvailableError('a ridge path needs ridge with squared loss: pass ridge="cv".')
     strength, first = fit.solution.strength, int(fit.spec.recipe.intercept)
-    try:
-        path = fit.path = fit.path or ridge_path(fit.problem, include=strength)
-    except FormulaRegError as error:
-        raise NotAvailableError(str(error)) from None
-    # The grid runs far into both flat ends, where there is nothing to see.
-    moving = (path.df < path.df[0] - 0.002) & (path.df > path.df[-1] + 0.02)
-    shown = moving | (np.abs(np.log10(path.strengths / strength)) < 1)
-    strengths, errors = path.strengths[shown], path.errors[shown]
-    paths = (path.coefficients[shown] * fit.problem.spreads)[:, first:]
+    strengths, paths, errors = shapes.ridge_curves(fit)
     order = np.argsort(-np.abs(paths).max(axis=0), kind="stable")[:_MOST_PATHS]
     names = [words.coefficients[fit.spec.names[first + i]] for i in order[:_NAMED_PATHS]]
     used = f"The dashed upright marks the strength used, λ = {plain_number(strength, 3)}."
 
     def finish(ax: Axes, label: str) -> None:
-        ax.axvline(strength, color=INK, linewidth=0.8, linestyle=(0, (3, 3)))
+        ax.axvline(strength, color=INK, linewidth=0.8, linestyle=panel.GUIDE)
         ax.set_xscale("log")
         panel.frame(ax, "ridge strength λ, log scale", label)
 
     def draw_paths(ax: Axes) -> None:
         ax.plot(strengths, paths[:, order[_NAMED_PATHS:]], color=GREY, alpha=0.4, linewidth=0.6)
-        lines = []
-        for index, column in enumerate(order[:_NAMED_PATHS]):
-            colour, dash, _ = panel.series(index)
-            lines += ax.plot(strengths, paths[:, column], color=colour, ls=dash, linewidth=1.5)
+        named = paths[:, order[:_NAMED_PATHS]].T
+        lines = [panel.line(ax, strengths, path, index, 1.5) for index, path in enumerate(named)]
         finish(ax, "coefficient, per SD of its column")
         panel.legend(ax, lines, names)
 
@@ -58,7 +47,7 @@ def ridge_panels(words: Wording) -> list[Panel]:
         finish(ax, "cross-validated mean squared error")
 
     note = used + f" The {len(order)} largest are drawn." * (len(order) < paths.shape[1])
-    height = HEIGHT + LEGEND_ROW * panel.legend_rows(names)
+    height = HEIGHT + panel.legend_height(names)
     description = "The coefficients shrinking towards zero as the ridge strength grows."
     panels = [Panel("Ridge path", description, draw_paths, note, height)]
     if np.isfinite(errors).any():
@@ -68,17 +57,18 @@ def ridge_panels(words: Wording) -> list[Panel]:
     return panels
 
 
-def steps_shown(count: int) -> np.ndarray:
+def _steps_shown(count: int) -> Ints:
     """Which of many iterations to draw: the early ones, where most happens, and a spread."""
     spread = np.linspace(0, count - 1, min(count, _MOST_STEPS)).astype(int)
     return np.union1d(np.arange(min(count, _MOST_STEPS // 5)), spread)
 
 
 def convergence_panels(words: Wording) -> list[Panel]:
+    """The gradient norm and the objective, by iteration."""
     trace, check = words.fit.solution.trace, words.fit.solution.verification
     if trace is None or check is None or not trace.rows:
         raise NotAvailableError("this model holds no trace of its solver. Fit it again.")
-    steps, table = steps_shown(len(trace.rows)), np.array(trace.rows)
+    steps, table = _steps_shown(len(trace.rows)), np.array(trace.rows)
     unit = "epoch" if check.solver == "sgd" else "iteration"
 
     def curve(title: str, label: str, values: Floats, is_log: bool) -> Panel:
@@ -101,13 +91,17 @@ def convergence_panels(words: Wording) -> list[Panel]:
 
 
 def draw_contours(ax: Axes, surface: shapes.Surface) -> None:
+    """Shade the rings, darker towards the peak."""
     for ring in surface.rings:
         ax.fill(*ring, facecolor=(BLUE, 0.06), edgecolor=(BLUE, 0.5), linewidth=0.5)
 
 
 def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None) -> list[Panel]:
+    """Contours over two coefficients, with the optimiser's path."""
     fit = words.fit
-    known = slopes(words) + fit.names[: fit.spec.recipe.intercept and not fit.effects]
+    known = slopes(words)
+    if fit.spec.recipe.intercept and not fit.effects:
+        known.append(fit.names[0])
     if len(known) < 2:
         raise NotAvailableError("the likelihood surface needs two coefficients with estimates.")
     names = known[:2] if coefficients is None else list(coefficients)
@@ -116,7 +110,7 @@ def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None)
     for name in names:
         check_choice("coefficients", name, known)
     surface = shapes.likelihood_surface(fit, names)
-    route = surface.route[:, steps_shown(surface.route.shape[1])]
+    route = surface.route[:, _steps_shown(surface.route.shape[1])]
     across, up = (words.coefficients[name] for name in names)
 
     def draw(ax: Axes) -> None:

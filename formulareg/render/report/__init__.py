@@ -6,12 +6,11 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from formulareg.errors import counted, user_facing
+from formulareg.errors import counted
 from formulareg.inference import effects
 from formulareg.models.fitted import Fit
 from formulareg.render.document import Document
 from formulareg.render.plots.coefficients import forest
-from formulareg.render.plots.wording import Wording, in_words
 from formulareg.render.report import diagnostics, estimates, methods, opening
 from formulareg.render.report.page import (
     Block,
@@ -23,6 +22,7 @@ from formulareg.render.report.page import (
     optional,
     write_page,
 )
+from formulareg.render.wording import Wording, in_words
 
 _LONGEST_FORMULA = 160
 
@@ -68,7 +68,6 @@ def _title(words: Wording, focus: Sequence[str]) -> str:
     return f"How {outcome} varies with {in_words([words.label(name) for name in focus], 4)}"
 
 
-@user_facing
 def write_comparison(
     document: Document,
     fits: Sequence[Fit],

@@ -12,10 +12,9 @@ from formulareg.inference.checks import checks
 from formulareg.inference.effects import ALPHA
 from formulareg.inference.sensitivity import sensitivity
 from formulareg.render import summary
-from formulareg.render.numbers import significant
+from formulareg.render.numbers import UNBROKEN, p_phrase, significant
 from formulareg.render.plots import coefficients, residuals, solving
 from formulareg.render.plots.panel import Panel
-from formulareg.render.plots.wording import Wording, capitalised, in_words
 from formulareg.render.report.estimates import MOST_COLUMNS
 from formulareg.render.report.page import (
     Beside,
@@ -26,7 +25,8 @@ from formulareg.render.report.page import (
     Section,
     optional,
 )
-from formulareg.render.report.scenarios import p_phrase, scenario_blocks
+from formulareg.render.report.scenarios import scenario_blocks
+from formulareg.render.wording import Wording, capitalised, in_words
 
 # Past these sizes a part would take longer than all the rest, and is left for the user to ask for.
 _MOST_SENSITIVITY_VALUES, _MOST_SENSITIVITY_COLUMNS, _MOST_STABILITY_WORK = 1e6, 100, 2e8
@@ -94,6 +94,7 @@ class Diagnostics:
         self.focal = effects.coefficients_of(fit, focus)
 
     def warnings(self) -> list[str]:
+        """For the opening: failed checks, and conclusions of the finding that are fragile."""
         found: list[str] = []
         if self.checks is not None:
             link = Markup('{} <a href="#assumptions">See the check.</a>')
@@ -119,6 +120,7 @@ class Diagnostics:
         return link.format(in_words(parts)) if parts else ""
 
     def sections(self) -> list[Section]:
+        """Those that do not apply to the fit are empty."""
         return [
             Section("Assumptions", self._assumptions()),
             Section("Sensitivity", self._sensitivity()),
@@ -154,7 +156,7 @@ class Diagnostics:
         if panels:
             blocks.append(Note(f"What good looks like: {assumption.good}"))
         if math.isfinite(check["statistic"]):
-            p = "" if math.isnan(check["p"]) else f"; {p_phrase(check['p'])}"
+            p = "" if math.isnan(check["p"]) else f"; {p_phrase(check['p'], UNBROKEN)}"
             blocks.append(
                 Note(f"{capitalised(check['measure'])}: {significant(check['statistic'], 3)}{p}.")
             )

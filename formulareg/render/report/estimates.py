@@ -13,19 +13,20 @@ from formulareg.models.fitted import Fit
 from formulareg.models.options import NeweyWest
 from formulareg.render import numbers, summary
 from formulareg.render.document import Facts, Table
-from formulareg.render.numbers import UNDEFINED, significant
+from formulareg.render.numbers import UNDEFINED, plain_number, significant
 from formulareg.render.plots.coefficients import forest, slopes
 from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
 from formulareg.render.plots.solving import likelihood_panels
-from formulareg.render.plots.wording import Wording, capitalised, plain_number
 from formulareg.render.report.page import Beside, Block, Heading, Note, Pictures, Section, optional
 from formulareg.render.report.sentences import outcome_phrase, rounded
+from formulareg.render.wording import Wording, capitalised
 
 _MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
 MOST_COLUMNS = 600  # past this, a part that decomposes a whole term takes seconds
 
 
 def coefficient_section(words: Wording) -> Section:
+    """The forest plot, and the table with a row for each reference level."""
     fit, spec = words.fit, words.fit.spec
     if not fit.names:
         return Section("Coefficients", [])
@@ -56,7 +57,7 @@ def coefficient_section(words: Wording) -> Section:
         text += " The numbered columns of a curve mean little one at a time: see its plot."
     notes = [f"Standard errors: {fit.covariance.description}."]
     notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
-    notes += [note for note in summary.notes(fit) if " is in days" in note]
+    notes += summary.time_notes(fit)
     blocks: list[Block] = [
         Table(["Coefficient", *(table.header[place] for place in order)], rows),
         Note(" ".join(notes)),
@@ -74,6 +75,7 @@ def _named(words: Wording, name: str) -> str:
 
 
 def effect_section(words: Wording, focus: Sequence[str]) -> Section:
+    """Effect plots, each factor's means and differences, and tests of whole terms."""
     fit, every = words.fit, effects.predictors(words.fit)
     names = list(dict.fromkeys([*focus, *every]))[: max(MOST_EFFECTS, len(focus))]
     found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
@@ -154,7 +156,7 @@ def _term_tests(words: Wording) -> list[Block]:
         return [Note("Tests of whole terms are left out at this size. result.anova() gives them.")]
     table = anova.anova(words.fit, 2)
     rows = [
-        [" × ".join(map(words.factor, term)), f"{df:,}", significant(f), numbers.p_value(p)]
+        [words.term(term), f"{df:,}", significant(f), numbers.p_value(p)]
         for term, df, f, p in zip(terms, table["df"], table["F"], table["p"])
     ]
     note = (
@@ -165,6 +167,7 @@ def _term_tests(words: Wording) -> list[Block]:
 
 
 def fit_section(words: Wording) -> Section:
+    """How well the model describes the rows, and how well it predicts them."""
     fit, text = words.fit, []
     facts = [fact for fact in summary.setting(fit) if fact[0] in ("Model", "Objective", "λ")]
     *measures, verified = summary.fit_facts(fit)

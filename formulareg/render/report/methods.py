@@ -10,8 +10,9 @@ from formulareg.errors import counted
 from formulareg.inference import effects
 from formulareg.models.fitted import Fit
 from formulareg.render import summary
-from formulareg.render.plots.wording import Wording, in_words
-from formulareg.render.report.page import Code, Heading, Note, Section
+from formulareg.render.numbers import count
+from formulareg.render.report.page import Block, Code, Heading, Note, Section
+from formulareg.render.wording import Wording, in_words
 from formulareg.solvers.losses import Loss, Penalty
 from formulareg.version import __version__
 
@@ -19,13 +20,15 @@ _LIBRARIES = ("numpy", "scipy", "pandas", "patsy", "matplotlib")
 
 
 def methods_section(words: Wording) -> Section:
+    """The report's last section."""
     versions = [f"formulareg {__version__}", f"Python {platform.python_version()}"]
     versions += [f"{name} {sys.modules[name].__version__}" for name in _LIBRARIES]
-    blocks = [paragraph(words), Heading("To reproduce it"), Code(call(words.fit))]
-    return Section("Methods", [*blocks, Note(", ".join(versions) + ".")])  # type: ignore[list-item]
+    blocks: list[Block] = [paragraph(words), Heading("To reproduce it"), Code(call(words.fit))]
+    return Section("Methods", [*blocks, Note(", ".join(versions) + ".")])
 
 
 def paragraph(words: Wording) -> str:
+    """The analysis in the past tense, as a paper would give it."""
     fit = words.fit
     problem, roles, outcome = fit.problem, fit.options.roles, words.outcome
     response = "the logarithm of " * (outcome.scale == "log") + words.label(outcome.name)
@@ -48,8 +51,10 @@ def paragraph(words: Wording) -> str:
             f"Fixed effects were absorbed for {in_words([*map(words.label, roles.absorb)])}."
         )
     if fit.options.ridge:
-        strength = dict(summary.setting(fit))["λ"].replace(";", ", which leaves")
-        text.append(f"The objective was {summary.objective(fit)}, with λ = {strength}.")
+        text.append(
+            f"The objective was {summary.objective(fit)}, with λ = {summary.ridge_strength(fit)}, "
+            f"which leaves {count(fit.solution.df)} effective df."
+        )
     if fit.options.is_penalised:
         text.append("The penalty biases the estimates, so no intervals or tests are reported.")
     else:

@@ -12,11 +12,11 @@ from formulareg.errors import counted, listing
 from formulareg.inference import effects, findings
 from formulareg.render import summary
 from formulareg.render.document import Facts, Table
-from formulareg.render.numbers import UNDEFINED
+from formulareg.render.numbers import UNDEFINED, plain_number
 from formulareg.render.plots.effects import effect_panel, observed_panel
-from formulareg.render.plots.wording import Wording, capitalised, in_words, plain_number
 from formulareg.render.report import sentences
 from formulareg.render.report.page import Alert, Beside, Block, Lead, Note, Section, optional
+from formulareg.render.wording import Wording, capitalised, in_words
 
 MOST_FINDINGS = 4
 _MANY_DROPPED = 0.1
@@ -32,7 +32,7 @@ def finding_section(
     if found:
         lead, picture = statements[0], optional(effect_panel, words, found[0].effect)
     else:
-        lead, picture = [_without_findings(words, every)], None
+        lead = [_without_findings(words, every)]
         picture = optional(observed_panel, words) if every or fit.effects else None
     rest = [block for own in statements[1:] for block in own]
     closing: list[Block] = [Note(standing)] * bool(standing)
@@ -59,8 +59,7 @@ def _without_findings(words: Wording, predictors: Sequence[str]) -> str:
         return "The model's terms do not reduce to a sentence: see the coefficients."
     if fit.effects or fit.spec.recipe.offsets:
         return "The model has no predictors, so there is no link to describe."
-    limits = effects.with_intervals(fit, np.array([[1.0, 0.0]]))[:, 0] + fit.problem.y_shift
-    limits, name = words.outcome.level(limits), words.outcome.name
+    limits, name = findings.overall_level(fit), words.outcome.name
     if words.is_date(name):
         value, lower, upper = (UNDEFINED if np.isnan(v) else words.value(name, v) for v in limits)
     else:
@@ -86,6 +85,7 @@ def _warnings(words: Wording) -> list[str]:
 
 
 def data_section(words: Wording) -> Section:
+    """The rows used and left out, and what each variable looks like on those used."""
     fit = words.fit
     problem, roles, dropped = fit.problem, fit.options.roles, fit.problem.dropped
     total = problem.nobs + dropped.count

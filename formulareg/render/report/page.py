@@ -25,6 +25,8 @@ _OTHER_FORMATS = {".pdf", ".doc", ".docx", ".md", ".tex", ".txt", ".csv", ".xlsx
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading within a section."""
+
     text: str
 
 
@@ -37,22 +39,30 @@ class Note:
 
 @dataclass(frozen=True)
 class Code:
+    """A call or an equation, in fixed-width type."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Bullets:
+    """A list."""
+
     items: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Alert:
+    """A box of warnings."""
+
     title: str
     items: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Pictures:
+    """Two to a row, or one on a phone."""
+
     panels: Sequence[Panel]
 
 
@@ -79,11 +89,14 @@ Block = str | Table | Facts | Heading | Note | Code | Bullets | Alert | Pictures
 
 @dataclass(frozen=True)
 class Section:
+    """A part of the page, with an entry in its contents."""
+
     title: str
     blocks: Sequence[Block]
 
     @property
     def anchor(self) -> str:
+        """The id that links lead to."""
         return re.sub(r"\W+", "-", self.title.lower())
 
 
@@ -96,6 +109,7 @@ def optional(make: Callable[..., T], *arguments: Any) -> T | None:
 
 
 def check_title(title: Any) -> None:
+    """Refuse a title that is not text, before any work is done."""
     if title is not None and not isinstance(title, str):
         raise FormulaRegError(f"title= takes text, not {type(title).__name__}.")
 

@@ -5,26 +5,19 @@ import math
 import pandas as pd
 from markupsafe import Markup
 
-from formulareg.render import numbers
 from formulareg.render.document import Table
-from formulareg.render.numbers import UNDEFINED, significant
-from formulareg.render.plots.wording import Wording, capitalised
+from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, significant
 from formulareg.render.report.page import Block, Bullets, Note
+from formulareg.render.wording import Wording, capitalised
 
 _MOST_ROWS = 20
-
-
-def p_phrase(p: float) -> str:
-    """'p = 0.03', which never breaks across lines."""
-    text = numbers.p_value(p)
-    return f"p\xa0<\xa0{text[1:]}" if text.startswith("<") else f"p\xa0=\xa0{text}"
 
 
 def _cell(row: pd.Series, prefix: str) -> str:
     estimate, p = row[prefix + "estimate"], row[prefix + "p"]
     if math.isnan(estimate):
         return UNDEFINED
-    test = "" if math.isnan(p) else p_phrase(p)
+    test = "" if math.isnan(p) else p_phrase(p, UNBROKEN)
     return Markup("{}<small>{}</small>").format(significant(estimate, 3), test)
 
 

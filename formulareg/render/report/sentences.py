@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from markupsafe import Markup, escape
 
 from formulareg.inference.findings import Change, Finding
-from formulareg.render.numbers import UNDEFINED
-from formulareg.render.plots.wording import Wording, capitalised, in_words, plain_number
+from formulareg.render.numbers import UNDEFINED, plain_number
 from formulareg.render.report.page import Block, Bullets
+from formulareg.render.wording import Wording, capitalised, in_words
 
 _MOST_CHANGES = 8
 # Units that read well after "each extra". Any other is put in brackets.
@@ -51,6 +51,7 @@ def _amount(words: Wording, number: str) -> str:
 
 
 def outcome_phrase(words: Wording) -> str:
+    """'average weight', or 'the share with relapse'."""
     label = words.label(words.outcome.name)
     if words.outcome.scale == "share":
         return f"the share with {label}"

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
-from formulareg.render.plots.panel import LEGEND_ROW, WIDTH, Panel, legend_rows
+from formulareg.render.plots.panel import WIDTH, Panel, legend_height, legend_names
 
 _SETTINGS: Any = {
     **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
@@ -57,16 +57,14 @@ def _leave_margins(ax: Axes, height: float) -> None:
     is_inside = ax.yaxis.get_major_ticks(1)[0].label1.get_horizontalalignment() == "left"
     left = 0.3 if ax.get_ylabel() else 0.2
     left += 0 if is_inside else 0.04 + _CHARACTER * max(map(len, marks), default=0)
-    legend = ax.get_legend()
-    rows = legend_rows([text.get_text() for text in legend.get_texts()]) if legend else 0
-    bottom, top, right = 0.46, 0.1 + LEGEND_ROW * rows, 0.2
+    bottom, top, right = 0.46, 0.1 + legend_height(legend_names(ax)), 0.2
     across, up = WIDTH - left - right, height - bottom - top
     ax.set_position((left / WIDTH, bottom / height, across / WIDTH, up / height))
     whole = ax.figure.transFigure
     middle = (left + across / 2) / WIDTH if len(ax.get_xlabel()) < 40 else 0.5
     ax.xaxis.set_label_coords(middle, 0.19 / height, whole)
     ax.yaxis.set_label_coords(0.15 / WIDTH, (bottom + up / 2) / height, whole)
-    if legend:
+    if legend := ax.get_legend():
         legend.set_bbox_to_anchor((min(left, 0.2) / WIDTH, 1 - top / height), whole)
 
 

@@ -1,7 +1,7 @@
 """A model's columns and coefficients in the reader's words."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
@@ -10,15 +10,11 @@ from typing import Any
 from formulareg.errors import FormulaRegError, suggestion, warn
 from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.models.fitted import Fit
-
-
-def plain_number(value: float, digits: int = 6) -> str:
-    """With thousands marked, no trailing zeros and a true minus sign. A year has no comma."""
-    rounded = float(f"{value:.{digits}g}") + 0.0
-    return f"{rounded:{',' if abs(rounded) >= 1e4 else ''}.12g}".replace("-", "−")
+from formulareg.render.numbers import plain_number
 
 
 def capitalised(text: str) -> str:
+    """Unlike str.capitalize, it leaves the other letters alone."""
     return text[:1].upper() + text[1:]
 
 
@@ -65,26 +61,32 @@ class Wording:
 
     @cached_property
     def outcome(self) -> Outcome:
+        """The response's name and scale."""
         return outcome_of(self.fit)
 
     def label(self, name: str) -> str:
+        """The reader's word for a name, or else the name."""
         return self.labels.get(name, name)
 
     def is_date(self, name: str) -> bool:
+        """Whether a variable is a date that the model takes as a number."""
         variable = self.fit.problem.variables.get(name)
         return variable is not None and variable.kind == "date" and variable.levels is None
 
     def unit(self, name: str) -> str:
+        """Empty if none was given. Dates and durations are always in days."""
         variable = self.fit.problem.variables.get(name)
         if variable is not None and variable.kind in ("date", "duration"):
             return "days"
         return self.units.get(name, "")
 
     def axis(self, name: str) -> str:
+        """'age (years)'."""
         unit = "" if self.is_date(name) else self.unit(name)
         return self.label(name) + (f" ({unit})" if unit else "")
 
     def amount(self, name: str, number: str) -> str:
+        """'3 years', or '3%'."""
         unit = self.unit(name)
         return number + (unit if unit in ("", "%") else f" {unit}")
 
@@ -113,7 +115,12 @@ class Wording:
         is_mean = self.fit.options.loss == "squared" and self.outcome.scale != "log"
         return "average" if is_mean else "typical"
 
+    def term(self, factors: Sequence[str]) -> str:
+        """'dose × age' for dose:age."""
+        return " × ".join(map(self.factor, factors))
+
     def factor(self, name: str) -> str:
+        """A factor of the formula. C(g) takes the label of g."""
         column = self.fit.spec.recipe.factors[name].program.column
         return self.label(name if name in self.labels else column or name)
 
