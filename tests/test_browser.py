@@ -27,6 +27,9 @@ UNREADABLE = """() => [...document.querySelectorAll('svg text')].filter(text => 
     const box = text.getBoundingClientRect();
     return box.left < 0 || box.right > innerWidth || Math.max(box.height, box.width) < 9;
 }).map(text => text.textContent)"""
+# Tables that scroll sideways, and figures that run into their neighbours.
+CRAMPED = """() => [...document.querySelectorAll('.table, td')]
+    .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.textContent)"""
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +68,7 @@ def assert_reads_well(page, path):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(UNREADABLE) == []
+        assert page.evaluate(CRAMPED) == []
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert errors == []
     assert page.locator("script").count() == 0
@@ -89,6 +93,17 @@ def test_long_hostile_names_and_many_rows_read_well(page, tmp_path):
     page.goto(compare(other, result).report(tmp_path / "compared.html").as_uri())
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_wide_table_labels_each_figure_on_a_phone(page, tmp_path):
+    data = synthetic().assign(y=lambda d: d.y * -1e-9)
+    fits = [fit(f"y ~ {terms}", data) for terms in ("x", "x + z", "x + g", "x + h", "x + z + g")]
+    names = ['"><b>one', "two", "three", "four", "five"]
+    assert_reads_well(page, compare(*fits, names=names).report(tmp_path / "compared.html"))
+    page.set_viewport_size({"width": 390, "height": 800})
+    cell = page.locator("tbody td").first
+    assert cell.get_attribute("data-label") == names[0]
+    assert "<b>one" in cell.evaluate("cell => getComputedStyle(cell, '::before').content")
 
 
 def test_the_dots_are_painted(page, gallery):

@@ -214,10 +214,88 @@ def test_rounding_keeps_what_the_interval_supports(values, expected):
 def test_means_and_differences_match_tukeys_test(write, df):
     source, tukey = section(write(fit("y ~ g", df)), "effects"), pairwise_tukeyhsd(df.y, df.g)
     assert_rounded(table_row(source, "b</th>")[:1], [df.y[df.g == "b"].mean()])
-    for place, label in enumerate(["b against a", "c against a", "c against b"]):
+    for place, label in enumerate(["b minus a", "c minus a", "c minus b"]):
         estimate, interval, p = table_row(source, label)
         expected = [tukey.meandiffs[place], *tukey.confint[place], tukey.pvalues[place]]
         assert_rounded([estimate, *interval.split(" to "), p], expected)
+
+
+def test_a_difference_says_which_way_it_runs(write, df):
+    result = fit("y ~ g + x", df)
+    source = section(write(result), "effects")
+    assert_rounded(table_row(source, "b minus a")[:1], [-result.contrasts("g").estimate["a - b"]])
+    assert "result.contrasts() names each pair the other way round" in source
+    logs = fit("log(w) ~ g", df)
+    percent = 100 * np.expm1(logs.params["g[T.b]"])
+    assert_rounded(table_row(write(logs), "b relative to a")[:1], [percent])
+
+
+def test_a_penalised_finding_gives_no_direction_to_noise(write, df):
+    result = fit("y ~ x + w + h", df, ridge="cv")
+    assert (abs(result.params / result.bse)[["w", "h[T.v]"]] < 1).all()
+    source = write(result)
+    finding = words(section(source, "finding"))
+    assert f"of x goes with an estimated rise of {result.params['x']:.1f} in average y." in finding
+    assert "for each extra unit of w cannot be told from noise." in finding
+    assert "for h “v” against “u” cannot be told from noise." in finding
+    assert "not evidence that there is no link" in finding
+    assert "a pattern here may be only noise" in section(source, "effects")
+    assert "without its penalty" in section(source, "assumptions")
+
+
+def test_an_uncertain_conclusion_that_flips_is_warned_of(write, df):
+    data = df.assign(y=0.3 * df.x + df.z)
+    data.loc[df.x.idxmax(), "y"] -= 40
+    result = fit("y ~ x", data)
+    assert result.pvalues["x"] > 0.05 > result.sensitivity().left_out_p["x"]
+    assert "The direction for “x” is uncertain as fitted" in section(write(result), "finding")
+    assert "uncertain as fitted" not in write(fit("y ~ x", df))
+
+
+def test_zeros_and_ones_are_counted(write, df):
+    data = df.assign(b=(df.index < 30) * 1, x=df.x.mask(df.index >= 100))
+    source = section(write(fit("y ~ x + b", data)), "data")
+    assert table_row(source, "b</th>") == ["0: 70 (70%), 1: 30 (30%)"]
+
+
+@pytest.mark.parametrize(
+    "formula, expected",
+    [
+        ("I((a - 4) ** 2 + z) ~ a", "The model misses a curve along <i>\\1, which"),
+        ("I(e * a**2) ~ a", "as wide where <i>\\1 is high as where it is low"),
+        ("I(e * 9 ** (h == 'v')) ~ C(h, Sum)", "as wide where group is v as"),
+        ("y ~ a + near", "The other predictors largely determine <i>\\1, which"),
+    ],
+)
+def test_the_checks_use_the_labels_and_their_remedies_the_names(write, df, formula, expected):
+    noise = np.random.default_rng(1).normal(size=len(df))
+    result = fit(formula, df.assign(a=df.x, e=noise, near=df.x + noise / 10))
+    source = write(result, labels={"a": "<i>\\1", "h": "group"})
+    assert "<i>" not in source
+    assert expected in words(section(source, "finding"))
+    assert all(text in words(section(source, "assumptions")) for text in result.checks().remedy)
+
+
+@pytest.mark.parametrize(
+    "formula, options, expected",
+    [
+        ("y ~ z + offset(2 * x)", {}, "of the variation in y that the offset leaves."),
+        ("w ~ x + h", {"ridge": "cv"}, "accounts for under 0.1% of"),
+        ("y ~ g", {"loss": "absolute"}, "Adjusted medians by g"),
+        ("y ~ 0 + g + x", {}, "Each level of g has an intercept, not a difference."),
+        ("y ~ C(g, Sum)", {}, "The columns of g are contrasts, not single levels."),
+        ("y ~ 1", {}, "the intercept is its only coefficient"),
+        ("y ~ x", {}, "Rows are numbered by their position in the data, from 0."),
+    ],
+)
+def test_figures_are_called_what_they_are(write, df, formula, options, expected):
+    assert expected in words(write(fit(formula, df, **options)))
+
+
+def test_an_exact_fit_claims_no_intervals(write, df):
+    source = write(fit("I(1 + 2 * x) ~ x + g", df))
+    assert "confidence interval" not in source
+    assert "b minus a" not in source
 
 
 def test_dropped_rows_are_counted_and_warned_of(write, df):

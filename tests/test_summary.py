@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from formulareg import fit
+from formulareg import compare, fit
 from formulareg.render.numbers import significant
 
 HOSTILE = "<b>&$x_{1}$|*\\%#"
@@ -49,6 +49,12 @@ def test_markup_in_names_stays_text(df):
     assert "&lt;b&gt;&amp;$x_{1}$" in summary.to_html()
     assert r"\&\$x\_\{1\}\$\textbar{}{*}\textbackslash{}\%\#" in summary.to_latex()
     assert r"\$x\_{1}\$\|\*\\%\#" in summary.to_markdown()
+
+
+def test_a_numbered_name_starts_no_markdown_list(df):
+    text = compare(fit("y ~ x", df), fit("y ~ z", df), names=["1. size", "- age"]).to_markdown()
+    assert "- 1\\. size: " in text
+    assert "\n\\- age against" in text
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])

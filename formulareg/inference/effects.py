@@ -86,6 +86,16 @@ def levels_of(fit: Fit, name: str) -> list[Any] | None:
     return [0, 1] if variable.is_indicator else None
 
 
+def level_counts(fit: Fit, name: str) -> dict[Any, int]:
+    """The rows in each level of a factor or an indicator."""
+    variable = fit.problem.variables[name]
+    if variable.levels is not None:
+        return dict(zip(variable.levels.values.tolist(), variable.levels.counts.tolist()))
+    moments = variable.moments[0]
+    ones = round(moments.mean * moments.count)
+    return {0: moments.count - ones, 1: ones}
+
+
 def _column(fit: Fit, name: str) -> Column:
     sample = fit.problem.visible[1]
     return sample.chunk.columns[name] if name in sample.chunk.columns else sample.values[name]
@@ -159,16 +169,27 @@ def effect(fit: Fit, name: str, values: Sequence[Any] | None = None) -> Effect:
     return Effect(name, values, levels is not None, by, groups, averaged, shaped)
 
 
-def with_intervals(fit: Fit, rows: Floats, noise: float = 0.0) -> Floats:
-    """The estimate, lower and upper limit along a new first axis. A penalty leaves no limits."""
+def with_noise(fit: Fit, rows: Floats, variance: float = 0.0) -> Floats:
+    """The estimate, and how far chance could move it down and up, along a new first axis.
+
+    `variance` is added to the estimate's own. An exact fit has no noise to measure, so no limits.
+    """
     flat = rows.reshape(-1, rows.shape[-1])
     estimates, errors = means.estimate_rows(fit, flat[:, :-1])
-    margins = linear.critical_t(fit.covariance.df, ALPHA) * np.sqrt(errors**2 + noise)
-    if fit.options.is_penalised or not fit.solution.rss:
+    margins = linear.critical_t(fit.covariance.df, ALPHA) * np.sqrt(errors**2 + variance)
+    if not fit.solution.rss:
         margins[:] = np.nan
     estimates += flat[:, -1]
     limits = np.array([estimates, estimates - margins, estimates + margins])
     return limits.reshape(3, *rows.shape[:-1])
+
+
+def with_intervals(fit: Fit, rows: Floats) -> Floats:
+    """The same as confidence limits, which a penalty's bias leaves without meaning."""
+    limits = with_noise(fit, rows)
+    if fit.options.is_penalised:
+        limits[1:] = np.nan
+    return limits
 
 
 def curves(fit: Fit, found: Effect) -> Floats:
@@ -181,7 +202,17 @@ def prediction_limits(fit: Fit, found: Effect) -> Floats | None:
     options = fit.options
     if options.se != "classical" or options.roles.weights or options.is_penalised or fit.effects:
         return None
-    return with_intervals(fit, found.rows, statistics.sigma2(fit))[1:] + fit.problem.y_shift
+    return with_noise(fit, found.rows, statistics.sigma2(fit))[1:] + fit.problem.y_shift
+
+
+def differences(fit: Fit, found: Effect) -> tuple[Floats, Floats]:
+    """Each later level less each earlier one, group by group: Tukey's limits, and his p-values.
+
+    That is how the coefficients run by default, and the reverse of `contrasts`.
+    """
+    at = {found.name: found.values} | ({found.by: found.groups} if found.by else {})
+    table = means.contrasts(fit, found.name, found.by, "tukey", at, None, "equal", ALPHA)
+    return -table[["estimate", "upper", "lower"]].to_numpy(), table["p"].to_numpy()
 
 
 def stands_alone(fit: Fit, found: Effect) -> bool:

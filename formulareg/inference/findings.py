@@ -21,7 +21,8 @@ class Change:
     """The outcome at `end` less that at `start`, as Outcome.change gives it, within one group.
 
     A line has the same change everywhere, so it starts at 0 and ends at its step. So has a
-    logarithm, which starts at 1 and ends at its ratio.
+    logarithm, which starts at 1 and ends at its ratio. Under a penalty the limits show only how
+    far chance could move the estimate, and are no confidence interval.
     """
 
     group: Any
@@ -30,6 +31,11 @@ class Change:
     estimate: float
     lower: float
     upper: float
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the limits leave the direction in doubt."""
+        return self.lower <= 0 <= self.upper
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ def finding(fit: Fit, name: str) -> Finding:
         marks = effects.landmarks(fit, name)
         shape, pairs = "curve", list(pairwise(marks))
         differences = np.diff(effects.effect(fit, name, marks).rows, axis=1)
-    limits = effects.with_intervals(fit, differences)
+    limits = effects.with_noise(fit, differences)
     if not fit.solution.rss:  # in an exact fit, a zero comes out as rounding error
         limits[np.abs(limits) < 1e-12 * statistics.response_sd(fit)] = 0.0
     limits = outcome_of(fit).change(limits)

@@ -21,9 +21,9 @@ _RINGS = 6
 
 
 def coefficient_limits(fit: Fit) -> Floats:
-    """The estimate, lower and upper limit of each coefficient; no limits under a penalty."""
+    """The estimate, lower and upper limit of each coefficient; no limits if penalised or exact."""
     estimates = coefficients.estimates(fit)
-    if fit.options.is_penalised:
+    if fit.options.is_penalised or not fit.solution.rss:
         return np.vstack([estimates, np.full((2, len(estimates)), np.nan)])
     return np.vstack([estimates, coefficients.intervals(fit, ALPHA).T])
 

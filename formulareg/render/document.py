@@ -31,6 +31,7 @@ _LATEX = str.maketrans(
 )
 # An underscore inside a word, as in tumor_size, is not emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]|$~#!]|(?<![^\W_])_|_(?![^\W_])")
+_LIST_MARK = re.compile(r"^(\d*)([-+.)] )")  # as in a model named "1. base"
 
 
 @dataclass(frozen=True)
@@ -237,7 +238,8 @@ def _latex_table(table: Table) -> str:
 
 
 def _markdown(text: str) -> str:
-    return _MARKDOWN.sub(lambda match: "\\" + match[0], html.escape(_one_line(text), quote=False))
+    text = _MARKDOWN.sub(r"\\\g<0>", html.escape(_one_line(text), quote=False))
+    return _LIST_MARK.sub(r"\1\\\2", text)
 
 
 def _markdown_table(table: Table) -> str:

@@ -103,7 +103,9 @@ def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
     fit, note = words.fit, ""
     if effect.averaged:
         note += f" Averaged over {in_words([words.label(name) for name in effect.averaged])}."
-    if fit.effects and not fit.options.is_penalised:
+    if fit.options.is_penalised:
+        note += " A penalised fit has no interval to draw, so a pattern here may be only noise."
+    elif fit.effects:
         note += " The uncertainty of the absorbed effects is left out."
     if dots is None:
         return note

@@ -1,6 +1,7 @@
 """Whether to believe the fit: its assumptions, its sensitivity, and how it was solved."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,14 @@ from formulareg.render.wording import Wording, capitalised, in_words
 _MOST_SENSITIVITY_VALUES, _MOST_SENSITIVITY_COLUMNS, _MOST_STABILITY_WORK = 1e6, 100, 2e8
 _MOST_ADDED = 2
 _TALLY = {"ok": "passed", "caution": "called for caution", "problem": "found a problem"}
+# By whether the coefficient's direction is settled as fitted.
+_FRAGILE = {
+    True: "The evidence for {} does not survive every reasonable change to the analysis.",
+    False: "The direction for {} is uncertain as fitted, but some reasonable changes to the "
+    "analysis give another answer.",
+}
+# A check's finding names its variable after one of these. Elsewhere, "fit" or "a" is only a word.
+_BEFORE_NAME = "curve along|changes with|as wide where|largely determine"
 
 
 class _Assumption(NamedTuple):
@@ -77,6 +86,16 @@ _ASSUMPTIONS = {
 }
 
 
+def _labelled(words: Wording, findings: pd.Series) -> list[str]:
+    """The checks' findings in the reader's words. Their remedies are code, and keep the names."""
+    recipe = words.fit.spec.recipe
+    labels = {name: words.label(name) for name in recipe.columns()}
+    labels |= {name: words.factor(name) for name in recipe.factors}
+    names = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
+    pattern = re.compile(f"({_BEFORE_NAME}) ({names})(?=,| is | can )")
+    return [pattern.sub(lambda at: f"{at[1]} {labels[at[2]]}", text, 1) for text in findings]
+
+
 class Diagnostics:
     """Run once, since the finding's warnings and the later sections both need the verdicts."""
 
@@ -86,6 +105,8 @@ class Diagnostics:
         self.checks = optional(checks, fit)
         if self.checks is not None and len(effects.predictors(fit)) < 2 and not fit.effects:
             self.checks = self.checks.drop("collinearity")
+        if self.checks is not None:
+            self.checks["finding"] = _labelled(words, self.checks["finding"])
         self.is_large = (
             fit.problem.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
         )
@@ -101,13 +122,12 @@ class Diagnostics:
             found += map(link.format, self.checks["finding"][self.checks["verdict"] == "problem"])
         if self.sensitivity is not None:
             table = self.sensitivity.loc[self.focal]
-            fragile = table.index[(table["changed_by"] != "") & (table["p"] < ALPHA)]
-            if names := [self.words.coefficients[name] for name in fragile]:
-                text = Markup(
-                    "The evidence for {} does not survive every reasonable change to the analysis. "
-                    '<a href="#sensitivity">See which.</a>'
-                )
-                found.append(text.format(in_words([f"“{name}”" for name in names], 4)))
+            fragile = table[table["changed_by"] != ""]
+            for is_settled, text in _FRAGILE.items():
+                own = fragile.index[(fragile["p"] < ALPHA) == is_settled]
+                if names := [f"“{self.words.coefficients[name]}”" for name in own]:
+                    link = Markup('{} <a href="#sensitivity">See which.</a>')
+                    found.append(link.format(text.format(in_words(names, 4))))
         return found
 
     def standing(self) -> str:
@@ -135,10 +155,15 @@ class Diagnostics:
         unchecked = self.checks["verdict"] == "not checked"
         blocks: list[Block] = []
         if not unchecked.all():
-            blocks.append(
+            text = (
                 "The checks look at the residuals: each row's observed value less its fitted one. "
                 "A verdict weighs both the size of a departure and the evidence for it."
             )
+            if self.fit.options.is_penalised and self.fit.options.loss == "squared":
+                text += " The verdicts are for the model without its penalty; the plots keep it."
+            if self.fit.problem.matrix is not None:
+                text += " Rows are numbered by their position in the data, from 0."
+            blocks.append(text)
         blocks += [self._card(name, row) for name, row in self.checks[~unchecked].iterrows()]
         for reason, rows in self.checks[unchecked].groupby("finding", sort=False):
             blocks.append(Note(f"Not checked: {in_words(list(rows.index))}. {reason}"))

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.inference import anova, effects, influence, means, statistics
-from formulareg.inference.effects import ALPHA, Effect
+from formulareg.inference import anova, effects, influence, statistics
+from formulareg.inference.effects import Effect
 from formulareg.models.fitted import Fit
 from formulareg.models.options import NeweyWest
 from formulareg.render import numbers, summary
@@ -31,7 +32,6 @@ def coefficient_section(words: Wording) -> Section:
     if not fit.names:
         return Section("Coefficients", [])
     table, references = summary.coefficient_table(fit), summary.reference_levels(fit)
-    has_references = bool(references)
     first_columns = {
         spec.names[span.start]: subterm.factors[0]
         for subterm, span in zip(spec.layout.subterms, spec.spans)
@@ -45,16 +45,6 @@ def coefficient_section(words: Wording) -> Section:
             level = f"{words.factor(factor)}: {references.pop(factor)}"
             rows.append([level, "reference", *[""] * (len(order) - 1)])
         rows.append([_named(words, row[0]), *(row[place] for place in order)])
-    text = (
-        f"A coefficient is the difference in {words.modelled} that goes with one more unit of its "
-        f"column{', or with a level in place of the reference' * has_references}"
-        f"{', when the other columns stay the same' * (len(spec.names) > 2)}."
-    )
-    if any(len(term) > 1 for term in spec.recipe.terms):
-        text += " Where variables interact (×), a variable's own row holds only where its"
-        text += " partners' columns are zero, so the effect plots are easier to read."
-    if any(width > 1 for width in spec.layout.widths.values()):
-        text += " The numbered columns of a curve mean little one at a time: see its plot."
     notes = [f"Standard errors: {fit.covariance.description}."]
     notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
     notes += summary.time_notes(fit)
@@ -63,7 +53,30 @@ def coefficient_section(words: Wording) -> Section:
         Note(" ".join(notes)),
     ]
     picture = optional(forest, [words], []) if len(slopes(words)) > 1 else None
-    return Section("Coefficients", [Beside([text], picture), *blocks])
+    return Section("Coefficients", [Beside([_how_to_read(words)], picture), *blocks])
+
+
+def _how_to_read(words: Wording) -> str:
+    spec = words.fit.spec
+    if not spec.recipe.terms:
+        return "The model has no predictors, so the intercept is its only coefficient."
+    has_references = bool(summary.reference_levels(words.fit))
+    text = (
+        f"A coefficient is the difference in {words.modelled} that goes with one more unit of its "
+        f"column{', or with a level in place of the reference' * has_references}"
+        f"{', when the other columns stay the same' * (len(spec.names) > 2)}."
+    )
+    for (name, is_full), contrast in spec.contrasts.items():
+        if contrast.matrix is not None:
+            text += f" The columns of {words.factor(name)} are contrasts, not single levels."
+        elif is_full and (name,) in spec.recipe.terms and not spec.recipe.intercept:
+            text += f" Each level of {words.factor(name)} has an intercept, not a difference."
+    if any(len(term) > 1 for term in spec.recipe.terms):
+        text += " Where variables interact (×), a variable's own row holds only where its"
+        text += " partners' columns are zero, so the effect plots are easier to read."
+    if any(width > 1 for width in spec.layout.widths.values()):
+        text += " The numbered columns of a curve mean little one at a time: see its plot."
+    return text
 
 
 def _named(words: Wording, name: str) -> str:
@@ -89,7 +102,7 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
         blocks += [text, Pictures(drawn)]
     for effect in found:
         if effect.is_factor and not fit.options.is_penalised and len(effect.values) > 1:
-            blocks += _means(words, effect) + _contrasts(words, effect)
+            blocks += _means(words, effect) + _differences(words, effect)
     return Section("Effects", blocks + (optional(_term_tests, words) or []))
 
 
@@ -119,32 +132,35 @@ def _means(words: Wording, effect: Effect) -> list[Block]:
     unit += " since 1970-01-01" * words.is_date(name)
     column = capitalised(outcome_phrase(words).removeprefix("the ")) + f" ({unit})" * bool(unit)
     label = words.label(effect.name)
-    return [Heading(f"Adjusted means by {label}"), Table([label, column, "95% CI"], rows)]
+    centres = "medians" if words.centre == "median" else "means"
+    return [Heading(f"Adjusted {centres} by {label}"), Table([label, column, "95% CI"], rows)]
 
 
-def _contrasts(words: Wording, effect: Effect) -> list[Block]:
-    fit, count = words.fit, len(effect.values)
-    pairs = [(a, b) for a in range(count) for b in range(a + 1, count)] if count < 10 else []
-    if not 0 < len(pairs) * len(effect.groups) <= _MOST_PAIRS:
+def _differences(words: Wording, effect: Effect) -> list[Block]:
+    fit, count, scale = words.fit, len(effect.values), words.outcome.scale
+    if math.comb(count, 2) * len(effect.groups) > _MOST_PAIRS or not fit.solution.rss:
         return []
     if np.isnan(effects.curves(fit, effect)[0]).any():  # an empty cell: the plot shows which
         return []
-    at = {effect.name: effect.values} | ({effect.by: effect.groups} if effect.by else {})
-    table = means.contrasts(fit, effect.name, effect.by, "tukey", at, None, "equal", ALPHA)
-    # Each later level less the earlier one, which is the direction of the coefficients.
-    limits = words.outcome.change(-table[["estimate", "upper", "lower"]].to_numpy())
+    limits, p_values = effects.differences(fit, effect)
     levels = [words.value(effect.name, level) for level in effect.values]
+    between = "relative to" if scale == "log" else "minus"
     names = [
-        _cell(words, effect, group, f"{levels[b]} against {levels[a]}")
+        _cell(words, effect, group, f"{later} {between} {earlier}")
         for group in effect.groups
-        for a, b in pairs
+        for earlier, later in combinations(levels, 2)
     ]
-    rows = [[n, *_limits(*own), numbers.p_value(p)] for n, own, p in zip(names, limits, table["p"])]
-    unit = {"log": "%", "share": "points"}.get(words.outcome.scale, words.unit(words.outcome.name))
+    rows = [
+        [name, *_limits(*own), numbers.p_value(p)]
+        for name, own, p in zip(names, words.outcome.change(limits), p_values)
+    ]
+    unit = {"log": "%", "share": "points"}.get(scale, words.unit(words.outcome.name))
     header = ["Comparison", "Difference" + f" ({unit})" * bool(unit), "95% CI", "p"]
-    note = Note("Intervals and p-values allow for comparing every pair (Tukey), so are wider.")
-    heading = Heading(f"Differences by {words.label(effect.name)}")
-    return [heading, Table(header, rows), *[note] * (count > 2)]
+    note = "Positive means that the first level named is higher."
+    note += " result.contrasts() names each pair the other way round, so has the opposite sign."
+    if count > 2:
+        note += " Intervals and p-values allow for comparing every pair (Tukey), so are wider."
+    return [Heading(f"Differences by {words.label(effect.name)}"), Table(header, rows), Note(note)]
 
 
 def _term_tests(words: Wording) -> list[Block]:
@@ -173,10 +189,10 @@ def fit_section(words: Wording) -> Section:
     *measures, verified = summary.fit_facts(fit)
     share = optional(statistics.rsquared, fit)
     if share is not None and share >= 0 and fit.problem.has_constant:
-        percent = plain_number(100 * share, 2) if share < 0.99 or share == 1 else "over 99"
         absorbed = ", with its absorbed effects," * bool(fit.effects)
         text.append(
-            f"The model{absorbed} accounts for {percent}% of the variation in {words.modelled}."
+            f"The model{absorbed} accounts for {_percent(share)} of the variation in "
+            f"{words.modelled}{' that the offset leaves' * bool(fit.spec.recipe.offsets)}."
         )
     held_out = _leave_one_out(fit)
     if held_out is not None:
@@ -197,6 +213,12 @@ def fit_section(words: Wording) -> Section:
     blocks.append(Facts([*facts, *measures, verified]))
     drawn = [picture for picture in pictures if picture is not None]
     return Section("Fit", blocks + [Pictures(drawn)] * bool(drawn))
+
+
+def _percent(share: float) -> str:
+    if share < 0.001:
+        return "under 0.1%"
+    return "over 99%" if 0.99 < share < 1 else f"{plain_number(100 * share, 2)}%"
 
 
 def _leave_one_out(fit: Fit) -> float | None:

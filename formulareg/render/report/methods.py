@@ -57,6 +57,8 @@ def paragraph(words: Wording) -> str:
         )
     if fit.options.is_penalised:
         text.append("The penalty biases the estimates, so no intervals or tests are reported.")
+    elif not fit.solution.rss:
+        text.append("The fit was exact, which left no noise to base intervals or tests on.")
     else:
         text.append(
             f"Standard errors were {fit.covariance.description}; 95% confidence intervals and "

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from formulareg.design.recipe import columns_of
 from formulareg.design.variables import Variable
-from formulareg.errors import counted, listing
+from formulareg.errors import counted
 from formulareg.inference import effects, findings
 from formulareg.render import summary
 from formulareg.render.document import Facts, Table
@@ -20,6 +20,7 @@ from formulareg.render.wording import Wording, capitalised, in_words
 
 MOST_FINDINGS = 4
 _MANY_DROPPED = 0.1
+_MOST_LEVELS = 8
 
 
 def finding_section(
@@ -103,8 +104,8 @@ def data_section(words: Wording) -> Section:
     numbers, factors = [], []
     for name, variable in problem.variables.items():
         label = words.axis(name) + ", the outcome" * (outcomes == [name])
-        if variable.levels is not None:
-            factors.append([label, _level_counts(words, name, variable)])
+        if variable.levels is not None or variable.is_indicator:
+            factors.append([label, _level_counts(words, name)])
         elif len(variable.moments) == 1:
             numbers.append([label, *_moments(variable)])
     if numbers:
@@ -122,13 +123,15 @@ def data_section(words: Wording) -> Section:
     return Section("Data", blocks + [Facts(spelt)] * bool(spelt))
 
 
-def _level_counts(words: Wording, name: str, variable: Variable) -> str:
-    assert variable.levels is not None
-    counts = variable.levels.counts
-    if len(counts) > 8:
-        return f"{len(counts):,} levels, with {counts.min():,} to {counts.max():,} rows each"
-    pairs = zip(variable.levels.values.tolist(), counts, counts / counts.sum())
-    return listing(pairs, 8, lambda p: f"{words.value(name, p[0])}: {p[1]:,} ({p[2]:.0%})")
+def _level_counts(words: Wording, name: str) -> str:
+    counts = effects.level_counts(words.fit, name)
+    sizes = counts.values()
+    if len(counts) > _MOST_LEVELS:
+        return f"{len(counts):,} levels, with {min(sizes):,} to {max(sizes):,} rows each"
+    return ", ".join(
+        f"{words.value(name, level)}: {count:,} ({count / sum(sizes):.0%})"
+        for level, count in counts.items()
+    )
 
 
 def _moments(variable: Variable) -> list[str]:

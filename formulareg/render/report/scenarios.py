@@ -27,7 +27,7 @@ def scenario_blocks(words: Wording, table: pd.DataFrame) -> list[Block]:
     scenarios = {
         "robust_": ("Robust errors", "under more cautious standard errors"),
         "absolute_": ("Absolute loss", "under a loss that resists outliers"),
-        "left_out_": (f"One {unit} left out", f"without the {unit} that pulls on it most"),
+        "left_out_": (f"{unit.capitalize()} left out", f"without the {unit} that pulls on it most"),
     }
     # A scenario that could not be run, or that is the fit itself, proves nothing.
     tried = {

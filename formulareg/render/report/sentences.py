@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from formulareg.inference.findings import Change, Finding
 from formulareg.render.numbers import UNDEFINED, plain_number
@@ -75,50 +75,57 @@ def _each(words: Wording, found: Finding) -> str:
     return f"each extra unit of {words.axis(name)}"
 
 
-def _is_open(change: Change) -> bool:
-    return change.lower <= 0 <= change.upper
-
-
-def _sentence(words: Wording, found: Finding, change: Change) -> Markup:
-    effect, outcome = found.effect, outcome_phrase(words)
-    name, label = effect.name, words.label(effect.name)
+def _step(words: Wording, found: Finding, change: Change, between: str = "than for") -> str:
+    """What is compared with what."""
     if found.shape in ("line", "log"):
-        step = _each(words, found)
-    else:
-        start, end = words.value(name, change.start), words.value(name, change.end)
-        step = f"a step in {label} from {start} to {end}"
-        if found.shape == "levels":
-            step = f"{label} “{end}” than for “{start}”"
-    where = ""
-    if effect.by is not None:
-        where = f"where {words.label(effect.by)} is {words.value(effect.by, change.group)}, "
-    if math.isnan(change.estimate):
-        subject = step.replace(" than for ", " against ")
-        return escape(capitalised(f"{where}the difference for {subject} cannot be estimated."))
+        return _each(words, found)
+    name, label = found.effect.name, words.label(found.effect.name)
+    start, end = words.value(name, change.start), words.value(name, change.end)
+    if found.shape == "levels":
+        return f"{label} “{end}” {between} “{start}”"
+    return f"a step in {label} from {start} to {end}"
 
-    falls, is_levels = change.estimate < 0, found.shape == "levels"
-    if not change.estimate and math.isnan(change.lower):
-        text = (
-            f"{outcome} is no different for {step}" if is_levels else f"{step} goes with no change"
+
+def _without_direction(words: Wording, found: Finding, change: Change) -> str | None:
+    """The sentence for a change that has no size and direction to give."""
+    outcome, step = outcome_phrase(words), _step(words, found, change, "against")
+    if math.isnan(change.estimate):
+        return f"the difference for {step} cannot be estimated."
+    if words.fit.options.is_penalised and change.is_open:
+        return f"the difference in {outcome} for {step} cannot be told from noise."
+    if change.estimate or not math.isnan(change.lower):
+        return None
+    if found.shape == "levels":
+        return f"{outcome} is no different for {_step(words, found, change)}."
+    return f"{step} goes with no change in {outcome}."
+
+
+def _interval(words: Wording, found: Finding, change: Change, lower: str, upper: str) -> str:
+    """The end of a sentence. `lower` and `upper` are the limits without their signs."""
+    percent = "%" * (words.outcome.scale == "log")
+    ends = [lower + percent, upper + percent]
+    if change.is_open:
+        span = (
+            "{} lower to {} higher" if found.shape == "levels" else "a fall of {} to a rise of {}"
         )
-        return escape(capitalised(f"{where}{text}{f' in {outcome}' * (not is_levels)}."))
+        return f", but the direction is uncertain (95% CI from {span.format(*ends)})"
+    return f" (95% CI {' to '.join(ends[::-1] if change.estimate < 0 else ends)})"
+
+
+def _sentence(words: Wording, found: Finding, change: Change) -> str:
+    by, where = found.effect.by, ""
+    if by is not None:
+        where = f"where {words.label(by)} is {words.value(by, change.group)}, "
+    if text := _without_direction(words, found, change):
+        return capitalised(where + text)
     numbers = rounded(change.estimate, change.lower, change.upper)
     size, lower, upper = (number.removeprefix("−") for number in numbers)
-    if math.isnan(change.lower):
-        interval = ""
-    elif _is_open(change):
-        ends = _amount(words, lower), _amount(words, upper)
-        if words.outcome.scale != "log":
-            ends = lower, upper
-        span = "{} lower to {} higher" if is_levels else "a fall of {} to a rise of {}"
-        interval = f", but the direction is uncertain (95% CI from {span.format(*ends)})"
-    else:
-        percent = "%" * (words.outcome.scale == "log")
-        ends = (upper, lower) if falls else (lower, upper)
-        interval = f" (95% CI {ends[0]}{percent} to {ends[1]}{percent})"
-    is_settled = change.lower > 0 or change.upper < 0
+    has_interval = not (words.fit.options.is_penalised or math.isnan(change.lower))
+    interval = _interval(words, found, change, lower, upper) if has_interval else ""
+    is_settled, falls = has_interval and not change.is_open, change.estimate < 0
+    outcome, step = outcome_phrase(words), _step(words, found, change)
     amount, hedge = _amount(words, size), "an estimated " * (not is_settled)
-    if is_levels:
+    if found.shape == "levels":
         before = f"{where}{outcome} is {hedge}"
         main, after = f"{amount} {'lower' if falls else 'higher'}", f" for {step}"
     else:
@@ -167,10 +174,12 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
     notes.append("These are associations: the fit alone cannot show cause and effect.")
     if words.outcome.scale == "log" and fit.options.loss == "squared":
         notes.append("“Typical” is the geometric mean.")
-    if any(not math.isnan(change.lower) for change in changes):
+    is_penalised = fit.options.is_penalised
+    if not is_penalised and any(not math.isnan(change.lower) for change in changes):
         notes.append(
             "A 95% CI, or confidence interval, is the range that the data leave plausible."
         )
-    if any(map(_is_open, changes)):
-        notes.append("An uncertain direction is not evidence that there is no link.")
+    if any(change.is_open for change in changes):
+        doubt = "A difference lost in noise" if is_penalised else "An uncertain direction"
+        notes.append(f"{doubt} is not evidence that there is no link.")
     return " ".join(notes)
