@@ -18,7 +18,6 @@ from formulareg.inference.linear import Wald
 from formulareg.inference.prediction import Predictor
 from formulareg.models.fitted import Fit
 from formulareg.models.solution import Verification
-from formulareg.models.validation import ridge_path
 from formulareg.render import summary
 from formulareg.render.document import Document
 from formulareg.render.numbers import significant
@@ -281,16 +280,7 @@ class Results:
     @_member
     def path(self) -> pd.DataFrame:
         """By ridge strength: the effective `df`, the `cv_error`, and then each coefficient."""
-        fit = self._fit
-        if not (fit.options.ridge and fit.options.is_least_squares):
-            raise NotAvailableError('path needs ridge with squared loss alone: pass ridge="cv".')
-        path = fit.path = fit.path or ridge_path(fit.problem, include=fit.solution.strength)
-        index = pd.Index(path.strengths, name="ridge")
-        head = pd.DataFrame({"df": path.df - bool(fit.effects), "cv_error": path.errors}, index)
-        return pd.concat(
-            [head, pd.DataFrame(path.coefficients[:, fit.shown], index, fit.names, copy=True)],
-            axis=1,
-        )
+        return coefficients.path_table(self._fit)
 
     # Predictions, tests and means
 

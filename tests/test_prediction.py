@@ -5,7 +5,7 @@ from conftest import synthetic
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit, quiet_fit, statsmodels_fit
 
-from formulareg import FormulaRegError, FormulaRegWarning, fit
+from formulareg import FormulaRegError, FormulaRegWarning, fit, load
 
 
 def test_one_value_for_each_row_by_position(df):
@@ -147,3 +147,29 @@ def test_dependence_on_other_rows_is_found_where_few_rows_show_it(term):
         result.predict(data)
     with pytest.raises(FormulaRegError, match="all the rows"):
         fit(f"y ~ x + {term}", lambda: (data[i : i + 1_048] for i in range(0, 5_000, 1_048)))
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("levels", [12, 400])
+def test_age_period_and_cohort_predict_only_combinations_that_can_be(levels, weights, tmp_path):
+    random = np.random.default_rng(0)
+    age, period = random.integers(levels, size=(2, 30 * levels))
+    data = pd.DataFrame({"age": age, "period": period, "cohort": period - age})
+    data["x"], data["y"], data["w"] = random.lognormal(size=(3, len(data)))
+    result = fit("y ~ x", data, absorb=["age", "period", "cohort"], weights=weights)
+    new = data.assign(age=np.roll(age, 1)).eval("cohort = period - age")
+    new = new[new.cohort.abs() < levels // 2]
+    for model in (result, load(result.save(tmp_path / "model.json"))):
+        assert model.predict(new).notna().all()
+        with pytest.warns(FormulaRegWarning, match="cannot determine"):
+            assert model.predict(new.assign(cohort=new.cohort + 1)).isna().all()
+
+
+def test_the_far_ends_of_a_chain_of_three_effects_are_predicted():
+    random = np.random.default_rng(0)
+    worker = np.arange(12_000) // 6
+    data = pd.DataFrame({"worker": worker, "firm": worker + np.arange(12_000) % 2})
+    data["year"] = random.integers(5, size=len(data))
+    data["x"], data["y"] = random.normal(size=(2, len(data)))
+    result = fit("y ~ x", data, absorb=["worker", "firm", "year"])
+    assert result.predict(data.assign(firm=data.firm.to_numpy()[::-1])).notna().all()

@@ -172,3 +172,10 @@ def test_robust_errors_that_cannot_be_tried_do_not_pass_for_tried(df):
     table = fit("y ~ x", df, absorb=["firm", "year"], cluster="firm").sensitivity()
     assert table.robust_p.isna().all()
     assert "CR3" in table.note["x"]
+
+
+def test_absolute_loss_is_not_tried_on_a_two_valued_outcome(df):
+    table = fit("I(y > y.median()) ~ x + z", df).sensitivity()
+    assert table.absolute_p.isna().all()
+    assert table.note.str.contains("two-valued").all()
+    assert not table.changed_by.str.contains("absolute").any()

@@ -105,8 +105,7 @@ class Grid:
             if count * cells > _MOST_GRID_ROWS:
                 raise FormulaRegError(
                     f"averaging over {listing(crossed)} takes {count * cells:,} rows, and the "
-                    "limit "
-                    f"is {_MOST_GRID_ROWS:,}. Fix some of them with at=."
+                    f"limit is {_MOST_GRID_ROWS:,}. Fix some of them with at=."
                 )
             setting, *places = np.indices([count, *sizes]).reshape(len(sizes) + 1, -1)
             picks = dict(zip(crossed, places))

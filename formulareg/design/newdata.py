@@ -19,7 +19,7 @@ from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, listing
 
 
-def open_new(spec: Spec, data: Any, extra: Sequence[str] = ()) -> Chunks:
+def open_new(spec: Spec, data: Any, with_weights: bool = False) -> Chunks:
     """The columns of `data` that a prediction needs."""
     recipe = spec.recipe
     if isinstance(data, pd.Series):  # one row of a frame
@@ -30,8 +30,14 @@ def open_new(spec: Spec, data: Any, extra: Sequence[str] = ()) -> Chunks:
                 f"{expression.name} depends on the other rows, so it has no value for new ones. "
                 "Compute it as a column before fitting, or use center(), standardize() or poly()."
             )
+    extra = [recipe.roles.weights] if with_weights and recipe.roles.weights else []
     source = Source(data, lambda: wanted_new(spec, extra))
     check_present(spec, source.names)
+    if extra and extra[0] not in source.names:
+        raise FormulaRegError(
+            "a prediction interval after a weighted fit needs each new row's weight, in a column "
+            f'{extra[0]!r}. Add it, or use kind="confidence".'
+        )
     return source.select(needed_columns(spec, extra) or list(source.names)[:1])
 
 

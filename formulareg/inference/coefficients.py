@@ -10,6 +10,8 @@ from formulareg.inference import linear
 from formulareg.inference.statistics import response_sd
 from formulareg.models.fitted import Fit
 
+_MOST_TERMS = 6
+
 
 def _reported(fit: Fit, values: Floats) -> Floats:
     if len(fit.estimate.aliased):
@@ -60,6 +62,13 @@ def table(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     return pd.DataFrame(columns, fit.names)
 
 
+def path_table(fit: Fit) -> pd.DataFrame:
+    path = fit.ridge_path()
+    values = [path.df - bool(fit.effects), path.errors, path.coefficients[:, fit.shown]]
+    index = pd.Index(path.strengths, name="ridge", copy=True)
+    return pd.DataFrame(np.column_stack(values), index, ["df", "cv_error", *fit.names])
+
+
 def test(fit: Fit, hypothesis: str) -> linear.Wald:
     fit.require_no_penalty("test()")
     given, values = parse_constraints(hypothesis, fit.names)
@@ -80,25 +89,21 @@ def test(fit: Fit, hypothesis: str) -> linear.Wald:
 
 def dependencies(fit: Fit) -> list[str]:
     """Each aliased column in terms of the earlier ones, as in 'total = a + b'."""
-    names, sentences = fit.spec.names, []
-    for column, combination in zip(fit.estimate.aliased, linear.natural_null(fit).T):
-        parts = []
-        for other in (
-            np.flatnonzero(combination)[:-1]
-            if not fit.effects
-            else np.flatnonzero(combination[1:])[:-1] + 1
-        ):
-            size = f"{abs(combination[other]):.6g}"
-            is_constant = other == 0 and fit.spec.recipe.intercept
-            term = (
-                size if is_constant else names[other] if size == "1" else f"{size}*{names[other]}"
-            )
-            parts.append(f"{'-' if combination[other] > 0 else '+'} {term}")
-        parts = (
-            parts[:6] + ["+ ..."] * (len(parts) > 6) + ["+ absorbed effects"] * bool(fit.effects)
-        )
-        right = " ".join(parts).removeprefix("+ ") or "0 on every row"
-        sentences.append(
-            f"{names[column]} = {'-' + right[2:] if right.startswith('- ') else right}"
-        )
-    return sentences
+    combinations = zip(fit.estimate.aliased, linear.natural_null(fit).T)
+    return [
+        f"{fit.spec.names[column]} = {_sum_in_words(fit, -combination[:column])}"
+        for column, combination in combinations
+    ]
+
+
+def _sum_in_words(fit: Fit, multiples: Floats) -> str:
+    columns = [column for column in np.flatnonzero(multiples) if column >= fit.shown.start]
+    parts = []
+    for column in columns[:_MOST_TERMS]:
+        term, name = f"{abs(multiples[column]):.6g}", fit.spec.names[column]
+        if column or not fit.spec.recipe.intercept:
+            term = name if term == "1" else f"{term}*{name}"
+        parts.append(f"{'+' if multiples[column] > 0 else '-'} {term}")
+    parts += ["+ ..."] * (len(columns) > _MOST_TERMS) + ["+ absorbed effects"] * bool(fit.effects)
+    text = " ".join(parts).removeprefix("+ ") or "0 on every row"
+    return "-" + text[2:] if text.startswith("- ") else text

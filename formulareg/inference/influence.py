@@ -47,8 +47,11 @@ def leverages(fit: Fit) -> Floats:
 
 
 def weighted_residuals(fit: Fit) -> Floats:
+    """Residuals that the model takes to have one spread. A Laplace weight is 1 over a scale."""
     weights = fit.problem.visible[1].weights
-    return fit.residuals if weights is None else fit.residuals * np.sqrt(weights)
+    if weights is None:
+        return fit.residuals
+    return fit.residuals * (weights if fit.options.loss == "absolute" else np.sqrt(weights))
 
 
 def measures(fit: Fit) -> dict[str, Floats]:

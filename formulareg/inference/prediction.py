@@ -1,5 +1,6 @@
 """Predictions for new rows: one output for each row, in its place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.frames import Chunk
 from formulareg.design.matrix import Matrix
 from formulareg.design.newdata import check_kinds, evaluate_new, open_new, place_levels
@@ -52,16 +53,7 @@ class Predictor:
             fit.require_squared_loss("a prediction interval", 'Use kind="confidence".')
 
     def all(self, data: Any) -> Any:
-        weights = self.fit.options.roles.weights if self.kind == "prediction" else None
-        try:
-            chunks = open_new(self.fit.spec, data, [weights] if weights else [])
-        except FormulaRegError as error:
-            if weights and f"no column {weights!r}" in str(error):
-                raise FormulaRegError(
-                    f"a prediction interval after a weighted fit needs each new row's weight, in a "
-                    f'column {weights!r}. Add it, or use kind="confidence".'
-                ) from None
-            raise
+        chunks = open_new(self.fit.spec, data, with_weights=self.kind == "prediction")
         parts: list[Any] = []
         chunks.each(lambda chunk: parts.append(self._predict(chunk)))
         if not parts:
@@ -97,21 +89,20 @@ class Predictor:
             _effect_codes(effect, sample, fit.problem.dropped.singletons) for effect in fit.effects
         ]
         known = np.ones(sample.count, dtype=bool)
-        for effect, code in zip(fit.effects, codes):
-            estimates += effect.values[code]
-            known &= effect.components[code] == fit.effects[0].components[codes[0]]
         if fit.effects:
+            estimates += sum(effect.values[code] for effect, code in zip(fit.effects, codes))
             estimates -= fit.estimate.coefficients[0]  # the effects hold their own average
+            known = _is_determined(fit.effects, codes)
         for span, block in matrix.blocks(sparse=True) if null.shape[1] else ():
             absorbed = sum(e.aliases[:, code[span]].T for e, code in zip(fit.effects, codes))
             known[span] &= linear.is_estimable(fit, block @ null - absorbed)
         if not known.all():
             estimates[~known] = np.nan
+            rows = counted(int((~known).sum()), "row")
             self._warn_once(
                 "",
-                "the data cannot determine the prediction for "
-                f"{counted(int((~known).sum()), 'row')}"
-                ", so it is NaN there: the fit saw no such combination of values (see `aliased`).",
+                f"the data cannot determine the prediction for {rows}, so it is NaN there: the fit "
+                "saw no such combination of values (see `aliased`).",
             )
         return estimates
 
@@ -173,6 +164,13 @@ def _effect_codes(effect: Effect, sample: Sample, singletons: int) -> Ints:
     return sample.used(
         place_levels(effect.name, chunk.columns[effect.name], effect.levels, chunk, gone, note)
     )
+
+
+def _is_determined(effects: Sequence[Effect], codes: list[Ints]) -> Mask:
+    pairs = list(zip(effects, codes))
+    first, *others = (effect.components[code] for effect, code in pairs)
+    slack = sum(effect.redundancy[code] for effect, code in pairs if effect.redundancy is not None)
+    return np.all([first == other for other in (first, *others)], axis=0) & (np.abs(slack) <= 1)
 
 
 def _spread(sample: Sample, values: Floats) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints, Mask
+from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError, FormulaRegWarning
 from formulareg.inference import linear
 from formulareg.inference.covariance import cautious_se, covariance
@@ -131,6 +132,8 @@ def _absolute(fit: Fit, own: _Scenario) -> _Scenario:
         return own
     if fit.effects:
         return _Scenario.blank(name, fit, "absolute loss cannot be used with absorb=")
+    if _has_two_values(fit.problem.whole("sensitivity()")[1]):
+        return _Scenario.blank(name, fit, "absolute loss says nothing of a two-valued outcome")
     if width > MAX_ABSOLUTE_COLUMNS or fit.problem.nobs * width**2 > MAX_ABSOLUTE_WORK:
         return _Scenario.blank(name, fit, "absolute loss was not tried on a design this large")
     se = options.se if isinstance(options.se, NeweyWest) else "kernel"
@@ -141,6 +144,12 @@ def _absolute(fit: Fit, own: _Scenario) -> _Scenario:
         return _Scenario.of(name, refit(replace(fit.problem, options=options)))
     except FormulaRegError as error:
         return _Scenario.blank(name, fit, f"absolute loss failed: {error}")
+
+
+def _has_two_values(sample: Sample) -> bool:
+    """Then every median is one of the two, whatever the means do."""
+    y = sample.used(sample.y)
+    return bool(((y == y.min()) | (y == y.max())).all())
 
 
 def _is_too_large(fit: Fit) -> bool:

@@ -9,11 +9,10 @@ from scipy import special
 from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.inference import coefficients, influence
-from formulareg.inference.covariance import time_order
 from formulareg.inference.effects import ALPHA
+from formulareg.inference.newey_west import time_order
 from formulareg.models import coordinates, gaussian
 from formulareg.models.fitted import Fit
-from formulareg.models.validation import ridge_path
 
 _MOST_SMOOTHED = 5_000
 _TAIL, _BODY = 100, 400
@@ -42,23 +41,15 @@ def column_steps(fit: Fit) -> Floats:
     return steps[fit.shown]
 
 
-def weighted_residuals(fit: Fit) -> Floats:
-    """Residuals that the model takes to have one spread. A Laplace weight is 1 over a scale."""
-    weights = fit.problem.visible[1].weights
-    if weights is not None and fit.options.loss == "absolute":
-        return fit.residuals * weights
-    return influence.weighted_residuals(fit)
-
-
 def residuals_in_order(fit: Fit) -> Floats:
     """Weighted residuals as the rows stand, or in time if NeweyWest names a column."""
-    residuals, time = weighted_residuals(fit), fit.options.roles.time
+    residuals, time = influence.weighted_residuals(fit), fit.options.roles.time
     return residuals[time_order(time, fit.problem.visible[1])] if time else residuals
 
 
 def standardised_residuals(fit: Fit) -> Floats:
     """Allowing for leverage where the fit has it; NaN where a row fits itself."""
-    residuals = weighted_residuals(fit)
+    residuals = influence.weighted_residuals(fit)
     if not (fit.df_resid and residuals.any()):
         raise NotAvailableError("the fit is exact, so there are no residuals to examine.")
     try:
@@ -127,11 +118,9 @@ def added_variable(fit: Fit, name: str) -> tuple[Floats, Floats, float]:
 
 def ridge_curves(fit: Fit) -> tuple[Floats, Floats, Floats]:
     """Strengths, then at each the slopes per SD of their columns, and the cross-validated error."""
-    if not (fit.options.ridge and fit.options.is_least_squares):
-        raise NotAvailableError('a ridge path needs ridge with squared loss: pass ridge="cv".')
     strength = fit.solution.strength
     try:
-        path = fit.path = fit.path or ridge_path(fit.problem, include=strength)
+        path = fit.ridge_path()
     except FormulaRegError as error:
         raise NotAvailableError(str(error)) from None
     # The grid runs far into both flat ends, where there is nothing to see.

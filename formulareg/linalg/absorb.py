@@ -12,10 +12,7 @@ from formulareg.errors import ConvergenceError
 from formulareg.linalg import panel
 from formulareg.linalg.absorb_sparse import inner
 from formulareg.linalg.absorb_system import LevelSystem
-from formulareg.linalg.panel import singletons
 from formulareg.threads import share
-
-__all__ = ["SWALLOWED_TOLERANCE", "Absorber", "singletons"]
 
 SWALLOWED_TOLERANCE = 1e-8
 """A column in the span of the effects keeps less than this share of its centred norm."""
@@ -36,6 +33,8 @@ _ZERO_EIGENVALUE = 1e-11
 _MOST_PROBES, _PROBE_ROWS = 500, 30_000_000
 # A redundancy leaves a gap of about 1 in the planted effects; the solver leaves far less than this.
 _NOTHING_MISSED = 1e-4
+# A new row can join levels that are many rows apart, and gather the error of each.
+_LEAST_PROBE_ERROR, _PROBE_MARGIN = 1e-11, 1e3
 
 
 class Absorber:
@@ -98,10 +97,8 @@ class Absorber:
         by_pairs = sum(self._sizes) - sum(overlap.size for overlap in self._overlaps)
         if self._system is None or len(self._codes) == 2:
             return by_pairs
-        # Weights do not alter the rank, but would blur the gap between zero and the rest.
         if self._system.complement is None:
-            plain = self if self._weights is None else Absorber(self._codes)
-            return by_pairs - plain._hidden_redundancies()
+            return by_pairs - self._unweighted._hidden_redundancies()
         complement = self._build_system(None, self._counts).complement
         scale = np.sqrt(self._counts[self._ends[0] :])
         eigenvalues = np.linalg.eigvalsh(complement / np.outer(scale, scale))
@@ -112,13 +109,31 @@ class Absorber:
         """For each effect, the connected component of each level.
 
         A new row whose levels lie in different components cannot be predicted. With one or two
-        effects every other row can be; with more, that is not assured.
+        effects every other row can be; with more, see `redundancy`.
         """
         if len(self._codes) == 1:
             return [np.zeros(self._sizes[0], dtype=np.int32)]
         if len(self._codes) == 2:
             return [self._overlaps[0].parent_labels, self._overlaps[0].child_labels]
         return panel.components(self._codes, self._sizes)
+
+    @cached_property
+    def redundancy(self) -> list[Floats] | None:
+        """For three or more effects: a random change to each level's effect that alters no row.
+
+        Its sum over a new row's levels is within ±1 if the data determine that row's prediction,
+        and almost surely far outside if they do not.
+        """
+        missed = self._unweighted._probe(np.random.default_rng(0)) if len(self._codes) > 2 else None
+        if missed is None:
+            return None
+        error = max(float(np.abs(self._row_values(missed)).max()), _LEAST_PROBE_ERROR)
+        return self._by_effect(missed / (_PROBE_MARGIN * error))
+
+    @property
+    def _unweighted(self) -> "Absorber":
+        """Weights make no dummy redundant, but would blur the gap between zero and the rest."""
+        return self if self._weights is None else Absorber(self._codes)
 
     @cached_property
     def _overlaps(self) -> list[panel.Overlap]:
@@ -137,21 +152,14 @@ class Absorber:
     def _hidden_redundancies(self) -> int:
         """How many dummies are redundant besides those that the overlaps account for.
 
-        Plant random effects and solve for them. What does not come back changes no row, so it is
-        a random combination of the redundancies: probes find a new one each until none is left.
+        Each probe finds a new one, until none is left.
         """
         generator = np.random.default_rng(0)
         most = min(max(_PROBE_ROWS // len(self._codes[0]), 1), _MOST_PROBES)
         basis = np.empty((most, len(self._counts)))
         for count in range(most):
-            planted = generator.standard_normal(basis.shape[1])
-            column = self._row_values(planted)
-            recovered = self._fit(column, _TARGET_GRADIENT * self._norm(column), thorough=False)
-            if recovered is None:
-                recovered = np.zeros_like(planted)
-                if not self._project(column, recovered, thorough=True):
-                    return count
-            missed = planted - recovered
+            if (missed := self._probe(generator)) is None:
+                return count
             self._from_references(missed[None])
             for _ in range(2):  # Gram–Schmidt is orthogonal only after a second round
                 missed -= basis[:count] @ missed @ basis[:count]
@@ -159,6 +167,17 @@ class Absorber:
                 return count
             basis[count] = missed / length
         return most
+
+    def _probe(self, generator: np.random.Generator) -> Floats | None:
+        """Plant random effects and solve for them. What does not come back changes no row."""
+        planted = generator.standard_normal(len(self._counts))
+        column = self._row_values(planted)
+        recovered = self._fit(column, _TARGET_GRADIENT * self._norm(column), thorough=False)
+        if recovered is None:
+            recovered = np.zeros_like(planted)
+            if not self._project(column, recovered, thorough=True):
+                return None
+        return planted - recovered
 
     def _build_system(self, weights: Floats | None, diagonal: Floats) -> LevelSystem:
         return LevelSystem(

@@ -23,7 +23,7 @@ from formulareg.threads import blas_for
 # How far plain float64 may magnify its rounding before extra digits are bought. A small problem
 # gets them sooner, and more of them, since they cost it little.
 _AMPLIFICATION_PER_VALUE, _MOST_AMPLIFICATION = 5, 3e4
-_SMALL_PROBLEM_VALUES, _CHEAP_VALUES = 20_000, 300_000
+_TINY_PROBLEM_VALUES, _SMALL_PROBLEM_VALUES, _CHEAP_VALUES = 1_000, 20_000, 300_000
 _LONG_SUM = 1_000
 _MOST_AMPLIFICATION_REBASED = 5e5  # of one rounding, and not of a long sum's: it leaves ten digits
 _FEW_WEAK_COLUMNS = 10
@@ -90,15 +90,14 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Summar
     values = columns.count * len(gram)
     # With factors alone, responses often repeat, and the rounding in their long sums builds up.
     drifts = len(columns.shift) == 2 and columns.count > _LONG_SUM and values < _CHEAP_VALUES
-    is_small = values <= _SMALL_PROBLEM_VALUES
     if drifts or amplification > min(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION):
-        can_rebase = unit is None and not (drifts or is_small)
+        can_rebase = unit is None and not drifts and values > _TINY_PROBLEM_VALUES
         fit = _rebased(scan, columns, fit, gram, shift) if fit and can_rebase else None
         gram = None
     if fit is None:
         bounds = exact.power_of_two(np.sqrt(np.bincount(columns.products, raw.diagonal())))
         units = (1.0 if units is None else units) / bounds
-        is_mild = amplification < _AMPLIFICATION_TWO_SLICES and not is_small
+        is_mild = amplification < _AMPLIFICATION_TWO_SLICES and values > _SMALL_PROBLEM_VALUES
         precision = Precision(columns.shift, units, slices=2 if is_mild else 4)
         precise = _project_exactly(scan(partial(_products, precision), _add), expansion)
         unit = units[columns.products[expansion.picks]]

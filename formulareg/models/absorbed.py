@@ -22,6 +22,7 @@ class Effect:
     values: Floats
     components: Ints
     aliases: Floats  # aliased columns × levels: this effect's part in each dependency
+    redundancy: Floats | None  # see Absorber.redundancy
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Absorption:
     total_ss: float  # of the response about its mean, before the effects are taken out
     components: list[Ints]
     of_columns: list[Floats]  # for each effect, its part in each of those columns
+    redundancy: list[Floats] | None = None
 
 
 def recover_effects(
@@ -43,7 +45,9 @@ def recover_effects(
         parts, levels = absorption.of_columns[index], sample.grouping(name)[1].values
         values = np.append(-slopes, 1.0) @ parts + (0.0 if index else constant)
         aliases = null[1:].T @ parts[:-1]
-        effects.append(Effect(name, levels, values, absorption.components[index], aliases))
+        redundancy = None if absorption.redundancy is None else absorption.redundancy[index]
+        components = absorption.components[index]
+        effects.append(Effect(name, levels, values, components, aliases, redundancy))
     return tuple(effects)
 
 
@@ -53,7 +57,7 @@ def effect_codes(dataset: Dataset, sample: Sample) -> list[Ints]:
 
 def without_singletons(dataset: Dataset) -> Dataset:
     """A row that is alone in its level is fitted exactly, and says nothing about the slopes."""
-    from formulareg.linalg.absorb import singletons
+    from formulareg.linalg.panel import singletons
 
     sample = dataset.whole("absorb=")
     if not sample.count or all(
@@ -84,8 +88,5 @@ def absorb(dataset: Dataset, matrix: Matrix) -> tuple[Floats, Floats, Absorption
     doubts = np.full(len(lengths), SWALLOWED_TOLERANCE if len(codes) > 1 else _EXACT)
     doubts[-1] = _EXACT
     noise = np.append(0.0, doubts * lengths + NOISE * np.abs(offsets) * length)
-    return (
-        within,
-        noise,
-        Absorption(absorber.rank, means, sizes, total_ss, absorber.components, of_columns),
-    )
+    of_effects = absorber.components, of_columns, absorber.redundancy
+    return within, noise, Absorption(absorber.rank, means, sizes, total_ss, *of_effects)

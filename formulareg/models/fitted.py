@@ -12,7 +12,7 @@ from formulareg.models.absorbed import Effect
 from formulareg.models.options import Options
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution, line_of
-from formulareg.models.validation import RidgePath
+from formulareg.models.validation import RidgePath, ridge_path
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,13 @@ class Fit:
         sample = self.problem.visible[1]
         fitted = sample.used(sample.y) - self.residuals
         return fitted if sample.offset is None else fitted + sample.used(sample.offset)
+
+    def ridge_path(self) -> RidgePath:
+        """It takes a pass over the rows, so it is kept."""
+        if not (self.options.ridge and self.options.is_least_squares):
+            raise NotAvailableError('path needs ridge with squared loss alone: pass ridge="cv".')
+        self.path = self.path or ridge_path(self.problem, include=self.solution.strength)
+        return self.path
 
     def without_row_labels(self) -> "Fit":
         """The same fit with its rows known by position, since an index can identify people."""

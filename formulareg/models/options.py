@@ -125,14 +125,7 @@ def make_options(
     if not isinstance(ridge, Ridge):
         ridge = None if ridge is None or (type(ridge) is float and not ridge) else Ridge(ridge)
     if se is None:
-        by_loss = "kernel" if loss == "absolute" else "sandwich"
-        se = (
-            "CR1"
-            if roles.cluster
-            else "classical"
-            if loss == "squared" and not penalty
-            else by_loss
-        )
+        se = _default_errors(roles, loss, penalty)
     elif not isinstance(se, NeweyWest):
         check_choice("se", se, ("classical", *ROBUST, *CLUSTERED))
     ridge = ridge if ridge is not None and ridge.strength != 0 else None
@@ -140,6 +133,14 @@ def make_options(
     _check_errors(options)
     _check_method(options, solver)
     return options
+
+
+def _default_errors(roles: Roles, loss: str | Loss, penalty: Penalty | None) -> str:
+    if roles.cluster:
+        return "CR1"
+    if loss == "absolute":
+        return "kernel"
+    return "classical" if loss == "squared" and penalty is None else "sandwich"
 
 
 def with_solver(options: Options, solver: Any) -> Options:
@@ -150,9 +151,8 @@ def with_solver(options: Options, solver: Any) -> Options:
 def _column(option: str, value: Any) -> str | None:
     if value is not None and not isinstance(value, str):
         raise FormulaRegError(
-            f"{option}= takes the name of a column, not a {type(value).__name__}. Put the "
-            "values in "
-            f'the data, so that rows are dropped together: df.assign(w=...), then {option}="w".'
+            f"{option}= takes the name of a column, not a {type(value).__name__}. Put the values "
+            f'in the data, so that rows are dropped together: df.assign(w=...), then {option}="w".'
         )
     return value
 

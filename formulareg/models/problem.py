@@ -150,10 +150,7 @@ class Problem:
         """The root of D's diagonal."""
         if self.embedding is not None:
             return self.embedding_scales
-        ridge, ones = self.options.ridge, np.ones(len(self.shift))
-        return root_of_penalty(
-            self.options, self.spec, self.spreads if ridge and ridge.standardize else ones
-        )
+        return root_of_penalty(self.options, self.spec, lambda: self.spreads)
 
     @cached_property
     def penalty_scales(self) -> Floats:
@@ -189,10 +186,11 @@ def on_sample(spec: Spec, shift: Floats, task: Callable[..., Any], sample: Sampl
     return task(design_matrix(spec, sample, shift), sample)
 
 
-def root_of_penalty(options: Options, spec: Spec, spreads: Floats) -> Floats:
-    ridge = options.ridge
-    standardize = ridge is not None and ridge.standardize
-    scales = np.where(spreads > 0, spreads, 1.0) if standardize else np.ones(len(spreads))
+def root_of_penalty(options: Options, spec: Spec, find_spreads: Callable[[], Floats]) -> Floats:
+    ridge, scales = options.ridge, np.ones(len(spec.names))
+    if ridge is not None and ridge.standardize:
+        spreads = find_spreads()
+        scales = np.where(spreads > 0, spreads, 1.0)
     if spec.recipe.intercept:
         scales[0] = ridge is not None and ridge.penalize_intercept
     return scales

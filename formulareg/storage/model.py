@@ -14,7 +14,7 @@ from formulareg.models.absorbed import Effect
 from formulareg.models.fitted import Covariance, Fit, make_estimate
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution, Verification
-from formulareg.models.validation import RidgePath, ridge_path
+from formulareg.models.validation import RidgePath
 from formulareg.solvers.base import Trace
 from formulareg.storage import design
 from formulareg.storage.problem import read_problem, write_problem
@@ -65,9 +65,8 @@ def _finish(fit: Fit) -> None:
     """Compute what is left until it is wanted. A stream that has gone leaves these out."""
     with suppress(FormulaRegError):
         statistics.mae(fit)
-    if fit.path is None and fit.options.ridge and fit.options.is_least_squares:
-        with suppress(FormulaRegError):
-            fit.path = ridge_path(fit.problem, include=fit.solution.strength)
+    with suppress(FormulaRegError):
+        fit.ridge_path()
 
 
 def read_fit(document: Record) -> Fit:
@@ -166,6 +165,7 @@ def _write_effect(effect: Effect) -> Record:
         "values": write_array(effect.values),
         "components": effect.components.tolist() if effect.components.any() else None,
         "aliases": write_array(effect.aliases),
+        "redundancy": write_array(effect.redundancy),
     }
 
 
@@ -178,6 +178,7 @@ def _read_effect(name: str, stored: Record, aliased: int) -> Effect:
         values=read_array(stored["values"], count),
         components=np.zeros(count, np.intp) + np.array(stored["components"] or 0, np.intp),
         aliases=read_array(stored["aliases"], aliased, count),
+        redundancy=read_optional(stored.get("redundancy"), count),
     )
 
 

@@ -8,7 +8,15 @@ import numpy as np
 from formulareg.arrays import Floats, norm, row_norms
 from formulareg.errors import listing
 from formulareg.inference import coefficients, linear
-from formulareg.inference.checks.verdicts import CAUTION, OK, PROBLEM, Check, grade, not_checked
+from formulareg.inference.checks.verdicts import (
+    CAUTION,
+    OK,
+    PROBLEM,
+    Check,
+    Label,
+    grade,
+    not_checked,
+)
 from formulareg.models.fitted import Fit
 
 LIMITS = (5.0, 10.0)
@@ -18,7 +26,7 @@ _WIDEST = 300
 Blocks = dict[frozenset[str], list[int]]
 
 
-def collinearity(fit: Fit) -> Check:
+def collinearity(fit: Fit, label: Label) -> Check:
     """Exact dependencies if there are any, and otherwise the largest inflation."""
     blocks = _blocks(fit)
     if not blocks:
@@ -31,7 +39,8 @@ def collinearity(fit: Fit) -> Check:
         finding = f"Some columns only repeat others ({listing(repeats, 3, str)})"
         remedy = "Take the repeats out of the formula, or merge the levels that have no rows."
     else:
-        size, name = _worst_inflation(fit, blocks)
+        size, names = _worst_inflation(fit, blocks)
+        name = ":".join(map(label, names))
         verdict = grade(size, LIMITS)
         if verdict == OK:
             finding = "No predictor is close to being a combination of the others."
@@ -76,7 +85,7 @@ def _repeats(fit: Fit, blocks: Blocks) -> dict[str, bool]:
     return found
 
 
-def _worst_inflation(fit: Fit, blocks: Blocks) -> tuple[float, str]:
+def _worst_inflation(fit: Fit, blocks: Blocks) -> tuple[float, list[str]]:
     """For each block, in the model without the blocks that share a variable with it."""
     problem, factorisation = fit.problem, fit.problem.summary.fit
     centred, aliased = problem.centred(factorisation.factor), set(factorisation.aliased.tolist())
@@ -85,7 +94,8 @@ def _worst_inflation(fit: Fit, blocks: Blocks) -> tuple[float, str]:
     for names in live:
         for name in names:
             users[name].add(names)
-    worst, widest = (1.0, ""), max(live, key=lambda names: len(live[names]))
+    worst: tuple[float, list[str]] = 1.0, []
+    widest = max(live, key=lambda names: len(live[names]))
     for names, columns in live.items():
         family = set().union(*(users[name] for name in names))
         if not columns or len(family) == len(live) or (names == widest and len(columns) > _WIDEST):
@@ -95,7 +105,7 @@ def _worst_inflation(fit: Fit, blocks: Blocks) -> tuple[float, str]:
             root = _without(root, factorisation.root[related])
         size = _inflation(centred[:, columns], root)
         if size > worst[0] * (1 + 1e-9):
-            worst = size, ":".join(sorted(names))
+            worst = size, sorted(names)
     return worst
 
 

@@ -9,7 +9,7 @@ from scipy import special
 
 from formulareg.arrays import Floats
 from formulareg.inference.checks.residuals import FITTED, Residuals, pilot_rows, rescaling_advice
-from formulareg.inference.checks.verdicts import EVIDENCE, OK, Check, grade, not_checked
+from formulareg.inference.checks.verdicts import EVIDENCE, OK, Check, Label, grade, not_checked
 from formulareg.models.options import NeweyWest
 
 LIMITS = (0.01, 0.05)
@@ -26,7 +26,7 @@ class _Curve(NamedTuple):
     basis: Floats
 
 
-def linearity(residuals: Residuals) -> Check:
+def linearity(residuals: Residuals, label: Label) -> Check:
     """The most evident curve, with its p-value corrected for the number of variables tried."""
     suspects, tried = _suspects(residuals)
     if not suspects:
@@ -51,14 +51,14 @@ def linearity(residuals: Residuals) -> Check:
     # With one predictor the two curves are the same, and the predictor's name is of more use.
     best = max(curves, key=lambda c: (-float(f"{c.p:.4e}"), round(c.share, 8), c.name != FITTED))
     p = min(max(best.p, _sandwich_p(residuals, best.basis, errors)) * tried, 1.0)
-    verdict = grade(best.share, LIMITS, p < EVIDENCE)
+    verdict, name = grade(best.share, LIMITS, p < EVIDENCE), label(best.name)
     if verdict == OK:
         finding = "There is no clear sign of a curve that the model misses."
         if p < EVIDENCE:
-            finding = f"A curve along {best.name} can be detected, but is too slight to matter."
+            finding = f"A curve along {name} can be detected, but is too slight to matter."
         return Check(best.share, _MEASURE, p, OK, finding)
     finding = (
-        f"The model misses a curve along {best.name}, which accounts for {best.share:.0%} of the "
+        f"The model misses a curve along {name}, which accounts for {best.share:.0%} of the "
         "variation that it leaves unexplained."
     )
     remedy = f"Let it bend: put poly({best.name}, 3) or bs({best.name}, df=5) in the formula."

@@ -52,7 +52,7 @@ class Residuals:
         self.sample, self.count = projection.sample, projection.sample.count
         self.root_weights, self.unexplained = projection.root_weights, projection.unexplained
         self.is_squared = fit.options.loss == "squared"
-        weighted = fit.residuals * self.root_weights ** (2 if fit.options.loss == "absolute" else 1)
+        weighted = influence.weighted_residuals(fit)
         self.weighted = weighted / (np.abs(weighted).max() or 1.0)
         self.slack = self._slack()
         self.free = self.slack > 0

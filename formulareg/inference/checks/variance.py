@@ -8,7 +8,7 @@ from scipy import special
 
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.inference.checks.residuals import FITTED, Residuals, pilot_rows, rescaling_advice
-from formulareg.inference.checks.verdicts import EVIDENCE, OK, Check, grade, not_checked
+from formulareg.inference.checks.verdicts import EVIDENCE, OK, Check, Label, grade, not_checked
 from formulareg.inference.covariance import cautious_se
 
 LIMITS = (1.5, 2.0)
@@ -29,7 +29,7 @@ class _Spread(NamedTuple):
     relative: Floats  # each group's scatter over that of all the rows
 
 
-def constant_variance(residuals: Residuals) -> tuple[Check, Floats | None]:
+def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats | None]:
     """The check, and if the scatter is uneven, its relative width at each row."""
     sizes, free = np.abs(residuals.standard), None if residuals.free.all() else residuals.free
     best, tried = None, 0
@@ -46,16 +46,16 @@ def constant_variance(residuals: Residuals) -> tuple[Check, Floats | None]:
         )
         return not_checked(reason), None
     p = min(best.p * tried, 1.0)
-    verdict = grade(best.ratio, LIMITS, p < EVIDENCE)
+    verdict, name = grade(best.ratio, LIMITS, p < EVIDENCE), label(best.name)
     spreads = best.relative[best.codes] if p < EVIDENCE else None
     if verdict == OK:
         finding = "There is no clear sign that the scatter around the fit is uneven."
         if p < EVIDENCE:
-            finding = f"The scatter changes with {best.name}, but too little to matter."
+            finding = f"The scatter changes with {name}, but too little to matter."
         return Check(best.ratio, _MEASURE, p, OK, finding), spreads
     times = f"{best.ratio:.1f} times" if best.ratio < 1000 else "over 1,000 times"
     finding = (
-        f"The scatter around the fit is {times} as wide where {best.name} is {best.wide} as where "
+        f"The scatter around the fit is {times} as wide where {name} is {best.wide} as where "
         f"it is {best.narrow}"
     )
     fit = residuals.fit

@@ -1,7 +1,10 @@
 """One check's result, and the rule that turns size and evidence into a verdict."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+
+Label = Callable[[str], str]
 
 OK, CAUTION, PROBLEM, NOT_CHECKED = "ok", "caution", "problem", "not checked"
 # Strict, since five tests run on every fit and a sound model should seldom fail any of them.

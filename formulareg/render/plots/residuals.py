@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.inference import influence, shapes
+from formulareg.inference.influence import weighted_residuals
 from formulareg.models.fitted import Fit
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel, points
@@ -42,7 +43,7 @@ def residual_panels(words: Wording) -> list[Panel]:
     """Residuals against fitted values."""
     fit = words.fit
     axes = f"fitted {words.modelled}", _residual_axis(fit)
-    residuals = shapes.weighted_residuals(fit)
+    residuals = weighted_residuals(fit)
     return [_with_trend(fit, "Residuals against fitted", fit.fitted_values, residuals, axes)]
 
 

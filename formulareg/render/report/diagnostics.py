@@ -1,7 +1,6 @@
 """Whether to believe the fit: its assumptions, its sensitivity, and how it was solved."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -39,8 +38,6 @@ _FRAGILE = {
     False: "The direction for {} is uncertain as fitted, but some reasonable changes to the "
     "analysis give another answer.",
 }
-# A check's finding names its variable after one of these. Elsewhere, "fit" or "a" is only a word.
-_BEFORE_NAME = "curve along|changes with|as wide where|largely determine"
 
 
 class _Assumption(NamedTuple):
@@ -86,27 +83,18 @@ _ASSUMPTIONS = {
 }
 
 
-def _labelled(words: Wording, findings: pd.Series) -> list[str]:
-    """The checks' findings in the reader's words. Their remedies are code, and keep the names."""
-    recipe = words.fit.spec.recipe
-    labels = {name: words.label(name) for name in recipe.columns()}
-    labels |= {name: words.factor(name) for name in recipe.factors}
-    names = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
-    pattern = re.compile(f"({_BEFORE_NAME}) ({names})(?=,| is | can )")
-    return [pattern.sub(lambda at: f"{at[1]} {labels[at[2]]}", text, 1) for text in findings]
-
-
 class Diagnostics:
     """Run once, since the finding's warnings and the later sections both need the verdicts."""
 
     def __init__(self, words: Wording, focus: Sequence[str]) -> None:
         self.words, self.fit = words, words.fit
         fit, width = words.fit, len(words.fit.spec.names)
-        self.checks = optional(checks, fit)
+        factors = fit.spec.recipe.factors
+        self.checks = optional(
+            checks, fit, lambda name: words.factor(name) if name in factors else words.label(name)
+        )
         if self.checks is not None and len(effects.predictors(fit)) < 2 and not fit.effects:
             self.checks = self.checks.drop("collinearity")
-        if self.checks is not None:
-            self.checks["finding"] = _labelled(words, self.checks["finding"])
         self.is_large = (
             fit.problem.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
         )
