@@ -1,7 +1,7 @@
 """From a prepared problem to a finished fit: solve, then estimate the covariance."""
 
 from formulareg.errors import listing, warn
-from formulareg.inference.coefficients import dependencies
+from formulareg.inference.aliasing import dependencies
 from formulareg.inference.covariance import covariance
 from formulareg.models.absorbed import recover_effects
 from formulareg.models.estimators import ridge_strength, solve

@@ -14,8 +14,8 @@ from formulareg.arrays import Floats
 from formulareg.design.sample import Dropped
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
 from formulareg.inference import anova, coefficients, conditioning, influence, means, statistics
-from formulareg.inference.linear import Wald
 from formulareg.inference.prediction import Predictor
+from formulareg.inference.wald import Wald
 from formulareg.models.fitted import Fit
 from formulareg.models.solution import Verification
 from formulareg.render import summary

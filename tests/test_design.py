@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from oracles import assert_same_fit, statsmodels_fit
 
 from formulareg import fit
-from formulareg.design.dataset import Dataset, layout_of, make_spec
+from formulareg.design.dataset import Dataset
+from formulareg.design.freezing import layout_of, make_spec
 from formulareg.design.recipe import Roles
 from formulareg.linalg.products import Precision, cross_products
 from formulareg.models.problem import design_matrix
@@ -112,3 +113,15 @@ def test_spline_knots_that_tie_with_a_boundary_leave_no_row_out(df, end):
     result = fit("y ~ bs(x, df=6)", df.assign(y=3 * df.x))
     assert result.aliased
     assert result.sigma2_mle == 0
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("start", ["x + ", "0 + x + ", "0 + ", "x + I(x + 1e-7 * w) + "])
+def test_many_overlapping_crossings_match_statsmodels(start, weights):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.choice(["u", "v"], (5_000, 6)), columns=list("abcdef"))
+    data["x"], data["y"], data["w"] = random.uniform(5, 6, (3, len(data)))
+    formula = f"y ~ {start}(a + b + c + d + e + f)**3"
+    rtol = 1e-5 if "I(" in start else 1e-9  # what statsmodels keeps when columns are that close
+    found, expected = fit(formula, data, weights=weights), statsmodels_fit(formula, data, weights)
+    assert_same_fit(found, expected, rtol=rtol)

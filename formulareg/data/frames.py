@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Ints, Mask
-from formulareg.data.columns import Column, clean, numeric_rows
+from formulareg.data.cleaning import clean
+from formulareg.data.columns import Column, numeric_rows
 from formulareg.errors import FormulaRegError, listing, suggestion
 from formulareg.threads import share
 

@@ -1,6 +1,5 @@
 """A recipe bound to its data: the one way to go over the samples of every chunk."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,13 +11,9 @@ from formulareg.arrays import Mask
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks, Source
 from formulareg.data.streams import Merge, T
-from formulareg.design import levels as level_checks
-from formulareg.design.layout import Layout, make_layout
 from formulareg.design.learning import learn
-from formulareg.design.levels import Levels, locate
 from formulareg.design.recipe import Recipe, Roles, make_recipe, wanted_columns
 from formulareg.design.sample import Dropped, Sample, draw
-from formulareg.design.spec import Spec, check_cells, check_size
 from formulareg.errors import FormulaRegError, NotAvailableError, listing
 
 
@@ -96,82 +91,3 @@ def no_rows(dropped: Dropped) -> FormulaRegError:
             f"every value of {listing(empty)} is missing. Take it out of the model, or fill it in."
         )
     return FormulaRegError(f"no rows are left to fit: {dropped}. Use fewer or fuller columns.")
-
-
-def layout_of(recipe: Recipe, sample: Sample) -> Layout:
-    """The layout for this sample's types, once its size is known to be within the limits."""
-    widths = sample.widths()
-    check_levels(recipe, dict(zip(recipe.factors, widths)), sample.levels, sample.chunk)
-    return make_layout(recipe.terms, recipe.intercept, tuple(recipe.factors), widths)
-
-
-def check_levels(
-    recipe: Recipe, widths: Mapping[str, int], levels: Mapping[str, Levels], chunk: Chunk | None
-) -> None:
-    try:
-        check_size(recipe, widths, {name: len(found.values) for name, found in levels.items()})
-    except FormulaRegError:
-        _check_text(recipe, levels, chunk, spelling=False)  # the likelier cause of so many levels
-        raise
-
-
-def check_same_types(layout: Layout, sample: Sample) -> None:
-    for (name, expected), found in zip(layout.widths.items(), sample.widths()):
-        if found != expected:
-            example = f", such as {listing(sample.levels[name].values, 3)}" if not found else ""
-            raise FormulaRegError(
-                f"{name} is numbers in some chunks and text or booleans in others{example}. Give "
-                f"it one type throughout, or write C({name}) if it is a factor."
-            )
-
-
-def make_spec(
-    recipe: Recipe, layout: Layout, levels: Mapping[str, Levels], chunk: Chunk | None
-) -> Spec:
-    """Freeze the design, now that the levels of all the rows are known."""
-    if levels:
-        _check_text(recipe, levels, chunk, spelling=True)
-        for name, found in levels.items():
-            level_checks.check_types(name, found.values)
-            if len(found.values) < 2:
-                raise FormulaRegError(
-                    f"{name} has one level, {found.values.tolist()[0]!r}, on the rows used, so it "
-                    "has no effect to estimate. Take it out of the formula."
-                )
-        check_cells(recipe, layout, {name: len(found.values) for name, found in levels.items()})
-    return Spec(recipe, layout, {name: found.values for name, found in levels.items()})
-
-
-def _check_text(
-    recipe: Recipe, levels: Mapping[str, Levels], chunk: Chunk | None, spelling: bool
-) -> None:
-    for name, found in levels.items():
-        program = recipe.factors[name].program
-        if program.is_factor or found.declared is not None or found.values.dtype != object:
-            continue
-        if program.column is None and re.search(r"\.(astype|map|apply)\(", program.code):
-            continue  # the user made this text on purpose
-        column, code = program.column or name, program.code
-        level_checks.check_not_numbers(column, code, found, chunk if program.column else None)
-        if spelling:
-            level_checks.check_spelling(column, code, found.values)
-
-
-def recoded(sample: Sample, spec: Spec) -> Sample:
-    """A chunk's sample with its codes among the levels of the whole data."""
-    if sample.widths() != tuple(spec.layout.widths.values()):
-        raise FormulaRegError(
-            "the data changed between two passes over it: a column has another type. "
-            "The source must give the same rows each time."
-        )
-    codes = dict(sample.codes)
-    for name, known in spec.levels.items():
-        if sample.levels[name].values is not known:
-            places = locate(sample.levels[name].values, known)
-            if places.min() < 0:
-                raise FormulaRegError(
-                    f"the data changed between two passes over it: {name} has a new level. "
-                    "The source must give the same rows each time."
-                )
-            codes[name] = places.take(codes[name])
-    return replace(sample, codes=codes)

@@ -12,13 +12,15 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Mask
-from formulareg.data.columns import Column, any_or_none, clean, coded, either, numeric
+from formulareg.data.cleaning import clean
+from formulareg.data.columns import Column, any_or_none, coded, either, numeric
 from formulareg.data.frames import Chunk
 from formulareg.design import vocabulary
 from formulareg.design.compiler import SUMMARY, Program, Step
 from formulareg.design.gaps import handles_gaps
-from formulareg.design.levels import check_text_column, locate
+from formulareg.design.levels import locate
 from formulareg.design.plain import COLUMNS, STEPS
+from formulareg.design.text_checks import check_text_column
 from formulareg.design.transforms import TRANSFORMS
 from formulareg.errors import FormulaRegError
 

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats
-from formulareg.data.columns import Column, clean
+from formulareg.data.cleaning import clean
+from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.design.levels import locate
 from formulareg.design.matrix import Matrix

@@ -11,10 +11,11 @@ from formulareg.data.columns import Column, either
 from formulareg.data.files import Wanted
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks, Source
-from formulareg.design.levels import check_text_column, locate
+from formulareg.design.levels import locate
 from formulareg.design.recipe import columns_of
 from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
 from formulareg.design.spec import Spec
+from formulareg.design.text_checks import check_text_column
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, listing
 

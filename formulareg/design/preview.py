@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints
-from formulareg.data.columns import Column, clean
+from formulareg.data.cleaning import clean
+from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.design.sample import Sample
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from formulareg.data.columns import clean
+from formulareg.data.cleaning import clean
 
 _TIME_SCALARS = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 OPERATORS = {

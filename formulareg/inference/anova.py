@@ -12,7 +12,7 @@ from formulareg.arrays import Floats, row_norms
 from formulareg.design.layout import Subterm
 from formulareg.design.spec import Spec
 from formulareg.errors import FormulaRegError
-from formulareg.inference import linear
+from formulareg.inference import aliasing, wald
 from formulareg.models.fitted import Fit
 
 # Degrees of freedom, sum of squares, and the Wald statistic under the fit's covariance.
@@ -29,14 +29,14 @@ def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
     tests = (_sequential, _respecting_margins, _equally_weighted)[_TYPES[kind] - 1](fit)
     rows = []
     for count, sum_sq, statistic in tests:
-        test = linear.Wald.of(statistic, count, fit.covariance.df)
+        test = wald.Wald.of(statistic, count, fit.covariance.df)
         rows.append((count, sum_sq, test.fvalue, test.pvalue))
     index = [":".join(term) for term in fit.spec.term_columns()]
     return pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"])
 
 
 def _test(fit: Fit, directions: Floats, distances: Floats) -> _Test:
-    statistic = linear.wald_statistic(fit.covariance, directions, distances)
+    statistic = wald.wald_statistic(fit.covariance, directions, distances)
     return len(distances), float(distances @ distances), statistic
 
 
@@ -58,7 +58,7 @@ def _sequential(fit: Fit) -> Iterator[_Test]:
 def _constrained(fit: Fit, null: Floats, constraints: Floats) -> _Test:
     """Test as much of constraints·w = 0 as the data can estimate."""
     if null.shape[1] and len(constraints):
-        sizes = linear.column_sizes(fit)
+        sizes = aliasing.column_sizes(fit)
         sizes[sizes == 0] = 1.0
         constraints = constraints / row_norms(constraints / sizes)[:, None]
         leaks = constraints @ (null / row_norms(null.T * sizes))
@@ -66,11 +66,11 @@ def _constrained(fit: Fit, null: Floats, constraints: Floats) -> _Test:
             constraints = null_space(leaks.T, 1e-8 / largest).T @ constraints
     if not len(constraints):
         return 0, 0.0, 0.0
-    return _test(fit, *linear.standardised(fit, constraints))
+    return _test(fit, *wald.standardised(fit, constraints))
 
 
 def _null(fit: Fit) -> Floats:
-    return linear.natural_null(fit) if len(fit.estimate.aliased) else fit.estimate.null
+    return aliasing.natural_null(fit) if len(fit.estimate.aliased) else fit.estimate.null
 
 
 def _respecting_margins(fit: Fit) -> Iterator[_Test]:

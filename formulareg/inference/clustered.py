@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints
-from formulareg.design.levels import check_types
 from formulareg.design.limits import MAX_DENSE_VALUES
 from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
+from formulareg.design.text_checks import check_types
 from formulareg.errors import FormulaRegError, listing, warn
 from formulareg.inference.scores import Scores, small_sample_factor
 from formulareg.linalg.blocks import add_by_group

@@ -6,11 +6,9 @@ import pandas as pd
 from formulareg.arrays import Floats
 from formulareg.design.constraints import parse_constraints
 from formulareg.errors import FormulaRegError, listing
-from formulareg.inference import linear
+from formulareg.inference import linear, wald
 from formulareg.inference.statistics import response_sd
 from formulareg.models.fitted import Fit
-
-_MOST_TERMS = 6
 
 
 def _reported(fit: Fit, values: Floats) -> Floats:
@@ -69,7 +67,7 @@ def path_table(fit: Fit) -> pd.DataFrame:
     return pd.DataFrame(np.column_stack(values), index, ["df", "cv_error", *fit.names])
 
 
-def test(fit: Fit, hypothesis: str) -> linear.Wald:
+def test(fit: Fit, hypothesis: str) -> wald.Wald:
     fit.require_no_penalty("test()")
     given, values = parse_constraints(hypothesis, fit.names)
     constraints = np.zeros((len(given), len(fit.spec.names)))
@@ -82,28 +80,6 @@ def test(fit: Fit, hypothesis: str) -> linear.Wald:
         np.column_stack([given, values / (np.abs(values).max() or 1.0)])
     ) > np.linalg.matrix_rank(given):
         raise FormulaRegError(f"the constraints in {hypothesis!r} contradict each other. Drop one.")
-    directions, distances = linear.standardised(fit, constraints, values)
-    statistic = linear.wald_statistic(fit.covariance, directions, distances)
-    return linear.Wald.of(statistic, len(distances), fit.covariance.df)
-
-
-def dependencies(fit: Fit) -> list[str]:
-    """Each aliased column in terms of the earlier ones, as in 'total = a + b'."""
-    combinations = zip(fit.estimate.aliased, linear.natural_null(fit).T)
-    return [
-        f"{fit.spec.names[column]} = {_sum_in_words(fit, -combination[:column])}"
-        for column, combination in combinations
-    ]
-
-
-def _sum_in_words(fit: Fit, multiples: Floats) -> str:
-    columns = [column for column in np.flatnonzero(multiples) if column >= fit.shown.start]
-    parts = []
-    for column in columns[:_MOST_TERMS]:
-        term, name = f"{abs(multiples[column]):.6g}", fit.spec.names[column]
-        if column or not fit.spec.recipe.intercept:
-            term = name if term == "1" else f"{term}*{name}"
-        parts.append(f"{'+' if multiples[column] > 0 else '-'} {term}")
-    parts += ["+ ..."] * (len(columns) > _MOST_TERMS) + ["+ absorbed effects"] * bool(fit.effects)
-    text = " ".join(parts).removeprefix("+ ") or "0 on every row"
-    return "-" + text[2:] if text.startswith("- ") else text
+    directions, distances = wald.standardised(fit, constraints, values)
+    statistic = wald.wald_statistic(fit.covariance, directions, distances)
+    return wald.Wald.of(statistic, len(distances), fit.covariance.df)

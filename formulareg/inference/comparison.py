@@ -12,7 +12,7 @@ from scipy import special
 from formulareg.arrays import Floats, Ints, row_norms
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
-from formulareg.inference import coefficients, linear, statistics
+from formulareg.inference import coefficients, statistics, wald
 from formulareg.inference.projection import Projection
 from formulareg.models.absorbed import effect_codes
 from formulareg.models.fitted import Fit, parameter_count
@@ -92,8 +92,8 @@ def _test(small: Fit, large: Fit, order: Ints) -> dict[str, Any]:
             if math.isnan(statistic)
             else f"F is a Wald test with {errors.description} errors"
         )
-    wald = linear.Wald.of(statistic, df, errors.df)
-    found |= {"df_denom": errors.df, "F": wald.fvalue, "p": wald.pvalue}
+    test = wald.Wald.of(statistic, df, errors.df)
+    found |= {"df_denom": errors.df, "F": test.fvalue, "p": test.pvalue}
     if large.options.se in ("classical", "kernel") and large.options.se == small.options.se:
         ratio = max(2 * (statistics.llf(large) - statistics.llf(small)), 0.0)
         found |= {"lr": ratio, "lr_p": float(special.chdtrc(df, ratio))}
@@ -132,4 +132,4 @@ def _wald_statistic(small: Fit, large: Fit, space: Projection, order: Ints, gain
     whitened = outside @ large.problem.summary.fit.factor @ large.solution.root
     left, sizes, directions = np.linalg.svd(whitened, full_matrices=False)
     distances = outside @ space.coordinates(gain[None])[0] @ left / sizes
-    return linear.wald_statistic(large.covariance, directions, distances)
+    return wald.wald_statistic(large.covariance, directions, distances)

@@ -17,7 +17,7 @@ from formulareg.errors import (
     listing,
     warn,
 )
-from formulareg.inference import linear
+from formulareg.inference import aliasing, linear
 from formulareg.models.fitted import Fit
 
 ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
@@ -85,7 +85,7 @@ def estimate_rows(fit: Fit, rows: Floats) -> tuple[Floats, Floats]:
     """The estimate and standard error of each shifted row; NaN where the data cannot tell."""
     estimates = rows @ fit.estimate.centred
     errors = linear.errors_of(fit.covariance, rows @ fit.estimate.root)
-    unknown = ~linear.is_estimable(fit, rows @ fit.estimate.null)
+    unknown = ~aliasing.is_estimable(fit, rows @ fit.estimate.null)
     estimates[unknown] = errors[unknown] = np.nan
     return estimates, errors
 

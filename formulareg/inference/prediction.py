@@ -17,7 +17,7 @@ from formulareg.design.sample import Sample, read_weights
 from formulareg.design.transforms import CURVES
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted, warn
-from formulareg.inference import linear, statistics
+from formulareg.inference import aliasing, linear, statistics
 from formulareg.inference.scores import SPARSE_AMPLIFICATION
 from formulareg.linalg.blocks import Whitener
 from formulareg.models.absorbed import Effect
@@ -95,7 +95,7 @@ class Predictor:
             known = _is_determined(fit.effects, codes)
         for span, block in matrix.blocks(sparse=True) if null.shape[1] else ():
             absorbed = sum(e.aliases[:, code[span]].T for e, code in zip(fit.effects, codes))
-            known[span] &= linear.is_estimable(fit, block @ null - absorbed)
+            known[span] &= aliasing.is_estimable(fit, block @ null - absorbed)
         if not known.all():
             estimates[~known] = np.nan
             rows = counted(int((~known).sum()), "row")

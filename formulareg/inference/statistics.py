@@ -11,7 +11,7 @@ from formulareg.arrays import EPS
 from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
-from formulareg.inference import linear
+from formulareg.inference import linear, wald
 from formulareg.linalg.residuals import Line
 from formulareg.models import gaussian, laplace
 from formulareg.models.fitted import Fit, parameter_count
@@ -127,7 +127,7 @@ def rsquared_within(fit: Fit) -> float:
     return _explained_share(fit, total_ss(fit))
 
 
-def model_test(fit: Fit, member: str = "fvalue") -> linear.Wald:
+def model_test(fit: Fit, member: str = "fvalue") -> wald.Wald:
     """That every coefficient but the constant is zero, under the fit's own covariance."""
     fit.require_squared_loss(member, "Use test() for a Wald test.")
     fit.require_no_penalty(member)
@@ -138,8 +138,8 @@ def model_test(fit: Fit, member: str = "fvalue") -> linear.Wald:
         if len(directions) > df_model(fit):
             directions = np.linalg.svd(directions)[2][:-1]
         distances = directions @ target
-    statistic = linear.wald_statistic(fit.covariance, directions, distances)
-    return linear.Wald.of(statistic, int(df_model(fit)), fit.covariance.df)
+    statistic = wald.wald_statistic(fit.covariance, directions, distances)
+    return wald.Wald.of(statistic, int(df_model(fit)), fit.covariance.df)
 
 
 def mse(fit: Fit) -> float:

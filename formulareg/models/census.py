@@ -6,13 +6,8 @@ from functools import partial
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.design.dataset import (
-    Dataset,
-    check_levels,
-    check_same_types,
-    layout_of,
-    no_rows,
-)
+from formulareg.design.dataset import Dataset, no_rows
+from formulareg.design.freezing import check_levels, check_same_types, layout_of
 from formulareg.design.layout import Layout
 from formulareg.design.levels import Levels, locate
 from formulareg.design.preview import Preview

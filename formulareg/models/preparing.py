@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.design.dataset import Dataset, layout_of, make_spec, no_rows
+from formulareg.design.dataset import Dataset, no_rows
 from formulareg.design.expansion import Expansion
+from formulareg.design.freezing import layout_of, make_spec
 from formulareg.design.learning import is_rowwise, may_use_other_rows, needs_all_rows
 from formulareg.design.matrix import Matrix
 from formulareg.design.rows import Rows, make_rows
 from formulareg.design.sample import Dropped, Sample
 from formulareg.design.spec import Spec
 from formulareg.errors import FormulaRegError, counted
+from formulareg.linalg.in_memory import summarise_matrix
 from formulareg.linalg.summary import Columns, summarise
 from formulareg.models import absorbed, census
 from formulareg.models.options import NeweyWest, Options
@@ -48,7 +50,7 @@ def prepare(dataset: Dataset, options: Options) -> Problem:
             matrix, spec, options, centre
         )
         matrix, columns = _working(basis, sample, centre)
-    summary = summarise(lambda task, merge: task(matrix), columns)
+    summary = summarise_matrix(matrix, columns)
     counted_rows = sample.count, sample.dropped, census.log_weights(sample)
     return Problem(dataset, spec, options, *counted_rows, shift, summary, matrix, **changes)
 

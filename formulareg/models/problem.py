@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import EPS, Floats, row_norms
-from formulareg.design.dataset import Dataset, recoded
+from formulareg.design.dataset import Dataset
+from formulareg.design.freezing import recoded
 from formulareg.design.matrix import Matrix
 from formulareg.design.recipe import columns_of
 from formulareg.design.rows import make_rows

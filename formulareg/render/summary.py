@@ -5,7 +5,7 @@ import math
 from formulareg.arrays import Floats
 from formulareg.design.contrasts import label
 from formulareg.errors import counted, listing
-from formulareg.inference import coefficients, statistics
+from formulareg.inference import aliasing, coefficients, statistics
 from formulareg.inference.conditioning import Stability
 from formulareg.models.fitted import Fit
 from formulareg.models.solution import Verification
@@ -197,9 +197,7 @@ def cautions(fit: Fit) -> list[str]:
     """What a reader must know before using the numbers."""
     found, options = [], fit.options
     if len(fit.estimate.aliased):
-        found.append(
-            f"Aliased, so not estimated: {listing(coefficients.dependencies(fit), 8, str)}."
-        )
+        found.append(f"Aliased, so not estimated: {listing(aliasing.dependencies(fit), 8, str)}.")
     if not statistics.total_ss(fit) and fit.problem.has_constant:
         within = " within the absorbed effects" if fit.effects else ""
         found.append(f"The response is constant{within}, so R² and the tests are undefined.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from formulareg.arrays import Floats, norm, row_norms
 from formulareg.errors import listing
-from formulareg.inference import coefficients, linear
+from formulareg.inference import aliasing
 from formulareg.inference.checks.verdicts import (
     CAUTION,
     OK,
@@ -74,7 +74,7 @@ def _repeats(fit: Fit, blocks: Blocks) -> dict[str, bool]:
     sources = {column: names for names, columns in blocks.items() for column in columns}
     found = {}
     for column, combination, sentence in zip(
-        fit.estimate.aliased, linear.natural_null(fit).T, coefficients.dependencies(fit)
+        fit.estimate.aliased, aliasing.natural_null(fit).T, aliasing.dependencies(fit)
     ):
         own = sources.get(column, frozenset())
         involved = np.flatnonzero(combination).tolist()

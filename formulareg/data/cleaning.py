@@ -1,0 +1,150 @@
+"""The one cleaning step: a column of any dtype becomes numbers or coded levels."""
+
+import numbers
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.arrays import Mask
+from formulareg.data.columns import (
+    Column,
+    any_or_none,
+    coded,
+    numeric,
+    plain_levels,
+)
+from formulareg.errors import FormulaRegError
+
+_DAY = np.timedelta64(1, "D")
+_EPOCH = np.datetime64("1970-01-01")
+_BOOLEAN_LEVELS = np.array([False, True])
+
+
+def clean(name: str, raw: Any, copy: bool = False) -> Column:
+    """Clean a pandas Series, a numpy array or an Arrow array. `copy` detaches it from `raw`."""
+    if isinstance(raw, np.ndarray):
+        if raw.dtype.kind in "fiub":
+            return _from_numpy(raw, copy)
+        raw = pd.Series(raw)
+    elif not isinstance(raw, pd.Series):
+        return _from_arrow(name, raw, copy)
+    dtype = raw.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+        column = _from_numpy(raw.values, copy)
+        column.source = None if copy else raw
+        return column
+    if isinstance(raw.array, pd.arrays.ArrowExtensionArray):
+        return _from_arrow(name, raw.array.__arrow_array__(), copy)
+    if isinstance(dtype, pd.StringDtype):
+        return _from_text(raw.array)
+    if isinstance(dtype, pd.CategoricalDtype):
+        raw = raw.copy() if copy else raw
+        column = coded("category", raw.array.codes, plain_levels(dtype.categories))
+        column.source = raw
+        return column
+    if isinstance(dtype, pd.SparseDtype):
+        return clean(name, raw.sparse.to_dense())
+    if isinstance(dtype, pd.PeriodDtype):
+        return _from_times(raw.dt.to_timestamp())
+    if dtype.kind in "Mm":
+        return _from_times(raw.copy() if copy else raw)
+    if dtype.kind == "f":
+        return _from_numpy(raw.to_numpy(dtype.type, na_value=np.nan), True)
+    if dtype.kind in "iub":
+        return _with_gaps(raw.to_numpy(dtype.type, na_value=0), raw.isna().to_numpy())
+    return _from_objects(name, raw.to_numpy(object))
+
+
+def _from_numpy(values: np.ndarray, copy: bool) -> Column:
+    if values.dtype.kind == "b":
+        return Column("boolean", values.astype(np.int8), levels=_BOOLEAN_LEVELS)
+    if values.dtype.kind == "f":
+        column = numeric(values.astype(np.float64, copy=copy))
+        column.single = values.itemsize < 8
+        return column
+    return Column("number", values.astype(np.float64), integers=values.copy() if copy else values)
+
+
+def _with_gaps(filled: np.ndarray, missing: Mask) -> Column:
+    column = _from_numpy(filled, True)
+    column.missing = any_or_none(missing.copy())
+    column.values[missing] = -1 if column.kind == "boolean" else np.nan
+    return column
+
+
+def _from_times(times: pd.Series) -> Column:
+    is_date = times.dtype.kind == "M"
+    plain = times.dt.tz_convert(None) if getattr(times.dtype, "tz", None) else times
+    column = numeric((plain.to_numpy() - _EPOCH if is_date else plain.to_numpy()) / _DAY)
+    column.kind, column.source = "date" if is_date else "duration", times
+    return column
+
+
+def _from_text(values: Any) -> Column:
+    codes, levels = pd.factorize(values)
+    return coded("text", codes, np.asarray(levels, dtype=object))
+
+
+def _from_arrow(name: str, array: Any, copy: bool) -> Column:
+    import pyarrow as pa
+
+    kind = array.type
+    if pa.types.is_null(kind) or pa.types.is_decimal(kind):
+        # Decimals go through text, since Arrow's own cast is not correctly rounded.
+        array = array.cast(pa.string()).cast(pa.float64())
+    elif pa.types.is_string_view(kind):
+        array = array.cast(pa.large_string())
+    elif pa.types.is_dictionary(kind) and pa.types.is_unsigned_integer(kind.index_type):
+        array = array.cast(pa.dictionary(pa.int32(), kind.value_type))  # as from Polars
+    kind = array.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        # Older pyarrow cannot combine the zero chunks that encoding no rows gives.
+        encoded = (array if len(array) else pa.array([], kind)).dictionary_encode()
+        if isinstance(encoded, pa.ChunkedArray):
+            encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
+        codes = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+        return coded("text", codes.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False))
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        if array.null_count:
+            filled = array.fill_null(False if pa.types.is_boolean(kind) else 0)
+            return _with_gaps(np.asarray(filled), np.asarray(array.is_null()))
+    elif not pa.types.is_floating(kind):
+        return clean(name, array.to_pandas(date_as_object=False), copy)
+    return _from_numpy(np.asarray(array), copy)
+
+
+def _from_objects(name: str, values: np.ndarray) -> Column:
+    starts_with_text = len(values) and isinstance(values[0], str)
+    found = "string" if starts_with_text else pd.api.types.infer_dtype(values)
+    try:
+        if found == "string":
+            return _from_text(values)
+        missing = pd.isna(values)
+        present = values[~missing]
+        found = pd.api.types.infer_dtype(present)
+        if found in ("date", "datetime", "datetime64"):
+            zoned = getattr(present[0], "tzinfo", None) is not None
+            return _from_times(pd.Series(pd.to_datetime(values, utc=zoned)))
+        if found in ("timedelta", "timedelta64"):
+            return _from_times(pd.Series(pd.to_timedelta(values)))
+        if found == "boolean":
+            return _with_gaps(np.where(missing, False, values).astype(bool), missing)
+        if found == "integer":
+            filled = np.array(np.where(missing, 0, values).tolist())
+            if filled.dtype.kind in "iu":
+                return _with_gaps(filled, missing)
+        if found == "complex":
+            raise TypeError("complex numbers")
+        if found != "floating" and not all(isinstance(v, numbers.Real | Decimal) for v in present):
+            return _from_text(values)
+        column = numeric(np.where(missing, np.nan, values).astype(np.float64))
+        if found == "integer":  # too large for 64 bits, and still distinct as labels
+            column.integers = np.where(missing, 0, values)
+        return column
+    except (TypeError, ValueError, OverflowError) as error:
+        raise FormulaRegError(
+            f"column {name!r} holds values that are not numbers, text or dates ({error}).\n"
+            "Convert it so that each cell holds one real number or one label."
+        ) from None

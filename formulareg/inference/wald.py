@@ -1,0 +1,72 @@
+"""Wald tests of linear constraints, under the fit's own covariance and df."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+from scipy.linalg import solve_triangular
+
+from formulareg.arrays import Floats, row_norms
+from formulareg.inference.linear import MEAT_ROUNDING
+from formulareg.models.fitted import Covariance, Fit
+
+_RANK_TOLERANCE = 1e-12
+_INDEPENDENT = 1e-6  # constraints this far apart need no SVD to tell their rank
+
+
+@dataclass(frozen=True)
+class Wald:
+    """A test of linear constraints: F on `df_num` and `df_denom` degrees of freedom."""
+
+    fvalue: float
+    pvalue: float
+    df_num: int
+    df_denom: float
+
+    @classmethod
+    def of(cls, statistic: float, count: int, df: float) -> "Wald":
+        """From the χ² form of the statistic, for `count` constraints."""
+        fvalue = statistic / count if count else math.nan
+        return cls(fvalue, float(special.fdtrc(count, df, fvalue)), count, df)
+
+    F = property(lambda self: self.fvalue)
+    p = property(lambda self: self.pvalue)
+
+    def __str__(self) -> str:
+        return f"F({self.df_num}, {self.df_denom:g}) = {self.fvalue:.4g}, p = {self.pvalue:.3g}"
+
+
+def standardised(
+    fit: Fit, constraints: Floats, values: Floats | float = 0.0
+) -> tuple[Floats, Floats]:
+    """Independent constraints as orthonormal directions, and how far the fit is along each."""
+    whitened = constraints @ fit.estimate.natural_root
+    gaps = constraints @ fit.estimate.coefficients - values
+    if not np.isfinite(whitened).all():  # a loss with no curvature leaves no covariance
+        return whitened, np.full(len(gaps), np.nan)
+    lengths = row_norms(whitened)
+    lengths[lengths == 0] = 1.0
+    whitened, gaps = whitened / lengths[:, None], gaps / lengths
+    directions, triangle = np.linalg.qr(whitened.T)
+    if len(triangle) == len(gaps) and np.abs(triangle.diagonal()).min() > _INDEPENDENT:
+        return directions.T, solve_triangular(triangle, gaps, trans="T", check_finite=False)
+    left, singular, right = np.linalg.svd(whitened, full_matrices=False)
+    rank = int(np.count_nonzero(singular > _RANK_TOLERANCE))
+    return right[:rank], gaps @ left[:, :rank] / singular[:rank]
+
+
+def wald_statistic(covariance: Covariance, directions: Floats | None, distances: Floats) -> float:
+    """NaN if the covariance cannot support the test, as with fewer clusters than constraints."""
+    if not covariance.scale > 0:
+        return math.nan
+    if covariance.meat is None or not len(distances):
+        return float(distances @ distances) / covariance.scale
+    assert directions is not None
+    spread = directions @ covariance.meat @ directions.T
+    if not np.isfinite(spread).all():
+        return math.nan
+    values, vectors = np.linalg.eigh(spread)
+    if values[0] <= MEAT_ROUNDING * np.abs(covariance.meat).max():
+        return math.nan
+    return float(np.sum((distances @ vectors) ** 2 / values)) / covariance.scale
