@@ -156,6 +156,16 @@ def test_layouts_give_the_clean_table(read, layout):
         (CLEAN + "Total,3.75,110,\n", "line 6 looks like a row of totals"),
         (CLEAN + "Mean,0.9,27.5,\n\nSource: us\n", "line 6 looks like a row of totals"),
         (CLEAN.replace("b\n", "b\n,-0.75,40,Subtotal\n"), "line 4 looks like a row of totals"),
+        (CLEAN + "Mean,0.9,27.5,a\nStd. Dev.,2.6,17,a\n", "line 6 looks like a row of totals"),
+        (CLEAN.replace("a\n", "a\nMean,1,2,a\n"), "line 3 looks like a row of totals"),
+        (
+            "id,y,x,g\n" + "".join(f"P{n},{n},1,a\n" for n in range(6)) + "Mean,2.5,1,a\nSD,2,0,a",
+            "line 8 looks like a row of totals",
+        ),
+        (
+            "g,y,x\nN,1,2\nN,2,5\nSubtotal,3,7\nS,4,1\nS,3,2\nSubtotal,7,3\n",
+            "line 4 looks like a row of totals",
+        ),
         (CLEAN + "5,1,10,a\n,4.75,120,\n", r"data row 6\) looks like a row of totals"),
         ("\n", "is empty"),
         (CLEAN.replace("b", "é").encode("cp1252"), "--encoding cp1252"),
@@ -177,9 +187,42 @@ def test_a_late_fault_is_named_by_its_line(write, monkeypatch, fault):
         list(opened(path, ["y"]).chunks(["y"]))
 
 
+@pytest.mark.parametrize("block_bytes", [2**15, 2**17, 2**22])
+@pytest.mark.parametrize("row", ["Subtotal,9,9,a", '7,9,9," Итого "', ",9,9,a total", "MEAN,9,9,a"])
+def test_a_total_in_the_middle_of_a_large_file_is_refused(write, monkeypatch, block_bytes, row):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+    rows = "".join(f"{n},1.5,2,{n % 3}\n" for n in range(20_000))
+    with pytest.raises(FormulaRegError, match="line 20,002 looks like a row of totals"):
+        opened(write(f"id,y,x,g\n{rows}{row}\n{rows}")).read(["y"])
+
+
+def test_a_rare_level_named_total_is_kept_in_a_large_file(write):
+    rows = "1.5,2,Partial\n" * 5000
+    content = f"y,x,g\n{rows}1,,Partial\n{rows}3,,Total\n{rows}"
+    assert len(opened(write(content)).read(NAMES)) == 15_002
+
+
+def test_a_repeated_header_of_years_is_no_data(read):
+    content = "id,2020,2021\na,1,2\nid,2020,2021\nb,2020,2021\n"
+    assert values(read(content, ["2020", "2021"])) == {"2020": [1, 2020], "2021": [2, 2021]}
+
+
+def test_new_rows_keep_their_blanks_and_lose_their_footnotes(write, tmp_path):
+    def x_of(path):
+        return values(open_table(File(path), Wanted(("x",), blank_rows=True)).read(["x"]))["x"]
+
+    assert x_of(write("x,z\n1,2\n,\n3,4\n,\n\n")) == [1, None, 3, None]
+    assert x_of(write('x\n1\n""\n\n')) == [1, None]
+    assert x_of(write("x,z\n1,2\n,\nSource: us,\n,\nNote: new,\n")) == [1]
+    rows = [["x", "z"], [1, 2], [], ["Source: us"], [], ["Note: new"]]
+    assert x_of(workbook(tmp_path / "a.xlsx", data=rows)) == [1]
+
+
 def test_rows_that_resemble_totals_or_notes_are_kept(read):
     knees = "y,g\n1,Partial\n2,Total\n4,Partial\n3,Average\n7,Total\n"
     assert len(read(knees, ["y", "g"])) == 5
+    stomachs = "y,g\n1,Partial\n2,Total\n4,Partial\n3,Subtotal\n5,Total\n"
+    assert len(read(stomachs, ["y"])) == 5
     leukaemias = "y,type,subtype\n1,AML,M1\n2,ALL,\n4,AML,M2\n3,ALL,\n"
     assert len(read(leukaemias, ["y"])) == 4
     assert len(read("y,who\n3,Al\n1,Bo\n2,Cy\n5,Di\n4,Ed\n2,Max\n", ["y"])) == 6
@@ -354,6 +397,7 @@ def test_any_column_is_read_alike_in_chunks_or_refused(column, cells):
 def test_encodings(read, encoding):
     frame = read((CLEAN.replace("b", "é") * 5).encode(encoding), encoding=encoding)
     assert values(frame)["g"] == ["a", "é", "a", "c"] * 5
+    assert values(read(("Été à Évry\n" + CLEAN).encode(encoding), encoding=encoding)) == EXPECTED
 
 
 def test_compression_and_standard_input(write, tmp_path, monkeypatch):

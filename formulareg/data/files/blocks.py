@@ -22,7 +22,7 @@ _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzm
 
 
 class Block(NamedTuple):
-    """Whole rows: the line on which they start, how many lines they take, whether any follow."""
+    """Whole rows: the line on which they start, how many lines they take, whether they end it."""
 
     data: bytes
     line: int
@@ -51,19 +51,15 @@ def open_text(location: Location, encoding: str) -> Iterator[Any]:
 
 
 def blocks(
-    location: Location, encoding: str, separator: str, skip: int, columns: int
+    location: Location, encoding: str, separator: str, header: bytes, columns: int
 ) -> Iterator[Block]:
-    """The file from line `skip` + 1 on. The last block is no shorter than the others."""
+    """The file after `header`, its first lines. The last block is no shorter than the others."""
     # Each column in use has a fixed cost in every block, so many columns get longer blocks.
     size = BLOCK_BYTES * min(1 + columns // 200, 4)
     with open_text(location, encoding) as stream:
-        line, ahead = skip + 1, _read_lines(stream, size)
-        for _ in range(skip):
-            while not (found := re.search(rb"\n|\r(?=[^\n])", ahead)) and (
-                more := stream.read(size)
-            ):
-                ahead += more
-            ahead = ahead[found.end() :] if found else b""
+        line = len(header.splitlines()) + 1
+        # A stream that recodes counts characters, so it may give more bytes than were asked for.
+        ahead = stream.read(len(header))[len(header) :] + _read_lines(stream, size)
         while True:
             data, ahead = ahead, _read_lines(stream, size)
             if is_last := len(ahead) < size:
@@ -74,7 +70,7 @@ def blocks(
                 if len(ahead) > size + _LONGEST_ROW:
                     raise unclosed_quote(location, line + count_lines(data))
             if not data.isascii():
-                data.decode()
+                data.decode()  # Arrow would check only the columns in use
             lines = count_lines(data)
             if data or is_last:
                 yield Block(data, line, lines, is_last)

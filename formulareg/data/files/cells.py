@@ -69,6 +69,7 @@ class Texts:
 
 
 Cells = Numbers | Texts
+Stretch = dict[str, Cells]  # the same rows of some columns, by name
 
 
 @dataclass(frozen=True)

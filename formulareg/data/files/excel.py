@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from formulareg.data.files.cells import Cells, Texts
-from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, extent, find_header
+from formulareg.data.files.cells import Stretch, Texts
+from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, find_header
 from formulareg.data.files.locate import Location, reading
 from formulareg.data.files.numerals import witnessed_mark
 from formulareg.data.files.options import File, Wanted, missing_spellings, option, stated_decimal
-from formulareg.data.files.summary_rows import is_footnote, labelled_total, total_row_error
+from formulareg.data.files.summary_rows import count_closing_rows, labelled_total, total_row_error
 from formulareg.errors import FormulaRegError, listing, require, suggestion
 
 _READERS = {".xls": ("xlrd", "xlrd"), ".ods": ("odf", "odfpy")}
@@ -43,10 +43,8 @@ class ExcelPart:
             raise FormulaRegError(f"sheet {sheet!r} of {location} is empty.")
         start = header.position + 1
         layout = Layout(rows[header.position], rows[start : start + SAMPLE_ROWS], wanted)
-        numbers = [number for number in range(start, len(rows)) if layout.keeps(rows[number])]
-        body = [row for row in layout.sample if extent(row) > 1]
-        while numbers and is_footnote(rows[numbers[-1]], body):
-            numbers.pop()
+        stop = len(rows) - count_closing_rows(reversed(rows[start:]), layout)
+        numbers = [number for number in range(start, stop) if layout.keeps(rows[number])]
         self.rows = [rows[number] for number in numbers]
         if (total := labelled_total(self.rows, at_start=True, at_end=True)) is not None:
             where = f"{location}, sheet {sheet!r}, row {numbers[total] + 1:,}"
@@ -58,7 +56,7 @@ class ExcelPart:
         ]
         self.witnessed = witnessed_mark(typed, self.missing)
 
-    def stretches(self, names: list[str], as_text: Collection[str]) -> Iterator[dict[str, Cells]]:
+    def stretches(self, names: list[str], as_text: Collection[str]) -> Iterator[Stretch]:
         """The cells of some columns, all at once."""
         columns = {name: self.names.index(name) for name in names}
         yield {

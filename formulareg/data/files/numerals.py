@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from formulareg.data.files.header import Row, tidy_text
 
 MARKS = (".", ",")
-PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 # A number with a currency sign, a unit, or an accountant's minus.
 DECORATED = re.compile(r"[-−(]?(?:[A-Z]{0,2}[$€£¥₹] ?|[A-Z]{3} )?[-−]?\d[\d.,' ]*\D{0,12}")
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _SIGNS = str.maketrans("−–－．’", "---.'")
 _GROUPING = {".": ", '", ",": ". '"}
 
@@ -17,10 +17,14 @@ _GROUPING = {".": ", '", ",": ". '"}
 def plain_numbers(cells: Iterable[str], mark: str, thousands: str | None) -> list[str | None]:
     """Each cell as Python writes numbers, given the decimal mark; None where it is no number."""
     grouping = thousands or _GROUPING[mark]
-    is_number = _pattern(mark, grouping).fullmatch
+    matches = _pattern(mark, grouping).fullmatch
     to_plain = str.maketrans(mark, ".", grouping)
-    signed = (cell if cell.isascii() else cell.translate(_SIGNS) for cell in cells)
-    return [cell.translate(to_plain) if is_number(cell) else None for cell in signed]
+    return [cell.translate(to_plain) if matches(cell) else None for cell in _plain_signs(cells)]
+
+
+def are_numbers(cells: Iterable[str], mark: str, thousands: str | None = None) -> bool:
+    """Whether every cell is a number, given the decimal mark."""
+    return all(map(_pattern(mark, thousands or _GROUPING[mark]).fullmatch, _plain_signs(cells)))
 
 
 def witnessed_mark(rows: Sequence[Row], missing: frozenset[str]) -> str | None:
@@ -28,7 +32,7 @@ def witnessed_mark(rows: Sequence[Row], missing: frozenset[str]) -> str | None:
     proven = set()
     for column in zip(*rows):
         cells = set(map(tidy_text, column)) - missing
-        possible = [mark for mark in MARKS if _all_numbers(cells, mark)]
+        possible = [mark for mark in MARKS if are_numbers(cells, mark)]
         if len(possible) == 1:
             proven.add(possible[0])
     return proven.pop() if len(proven) == 1 else None
@@ -36,17 +40,16 @@ def witnessed_mark(rows: Sequence[Row], missing: frozenset[str]) -> str | None:
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark."""
-    return any(_all_numbers([cell], mark) for mark in MARKS)
+    return any(are_numbers([cell], mark) for mark in MARKS)
 
 
 def is_int64(cell: str) -> bool:
     """Whether a cell is a 64-bit integer that can be written back exactly as it is."""
-    return bool(PLAIN_INTEGER.fullmatch(cell)) and (len(cell) < 19 or abs(int(cell)) < 2**63)
+    return bool(_PLAIN_INTEGER.fullmatch(cell)) and (len(cell) < 19 or abs(int(cell)) < 2**63)
 
 
-def _all_numbers(cells: Iterable[str], mark: str) -> bool:
-    matches = _pattern(mark, _GROUPING[mark]).fullmatch
-    return all(matches(cell if cell.isascii() else cell.translate(_SIGNS)) for cell in cells)
+def _plain_signs(cells: Iterable[str]) -> Iterable[str]:
+    return (cell if cell.isascii() else cell.translate(_SIGNS) for cell in cells)
 
 
 @functools.cache

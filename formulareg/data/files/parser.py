@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from formulareg.data.files.blocks import Block
-from formulareg.data.files.cells import Cells, Numbers, Texts, as_numbers
+from formulareg.data.files.cells import Cells, Numbers, Stretch, Texts, as_numbers
 from formulareg.data.files.header import Layout, tidy_text
-from formulareg.data.files.numerals import is_int64, plain_numbers
+from formulareg.data.files.numerals import are_numbers, is_int64
 from formulareg.data.files.rows import leaves_quote_open
 
 NO_MARK = "\x01"  # as the decimal mark, it leaves all but integers as text
 _TEXT = pa.dictionary(pa.int32(), pa.string())
+_HINT_ROWS = 10  # a wrong hint costs only time
 _Types = Mapping[int, pa.DataType | None]  # by column; None leaves the choice to Arrow
 
 
@@ -41,12 +42,12 @@ class Parser:
             for name, column in self.columns.items()
         }
 
-    def parse(self, data: bytes, separator: str) -> dict[str, Cells]:
+    def parse(self, data: bytes, separator: str) -> Stretch:
         """The cells of rows that all have the layout's width."""
         cells = self._cells(data, separator, self.types)
         return {name: cells[column] for name, column in self.columns.items()}
 
-    def parse_if_tidy(self, block: Block, separator: str) -> dict[str, Cells] | None:
+    def parse_if_tidy(self, block: Block, separator: str) -> Stretch | None:
         """The cells of a block in which every line is one row of data, or else None."""
         data = block.data
         if separator == " " or b"\0" in data or _has_odd_quotes(data, separator):
@@ -61,17 +62,18 @@ class Parser:
         is_untidy = (
             len(next(iter(cells.values()))) != block.lines
             or any(Texts.of(values, frozenset([""])).texts for values in unnamed.values())
-            or all(_holds(cells[name], header[at]) for name, at in self.columns.items())
+            or all(_may_hold(cells[name], header[at]) for name, at in self.columns.items())
             or _has_blank_row(data, separator, cells.values())
         )
         return None if is_untidy else cells
 
     def _likely_type(self, column: int, is_label: bool) -> pa.DataType | None:
         """What the first rows suggest. Labels come as strings, to show that 007 is not 7."""
-        cells = {tidy_text(row[column]) for row in self.layout.sample} - self.missing
+        cells = {tidy_text(row[column]) for row in self.layout.sample[:_HINT_ROWS]}
+        cells -= self.missing
         if all(map(is_int64, cells)):
             return pa.string() if is_label else None
-        if is_label or not all(plain_numbers(cells, "," if self.mark == "," else ".", " ")):
+        if is_label or not are_numbers(cells, "," if self.mark == "," else ".", " "):
             return _TEXT
         return pa.float64() if any(self.mark in cell for cell in cells) else None
 
@@ -136,8 +138,12 @@ class Parser:
         }
 
 
-def _holds(cells: Cells, text: str) -> bool:
-    return isinstance(cells, Texts) and text in cells.texts
+def _may_hold(cells: Cells, name: str) -> bool:
+    """Whether a column's name is among its cells, as under a repeated header. It can be 2024."""
+    if isinstance(cells, Texts):
+        return name in cells.texts
+    values = cells.values.cast(pa.float64(), safe=False)
+    return any(pc.any(pc.equal(values, number)).as_py() for number in as_numbers([name]))
 
 
 def _has_odd_quotes(data: bytes, separator: str) -> bool:

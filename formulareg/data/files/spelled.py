@@ -5,14 +5,12 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from formulareg.data.files.cells import Cells, Numbers, Reading
+from formulareg.data.files.cells import Numbers, Reading, Stretch
 from formulareg.data.files.locate import Location
 from formulareg.data.files.options import File, Wanted, stated_decimal
 from formulareg.data.files.summary_rows import last_row_stands_out, refuse_row_of_sums
 from formulareg.data.files.survey import LabelSurvey, Survey
 from formulareg.data.files.table import PLAIN_TEXT, Table
-
-Stretch = dict[str, Cells]
 
 
 class Part(Protocol):

@@ -1,72 +1,90 @@
 """Recognise rows that are about the data rather than part of it: totals and footnotes."""
 
+import itertools
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from formulareg.data.files.header import Row, extent, tidy_text
-from formulareg.data.files.numerals import is_number
+from formulareg.data.files.header import Layout, Row, extent, tidy_text
+from formulareg.data.files.numerals import MARKS, is_number, plain_numbers
 from formulareg.errors import FormulaRegError, listing
 
-_TOTAL = re.compile(
-    r"(?:\S+ )?(?:sub-?)?total[es]?(?: g[eé]n[eé]ral| geral| \(.*\))?:?"
-    r"|(?:sum|summe|gesamt(?:summe|ergebnis)?|totaal|summa|suma|razem|итого|всего|合计|合計|总计):?",
-    re.IGNORECASE,
+_TOTALS = (
+    r"(?:sub-?)?total[es]?(?: g[eé]n[eé]ral| geral| \(.*\))?"
+    r"|sum|summe|gesamt(?:summe|ergebnis)?|totaal|summa|suma|razem|итого|всего|合计|合計|总计"
 )
 # These are also levels and names (stable disease, a leukaemia, Max), so they need more evidence.
-_STATISTIC = re.compile(
-    r"(?:(?P<centre>mean|average|avg|median|mittelwert|moyenne)"
-    r"|sd|std|stdev|min|max|count|all|overall)[.:]?",
+_CENTRES = "mean|average|avg|median|mittelwert|moyenne"
+_STATISTICS = r"sd|std|std?\.? ?dev|min|max|count|all|overall"
+_LABEL = re.compile(
+    rf"(?:(?P<total>(?:\S+ (?=sub|total))?(?:{_TOTALS}))|(?P<centre>{_CENTRES})|{_STATISTICS})"
+    r"[.:]?",
     re.IGNORECASE,
 )
+# No evidence in themselves, but they can come between a label and the end of the file.
+_MORE_STATISTICS = {"n", "se", "sem", "standard deviation", "variance", "minimum", "maximum"}
+_TELLING_LETTERS = b"tTmMvV"  # each total or centre that is written in ASCII has one
 _SENTENCE = re.compile(r"[^\w\s]|.*(?:\w: ?|\S \S)", re.DOTALL)
 _CLEAR_RATIO = 2  # of a total to the largest value that it sums
+_SUM_TOLERANCE = 1e-4  # a total may be rounded
+_SUMMED_CELLS = 5  # fewer can add up by chance
 _TAIL_ROWS = 10_000
 _REMEDY = "Delete it from the file. If it is data, read the file with pandas and pass the frame."
 
 
-def is_footnote(row: Row, body: Sequence[Row]) -> bool:
-    """Whether a row under `body` is a remark: words alone in the first cell, unlike those above."""
-    text = tidy_text(row[0])
-    if extent(row) != 1 or not body or len(body[0]) < 2:
-        return False
-    # Several numbers make it a row of data with another separator.
-    words = re.split(r"[\s,;|]+", text)
-    numbers = sum(map(is_number, words))
-    if is_number(text) or not _SENTENCE.match(text) or numbers >= max(2, len(words) / 3):
-        return False
-    return len(row) == 1 or not any(_SENTENCE.match(other[0].strip()) for other in body)
+def count_closing_rows(from_last: Iterable[Row], layout: Layout) -> int:
+    """How many of a table's last rows are footnotes, or the blank space around them."""
+    body = [row for row in layout.sample if extent(row) > 1]
+    closing = list(
+        itertools.takewhile(lambda row: not extent(row) or _is_footnote(row, body), from_last)
+    )
+    if any(map(extent, closing)):
+        return len(closing)
+    return next((at for at, row in enumerate(closing) if row and layout.keeps(row)), len(closing))
+
+
+def first_label(data: bytes, separator: str) -> int | None:
+    """About where delimited text first has a cell that names a total or a mean."""
+    if data.isascii() and not any(letter in data for letter in _TELLING_LETTERS):
+        return None
+    ends = rf"{separator}\r\n"
+    cell = rf'(?i)(?:^|[ "{ends}])(?:{_TOTALS}|{_CENTRES})[.: "]*[{ends}]'
+    found = pc.find_substring_regex(pa.scalar(data, pa.string()), cell).as_py()
+    return None if found < 0 else found
 
 
 def labelled_total(rows: Sequence[Row], at_start: bool, at_end: bool) -> int | None:
     """The position of a row whose label, in any column, says that it sums up others.
 
     "Total" can be a level too (of knee replacements), so the row must also stand out: by its
-    place in the file, by blank cells, or because the rest of its column is not made of levels.
+    place in the file, by blank cells, by its sums, or because its column is otherwise numbers.
     """
-    edges = {0} if at_start else set()
-    if at_end:
-        edges.add(len(rows) - 1)
     columns: list[Row] = list(zip(*rows))
     for column in columns:
-        distinct = set(column)
-        labels = [cell for cell in distinct if _is_summary_word(cell)]
-        for label in sorted(labels):
-            places = [place for place, cell in enumerate(column) if cell == label]
-            others = [cell for cell in column if cell not in labels and cell.strip()]
-            if len(others) < 2:
-                continue
-            statistic = _STATISTIC.fullmatch(label.strip())
-            alone_at_edge = len(places) == 1 and places[0] in edges
-            if statistic and not alone_at_edge:
-                continue
-            among_ids = len(set(others)) == len(others) >= 5
+        labels = {cell: found for cell in set(column) if (found := _LABEL.fullmatch(cell.strip()))}
+        if not labels:
+            continue
+        others = [cell for cell in column if cell not in labels and cell.strip()]
+        if len(others) < 2:
+            continue
+        among_numbers = all(map(is_number, others))
+        among_ids = len(set(others)) == len(others) >= 5
+        labelled = [place for place, cell in enumerate(column) if cell in labels]
+        edges = set(column[:1] if at_start else ())
+        edges.update(_closing_labels(column, labels) if at_end else ())
+        for label in sorted(labels, key=column.index):
+            is_total, is_centre = labels[label].group("total", "centre")
+            places = [place for place in labelled if column[place] == label]
+            alone_at_edge = len(places) == 1 and label in edges
             if (
-                (alone_at_edge and (not statistic or (statistic["centre"] and among_ids)))
-                or all(map(is_number, others))
-                or _blank_only_at(columns, places, column, labels)
+                (alone_at_edge and (is_total or (is_centre and among_ids)))
+                or (among_numbers and (is_total or is_centre or alone_at_edge))
+                or ((is_total or alone_at_edge) and _blank_only_at(columns, places, labelled))
+                or (is_total and _hold_sums(columns, places, labelled, at_start))
             ):
                 return places[0]
     return None
@@ -96,7 +114,11 @@ def refuse_row_of_sums(tables: Iterable[pa.Table], names: Sequence[str], where: 
             largest = np.fmax(largest, np.fmax.reduce(np.abs(above), axis=1))
             rows += len(table)
         ratios = np.abs(last) / largest
-        matches = (ratios > 1) & np.isfinite(ratios) & (np.abs(last - sums) <= 1e-4 * np.abs(last))
+        matches = (
+            (ratios > 1)
+            & np.isfinite(ratios)
+            & (np.abs(last - sums) <= _SUM_TOLERANCE * np.abs(last))
+        )
     if (ratios[matches] > _CLEAR_RATIO).any() and rows > (5 if matches.sum() > 1 else 10):
         summed = [name for name, match in zip(names, matches) if match]
         raise FormulaRegError(
@@ -109,15 +131,58 @@ def _numbers(table: pa.Table, names: Sequence[str]) -> np.ndarray:
     return np.array([table[name].to_numpy() for name in names], dtype=float)
 
 
-def _is_summary_word(cell: str) -> bool:
-    text = cell.strip()
-    return not text[-1:].isdigit() and bool(_TOTAL.fullmatch(text) or _STATISTIC.fullmatch(text))
+def _is_footnote(row: Row, body: Sequence[Row]) -> bool:
+    """Whether a row under `body` is a remark: words alone in the first cell, unlike those above."""
+    text = tidy_text(row[0])
+    if extent(row) != 1 or not body:
+        return False
+    # Several numbers make it a row of data with another separator.
+    words = re.split(r"[\s,;|]+", text)
+    numbers = sum(map(is_number, words))
+    if is_number(text) or not _SENTENCE.match(text) or numbers >= max(2, len(words) / 3):
+        return False
+    return len(row) == 1 or not any(_SENTENCE.match(other[0].strip()) for other in body)
 
 
-def _blank_only_at(columns: list[Row], places: list[int], labelled: Row, labels: list[str]) -> bool:
-    """Whether some column is blank in the rows at `places`, and in no row without such a label."""
+def _closing_labels(column: Row, labels: Collection[str]) -> Iterable[str]:
+    """The labels of a run of summary rows at the end. One that recurs is a level, and ends it."""
+    return itertools.takewhile(
+        lambda cell: (
+            (cell in labels or cell.strip().lower() in _MORE_STATISTICS) and column.count(cell) == 1
+        ),
+        reversed(column),
+    )
+
+
+def _blank_only_at(columns: list[Row], places: list[int], labelled: list[int]) -> bool:
+    """Whether some column is blank in the rows at `places`, and in no row without a label."""
     return any(
         not any(column[place].strip() for place in places)
-        and all(cell.strip() or label in labels for cell, label in zip(column, labelled))
+        and {place for place, cell in enumerate(column) if not cell.strip()}.issubset(labelled)
         for column in columns
     )
+
+
+def _hold_sums(columns: list[Row], places: list[int], labelled: list[int], at_start: bool) -> bool:
+    """Whether the rows at `places` add up those since the labelled row before."""
+    before = {place: previous for previous, place in itertools.pairwise([-1, *labelled])}
+    groups = [
+        slice(before[place] + 1, place + 1)
+        for place in places
+        if place > before[place] + 1 and (at_start or before[place] >= 0)
+    ]
+    summed = (max(_count_summed(column, groups, mark) for mark in MARKS) for column in columns)
+    return sum(summed) >= _SUMMED_CELLS
+
+
+def _count_summed(column: Row, groups: list[slice], mark: str) -> int:
+    """How many cells are parts of a larger sum, if every group ends in its sum; otherwise 0."""
+    count = 0
+    for group in groups:
+        numbers = plain_numbers(map(tidy_text, column[group]), mark, None)
+        *parts, total = (float(number or 0) for number in numbers)
+        if not math.isclose(sum(parts), total, rel_tol=_SUM_TOLERANCE):
+            return 0
+        if abs(total) > max(map(abs, parts)):
+            count += len(parts)
+    return count
