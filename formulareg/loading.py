@@ -4,6 +4,7 @@ import os
 
 from formulareg.errors import user_facing
 from formulareg.results import Results
+from formulareg.storage import read
 
 
 @user_facing
@@ -13,6 +14,4 @@ def load(path: str | os.PathLike[str]) -> Results:
     It summarises, tests and predicts as the original did. It holds no rows, so members such as
     `resid` raise NotAvailableError.
     """
-    from formulareg.storage import read
-
     return Results(read(path))

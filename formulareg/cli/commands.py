@@ -45,7 +45,7 @@ def fit(given: Namespace) -> None:
 
 @user_facing
 def predict(given: Namespace) -> None:
-    from formulareg.storage import read
+    from formulareg.storage import read  # a fit without --save need not import it
 
     output = None if given.output == "-" else given.output
     check_apart([given.model, given.file], [output])
@@ -101,7 +101,7 @@ def _options(given: Namespace) -> Options:
 
 
 def _solver(given: Namespace) -> Any:
-    names = ["max_iter", "tolerance", *["seed"] * (given.solver == "sgd")]
+    names = ["max_iter", "tolerance"] + (["seed"] if given.solver == "sgd" else [])
     settings = {name: value for name in names if (value := getattr(given, name)) is not None}
     solver = SOLVERS.get(given.solver)
     return dataclasses.replace(solver, **settings) if solver and settings else given.solver

@@ -1,6 +1,7 @@
 """Parquet and Feather files, alone or in partitioned folders."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
@@ -29,29 +30,23 @@ class ArrowTable(Table):
     ) -> None:
         part_type = _ParquetPart if kind == "Parquet" else _FeatherPart
         self._kind = kind
-        self._parts = []
-        for location in locations:
+        self._parts: list[_Part] = []
+        for location, keys in zip(locations, _partition_keys(file.path, locations)):
             with reading(location, kind):
-                self._parts.append(part_type(location))
-        self._keys = _partition_keys(file, locations)
-        self._stored_names = [
-            part.schema.names + [key for key in keys if key not in part.schema.names]
-            for part, keys in zip(self._parts, self._keys)
-        ]
-        self._headers = [column_names(stored, wanted) for stored in self._stored_names]
-        super().__init__(file, locations, self._headers)
+                self._parts.append(part_type(location, keys, wanted))
+        super().__init__(file, locations, [part.names for part in self._parts])
 
-    def _read(self, names: list[str]) -> Any:
+    def _read(self, names: list[str]) -> pa.Table:
         schema = self._schema(names)
         return _joined(list(self._tables(schema, None)) or [schema.empty_table()])
 
-    def _chunks(self, names: list[str]) -> Iterator[Any]:
+    def _chunks(self, names: list[str]) -> Iterator[pa.Table]:
         return one_ahead(self._batches(self._schema(names)))
 
     def _streamable_rows(self) -> float:
         return sum(part.count_rows() for part in self._parts)
 
-    def _batches(self, schema: Any) -> Iterator[Any]:
+    def _batches(self, schema: pa.Schema) -> Iterator[pa.Table]:
         """Tables of about a batch each, however small the files and their row groups are."""
         size = max(min(BATCH_ROWS, _BATCH_CELLS // max(len(schema), 1)), 1)
         held, rows, total = [], 0, 0
@@ -64,49 +59,22 @@ class ArrowTable(Table):
         if held or not total:
             yield _joined(held or [schema.empty_table()])
 
-    def _tables(self, schema: Any, size: int | None) -> Iterator[Any]:
-        for number, (location, part) in enumerate(zip(self.locations, self._parts)):
-            stored = [self._stored_name(number, name) for name in schema.names]
-            inside = set(stored).intersection(part.schema.names)
-            with reading(location, self._kind):
-                for table in part.tables(sorted(inside), size):
-                    columns = [
-                        table[name] if name in inside else self._constant(number, name, len(table))
-                        for name in stored
-                    ]
-                    yield pa.table(list(map(self._cast, columns, schema)), schema=schema)
+    def _tables(self, schema: pa.Schema, size: int | None) -> Iterator[pa.Table]:
+        for part in self._parts:
+            with reading(part.location, self._kind):
+                for columns in part.columns(schema.names, size):
+                    yield pa.table(list(map(_cast, columns, schema.types)), schema=schema)
 
-    def _stored_name(self, number: int, name: str) -> str:
-        return self._stored_names[number][self._headers[number].index(name)]
-
-    def _constant(self, number: int, key: str, rows: int) -> Any:
-        value = self._keys[number][key]
-        if isinstance(value, str):
-            return pa.DictionaryArray.from_arrays(np.zeros(rows, dtype=np.int32), [value])
-        return pa.repeat(value, rows)
-
-    def _cast(self, column: Any, field: Any) -> Any:
-        types = pa.types
-        if types.is_dictionary(column.type) and not types.is_dictionary(field.type):
-            column = column.cast(column.type.value_type)
-        if types.is_dictionary(field.type) and not types.is_dictionary(column.type):
-            column = column.cast(field.type.value_type).dictionary_encode()
-        return column if column.type == field.type else column.cast(field.type)
-
-    def _schema(self, names: list[str]) -> Any:
+    def _schema(self, names: list[str]) -> pa.Schema:
         return pa.schema([self._field(name) for name in names])
 
-    def _field(self, name: str) -> Any:
+    def _field(self, name: str) -> pa.Field:
         """The one type that holds this column's values from every file."""
-        found: dict[Any, Location] = {}
-        for number, (location, part) in enumerate(zip(self.locations, self._parts)):
-            stored = self._stored_name(number, name)
-            if part.schema.get_field_index(stored) >= 0:
-                found.setdefault(part.schema.field(stored).type, location)
-            else:
-                found.setdefault(pa.scalar(self._keys[number][stored]).type, location)
+        found: dict[pa.DataType, Location] = {}
+        for part in self._parts:
+            found.setdefault(part.type_of(name), part.location)
         declared = [each for each in found if pa.types.is_dictionary(each)]
-        schemas = [pa.schema([(name, self._value_type(each))]) for each in found]
+        schemas = [pa.schema([(name, _value_type(each))]) for each in found]
         try:
             common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
         except pa.ArrowException:
@@ -121,12 +89,22 @@ class ArrowTable(Table):
             return pa.field(name, pa.dictionary(pa.int32(), common), metadata=PLAIN_TEXT)
         return pa.field(name, common)
 
-    def _value_type(self, stored: Any) -> Any:
-        if pa.types.is_dictionary(stored):
-            stored = stored.value_type
-        if stored in (pa.large_string(), pa.string_view()):
-            return pa.string()
-        return pa.timestamp("ms") if pa.types.is_date(stored) else stored
+
+def _value_type(stored: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(stored):
+        stored = stored.value_type
+    if stored in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    return pa.timestamp("ms") if pa.types.is_date(stored) else stored
+
+
+def _cast(column: pa.Array, wanted: pa.DataType) -> pa.Array:
+    is_coded = pa.types.is_dictionary
+    if is_coded(column.type) and not is_coded(wanted):
+        column = column.cast(column.type.value_type)
+    if is_coded(wanted) and not is_coded(column.type):
+        column = column.cast(wanted.value_type).dictionary_encode()
+    return column if column.type == wanted else column.cast(wanted)
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
@@ -140,19 +118,61 @@ def _joined(tables: list[pa.Table]) -> pa.Table:
     return table
 
 
-class _ParquetPart:
-    def __init__(self, location: Location) -> None:
-        import pyarrow.parquet as pq
+class _Part(ABC):
+    """One file's columns, and those that the names of its folders add."""
 
-        self.path = location.path
-        with pq.ParquetFile(self.path) as source:
-            self.schema = source.schema_arrow
-            self._rows = source.metadata.num_rows
+    def __init__(self, location: Location, keys: dict[str, Any], wanted: Wanted) -> None:
+        self.location, self.path = location, str(location.path)
+        self.schema = self._read_schema()
+        self._keys = {key: value for key, value in keys.items() if key not in self.schema.names}
+        stored = [*self.schema.names, *self._keys]
+        self.names = column_names(stored, wanted)
+        self._stored_names = dict(zip(self.names, stored))
 
+    def type_of(self, name: str) -> pa.DataType:
+        stored = self._stored_names[name]
+        holder = (
+            pa.scalar(self._keys[stored]) if stored in self._keys else self.schema.field(stored)
+        )
+        return holder.type
+
+    def columns(self, names: list[str], size: int | None) -> Iterator[list[pa.Array]]:
+        """These columns, in pieces of at most `size` rows."""
+        stored = [self._stored_names[name] for name in names]
+        for table in self._tables(sorted(set(stored).difference(self._keys)), size):
+            yield [
+                _repeated(self._keys[name], len(table)) if name in self._keys else table[name]
+                for name in stored
+            ]
+
+    @abstractmethod
+    def count_rows(self) -> int: ...
+
+    @abstractmethod
+    def _read_schema(self) -> pa.Schema: ...
+
+    @abstractmethod
+    def _tables(self, names: list[str], size: int | None) -> Iterator[Any]: ...
+
+
+def _repeated(value: str | int | None, rows: int) -> pa.Array:
+    if isinstance(value, str):
+        return pa.DictionaryArray.from_arrays(np.zeros(rows, dtype=np.int32), [value])
+    return pa.repeat(value, rows)
+
+
+class _ParquetPart(_Part):
     def count_rows(self) -> int:
         return int(self._rows)
 
-    def tables(self, names: list[str], size: int | None) -> Iterator[Any]:
+    def _read_schema(self) -> pa.Schema:
+        import pyarrow.parquet as pq
+
+        with pq.ParquetFile(self.path) as source:
+            self._rows = source.metadata.num_rows
+            return source.schema_arrow
+
+    def _tables(self, names: list[str], size: int | None) -> Iterator[Any]:
         import pyarrow.parquet as pq
 
         texts = [name for name in names if "string" in str(self.schema.field(name).type)]
@@ -167,18 +187,17 @@ class _ParquetPart:
                 yield from source.iter_batches(size, columns=names)
 
 
-class _FeatherPart:
-    def __init__(self, location: Location) -> None:
-        self.path = str(location.path)
-        with pa.OSFile(self.path) as source:
-            self.schema = pa.ipc.open_file(source).schema
-
+class _FeatherPart(_Part):
     def count_rows(self) -> int:
         import pyarrow.dataset as ds
 
         return int(ds.dataset(self.path, format="ipc").count_rows())
 
-    def tables(self, names: list[str], size: int | None) -> Iterator[Any]:
+    def _read_schema(self) -> pa.Schema:
+        with pa.OSFile(self.path) as source:
+            return pa.ipc.open_file(source).schema
+
+    def _tables(self, names: list[str], size: int | None) -> Iterator[Any]:
         fields = [self.schema.get_field_index(name) for name in names]
         options = pa.ipc.IpcReadOptions(included_fields=fields or [0])
         with pa.OSFile(self.path) as source:
@@ -189,9 +208,11 @@ class _FeatherPart:
                 yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
-def _partition_keys(file: File, locations: Sequence[Location]) -> list[dict[str, Any]]:
+def _partition_keys(
+    path: str | os.PathLike[str], locations: Sequence[Location]
+) -> list[dict[str, Any]]:
     """For each file, the values that folders such as year=2024 give to all of its rows."""
-    root = os.path.expanduser(file.path)
+    root = os.path.expanduser(path)
     while not os.path.exists(root) and os.path.dirname(root) != root:
         root = os.path.dirname(root) or os.curdir  # the fixed start of a pattern
     keys: list[dict[str, Any]] = []

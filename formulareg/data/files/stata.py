@@ -20,17 +20,18 @@ class StataTable(Table):
     """Variables with value labels are factors, with their levels in the order of the codes."""
 
     def __init__(self, file: File, wanted: Wanted, locations: Sequence[Location]) -> None:
-        self._stored_names = []
+        headers, self._stored_names = [], []
         for location in locations:
             with reading(location, "Stata"), pd.read_stata(location.path, iterator=True) as reader:
-                self._stored_names.append(list(reader.variable_labels()))
-        self._headers = [column_names(stored, wanted) for stored in self._stored_names]
-        super().__init__(file, locations, self._headers)
+                stored = list(reader.variable_labels())
+            headers.append(column_names(stored, wanted))
+            self._stored_names.append(dict(zip(headers[-1], stored)))
+        super().__init__(file, locations, headers)
 
     def _read(self, names: list[str]) -> pd.DataFrame:
         frames = []
-        for location, stored, header in zip(self.locations, self._stored_names, self._headers):
-            columns = [stored[header.index(name)] for name in names]
+        for location, stored in zip(self.locations, self._stored_names):
+            columns = [stored[name] for name in names]
             with reading(location, "Stata"):
                 frame = pd.read_stata(location.path, columns=columns, order_categoricals=False)
             frames.append(frame.set_axis(names, axis=1))
