@@ -125,6 +125,7 @@ def test_help_and_version(run):
     [
         ("", "required"),
         ("fit y~x absent.csv", "there is no file"),
+        ("fit y~x runs/time=3/a.csv", "'runs/time=3/a.csv'"),
         ("fit y~xx a.csv", "Did you mean 'x'"),
         ("fit y~x a.csv --se CR1", "needs --cluster,"),
         ("fit y~x a.csv --se HC9", "invalid choice"),
@@ -229,6 +230,20 @@ def test_predict_uses_the_new_rows_weights(run, df):
     np.testing.assert_allclose(
         table(run("predict", "m.json", "a.csv")), result.predict_interval(df)
     )
+
+
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [
+        ("x,g,k\n1,a,1.10\n2,a,3\n", ["1.10", "3"]),
+        ("x,g,k\n1,a,TRUE\n2,a,FALSE\n", ["TRUE", "FALSE"]),
+        ("x;g;k\n1,5;a;0,25\n2;a;1,5\n", ["0.25", "1.5"]),
+    ],
+)
+def test_kept_cells_stay_as_written_but_for_a_decimal_comma(rows, kept, run):
+    Path("new.csv").write_text(rows)
+    lines = run("predict", "m.json", "new.csv", "--keep", "k").out.splitlines()
+    assert [line.split(",")[0] for line in lines] == ["k", *kept]
 
 
 def test_kept_text_is_never_a_spreadsheet_formula(run, df):

@@ -462,6 +462,11 @@ def test_excel_numbers_are_never_reinterpreted(tmp_path):
         opened(path).read(["x"])
 
 
+def test_a_stored_number_among_text_labels_keeps_its_digits(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", data=[["g"], [0.125], ["placebo"]])
+    assert values(opened(path, ["g"], ["g"]).read(["g"])) == {"g": ["0.125", "placebo"]}
+
+
 def test_only_declared_factors_are_factors(tmp_path):
     frame = pd.DataFrame({"g": pd.Categorical(["lo", "hi"], ["lo", "hi"]), "t": ["b", ""]})
     frame.to_stata(tmp_path / "a.dta")

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 
 _SPELT_OUT = {"σ": "sigma", "λ": "lambda", "Σ": "sum", "²": "^2", "½": "1/2", "·": "*", "−": "-"}
 _KEYWORD = re.compile(
-    r"""\b(weights|se|cluster|absorb|ridge|loss|solver|missing|kind|alpha|focus|time)="""
+    r"""(?<![/\\])\b"""  # not the folder in data/time=3
+    r"""(weights|se|cluster|absorb|ridge|loss|solver|missing|kind|alpha|focus|time)="""
     r"""(?:"(\w+)"|(?=([-\w'])))?"""
 )
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TextIO
 
 import pandas as pd
@@ -33,9 +34,10 @@ def write_predictions(
     recipe = fit.spec.recipe
     inputs = needed_columns(fit.spec)
     weights = [recipe.roles.weights] if recipe.roles.weights else []
-    # Kept columns are read as labels, so that an id such as 007 comes out as it went in.
+    # Kept columns are read as labels, so that ids such as 007 and 1.10 come out as they went in.
     labels = [name for name in keep if name not in (*inputs, *weights)]
-    source = Source(file, lambda: wanted_new(fit.spec, [*weights, *keep], labels))
+    wanted = wanted_new(fit.spec, [*weights, *keep], labels)
+    source = Source(file, lambda: replace(wanted, verbatim=wanted.verbatim.union(labels)))
     check_present(fit.spec, source.names)
     predictor = _predictor(fit, kind, alpha, all(name in source.names for name in weights))
     if predictor.kind == "prediction":
@@ -87,6 +89,7 @@ def _cells(column: Column) -> pd.Series:
 
 
 def _quoted(cells: Any) -> pa.Array:
+    """Quotes only where they are needed. Arrow's own writer puts them around all text."""
     cells = pd.Series(cells)
     text = pa.array(cells.astype(str).to_numpy(object), pa.string(), mask=cells.isna().to_numpy())
     wrapped = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")

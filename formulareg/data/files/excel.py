@@ -30,6 +30,7 @@ class ExcelPart:
     def __init__(self, location: Location, file: File, wanted: Wanted) -> None:
         self.location = location
         self.file = file
+        self.labels = wanted.labels
         self.missing = missing_spellings(file)
         module, extra = _READERS.get(location.suffix, ("openpyxl", '"formulareg[excel]"'))
         require(module, extra, f"reading {location.suffix} files")
@@ -58,11 +59,14 @@ class ExcelPart:
 
     def stretches(self, names: list[str], as_text: Collection[str]) -> Iterator[Stretch]:
         """The cells of some columns, all at once."""
-        columns = {name: self.names.index(name) for name in names}
-        yield {
-            name: Texts.of(pa.array([str(row[at]) for row in self.rows], pa.string()), self.missing)
-            for name, at in columns.items()
-        }
+        yield {name: self._column(name) for name in names}
+
+    def _column(self, name: str) -> Texts:
+        place = self.names.index(name)
+        spell = str if name in self.labels else _unambiguous
+        return Texts.of(
+            pa.array([spell(row[place]) for row in self.rows], pa.string()), self.missing
+        )
 
     def _choose_sheet(self, book: Any, wanted: Wanted) -> str:
         names, chosen = book.sheet_names, self.file.sheet
@@ -97,15 +101,18 @@ class _Stored(str):
     """The text of a cell that the workbook stores as a number."""
 
 
+def _unambiguous(cell: str) -> str:
+    """A fourth decimal keeps a stored 1.234 from being read as a thousand and more."""
+    return re.sub(r"[.,]\d{3}$", r"\g<0>0", cell) if isinstance(cell, _Stored) else cell
+
+
 def _written(value: Any, mark: str) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float):
         if np.isnan(value):  # how pandas gives an error cell, such as #N/A or #DIV/0!
             return ""
-        # A fourth decimal keeps 1.234 from being read as a thousand and more.
-        digits = re.sub(r"\.\d{3}$", r"\g<0>0", repr(float(value)))
-        return _Stored(digits.replace(".", mark))
+        return _Stored(repr(float(value)).replace(".", mark))
     if isinstance(value, datetime.datetime):
         return value.isoformat(sep=" ").removesuffix(" 00:00:00")
     return str(value)

@@ -67,6 +67,7 @@ class Wanted:
     names: tuple[str, ...] = ()
     labels: frozenset[str] = frozenset()
     blank_rows: bool = False  # keep a row of empty cells, as a prediction for every row must
+    verbatim: frozenset[str] = frozenset()  # labels in which 1.10 and TRUE must stay text
 
 
 def missing_spellings(file: File) -> frozenset[str]:

@@ -31,7 +31,7 @@ class SpelledTable(Table):
 
     def __init__(self, file: File, wanted: Wanted, parts: Sequence[Part]) -> None:
         super().__init__(file, [part.location for part in parts], [part.names for part in parts])
-        self._labels = wanted.labels
+        self._wanted = wanted
         self._parts = parts
         self._readings: dict[str, Reading] = {}
 
@@ -59,19 +59,18 @@ class SpelledTable(Table):
         return None if None in counts else sum(filter(None, counts))
 
     def _settle(self, names: list[str], stretches: Iterable[Stretch]) -> None:
-        point_is_decimal = all(part.point_is_decimal for part in self._parts)
-        surveys: dict[str, LabelSurvey | Survey] = {
-            name: LabelSurvey()
-            if name in self._labels
-            else Survey(name, self.file, point_is_decimal)
-            for name in names
-        }
+        surveys = {name: self._survey(name) for name in names}
         for stretch in stretches:
             for name, survey in surveys.items():
                 survey.add(stretch[name])
         marks = {part.witnessed for part in self._parts} - {None}
         witnessed = stated_decimal(self.file) or (marks.pop() if len(marks) == 1 else None)
         self._readings.update({name: survey.settle(witnessed) for name, survey in surveys.items()})
+
+    def _survey(self, name: str) -> LabelSurvey | Survey:
+        if name in self._wanted.labels:
+            return LabelSurvey(name in self._wanted.verbatim)
+        return Survey(name, self.file, all(part.point_is_decimal for part in self._parts))
 
     def _of_kind(self, names: list[str], *kinds: str) -> list[str]:
         return [name for name in names if self._readings[name].kind in kinds]
@@ -83,7 +82,8 @@ class SpelledTable(Table):
         for table in map(self._table, stretches):
             yield table
             last = table if len(table) else last
-        amounts = [n for n in self._of_kind(names, "integer", "float") if n not in self._labels]
+        numeric = self._of_kind(names, "integer", "float")
+        amounts = [name for name in numeric if name not in self._wanted.labels]
         if amounts and last is not None and last_row_stands_out(last, amounts):
             again = map(self._table, part.stretches(amounts, ()))
             refuse_row_of_sums(again, amounts, str(part.location))

@@ -32,7 +32,7 @@ class Survey:
         self.fits: Counter[str] = Counter()  # cells, by reading or by shape
         self.misfits: dict[str, str] = {}  # for each reading, a cell that it cannot read
         self.examples: dict[str, str] = {}  # for each kind of doubt, a cell that raises it
-        self.decorated: set[str] = set()
+        self.amounts: set[str] = set()  # enough of them to tell a measurement from a few doses
 
     def add(self, cells: Cells) -> None:
         """Count the cells that each reading can read."""
@@ -73,39 +73,51 @@ class Survey:
         # Only what fits most cells matters, so a few of them rule out the rest.
         probe = [*cells.texts[:: len(cells.texts) // _PROBE + 1], cells.texts[counts.argmax()]]
         dated = any(map(looks_like_date, probe))
-        results = {
+        values = {
             reading: cells.parsed(reading, self.file.thousands)
             for reading in READINGS
             if (dated or reading not in ORDERS)
             and pd.notna(parse(probe, reading, self.file.thousands)).any()
         }
         fits = {reading: np.zeros(len(counts), dtype=bool) for reading in READINGS}
-        fits.update({reading: pd.notna(values) for reading, values in results.items()})
+        fits.update({reading: pd.notna(each) for reading, each in values.items()})
+        self._note_readings(cells, values, fits)
+        fits["any number"] = fits["."] | fits[","]
+        if dated:
+            fits["any date"] = self._dates(cells, [fits[order] for order in ORDERS])
+        if any(map(DECORATED.fullmatch, probe)):
+            fits["decorated"] = self._decorated_numbers(cells, fits["any number"])
+        self.fits.update({name: int(counts[fit].sum()) for name, fit in fits.items()})
+
+    def _note_readings(
+        self, cells: Texts, values: dict[str, np.ndarray], fits: dict[str, np.ndarray]
+    ) -> None:
+        """Where a reading fails, finds a fraction, or disagrees with another."""
         for reading, fit in fits.items():
             if reading not in self.misfits and not fit.all():
                 self.misfits[reading] = self._place(cells, ~fit)
-        for mark in results.keys() & MARKS:
-            self.whole[mark] &= all(map(_is_whole, results[mark][fits[mark]]))
-
-        fits["any number"] = fits["."] | fits[","]
-        if dated:
-            fits["any date"] = np.logical_or.reduce([fits[order] for order in ORDERS])
-            for code in np.flatnonzero(~fits["any date"]):
-                fits["any date"][code] = looks_like_date(cells.texts[code])
-            self._note("no date", cells, ~fits["any date"])
-        if any(map(DECORATED.fullmatch, probe)):
-            odd = np.flatnonzero(~fits["any number"])
-            fits["decorated"] = np.zeros(len(counts), dtype=bool)
-            fits["decorated"][odd] = [bool(DECORATED.fullmatch(cells.texts[code])) for code in odd]
-            self._note("decorated", cells, fits["decorated"])
-            if len(self.decorated) <= _FEW_LEVELS:
-                shaped = fits["decorated"] | fits["any number"]
-                self.decorated.update(itertools.compress(cells.texts, shaped))
-        self.fits.update({name: int(counts[fit].sum()) for name, fit in fits.items()})
-
+        for mark in values.keys() & MARKS:
+            self.whole[mark] &= all(map(_is_whole, values[mark][fits[mark]]))
         for doubt, rivals in (("two numbers", MARKS), ("two dates", ORDERS)):
-            for one, other in itertools.combinations(results.keys() & rivals, 2):
-                self._note(doubt, cells, fits[one] & fits[other] & (results[one] != results[other]))
+            for one, other in itertools.combinations([r for r in rivals if r in values], 2):
+                self._note(doubt, cells, fits[one] & fits[other] & (values[one] != values[other]))
+
+    def _dates(self, cells: Texts, valid: list[np.ndarray]) -> np.ndarray:
+        """Which texts are meant as dates, whether or not some order makes them valid."""
+        shaped = np.logical_or.reduce(valid)
+        shaped[~shaped] = list(map(looks_like_date, itertools.compress(cells.texts, ~shaped)))
+        self._note("no date", cells, ~shaped)
+        return shaped
+
+    def _decorated_numbers(self, cells: Texts, plain: np.ndarray) -> np.ndarray:
+        """Which texts are numbers only once a unit or a sign is taken off."""
+        shaped = ~plain
+        odd = itertools.compress(cells.texts, ~plain)
+        shaped[~plain] = [bool(DECORATED.fullmatch(text)) for text in odd]
+        self._note("decorated", cells, shaped)
+        if len(self.amounts) <= _FEW_LEVELS:
+            self.amounts.update(itertools.compress(cells.texts, shaped | plain))
+        return shaped
 
     def _note(self, doubt: str, cells: Texts, among: np.ndarray) -> None:
         if doubt not in self.examples and among.any():
@@ -172,7 +184,7 @@ class Survey:
                 f"column {self.name!r} holds dates, but they cannot all be read {order}: see "
                 f"{self.misfits.get(order, 'its first rows')}.\n{_DATE_REMEDY} {as_factor}"
             )
-        many = len(self.decorated) > min(_FEW_LEVELS, max(half, 3))
+        many = len(self.amounts) > min(_FEW_LEVELS, max(half, 3))
         if many and self.fits["decorated"] + self.fits["any number"] > half:
             raise FormulaRegError(
                 f"column {self.name!r} holds numbers with units or other marks, such as "
@@ -185,7 +197,8 @@ class Survey:
 class LabelSurvey:
     """The same for a column that names groups, in which two names must never merge into one."""
 
-    def __init__(self) -> None:
+    def __init__(self, verbatim: bool) -> None:
+        self.verbatim = verbatim
         self.kinds = {"integer", "float", "boolean"}  # those that every cell so far allows
         self.marks: set[str] = set()
         self.spellings: dict[float, str] = {}
@@ -209,6 +222,8 @@ class LabelSurvey:
         """Choose the reading. `witnessed` is the decimal mark that the other columns show."""
         if "integer" in self.kinds:
             return Reading("integer", ".")
+        if self.verbatim and self.marks != {","}:  # 1,5 is carried over as 1.5
+            return Reading("text")
         if "float" in self.kinds and self.marks in ({"."}, {witnessed}):
             return Reading("float", min(self.marks))
         if "boolean" in self.kinds:
