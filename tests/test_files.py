@@ -452,6 +452,30 @@ def test_excel_sheets_titles_and_totals(tmp_path):
         opened(path)
 
 
+@pytest.mark.parametrize("suffix", ["ods", "xls"])
+def test_other_workbook_formats(tmp_path, suffix):
+    path, day = tmp_path / f"book.{suffix}", datetime.datetime(2024, 1, 31)
+    rows = [["Trial 4"], [*SHEET[0], "day"], *([*row, day] for row in SHEET[1:]), ["Source: us"]]
+    sheets = {"notes": [["y", "the response"]], "data": rows}
+    if suffix == "ods":
+        pytest.importorskip("odf")
+        with pd.ExcelWriter(path) as book:
+            for name, cells in sheets.items():
+                frame = pd.DataFrame(map(dict, map(enumerate, cells)))
+                frame.to_excel(book, sheet_name=name, header=False, index=False)
+    else:
+        pytest.importorskip("xlrd")
+        xlwt = pytest.importorskip("xlwt")
+        book, as_date = xlwt.Workbook(), xlwt.easyxf(num_format_str="yyyy-mm-dd")
+        for name, cells in sheets.items():
+            sheet = book.add_sheet(name)
+            for row, line in enumerate(cells):
+                for place, cell in enumerate(line):
+                    sheet.write(row, place, cell, *([as_date] if cell is day else []))
+        book.save(path)
+    assert values(opened(path).read([*NAMES, "day"])) == EXPECTED | {"day": [day] * 4}
+
+
 def test_excel_numbers_are_never_reinterpreted(tmp_path):
     path = workbook(tmp_path / "a.xlsx", data=[["x", "y", "g"], [1.234, "1,5", "007"], [2, 3, 7]])
     expected = {"y": [1.5, 3], "x": [1.234, 2], "g": ["007", "7"]}
