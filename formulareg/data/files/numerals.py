@@ -1,6 +1,7 @@
 """Numbers as people write them."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -29,13 +30,16 @@ def are_numbers(cells: Iterable[str], mark: str, thousands: str | None = None) -
 
 def witnessed_mark(rows: Sequence[Row], missing: frozenset[str]) -> str | None:
     """The decimal mark that whole columns of these rows prove, if they prove one and only one."""
-    proven = set()
-    for column in zip(*rows):
-        cells = set(map(tidy_text, column)) - missing
-        possible = [mark for mark in MARKS if are_numbers(cells, mark)]
-        if len(possible) == 1:
-            proven.add(possible[0])
-    return proven.pop() if len(proven) == 1 else None
+
+    def allows(column: Row, mark: str) -> bool:
+        return are_numbers((text for text in map(tidy_text, column) if text not in missing), mark)
+
+    proven = [
+        mark
+        for mark, other in itertools.permutations(MARKS)
+        if any(allows(column, mark) and not allows(column, other) for column in zip(*rows))
+    ]
+    return proven[0] if len(proven) == 1 else None
 
 
 def is_number(cell: str) -> bool:
