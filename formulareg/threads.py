@@ -77,16 +77,28 @@ def share(task: Callable[[Sequence[_T]], _R], items: Sequence[_T], values: int) 
             return [task(first), *(future.result() for future in futures)]
 
 
-def map_ahead(task: Callable[[_T], _R], items: Iterable[_T]) -> Generator[_R, None, None]:
-    """Like `map`, with a few items in hand at once."""
-    with single_threaded_blas() as threads, ThreadPoolExecutor(min(threads, _MOST_AHEAD)) as pool:
+def map_ahead(
+    task: Callable[[_T], _R], items: Iterable[_T], threads: int
+) -> Generator[_R, None, None]:
+    """Like `map`, working on a few items beyond the one that was handed out."""
+    threads = min(threads, _MOST_AHEAD)
+    with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[_R]] = deque()
         for item in items:
             pending.append(pool.submit(_work, task, item))
-            if len(pending) > min(threads, _MOST_AHEAD):
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def one_ahead(items: Iterator[_T]) -> Iterator[_T]:
+    """The same items, of which none is None, each made while the caller has the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 def _work(task: Callable[[_T], _R], item: _T) -> _R:

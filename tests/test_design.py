@@ -1,6 +1,7 @@
 """Our columns against patsy's own matrices."""
 
 import numpy as np
+import pandas as pd
 import patsy
 import pytest
 from conftest import synthetic

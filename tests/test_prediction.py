@@ -173,3 +173,12 @@ def test_the_far_ends_of_a_chain_of_three_effects_are_predicted():
     data["x"], data["y"] = random.normal(size=(2, len(data)))
     result = fit("y ~ x", data, absorb=["worker", "firm", "year"])
     assert result.predict(data.assign(firm=data.firm.to_numpy()[::-1])).notna().all()
+
+
+@pytest.mark.parametrize("options", [{}, {"absorb": "section"}])
+def test_a_level_in_a_file_is_not_taken_for_another_with_the_same_value(options, tmp_path):
+    data = pd.DataFrame({"section": ["1.1", "1.10"] * 4, "y": [0, 10, 1, 11, 2, 12, 3, 13]})
+    data["x"] = [1, 2, 5, 3, 4, 4, 2, 1]
+    result = fit("y ~ x" if options else "y ~ x + C(section)", data, **options)
+    (tmp_path / "new.csv").write_text("section,x\n1.10,2\n")
+    assert result.predict(tmp_path / "new.csv")[0] == pytest.approx(result.fittedvalues[1])

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, TextIO
 
 import pandas as pd
@@ -36,8 +35,8 @@ def write_predictions(
     weights = [recipe.roles.weights] if recipe.roles.weights else []
     # Kept columns are read as labels, so that ids such as 007 and 1.10 come out as they went in.
     labels = [name for name in keep if name not in (*inputs, *weights)]
-    wanted = wanted_new(fit.spec, [*weights, *keep], labels)
-    source = Source(file, lambda: replace(wanted, verbatim=wanted.verbatim.union(labels)))
+    wanted = wanted_new(fit.spec, fit.absorbed_levels, [*weights, *keep], labels)
+    source = Source(file, lambda: wanted)
     check_present(fit.spec, source.names)
     predictor = _predictor(fit, kind, alpha, all(name in source.names for name in weights))
     if predictor.kind == "prediction":

@@ -14,6 +14,7 @@ import pandas as pd
 from formulareg.arrays import Ints, Mask
 from formulareg.data.cleaning import clean
 from formulareg.data.columns import Column, numeric_rows
+from formulareg.data.files.table import PLAIN_TEXT
 from formulareg.errors import FormulaRegError, listing, suggestion
 from formulareg.threads import share
 
@@ -142,7 +143,7 @@ class Frame:
     def _read_arrow(self, name: str) -> Column:
         column = clean(name, self._table.column(name), self._copy)
         # The file readers mark text that they coded only for speed.
-        if (self._table.schema.field(name).metadata or {}).get(b"formulareg") == b"text":
+        if self._table.schema.field(name).metadata == PLAIN_TEXT:
             column.kind, column.source = "text", None
         return column
 

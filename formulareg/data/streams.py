@@ -16,7 +16,7 @@ from formulareg.data.files import Table
 from formulareg.data.frames import Chunk, Frame, is_table
 from formulareg.errors import FormulaRegError
 from formulareg.progress import progress
-from formulareg.threads import map_ahead
+from formulareg.threads import map_ahead, single_threaded_blas
 
 T = TypeVar("T")
 Merge = Callable[[T, T], T]
@@ -105,7 +105,10 @@ class FileStream(Stream):
         return next((a for a in map(task, self.chunks(names)) if a is not None), None)
 
     def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
-        with closing(map_ahead(task, self.chunks(names))) as answers:
+        with (
+            single_threaded_blas() as threads,
+            closing(map_ahead(task, self.chunks(names), threads)) as answers,
+        ):
             return _merged(answers, merge)
 
 

@@ -20,8 +20,10 @@ from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, listing
 
 
-def open_new(spec: Spec, data: Any, with_weights: bool = False) -> Chunks:
-    """The columns of `data` that a prediction needs."""
+def open_new(
+    spec: Spec, data: Any, absorbed: Mapping[str, np.ndarray], with_weights: bool = False
+) -> Chunks:
+    """The columns of `data` that a prediction needs. `absorbed` holds those columns' levels."""
     recipe = spec.recipe
     if isinstance(data, pd.Series):  # one row of a frame
         data = pd.DataFrame([data])
@@ -32,7 +34,7 @@ def open_new(spec: Spec, data: Any, with_weights: bool = False) -> Chunks:
                 "Compute it as a column before fitting, or use center(), standardize() or poly()."
             )
     extra = [recipe.roles.weights] if with_weights and recipe.roles.weights else []
-    source = Source(data, lambda: wanted_new(spec, extra))
+    source = Source(data, lambda: wanted_new(spec, absorbed, extra))
     check_present(spec, source.names)
     if extra and extra[0] not in source.names:
         raise FormulaRegError(
@@ -55,10 +57,18 @@ def check_present(spec: Spec, columns: Collection[str]) -> None:
         )
 
 
-def wanted_new(spec: Spec, extra: Sequence[str] = (), as_labels: Sequence[str] = ()) -> Wanted:
-    factors = [spec.recipe.factors[name].program.column for name in spec.levels]
-    labels = frozenset(filter(None, [*factors, *spec.recipe.roles.absorb, *as_labels]))
-    return Wanted(tuple(needed_columns(spec, extra)), labels, blank_rows=True)
+def wanted_new(
+    spec: Spec,
+    absorbed: Mapping[str, np.ndarray],
+    extra: Sequence[str],
+    as_text: Sequence[str] = (),
+) -> Wanted:
+    """Levels that were text in the fit are read as text, or 1.10 would pass for the level 1.1."""
+    factors = [(spec.recipe.factors[n].program.column, known) for n, known in spec.levels.items()]
+    labels = [(name, known) for name, known in (*factors, *absorbed.items()) if name]
+    texts = {*as_text, *(name for name, known in labels if isinstance(known[0], str))}
+    names = tuple(needed_columns(spec, extra))
+    return Wanted(names, frozenset([*dict(labels), *as_text]), True, frozenset(texts))
 
 
 def check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:

@@ -53,7 +53,7 @@ class Predictor:
             fit.require_squared_loss("a prediction interval", 'Use kind="confidence".')
 
     def all(self, data: Any) -> Any:
-        chunks = open_new(self.fit.spec, data, with_weights=self.kind == "prediction")
+        chunks = open_new(self.fit.spec, data, self.fit.absorbed_levels, self.kind == "prediction")
         parts: list[Any] = []
         chunks.each(lambda chunk: parts.append(self._predict(chunk)))
         if not parts:

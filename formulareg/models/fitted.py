@@ -104,6 +104,10 @@ class Fit:
         return self.spec.names[self.shown]
 
     @property
+    def absorbed_levels(self) -> dict[str, np.ndarray]:
+        return {effect.name: effect.levels for effect in self.effects}
+
+    @property
     def df_resid(self) -> float:
         return residual_df(self.problem, self.solution)
 

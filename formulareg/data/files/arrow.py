@@ -13,9 +13,9 @@ from formulareg.data.files.header import column_names
 from formulareg.data.files.locate import Location, reading
 from formulareg.data.files.numerals import is_int64
 from formulareg.data.files.options import File, Wanted
-from formulareg.data.files.prefetch import one_ahead
 from formulareg.data.files.table import PLAIN_TEXT, Table
 from formulareg.errors import FormulaRegError
+from formulareg.threads import one_ahead
 
 BATCH_ROWS = 2**18
 _BATCH_CELLS = 2**22

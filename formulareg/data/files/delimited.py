@@ -5,6 +5,8 @@ import itertools
 import os
 from collections.abc import Collection, Iterator
 
+import pyarrow as pa
+
 from formulareg.data.files.blocks import Block, blocks, count_lines, open_text
 from formulareg.data.files.cells import Stretch
 from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, extent, find_header
@@ -12,7 +14,6 @@ from formulareg.data.files.locate import Location
 from formulareg.data.files.numerals import witnessed_mark
 from formulareg.data.files.options import File, Wanted, missing_spellings, stated_decimal
 from formulareg.data.files.parser import NO_MARK, Parser
-from formulareg.data.files.prefetch import map_ahead
 from formulareg.data.files.rows import rewrite, split_rows
 from formulareg.data.files.summary_rows import (
     count_closing_rows,
@@ -21,6 +22,7 @@ from formulareg.data.files.summary_rows import (
     total_row_error,
 )
 from formulareg.errors import FormulaRegError
+from formulareg.threads import map_ahead
 
 _SEPARATORS = ",;\t| "
 _SAMPLE_BYTES = 2**16
@@ -67,7 +69,7 @@ class DelimitedPart:
             )
 
         source = blocks(self.location, self.file.encoding, self.separator, self.opening, len(names))
-        return map_ahead(parse, source)
+        return map_ahead(parse, source, pa.cpu_count())
 
     def _head(self) -> bytes:
         """The first whole lines: enough to hold a title, the header and some rows."""
