@@ -15,7 +15,7 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import formulareg
-from benchmarks import peers
+from benchmarks import floors, peers
 from benchmarks.harness import Contender, Workload
 from benchmarks.synthetic import formula, numeric, predictors, with_factors
 
@@ -51,7 +51,10 @@ def fits(rows: int) -> Iterator[Workload]:
     def case(
         name: str, make: Callable[[int, int], Any], ours: Contender, *others: Contender
     ) -> Workload:
-        return Workload(f"{name}, {rows:,} rows", lambda seed: make(rows, seed), ours, [*others])
+        is_numeric = others[0].name == "polars-ds" and rows < 1_000_000
+        floor = floors.fit(predictors(8)) if is_numeric else None
+        name = f"{name}, {rows:,} rows"
+        return Workload(name, lambda seed: make(rows, seed), ours, [*others], floor=floor)
 
     def by_formula(text: str) -> list[Contender]:
         # statsmodels takes most of a minute on a large factor, and is never the fastest there.
@@ -148,26 +151,19 @@ def members(rows: int, folder: Path) -> Iterator[Workload]:
         ours: Callable[..., Any],
         theirs: Callable[..., Any] | None,
         before: Callable[[Any], Any] = lambda result: result,
+        answer: Callable[[Any], Any] = lambda result: result,
+        floor: Contender | None = None,
     ) -> Workload:
         def prepared(fit: Callable[..., Any]) -> Callable[[Any], Any]:
             return lambda data: (before(fit(MIXED, data)), data)
 
-        others = (
-            []
-            if theirs is None
-            else [
-                Contender(
-                    "statsmodels",
-                    lambda pair: theirs(*pair),
-                    prepared(lambda *a: smf.ols(*a).fit()),
-                )
-            ]
-        )
+        their_fit = prepared(lambda *arguments: smf.ols(*arguments).fit())
         return Workload(
             f"{name}, {rows:,} rows",
             lambda seed: _mixed(rows, seed).astype({"g": "category"}),
-            Contender("", lambda pair: ours(*pair), prepared(formulareg.fit)),
-            others,
+            Contender("", lambda pair: ours(*pair), prepared(formulareg.fit), answer),
+            [Contender("statsmodels", lambda pair: theirs(*pair), their_fit)] if theirs else [],
+            floor=floor if rows < 1_000_000 else None,
         )
 
     def nothing(_: Any) -> None:
@@ -191,13 +187,20 @@ def members(rows: int, folder: Path) -> Iterator[Workload]:
     yield case("`means`", lambda r, d: r.means("g").to_numpy().T, _their_means)
     yield case(
         "`influence`",
-        lambda r, d: r.influence()[["leverage", "cooks_d"]].to_numpy().T,
+        lambda r, d: r.influence(),
         _their_influence,
+        answer=lambda table: (table.leverage, table.cooks_d),
+        floor=floors.influence(),
     )
     yield case("`checks`", lambda r, d: nothing(r.checks()), _their_checks)
     yield case("`sensitivity`", lambda r, d: nothing(r.sensitivity()), _their_sensitivity)
     yield case("`report`", lambda r, d: nothing(r.report(folder / "report.html")), None)
-    yield case("`save`", lambda r, d: nothing(saved(r)), lambda r, d: nothing(saved(r)))
+    yield case(
+        "`save`",
+        lambda r, d: nothing(saved(r)),
+        lambda r, d: nothing(saved(r)),
+        floor=floors.save(folder / "bare"),
+    )
     yield case(
         "`load`",
         lambda path, d: nothing(formulareg.load(path)),

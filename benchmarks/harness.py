@@ -17,16 +17,21 @@ _SLOW_SECONDS = 3.0  # one call this long is measurement enough
 
 @dataclass
 class Contender:
-    """`prepare` is not timed: it puts the data in the form that this contender likes best."""
+    """Only `run` is timed.
+
+    `prepare` puts the data in the form that this contender likes best, and `answer` picks the
+    numbers to compare out of what `run` returned.
+    """
 
     name: str
     run: Callable[[Any], Any]
     prepare: Callable[[Any], Any] = lambda data: data
+    answer: Callable[[Any], Any] = lambda result: result
 
 
 @dataclass
 class Workload:
-    """`make` takes a seed. Each `run` returns numbers to compare, or None."""
+    """`make` takes a seed. Each contender's answer is numbers to compare, or None."""
 
     name: str
     make: Callable[[int], Any]
@@ -34,6 +39,7 @@ class Workload:
     peers: list[Contender] = field(default_factory=list)
     target: tuple[str, float] | None = None  # by default, twice the fastest peer
     note: Callable[[], str] | None = None  # something else that the last call measured
+    floor: Contender | None = None  # the bare library calls beneath ours
 
 
 def measure(contender: Contender, make: Callable[[int], Any]) -> tuple[float, Any]:
@@ -45,12 +51,13 @@ def measure(contender: Contender, make: Callable[[int], Any]) -> tuple[float, An
         start = time.perf_counter()
         result = contender.run(data)
         times.append(time.perf_counter() - start)
-        answer = answer if seed else result
+        answer = answer if seed else contender.answer(result)
+        del result  # or freeing it would be timed with the next call
         spent = time.perf_counter() - began
         enough = seed >= 2 and spent > _SECONDS * (1 if seed >= _FEWEST_CALLS else 5)
         if enough or seed == _MOST_CALLS or times[-1] > _SLOW_SECONDS * (1 if seed else 3):
             break
-    del data, result
+    del data
     gc.collect()
     return statistics.median(times[1:] or times), answer
 
@@ -81,7 +88,7 @@ def header(*cells: str) -> None:
 
 def race(workloads: Iterable[Workload], only: str = "") -> None:
     """Print a Markdown table with a row for each workload whose name contains `only`."""
-    header("Workload", "formulareg", "Peers", "Speed-up", "Goal", "Answers differ by")
+    header("Workload", "formulareg", "Peers", "Speed-up", "Goal", "Answers differ by", "Floor")
     for workload in workloads:
         if only not in workload.name:
             continue
@@ -94,7 +101,7 @@ def race(workloads: Iterable[Workload], only: str = "") -> None:
                 failed.append(f"{peer.name} fails")
         if not peers:
             note = f", {workload.note()}" if workload.note else ""
-            row(workload.name, seconds(ours) + note, ", ".join(failed) or "none", "", "", "")
+            row(workload.name, seconds(ours) + note, ", ".join(failed) or "none", *[""] * 4)
             continue
         name, goal = workload.target or (min(peers, key=lambda name: peers[name][0]), 2)
         ratio, difference = peers[name][0] / ours, gap(answer, peers[name][1])
@@ -105,4 +112,5 @@ def race(workloads: Iterable[Workload], only: str = "") -> None:
             f"{ratio:.{1 if ratio < 20 else 0}f}× {name}",
             f"{goal:g}×" + ("" if ratio >= goal else ", **missed**"),
             "" if np.isnan(difference) else f"{difference:.0e}",
+            seconds(measure(workload.floor, workload.make)[0]) if workload.floor else "",
         )

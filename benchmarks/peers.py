@@ -19,7 +19,7 @@ from benchmarks.harness import Contender
 Formula = str | Callable[[Any], str]  # a function makes a new formula for each frame
 
 
-def answer(*arrays: Any) -> tuple[np.ndarray, ...]:
+def in_order(arrays: Any) -> tuple[np.ndarray, ...]:
     return tuple(np.sort(np.asarray(values)) for values in arrays)
 
 
@@ -30,9 +30,9 @@ def _text(formula: Formula, data: Any) -> str:
 def ours(formula: Formula, **options: Any) -> Contender:
     def run(data: Any) -> Any:
         result = formulareg.fit(_text(formula, data), data, **options)
-        return answer(result.params, result.bse)
+        return result.params, result.bse
 
-    return Contender("formulareg", run)
+    return Contender("formulareg", run, answer=in_order)
 
 
 def statsmodels(formula: Formula, weights: str | None = None, **options: Any) -> Contender:
@@ -42,9 +42,9 @@ def statsmodels(formula: Formula, weights: str | None = None, **options: Any) ->
             smf.ols(text, data) if weights is None else smf.wls(text, data, weights=data[weights])
         )
         result = model.fit(**options)
-        return answer(result.params, result.bse)
+        return result.params, result.bse
 
-    return Contender("statsmodels", run)
+    return Contender("statsmodels", run, answer=in_order)
 
 
 def polars(columns: list[str], **options: Any) -> Contender:
@@ -53,12 +53,13 @@ def polars(columns: list[str], **options: Any) -> Contender:
     def run(data: pl.DataFrame) -> Any:
         report = polars_ds.lin_reg_report(*columns, target="y", add_bias=True, **options)
         table = data.select(report.alias("report")).unnest("report")
-        return answer(table["beta"], table[:, 2])
+        return table["beta"], table[:, 2]
 
     return Contender(
         "polars-ds",
         run,
         lambda data: data if isinstance(data, pl.DataFrame) else pl.from_pandas(data),
+        in_order,
     )
 
 
@@ -72,14 +73,14 @@ def glum_with_covariance(formula: Formula, weights: str | None = None) -> Conten
             sample_weight=None if weights is None else data[weights],
             store_covariance_matrix=True,
         )
-        return answer([model.intercept_, *model.coef_], np.sqrt(np.diag(model.covariance_matrix_)))
+        return [model.intercept_, *model.coef_], np.sqrt(np.diag(model.covariance_matrix_))
 
-    return Contender("glum", run)
+    return Contender("glum", run, answer=in_order)
 
 
 def fixest(formula: str, **options: Any) -> Contender:
     def run(data: Any) -> Any:
         result = pyfixest.feols(formula, data, **{"vcov": "iid"} | options)
-        return answer(result.coef(), result.se())
+        return result.coef(), result.se()
 
-    return Contender("pyfixest", run)
+    return Contender("pyfixest", run, answer=in_order)

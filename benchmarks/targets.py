@@ -9,7 +9,7 @@ import pandas as pd
 import statsmodels.formula.api as smf
 from sklearn.linear_model import Ridge, RidgeCV
 
-from benchmarks import peers, synthetic
+from benchmarks import floors, peers, synthetic
 from benchmarks.harness import Contender, Workload
 from benchmarks.synthetic import formula, numeric, predictors, with_factors
 from formulareg import Results, datasets, fit
@@ -32,7 +32,10 @@ def _fits() -> Iterator[Workload]:
         ("2,000 rows", "y ~ a * g + np.log(b)", _small, 14),
     ]:
         others = [peers.statsmodels(text), peers.fixest(text)]
-        yield Workload(f"{name}, `{text}`", make, peers.ours(text), others, ("statsmodels", goal))
+        floor = floors.fit(["tumor_size"]) if "tumor_size" in text else None
+        yield Workload(
+            f"{name}, `{text}`", make, peers.ours(text), others, ("statsmodels", goal), floor=floor
+        )
     for rows, columns in [(1_000_000, 20), (20_000, 300)]:
         yield Workload(
             f"{rows:,} × {columns} numeric",
@@ -88,6 +91,7 @@ def _options() -> Iterator[Workload]:
         lambda seed: numeric(200, 5_000, seed),
         Contender("", lambda data: (fit("y ~ .", data, ridge=10.0).params[1:],)),
         [Contender("scikit-learn", _wide_ridge)],
+        floor=floors.wide_ridge(),
     )
     yield Workload(
         "Absolute loss, 100,000 × 10",
