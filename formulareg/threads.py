@@ -3,6 +3,8 @@
 BLAS's threads must meet at the end of every call, which for thousands of small calls gains little,
 and on a busy machine costs twentyfold. So each of our threads takes whole blocks, with BLAS held to
 one thread meanwhile. We use as many threads as BLAS was set to, so OMP_NUM_THREADS applies.
+
+In a shared task, write a product that has a small result as np.dot: `@` would keep Python's lock.
 """
 
 import functools

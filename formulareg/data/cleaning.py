@@ -36,7 +36,7 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
         column.source = None if copy else raw
         return column
     if isinstance(raw.array, pd.arrays.ArrowExtensionArray):
-        return _from_arrow(name, raw.array.__arrow_array__(), copy)
+        return _from_arrow(name, raw.array.__arrow_array__(), True)  # numpy may own the memory
     if isinstance(dtype, pd.StringDtype):
         return _from_text(raw.array)
     if isinstance(dtype, pd.CategoricalDtype):
@@ -100,19 +100,35 @@ def _from_arrow(name: str, array: Any, copy: bool) -> Column:
         array = array.cast(pa.dictionary(pa.int32(), kind.value_type))  # as from Polars
     kind = array.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        # Older pyarrow cannot combine the zero chunks that encoding no rows gives.
-        encoded = (array if len(array) else pa.array([], kind)).dictionary_encode()
-        if isinstance(encoded, pa.ChunkedArray):
-            encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
-        codes = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
-        return coded("text", codes.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False))
+        return text_from_arrow(array)
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         if array.null_count:
             filled = array.fill_null(False if pa.types.is_boolean(kind) else 0)
             return _with_gaps(np.asarray(filled), np.asarray(array.is_null()))
     elif not pa.types.is_floating(kind):
         return clean(name, array.to_pandas(date_as_object=False), copy)
-    return _from_numpy(np.asarray(array), copy)
+    return _from_numpy(np.asarray(_in_one_piece(array)), copy)
+
+
+def text_from_arrow(array: Any) -> Column:
+    """Arrow labels, which may be dictionary-encoded already, as text with no declared order."""
+    if not len(array):  # older pyarrow cannot combine the zero chunks that encoding gives
+        return _from_text(np.empty(0, object))
+    encoded = _in_one_piece(array.dictionary_encode())
+    codes = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+    levels = encoded.dictionary.to_numpy(zero_copy_only=False)
+    return coded(
+        "text",
+        codes.to_numpy(),
+        levels if levels.dtype == object else plain_levels(pd.Index(levels)),
+    )
+
+
+def _in_one_piece(array: Any) -> Any:
+    """Arrow would copy even a lone chunk."""
+    if not hasattr(array, "chunks"):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
 def _from_objects(name: str, values: np.ndarray) -> Column:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Ints, Mask
-from formulareg.data.cleaning import clean
+from formulareg.data.cleaning import clean, text_from_arrow
 from formulareg.data.columns import Column, numeric_rows
 from formulareg.data.files.table import PLAIN_TEXT
 from formulareg.errors import FormulaRegError, listing, suggestion
@@ -141,11 +141,9 @@ class Frame:
         return dict(zip(places, numeric_rows(np.array(table.to_numpy(_FLOAT).T, order="C"))))
 
     def _read_arrow(self, name: str) -> Column:
-        column = clean(name, self._table.column(name), self._copy)
-        # The file readers mark text that they coded only for speed.
         if self._table.schema.field(name).metadata == PLAIN_TEXT:
-            column.kind, column.source = "text", None
-        return column
+            return text_from_arrow(self._table.column(name))
+        return clean(name, self._table.column(name), self._copy)
 
     def _read_polars(self, names: Sequence[str]) -> Chunk:
         polars = sys.modules["polars"]

@@ -38,7 +38,7 @@ class Whitener:
             scores = prepared * multipliers[:, None]
         else:
             scores = prepared.multiply(multipliers[:, None]).tocsr()
-        return scores.T @ scores
+        return scores.T.dot(scores)
 
     def finish(self, total: Any) -> Floats:
         return total if isinstance(total, np.ndarray) else self.root.T @ (total @ self.root)

@@ -85,7 +85,7 @@ def cross_products(rows: Rows, precision: Precision) -> tuple[Floats, ...]:
 def _add_half(half: Floats, left: _Block, right: _Block) -> None:
     """Add H, such that H + Hᵀ is leftᵀ·right + rightᵀ·left, or leftᵀ·left for one block."""
     same, width = left is right, len(left.dense)
-    products = left.dense @ right.dense.T
+    products = np.dot(left.dense, right.dense.T)  # not @: see threads.py
     half[:width, :width] += 0.5 * products if same else products
     for entries, dense in [(left.entries, right.dense), (right.entries, left.dense)][: 2 - same]:
         for start, cells, cell, values in entries:

@@ -52,7 +52,7 @@ class Rebase:
             columns = self._recipes @ block.T
             columns[-1] += matrix.response(span)
             weighted = columns if weights is None else columns * weights[span]
-            return np.hstack([weighted @ block, weighted @ columns.T])
+            return np.hstack([block.T.dot(weighted.T).T, weighted.dot(columns.T)])
 
         return matrix.sum_blocks(of_block, sparse=True, width=len(self._recipes))
 
