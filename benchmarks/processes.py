@@ -54,7 +54,9 @@ def commands(folder: Path, sizes: tuple[int, ...]) -> Iterator[Workload]:
     def csv(rows: int) -> Path:
         path = folder / f"{rows}.csv"
         if not path.exists():  # a new process remembers nothing, so one file serves every call
-            with_factors(numeric(rows, 6, 0), 0, g=6).round(6).to_csv(path, index=False)
+            frame = with_factors(numeric(rows, 6, 0), 0, g=6).round(6)
+            # Real labels are words, which have to be searched for rows of totals.
+            frame.assign(g=frame.g.str.replace("g000", "arm ")).to_csv(path, index=False)
         return path
 
     def our_model(path: Path) -> tuple[Path, Path]:

@@ -115,12 +115,16 @@ class Matrix:
             pointers = np.arange(count + 1) * len(indices)
             raw = csr_array((data, indices.T.ravel(), pointers), shape=(count, rows.size))
             return raw @ self._sparse_expansion
-        raw = np.zeros((rows.size, count))
-        raw[:width] = dense
-        raw.reshape(-1)[places * count + np.arange(count)] = values
-        return (
-            raw[expansion.picks] if expansion.entries is None else self._sparse_expansion.T @ raw
-        ).T
+        # Columns that are only picked go straight to their places, and the rest to a spare one.
+        size, targets = rows.size, np.arange(rows.size)
+        if expansion.entries is None:
+            size = expansion.shape[1]
+            targets[:] = size
+            targets[expansion.picks] = np.arange(size)
+        out = np.zeros((size + 1, count))
+        out[targets[:width]] = dense
+        out.reshape(-1)[(targets * count).take(places) + np.arange(count)] = values
+        return (out[:-1] if expansion.entries is None else self._sparse_expansion.T @ out[:-1]).T
 
 
 def _total(parts: Iterable[Any]) -> Any:

@@ -27,7 +27,7 @@ _LABEL = re.compile(
 )
 # No evidence in themselves, but they can come between a label and the end of the file.
 _MORE_STATISTICS = {"n", "se", "sem", "standard deviation", "variance", "minimum", "maximum"}
-_TELLING_LETTERS = b"tTmMvV"  # each total or centre that is written in ASCII has one
+_LETTER_BITS = np.uint64(0xC0C0_C0C0_C0C0_C0C0)  # no digit, sign or point has either
 _SENTENCE = re.compile(r"[^\w\s]|.*(?:\w: ?|\S \S)", re.DOTALL)
 _CLEAR_RATIO = 2  # of a total to the largest value that it sums
 _SUM_TOLERANCE = 1e-4  # a total may be rounded
@@ -49,11 +49,20 @@ def count_closing_rows(from_last: Iterable[Row], layout: Layout) -> int:
 
 def first_label(data: bytes, separator: str) -> int | None:
     """About where delimited text first has a cell that names a total or a mean."""
-    if data.isascii() and not any(letter in data for letter in _TELLING_LETTERS):
+    # Most of a file is digits, so first search only the eight-byte words that hold a letter.
+    words = np.frombuffer(data, np.uint64, len(data) // 8)
+    letters = words.compress(words & _LETTER_BITS != 0).tobytes() + data[words.nbytes :]
+    if _search(letters, f"(?i){_TOTALS}|{_CENTRES}") is None:
         return None
     ends = rf"{separator}\r\n"
-    cell = rf'(?i)(?:^|[ "{ends}])(?:{_TOTALS}|{_CENTRES})[.: "]*[{ends}]'
-    found = pc.find_substring_regex(pa.scalar(data, pa.string()), cell).as_py()
+    return _search(data, rf'(?i)(?:^|[ "{ends}])(?:{_TOTALS}|{_CENTRES})[.: "]*[{ends}]')
+
+
+def _search(data: bytes, pattern: str) -> int | None:
+    """Arrow's regular expressions are much faster than Python's, and can share the cores."""
+    bounds = pa.py_buffer(np.array([0, len(data)], np.int32))
+    text = pa.StringArray.from_buffers(1, bounds, pa.py_buffer(data))
+    found = pc.find_substring_regex(text, pattern)[0].as_py()
     return None if found < 0 else found
 
 
