@@ -41,7 +41,7 @@ class Dataset:
         sample = None if chunks.whole is None else draw(recipe, chunks.whole, strict)
         return cls(recipe, chunks, strict, sample)
 
-    def whole(self, purpose: str) -> Sample:
+    def whole(self, purpose: str = "this") -> Sample:
         """The sample, for a purpose that cannot work in chunks."""
         if self.sample is None and not self.chunks.columns:
             raise NotAvailableError(

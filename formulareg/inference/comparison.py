@@ -108,7 +108,7 @@ def _test(small: Fit, large: Fit, order: Ints) -> dict[str, Any]:
 
 def _is_nested(small: Fit, space: Projection, order: Ints) -> bool:
     """A space holds another if it holds a random member of it."""
-    matrix, sample = small.problem.whole("")
+    matrix, sample = small.problem.whole()
     random, root = np.random.default_rng(0), small.problem.summary.fit.root
     members = [matrix.times(root @ random.normal(size=root.shape[1])) for _ in range(2)]
     for codes in effect_codes(small.problem.dataset, sample):
@@ -126,7 +126,7 @@ def _offset(sample: Sample) -> Floats:
 
 def _wald_statistic(small: Fit, large: Fit, space: Projection, order: Ints, gain: Floats) -> float:
     """That the larger fit has no part outside the smaller's space, under its own covariance."""
-    shared = small.problem.whole("")[0].dense("compare()", small.problem.summary.fit.root)
+    shared = small.problem.whole()[0].dense("compare()", small.problem.summary.fit.root)
     inside = space.coordinates(shared[order].T * space.root_weights)
     outside = np.linalg.svd(inside)[2][len(inside) :]
     whitened = outside @ large.problem.summary.fit.factor @ large.solution.root

@@ -153,7 +153,7 @@ def _has_two_values(sample: Sample) -> bool:
 
 
 def _is_too_large(fit: Fit) -> bool:
-    matrix, sample = fit.problem.whole("")
+    matrix, sample = fit.problem.whole()
     rows, width = sample.count, len(fit.spec.names)
     clusters = [len(sample.grouping(name)[1].values) for name in fit.options.roles.cluster[:1]]
     return (

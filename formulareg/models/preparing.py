@@ -31,7 +31,7 @@ def prepare(dataset: Dataset, options: Options) -> Problem:
         return _prepare_stream(dataset, options, centre)
     if options.roles.absorb:
         dataset = absorbed.without_singletons(dataset)
-    recipe, sample = dataset.recipe, dataset.whole("")
+    recipe, sample = dataset.recipe, dataset.whole()
     if not sample.count:
         raise no_rows(sample.dropped)
     spec = make_spec(recipe, layout_of(recipe, sample), sample.levels, sample.chunk)

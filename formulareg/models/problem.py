@@ -63,7 +63,7 @@ class Problem:
     def embed(self, working: Floats) -> Floats:
         return working if self.embedding is None else self.embedding @ working
 
-    def whole(self, purpose: str) -> tuple[Matrix, Sample]:
+    def whole(self, purpose: str = "this") -> tuple[Matrix, Sample]:
         sample = self.dataset.whole(purpose)
         assert self.matrix is not None
         return self.matrix, sample
@@ -71,14 +71,14 @@ class Problem:
     def scan(self, task: Callable[[Matrix, Sample], Any], merge: Callable[[Any, Any], Any]) -> Any:
         """One pass over the working columns."""
         if self.matrix is not None:
-            return task(*self.whole(""))
+            return task(*self.whole())
         return self.dataset.reduce(partial(on_sample, self.spec, self.raw_shift, task), merge)
 
     @cached_property
     def variables(self) -> Mapping[str, Variable]:
         if self.census is not None:
             return self.census.variables
-        return describe(self.dataset.recipe, self.dataset.whole(""))
+        return describe(self.dataset.recipe, self.dataset.whole())
 
     @cached_property
     def glimpse(self) -> Mapping[str, Variable]:
@@ -94,7 +94,7 @@ class Problem:
     def visible(self) -> tuple[Matrix, Sample]:
         """The rows that a plot can show: all of them, or a stream's random sample."""
         if self.census is None:
-            return self.whole("")
+            return self.whole()
         if self.census.preview is None:
             self.dataset.whole("a plot or check")
         assert self.census.preview is not None
