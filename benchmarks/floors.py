@@ -1,7 +1,4 @@
-"""The library calls beneath a workload, with no parsing, checking or care for digits.
-
-No Python package that takes and returns pandas objects can do that job in much less time.
-"""
+"""The bare library calls beneath a workload, with no parsing, checking or care for digits."""
 
 import os
 from pathlib import Path
@@ -27,7 +24,7 @@ def fit(predictors: list[str]) -> Contender:
     def run(data: Any) -> Any:
         table = _table(data, [*predictors, "y"])
         complete = np.isfinite(table).all(axis=0)
-        table = table if complete.all() else table[:, complete]
+        table = table if complete.all() else table.T.compress(complete, axis=0).T
         table = table - table.mean(axis=1, keepdims=True)
         inverse = lapack.dtrtri(lapack.dpotrf(table @ table.T)[0])[0]
         index = pd.Index([*predictors, "Intercept"])

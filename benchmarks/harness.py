@@ -88,7 +88,7 @@ def header(*cells: str) -> None:
 
 def race(workloads: Iterable[Workload], only: str = "") -> None:
     """Print a Markdown table with a row for each workload whose name contains `only`."""
-    header("Workload", "formulareg", "Peers", "Speed-up", "Goal", "Answers differ by", "Floor")
+    header("Workload", "formulareg", "Peers", "Speed-up", "Goal", "Answers differ by", "Bare calls")
     for workload in workloads:
         if only not in workload.name:
             continue
