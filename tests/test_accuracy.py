@@ -147,3 +147,24 @@ def test_rebasing_leaves_an_empty_column_aliased():
     result = quiet_fit(f"y ~ empty + {terms}", data.assign(empty=0.0))
     assert result.aliased == ["empty"]
     assert_allclose(result.params.dropna(), fit(f"y ~ {terms}", data).params, rtol=1e-10)
+
+
+@pytest.mark.parametrize("offset", [1e6, 1e9])
+def test_a_full_set_of_levels_makes_a_constant_beside_any_offset(offset):
+    random = np.random.default_rng(0)
+    data = {"g": random.choice(list("abc"), 3_000), "y": random.normal(10, size=3_000)}
+    data["x"] = random.normal(offset, size=3_000)
+    found, expected = fit("y ~ 0 + g * x", data), fit("y ~ g * x", data)
+    assert found.df_model == expected.df_model
+    assert_allclose(found.rsquared, expected.rsquared, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_effects_that_leave_nothing_give_no_slope_and_pass_the_check(seed):
+    random = np.random.default_rng(seed)
+    data = pd.DataFrame(random.integers(150, size=(300, 3)), columns=list("abc"))
+    data["x"], data["y"] = random.normal(size=(2, len(data)))
+    data = pd.concat([data] * 2)
+    result = quiet_fit("y ~ x", data, absorb=list("abc"))
+    assert result.verification.agrees
+    assert result.aliased == ["x"]

@@ -12,6 +12,7 @@ import tracemalloc
 import unicodedata
 import zipfile
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -20,6 +21,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from formulareg import fit
 from formulareg.data.files import File, Wanted, arrow, blocks, open_table, table
 from formulareg.errors import FormulaRegError
 
@@ -614,3 +616,53 @@ def test_csv_needs_no_optional_package(write):
     )
     output = subprocess.check_output([sys.executable, "-c", script, write(CLEAN)], text=True)
     assert output.split() == EXPECTED["g"]
+
+
+@pytest.mark.parametrize("names", [[0, 1], [1, 2], [0, 1, 2]])
+def test_rows_that_equal_a_header_of_small_numbers_are_data(tmp_path, names):
+    frame = pd.DataFrame(
+        np.random.default_rng(0).integers(3, size=(200, len(names))), columns=names
+    )
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    formula = f"`{names[1]}` ~ `{names[0]}`"
+    for path in (tmp_path / "a.csv", tmp_path / "a.xlsx"):
+        assert fit(formula, path).params.tolist() == pytest.approx(
+            fit(formula, frame).params.tolist()
+        )
+
+
+def test_a_repeated_header_of_numbers_unlike_the_rows_is_skipped(read):
+    content = "2020,2021\n1.5,2\n2020,2021\n3.5,4\n"
+    assert values(read(content, ["2020", "2021"])) == {"2020": [1.5, 3.5], "2021": [2, 4]}
+
+
+@pytest.mark.parametrize("levels", [["0", "mean", "median"], ["1", "2", "average", "4", "5"]])
+def test_a_level_named_mean_among_numbered_levels_is_data(write, levels):
+    rows = "".join(f"{n},{levels[n % len(levels)]}\n" for n in range(60))
+    assert len(opened(write("y,g\n" + rows)).read(["y"])) == 60
+
+
+@pytest.mark.parametrize(
+    ("levels", "new", "expected"),
+    [
+        (["1", "2", "3+"], [2.0, 1.0], [1, 0]),
+        (["True", "False", "unknown"], [False, True], [1, 0]),
+        (["0.125", "0.1250", "none"], ["0.1250", "0.125"], [1, 0]),
+        (["0.125", "0.5", "none"], [0.125, "none"], [0, 2]),
+    ],
+)
+def test_new_rows_find_text_levels_however_the_file_spells_them(tmp_path, levels, new, expected):
+    result = fit("y ~ C(g)", {"g": levels * 2, "y": [0, 1, 2] * 2})
+    pd.DataFrame({"g": new}).to_csv(tmp_path / "a.csv", index=False)
+    pd.DataFrame({"g": new}).to_excel(tmp_path / "a.xlsx", index=False)
+    for path in (tmp_path / "a.csv", tmp_path / "a.xlsx"):
+        assert result.predict(path).tolist() == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("formula", ["y ~ g", "y ~ C(g)"])
+def test_a_workbook_of_mixed_labels_is_predicted_by_its_own_fit(tmp_path, formula):
+    rows = [[g, y] for y, g in enumerate([1.234, "low", "high", "none"] * 2)]
+    path = workbook(tmp_path / "a.xlsx", data=[["g", "y"], *rows])
+    result = fit(formula, path)
+    assert result.predict(path).tolist() == pytest.approx(result.fittedvalues.tolist())

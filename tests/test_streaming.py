@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 import sys
+import threading
 import tracemalloc
 
 import numpy as np
@@ -456,3 +457,15 @@ def test_progress_shows_only_on_a_terminal(df, monkeypatch, terminal):
     monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
     fit(FORMULA, Counted(split(df)))
     assert ("Reading the data" in screen.getvalue()) == terminal
+
+
+def test_the_callers_functions_run_on_the_callers_thread(tmp_path):
+    synthetic(500).to_parquet(tmp_path / "rows.parquet")
+    threads = set()
+
+    def doubled(values):
+        threads.add(threading.get_ident())
+        return 2 * values
+
+    fit("y ~ doubled(x)", File(tmp_path / "rows.parquet", stream=True))
+    assert threads == {threading.get_ident()}

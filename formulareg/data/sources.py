@@ -44,7 +44,7 @@ class Source:
             )
         self.names: Collection[str] = self._origin.names
 
-    def select(self, names: Sequence[str]) -> "Chunks":
+    def select(self, names: Sequence[str], in_threads: bool = False) -> "Chunks":
         origin = self._origin
         if isinstance(origin, Frame):
             return Chunks(origin.read(names))
@@ -54,7 +54,7 @@ class Source:
             check_columns(names, dict.fromkeys(origin.names), origin.names)
             if not origin.is_large(list(names)):
                 return Chunks(Frame(origin.read(list(names)), private=True).read(names))
-            origin = FileStream(origin)
+            origin = FileStream(origin, in_threads)
         return Chunks(None, origin, names)
 
 

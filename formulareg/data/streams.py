@@ -90,9 +90,10 @@ def _merged(answers: Iterable[Any], merge: Merge) -> Any:
 
 
 class FileStream(Stream):
-    """Files too large to hold."""
+    """Files too large to hold. With `in_threads`, a pass works on several chunks at once."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, in_threads: bool) -> None:
+        self._in_threads = in_threads
         self._table, self.names, self._stamp = table, dict.fromkeys(table.names), table.stamp()
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
@@ -105,6 +106,8 @@ class FileStream(Stream):
         return next((a for a in map(task, self.chunks(names)) if a is not None), None)
 
     def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
+        if not self._in_threads:
+            return _merged(map(task, self.chunks(names)), merge)
         with (
             single_threaded_blas() as threads,
             closing(map_ahead(task, self.chunks(names), threads)) as answers,

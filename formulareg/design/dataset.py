@@ -34,7 +34,8 @@ class Dataset:
             )
         source = Source(data, partial(wanted_columns, formula, roles))
         recipe = make_recipe(formula, source.names, roles, scope)
-        chunks = source.select(recipe.columns)
+        # The caller's own functions and objects may not be safe to share among threads.
+        chunks = source.select(recipe.columns, not any(e.captured for e in recipe.computed))
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
         recipe = learn(recipe, chunks)

@@ -63,12 +63,16 @@ def wanted_new(
     extra: Sequence[str],
     as_text: Sequence[str] = (),
 ) -> Wanted:
-    """Levels that were text in the fit are read as text, or 1.10 would pass for the level 1.1."""
+    """The reader is told of text levels, or it would take the level 1.10 for 1.1."""
     factors = [(spec.recipe.factors[n].program.column, known) for n, known in spec.levels.items()]
     labels = [(name, known) for name, known in (*factors, *absorbed.items()) if name]
-    texts = {*as_text, *(name for name, known in labels if isinstance(known[0], str))}
-    names = tuple(needed_columns(spec, extra))
-    return Wanted(names, frozenset([*dict(labels), *as_text]), True, frozenset(texts))
+    return Wanted(
+        tuple(needed_columns(spec, extra)),
+        frozenset([*dict(labels), *as_text]),
+        blank_rows=True,
+        verbatim=frozenset(as_text),
+        levels={name: frozenset(known) for name, known in labels if isinstance(known[0], str)},
+    )
 
 
 def check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:

@@ -49,6 +49,8 @@ def refined(gram: exact.Double, noise: Floats, coarse: Floats, shift: Floats) ->
     if is_perfect:  # so that a coefficient which is exactly zero does not come out as 1e-33
         negligible = np.abs(combination[:-1]) * noise[:-1] < _DUST * noise @ np.abs(combination)
         combination[:-1][negligible] = correction[negligible] = 0.0
+        if not combination[:-1].any():  # the response is nothing but rounding
+            target = np.zeros_like(target)
 
     # Undoing the shift cancels leading digits, so it too needs the extra ones.
     unshift = np.eye(1, columns + 1) - shift, np.zeros((1, columns + 1))

@@ -115,17 +115,33 @@ class Problem:
     def ones(self) -> Floats:
         """The constant column at unit length, as far as Q spans it."""
         summary = self.summary
+        if indicators := self._indicators():  # their sum needs no cancelling
+            return summary.fit.factor[:, indicators].sum(axis=1) / math.sqrt(summary.total_weight)
         return summary.sums @ summary.fit.root / math.sqrt(summary.total_weight)
 
     @cached_property
     def has_constant(self) -> bool:
         """Whether the columns can make a constant, as `0 + group` can with no intercept."""
-        if self.spec.recipe.intercept or self.ones @ self.ones < 1 - 1e-6:
-            return self.spec.recipe.intercept
+        if self.spec.recipe.intercept or self._indicators():
+            return True
+        if self.ones @ self.ones < 1 - 1e-6:
+            return False
         if self.embedding is not None:
             return False  # so many columns can make anything
         recipe_for_one = self.summary.fit.root @ self.ones * math.sqrt(self.summary.total_weight)
-        return bool(np.abs(self.visible[0].times(recipe_for_one) - 1).max() < 1e-9)
+        rounding = min(100 * EPS * math.sqrt(self.summary.fit.amplification), 1e-6)
+        return bool(np.abs(self.visible[0].times(recipe_for_one) - 1).max() < max(rounding, 1e-9))
+
+    def _indicators(self) -> range | None:
+        """With no intercept: the columns of a factor or crossing that has one for each cell."""
+        spec = self.spec
+        if not spec.recipe.intercept and self.embedding is None:
+            for subterm, span in zip(spec.layout.subterms, spec.spans):
+                if subterm.full == set(subterm.factors) and all(
+                    spec.contrast(name, True).matrix is None for name in subterm.factors
+                ):
+                    return span
+        return None
 
     def centred(self, values: Floats) -> Floats:
         """Coordinates on Q, less their part along the constant if the model has one."""

@@ -30,7 +30,7 @@ class ExcelPart:
     def __init__(self, location: Location, file: File, wanted: Wanted) -> None:
         self.location = location
         self.file = file
-        self.labels = wanted.labels
+        self.wanted = wanted
         self.missing = missing_spellings(file)
         module, extra = _READERS.get(location.suffix, ("openpyxl", '"formulareg[excel]"'))
         require(module, extra, f"reading {location.suffix} files")
@@ -62,11 +62,12 @@ class ExcelPart:
         yield {name: self._column(name) for name in names}
 
     def _column(self, name: str) -> Texts:
-        place = self.names.index(name)
-        spell = str if name in self.labels else _unambiguous
-        return Texts.of(
-            pa.array([spell(row[place]) for row in self.rows], pa.string()), self.missing
-        )
+        place, known = self.names.index(name), self.wanted.levels.get(name, ())
+        cells = [row[place] for row in self.rows]
+        texts = list(map(_unambiguous, cells))
+        if name in self.wanted.labels:  # as shown, unless a fit knows the longer spelling
+            texts = [text if text in known else str(cell) for text, cell in zip(texts, cells)]
+        return Texts.of(pa.array(texts, pa.string()), self.missing)
 
     def _choose_sheet(self, book: Any, wanted: Wanted) -> str:
         names, chosen = book.sheet_names, self.file.sheet

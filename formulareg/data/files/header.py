@@ -10,6 +10,7 @@ from formulareg.data.files.options import Wanted
 
 Row = Sequence[str]
 SAMPLE_ROWS = 100
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _WRITTEN_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 
@@ -83,6 +84,7 @@ class Layout:
         lengths = [length for length in lengths if length >= self.named]
         self.width = min(statistics.multimode(lengths), default=len(header))
         self.names = (column_names(header, wanted) + [""] * self.width)[: self.width]
+        self.header_is_like_data = _is_like_data(self.header[: self.named], below)
         self.sample = [row for row in below if len(row) == self.width and self.is_data(row)]
         self._last_is_filled = all(extent(row) == self.named for row in self.sample)
 
@@ -90,7 +92,8 @@ class Layout:
         """Whether a row is neither blank nor the header again."""
         length = extent(row)
         if length == self.named and tidy_text(row[length - 1]) == self.header[length - 1]:
-            return list(map(tidy_text, row[:length])) != self.header[:length]
+            differs = list(map(tidy_text, row[:length])) != self.header[:length]
+            return differs or self.header_is_like_data
         return length > 0
 
     def keeps(self, row: Row) -> bool:
@@ -104,6 +107,20 @@ class Layout:
             return extent(row) <= len(self.header)
         # Where the last column may be blank, a stray separator could have pushed cells into it.
         return self._last_is_filled and extent(row) == self.named
+
+
+def _is_like_data(names: Row, below: Sequence[Row]) -> bool:
+    """Whether a row of data could equal the header, as under the names 0 and 1."""
+    if not all(map(_PLAIN_NUMBER.fullmatch, names)):
+        return False
+    rows = (list(map(tidy_text, row[: len(names)])) for row in below if len(row) >= len(names))
+    for name, *cells in zip(names, *(row for row in rows if row != names)):
+        if values := [float(cell) for cell in cells if _PLAIN_NUMBER.fullmatch(cell)]:
+            reach = max(values) - min(values) + len(names)
+            is_near = min(values) - reach <= float(name) <= max(values) + reach
+            if not (is_near and any(("." in cell) == ("." in name) for cell in cells)):
+                return False
+    return True
 
 
 def _key(name: str) -> str:

@@ -1,8 +1,8 @@
 """What the user says about a file, and what the formula needs from it."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 
 from formulareg.errors import FormulaRegError, check_choice
 
@@ -68,6 +68,7 @@ class Wanted:
     labels: frozenset[str] = frozenset()
     blank_rows: bool = False  # keep a row of empty cells, as a prediction for every row must
     verbatim: frozenset[str] = frozenset()  # labels in which 1.10 and TRUE must stay text
+    levels: Mapping[str, frozenset[str]] = field(default_factory=dict)  # text that a fit has seen
 
 
 def missing_spellings(file: File) -> frozenset[str]:

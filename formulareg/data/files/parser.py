@@ -62,7 +62,10 @@ class Parser:
         is_untidy = (
             len(next(iter(cells.values()))) != block.lines
             or any(Texts.of(values, frozenset([""])).texts for values in unnamed.values())
-            or all(_may_hold(cells[name], header[at]) for name, at in self.columns.items())
+            or (
+                not self.layout.header_is_like_data
+                and all(_may_hold(cells[name], header[at]) for name, at in self.columns.items())
+            )
             or _has_blank_row(data, separator, cells.values())
         )
         return None if is_untidy else cells

@@ -69,7 +69,9 @@ class SpelledTable(Table):
 
     def _survey(self, name: str) -> LabelSurvey | Survey:
         if name in self._wanted.labels:
-            return LabelSurvey(name in self._wanted.verbatim)
+            return LabelSurvey(
+                name in self._wanted.verbatim, self._wanted.levels.get(name, frozenset())
+            )
         return Survey(name, self.file, all(part.point_is_decimal for part in self._parts))
 
     def _of_kind(self, names: list[str], *kinds: str) -> list[str]:

@@ -32,6 +32,7 @@ _SENTENCE = re.compile(r"[^\w\s]|.*(?:\w: ?|\S \S)", re.DOTALL)
 _CLEAR_RATIO = 2  # of a total to the largest value that it sums
 _SUM_TOLERANCE = 1e-4  # a total may be rounded
 _SUMMED_CELLS = 5  # fewer can add up by chance
+_MOST_LEVELS = 20  # of a factor whose levels are numbers and a word such as "average"
 _TAIL_ROWS = 10_000
 _REMEDY = "Delete it from the file. If it is data, read the file with pandas and pass the frame."
 
@@ -83,6 +84,7 @@ def labelled_total(rows: Sequence[Row], at_start: bool, at_end: bool) -> int | N
         among_numbers = all(map(is_number, others))
         among_ids = len(set(others)) == len(others) >= 5
         labelled = [place for place, cell in enumerate(column) if cell in labels]
+        is_varied = len(set(others)) > min((len(column) - len(labelled)) / 2, _MOST_LEVELS)
         edges = set(column[:1] if at_start else ())
         edges.update(_closing_labels(column, labels) if at_end else ())
         for label in sorted(labels, key=column.index):
@@ -91,7 +93,7 @@ def labelled_total(rows: Sequence[Row], at_start: bool, at_end: bool) -> int | N
             alone_at_edge = len(places) == 1 and label in edges
             if (
                 (alone_at_edge and (is_total or (is_centre and among_ids)))
-                or (among_numbers and (is_total or is_centre or alone_at_edge))
+                or (among_numbers and (is_total or alone_at_edge or (is_centre and is_varied)))
                 or ((is_total or alone_at_edge) and _blank_only_at(columns, places, labelled))
                 or (is_total and _hold_sums(columns, places, labelled, at_start))
             ):
@@ -193,5 +195,5 @@ def _count_summed(column: Row, groups: list[slice], mark: str) -> int:
         if not math.isclose(sum(parts), total, rel_tol=_SUM_TOLERANCE):
             return 0
         if abs(total) > max(map(abs, parts)):
-            count += len(parts)
+            count += sum(map(bool, parts))
     return count

@@ -15,6 +15,7 @@ from formulareg.data.files.options import File, option, stated_decimal
 from formulareg.errors import FormulaRegError
 
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:([.,])[0-9]+)?")
+_RESPELT = re.compile(r"-?[0-9]+(?:\.[0-9]*0|,[0-9]+)|(?!True|False)(?i:true|false)")
 _PROBE = 50
 _FEW_LEVELS = 10  # up to this many of "5 mg", "10 mg" make a plausible factor
 
@@ -197,8 +198,9 @@ class Survey:
 class LabelSurvey:
     """The same for a column that names groups, in which two names must never merge into one."""
 
-    def __init__(self, verbatim: bool) -> None:
-        self.verbatim = verbatim
+    def __init__(self, verbatim: bool, known: frozenset[str]) -> None:
+        self.verbatim, self.known = verbatim, known
+        self.respells = False  # whether a number or a boolean would change a known level
         self.kinds = {"integer", "float", "boolean"}  # those that every cell so far allows
         self.marks: set[str] = set()
         self.spellings: dict[float, str] = {}
@@ -211,6 +213,7 @@ class LabelSurvey:
             if values.max(initial=0) >= 10**15 or values.min(initial=0) <= -(10**15):
                 self.kinds.discard("float")
             return
+        self.respells |= any(map(_RESPELT.fullmatch, self.known.intersection(cells.texts)))
         tests = {
             "integer": is_int64,
             "float": self._is_distinct_decimal,
@@ -222,7 +225,7 @@ class LabelSurvey:
         """Choose the reading. `witnessed` is the decimal mark that the other columns show."""
         if "integer" in self.kinds:
             return Reading("integer", ".")
-        if self.verbatim and self.marks != {","}:  # 1,5 is carried over as 1.5
+        if self.respells or (self.verbatim and self.marks != {","}):  # 1,5 is carried over as 1.5
             return Reading("text")
         if "float" in self.kinds and self.marks in ({"."}, {witnessed}):
             return Reading("float", min(self.marks))
