@@ -1,6 +1,7 @@
 """How nearly the columns depend on each other, and what that does to the coefficients."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +12,14 @@ from formulareg.arrays import EPS, Floats, norm, row_norms
 from formulareg.errors import NotAvailableError
 from formulareg.models.coordinates import natural
 from formulareg.models.fitted import Fit
+from formulareg.threads import single_threaded_blas
 
 # Belsley's rule: a direction this much weaker than the strongest, holding over half of the variance
 # of two or more coefficients, is a near-dependency among their columns.
 _WEAK_DIRECTION, _VARIANCE_SHARE = 30.0, 0.5
 # Cross-products give ten digits of a squared singular value that is this share of the largest.
 _RESOLVED = 1e-6
+_WORTH_THREADS = 1_000  # columns
 
 
 def vif(fit: Fit) -> pd.Series:
@@ -74,6 +77,12 @@ class Stability:
 
 def stability(fit: Fit) -> Stability:
     """From the summary of the rows, so it serves a stream and a saved model too."""
+    # Some BLAS builds share out even a tiny eigenproblem, and its last digits then vary.
+    with single_threaded_blas() if len(fit.solution.root) < _WORTH_THREADS else nullcontext():
+        return _stability(fit)
+
+
+def _stability(fit: Fit) -> Stability:
     problem, strength, shown = fit.problem, fit.solution.strength, fit.shown
     fit.require_squared_loss(
         "stability()", "Fit with squared loss to see the design's conditioning."

@@ -13,9 +13,11 @@ from formulareg.data.files.header import Layout, Row, extent, tidy_text
 from formulareg.data.files.numerals import MARKS, is_number, plain_numbers
 from formulareg.errors import FormulaRegError, listing
 
+# Older Arrow searches bytes, so letters beyond ASCII are spelt out in each case.
 _TOTALS = (
-    r"(?:sub-?)?total[es]?(?: g[eé]n[eé]ral| geral| \(.*\))?"
-    r"|sum|summe|gesamt(?:summe|ergebnis)?|totaal|summa|suma|razem|итого|всего|合计|合計|总计"
+    r"(?:sub-?)?total[es]?(?: g(?:e|é|É)n(?:e|é|É)ral| geral| \(.*\))?"
+    r"|sum|summe|gesamt(?:summe|ergebnis)?|totaal|summa|suma|razem|合计|合計|总计"
+    r"|итого|Итого|ИТОГО|всего|Всего|ВСЕГО"
 )
 # These are also levels and names (stable disease, a leukaemia, Max), so they need more evidence.
 _CENTRES = "mean|average|avg|median|mittelwert|moyenne"
