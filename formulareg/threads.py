@@ -25,7 +25,7 @@ _WORTH_THREADS = 400_000  # values
 _MOST_THREADS = 8
 _MOST_AHEAD = 4  # each holds a chunk in memory
 _IN_WORKER = ContextVar("in_worker", default=False)  # which starts no threads of its own
-_MIDDLING = range(64, 1_000)
+_SMALL_MATRIX, _LARGE_MATRIX = 64, 1_000
 
 
 class _Hold:
@@ -61,9 +61,9 @@ def single_threaded_blas() -> Iterator[int]:
                 _Hold.limiter.restore_original_limits()
 
 
-def blas_for(size: int) -> AbstractContextManager[Any]:
+def blas_for(size: int, smallest: int = _SMALL_MATRIX) -> AbstractContextManager[Any]:
     """For work on square matrices: BLAS leaves small ones to one thread, and large ones gain."""
-    return single_threaded_blas() if size in _MIDDLING else nullcontext()
+    return single_threaded_blas() if smallest <= size < _LARGE_MATRIX else nullcontext()
 
 
 def share(task: Callable[[Sequence[_T]], _R], items: Sequence[_T], values: int) -> list[_R]:

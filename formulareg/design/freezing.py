@@ -7,7 +7,7 @@ from dataclasses import replace
 from formulareg.data.frames import Chunk
 from formulareg.design import text_checks
 from formulareg.design.layout import Layout, make_layout
-from formulareg.design.levels import Levels, locate
+from formulareg.design.levels import Levels, locate, sizes_of
 from formulareg.design.recipe import Recipe
 from formulareg.design.sample import Sample
 from formulareg.design.spec import Spec, check_cells, check_size
@@ -25,7 +25,7 @@ def check_levels(
     recipe: Recipe, widths: Mapping[str, int], levels: Mapping[str, Levels], chunk: Chunk | None
 ) -> None:
     try:
-        check_size(recipe, widths, {name: len(found.values) for name, found in levels.items()})
+        check_size(recipe, widths, sizes_of(levels))
     except FormulaRegError:
         _check_text(recipe, levels, chunk, spelling=False)  # the likelier cause of so many levels
         raise
@@ -54,7 +54,7 @@ def make_spec(
                     f"{name} has one level, {found.values.tolist()[0]!r}, on the rows used, so it "
                     "has no effect to estimate. Take it out of the formula."
                 )
-        check_cells(recipe, layout, {name: len(found.values) for name, found in levels.items()})
+        check_cells(recipe, layout, sizes_of(levels))
     return Spec(recipe, layout, {name: found.values for name, found in levels.items()})
 
 

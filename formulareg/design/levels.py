@@ -1,5 +1,6 @@
 """A factor's levels: their order and their counts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,10 @@ class Levels:
         counts = np.bincount(codes, np.concatenate([self.counts, other.counts])).astype(np.int64)
         order = _sorting(values) if declared is None else np.argsort(locate(values, declared))
         return Levels(values[order], counts[order], declared)
+
+
+def sizes_of(levels: Mapping[str, Levels]) -> dict[str, int]:
+    return {name: len(found.values) for name, found in levels.items()}
 
 
 def locate(values: np.ndarray, known: np.ndarray) -> Ints:

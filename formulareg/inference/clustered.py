@@ -1,5 +1,6 @@
 """Clustered covariance: CR1 on one column or two, and the jackknife CR3."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -39,7 +40,7 @@ def clustered(
                 f"cluster={name!r} has one value. Clustered errors need many clusters."
             )
     fewest = min(map(len, every))
-    spare = problem.nobs - _clustered_parameters(problem, solution)
+    spare = problem.nobs - _clustered_parameters(problem, solution) if se == "CR1" else math.nan
     scale *= small_sample_factor(se, problem.nobs, spare, fewest)
     if len(names) == 2:
         meat = _without_negative_variances(meat, estimate.natural_root[bool(problem.absorption) :])

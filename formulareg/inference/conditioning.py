@@ -1,7 +1,6 @@
 """How nearly the columns depend on each other, and what that does to the coefficients."""
 
 import math
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,14 +11,13 @@ from formulareg.arrays import EPS, Floats, norm, row_norms
 from formulareg.errors import NotAvailableError
 from formulareg.models.coordinates import natural
 from formulareg.models.fitted import Fit
-from formulareg.threads import single_threaded_blas
+from formulareg.threads import blas_for
 
 # Belsley's rule: a direction this much weaker than the strongest, holding over half of the variance
 # of two or more coefficients, is a near-dependency among their columns.
 _WEAK_DIRECTION, _VARIANCE_SHARE = 30.0, 0.5
 # Cross-products give ten digits of a squared singular value that is this share of the largest.
 _RESOLVED = 1e-6
-_WORTH_THREADS = 1_000  # columns
 
 
 def vif(fit: Fit) -> pd.Series:
@@ -78,7 +76,7 @@ class Stability:
 def stability(fit: Fit) -> Stability:
     """From the summary of the rows, so it serves a stream and a saved model too."""
     # Some BLAS builds share out even a tiny eigenproblem, and its last digits then vary.
-    with single_threaded_blas() if len(fit.solution.root) < _WORTH_THREADS else nullcontext():
+    with blas_for(len(fit.solution.root), smallest=0):
         return _stability(fit)
 
 

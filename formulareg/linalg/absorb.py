@@ -124,7 +124,7 @@ class Absorber:
         Its sum over a new row's levels is within ±1 if the data determine that row's prediction,
         and almost surely far outside if they do not.
         """
-        missed = self._unweighted._probe(np.random.default_rng(0)) if len(self._codes) > 2 else None
+        missed = self._unweighted._first_probe if len(self._codes) > 2 else None
         if missed is None:
             return None
         error = max(float(np.abs(self._row_values(missed)).max()), _LEAST_PROBE_ERROR)
@@ -133,7 +133,15 @@ class Absorber:
     @property
     def _unweighted(self) -> "Absorber":
         """Weights make no dummy redundant, but would blur the gap between zero and the rest."""
-        return self if self._weights is None else Absorber(self._codes)
+        return self._without_weights or self
+
+    @cached_property
+    def _without_weights(self) -> "Absorber | None":
+        return None if self._weights is None else Absorber(self._codes)
+
+    @cached_property
+    def _first_probe(self) -> Floats | None:
+        return self._probe(0)
 
     @cached_property
     def _overlaps(self) -> list[panel.Overlap]:
@@ -154,12 +162,12 @@ class Absorber:
 
         Each probe finds a new one, until none is left.
         """
-        generator = np.random.default_rng(0)
         most = min(max(_PROBE_ROWS // len(self._codes[0]), 1), _MOST_PROBES)
         basis = np.empty((most, len(self._counts)))
         for count in range(most):
-            if (missed := self._probe(generator)) is None:
+            if (probe := self._probe(count) if count else self._first_probe) is None:
                 return count
+            missed = probe.copy()
             self._from_references(missed[None])
             for _ in range(2):  # Gram–Schmidt is orthogonal only after a second round
                 missed -= basis[:count] @ missed @ basis[:count]
@@ -168,9 +176,9 @@ class Absorber:
             basis[count] = missed / length
         return most
 
-    def _probe(self, generator: np.random.Generator) -> Floats | None:
+    def _probe(self, seed: int) -> Floats | None:
         """Plant random effects and solve for them. What does not come back changes no row."""
-        planted = generator.standard_normal(len(self._counts))
+        planted = np.random.default_rng(seed).standard_normal(len(self._counts))
         column = self._row_values(planted)
         recovered = self._fit(column, _TARGET_GRADIENT * self._norm(column), thorough=False)
         if recovered is None:

@@ -9,7 +9,7 @@ from formulareg.arrays import Floats
 from formulareg.design.dataset import Dataset, no_rows
 from formulareg.design.freezing import check_levels, check_same_types, layout_of
 from formulareg.design.layout import Layout
-from formulareg.design.levels import Levels, locate
+from formulareg.design.levels import Levels, locate, sizes_of
 from formulareg.design.preview import Preview
 from formulareg.design.recipe import Recipe
 from formulareg.design.rows import make_rows
@@ -39,10 +39,6 @@ class Census:
     preview: Preview | None = None
     raw: Floats | None = None
     single: np.ndarray | None = None
-
-
-def sizes_of(levels: dict[str, Levels]) -> dict[str, int]:
-    return {name: len(found.values) for name, found in levels.items()}
 
 
 def log_weights(sample: Sample) -> float:

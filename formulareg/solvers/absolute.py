@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from formulareg.arrays import Floats, row_norms
+from formulareg.linalg.exact import power_of_two
 from formulareg.solvers.absolute_interior import cholesky, interior_path, whitened_path
 from formulareg.solvers.absolute_problem import AbsoluteProblem
 from formulareg.solvers.absolute_vertex import snap, to_vertex
@@ -86,7 +87,7 @@ def _standardise(
     """Fold the weights into the rows, and scale the columns by powers of 2, which is exact."""
     design, response = np.array(design, dtype=float, order="F"), np.asarray(response, dtype=float)
     norms = row_norms(design.T) / math.sqrt(len(design))
-    scales = np.ldexp(1.0, np.frexp(norms)[1])
+    scales = power_of_two(norms)
     design /= scales
     if weights is not None:
         design *= weights[:, None]
