@@ -21,6 +21,7 @@ from benchmarks.synthetic import formula, numeric, predictors, with_factors
 
 SIZES = (200, 20_000, 2_000_000)
 PLAIN, MIXED = formula(8), formula(4, "g")
+_HYPOTHESIS = "x0 = x1, x2 = 0"
 _SERIAL = itertools.count()
 
 
@@ -122,6 +123,15 @@ def _their_influence(result: Any, data: pd.DataFrame) -> Any:
     return influence.hat_matrix_diag, influence.cooks_distance[0]
 
 
+def _their_intervals(result: Any, data: pd.DataFrame) -> Any:
+    return result.get_prediction(data).conf_int(obs=True).T
+
+
+def _their_vif(result: Any) -> list[float]:
+    design = result.model.exog
+    return [variance_inflation_factor(design, column) for column in range(1, design.shape[1])]
+
+
 def _their_checks(result: Any, data: pd.DataFrame) -> None:
     design = result.model.exog
     diagnostic.linear_reset(result, power=3)
@@ -129,8 +139,7 @@ def _their_checks(result: Any, data: pd.DataFrame) -> None:
     stattools.jarque_bera(result.resid)
     stattools.durbin_watson(result.resid)
     _their_influence(result, data)
-    for column in range(1, design.shape[1]):
-        variance_inflation_factor(design, column)
+    _their_vif(result)
 
 
 def _their_sensitivity(result: Any, data: pd.DataFrame) -> None:
@@ -178,6 +187,12 @@ def members(rows: int, folder: Path) -> Iterator[Workload]:
     summary = lambda result, data: nothing(str(result.summary()))  # noqa: E731
     yield case("`predict`, first call, one row", one_row, one_row)
     yield case("`predict`, every row", every_row, every_row)
+    yield case(
+        "`predict_interval`, every row",
+        lambda r, d: r.predict_interval(d),
+        _their_intervals,
+        answer=lambda table: (table.lower, table.upper),
+    )
     yield case("`summary`", summary, summary)
     yield case(
         "`anova`",
@@ -185,6 +200,18 @@ def members(rows: int, folder: Path) -> Iterator[Workload]:
         lambda r, d: (np.sort(anova_lm(r, typ=2).F[:-1]),),
     )
     yield case("`means`", lambda r, d: r.means("g").to_numpy().T, _their_means)
+    yield case(
+        "`contrasts`",
+        lambda r, d: r.contrasts("g", adjust="holm"),
+        lambda r, d: (r.t_test_pairwise("g", "holm").result_frame["std err"].sort_values(),),
+        answer=lambda table: (table.se.sort_values(),),
+    )
+    yield case(
+        "`test`",
+        lambda r, d: (r.test(_HYPOTHESIS).fvalue,),
+        lambda r, d: (r.f_test(_HYPOTHESIS).fvalue,),
+    )
+    yield case("`vif`", lambda r, d: nothing(r.vif()), lambda r, d: nothing(_their_vif(r)))
     yield case(
         "`influence`",
         lambda r, d: r.influence(),
@@ -194,6 +221,8 @@ def members(rows: int, folder: Path) -> Iterator[Workload]:
     )
     yield case("`checks`", lambda r, d: nothing(r.checks()), _their_checks)
     yield case("`sensitivity`", lambda r, d: nothing(r.sensitivity()), _their_sensitivity)
+    yield case("`stability`", lambda r, d: nothing(r.stability()), None)
+    yield case("`plot`", lambda r, d: nothing(r.plot()), None)
     yield case("`report`", lambda r, d: nothing(r.report(folder / "report.html")), None)
     yield case(
         "`save`",
