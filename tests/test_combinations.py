@@ -128,20 +128,32 @@ def few_clusters_may_warn():
     warnings.filterwarnings("ignore", "two-way clustering", FormulaRegWarning)
 
 
-@pytest.mark.parametrize("part", range(8))
+@pytest.mark.parametrize("part", range(7))
 def test_every_combination_through_every_member(part, tmp_path):
-    for options in COMBINATIONS[part::8]:
+    answered = set()
+    for options in COMBINATIONS[part::7]:  # seven parts cut across every axis
         result = attempt(options)
         assert (result is not None) == has_meaning(options), options
         if result is not None:
             check_optimum(result, options)
-            check_consistency({name: member(result, name, tmp_path) for name in MEMBERS})
+            values = {name: member(result, name, tmp_path) for name in MEMBERS}
+            check_consistency(values)
+            answered |= {name for name, value in values.items() if value is not None}
+    # A member that always refused would skip its check.
+    assert answered >= {"pvalues", "anova", "means", "to_statsmodels", "save"}
 
 
 @pytest.mark.parametrize("solver", SOLVERS[1:])
 def test_every_solver_with_every_estimator(solver):
-    for options in COMBINATIONS:
-        if options.get("se", "") is None and (result := attempt(options | {"solver": solver})):
+    fits = 0
+    for options in (each for each in COMBINATIONS if each.get("se", "") is None):
+        result = attempt(options | {"solver": solver})
+        is_custom = "loss" in options or "penalty" in options
+        is_unfit = options.get("loss") == "absolute" or (is_custom and solver == "closed_form")
+        assert (result is not None) == (has_meaning(options) and not is_unfit), options
+        if result is not None:
+            fits += 1
             expected = attempt(options)
             assert_allclose((result.params - expected.params) / expected.bse, 0, atol=0.05)
             assert_allclose(result.bse, expected.bse, rtol=1e-2)
+    assert fits == (14 if solver == "closed_form" else 22)

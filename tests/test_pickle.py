@@ -17,6 +17,13 @@ SECRETS = {"salary": SECRET_NUMBER, "diagnosis": SECRET_TEXT}
 SOME = ["table()", "summary().to_html()", "predict(new)", "contrasts('g')", "resid", "influence()"]
 
 
+def assert_same_answers(found, expected, questions):
+    """Two refusals are alike too, so most of the answers must be values."""
+    texts = answers(expected, questions)
+    assert answers(found, questions) == texts
+    assert sum("Error: " in text for text in texts.values()) < len(texts) / 2, texts
+
+
 def assert_no_secrets(result):
     for protocol in (4, 5):
         content = pickle.dumps(result, protocol)
@@ -40,7 +47,7 @@ def test_every_kind_of_fit(kind):
 
 def test_every_member():
     result, questions = fitted("missing"), WITHOUT_ROWS + WITH_ROWS
-    assert answers(pickle.loads(pickle.dumps(result)), questions) == answers(result, questions)
+    assert_same_answers(pickle.loads(pickle.dumps(result)), result, questions)
 
 
 def one_block(frame, order):
@@ -92,7 +99,7 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 def test_every_source(source, df, tmp_path):
     result = fit("y ~ x + g", SOURCES[source](df.assign(**SECRETS), tmp_path))
-    assert answers(pickle.loads(pickle.dumps(result)), SOME) == answers(result, SOME)
+    assert_same_answers(pickle.loads(pickle.dumps(result)), result, SOME)
     assert_no_secrets(result)
 
 
@@ -105,7 +112,7 @@ def test_a_copy_of_a_stream_cannot_read_it_again(df):
 
 def test_a_loaded_model(tmp_path):
     model = load(fitted("own loss").save(tmp_path / "m.json"))
-    assert answers(pickle.loads(pickle.dumps(model))) == answers(model)
+    assert_same_answers(pickle.loads(pickle.dumps(model)), model, WITHOUT_ROWS)
 
 
 def test_the_callers_functions_and_modules(df):
@@ -124,4 +131,4 @@ def test_joblib_and_multiprocessing(df, tmp_path):
         assert pool.apply(operator.methodcaller("predict", new), (result,)).equals(expected)
     joblib.dump(result, tmp_path / "m.joblib")
     mapped = joblib.load(tmp_path / "m.joblib", mmap_mode="r")  # as a worker gets it: read-only
-    assert answers(mapped, SOME) == answers(result, SOME)
+    assert_same_answers(mapped, result, SOME)

@@ -1,12 +1,13 @@
 """What must hold for any frame and formula."""
 
 import warnings
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 import patsy
 from conftest import synthetic
-from hypothesis import event, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit, quiet_fit
@@ -85,21 +86,31 @@ def problems(draw):
     return formula, frame
 
 
-@settings(max_examples=600)
-@given(problems())
-def test_any_input_gives_the_right_fit_or_our_own_error(problem):
-    formula, frame = problem
+def test_any_input_gives_the_right_fit_or_our_own_error():
+    outcomes = Counter()
+
+    @settings(max_examples=600)
+    @given(problems())
+    def run(problem):
+        outcomes[compare_with_patsy(*problem)] += 1
+
+    run()
+    assert outcomes["compared"] >= 100 and outcomes["refused"] >= 100, outcomes
+
+
+def compare_with_patsy(formula, frame):
+    """How far the comparison went."""
     try:
         result = quiet_fit(formula, frame)
     except FormulaRegError:
-        return event("refused")
+        return "refused"
     str(result.summary())
     result.anova(3)
     used = frame.loc[result.resid.index].infer_objects()
     if len(used) < len(frame) and any(word in formula for word in ["center", "stand", "bs", "cr"]):
-        return event("learnt on rows that patsy cannot drop")
+        return "learnt on rows that patsy cannot drop"
     if any(word in formula for word in ["poly", "offset", "shift"]):
-        return event("beyond patsy")
+        return "beyond patsy"
     used = used.assign(y=used.y.astype(float))
     for name in "abc":  # patsy has no arithmetic on booleans
         if used[name].dtype == bool:
@@ -119,8 +130,8 @@ def test_any_input_gives_the_right_fit_or_our_own_error(problem):
     design = design[:, lengths > 1e-12] / lengths[lengths > 1e-12]
     left, values, _ = np.linalg.svd(design, full_matrices=False)
     if ((values > 1e-15) & (values < 1e-7)).any():
-        return event("too near singular for the reference")
+        return "too near singular for the reference"
     basis = left[:, values > 1e-10]
-    event("compared")
     assert result.df_resid == len(used) - basis.shape[1]
     assert_allclose(result.fittedvalues, basis @ (basis.T @ used.y), atol=1e-5)
+    return "compared"
