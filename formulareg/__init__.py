@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         NotAvailableError,
     )
     from formulareg.loading import load
-    from formulareg.models.options import NeweyWest, Ridge
+    from formulareg.models.options import Frequency, NeweyWest, Ridge, Sampling
     from formulareg.results import Results
     from formulareg.solvers.cg import ConjugateGradient
     from formulareg.solvers.gd import GradientDescent
@@ -35,6 +35,7 @@ __all__ = [
     "File",
     "FormulaRegError",
     "FormulaRegWarning",
+    "Frequency",
     "GaussianMLE",
     "GradientDescent",
     "LaplaceMLE",
@@ -45,6 +46,7 @@ __all__ = [
     "Penalty",
     "Results",
     "Ridge",
+    "Sampling",
     "__version__",
     "compare",
     "datasets",
@@ -59,7 +61,7 @@ _HOMES = {
     "data.files": ["File"],
     "errors": ["ConvergenceError", "FormulaRegError", "FormulaRegWarning", "NotAvailableError"],
     "loading": ["load"],
-    "models.options": ["NeweyWest", "Ridge"],
+    "models.options": ["Frequency", "NeweyWest", "Ridge", "Sampling"],
     "results": ["Results"],
     "solvers.choose": ["LBFGS", "SGD", "ConjugateGradient", "GradientDescent", "Newton"],
     "solvers.losses": ["Loss", "Penalty"],

@@ -12,12 +12,20 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.design.dataset import Dataset
-from formulareg.errors import FormulaRegError, user_facing
+from formulareg.errors import FormulaRegError, NotAvailableError, user_facing
 from formulareg.fitting import complete
 from formulareg.models import gaussian, laplace
 from formulareg.models.coordinates import shifted
 from formulareg.models.estimators import ridge_strength
-from formulareg.models.options import NeweyWest, Options, Ridge, make_options, with_solver
+from formulareg.models.options import (
+    Frequency,
+    NeweyWest,
+    Options,
+    Ridge,
+    Sampling,
+    make_options,
+    with_solver,
+)
 from formulareg.models.preparing import prepare
 from formulareg.models.problem import Problem
 from formulareg.results import Results
@@ -34,7 +42,8 @@ def callers_scope() -> Mapping[str, Any]:
 
 
 def make_problem(formula: str, data: Any, options: Options, scope: Mapping[str, Any]) -> Problem:
-    dataset = Dataset.open(formula, data, options.roles, scope, options.missing == "raise")
+    strict, counted = options.missing == "raise", options.weighting == "frequency"
+    dataset = Dataset.open(formula, data, options.roles, scope, strict, counted)
     return prepare(dataset, options)
 
 
@@ -43,7 +52,7 @@ def fit(
     formula: str,
     data: Any,
     *,
-    weights: str | None = None,
+    weights: str | Frequency | Sampling | None = None,
     se: str | NeweyWest | None = None,
     cluster: str | Sequence[str] | None = None,
     absorb: str | Sequence[str] | None = None,
@@ -58,8 +67,10 @@ def fit(
     formula: such as "y ~ x + group". It is Python code, so take it only from someone you trust.
     data: a pandas, Polars, Arrow or Dask table, a dict of columns, a path or File, or a function
         that returns a fresh iterator of frames.
-    weights: the column of precision weights.
-    se: "classical", "HC0" to "HC3" or NeweyWest(lags); with `cluster`, "CR1" or "CR3".
+    weights: the column of precision weights; Frequency(column) for counts of identical rows; or
+        Sampling(column) for survey weights.
+    se: "classical", "HC0" to "HC3" or NeweyWest(lags); with `cluster`, "CR1" to "CR3". The default
+        for clusters and survey weights is "jackknife", with Satterthwaite's degrees of freedom.
     cluster: one or two columns that say which rows' errors go together.
     absorb: columns of fixed effects, which get no coefficients.
     ridge: a strength, "cv", or Ridge(...).
@@ -83,7 +94,7 @@ class _Likelihood:
         formula: str,
         data: Any,
         *,
-        weights: str | None = None,
+        weights: str | Frequency | Sampling | None = None,
         se: str | NeweyWest | None = None,
         cluster: str | Sequence[str] | None = None,
         absorb: str | Sequence[str] | None = None,
@@ -102,9 +113,23 @@ class _Likelihood:
     @user_facing
     def fit(self, solver: str | Solver = "auto") -> Results:
         """Maximise the likelihood, as `formulareg.fit` does."""
+        self._check_not_overridden("fit()")
         return Results(
             complete(replace(self._problem, options=with_solver(self._problem.options, solver)))
         )
+
+    def _check_not_overridden(self, member: str) -> None:
+        """The solvers work from sums over the rows, and never call these methods."""
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)
+        for name in ("loglike", "score", "hessian"):
+            own = getattr(ours, name, None)
+            if own and getattr(getattr(self, name), "__func__", None) is not own:
+                raise NotAvailableError(
+                    f"{type(self).__name__} overrides {name}(), but {member} works with "
+                    f"{ours.__name__}'s own likelihood, and would ignore that. Write the change as "
+                    "loss=Loss(...) or penalty=Penalty(...), or pass your loglike to "
+                    "scipy.optimize.minimize."
+                )
 
     def _split(self, theta: Any) -> tuple[Floats, float]:
         """Coefficients of the shifted columns, and the last parameter. NaN, as if aliased, is 0."""
@@ -157,6 +182,7 @@ class GaussianMLE(_Likelihood):
         """This likelihood as a statsmodels model, for its optimisers and tools."""
         from formulareg.bridge import as_likelihood_model
 
+        self._check_not_overridden("to_statsmodels()")
         return as_likelihood_model(self._problem, self)
 
     def _unshift(self, derivatives: Floats) -> Floats:

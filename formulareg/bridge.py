@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.data import PandasData
 from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.base.wrapper import populate_wrapper
 from statsmodels.regression import linear_model, quantile_regression
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.patsy_view import PatsyView
 from formulareg.errors import NotAvailableError
-from formulareg.inference import coefficients
+from formulareg.inference import coefficients, linear
 from formulareg.models.estimators import ridge_strength
 from formulareg.models.fitted import Estimate, Fit, make_estimate
-from formulareg.models.options import CLUSTERED, NeweyWest
+from formulareg.models.options import NeweyWest
 from formulareg.models.problem import Problem, design_matrix
 from formulareg.models.solution import closed_form
 
@@ -27,6 +28,48 @@ class _Data(PandasData):
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(self.__dict__)
+
+
+class _OurDf:
+    """statsmodels has one df for all coefficients, and takes the residual df for predictions."""
+
+    df_by_coefficient: Floats
+    df_resid_inference: float
+    params: Floats
+    bse: Floats
+
+    @property
+    def pvalues(self) -> Floats:
+        return linear.two_sided_p(self.params / self.bse, self.df_by_coefficient)
+
+    def conf_int(self, alpha: float = 0.05, cols: Any = None) -> Floats:
+        margins = linear.critical_t(self.df_by_coefficient, alpha) * self.bse
+        limits = np.column_stack([self.params - margins, self.params + margins])
+        return limits if cols is None else limits[cols]
+
+    def get_prediction(self, *args: Any, **settings: Any) -> Any:
+        prediction = super().get_prediction(*args, **settings)  # type: ignore[misc]
+        prediction.df, prediction.dist_args = self.df_resid_inference, (self.df_resid_inference,)
+        return prediction
+
+
+class _OLSResults(_OurDf, linear_model.OLSResults):
+    pass
+
+
+class _WLSResults(_OurDf, linear_model.RegressionResults):
+    pass
+
+
+class _QuantRegResults(_OurDf, quantile_regression.QuantRegResults):
+    pass
+
+
+class _Wrapper(linear_model.RegressionResultsWrapper):
+    pass
+
+
+populate_wrapper(_Wrapper, _WLSResults)  # or it would call the parent's conf_int
 
 
 def _estimated(problem: Problem, estimate: Estimate) -> Ints:
@@ -49,6 +92,7 @@ def _check_representable(fit: Fit) -> None:
         (options.ridge, "ridge=", "Fit without it."),
         (options.penalty, "penalty=", "Fit without it."),
         (not isinstance(options.loss, str), "a custom loss", "Fit with a built-in loss."),
+        (options.weighting == "frequency", "Frequency weights", "Repeat each row instead."),
         (fit.effects, "absorb=", "Put the effects in the formula as C(...) terms."),
         (fit.spec.recipe.offsets, "offset()", "Subtract it from the response: I(y - x) ~ ..."),
         (
@@ -73,13 +117,14 @@ def as_results(fit: Fit) -> Any:
     params, root = fit.estimate.coefficients[live], fit.estimate.natural_root[live]
     covariance = coefficients.covariance_matrix(fit)[np.ix_(live, live)]
 
+    results_type: Any
     settings: dict[str, Any] = {"hasconst": problem.has_constant}
     if fit.options.loss == "absolute":
-        model_type, results_type = quantile_regression.QuantReg, quantile_regression.QuantRegResults
+        model_type, results_type = quantile_regression.QuantReg, _QuantRegResults
     elif sample.weights is None:
-        model_type, results_type = linear_model.OLS, linear_model.OLSResults
+        model_type, results_type = linear_model.OLS, _OLSResults
     else:
-        model_type, results_type = linear_model.WLS, linear_model.RegressionResults
+        model_type, results_type = linear_model.WLS, _WLSResults
         settings["weights"] = sample.weights.copy()
     model = model_type(endog, exog, **settings)
     # Its own fit would judge the rank in the columns' units, and lose a column such as a date.
@@ -93,21 +138,23 @@ def as_results(fit: Fit) -> Any:
         results = results_type(model, params, normalized_cov_params=model.normalized_cov_params)
         if sample.weights is not None:  # without these, anova_lm's type 1 ignores the weights
             results.effects = model.wendog @ np.linalg.qr(model.wexog)[0]
+    results.df_by_coefficient = df = coefficients.degrees_of_freedom(fit)[live]
+    results.df_resid_inference = float(np.fmin.reduce(df, initial=fit.covariance.df))
     if fit.options.se != "classical":
         _set_covariance(results, fit, covariance)
     if not len(fit.estimate.aliased):  # a formula would bring the aliased columns back
         _set_formula(model, problem)
-    return linear_model.RegressionResultsWrapper(results)
+    return _Wrapper(results)
 
 
 def _set_covariance(results: Any, fit: Fit, covariance: Floats) -> None:
     se, sample = fit.options.se, fit.problem.dataset.whole(_PURPOSE)
-    results.cov_params_default, results.df_resid_inference = covariance, fit.covariance.df
+    results.cov_params_default = covariance
     results.cov_type = se
     results.cov_kwds = {"description": f"Standard errors are {fit.covariance.description}."}
     if isinstance(se, NeweyWest):
         results.cov_type, results.cov_kwds["maxlags"] = "HAC", se.lags
-    elif se in CLUSTERED:
+    elif fit.options.roles.cluster:
         groups = np.array([sample.grouping(name)[0] for name in fit.options.roles.cluster], int)
         results.cov_type, results.cov_kwds["groups"] = "cluster", groups.T.squeeze()
 
@@ -139,7 +186,7 @@ class LikelihoodModel(GenericLikelihoodModel):
         self._likelihood, self._size = likelihood, len(likelihood.names) + 1
         self._places = np.append(live - bool(problem.absorption), self._size - 1)
         self._weights = problem.dataset.whole(_PURPOSE).weights
-        self._is_by_row = not (solution.strength or problem.absorption)
+        self._is_by_row = not (solution.strength or problem.absorption or problem.dataset.counted)
         hasconst = problem.has_constant and not problem.absorption
         super().__init__(
             *_frames(problem, live), hasconst=hasconst, extra_params_names=["log_sigma2"]
@@ -168,8 +215,8 @@ class LikelihoodModel(GenericLikelihoodModel):
         """Each row's part of the log-likelihood, from which statsmodels makes robust errors."""
         if not self._is_by_row:
             raise NotAvailableError(
-                "loglikeobs() has no meaning with ridge= or absorb=, whose likelihood is not a sum "
-                "over the rows. Use loglike()."
+                "loglikeobs() has no meaning with ridge=, absorb= or Frequency weights, whose "
+                "likelihood is not a sum of one term for each row. Use loglike()."
             )
         precision = np.exp(-params[-1]) * (1.0 if self._weights is None else self._weights)
         residuals = self.endog - self.exog @ params[:-1]

@@ -6,7 +6,9 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
@@ -15,6 +17,7 @@ import numpy as np
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_IS_QUIET = ContextVar("is_quiet", default=False)
 
 
 class FormulaRegError(ValueError):
@@ -37,8 +40,20 @@ class FormulaRegWarning(UserWarning):
     """The result stands, but something about it needs attention."""
 
 
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Drop our warnings in this thread alone. Python's own filters belong to the whole process."""
+    token = _IS_QUIET.set(True)
+    try:
+        yield
+    finally:
+        _IS_QUIET.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn at the first line outside this package."""
+    if _IS_QUIET.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and (
         frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)

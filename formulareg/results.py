@@ -69,7 +69,7 @@ class Results:
     def __repr__(self) -> str:
         pairs = zip(self._fit.names, coefficients.estimates(self._fit))
         shown = listing(pairs, 4, lambda pair: f"{_cut(pair[0], 24)}={significant(pair[1])}")
-        return f"<Results {_cut(self.formula, 60)!r} on {self.nobs:,} rows: {shown}>"
+        return f"<Results {_cut(self.formula, 60)!r} on {self._fit.problem.rows:,} rows: {shown}>"
 
     def _repr_html_(self) -> str:
         return self.summary().to_html()
@@ -128,7 +128,7 @@ class Results:
 
     @user_facing
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
-        """`estimate`, `se`, `lower`, `upper`, `t`, `p`, and the standardised `std_estimate`."""
+        """`estimate`, `se`, `lower`, `upper`, `t`, `p`, the standardised `std_estimate`, `df`."""
         return coefficients.table(self._fit, alpha)
 
     @_member
@@ -152,7 +152,7 @@ class Results:
 
     @_member
     def nobs(self) -> int:
-        """The number of rows used."""
+        """The number of rows used; with Frequency weights, the sum of their counts."""
         return self._fit.problem.nobs
 
     @_member

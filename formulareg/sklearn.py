@@ -14,7 +14,7 @@ from formulareg.arrays import Floats
 from formulareg.design.names import as_code, mentioned
 from formulareg.errors import FormulaRegError, counted, require, user_facing
 from formulareg.fitting import complete
-from formulareg.models.options import NeweyWest, Ridge, make_options
+from formulareg.models.options import Frequency, NeweyWest, Ridge, Sampling, make_options
 from formulareg.results import Results
 from formulareg.solvers.base import Solver
 from formulareg.solvers.losses import Loss, Penalty
@@ -47,7 +47,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self,
         formula: str = ".",
         *,
-        weights: str | None = None,
+        weights: str | Frequency | Sampling | None = None,
         se: str | NeweyWest | None = None,
         cluster: str | Sequence[str] | None = None,
         absorb: str | Sequence[str] | None = None,

@@ -41,6 +41,8 @@ def test_it_is_what_statsmodels_would_have_fitted(df, se, weights):
     [
         {"cluster": "firm", "se": "CR3"},
         {"cluster": ["firm", "year"]},
+        {"cluster": ["firm", "year"], "se": "CR1"},
+        {"loss": "absolute", "cluster": "firm", "se": "CR1"},
         {"loss": "absolute"},
         {"loss": "absolute", "cluster": "firm"},
     ],
@@ -50,7 +52,15 @@ def test_covariances_that_statsmodels_lacks_are_carried_over(df, options):
     ours = fit("y ~ x + z", df, **options)
     handed = ours.to_statsmodels()
     assert_allclose(handed.conf_int(), ours.conf_int())
-    assert_allclose(handed.f_test("x = 2, z = -1").pvalue, ours.test("x = 2, z = -1").p)
+    assert_allclose(handed.pvalues, ours.pvalues)
+    if ours.table().df.nunique() == 1:
+        assert_allclose(handed.f_test("x = 2, z = -1").pvalue, ours.test("x = 2, z = -1").p)
+        limits = ours.predict_interval(df, "confidence")[["lower", "upper"]]
+        assert_allclose(handed.get_prediction(df).conf_int(), limits)
+    else:
+        assert (
+            handed.f_test("x = 2").df_denom == handed.get_prediction().df == ours.table().df.min()
+        )
     assert "Intercept" in str(handed.summary())
     if "loss" in options:
         assert_allclose(handed.model.fit(p_tol=1e-10).params, ours.params, atol=1e-3)

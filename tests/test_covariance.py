@@ -19,7 +19,10 @@ MANY_LEVELS = "y ~ x + C(firm * 8 + year % 8)"
 def test_errors_match_statsmodels(formula, weights, se):
     df = synthetic(900).assign(batch=np.arange(900) % 150)
     ours, theirs = {
-        "CR1": ({"cluster": "batch"}, {"cov_type": "cluster", "cov_kwds": {"groups": df.batch}}),
+        "CR1": (
+            {"cluster": "batch", "se": "CR1"},
+            {"cov_type": "cluster", "cov_kwds": {"groups": df.batch}},
+        ),
         "NW": ({"se": NeweyWest(4)}, {"cov_type": "HAC", "cov_kwds": {"maxlags": 4}}),
     }.get(se, ({"se": se}, {"cov_type": se}))
     result, expected = (
@@ -66,7 +69,7 @@ def test_a_test_of_more_constraints_than_clusters_is_undefined(df):
 
 def test_a_row_with_full_leverage_is_reported(df):
     df.loc[0, "g"] = "alone"
-    with pytest.warns(FormulaRegWarning, match="leverage 1"):
+    with pytest.warns(FormulaRegWarning, match="one row alone determines"):
         result = fit("y ~ x + g", df, se="HC3")
     assert_allclose(result.bse["x"], fit("y ~ x + g", df[1:], se="HC3").bse["x"])
 
@@ -152,7 +155,7 @@ def test_a_missing_value_code_in_a_predictor_still_has_its_jackknife_error(df, o
 
 
 def test_cr3_warns_of_a_coefficient_that_one_cluster_determines(df):
-    with pytest.warns(FormulaRegWarning, match="without 1 of them"):
+    with pytest.warns(FormulaRegWarning, match="one cluster alone determines"):
         fit("y ~ x + I(firm == 3)", df, cluster="firm", se="CR3")
 
 

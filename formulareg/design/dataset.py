@@ -11,10 +11,13 @@ from formulareg.arrays import Mask
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks, Source
 from formulareg.data.streams import Merge, T
+from formulareg.design.frequencies import RepeatedChunks, check_counts
 from formulareg.design.learning import learn
 from formulareg.design.recipe import Recipe, Roles, make_recipe, wanted_columns
 from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.errors import FormulaRegError, NotAvailableError, listing
+
+_WITNESSES = 256  # rows
 
 
 @dataclass
@@ -23,10 +26,18 @@ class Dataset:
     chunks: Chunks
     strict: bool
     sample: Sample | None  # data in memory is evaluated once
+    counted: bool = False  # whether the weights are counts of identical rows
+    witness: bytes | None = None  # some values of the columns, as they were when fitted
 
     @classmethod
     def open(
-        cls, formula: str, data: Any, roles: Roles, scope: Mapping[str, Any], strict: bool
+        cls,
+        formula: str,
+        data: Any,
+        roles: Roles,
+        scope: Mapping[str, Any],
+        strict: bool,
+        counted: bool = False,
     ) -> "Dataset":
         if not isinstance(formula, str):
             raise FormulaRegError(
@@ -38,9 +49,19 @@ class Dataset:
         chunks = source.select(recipe.columns, not any(e.captured for e in recipe.computed))
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
-        recipe = learn(recipe, chunks)
-        sample = None if chunks.whole is None else draw(recipe, chunks.whole, strict)
-        return cls(recipe, chunks, strict, sample)
+        is_repeated = counted and any(e.program.steps for e in recipe.computed)
+        recipe = learn(
+            recipe, RepeatedChunks(chunks, str(roles.weights)) if is_repeated else chunks
+        )
+        if counted and (across := [e.name for e in recipe.computed if not e.rowwise]):
+            raise FormulaRegError(
+                f"{listing(across)} looks at other rows, and takes no account of their Frequency "
+                "weights. Compute it as a column first."
+            )
+        if chunks.whole is None:
+            return cls(recipe, chunks, strict, None, counted)
+        sample = _on_chunk(recipe, strict, counted, lambda sample: sample, chunks.whole)
+        return cls(recipe, chunks, strict, sample, counted, _witness(chunks.whole))
 
     def whole(self, purpose: str = "this") -> Sample:
         """The sample, for a purpose that cannot work in chunks."""
@@ -53,6 +74,8 @@ class Dataset:
                 f"{purpose} needs all the rows at once, and this data comes in chunks. "
                 + ALL_ROWS_REMEDY
             )
+        if self.witness is not None and self.witness != _witness(self.sample.chunk):
+            raise changed_since_fit()
         return self.sample
 
     def without(self, rows: Mask, reason: str) -> "Dataset":
@@ -71,16 +94,36 @@ class Dataset:
     def first(self, task: Callable[[Sample], T | None]) -> T | None:
         if self.sample is not None:
             return task(self.sample)
-        return self.chunks.first(partial(_on_chunk, self.recipe, self.strict, task))
+        return self.chunks.first(partial(_on_chunk, self.recipe, self.strict, self.counted, task))
 
     def reduce(self, task: Callable[[Sample], T | None], merge: Merge) -> Any:
         if self.sample is not None:
             return task(self.sample)
-        return self.chunks.reduce(partial(_on_chunk, self.recipe, self.strict, task), merge)
+        return self.chunks.reduce(
+            partial(_on_chunk, self.recipe, self.strict, self.counted, task), merge
+        )
 
 
-def _on_chunk(recipe: Recipe, strict: bool, task: Callable[[Sample], T], chunk: Chunk) -> T:
-    return task(draw(recipe, chunk, strict))
+def _on_chunk(
+    recipe: Recipe, strict: bool, counted: bool, task: Callable[[Sample], T], chunk: Chunk
+) -> T:
+    sample = draw(recipe, chunk, strict)
+    if counted:
+        check_counts(str(recipe.roles.weights), sample)
+    return task(sample)
+
+
+def _witness(chunk: Chunk) -> bytes:
+    """The fit shares its numbers with the caller's frame, since a copy would double its time."""
+    step = chunk.length // _WITNESSES + 1
+    return b"".join([column.values[::step].tobytes() for column in chunk.columns.values()])
+
+
+def changed_since_fit() -> FormulaRegError:
+    return FormulaRegError(
+        "the data's values have been overwritten since the fit, through a numpy array that shares "
+        "their memory, as copy=False allows. Fit again, or fit a copy: df.copy()."
+    )
 
 
 def no_rows(dropped: Dropped) -> FormulaRegError:

@@ -1,13 +1,13 @@
 """The design matrix of some rows, as an operator that builds only the block in hand."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Ints
 from formulareg.design.expansion import Expansion
 from formulareg.design.limits import MAX_DENSE_VALUES
 from formulareg.design.rows import Rows
@@ -36,6 +36,17 @@ class Matrix:
 
     def response(self, span: slice = slice(None)) -> Floats:
         return self.rows.fill(self.rows.dense[-1:], span, self.shift[-1:])[0]
+
+    def take(self, picks: Ints) -> "Matrix":
+        """Some of the rows, without their weights."""
+        rows = self.rows
+        crossings = [
+            replace(crossing, codes=[(codes[picks], stride) for codes, stride in crossing.codes])
+            for crossing in rows.crossings
+        ]
+        positions = picks if rows.positions is None else rows.positions[picks]
+        some = Rows(rows.dense, crossings, rows.size, len(picks), positions)
+        return replace(self, rows=some)
 
     def times(self, coefficients: Floats) -> Floats:
         """X·w."""

@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from formulareg.arrays import Floats, Ints, norm
 from formulareg.data.columns import Column, Kind
 from formulareg.design.levels import Levels, present_levels
 from formulareg.design.moments import Moments
@@ -64,8 +65,12 @@ def derived_factors(recipe: Recipe, with_levels: set[str]) -> list[str]:
     ]
 
 
-def describe(recipe: Recipe, sample: Sample) -> dict[str, Variable]:
-    """The formula's columns, then its derived factors."""
+def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str, Variable]:
+    """The formula's columns, then its derived factors. If `counted`, the weights are counts."""
+    counts = None
+    if counted:
+        counts = np.zeros(sample.chunk.length)
+        counts[sample.used(np.arange(len(counts)))] = sample.weights
     as_levels = {
         factor.program.column: name
         for name, factor in recipe.factors.items()
@@ -75,15 +80,33 @@ def describe(recipe: Recipe, sample: Sample) -> dict[str, Variable]:
     columns |= {name: sample.values[name] for name in derived_factors(recipe, set(sample.levels))}
 
     def of(name: str) -> Variable:
-        if name in as_levels:
-            return Variable(columns[name].kind, sample.levels[as_levels[name]])
-        return _describe(columns[name], sample)
+        if name not in as_levels:
+            return _describe(columns[name], sample, counts)
+        factor, weights = as_levels[name], sample.weights if counted else None
+        return Variable(
+            columns[name].kind, _tally(sample.codes[factor], sample.levels[factor], weights)
+        )
 
     runs = share(lambda names: [*map(of, names)], [*columns], sample.count * len(columns))
     return dict(zip(columns, itertools.chain(*runs)))
 
 
-def _describe(column: Column, sample: Sample) -> Variable:
+def _tally(codes: Ints, levels: Levels, counts: Floats | None) -> Levels:
+    if counts is None:
+        return levels
+    return replace(levels, counts=np.bincount(codes, counts).astype(np.int64))
+
+
+def _moments(values: Floats, counts: Floats | None) -> Moments:
+    plain = Moments.of(values)
+    if counts is None:
+        return plain
+    mean = plain.mean + float((values - plain.mean) @ counts / counts.sum())
+    spread = norm((values - mean) * np.sqrt(counts)) if plain.spread else 0.0
+    return replace(plain, count=round(counts.sum()), mean=mean, spread=spread)
+
+
+def _describe(column: Column, sample: Sample, counts: Floats | None) -> Variable:
     rows = sample.positions
     # An expression such as x.fillna(0) keeps rows on which its column is missing.
     for gaps in (column.missing, column.invalid):
@@ -91,7 +114,10 @@ def _describe(column: Column, sample: Sample) -> Variable:
             rows = np.flatnonzero(~gaps) if rows is None else rows[~gaps[rows]]
     if rows is not None and not len(rows):
         return Variable(column.kind)
+    counts = counts if counts is None or rows is None else counts[rows]
     if column.levels is not None:
-        return Variable(column.kind, present_levels(column, rows)[1])
+        return Variable(column.kind, _tally(*present_levels(column, rows), counts))
     values = column.values if rows is None else column.values[rows]
-    return Variable(column.kind, None, tuple(map(Moments.of, values.reshape(len(values), -1).T)))
+    return Variable(
+        column.kind, None, tuple(_moments(v, counts) for v in values.reshape(len(values), -1).T)
+    )

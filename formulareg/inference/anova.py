@@ -15,8 +15,10 @@ from formulareg.errors import FormulaRegError
 from formulareg.inference import aliasing, wald
 from formulareg.models.fitted import Fit
 
-# Degrees of freedom, sum of squares, and the Wald statistic under the fit's covariance.
-_Test = tuple[int, float, float]
+# A sum of squares, and the Wald test under the fit's covariance.
+_Test = tuple[float, wald.Wald]
+# Orthonormal whitened directions, and how far the fit is along each.
+_Hypothesis = tuple[Floats, Floats]
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
@@ -27,17 +29,14 @@ def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
     if not isinstance(kind, int | str | np.integer) or kind not in _TYPES:
         raise FormulaRegError(f"type={kind!r} is not a type of ANOVA. Choose 1, 2 or 3.")
     tests = (_sequential, _respecting_margins, _equally_weighted)[_TYPES[kind] - 1](fit)
-    rows = []
-    for count, sum_sq, statistic in tests:
-        test = wald.Wald.of(statistic, count, fit.covariance.df)
-        rows.append((count, sum_sq, test.fvalue, test.pvalue))
+    rows = [(t.df_num, sum_sq, t.fvalue, t.pvalue, t.df_denom) for sum_sq, t in tests]
     index = [":".join(term) for term in fit.spec.term_columns()]
-    return pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"])
+    names = ["df", "sum_sq", "F", "p", *["df_denom"] * fit.options.has_own_df]
+    return pd.DataFrame([row[: len(names)] for row in rows], index, names)
 
 
 def _test(fit: Fit, directions: Floats, distances: Floats) -> _Test:
-    statistic = wald.wald_statistic(fit.covariance, directions, distances)
-    return len(distances), float(distances @ distances), statistic
+    return float(distances @ distances), wald.test(fit.covariance, directions, distances)
 
 
 def _units(count: int, picks: list[int]) -> Floats:
@@ -55,8 +54,8 @@ def _sequential(fit: Fit) -> Iterator[_Test]:
         yield _test(fit, _units(len(target), own), target[own])
 
 
-def _constrained(fit: Fit, null: Floats, constraints: Floats) -> _Test:
-    """Test as much of constraints·w = 0 as the data can estimate."""
+def _constrained(fit: Fit, null: Floats, constraints: Floats) -> _Hypothesis:
+    """As much of constraints·w = 0 as the data can estimate."""
     if null.shape[1] and len(constraints):
         sizes = aliasing.column_sizes(fit)
         sizes[sizes == 0] = 1.0
@@ -65,8 +64,8 @@ def _constrained(fit: Fit, null: Floats, constraints: Floats) -> _Test:
         if (largest := np.abs(leaks).max()) > 1e-8:
             constraints = null_space(leaks.T, 1e-8 / largest).T @ constraints
     if not len(constraints):
-        return 0, 0.0, 0.0
-    return _test(fit, *wald.standardised(fit, constraints))
+        return np.empty((0, fit.estimate.root.shape[1])), np.empty(0)
+    return wald.standardised(fit, constraints)
 
 
 def _null(fit: Fit) -> Floats:
@@ -80,12 +79,20 @@ def _respecting_margins(fit: Fit) -> Iterator[_Test]:
     for term, own in terms.items():
         above = [c for other, columns in interactions if other > frozenset(term) for c in columns]
         both = _constrained(fit, null, _units(count, own + above))
-        rest = _constrained(fit, null, _units(count, above)) if above else (0, 0.0, 0.0)
-        yield (
-            both[0] - rest[0],
-            max(both[1] - rest[1], 0.0),
-            float(np.maximum(both[2] - rest[2], 0.0)),
-        )
+        rest = _constrained(fit, null, _units(count, above))
+        yield _beyond(fit, both, rest) if len(rest[1]) else _test(fit, *both)
+
+
+def _beyond(fit: Fit, both: _Hypothesis, rest: _Hypothesis) -> _Test:
+    """What one hypothesis adds to another that it contains."""
+    added = np.linalg.svd(rest[0] @ both[0].T)[2][len(rest[0]) :]
+    sum_sq, test = _test(fit, added @ both[0], added @ both[1])
+    if fit.covariance.meat is None or fit.covariance.satterthwaite:
+        return sum_sq, test
+    # As in car, it is the gain in Wald's statistic. Satterthwaite's df need a fixed hypothesis.
+    whole, part = (wald.test(fit.covariance, *hypothesis) for hypothesis in (both, rest))
+    gain = np.maximum(whole.fvalue * whole.df_num - part.fvalue * part.df_num, 0.0)
+    return sum_sq, wald.Wald.of(float(gain), len(added), fit.covariance.df)
 
 
 def _equally_weighted(fit: Fit) -> Iterator[_Test]:
@@ -110,7 +117,7 @@ def _equally_weighted(fit: Fit) -> Iterator[_Test]:
             parts.append(part)
         constraints = np.vstack(parts)
         constraints[np.abs(constraints) < 1e-13] = 0.0
-        yield _constrained(fit, null, constraints[constraints.any(axis=1)])
+        yield _test(fit, *_constrained(fit, null, constraints[constraints.any(axis=1)]))
 
 
 def _numeric(spec: Spec, subterm: Subterm) -> frozenset[str]:

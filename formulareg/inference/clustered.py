@@ -1,154 +1,67 @@
-"""Clustered covariance: CR1 on one column or two, and the jackknife CR3."""
+"""The meat for rows in clusters, on one column or two."""
 
-import math
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from formulareg.arrays import Floats, Ints
-from formulareg.design.limits import MAX_DENSE_VALUES
-from formulareg.design.matrix import Matrix
-from formulareg.design.sample import Sample
-from formulareg.design.text_checks import check_types
-from formulareg.errors import FormulaRegError, listing, warn
+from formulareg.arrays import Floats
+from formulareg.inference.cluster_sums import cluster_sums
+from formulareg.inference.jackknife import Jackknife
+from formulareg.inference.meat import Meat, degrees_of_freedom
 from formulareg.inference.scores import Scores, small_sample_factor
-from formulareg.linalg.blocks import add_by_group
+from formulareg.linalg.satterthwaite import Satterthwaite
 from formulareg.models.absorbed import effect_codes
-from formulareg.models.fitted import Covariance, Estimate
+from formulareg.models.fitted import Estimate
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution
 
+_LEAST_SHARE = 0.5  # of the intersections' meat, under which the default never falls
+_NOTICEABLE = 1e-10  # a negative eigenvalue, as a share of the largest
+
 
 def clustered(
-    problem: Problem, solution: Solution, estimate: Estimate, scores: Scores, se: str, scale: float
-) -> Covariance:
-    """`scale` is the covariance's scale before the small-sample factor."""
-    names = problem.options.roles.cluster
-    if se == "CR3":
-        labels, steps = _cluster_deletions(problem, scores)
-        every, meat = [labels], steps.T @ steps
-    else:
-        tables = problem.scan(partial(_cluster_sums, scores, names, False), _merge_all)
-        every = [table.labels[0] for table in tables[: len(names)]]
-        meat = np.sum([sign * (t.sums @ t.sums.T) for sign, t in zip((1, 1, -1), tables)], axis=0)
-    for name, labels in zip(names, every):
-        check_types(f"cluster={name!r}", labels)
-        if len(labels) < 2:
-            raise FormulaRegError(
-                f"cluster={name!r} has one value. Clustered errors need many clusters."
-            )
-    fewest = min(map(len, every))
-    spare = problem.nobs - _clustered_parameters(problem, solution) if se == "CR1" else math.nan
-    scale *= small_sample_factor(se, problem.nobs, spare, fewest)
-    if len(names) == 2:
-        meat = _without_negative_variances(meat, estimate.natural_root[bool(problem.absorption) :])
-    by = " and ".join(f"{name} ({len(labels):,})" for name, labels in zip(names, every))
-    return Covariance(f"clustered ({se}) by {by}", scale, meat, fewest - 1)
+    problem: Problem, solution: Solution, estimate: Estimate, scores: Scores, se: str
+) -> Meat:
+    """With two columns, it is the sum of their meats less CR1's for their intersections."""
+    names, tables = problem.options.roles.cluster, cluster_sums(problem, scores, se)
+    ways = [Jackknife(problem, scores, name, table, se) for name, table in zip(names, tables)]
+    fewest, size = min(way.count for way in ways), solution.root.shape[1]
+    is_plain = [se == "CR1" or (se == "jackknife" and way.makes_no_difference()) for way in ways]
+    spare = problem.nobs - _clustered_parameters(problem, solution)
 
+    def plain(table: int) -> Floats:
+        count = fewest if all(is_plain) else len(tables[table].counts)
+        factor = small_sample_factor("CR1", problem.nobs, spare, count)
+        return factor * (tables[table].scores @ tables[table].scores.T)
 
-@dataclass
-class _ByCluster:
-    """Sums with one column for each cluster, which merge by label across chunks."""
-
-    labels: list[np.ndarray]  # one array for each clustering column
-    sums: Floats
-
-    def merge(self, other: "_ByCluster") -> "_ByCluster":
-        labels = [np.concatenate(pair) for pair in zip(self.labels, other.labels)]
-        codes, firsts = _joint_codes([pd.factorize(values)[0] for values in labels])
-        sums = np.zeros((len(self.sums), len(firsts)))
-        sums[:, : self.sums.shape[1]] = self.sums
-        sums[:, codes[self.sums.shape[1] :]] += other.sums
-        return _ByCluster([values[firsts] for values in labels], sums)
-
-
-def _joint_codes(codes: list[Ints]) -> tuple[Ints, Ints]:
-    """Codes for the combinations, in order of appearance, and a row that holds each."""
-    joint = codes[0]
-    if len(codes) > 1:
-        joint = pd.factorize(codes[0].astype(np.int64) * (int(codes[1].max()) + 1) + codes[1])[0]
-    rows = np.empty(int(joint.max()) + 1, np.intp)
-    rows[joint] = np.arange(len(joint))
-    return joint, rows
-
-
-def _check_table(values: int) -> None:
-    if values > MAX_DENSE_VALUES // 4:
-        raise FormulaRegError(
-            f"cluster= needs a table of {values:,} values for this many clusters and columns, and "
-            f"the limit is {MAX_DENSE_VALUES // 4:,}. Move large factors to absorb=, or use CR1."
-        )
-
-
-def _cluster_sums(
-    scores: Scores, names: tuple[str, ...], with_grams: bool, matrix: Matrix, sample: Sample
-) -> list[_ByCluster]:
-    groupings = [sample.grouping(name) for name in names]
-    codes = [found for found, _ in groupings]
-    labels = [[levels.values] for _, levels in groupings]
-    if len(names) == 2:
-        joint, rows = _joint_codes(codes)
-        labels.append([levels.values[found[rows]] for found, levels in groupings])
-        codes.append(joint)
-    root = scores.whitener.root
-    _check_table(len(labels[-1][0]) * len(root) ** (1 + with_grams))
-    totals = [np.zeros((len(root), len(keys[0]))) for keys in labels]
-    for span, block, multipliers in scores.blocks(matrix):
-        for total, groups in zip(totals, codes):
-            add_by_group(total, groups[span].astype(np.intp), block, multipliers)
-    totals = [root.T @ total for total in totals]
-    if with_grams:
-        totals[0] = np.vstack([totals[0], _grams(root, codes[0], matrix)])
-    return list(map(_ByCluster, labels, totals))
-
-
-def _grams(root: Floats, codes: Ints, matrix: Matrix) -> Floats:
-    """Each cluster's part of the whitened XᵀWX, flattened into a column."""
-    rows = matrix.dense('se="CR3"', root)
-    if matrix.rows.weights is not None:
-        rows *= np.sqrt(matrix.rows.weights)[:, None]
-    parts = np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
-    return np.array([(part.T @ part).ravel() for part in parts]).T
-
-
-def _merge_all(first: list[_ByCluster], second: list[_ByCluster]) -> list[_ByCluster]:
-    return list(map(_ByCluster.merge, first, second))
-
-
-def _cluster_deletions(problem: Problem, scores: Scores) -> tuple[np.ndarray, Floats]:
-    """The first cluster column's labels, and the whitened change from leaving out each cluster."""
-    name, size = problem.options.roles.cluster[0], scores.whitener.root.shape[1]
-    if problem.absorption is not None:
-        _check_nested(problem, name)
-    (table,) = problem.scan(partial(_cluster_sums, scores, (name,), True), _merge_all)
-    sums, grams = table.sums[:size].T, table.sums[size:].T.reshape(-1, size, size)
-    # A direction that one cluster alone determines cannot be estimated without it, and stays put.
-    values, vectors = np.linalg.eigh(np.eye(size) - grams)
-    if lost := int((values[:, 0] <= scores.least_slack).sum()):
-        warn(
-            f"CR3 leaves out each cluster in turn, and without {lost:,} of them some coefficient "
-            "cannot be estimated, so its error is too small. That happens when a column is "
-            "non-zero in one cluster only, or has a gross outlier."
-        )
-    steps = np.einsum("gij,gi->gj", vectors, sums) / np.where(
-        values > scores.least_slack, values, np.inf
-    )
-    return table.labels[0], -np.einsum("gij,gj->gi", vectors, steps)
-
-
-def _check_nested(problem: Problem, cluster: str) -> None:
-    from formulareg.linalg.panel import is_nested
-
-    sample, absorb = problem.dataset.whole("absorb="), problem.options.roles.absorb
-    outer = sample.grouping(cluster)[0].astype(np.intp)
-    crossing = [n for n in absorb if not is_nested(sample.grouping(n)[0].astype(np.intp), outer)]
-    if crossing:
-        raise FormulaRegError(
-            'leaving out a cluster (se="CR3") needs absorbed effects that lie within clusters, '
-            f'and {listing(crossing)} does not. Put it in the formula as C(...), or use se="CR1".'
-        )
+    matrix, sole = np.zeros((size, size)), []
+    found: list[Satterthwaite] = []
+    for place, way in enumerate(ways):
+        if is_plain[place]:
+            matrix += plain(place)
+            sole.append(way.sole())
+            continue
+        left_out, rest = way.run()
+        factor = small_sample_factor(se, problem.nobs, spare, way.count)
+        matrix += factor * (left_out.steps.T @ left_out.steps)
+        sole.append(left_out.sole)
+        if se != "CR3":
+            parts = left_out.adjusted, left_out.signs, left_out.sole, rest
+            found += degrees_of_freedom(problem, estimate, *parts)
+    by = " and ".join(f"{way.name} ({way.count:,})" for way in ways)
+    description = f"clustered ({'CR1' if all(is_plain) else se}) by {by}"
+    meat = Meat(description, matrix, 1.0, fewest - 1, np.vstack(sole), tuple(found))
+    if len(ways) == 1:
+        return meat
+    if not np.isfinite(matrix).all():
+        return meat
+    shared = plain(2)
+    if se == "CR1":
+        shown = estimate.natural_root[bool(problem.absorption) :]
+        return _as_in_fixest(replace(meat, matrix=matrix - shared), shown[shown.any(axis=1)])
+    # A difference that falls near zero by chance would reject a true null far too often.
+    floor = _LEAST_SHARE * shared
+    return replace(meat, matrix=floor + _positive_part(matrix - shared - floor))
 
 
 def _clustered_parameters(problem: Problem, solution: Solution) -> float:
@@ -163,13 +76,25 @@ def _clustered_parameters(problem: Problem, solution: Solution) -> float:
     )
 
 
-def _without_negative_variances(meat: Floats, root: Floats) -> Floats:
-    if not (np.einsum("ij,ij->i", root @ meat, root) < 0).any():
+def _positive_part(matrix: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * values.clip(0) @ vectors.T
+
+
+def _as_in_fixest(meat: Meat, root: Floats) -> Meat:
+    """Set the negative eigenvalues of the coefficients' covariance, root·meat·rootᵀ, to zero."""
+    _, sizes, directions = np.linalg.svd(root, full_matrices=False)
+    seen = directions @ meat.matrix @ directions.T
+    values = np.linalg.eigvalsh(seen)
+    if not len(values) or values[0] >= -_NOTICEABLE * abs(values[-1]):
         return meat
-    warn(
-        "two-way clustering gave a negative variance, so the covariance's negative eigenvalues "
-        "were set to zero. One of the two columns may have too few clusters: consider clustering "
-        "on one."
+    values, vectors = np.linalg.eigh(seen * np.outer(sizes, sizes))
+    lift = vectors * np.sqrt(-values.clip(max=0)) / sizes[:, None]
+    # In very mixed units, rounding can leave a little of the negative part.
+    matrix = directions.T @ _positive_part(seen + lift @ lift.T) @ directions
+    caution = (
+        "Two-way clustering gave some combinations a negative variance, so the covariance's "
+        "negative eigenvalues were set to zero. One of the columns may have too few clusters: "
+        "leave se= out for errors that allow for that."
     )
-    values, vectors = np.linalg.eigh(meat)
-    return vectors * np.maximum(values, 0.0) @ vectors.T
+    return replace(meat, matrix=matrix, cautions=(caution,))

@@ -25,6 +25,12 @@ def errors(fit: Fit) -> Floats:
     return _reported(fit, linear.errors_of(fit.covariance, fit.estimate.natural_root))
 
 
+def degrees_of_freedom(fit: Fit) -> Floats:
+    """NaN where there is no standard error."""
+    df = linear.df_of(fit.covariance, fit.estimate.natural_root[fit.shown])
+    return np.where(np.isnan(errors(fit)), np.nan, df)
+
+
 def t_values(fit: Fit) -> Floats:
     fit.require_no_penalty("tvalues")
     return linear.t_values(estimates(fit), errors(fit))
@@ -32,31 +38,38 @@ def t_values(fit: Fit) -> Floats:
 
 def p_values(fit: Fit) -> Floats:
     fit.require_no_penalty("pvalues")
-    return linear.two_sided_p(t_values(fit), fit.covariance.df)
+    return linear.two_sided_p(t_values(fit), degrees_of_freedom(fit))
 
 
 def intervals(fit: Fit, alpha: float) -> Floats:
     fit.require_no_penalty("conf_int")
-    margins = linear.critical_t(fit.covariance.df, alpha) * errors(fit)
+    margins = linear.critical_t(degrees_of_freedom(fit), alpha) * errors(fit)
     return estimates(fit)[:, None] + np.outer(margins, [-1, 1])
 
 
 def covariance_matrix(fit: Fit) -> Floats:
     root, meat = fit.estimate.natural_root, fit.covariance.meat
     matrix = fit.covariance.scale * (root @ root.T if meat is None else root @ meat @ root.T)
-    return _reported(fit, _reported(fit, (matrix + matrix.T) / 2).T)
+    matrix = ((matrix + matrix.T) / 2)[fit.shown, fit.shown]
+    unknown = np.isnan(errors(fit))
+    matrix[unknown] = matrix[:, unknown] = np.nan
+    return matrix
 
 
 def table(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
     """A penalised fit has no tests or intervals, so those columns are left out."""
     columns = {"estimate": estimates(fit), "se": errors(fit)}
     if not fit.options.is_penalised:
-        lower, upper = intervals(fit, alpha).T
-        columns |= {"lower": lower, "upper": upper, "t": t_values(fit), "p": p_values(fit)}
+        df, t = degrees_of_freedom(fit), linear.t_values(*columns.values())
+        margins = linear.critical_t(df, alpha) * columns["se"]
+        columns |= {"lower": columns["estimate"] - margins, "upper": columns["estimate"] + margins}
+        columns |= {"t": t, "p": linear.two_sided_p(t, df)}
     spreads = fit.problem.spreads[fit.shown]
     columns["std_estimate"] = (
         columns["estimate"] * np.where(spreads > 0, spreads, np.nan) / response_sd(fit)
     )
+    if not fit.options.is_penalised:
+        columns["df"] = df
     return pd.DataFrame(columns, fit.names)
 
 
@@ -80,6 +93,4 @@ def test(fit: Fit, hypothesis: str) -> wald.Wald:
         np.column_stack([given, values / (np.abs(values).max() or 1.0)])
     ) > np.linalg.matrix_rank(given):
         raise FormulaRegError(f"the constraints in {hypothesis!r} contradict each other. Drop one.")
-    directions, distances = wald.standardised(fit, constraints, values)
-    statistic = wald.wald_statistic(fit.covariance, directions, distances)
-    return wald.Wald.of(statistic, len(distances), fit.covariance.df)
+    return wald.test(fit.covariance, *wald.standardised(fit, constraints, values))

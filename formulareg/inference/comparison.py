@@ -81,20 +81,20 @@ def _test(small: Fit, large: Fit, order: Ints) -> dict[str, Any]:
     gain, notes = (small.residuals[order] - large.residuals) * space.root_weights, []
     errors = large.covariance
     if large.options.se == "classical":
-        statistic = float(gain @ gain) / errors.scale
+        test = wald.Wald.of(float(gain @ gain) / errors.scale, df, errors.df)
     elif set(small.options.roles.absorb) != set(large.options.roles.absorb):
-        statistic = math.nan
+        test = wald.Wald.of(math.nan, df, errors.df)
         notes.append(f"no F: {errors.description} errors do not cover the absorbed effects")
     else:
-        statistic = _wald_statistic(small, large, space, order, gain)
+        test = _wald_test(small, large, space, order, gain)
         notes.append(
             f"no F: {errors.description} errors cannot support {df} constraints"
-            if math.isnan(statistic)
+            if math.isnan(test.fvalue)
             else f"F is a Wald test with {errors.description} errors"
         )
-    test = wald.Wald.of(statistic, df, errors.df)
-    found |= {"df_denom": errors.df, "F": test.fvalue, "p": test.pvalue}
-    if large.options.se in ("classical", "kernel") and large.options.se == small.options.se:
+    found |= {"df_denom": test.df_denom, "F": test.fvalue, "p": test.pvalue}
+    is_plain = large.options.se in ("classical", "kernel") and statistics.has_likelihood(large)
+    if is_plain and large.options.se == small.options.se:
         ratio = max(2 * (statistics.llf(large) - statistics.llf(small)), 0.0)
         found |= {"lr": ratio, "lr_p": float(special.chdtrc(df, ratio))}
         if large.options.loss == "absolute":
@@ -124,7 +124,7 @@ def _offset(sample: Sample) -> Floats:
     return np.zeros(sample.count) if sample.offset is None else sample.used(sample.offset)
 
 
-def _wald_statistic(small: Fit, large: Fit, space: Projection, order: Ints, gain: Floats) -> float:
+def _wald_test(small: Fit, large: Fit, space: Projection, order: Ints, gain: Floats) -> wald.Wald:
     """That the larger fit has no part outside the smaller's space, under its own covariance."""
     shared = small.problem.whole()[0].dense("compare()", small.problem.summary.fit.root)
     inside = space.coordinates(shared[order].T * space.root_weights)
@@ -132,4 +132,4 @@ def _wald_statistic(small: Fit, large: Fit, space: Projection, order: Ints, gain
     whitened = outside @ large.problem.summary.fit.factor @ large.solution.root
     left, sizes, directions = np.linalg.svd(whitened, full_matrices=False)
     distances = outside @ space.coordinates(gain[None])[0] @ left / sizes
-    return wald.wald_statistic(large.covariance, directions, distances)
+    return wald.test(large.covariance, directions, distances)

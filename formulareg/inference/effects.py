@@ -175,8 +175,8 @@ def with_noise(fit: Fit, rows: Floats, variance: float = 0.0) -> Floats:
     `variance` is added to the estimate's own. An exact fit has no noise to measure, so no limits.
     """
     flat = rows.reshape(-1, rows.shape[-1])
-    estimates, errors = means.estimate_rows(fit, flat[:, :-1])
-    margins = linear.critical_t(fit.covariance.df, ALPHA) * np.sqrt(errors**2 + variance)
+    estimates, errors, df = means.estimate_rows(fit, flat[:, :-1])
+    margins = linear.critical_t(df, ALPHA) * np.sqrt(errors**2 + variance)
     if not fit.solution.rss:
         margins[:] = np.nan
     estimates += flat[:, -1]

@@ -49,7 +49,7 @@ def leverages(fit: Fit) -> Floats:
 def weighted_residuals(fit: Fit) -> Floats:
     """Residuals that the model takes to have one spread. A Laplace weight is 1 over a scale."""
     weights = fit.problem.visible[1].weights
-    if weights is None:
+    if weights is None or fit.options.weighting == "frequency":
         return fit.residuals
     return fit.residuals * (weights if fit.options.loss == "absolute" else np.sqrt(weights))
 

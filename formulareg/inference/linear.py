@@ -8,20 +8,38 @@ from scipy import special
 
 from formulareg.arrays import Floats, row_norms
 from formulareg.errors import FormulaRegError
+from formulareg.inference.meat import depends_on
 from formulareg.models.fitted import Covariance
 
-MEAT_ROUNDING = 1e-12  # a share of the meat's largest entry that counts as zero
+_PRODUCT_ROUNDING = 1e-14
 
 
 def errors_of(covariance: Covariance, whitened: Floats) -> Floats:
-    """Standard errors of combinations, given each as a row times the root."""
+    """Standard errors of combinations, given each as a row times the root. NaN if there is none."""
     lengths = row_norms(whitened)
-    if covariance.meat is not None:
+    if covariance.meat is not None and covariance.scale:
         directions = whitened / np.where(lengths > 0, lengths, 1.0)[:, None]
         variances = np.einsum("ij,ij->i", directions @ covariance.meat, directions)
-        rounding = MEAT_ROUNDING * np.abs(covariance.meat).max(initial=0)
-        lengths *= np.sqrt(np.where(variances > -rounding, np.abs(variances), np.nan))
+        is_known = (variances > rounding_of(covariance, directions)) | (lengths == 0)
+        if covariance.withheld is not None:
+            is_known &= ~depends_on(covariance.withheld, directions)
+        lengths *= np.sqrt(np.where(is_known, variances, np.nan))
     return lengths * math.sqrt(covariance.scale)
+
+
+def rounding_of(covariance: Covariance, directions: Floats) -> Floats:
+    """The variance that counts as zero along each unit direction."""
+    assert covariance.meat is not None
+    sizes = np.abs(directions) @ np.sqrt(np.abs(covariance.meat.diagonal()))
+    return covariance.rounding + _PRODUCT_ROUNDING * sizes**2
+
+
+def df_of(covariance: Covariance, whitened: Floats) -> Floats:
+    """The degrees of freedom of the same combinations."""
+    df = np.full(len(whitened), float(covariance.df))
+    for part in covariance.satterthwaite:
+        df = np.minimum(df, part.df(whitened))
+    return df
 
 
 def check_alpha(alpha: float) -> None:
@@ -32,13 +50,16 @@ def check_alpha(alpha: float) -> None:
         )
 
 
-def critical_t(df: float, alpha: float) -> float:
-    """The half-width of an interval, in standard errors."""
+def critical_t(df: Floats, alpha: float) -> Floats:
+    """The half-width of each interval, in standard errors."""
     check_alpha(alpha)
-    return -float(special.stdtrit(df, alpha / 2)) if df else math.nan
+    is_shared = len(df) > 1 and (df == df[0]).all()  # the quantile is slow to work out
+    some = df[:1] if is_shared else df
+    critical = -special.stdtrit(np.where(some > 0, some, np.nan), alpha / 2)
+    return np.broadcast_to(critical, df.shape)
 
 
-def two_sided_p(t: Floats, df: float) -> Floats:
+def two_sided_p(t: Floats, df: Floats | float) -> Floats:
     """The chance of a t at least this far from zero."""
     return 2 * special.stdtr(df, -np.abs(t))
 
@@ -49,9 +70,9 @@ def t_values(estimates: Floats, errors: Floats) -> Floats:
 
 
 def interval_table(
-    estimates: Floats, errors: Floats, critical: float, index: pd.Index
+    estimates: Floats, errors: Floats, critical: Floats, index: pd.Index, **more: Floats
 ) -> pd.DataFrame:
     """Each estimate, with an interval of `critical` standard errors to either side."""
     margin = critical * errors
-    values = np.array([estimates, errors, estimates - margin, estimates + margin]).T
-    return pd.DataFrame(values, index, ["estimate", "se", "lower", "upper"], copy=False)
+    values = np.array([estimates, errors, estimates - margin, estimates + margin, *more.values()])
+    return pd.DataFrame(values.T, index, ["estimate", "se", "lower", "upper", *more], copy=False)

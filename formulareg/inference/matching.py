@@ -64,7 +64,10 @@ def row_orders(fits: Sequence[Fit], names: Sequence[str]) -> list[Ints]:
                 f"{pair} responses ({what}), so their likelihoods cannot be compared. "
                 "Fit the same response, on the same rows of one table."
             )
-        if np.any(weights[0] != weights[i]):
+        if (
+            np.any(weights[0] != weights[i])
+            or fits[0].options.weighting != fits[i].options.weighting
+        ):
             raise FormulaRegError(f"{pair} weights. Fit both with the same weights=.")
     return orders
 

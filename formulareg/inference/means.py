@@ -21,7 +21,7 @@ from formulareg.inference import aliasing, linear
 from formulareg.models.fitted import Fit
 
 ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
-_MOST_CONTRASTS = 200_000
+_MOST_CONTRASTS, _MOST_DISTINCT_DF = 200_000, 50
 
 
 def grid_of(fit: Fit) -> Grid:
@@ -81,13 +81,14 @@ def _levels(grid: Grid, name: str) -> list[Any]:
     )
 
 
-def estimate_rows(fit: Fit, rows: Floats) -> tuple[Floats, Floats]:
-    """The estimate and standard error of each shifted row; NaN where the data cannot tell."""
-    estimates = rows @ fit.estimate.centred
-    errors = linear.errors_of(fit.covariance, rows @ fit.estimate.root)
+def estimate_rows(fit: Fit, rows: Floats) -> tuple[Floats, Floats, Floats]:
+    """The estimate, standard error and df of each shifted row; NaN where the data cannot tell."""
+    estimates, whitened = rows @ fit.estimate.centred, rows @ fit.estimate.root
+    errors = linear.errors_of(fit.covariance, whitened)
     unknown = ~aliasing.is_estimable(fit, rows @ fit.estimate.null)
     estimates[unknown] = errors[unknown] = np.nan
-    return estimates, errors
+    df = linear.df_of(fit.covariance, whitened)
+    return estimates, errors, np.where(np.isnan(errors), np.nan, df)
 
 
 def _warn_if_unknown(estimates: Floats, noun: str) -> None:
@@ -96,6 +97,10 @@ def _warn_if_unknown(estimates: Floats, noun: str) -> None:
             f"{counted(count, noun)} cannot be estimated and came out as NaN, for a reason such as "
             'an empty cell (see `aliased`). Try by=, at= or average="observed".'
         )
+
+
+def _own(fit: Fit, df: Floats) -> dict[str, Floats]:
+    return {"df": df} if fit.options.has_own_df else {}
 
 
 def _flat(index: pd.MultiIndex) -> pd.Index:
@@ -110,11 +115,13 @@ def means(fit: Fit, factor: str, by: Any, at: Any, average: str, alpha: float) -
             "contrasts() gives the differences, in which the effects cancel."
         )
     reference = reference_rows(fit, factor, by, at, average)
-    estimates, errors = estimate_rows(fit, reference.rows)
+    estimates, errors, df = estimate_rows(fit, reference.rows)
     _warn_if_unknown(estimates, "mean")
     estimates += fit.problem.y_shift + reference.offsets
-    critical = linear.critical_t(fit.covariance.df, alpha)
-    return linear.interval_table(estimates, errors, critical, _flat(reference.index))
+    critical = linear.critical_t(df, alpha)
+    return linear.interval_table(
+        estimates, errors, critical, _flat(reference.index), **_own(fit, df)
+    )
 
 
 def contrasts(
@@ -136,16 +143,16 @@ def contrasts(
             estimate_rows(fit, rows[first[i : i + step]] - rows[second[i : i + step]])
             for i in range(0, len(first), step)
         ]
-        estimates, errors = map(np.concatenate, zip(*parts))
+        estimates, errors, df = map(np.concatenate, zip(*parts))
         estimates += offsets[first] - offsets[second]
-        p, critical = _adjusted(
-            linear.t_values(estimates, errors), fit.covariance.df, len(levels), adjust, alpha
-        )
+        p, critical = _adjusted(linear.t_values(estimates, errors), df, len(levels), adjust, alpha)
         index = pd.MultiIndex.from_tuples(
             [(*reference.index[start][:-1], label) for label in labels],
             names=[*reference.index.names[:-1], "contrast"],
         )
-        tables.append(linear.interval_table(estimates, errors, critical, _flat(index)).assign(p=p))
+        tables.append(
+            linear.interval_table(estimates, errors, critical, _flat(index), p=p, **_own(fit, df))
+        )
     table = tables[0] if len(tables) == 1 else pd.concat(tables)
     _warn_if_unknown(table["estimate"].to_numpy(), "contrast")
     return table
@@ -169,8 +176,10 @@ def _pairs(levels: list[Any], against: Any, factor: str) -> tuple[np.ndarray, np
     return others, np.full(len(others), levels.index(against))
 
 
-def _adjusted(t: Floats, df: float, levels: int, adjust: str, alpha: float) -> tuple[Floats, float]:
-    """Adjusted p-values, and the critical value for simultaneous intervals."""
+def _adjusted(
+    t: Floats, df: Floats, levels: int, adjust: str, alpha: float
+) -> tuple[Floats, Floats]:
+    """Adjusted p-values, and the critical values for simultaneous intervals."""
     p, known = linear.two_sided_p(t, df), ~np.isnan(t)
     count = int(known.sum())
     if adjust == "none" or count < 2:
@@ -178,8 +187,14 @@ def _adjusted(t: Floats, df: float, levels: int, adjust: str, alpha: float) -> t
     if adjust == "tukey":
         from formulareg.inference.tukey import range_isf, range_sf
 
-        p[known] = range_sf(np.abs(t[known]) * 2**0.5, levels, df)
-        return p, range_isf(alpha, levels, df) / 2**0.5
+        critical = np.full(len(t), np.nan)
+        if len(np.unique(df[known])) > _MOST_DISTINCT_DF:  # each costs some milliseconds
+            df = 1.02 ** np.floor(np.log(df) / np.log(1.02))
+        for each in np.unique(df[known]).tolist():
+            own = known & (df == each)
+            p[own] = range_sf(np.abs(t[own]) * 2**0.5, levels, each)
+            critical[own] = range_isf(alpha, levels, each) / 2**0.5
+        return p, critical
     if adjust == "holm":
         order = np.argsort(p)[:count]
         p[order] = np.maximum.accumulate(p[order] * np.arange(count, 0, -1))

@@ -1,17 +1,25 @@
 """Newey and West's meat, for errors that are correlated between nearby rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.sample import Sample
-from formulareg.errors import FormulaRegError
+from formulareg.errors import FormulaRegError, counted
+from formulareg.inference.meat import Meat
+from formulareg.inference.robust import robust
 from formulareg.inference.scores import Scores
+from formulareg.models.fitted import Estimate
 from formulareg.models.options import NeweyWest
 from formulareg.models.problem import Problem
+from formulareg.models.solution import Solution
 
 
-def newey_west(problem: Problem, scores: Scores, se: NeweyWest) -> Floats:
-    """The meat, in whitened coordinates."""
+def newey_west(
+    problem: Problem, solution: Solution, estimate: Estimate, scores: Scores, se: NeweyWest
+) -> Meat:
+    """HC0's meat, with the autocovariances added."""
     matrix, sample = problem.whole("NeweyWest")
     if se.lags >= problem.nobs:
         raise FormulaRegError(
@@ -22,7 +30,11 @@ def newey_west(problem: Problem, scores: Scores, se: NeweyWest) -> Floats:
         rows[span] *= multipliers[:, None]
     if se.time is not None:
         rows = rows[time_order(se.time, sample)]
-    return bartlett_sum(rows, se.lags)
+    return replace(
+        robust(problem, solution, estimate, scores, "HC0"),
+        description=f"Newey–West ({counted(se.lags, 'lag')})",
+        matrix=bartlett_sum(rows, se.lags),
+    )
 
 
 def bartlett_sum(rows: Floats, lags: int) -> Floats:

@@ -53,7 +53,8 @@ class Predictor:
             fit.require_squared_loss("a prediction interval", 'Use kind="confidence".')
 
     def all(self, data: Any) -> Any:
-        chunks = open_new(self.fit.spec, data, self.fit.absorbed_levels, self.kind == "prediction")
+        with_weights = self.kind == "prediction" and self.fit.options.has_precisions
+        chunks = open_new(self.fit.spec, data, self.fit.absorbed_levels, with_weights)
         parts: list[Any] = []
         chunks.each(lambda chunk: parts.append(self._predict(chunk)))
         if not parts:
@@ -64,18 +65,20 @@ class Predictor:
         fit = self.fit
         check_kinds(fit.problem.glimpse, chunk)
         sample = evaluate_new(fit.spec, chunk)
-        estimates = errors = np.empty(0)
+        estimates = errors = critical = np.empty(0)
         if sample.count:
             self._check_range(sample)
             matrix = design_matrix(fit.spec, sample, fit.problem.raw_shift)
             estimates = self._estimates(matrix, sample)
             if self.kind is not None:
-                errors = np.where(np.isnan(estimates), np.nan, self._errors(matrix, sample))
+                errors, df = self._errors(matrix, sample)
+                errors[np.isnan(estimates)] = np.nan
+                critical = linear.critical_t(df, self.alpha)
         spread = partial(_spread, sample)
         if self.kind is None:
             return pd.Series(spread(estimates), chunk.labels(), copy=False)
-        critical = linear.critical_t(fit.covariance.df, self.alpha)
-        return linear.interval_table(spread(estimates), spread(errors), critical, chunk.labels())
+        estimates, errors, critical = map(spread, (estimates, errors, critical))
+        return linear.interval_table(estimates, errors, critical, chunk.labels())
 
     def _estimates(self, matrix: Matrix, sample: Sample) -> Floats:
         fit, null = self.fit, self.fit.estimate.null
@@ -106,8 +109,10 @@ class Predictor:
             )
         return estimates
 
-    def _errors(self, matrix: Matrix, sample: Sample) -> Floats:
+    def _errors(self, matrix: Matrix, sample: Sample) -> tuple[Floats, Floats]:
+        """Standard errors, and their degrees of freedom."""
         fit, errors = self.fit, np.empty(sample.count)
+        df = np.full(sample.count, float(fit.covariance.df))
         whitener = Whitener(fit.estimate.root)
         is_tame = fit.problem.summary.fit.amplification < SPARSE_AMPLIFICATION
         is_plain = is_tame and fit.covariance.meat is None
@@ -115,12 +120,18 @@ class Predictor:
             if is_plain and not isinstance(block, np.ndarray) and sample.count > len(whitener.root):
                 errors[span] = np.sqrt(fit.covariance.scale * whitener.square_norms(block))
             else:
-                errors[span] = linear.errors_of(fit.covariance, block @ whitener.root)
+                whitened = block @ whitener.root
+                errors[span] = linear.errors_of(fit.covariance, whitened)
+                df[span] = linear.df_of(fit.covariance, whitened)
         if self.kind == "confidence":
-            return errors
-        noise, name = statistics.sigma2(fit), fit.options.roles.weights
-        weights = 1.0 if name is None else sample.used(read_weights(name, sample.chunk, None))
-        return np.sqrt(errors**2 + noise / weights)
+            return errors, df
+        noise = statistics.sigma2(fit)
+        if fit.options.has_precisions:
+            noise /= sample.used(read_weights(str(fit.options.roles.weights), sample.chunk, None))
+        variances = errors**2 + noise
+        if fit.covariance.satterthwaite:  # only the mean's part has so few
+            df = np.minimum(df * (variances / errors**2) ** 2, fit.covariance.df)
+        return np.sqrt(variances), df
 
     def _check_range(self, sample: Sample) -> None:
         predictors = self.fit.spec.recipe.predictors

@@ -2,12 +2,22 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from formulareg.data.sources import Chunks
+from formulareg.design.dataset import Dataset
+from formulareg.design.frequencies import repeated
+from formulareg.design.sample import draw
+from formulareg.errors import without_warnings
 from formulareg.inference.covariance import covariance
 from formulareg.models.estimators import solve
 from formulareg.models.fitted import Fit, make_estimate
 from formulareg.models.options import NeweyWest
+from formulareg.models.preparing import prepare
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution, closed_form
+
+_MOST_REPEATED_VALUES = 50_000_000
 
 
 def _finish(problem: Problem, solution: Solution, se: str | NeweyWest) -> Fit:
@@ -18,6 +28,29 @@ def _finish(problem: Problem, solution: Solution, se: str | NeweyWest) -> Fit:
 def refit(problem: Problem) -> Fit:
     """By the problem's own options, which must have no penalty."""
     return _finish(problem, solve(problem, 0.0), problem.options.se)
+
+
+def by_observation(fit: Fit, purpose: str) -> Fit:
+    """The same fit with a row for each observation, if its rows have Frequency weights."""
+    dataset, options = fit.problem.dataset, fit.options
+    if options.weighting != "frequency":
+        return fit
+    sample = dataset.whole(f"{purpose} with Frequency weights")
+    counts = np.zeros(sample.chunk.length)
+    counts[sample.used(np.arange(len(counts)))] = sample.weights
+    most = _MOST_REPEATED_VALUES // len(fit.spec.names)
+    chunk, roles = (
+        repeated(sample.chunk, counts, purpose, most),
+        replace(options.roles, weights=None),
+    )
+    recipe = replace(dataset.recipe, roles=roles)
+    dataset = Dataset(
+        recipe, Chunks(chunk, None, dataset.chunks.columns), False, draw(recipe, chunk)
+    )
+    problem = prepare(dataset, replace(options, roles=roles, weighting="precision"))
+    with without_warnings():
+        found = _finish(problem, solve(problem, fit.solution.strength), options.se)
+    return replace(found, effects=fit.effects)
 
 
 def least_squares(fit: Fit, within: bool = False) -> Fit:

@@ -7,23 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Ints
 from formulareg.design.matrix import Matrix
 from formulareg.linalg.blocks import Whitener
 from formulareg.linalg.residuals import Line
 from formulareg.models.problem import Problem
-from formulareg.models.solution import Solution, line_of
+from formulareg.models.solution import LEAST_CURVATURE, Solution, line_of
 
 # Sparse blocks square the conditioning, so they serve only where that costs few digits.
 SPARSE_AMPLIFICATION = 1e6
-LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
+LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0, "CR2": 0.5, "CR3": 1.0, "jackknife": 1.0}
+# A row or cluster with less leverage widens no interval by over about 2%, so it needs no exact
+# treatment. Among no more than `FEW_UNITS`, every one gets it.
+LOW_LEVERAGE, FEW_UNITS = 0.01, 500
 
 
 def small_sample_factor(se: str, rows: int, spare: float, clusters: int = 0) -> float:
     """What multiplies the scores' outer products. `spare` is the rows less the parameters."""
-    if se == "CR3":
+    if clusters and se in ("CR3", "jackknife"):
         return (clusters - 1) / clusters
-    if se not in ("HC1", "sandwich", "CR1"):
+    if se not in ("HC1", "CR1"):
         return 1.0
     if spare <= 0 or clusters == 1:
         return math.nan
@@ -37,35 +40,36 @@ def leverage_adjusted(scores: Floats, slack: Floats, least_slack: float, se: str
 
 @dataclass
 class Scores:
-    """A row's score is its x times a multiplier: weight × residual under squared loss."""
+    """A row's score is its x times a multiplier: weight × residual under squared loss.
+
+    Its part of the Hessian is x·xᵀ times a curvature: the weight under squared loss.
+    """
 
     line: Line
     whitener: Whitener
     sparse: bool
     least_slack: float
-    multipliers: Floats | None  # if the loss is not squared
+    multipliers: Floats | None  # this and the curvatures are set if the loss is not squared
+    curvatures: Floats | None
     effect_leverages: Floats | None  # what one absorbed effect adds to each row's leverage
+    counted: bool  # whether a row stands for as many copies as its weight says
 
     @classmethod
-    def of(cls, problem: Problem, solution: Solution, unit: bool = False) -> "Scores":
-        """With `unit`, every row's derivative counts as ±1, as under absolute loss."""
-        multipliers, added, sample = solution.scores, None, problem.dataset.sample
-        absorb = problem.options.roles.absorb
-        if sample is not None and (unit or len(absorb) == 1):
+    def of(cls, problem: Problem, solution: Solution) -> "Scores":
+        added, sample, absorb = None, problem.dataset.sample, problem.options.roles.absorb
+        if sample is not None and len(absorb) == 1:
             weights = np.ones(sample.count) if sample.weights is None else sample.weights
-            if unit:
-                multipliers = weights
-            else:
-                codes = sample.grouping(absorb[0])[0]
-                added = weights / np.bincount(codes, weights)[codes] - weights / weights.sum()
-        sparse = problem.summary.fit.amplification < SPARSE_AMPLIFICATION
+            codes = sample.grouping(absorb[0])[0]
+            added = weights / np.bincount(codes, weights)[codes] - weights / weights.sum()
         return cls(
             line_of(problem, solution),
             Whitener(solution.root),
-            sparse,
-            problem.least_slack,
-            multipliers,
+            problem.summary.fit.amplification < SPARSE_AMPLIFICATION,
+            problem.least_slack if solution.curvatures is None else 100 * LEAST_CURVATURE,
+            solution.scores,
+            solution.curvatures,
             added,
+            problem.options.weighting == "frequency",
         )
 
     def blocks(self, matrix: Matrix) -> Iterator[tuple[slice, Any, Floats]]:
@@ -80,11 +84,36 @@ class Scores:
         residuals, weights = self.line.on_block(matrix, span, block), matrix.rows.weights
         return residuals if weights is None else residuals * weights[span]
 
+    def curvatures_of(self, matrix: Matrix) -> Floats | None:
+        """None is all ones."""
+        return matrix.rows.weights if self.curvatures is None else self.curvatures
+
+    def shares(self, prepared: Any, matrix: Matrix, span: slice) -> Floats:
+        """Each row's part of the Hessian's trace, for a block that the whitener has prepared."""
+        shares, curvatures = self.whitener.square_norms(prepared), self.curvatures_of(matrix)
+        return shares if curvatures is None else shares * curvatures[span]
+
     def leverages(self, prepared: Any, matrix: Matrix, span: slice) -> Floats:
-        """The leverages of a block that the whitener has prepared."""
-        leverages = self.whitener.square_norms(prepared)
-        if matrix.rows.weights is not None:
-            leverages *= matrix.rows.weights[span]
+        """The same with one absorbed effect's part, and for one copy of a counted row."""
+        leverages = self.shares(prepared, matrix, span)
         if self.effect_leverages is not None:
             leverages += self.effect_leverages[span]
-        return leverages
+        return leverages / self.copies(matrix, span)
+
+    def copies(self, matrix: Matrix, span: slice | Ints) -> Any:
+        """How many rows each stands for."""
+        weights = matrix.rows.weights
+        return weights[span] if self.counted and weights is not None else 1.0
+
+    def whitened(self, matrix: Matrix, picks: Ints, root: Floats) -> Floats:
+        """Some rows, with a residual at the end of each: their products are Hessian and score."""
+        some, curvatures = matrix.take(picks), self.curvatures_of(matrix)
+        rows = some.dense("leaving rows out", root, spare=1)
+        if self.multipliers is None:
+            rows[:, -1] = self.line.residuals(some)
+        else:
+            assert curvatures is not None
+            rows[:, -1] = self.multipliers[picks] / curvatures[picks]
+        if curvatures is not None:
+            rows *= np.sqrt(curvatures[picks])[:, None]
+        return rows

@@ -22,20 +22,39 @@ def _ratio(top: float, bottom: float) -> float:
     return top / bottom if bottom else math.nan
 
 
+def _weight_unit(fit: Fit) -> float:
+    """Sampling weights have no scale of their own, so they count as if their mean were 1."""
+    is_sampled = fit.options.weighting == "sampling"
+    return fit.problem.summary.total_weight / fit.problem.nobs if is_sampled else 1.0
+
+
+def has_likelihood(fit: Fit) -> bool:
+    return isinstance(fit.options.loss, str) and fit.options.weighting != "sampling"
+
+
+def _require_likelihood(fit: Fit, member: str) -> None:
+    if not has_likelihood(fit):
+        cause = "a custom loss" if fit.options.weighting != "sampling" else "a weighted sample"
+        raise NotAvailableError(
+            f"{member} needs a likelihood, and {cause} has none. See mse and mae."
+        )
+
+
 def sigma2(fit: Fit) -> float:
     fit.require_squared_loss("sigma2", "See scale, mse and mae.")
-    return _ratio(fit.solution.rss, fit.df_resid)
+    return _ratio(fit.solution.rss / _weight_unit(fit), fit.df_resid)
 
 
 def sigma2_mle(fit: Fit) -> float:
     fit.require_squared_loss("sigma2_mle", "See scale, mse and mae.")
-    return fit.solution.rss / fit.problem.nobs
+    return fit.solution.rss / _weight_unit(fit) / fit.problem.nobs
 
 
 def sigma2_interval(fit: Fit, alpha: float, method: str) -> tuple[float, float]:
     """The values of σ² that a likelihood-ratio test keeps, or the exact χ² interval."""
     fit.require_squared_loss("sigma2_interval()")
     fit.require_no_penalty("sigma2_interval()")
+    _require_likelihood(fit, "sigma2_interval()")
     linear.check_alpha(alpha)
     rss, nobs = fit.solution.rss, fit.problem.nobs
     if not fit.df_resid:
@@ -51,20 +70,17 @@ def sigma2_interval(fit: Fit, alpha: float, method: str) -> tuple[float, float]:
 
 def scale(fit: Fit) -> float:
     if fit.options.loss == "absolute":
-        return fit.solution.total_loss / fit.problem.nobs
+        return fit.solution.total_loss / _weight_unit(fit) / fit.problem.nobs
     fit.require_squared_loss("scale")
     return sigma2(fit)
 
 
 def llf(fit: Fit, member: str = "llf") -> float:
+    _require_likelihood(fit, member)
     problem, solution = fit.problem, fit.solution
     if fit.options.loss == "absolute":
         return laplace.log_likelihood(
             problem.nobs, solution.total_loss, scale(fit), problem.log_weights
-        )
-    if fit.options.loss != "squared":
-        raise NotAvailableError(
-            f"{member} needs a likelihood, and a custom loss has none. See mse and mae."
         )
     return gaussian.log_likelihood(problem.nobs, solution.rss, problem.log_weights)
 
@@ -132,13 +148,13 @@ def model_test(fit: Fit, member: str = "fvalue") -> wald.Wald:
     fit.require_squared_loss(member, "Use test() for a Wald test.")
     fit.require_no_penalty(member)
     problem, target = fit.problem, fit.problem.summary.fit.target
-    directions, distances = None, problem.centred(target)
+    distances = problem.centred(target)
     if fit.covariance.meat is not None:
         directions = problem.centred(np.eye(len(target)))
         if len(directions) > df_model(fit):
             directions = np.linalg.svd(directions)[2][:-1]
-        distances = directions @ target
-    statistic = wald.wald_statistic(fit.covariance, directions, distances)
+        return wald.test(fit.covariance, directions, directions @ target)
+    statistic = _ratio(float(distances @ distances), fit.covariance.scale)
     return wald.Wald.of(statistic, int(df_model(fit)), fit.covariance.df)
 
 
@@ -150,9 +166,12 @@ def mae(fit: Fit) -> float:
     """It takes a pass over the rows, so it is kept."""
     if fit.mae is None:
         problem = fit.problem
-        task = partial(_absolute_error, line_of(problem, fit.solution))
-        total = problem.scan(task, operator.add) if fit.solution.rss else 0.0
-        fit.mae = total / problem.summary.total_weight
+        if problem.matrix is not None:
+            fit.mae = float(np.average(np.abs(fit.residuals), weights=problem.matrix.rows.weights))
+        else:
+            task = partial(_absolute_error, line_of(problem, fit.solution))
+            total = problem.scan(task, operator.add) if fit.solution.rss else 0.0
+            fit.mae = total / problem.summary.total_weight
     return fit.mae
 
 

@@ -8,10 +8,10 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from formulareg.arrays import Floats, row_norms
-from formulareg.inference.linear import MEAT_ROUNDING
+from formulareg.inference import linear
 from formulareg.models.fitted import Covariance, Fit
 
-_RANK_TOLERANCE = 1e-12
+_RANK_TOLERANCE, _HAIR = 1e-12, 1e-6
 _INDEPENDENT = 1e-6  # constraints this far apart need no SVD to tell their rank
 
 
@@ -34,7 +34,8 @@ class Wald:
     p = property(lambda self: self.pvalue)
 
     def __str__(self) -> str:
-        return f"F({self.df_num}, {self.df_denom:g}) = {self.fvalue:.4g}, p = {self.pvalue:.3g}"
+        df = round(self.df_denom, 1)
+        return f"F({self.df_num}, {df:g}) = {self.fvalue:.4g}, p = {self.pvalue:.3g}"
 
 
 def standardised(
@@ -56,17 +57,23 @@ def standardised(
     return right[:rank], gaps @ left[:, :rank] / singular[:rank]
 
 
-def wald_statistic(covariance: Covariance, directions: Floats | None, distances: Floats) -> float:
+def test(covariance: Covariance, directions: Floats | None, distances: Floats) -> Wald:
     """NaN if the covariance cannot support the test, as with fewer clusters than constraints."""
+    count, df = len(distances), covariance.df
     if not covariance.scale > 0:
-        return math.nan
-    if covariance.meat is None or not len(distances):
-        return float(distances @ distances) / covariance.scale
+        return Wald.of(math.nan, count, df)
+    if covariance.meat is None or not count:
+        return Wald.of(float(distances @ distances) / covariance.scale, count, df)
     assert directions is not None
     spread = directions @ covariance.meat @ directions.T
     if not np.isfinite(spread).all():
-        return math.nan
-    values, vectors = np.linalg.eigh(spread)
-    if values[0] <= MEAT_ROUNDING * np.abs(covariance.meat).max():
-        return math.nan
-    return float(np.sum((distances @ vectors) ** 2 / values)) / covariance.scale
+        return Wald.of(math.nan, count, df)
+    vectors = np.linalg.eigh(spread)[1].T
+    axes = vectors @ directions
+    statistic = float(np.sum((vectors @ distances / linear.errors_of(covariance, axes)) ** 2))
+    if covariance.satterthwaite:
+        # The estimated covariance is taken for a Wishart matrix, which makes this Hotelling's T².
+        wishart = 1 / float(np.mean(1 / linear.df_of(covariance, axes)))
+        df = wishart - count + 1 if wishart > count - _HAIR else math.nan
+        statistic *= df / wishart
+    return Wald.of(statistic, count, df)

@@ -48,6 +48,7 @@ class Columns:
     count: int  # of rows
     single: Mask | None = None  # for each dense raw column: was it stored as float32?
     noise: Floats | None = None  # the length of any known error in each dense raw column
+    stored: Floats | None = None  # each one's length before any effects were taken out of it
 
 
 @dataclass
@@ -136,6 +137,8 @@ def _rounding(
         noise += expansion.from_dense(columns.noise)
     if columns.single is None:
         return noise, None
+    if columns.stored is not None:
+        lengths = expansion.from_dense(columns.stored)
     return noise, _COARSE_NOISE * lengths * expansion.from_dense(columns.single.astype(float))
 
 

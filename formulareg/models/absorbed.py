@@ -64,11 +64,14 @@ def without_singletons(dataset: Dataset) -> Dataset:
         sample.grouping(n)[1].counts.min() > 1 for n in dataset.recipe.roles.absorb
     ):
         return dataset
-    return dataset.without(singletons(effect_codes(dataset, sample)), "singletons")
+    codes = effect_codes(dataset, sample)
+    if dataset.counted and sample.weights is not None:  # two copies of a row are not alone
+        codes = [np.append(code, code[sample.weights > 1]) for code in codes]
+    return dataset.without(singletons(codes)[: sample.count], "singletons")
 
 
-def absorb(dataset: Dataset, matrix: Matrix) -> tuple[Floats, Floats, Absorption]:
-    """The slopes' columns and y within the effects, and the length of each raw column's error."""
+def absorb(dataset: Dataset, matrix: Matrix) -> tuple[Floats, Floats, Floats, Absorption]:
+    """The slopes' columns and y within the effects; each one's error, and length as stored."""
     from formulareg.linalg.absorb import SWALLOWED_TOLERANCE, Absorber
 
     codes, weights = effect_codes(dataset, dataset.whole("absorb=")), matrix.rows.weights
@@ -89,4 +92,5 @@ def absorb(dataset: Dataset, matrix: Matrix) -> tuple[Floats, Floats, Absorption
     doubts[-1] = _EXACT
     noise = np.append(0.0, doubts * lengths + NOISE * np.abs(offsets) * length)
     of_effects = absorber.components, of_columns, absorber.redundancy
-    return within, noise, Absorption(absorber.rank, means, sizes, total_ss, *of_effects)
+    stored = np.append(0.0, lengths + np.abs(offsets) * length)
+    return within, noise, stored, Absorption(absorber.rank, means, sizes, total_ss, *of_effects)

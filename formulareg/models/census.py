@@ -41,8 +41,8 @@ class Census:
     single: np.ndarray | None = None
 
 
-def log_weights(sample: Sample) -> float:
-    return 0.0 if sample.weights is None else float(np.log(sample.weights).sum())
+def log_weights(sample: Sample, counted: bool) -> float:
+    return 0.0 if sample.weights is None or counted else float(np.log(sample.weights).sum())
 
 
 def single_columns(layout: Layout, sample: Sample) -> np.ndarray | None:
@@ -54,7 +54,8 @@ def single_columns(layout: Layout, sample: Sample) -> np.ndarray | None:
 
 
 def take_census(dataset: Dataset, centre: bool) -> tuple[Pilot, Census]:
-    taker = _Taker(dataset.recipe, centre, dataset.first(partial(_pilot, dataset.recipe, centre)))
+    pilot = dataset.first(partial(_pilot, dataset.recipe, centre))
+    taker = _Taker(dataset.recipe, centre, dataset.counted, pilot)
     census = dataset.reduce(taker.count, taker.merge)
     if taker.pilot is None or census is None:
         raise no_rows(census.dropped if census else Dropped())
@@ -65,6 +66,7 @@ def take_census(dataset: Dataset, centre: bool) -> tuple[Pilot, Census]:
 class _Taker:
     recipe: Recipe
     centre: bool
+    counted: bool
     pilot: Pilot | None
 
     def count(self, sample: Sample) -> Census:
@@ -78,9 +80,9 @@ class _Taker:
         return Census(
             sample.count,
             sample.dropped,
-            log_weights(sample),
+            log_weights(sample, self.counted),
             sample.levels,
-            describe(self.recipe, sample),
+            describe(self.recipe, sample, self.counted),
             Preview.of(sample),
             cross_products(rows, Precision(pilot.shift))[0],
             single_columns(pilot.layout, sample),

@@ -1,18 +1,23 @@
 """A finished fit as plain data: what the inference functions and the renderers read."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, norm, row_norms
+from formulareg.design.dataset import changed_since_fit
 from formulareg.design.spec import Spec
 from formulareg.errors import NotAvailableError
+from formulareg.linalg.satterthwaite import Satterthwaite
 from formulareg.models.absorbed import Effect
 from formulareg.models.options import Options
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution, line_of
 from formulareg.models.validation import RidgePath, ridge_path
+
+_SAME_LENGTH, _ROUNDING = 1e-6, 1e-7
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,11 @@ class Covariance:
     description: str
     scale: float
     meat: Floats | None
-    df: float  # of the t and F distributions
+    df: float  # of the t and F distributions, or the most that a combination can have
+    satterthwaite: tuple[Satterthwaite, ...] = ()  # a combination has the least df of these
+    withheld: Floats | None = None  # a combination with weight on one of these rows has no error
+    rounding: float = 0.0  # an entry of the meat that counts as zero
+    cautions: tuple[str, ...] = ()
 
 
 def make_estimate(problem: Problem, solution: Solution) -> Estimate:
@@ -117,7 +126,18 @@ class Fit:
         matrix = self.problem.visible[0]
         if not self.solution.rss:
             return np.zeros(matrix.rows.count)
-        return line_of(self.problem, self.solution).residuals(matrix)
+        residuals = line_of(self.problem, self.solution).residuals(matrix)
+        if self.problem.census is None:
+            self._check_unchanged(residuals, matrix.rows.weights)
+        return residuals
+
+    def _check_unchanged(self, residuals: Floats, weights: Floats | None) -> None:
+        """The fit's sum of squares shows whether a single value has been overwritten since."""
+        summed, length = self.problem.summary.fit, math.sqrt(self.solution.rss)
+        terms = row_norms(summed.factor.T) @ np.abs(self.solution.coefficients)
+        found = norm(residuals if weights is None else residuals * np.sqrt(weights))
+        if abs(found - length) > _SAME_LENGTH * length + _ROUNDING * terms:
+            raise changed_since_fit()
 
     @cached_property
     def fitted_values(self) -> Floats:

@@ -12,7 +12,9 @@ from formulareg.linalg.ridge import spectrum
 from formulareg.models.coordinates import Coordinates, whitened
 from formulareg.models.custom import with_bread
 from formulareg.models.problem import Problem, design_matrix
-from formulareg.models.solution import Solution, Verification, residual_ss
+from formulareg.models.solution import LEAST_CURVATURE, Solution, Verification, residual_ss
+
+_NEAR_ROWS, _FEW_VALUES, _TIED_ROWS = 2.0, 3, 0.75
 
 
 def log_likelihood(nobs: int, total_loss: float, scale: float, log_weights: float) -> float:
@@ -48,9 +50,13 @@ def minimise(problem: Problem, closed: Solution) -> Solution:
         64 * EPS * (np.abs(response) + abs(problem.y_shift) + np.abs(design) @ np.abs(found.point))
     )
     residuals[np.abs(residuals) <= rounding] = 0.0
-    weights = np.ones(problem.nobs) if sample.weights is None else sample.weights
+    weights = np.ones(sample.count) if sample.weights is None else sample.weights
     total = float(weights @ np.abs(residuals)) if closed.rss or closed.strength else 0.0
-    curvatures = 2 * weights**2 * _density_at_median(weights * residuals)
+    counts = weights if problem.dataset.counted else np.ones(sample.count)
+    precisions = weights if problem.options.has_precisions else 1.0
+    densities = _density_at_median(precisions * residuals, counts)
+    curvatures = 2 * weights * precisions * densities
+    curvatures = curvatures.clip(LEAST_CURVATURE * curvatures.mean())
     hessian = design.T @ (design * curvatures[:, None])
     if of_penalty is not None:
         hessian += of_penalty
@@ -61,11 +67,13 @@ def minimise(problem: Problem, closed: Solution) -> Solution:
         coefficients=coefficients,
         rss=residual_ss(problem, coefficients) if total else 0.0,
         scores=weights * found.dual,
+        curvatures=curvatures,
         total_loss=total,
         trace=found.trace,
         route=space.coefficients(np.array(found.trace.points)),
         verification=Verification(True, *gaps, "duality", "exact", len(found.trace.rows) - 1),
         unique=found.unique,
+        ties=_is_coarse(sample.used(sample.y), residuals, counts, len(found.point)),
     )
     return with_bread(solution, space, hessian, of_penalty)
 
@@ -80,16 +88,39 @@ def _coordinates(problem: Problem, closed: Solution) -> Coordinates:
     return whitened(replace(closed, root=directions.to_coefficients * np.sqrt(kept)))
 
 
-def _density_at_median(residuals: Floats) -> Floats:
+def _quantiles(values: Floats, counts: Floats, shares: list[float]) -> Floats:
+    """Those of the values, each repeated as its count says."""
+    if counts.sum() == len(values):
+        return np.quantile(values, shares)
+    order = np.argsort(values)
+    ends = np.cumsum(counts[order])
+    ranks = np.column_stack([ends - counts[order], ends - 1]).ravel()
+    return np.interp(np.multiply(shares, ends[-1] - 1), ranks, np.repeat(values[order], 2))
+
+
+def _density_at_median(residuals: Floats, counts: Floats) -> Floats:
     """Each row's share of a Gaussian kernel estimate, with Hall and Sheather's bandwidth."""
-    quantile_step = len(residuals) ** (-1 / 3) * (
-        1.5 * special.ndtri(0.975) ** 2 / (2 * math.pi)
-    ) ** (1 / 3)
-    while quantile_step >= 0.5:
-        quantile_step /= 2
-    low, high = np.quantile(residuals, [0.25, 0.75])
-    deviation = residuals.std(ddof=min(len(residuals) - 1, 1))
-    width = (
-        2 * special.ndtri(0.5 + quantile_step) * min(deviation, (high - low) / 1.34 or deviation)
-    )
+    total = counts.sum()
+    step = total ** (-1 / 3) * (1.5 * special.ndtri(0.975) ** 2 / (2 * math.pi)) ** (1 / 3)
+    while step >= 0.5:
+        step /= 2
+    low, high = _quantiles(residuals, counts, [0.25, 0.75])
+    centred = residuals - counts @ residuals / total
+    deviation = math.sqrt(counts @ centred**2 / max(total - 1, 1))
+    width = 2 * special.ndtri(0.5 + step) * min(deviation, (high - low) / 1.34 or deviation)
     return np.exp(-0.5 * (residuals / width) ** 2) / (width * math.sqrt(2 * math.pi))
+
+
+def _is_coarse(outcomes: Floats, residuals: Floats, counts: Floats, rank: int) -> bool:
+    """Whether the outcome's steps are large beside the standard errors.
+
+    Chance moves the fit past about √n rows. Those rows are then tied with it, or take few values.
+    """
+    reach = math.sqrt(counts.sum() * rank / 2)
+    if counts[residuals == 0].sum() - rank > max(_TIED_ROWS * reach, 2):
+        return True
+    share = min((rank + _NEAR_ROWS * reach) / counts.sum(), 1.0)
+    sizes = np.abs(residuals)
+    is_near = sizes <= _quantiles(sizes, counts, [share])[0]
+    values = len(np.unique(outcomes[is_near]))
+    return values <= _FEW_VALUES and counts[is_near].sum() > 2 * values

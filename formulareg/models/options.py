@@ -13,8 +13,10 @@ from formulareg.solvers.losses import Loss, Penalty
 from formulareg.solvers.settings import check_flag
 
 ROBUST = ("HC0", "HC1", "HC2", "HC3")
-CLUSTERED = ("CR1", "CR3")
-_NEED_LEAST_SQUARES = ("classical", "HC2", "HC3", "CR3")
+CLUSTERED = ("CR1", "CR2", "CR3")
+# The defaults among sandwich errors. They give no error where no test would be valid.
+CAUTIOUS = ("jackknife", "kernel", "sandwich")
+_NEED_LEAST_SQUARES = ("classical", "HC2", "HC3", "CR2", "CR3")
 
 
 def _is_whole(value: Any, least: int) -> bool:
@@ -72,6 +74,23 @@ class NeweyWest:
 
 
 @dataclass(frozen=True)
+class Frequency:
+    """Weights that count: each row stands for as many identical observations as `column` says."""
+
+    column: str
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Survey weights: `column` is one over each row's chance of being sampled, to any scale."""
+
+    column: str
+
+
+WEIGHTINGS = {"frequency": Frequency, "sampling": Sampling}
+
+
+@dataclass(frozen=True)
 class Options:
     roles: Roles
     se: str | NeweyWest  # "kernel" and "sandwich" are the defaults of the other losses
@@ -80,6 +99,7 @@ class Options:
     penalty: Penalty | None
     solver: Solver | None
     missing: str
+    weighting: str = "precision"  # or "frequency" or "sampling"
 
     @property
     def is_least_squares(self) -> bool:
@@ -89,6 +109,22 @@ class Options:
     @property
     def is_penalised(self) -> bool:
         return self.ridge is not None or self.penalty is not None
+
+    @property
+    def given_weights(self) -> str | Frequency | Sampling | None:
+        """The option `weights`, as the user wrote it."""
+        kind: Any = WEIGHTINGS.get(self.weighting)
+        return self.roles.weights if kind is None else kind(self.roles.weights)
+
+    @property
+    def has_precisions(self) -> bool:
+        """Whether the rows' variances differ by their weights."""
+        return bool(self.roles.weights) and self.weighting == "precision"
+
+    @property
+    def has_own_df(self) -> bool:
+        """Whether each combination of coefficients has degrees of freedom of its own."""
+        return self.se in ("jackknife", "sandwich", "CR2")
 
     @property
     def method(self) -> str:
@@ -116,8 +152,11 @@ def make_options(
     if penalty is not None and not isinstance(penalty, Penalty):
         raise FormulaRegError("penalty= takes a Penalty(value, gradient). For ridge, use ridge=.")
     time = se.time if isinstance(se, NeweyWest) else None
+    weighting = next((n for n, k in WEIGHTINGS.items() if isinstance(weights, k)), "precision")
+    if weighting != "precision" and weights.column is None:
+        raise FormulaRegError(f"{type(weights).__name__}() takes the name of a column. Give one.")
     roles = Roles(
-        _column("weights", weights),
+        _column("weights", weights if weighting == "precision" else weights.column),
         _columns("cluster", cluster),
         _columns("absorb", absorb),
         _column("time", time),
@@ -125,22 +164,25 @@ def make_options(
     if not isinstance(ridge, Ridge):
         ridge = None if ridge is None or (type(ridge) is float and not ridge) else Ridge(ridge)
     if se is None:
-        se = _default_errors(roles, loss, penalty)
+        se = _default_errors(roles, loss, penalty, weighting)
     elif not isinstance(se, NeweyWest):
-        check_choice("se", se, ("classical", *ROBUST, *CLUSTERED))
+        check_choice("se", se, ("classical", "jackknife", *ROBUST, *CLUSTERED))
     ridge = ridge if ridge is not None and ridge.strength != 0 else None
-    options = Options(roles, se, ridge, loss, penalty, resolve_solver(solver), missing)
+    options = Options(roles, se, ridge, loss, penalty, resolve_solver(solver), missing, weighting)
+    _check_weighting(options)
     _check_errors(options)
     _check_method(options, solver)
     return options
 
 
-def _default_errors(roles: Roles, loss: str | Loss, penalty: Penalty | None) -> str:
+def _default_errors(roles: Roles, loss: str | Loss, penalty: Penalty | None, weighting: str) -> str:
     if roles.cluster:
-        return "CR1"
+        return "jackknife"
     if loss == "absolute":
         return "kernel"
-    return "classical" if loss == "squared" and penalty is None else "sandwich"
+    if loss != "squared" or penalty is not None:
+        return "sandwich"
+    return "jackknife" if weighting == "sampling" else "classical"
 
 
 def with_solver(options: Options, solver: Any) -> Options:
@@ -167,20 +209,42 @@ def _columns(option: str, value: Any) -> tuple[str, ...]:
     return names
 
 
+def _check_weighting(options: Options) -> None:
+    if options.weighting == "sampling" and options.se == "classical":
+        raise FormulaRegError(
+            'se="classical" takes weights for precisions, and is too small with Sampling weights. '
+            "Leave se= out."
+        )
+    if options.weighting != "frequency":
+        return
+    if isinstance(options.se, NeweyWest):
+        raise FormulaRegError(
+            "NeweyWest needs one row for each time, so Frequency weights have no meaning with it."
+        )
+    if options.ridge and options.ridge.strength == "cv":
+        raise FormulaRegError(
+            'ridge="cv" leaves out whole rows, so it does not work with Frequency weights. Give a '
+            "strength, or write each row out as often as its count."
+        )
+
+
 def _check_errors(options: Options) -> None:
     se, roles = options.se, options.roles
     if len(roles.cluster) > 2:
         raise FormulaRegError("cluster= takes one column or two. Choose the two that matter most.")
-    if roles.cluster and se not in CLUSTERED:
+    if roles.cluster and se not in ("jackknife", *CLUSTERED):
         raise FormulaRegError(
-            f'se={se!r} takes no account of cluster=. Use se="CR1" or "CR3", or drop cluster=.'
+            f"se={se!r} takes no account of cluster=. Leave se= out, choose from "
+            '"CR1", "CR2" and "CR3", or drop cluster=.'
         )
     if se in CLUSTERED and not roles.cluster:
         raise FormulaRegError(
             f"se={se!r} needs cluster=, the column that says which rows go together."
         )
-    if se == "CR3" and len(roles.cluster) > 1:
-        raise FormulaRegError('se="CR3" takes one cluster column. Use se="CR1" for two.')
+    if se in ("CR2", "CR3") and len(roles.cluster) > 1:
+        raise FormulaRegError(
+            f'se="{se}" takes one cluster column. For two, leave se= out or use se="CR1".'
+        )
     if se in ("HC2", "HC3") and len(roles.absorb) > 1:
         raise FormulaRegError(
             f"se={se!r} needs leverages, which absorb= with several effects does not give. "

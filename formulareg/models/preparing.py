@@ -1,6 +1,7 @@
 """From a dataset to a problem: freeze the design, choose the working columns, sum the rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -43,26 +44,27 @@ def prepare(dataset: Dataset, options: Options) -> Problem:
     columns = Columns(spec.expansion, shift, products, sample.count, single)
     changes: dict[str, Any] = {}
     if options.roles.absorb:
-        within, noise, changes["absorption"] = absorbed.absorb(dataset, matrix)
-        matrix, columns = _working(within, sample, True, noise)
+        within, noise, stored, changes["absorption"] = absorbed.absorb(dataset, matrix)
+        matrix, columns = _working(within, sample, True)
+        if single is not None:
+            single = np.append(spec.expansion.from_dense(single.astype(float)) > 0, False)
+        columns = replace(columns, single=single, noise=noise, stored=stored)
     if len(spec.names) > sample.count and options.penalty is None:
         basis, changes["embedding"], changes["embedding_scales"] = row_space(
             matrix, spec, options, centre
         )
         matrix, columns = _working(basis, sample, centre)
     summary = summarise_matrix(matrix, columns)
-    counted_rows = sample.count, sample.dropped, census.log_weights(sample)
+    counted_rows = sample.count, sample.dropped, census.log_weights(sample, dataset.counted)
     return Problem(dataset, spec, options, *counted_rows, shift, summary, matrix, **changes)
 
 
-def _working(
-    values: Floats, sample: Sample, intercept: bool, noise: Floats | None = None
-) -> tuple[Matrix, Columns]:
+def _working(values: Floats, sample: Sample, intercept: bool) -> tuple[Matrix, Columns]:
     """Columns that stand in for the design's, with the response last. They need no shift."""
     rows = Rows.of_columns(list(values), sample.weights)
     picks = np.arange(0 if intercept else 1, len(values))
     expansion, shift = Expansion((rows.size, len(picks)), picks), np.zeros(rows.size)
-    columns = Columns(expansion, shift, np.arange(rows.size), sample.count, noise=noise)
+    columns = Columns(expansion, shift, np.arange(rows.size), sample.count)
     return Matrix(rows, expansion, shift), columns
 
 

@@ -35,7 +35,7 @@ class Problem:
     dataset: Dataset
     spec: Spec
     options: Options
-    nobs: int
+    rows: int
     dropped: Dropped
     log_weights: float
     raw_shift: Floats
@@ -45,6 +45,12 @@ class Problem:
     embedding: Floats | None = None
     embedding_scales: Floats = field(default_factory=partial(np.empty, 0))  # the root of D
     census: "census.Census | None" = None
+
+    @property
+    def nobs(self) -> int:
+        """The rows, or with Frequency weights the observations that they stand for."""
+        is_counted = self.options.weighting == "frequency"
+        return round(self.summary.total_weight) if is_counted else self.rows
 
     @cached_property
     def shift(self) -> Floats:
@@ -78,7 +84,7 @@ class Problem:
     def variables(self) -> Mapping[str, Variable]:
         if self.census is not None:
             return self.census.variables
-        return describe(self.dataset.recipe, self.dataset.whole())
+        return describe(self.dataset.recipe, self.dataset.whole(), self.dataset.counted)
 
     @cached_property
     def glimpse(self) -> Mapping[str, Variable]:
@@ -90,11 +96,14 @@ class Problem:
         rows = few if sample.positions is None else sample.positions[few]
         return describe(self.dataset.recipe, replace(sample, positions=rows))
 
-    @cached_property
+    @property
     def visible(self) -> tuple[Matrix, Sample]:
         """The rows that a plot can show: all of them, or a stream's random sample."""
-        if self.census is None:
-            return self.whole()
+        return self.whole() if self.census is None else self._preview
+
+    @cached_property
+    def _preview(self) -> tuple[Matrix, Sample]:
+        assert self.census is not None
         if self.census.preview is None:
             self.dataset.whole("a plot or check")
         assert self.census.preview is not None

@@ -10,6 +10,8 @@ from formulareg.linalg.ridge import solve_ridge
 from formulareg.models.problem import Problem
 from formulareg.solvers.base import Trace
 
+LEAST_CURVATURE = 1e-7  # as a share of the mean, so that every row has some leverage
+
 
 @dataclass(frozen=True)
 class Verification:
@@ -44,11 +46,13 @@ class Solution:
     strength: float = 0.0
     is_closed_form: bool = True
     scores: Floats | None = None  # weight × the loss's derivative, unless the loss is squared
+    curvatures: Floats | None = None  # the same for its second derivative
     total_loss: float = np.nan  # the same
     trace: Trace | None = None
     route: Floats | None = None  # the trace's points as coefficients, one to a row
     verification: Verification | None = None
     unique: bool = True
+    ties: bool = False  # whether the outcome is too coarse for a median to have a standard error
 
 
 def line_of(problem: Problem, solution: Solution) -> Line:

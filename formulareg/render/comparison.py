@@ -63,7 +63,7 @@ def _description(fit: Fit) -> str:
     if options.ridge:
         parts.append(f"ridge with λ = {fit.solution.strength:.4g}")
     if options.roles.weights:
-        parts.append(f"weights {options.roles.weights}")
+        parts.append(f"{options.weighting} weights {options.roles.weights}")
     if options.roles.absorb:
         parts.append(f"absorbing {', '.join(options.roles.absorb)}")
     if options.se != "classical":

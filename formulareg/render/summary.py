@@ -44,6 +44,8 @@ def model_name(fit: Fit) -> str:
         name = "Least squares (Gaussian maximum likelihood)"
     else:
         name = f"Linear regression with the loss {options.loss.name!r}"
+    if not statistics.has_likelihood(fit):
+        name = name.partition(" (")[0] if isinstance(options.loss, str) else name
     penalties = ["ridge"] * bool(options.ridge)
     penalties += [f"the penalty {options.penalty.name!r}"] if options.penalty else []
     return name + (f", with {' and '.join(penalties)}" if penalties else "")
@@ -74,13 +76,22 @@ def ridge_strength(fit: Fit) -> str:
     return f"{text}, chosen by {how} cross-validation"
 
 
+def weights(fit: Fit, name: str) -> str:
+    """The kind of weights in use, since the same column gives other errors under each."""
+    return {
+        "precision": f"{name}, as precisions: a row's variance is σ² / weight",
+        "frequency": f"{name}, as frequencies: {counted(fit.problem.nobs, 'observation')} in all",
+        "sampling": f"{name}, as sampling weights",
+    }[fit.options.weighting]
+
+
 def setting(fit: Fit) -> list[tuple[str, str]]:
     """What was fitted, to which rows, and with which standard errors."""
     problem, roles = fit.problem, fit.options.roles
-    rows = f"{problem.nobs:,} used" + (f"; {problem.dropped}" if problem.dropped.count else "")
+    rows = f"{problem.rows:,} used" + (f"; {problem.dropped}" if problem.dropped.count else "")
     facts = [("Model", model_name(fit)), ("Rows", rows)]
     if roles.weights:
-        facts.append(("Weights", roles.weights))
+        facts.append(("Weights", weights(fit, roles.weights)))
     if fit.effects:
         sizes = (
             f"{effect.name} ({counted(len(effect.levels), 'level')})" for effect in fit.effects
@@ -90,7 +101,8 @@ def setting(fit: Fit) -> list[tuple[str, str]]:
         facts.append(("Objective", objective(fit)))
     if fit.options.ridge:
         facts.append(("λ", f"{ridge_strength(fit)}; {count(fit.solution.df)} effective df"))
-    facts.append(("Std. errors", fit.covariance.description))
+    own_df = "; Satterthwaite's df" * bool(fit.covariance.satterthwaite)
+    facts.append(("Std. errors", fit.covariance.description + own_df))
     return facts
 
 
@@ -108,10 +120,17 @@ def coefficient_table(fit: Fit, alpha: float = 0.05) -> Table:
         columns += [map(significant, lower), map(significant, upper)]
         columns.append(map(_t_value, coefficients.t_values(fit)))
         columns.append(map(numbers.p_value, coefficients.p_values(fit)))
+    if fit.covariance.satterthwaite:
+        header.append("df")
+        columns.append(map(_df, coefficients.degrees_of_freedom(fit)))
     rows = [list(row) for row in zip(fit.names, *columns)]
     for column in fit.estimate.aliased:
         rows[column - fit.shown.start][1] = "aliased"
     return Table(header, rows)
+
+
+def _df(df: float) -> str:
+    return numbers.UNDEFINED if math.isnan(df) else f"{df:.1f}" if df < 99.95 else f"{df:,.0f}"
 
 
 def _t_value(t: float) -> str:
@@ -144,7 +163,7 @@ def fit_facts(fit: Fit) -> list[tuple[str, str]]:
     facts = _least_squares_facts(fit) if loss == "squared" else []
     if loss == "absolute":
         facts.append(("Laplace scale", significant(statistics.scale(fit))))
-    if isinstance(loss, str):
+    if statistics.has_likelihood(fit):
         criteria = f"AIC {decimals(statistics.aic(fit))}; BIC {decimals(statistics.bic(fit))}"
         facts.append(("Log-likelihood", f"{decimals(statistics.llf(fit))}; {criteria}"))
     errors = f"MSE {significant(statistics.mse(fit))}"
@@ -198,6 +217,7 @@ def cautions(fit: Fit) -> list[str]:
     found, options = [], fit.options
     if len(fit.estimate.aliased):
         found.append(f"Aliased, so not estimated: {listing(aliasing.dependencies(fit), 8, str)}.")
+    found += fit.covariance.cautions
     if not statistics.total_ss(fit) and fit.problem.has_constant:
         within = " within the absorbed effects" if fit.effects else ""
         found.append(f"The response is constant{within}, so R² and the tests are undefined.")

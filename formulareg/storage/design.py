@@ -34,6 +34,7 @@ def write_options(options: Options) -> Record:
     roles, se, ridge, loss = options.roles, options.se, options.ridge, options.loss
     return {
         "weights": roles.weights,
+        "weighting": options.weighting,
         "cluster": list(roles.cluster),
         "absorb": list(roles.absorb),
         "se": {"lags": int(se.lags), "time": se.time} if isinstance(se, NeweyWest) else se,
@@ -80,6 +81,7 @@ def read_options(stored: Record) -> Options:
         penalty=penalty and Penalty(_not_saved, _not_saved, penalty["name"]),
         solver=SOLVERS.get(stored["solver"]),
         missing=stored["missing"],
+        weighting=stored.get("weighting", "precision"),
     )
 
 

@@ -11,12 +11,13 @@ import numpy as np
 from formulareg.errors import FormulaRegError
 from formulareg.inference import statistics
 from formulareg.models.absorbed import Effect
-from formulareg.models.fitted import Covariance, Fit, make_estimate
+from formulareg.models.fitted import Fit, make_estimate
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution, Verification
 from formulareg.models.validation import RidgePath
 from formulareg.solvers.base import Trace
 from formulareg.storage import design
+from formulareg.storage.covariance import read_covariance, write_covariance
 from formulareg.storage.problem import read_problem, write_problem
 from formulareg.storage.values import (
     Record,
@@ -30,10 +31,9 @@ from formulareg.storage.values import (
 
 
 def write_fit(fit: Fit) -> Record:
-    problem, covariance = fit.problem, fit.covariance
+    problem = fit.problem
     spec = design.write_design(fit.spec, problem.variables)  # the part that can be refused
     _finish(fit)
-    is_shared = covariance.meat is not None and covariance.meat is fit.solution.meat
     return {
         "formula": fit.spec.recipe.formula,
         "coefficients": [
@@ -49,12 +49,7 @@ def write_fit(fit: Fit) -> Record:
             np.vstack([fit.estimate.natural_root[0], fit.estimate.root[0]])
         ),
         "solution": _write_solution(fit.solution, problem),
-        "covariance": {
-            "description": covariance.description,
-            "scale": write_number(covariance.scale),
-            "df": write_number(covariance.df),
-            "meat": "solution" if is_shared else write_array(covariance.meat),
-        },
+        "covariance": write_covariance(fit.covariance, fit.solution),
         "effects": list(map(_write_effect, fit.effects)),
         "path": fit.path and _write_path(fit.path),
         "mae": None if fit.mae is None else write_number(fit.mae),
@@ -82,20 +77,14 @@ def read_fit(document: Record) -> Fit:
         coefficients=np.array([float(value) for _, value in document["coefficients"]]),
         centred=read_array(document["shifted_coefficients"], len(spec.names)),
     )
-    errors, size = document["covariance"], solution.root.shape[1]
-    meat = errors["meat"]
+    size = solution.root.shape[1]
     # These rows are sums, and BLAS may not round them the same way twice.
     estimate.natural_root[0], estimate.root[0] = read_array(document["intercept_roots"], 2, size)
     return Fit(
         problem=problem,
         solution=solution,
         estimate=estimate,
-        covariance=Covariance(
-            description=str(errors["description"]),
-            scale=read_number(errors["scale"]),
-            meat=solution.meat if meat == "solution" else read_optional(meat, size, size),
-            df=read_number(errors["df"]),
-        ),
+        covariance=read_covariance(document["covariance"], solution),
         effects=tuple(
             _read_effect(name, stored, estimate.null.shape[1])
             for name, stored in zip(options.roles.absorb, document["effects"], strict=True)

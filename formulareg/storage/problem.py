@@ -29,7 +29,7 @@ def write_problem(problem: Problem) -> Record:
     dropped, absorption = problem.dropped, problem.absorption
     return {
         "rows": {
-            "used": int(problem.nobs),
+            "used": int(problem.rows),
             "dropped": int(dropped.count),
             "missing": [[name, int(count)] for name, count in dropped.columns.items()],
             "zero_weight": int(dropped.zero_weight),
@@ -59,7 +59,7 @@ def read_problem(
     document: Record, spec: Spec, options: Options, variables: Mapping[str, Variable]
 ) -> Problem:
     rows, columns, absorbed = document["rows"], document["columns"], document["absorption"]
-    count, nobs, log_weights = len(spec.names), int(rows["used"]), read_number(rows["log_weights"])
+    count, used, log_weights = len(spec.names), int(rows["used"]), read_number(rows["log_weights"])
     dropped = Dropped(
         count=rows["dropped"],
         columns=dict(rows["missing"]),
@@ -76,7 +76,7 @@ def read_problem(
         dataset=Dataset(spec.recipe, Chunks(None), strict=options.missing == "raise", sample=None),
         spec=spec,
         options=options,
-        nobs=nobs,
+        rows=used,
         dropped=dropped,
         log_weights=log_weights,
         raw_shift=raw_shift,
@@ -94,7 +94,7 @@ def read_problem(
         ),
         embedding=embedding,
         embedding_scales=read_array(columns["penalty_scales"], None),
-        census=Census(nobs, dropped, log_weights, variables=dict(variables)),
+        census=Census(used, dropped, log_weights, variables=dict(variables)),
     )
     problem.has_constant = bool(columns["has_constant"])  # finding it out can take the rows
     return problem

@@ -66,8 +66,8 @@ def _cells(values: Floats, side: int) -> tuple[Ints, float, float]:
 def mark_sample(ax: Axes, fit: Fit) -> None:
     """Say on the picture itself that a stream's dots are a sample, since captions get lost."""
     shown = len(fit.residuals)
-    if shown < fit.problem.nobs:
-        text = f"random sample of {shown:,} of {fit.problem.nobs:,} rows"
+    if shown < fit.problem.rows:
+        text = f"random sample of {shown:,} of {fit.problem.rows:,} rows"
         style = plain_text(FONT - 1.5, GREY)
         ax.text(1, 0.01, text, transform=ax.transAxes, ha="right", va="bottom", **style)
 
@@ -75,7 +75,7 @@ def mark_sample(ax: Axes, fit: Fit) -> None:
 def rows_note(fit: Fit) -> str:
     """What a caption must add about the dots."""
     shown, note = len(fit.residuals), ""
-    if shown < fit.problem.nobs:
+    if shown < fit.problem.rows:
         note += f" Drawn from a seeded random sample of {shown:,} rows."
     if shown > _MOST_DOTS:
         note += " Darker shading holds more rows; isolated and extreme rows are dots."

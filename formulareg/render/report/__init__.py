@@ -56,7 +56,7 @@ def write_report(
     if len(formula) > _LONGEST_FORMULA:
         formula = formula[:_LONGEST_FORMULA] + " …"
     subtitle = Markup("Linear regression on {}: <code>{}</code>").format(
-        counted(fit.problem.nobs, "row"), formula
+        counted(fit.problem.rows, "row"), formula
     )
     return write_page(path, title or _title(words, names), subtitle, sections)
 

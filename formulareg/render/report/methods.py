@@ -45,7 +45,9 @@ def paragraph(words: Wording) -> str:
         + (f", with {problem.dropped}." if problem.dropped.count else "."),
     ]
     if roles.weights:
-        text.append(f"Observations had precision weights, {words.label(roles.weights)}.")
+        text.append(
+            f"Observations had {fit.options.weighting} weights, {words.label(roles.weights)}."
+        )
     if roles.absorb:
         text.append(
             f"Fixed effects were absorbed for {in_words([*map(words.label, roles.absorb)])}."
@@ -60,10 +62,13 @@ def paragraph(words: Wording) -> str:
     elif not fit.solution.rss:
         text.append("The fit was exact, which left no noise to base intervals or tests on.")
     else:
+        errors = fit.covariance
+        df = "Satterthwaite's" if errors.satterthwaite else f"{errors.df:,.0f}"
         text.append(
-            f"Standard errors were {fit.covariance.description}; 95% confidence intervals and "
-            f"two-sided tests used the t distribution on {fit.covariance.df:,.0f} degrees of "
-            "freedom."
+            f"Standard errors were {errors.description}; 95% confidence intervals and two-sided "
+            f"tests used the t distribution on {df} degrees of freedom."
+            if errors.scale > 0
+            else "No valid standard errors could be given, so there are no intervals or tests."
         )
     text.append(f"Computations used formulareg {__version__}.")
     return " ".join(text)
@@ -72,10 +77,10 @@ def paragraph(words: Wording) -> str:
 def call(fit: Fit) -> str:
     """Python that repeats the fit on a table named `data`. Defaults are left out."""
     options, roles, ridge = fit.options, fit.options.roles, fit.options.ridge
-    usual = "CR1" if roles.cluster else "classical"
+    usual = "jackknife" if roles.cluster or options.weighting == "sampling" else "classical"
     is_simple = ridge is not None and ridge == type(ridge)(ridge.strength)
     given = {
-        "weights": roles.weights,
+        "weights": options.given_weights,
         "se": None if options.se in (usual, "kernel", "sandwich") else options.se,
         "cluster": roles.cluster,
         "absorb": roles.absorb,

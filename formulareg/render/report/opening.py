@@ -76,7 +76,7 @@ def _without_findings(words: Wording, predictors: Sequence[str]) -> str:
 
 def _warnings(words: Wording) -> list[str]:
     problem = words.fit.problem
-    found, total = summary.cautions(words.fit), problem.nobs + problem.dropped.count
+    found, total = summary.cautions(words.fit), problem.rows + problem.dropped.count
     if problem.dropped.count >= _MANY_DROPPED * total:
         found.append(
             f"{problem.dropped.count / total:.0%} of the rows were left out. If they differ from "
@@ -89,10 +89,10 @@ def data_section(words: Wording) -> Section:
     """The rows used and left out, and what each variable looks like on those used."""
     fit = words.fit
     problem, roles, dropped = fit.problem, fit.options.roles, fit.problem.dropped
-    total = problem.nobs + dropped.count
-    text = f"All {problem.nobs:,} rows were used." if total > 1 else "There is one row."
+    total = problem.rows + dropped.count
+    text = f"All {problem.rows:,} rows were used." if total > 1 else "There is one row."
     if dropped.count:
-        text = f"{problem.nobs:,} of {total:,} rows were used, and {dropped.count:,} left out."
+        text = f"{problem.rows:,} of {total:,} rows were used, and {dropped.count:,} left out."
     blocks: list[Block] = [text]
     causes = [(f"missing {words.label(name)}", count) for name, count in dropped.columns.items()]
     if causes := causes + dropped.reasons()[len(causes) :]:
@@ -118,6 +118,7 @@ def data_section(words: Wording) -> Section:
         "Ordered by": [roles.time],
     }
     facts = [(use, [words.label(name) for name in names if name]) for use, names in uses.items()]
+    facts[0] = facts[0][0], [summary.weights(fit, name) for name in facts[0][1]]
     absorbed = [f"{words.label(e.name)} ({counted(len(e.levels), 'level')})" for e in fit.effects]
     spelt = [(use, in_words(names)) for use, names in [*facts, ("Absorbed", absorbed)] if names]
     return Section("Data", blocks + [Facts(spelt)] * bool(spelt))

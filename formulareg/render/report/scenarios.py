@@ -5,6 +5,7 @@ import math
 import pandas as pd
 from markupsafe import Markup
 
+from formulareg.inference.sensitivity import CHANGES, NOT_TESTED
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, significant
 from formulareg.render.report.page import Block, Bullets, Note
@@ -27,7 +28,7 @@ def scenario_blocks(words: Wording, table: pd.DataFrame) -> list[Block]:
     scenarios = {
         "robust_": ("Robust errors", "under more cautious standard errors"),
         "absolute_": ("Absolute loss", "under a loss that resists outliers"),
-        "left_out_": (f"{unit.capitalize()} left out", f"without the {unit} that pulls on it most"),
+        "left_out_": (f"{unit.capitalize()} left out", f"without any one {unit}"),
     }
     # A scenario that could not be run, or that is the fit itself, proves nothing.
     tried = {
@@ -39,19 +40,24 @@ def scenario_blocks(words: Wording, table: pd.DataFrame) -> list[Block]:
         return []
     shown, label = table.head(_MOST_ROWS), words.coefficients
     rows = [
-        [label[name], "holds" if row["survives"] else "changes"]
-        + [_cell(row, prefix) for prefix in ("", *tried)]
+        [label[name], row["verdict"]] + [_cell(row, prefix) for prefix in ("", *tried)]
         for name, row in shown.iterrows()
     ]
-    changed = table["changed_by"][~table["survives"]]
+    changed = table["changed_by"][table["verdict"] == CHANGES]
+    answers = [f"It does for {len(changed)} of {len(table)}."] * bool(len(changed))
+    if untested := int((table["verdict"] == NOT_TESTED).sum()):
+        answers.append(f"For {untested} of {len(table)}, leaving out could not be tested.")
     text = (
-        "Each coefficient is above zero, below it, or unsettled at the 5% level. Does that change "
-        f"{', or '.join(phrase for _, phrase in tried.values())}? "
-        + (f"It does for {len(changed)} of {len(table)}." if len(changed) else "It does not.")
+        "Each coefficient is above zero, below it, or unsettled at the 5% level. Does that change, "
+        f"or the estimate move far, {', or '.join(phrase for _, phrase in tried.values())}? "
+        + (" ".join(answers) or "It does not.")
     )
     header = ["Coefficient", "Conclusion", "As fitted", *(title for title, _ in tried.values())]
     causes = [f"“{label[n]}” is changed by {why}." for n, why in changed.head(_MOST_ROWS).items()]
-    notes = [f"{capitalised(note)}." for note in table["note"].unique() if note][:3]
+    notes = [f"The {unit} left out is the one that most threatens each conclusion."] * (
+        "left_out_" in tried
+    )
+    notes += [f"{capitalised(note)}." for note in table["note"].unique() if note][:3]
     notes += [f"The table shows the first {len(shown)}."] * (len(shown) < len(table))
     blocks: list[Block] = [text, Table(header, rows)]
     return blocks + [Bullets(causes)] * bool(causes) + [Note(" ".join(notes))] * bool(notes)

@@ -1,0 +1,101 @@
+"""Absorbed effects that cross the clusters, as years cross states.
+
+Leaving out a cluster changes such effects, which adds to the cluster's leverage. Effects that lie
+within clusters leave with them, and add nothing.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from formulareg.arrays import Floats, Ints
+from formulareg.design.sample import Sample
+from formulareg.linalg import panel
+from formulareg.linalg.absorb import Absorber
+
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class CrossedEffects:
+    clusters: Ints
+    crossed: list[Ints]
+    nested: list[Ints]
+    weights: Floats
+
+    @classmethod
+    def of(
+        cls, sample: Sample, absorb: tuple[str, ...], cluster: str, include_nested: bool
+    ) -> "CrossedEffects | None":
+        """None if no effect crosses. With `include_nested`, every effect counts as crossing."""
+        clusters = sample.grouping(cluster)[0]
+        effects = [sample.grouping(name)[0] for name in absorb]
+        inside = [not include_nested and panel.is_nested(codes, clusters) for codes in effects]
+        crossed: list[Ints] = []
+        # Years add nothing to the years of each region, so finer effects come first.
+        for codes in sorted(
+            (codes for codes, is_inside in zip(effects, inside) if not is_inside),
+            key=lambda codes: -panel.level_count(codes),
+        ):
+            if not any(panel.is_nested(finer, codes) for finer in crossed):
+                crossed.append(codes)
+        if not crossed:
+            return None
+        nested = [codes for codes, is_inside in zip(effects, inside) if is_inside]
+        weights = np.ones(sample.count) if sample.weights is None else sample.weights
+        return cls(clusters, crossed, nested, weights)
+
+    @property
+    def levels(self) -> int:
+        return sum(map(panel.level_count, self.crossed))
+
+    def basis(self) -> Floats:
+        """Orthonormal weighted columns for what the crossing effects add to the nested ones."""
+        dummies = np.vstack(
+            [codes == np.arange(panel.level_count(codes))[:, None] for codes in self.crossed],
+            dtype=float,
+        )
+        dummies /= np.sqrt(dummies @ self.weights)[:, None]
+        if self.nested:
+            dummies = Absorber(self.nested, self.weights).solve(dummies)[0]
+        dummies *= np.sqrt(self.weights)
+        values, vectors = np.linalg.eigh(dummies @ dummies.T)
+        return dummies.T @ (vectors[:, values > _ROUNDING] / np.sqrt(values[values > _ROUNDING]))
+
+    def largest_share(self) -> float:
+        """The most that one cluster holds of any level."""
+        tables = (self._table(codes, self.weights) for codes in self.crossed)
+        return max(float((t.data / t.sum(axis=0)[t.indices]).max()) for t in tables)
+
+    def _table(self, codes: Ints, values: Floats) -> sparse.csr_array:
+        return sparse.csr_array((values, (self.clusters, codes)))
+
+    def shifts(self, rows: Floats) -> list[tuple[Floats, Ints]]:
+        """Rows, with their clusters, that add what re-estimating the effects takes from the rest.
+
+        Without a cluster, each level's mean is no longer zero, and is taken out again. That is
+        exact for one effect or a balanced panel, and otherwise the first of several sweeps.
+        """
+        found, roots = [], np.sqrt(self.weights)
+        for codes in self.crossed:
+            table = self._table(codes, self.weights)
+            totals = table.sum(axis=0)[table.indices]
+            others = totals - table.data
+            sums = np.column_stack([self._table(codes, column * roots).data for column in rows.T])
+            sums /= np.sqrt(np.where(others > _ROUNDING * totals, others, np.inf))[:, None]
+            found.append((sums, np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))))
+        return found
+
+    def exact_shift(self, rows: Floats, cluster: int) -> Floats:
+        """The same for one cluster, by absorbing the effects again without it."""
+        others = self.clusters != cluster
+        effects = [_renumbered(codes[others]) for codes in (*self.nested, *self.crossed)]
+        roots = np.sqrt(self.weights[others])
+        columns = rows[others].T / roots
+        explained = columns - Absorber(effects, self.weights[others]).solve(columns.copy())[0]
+        return np.asarray(np.linalg.qr((explained * roots).T, "r"))
+
+
+def _renumbered(codes: Ints) -> Ints:
+    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]

@@ -1,0 +1,176 @@
+"""Leaving out each cluster of one column: the meat of CR2, CR3 and the default errors."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from formulareg.arrays import Floats, Ints, Mask
+from formulareg.errors import FormulaRegError
+from formulareg.inference.cluster_rows import RowReader
+from formulareg.inference.cluster_sums import MOST_VALUES, ClusterSums, check_size
+from formulareg.inference.meat import rest_of
+from formulareg.inference.scores import FEW_UNITS, LEVERAGE_POWERS, LOW_LEVERAGE, Scores
+from formulareg.linalg.leave_out import ClusterRows, LeftOut, leave_out
+from formulareg.linalg.satterthwaite import Rest
+from formulareg.models.problem import Problem
+
+if TYPE_CHECKING:
+    from formulareg.inference.crossed_effects import CrossedEffects
+
+# When the rows of all clusters over LOW_LEVERAGE are too many values, only those over this count.
+_MODERATE_LEVERAGE, _EASY_VALUES = 0.25, 20_000_000
+# A cluster that alone determines a direction holds at least half of it within any effects.
+_DOMINANT = 0.4
+# Crossing effects become columns if these are few enough: rows × levels, and the clusters' work.
+_EASY_DUMMIES, _EASY_WORK, _MOST_WORK = 1_000_000, 1e9, 1e12
+_REFIT_VALUES, _FEWEST_REFITS, _MOST_REFITS = 50_000_000, 3, 50
+
+
+class Jackknife:
+    """The clusters of one column, with any absorbed effects that cross them."""
+
+    def __init__(
+        self, problem: Problem, scores: Scores, name: str, table: ClusterSums, se: str
+    ) -> None:
+        self.problem, self.name, self.table, self.se = problem, name, table, se
+        options, root = problem.options, scores.whitener.root
+        self.size, self.count = root.shape[1], len(table.counts)
+        # As in estimatr, CR2 takes the errors to have equal variances whatever the weights.
+        is_uneven = se == "CR2" and bool(options.roles.weights) and not scores.counted
+        self.effects: CrossedEffects | None = None
+        # Rounding builds up over a cluster's rows.
+        self.least_slack = scores.least_slack * min(math.sqrt(table.counts.max()), 100)
+        if scores.curvatures is not None:
+            self.least_slack = scores.least_slack
+        if problem.absorption is not None:
+            from formulareg.inference import crossed_effects
+
+            self.effects = crossed_effects.CrossedEffects.of(
+                problem.whole()[1], options.roles.absorb, name, is_uneven
+            )
+            root = np.vstack([np.zeros(self.size), root[1:]])  # the effects hold the intercept
+        mean_weight = problem.summary.total_weight / problem.nobs if is_uneven else None
+        self._reader = RowReader(scores, root, name, mean_weight)
+
+    def makes_no_difference(self) -> bool:
+        """Whether the clusters are so many and so even that CR1 gives the same intervals."""
+        return (
+            self.count > FEW_UNITS
+            and self.table.leverages.max() <= LOW_LEVERAGE
+            and (self.effects is None or self.effects.largest_share() <= LOW_LEVERAGE)
+        )
+
+    def sole(self) -> Floats:
+        """The directions that one cluster alone determines, as far as is quick to find."""
+        leverages = self.table.leverages
+        order = np.flatnonzero(leverages > (0.99 if self.effects is None else _DOMINANT))
+        order = order[np.argsort(-leverages[order])]
+        chosen = np.zeros(self.count, dtype=bool)
+        chosen[order[np.cumsum(self._values(self.size)[order]) <= _EASY_VALUES]] = True
+        if not chosen.any():
+            return np.empty((0, self.size))
+        return self._leave_out(self._rows(chosen, []), 1.0).sole
+
+    def run(self) -> tuple[LeftOut, Rest | None]:
+        """Each cluster's step, and a stand-in for those that got no exact treatment."""
+        is_default, effects = self.se == "jackknife", self.effects
+        every = np.ones(self.count, dtype=bool)
+        if effects is not None and self._can_write_out(effects, is_default):
+            return self._exactly(replace(self._reader, dummies=effects.basis())), None
+        if not is_default:
+            return self._exactly(self._reader), None
+
+        scores, leverages, shifts = self.table.scores.copy(), self.table.leverages.copy(), []
+        if effects is not None:
+            shifts = effects.shifts(self._all_rows())
+        for rows, clusters in shifts:
+            leverages += np.bincount(clusters, np.einsum("ij,ij->i", rows[:, :-1], rows[:, :-1]))
+            scores += [np.bincount(clusters, column * rows[:, -1]) for column in rows.T[:-1]]
+        values = self._values(self.size)
+        chosen = every if self.count <= FEW_UNITS else leverages > LOW_LEVERAGE
+        if values[chosen].sum() > _EASY_VALUES:
+            chosen = leverages > _MODERATE_LEVERAGE
+            check_size(values[chosen].sum(), ', or use se="CR1"')
+        found = self._leave_out(self._rows(chosen, shifts), 1.0)
+        if chosen.all():
+            return found, None
+        scores, leverages = scores[:, ~chosen], leverages[~chosen]
+        steps = np.vstack([found.steps, (scores / np.sqrt(1 - leverages)).T])
+        exact = [stack.links.reshape(-1, self.size) for stack in found.adjusted]
+        totals = leverages.sum(), leverages @ leverages, leverages.max()
+        return replace(found, steps=steps), rest_of(exact, self.size, *totals)
+
+    def _values(self, width: int) -> Floats:
+        """What each cluster's rows take, when a large one is held as its Gram matrix."""
+        return np.minimum(self.table.counts, width + 1) * (width + 1)
+
+    def _can_write_out(self, effects: "CrossedEffects", is_default: bool) -> bool:
+        """Whether the effects can be columns. CR2 and CR3 have no other way, so are refused."""
+        width = self.size + effects.levels
+        dummies = len(effects.clusters) * effects.levels
+        work = float(np.sum(self._values(width) * np.minimum(self.table.counts, width)))
+        work += dummies * effects.levels
+        if is_default:
+            return dummies <= _EASY_DUMMIES and work <= _EASY_WORK and self.count <= FEW_UNITS
+        if dummies > MOST_VALUES or work > _MOST_WORK:
+            raise FormulaRegError(
+                f"se={self.se!r} needs a column for each of {effects.levels:,} absorbed levels, "
+                f"which is too many for {len(effects.clusters):,} rows. Leave se= out: the default "
+                "jackknife needs none."
+            )
+        return True
+
+    def _exactly(self, reader: RowReader) -> LeftOut:
+        check_size(self._values(reader.width).sum(), ", or leave se= out")
+        rows, coupling = self._gather(reader, np.ones(self.count, dtype=bool)), None
+        if reader.mean_weight is not None:
+            half = reader.width // 2
+            gram = rows.grams.sum(axis=0) + sum(kept.T @ kept for kept, _ in rows.kept)
+            one = np.eye(half)
+            coupling = np.block([[0 * one, -one], [-one, gram[:half, :half]]])
+        return self._leave_out(rows, LEVERAGE_POWERS[self.se], coupling)
+
+    def _leave_out(
+        self, rows: ClusterRows, power: float, coupling: Floats | None = None
+    ) -> LeftOut:
+        return leave_out(rows, self.size, power, self.least_slack, coupling)
+
+    def _all_rows(self) -> Floats:
+        matrix = self.problem.whole()[0]
+        return self._reader.rows(matrix, np.arange(matrix.rows.count))
+
+    def _gather(self, reader: RowReader, chosen: Mask) -> ClusterRows:
+        labels, counts = self.table.labels[0][chosen], self.table.counts[chosen]
+        if not len(labels):
+            return ClusterRows.empty(counts, reader.width + 1)
+        if self.table.grams is not None and reader.mean_weight is None:
+            return ClusterRows(np.arange(len(labels)), self.table.grams[chosen])
+        return self.problem.scan(partial(reader.gather, labels, counts), ClusterRows.merge)
+
+    def _rows(self, chosen: Mask, shifts: list[tuple[Floats, Ints]]) -> ClusterRows:
+        """The chosen clusters' rows, and what the effects add: exactly, for dominant clusters."""
+        rows, clusters = self._gather(self._reader, chosen), np.flatnonzero(chosen)
+        if self.effects is None or not len(clusters):
+            return rows
+        shares = np.zeros(len(clusters))
+        for members, stack in rows.stacks():
+            is_large = self.table.leverages[clusters[members]] > _DOMINANT
+            if is_large.any():
+                shares[members[is_large]] = np.linalg.norm(stack[is_large, :, :-1], 2, (1, 2)) ** 2
+        affordable = _REFIT_VALUES // (len(self.effects.clusters) * self.size)
+        dominant = np.argsort(-shares)[: min(max(affordable, _FEWEST_REFITS), _MOST_REFITS)]
+        dominant = dominant[shares[dominant] > _DOMINANT]
+        whole = self._all_rows() if len(dominant) else None
+        for place in dominant:
+            assert whole is not None
+            shift = self.effects.exact_shift(whole, clusters[place])
+            rows.add(shift, np.full(len(shift), place))
+        places = np.where(chosen, np.cumsum(chosen) - 1, -1)
+        places[clusters[dominant]] = -1
+        for shift, owners in shifts:
+            is_wanted = places[owners] >= 0
+            rows.add(shift[is_wanted], places[owners[is_wanted]])
+        return rows

@@ -1,0 +1,110 @@
+"""What leaving out each cluster does to a least-squares fit, from the cluster's own rows.
+
+A row here is whitened, so that all the rows together have orthonormal columns, and has its
+residual at the end. Only a cluster's cross-products matter, so a large one is held as its Gram
+matrix.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from formulareg.arrays import Floats, Ints
+
+
+@dataclass
+class ClusterRows:
+    """The rows of clusters numbered from 0, which merge across chunks."""
+
+    slots: Ints  # each cluster's place in `grams`, or -1 if its rows are kept
+    grams: Floats
+    kept: list[tuple[Floats, Ints]] = field(default_factory=list)
+
+    @classmethod
+    def empty(cls, counts: Floats, width: int) -> "ClusterRows":
+        """For clusters that will get these numbers of rows."""
+        is_large = counts > width
+        slots = np.where(is_large, np.cumsum(is_large) - 1, -1)
+        return cls(slots, np.zeros((np.count_nonzero(is_large), width, width)))
+
+    def add(self, rows: Floats, clusters: Ints) -> None:
+        """`clusters` must be in order."""
+        slots = self.slots[clusters]
+        if (is_small := slots < 0).any():
+            self.kept.append((rows[is_small], clusters[is_small]))
+        starts = np.flatnonzero(np.diff(slots, prepend=-2)).tolist()
+        for start, stop in zip(starts, [*starts[1:], len(slots)]):
+            if slots[start] >= 0:
+                self.grams[slots[start]] += np.dot(rows[start:stop].T, rows[start:stop])
+
+    def merge(self, other: "ClusterRows") -> "ClusterRows":
+        return ClusterRows(self.slots, self.grams + other.grams, self.kept + other.kept)
+
+    def stacks(self) -> Iterator[tuple[Ints, Floats]]:
+        """Some clusters, and their rows as clusters × rows × width, padded with rows of zeros."""
+        if len(self.grams):
+            values, vectors = np.linalg.eigh(self.grams)
+            roots = np.sqrt(values.clip(0))[:, :, None] * vectors.swapaxes(1, 2)
+            yield np.flatnonzero(self.slots >= 0), roots
+        if not self.kept:
+            return
+        rows, clusters = map(np.concatenate, zip(*self.kept))
+        order, counts = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+        starts, octaves = np.cumsum(counts) - counts, np.frexp(counts)[1]
+        for octave in np.unique(octaves[counts > 0]):
+            members = np.flatnonzero(octaves == octave)
+            places = np.arange(counts[members].max())
+            is_row = places < counts[members, None]
+            stack = rows[order[(starts[members, None] + places) * is_row]]
+            stack *= is_row[:, :, None]
+            yield members, stack
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """A stack of clusters, each turned so that its residuals are uncorrelated with each other.
+
+    Under the working model, residuals have the covariance I + links·signs·linksᵀ.
+    """
+
+    links: Floats  # clusters × rows × any
+    slack: Floats  # clusters × rows: each residual's variance, which is one less its leverage
+    pulls: Floats  # clusters × rows × coefficients: the weight given to each residual
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    steps: Floats  # clusters × coefficients, in no set order
+    sole: Floats  # a row for each direction that one cluster alone determines
+    adjusted: list[Adjusted]
+    signs: Floats
+
+
+def leave_out(
+    rows: ClusterRows, size: int, power: float, least_slack: float, coupling: Floats | None = None
+) -> LeftOut:
+    """Divide each cluster's residuals by their covariance to this power: 1 is the jackknife.
+
+    The first `size` columns belong to the coefficients. The residuals' covariance is
+    I + rows·coupling·rowsᵀ, and the coupling is −I unless it is given. If it is, a row has two
+    halves: times its weight, and plain.
+    """
+    signs, turn, plain = -np.ones(rows.grams.shape[1] - 1), None, 0
+    if coupling is not None:
+        values, vectors = np.linalg.eigh(coupling)
+        signs, turn = np.sign(values), vectors * np.sqrt(np.abs(values))
+        plain = len(coupling) // 2
+    steps, sole, adjusted = [np.empty((0, size))], [np.empty((0, size))], []
+    for _, stack in rows.stacks():
+        links = stack[..., :-1] if turn is None else stack[..., :-1] @ turn
+        values, vectors = np.linalg.eigh((links * signs) @ links.swapaxes(1, 2))
+        stack, slack = vectors.swapaxes(1, 2) @ stack, 1 + values
+        links = stack[..., :-1] if turn is None else stack[..., :-1] @ turn
+        is_sole = slack <= least_slack
+        slack[is_sole] = 1.0
+        pulls = stack[..., :size] * (~is_sole / slack**power)[..., None]
+        steps.append((stack[:, None, :, -1] @ pulls)[:, 0])
+        sole.append(stack[is_sole][:, plain : plain + size])
+        adjusted.append(Adjusted(links, slack, pulls))
+    return LeftOut(np.concatenate(steps), np.concatenate(sole), adjusted, signs)

@@ -1,0 +1,68 @@
+"""The `covariance` of a file."""
+
+from formulareg.linalg.satterthwaite import Satterthwaite
+from formulareg.models.fitted import Covariance
+from formulareg.models.solution import Solution
+from formulareg.storage.values import (
+    Record,
+    read_array,
+    read_number,
+    read_optional,
+    write_array,
+    write_number,
+)
+
+
+def write_covariance(covariance: Covariance, solution: Solution) -> Record:
+    is_shared = covariance.meat is not None and covariance.meat is solution.meat
+    return {
+        "description": covariance.description,
+        "scale": write_number(covariance.scale),
+        "df": write_number(covariance.df),
+        "meat": "solution" if is_shared else write_array(covariance.meat),
+        "satterthwaite": list(map(_write_satterthwaite, covariance.satterthwaite)),
+        "withheld": write_array(covariance.withheld),
+        "rounding": write_number(covariance.rounding),
+        "cautions": list(covariance.cautions),
+    }
+
+
+def read_covariance(stored: Record, solution: Solution) -> Covariance:
+    meat, size = stored["meat"], solution.root.shape[1]
+    return Covariance(
+        description=str(stored["description"]),
+        scale=read_number(stored["scale"]),
+        meat=solution.meat if meat == "solution" else read_optional(meat, size, size),
+        df=read_number(stored["df"]),
+        satterthwaite=tuple(_read_satterthwaite(s, size) for s in stored.get("satterthwaite", ())),
+        withheld=read_optional(stored.get("withheld"), None, size),
+        rounding=read_number(stored.get("rounding", 0.0)),
+        cautions=tuple(map(str, stored.get("cautions", ()))),
+    )
+
+
+def _write_satterthwaite(part: Satterthwaite) -> Record:
+    return {
+        "root": write_array(part.root),
+        "basis": write_array(part.basis),
+        "quartic": write_array(part.quartic),
+        "singles": write_array(part.singles),
+        "single_norms": write_array(part.single_norms),
+        "bounds": write_array(part.bounds),
+        "rest": write_array(part.rest),
+    }
+
+
+def _read_satterthwaite(stored: Record, size: int) -> Satterthwaite:
+    root = read_array(stored["root"], size, None)
+    basis, singles = (read_array(stored[key], root.shape[1], None) for key in ("basis", "singles"))
+    pairs = basis.shape[1] * (basis.shape[1] + 1) // 2
+    return Satterthwaite(
+        root=root,
+        basis=basis,
+        quartic=read_array(stored["quartic"], pairs, pairs),
+        singles=singles,
+        single_norms=read_array(stored["single_norms"], singles.shape[1]),
+        bounds=read_array(stored["bounds"], None, root.shape[1]),
+        rest=read_array(stored["rest"], None, None),
+    )

@@ -1,0 +1,93 @@
+"""Input that once got a confident wrong answer."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import synthetic
+from numpy.testing import assert_allclose
+from oracles import quiet_fit
+
+from formulareg import (
+    FormulaRegError,
+    FormulaRegWarning,
+    GaussianMLE,
+    LaplaceMLE,
+    NotAvailableError,
+    fit,
+)
+
+
+@pytest.mark.parametrize("base", [GaussianMLE, LaplaceMLE])
+def test_an_overridden_likelihood_is_never_ignored(df, base):
+    class Tilted(base):
+        def loglike(self, theta):
+            return super().loglike(theta) + 50 * theta[1]
+
+    class Named(base):
+        label = "unchanged"
+
+    with pytest.raises(NotAvailableError, match=r"Tilted overrides loglike\(\)"):
+        Tilted("y ~ x", df).fit()
+    patched = base("y ~ x", df)
+    patched.loglike = lambda theta: 0.0
+    with pytest.raises(NotAvailableError, match="overrides loglike"):
+        patched.fit()
+    assert Named("y ~ x", df).fit().verification.agrees
+
+
+@pytest.mark.parametrize("absorb", [["firm"], ["firm", "year"]])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_dependent_float32_columns_are_aliased_under_absorb(df, absorb, weights):
+    frame = df.assign(a=(500 + 10 * df.x).astype("f4"), b=df.z.astype("f4"))
+    frame["total"], frame["size"] = frame.a + frame.b, (1e3 + np.sqrt(frame.firm)).astype("f4")
+    result = quiet_fit("y ~ g + a + b + total + size", frame, absorb=absorb, weights=weights)
+    assert result.aliased == ["total", "size"]
+    expected = fit("y ~ g + a + b", frame, absorb=absorb, weights=weights)
+    assert_allclose(result.params.dropna(), expected.params)
+
+
+@pytest.mark.parametrize("change", ["shift", "sort", "one cell"])
+@pytest.mark.parametrize("rows", [100, 5000])
+@pytest.mark.parametrize("member", ["resid", "mae", "influence()", "sensitivity()", "checks()"])
+def test_values_overwritten_after_the_fit_change_nothing_or_raise(change, rows, member):
+    values = synthetic(rows)[["x", "y"]].to_numpy(copy=True)
+    expected = eval(f"fit('y ~ x', pd.DataFrame(values.copy(), columns=['x', 'y'])).{member}")
+    result = fit("y ~ x", pd.DataFrame(values, columns=["x", "y"], copy=False))  # noqa: F841
+    if change == "shift":
+        values[:, 0] -= 5
+    elif change == "sort":
+        values[:] = values[values[:, 0].argsort()]
+    else:
+        values[7, 1] += 10
+    try:
+        found = eval(f"result.{member}")
+    except FormulaRegError as error:
+        assert "overwritten since the fit" in str(error)
+    else:
+        assert str(found) == str(expected)
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        lambda random, n: random.choice(5, n, p=[0.1, 0.4, 0.3, 0.1, 0.1]),
+        lambda random, n: random.integers(2, size=n),
+        lambda random, n: random.poisson(3.7, n),
+    ],
+    ids=["ratings", "yes or no", "counts"],
+)
+@pytest.mark.parametrize("formula", ["y ~ h", "y ~ z", "y ~ x + g"])
+@pytest.mark.parametrize("cluster", [None, "firm"])
+def test_a_median_of_few_values_gets_no_test(outcome, formula, cluster):
+    frame = synthetic(600).assign(y=outcome(np.random.default_rng(1), 600))
+    result = fit(formula, frame, loss="absolute", cluster=cluster)
+    assert result.params.notna().all() and result.pvalues.isna().all()
+    assert "moves in jumps" in " ".join(str(result.summary()).split())
+    with pytest.warns(FormulaRegWarning, match="moves in jumps"):
+        fit(formula, frame, loss="absolute", cluster=cluster, se="CR1" if cluster else "HC0")
+
+
+def test_a_finely_rounded_median_keeps_its_test():
+    frame = synthetic(600)
+    rounded = fit("y ~ x + g", frame.assign(y=frame.y.round()), loss="absolute")
+    assert_allclose(rounded.bse, fit("y ~ x + g", frame, loss="absolute").bse, rtol=0.2)
