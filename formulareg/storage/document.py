@@ -8,7 +8,7 @@ from typing import Any
 
 from formulareg.errors import FormulaRegError
 from formulareg.models.fitted import Fit
-from formulareg.output import replacing
+from formulareg.output import check_writable, replacing
 from formulareg.storage.model import read_fit, write_fit
 from formulareg.storage.values import Record
 from formulareg.version import __version__
@@ -19,12 +19,13 @@ _REMEDY = "Get an intact copy, or fit and save the model again."
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> Path:
     """Write a fit. What could not be restored is refused before anything is written."""
+    written = check_writable(path)  # first, since a stream needs a pass for what is saved
     document = {"format": FORMAT, "version": VERSION, "written_by": __version__, **write_fit(fit)}
     document["checksum"] = checksum(document)
     lines = (f'"{key}": {json.dumps(part, allow_nan=False)}' for key, part in document.items())
     with replacing(path) as stream:
         stream.write("{\n" + ",\n".join(lines) + "\n}\n")
-    return Path(path).expanduser()
+    return written
 
 
 def checksum(document: Record) -> str:
@@ -37,7 +38,7 @@ def checksum(document: Record) -> str:
 def read(path: str | os.PathLike[str]) -> Fit:
     """Restore a fit from a file, which need not be trusted."""
     name = repr(str(path))
-    document = _parse(Path(path).expanduser(), name)
+    document = _parse(path, name)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise _foreign(name)
     version = document.get("version")
@@ -59,11 +60,12 @@ def read(path: str | os.PathLike[str]) -> Fit:
         ) from None
 
 
-def _parse(path: Path, name: str) -> Any:
+def _parse(path: str | os.PathLike[str], name: str) -> Any:
     try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise FormulaRegError(f"{name} cannot be read: {error.strerror}. Check the path.") from None
+        content = Path(path).expanduser().read_bytes()
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise FormulaRegError(f"{name} cannot be read: {reason}. Check the path.") from None
     try:
         return json.loads(content)
     except (ValueError, RecursionError):
