@@ -345,8 +345,8 @@ def test_a_comparison_with_text_notices_a_stray_spelling(df):
     assert fit("y ~ I(g.str.strip().str.lower() == 'b')", df).nobs == 120
 
 
-def zero_filled(values):
-    return values.fillna(0)
+def unchanged(values):
+    return values
 
 
 @pytest.mark.parametrize(
@@ -357,7 +357,8 @@ def zero_filled(values):
         "packs.mask(~smoker, 0)",
         "packs.replace(np.nan, 0)",
         "packs.add(0, fill_value=0)",
-        "zero_filled(packs)",
+        "unchanged(packs.fillna(0))",
+        "unchanged(np.where(smoker, packs, 0))",
         "np.where(packs.isna(), 0, packs)",
     ],
 )
@@ -385,3 +386,10 @@ def test_a_cast_to_text_makes_a_factor_and_a_caret_is_never_a_logical_operator(d
 def test_other_near_copies_of_a_level_are_refused(df, stray):
     df.loc[3, "g"] = stray
     refused(stray, "y ~ g", df)
+
+
+def test_a_factor_that_gaps_left_with_one_level_names_their_columns(df):
+    data = df.assign(z=df.z.where(df.h == "u"), x=df.x.mask(df.index == 0))
+    lost = (df.h != "u").sum()
+    refused(rf"h has one level(?s:.*)\(missing z: {lost}, missing x: 1\)", "y ~ x + z + h", data)
+    refused("Take it out", "y ~ x + z + h", data.assign(h="u"))

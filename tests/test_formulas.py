@@ -1,12 +1,18 @@
 """Formulas as people write them."""
 
+import pickle
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import synthetic
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit, statsmodels_fit
 
-from formulareg import FormulaRegError, fit
+from formulareg import FormulaRegError, fit, load
+from formulareg.design.transforms import TRANSFORMS
+from formulareg.design.vocabulary import VOCABULARY
 
 
 @pytest.mark.parametrize(
@@ -109,6 +115,7 @@ def test_a_dot_is_every_column_not_otherwise_used(df, formula, options, names):
     [
         *["Solar.R", "Acid.Conc.", "µg", "größe", "体重", "m²", "class", "lambda", "yield", "in"],
         *["C", "I", "Q", "np", "log", "center", "Treatment", "pi", "max"],
+        *["inf", "Inf", "infinity", "nan", "NaN", "e", "pd", "offset", "None", "abs", "`1e3`"],
         *["`tumor size`", "`a-b`", "`it's`", "`1st (%)`", "`a.b^2`"],
     ],
 )
@@ -181,3 +188,88 @@ def test_a_design_past_the_limit_is_refused(terms, message):
     data |= {"id": ids, "name": [f"person {k}" for k in ids], "y": random.random(len(ids))}
     with pytest.raises(FormulaRegError, match=message):
         fit(f"y ~ {terms}", data)
+
+
+def test_a_column_can_have_any_name_that_a_formula_provides(df, tmp_path):
+    expected = fit("y ~ z + I(z**2) + z:g", df)
+    for name in {*VOCABULARY, *TRANSFORMS, "inf", "nan", "NaN", "e", "euler_gamma", "newaxis"}:
+        data = df.rename(columns={"z": name})
+        result = fit(f"y ~ {name} + I({name}**2) + {name}:g", data)
+        assert_same_fit(result, expected, names=False)
+        assert_allclose(result.test(f"{name} = 0").pvalue, expected.pvalues["z"])
+        assert_allclose(load(result.save(tmp_path / "m.json")).predict(data), expected.fittedvalues)
+
+
+@pytest.mark.parametrize(
+    "term", ["np.clip({}, 1.5, 2.5)", "{}.clip(1.5, 2.5)", "np.where({0} > 2, {0}, 0)"]
+)
+def test_numpy_beside_a_column_called_np(df, term):
+    found = fit("y ~ " + term.format("np"), df.rename(columns={"z": "np"}))
+    assert_same_fit(found, statsmodels_fit("y ~ " + term.format("z"), df), names=False)
+
+
+ITEMS = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2_000))).add_prefix("q")
+NAMES = list(ITEMS.columns[1:])
+LONG = {
+    "sum": (" + ".join(NAMES), lambda q: q.sum(axis=1)),
+    "weighted": (
+        " - ".join(f"2 * {n}" for n in NAMES[:400]),
+        lambda q: 4 * q.q1 - 2 * q.iloc[:, :400].sum(axis=1),
+    ),
+    "or": (
+        " | ".join(f"({n} > 3)" for n in NAMES[:400]),
+        lambda q: (q.iloc[:, :400] > 3).any(axis=1),
+    ),
+    "constants": ("q1" + " + 1" * 1_000, lambda q: q.q1 + 1_000),
+    "calls": ("abs(" * 95 + "q1" + ")" * 95, lambda q: q.q1.abs()),
+    "methods": ("q1" + ".abs()" * 48, lambda q: q.q1.abs()),
+    "cases": ("np.where(q1 > 9, 0, " * 95 + "q2" + ")" * 95, lambda q: q.q2),
+}
+
+
+@pytest.mark.parametrize("kind", LONG)
+def test_long_and_deep_expressions_fit_and_are_saved(kind, tmp_path):
+    code, compute = LONG[kind]
+    result = fit(f"q0 ~ I({code})", ITEMS)
+    expected = statsmodels_fit("y ~ x", pd.DataFrame({"y": ITEMS.q0, "x": compute(ITEMS[NAMES])}))
+    assert_same_fit(result, expected, rtol=1e-7, names=False)
+    for model in (load(result.save(tmp_path / "m.json")), pickle.loads(pickle.dumps(result))):
+        assert_allclose(model.predict(ITEMS), expected.fittedvalues, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x" + " + x" * 2_100,
+        "x" + " + x" * 20_000,
+        "-" * 500 + "x",
+        "x" + ".abs()" * 400,
+        "x" + "**x" * 400,
+    ],
+    ids=["sum", "past the parser", "signs", "methods", "powers"],
+)
+def test_an_expression_past_the_limits_is_refused(df, code):
+    with pytest.raises(FormulaRegError, match="too long or too deeply nested"):
+        fit(f"y ~ I({code})", df)
+
+
+@pytest.mark.parametrize("in_chunks", [False, True])
+@pytest.mark.parametrize(
+    "term",
+    [
+        "te(bs(x, df=200), bs(z, df=200))",
+        "te(cr(x, df=30), cr(z, df=30), cc(w, df=30), constraints='center')",
+        "bs(x, df=200):bs(z, df=200)",
+        "cr(x, df=150, constraints='center') * cr(z, df=150, constraints='center')",
+    ],
+)
+def test_crossed_splines_past_the_limit_are_refused_before_they_are_built(term, in_chunks):
+    data = synthetic(100_000)
+    fit("y ~ bs(x, df=4)", data[:50])  # its imports are not to be counted
+    tracemalloc.start()
+    try:
+        with pytest.raises(FormulaRegError, match="limit is 10,000"):
+            fit(f"y ~ {term}", (lambda: iter([data])) if in_chunks else data)
+        assert tracemalloc.get_traced_memory()[1] < 20e6  # one basis takes 24 MB or more
+    finally:
+        tracemalloc.stop()

@@ -124,17 +124,14 @@ def lag(values):
     return values.shift(fill_value=0)
 
 
-def fill_by_group(values, groups):
-    return values.fillna(values.groupby(groups).transform("mean"))
-
-
 @pytest.mark.parametrize(
     "term",
     [
         "rare.shift(fill_value=0)",
         "lag(rare)",
         "h.fillna(h.mode()[0])",
-        "fill_by_group(z, g)",
+        "z.fillna(z.groupby(g).transform('mean'))",
+        "I(w + lag(rare))",
         "z.ffill()",
     ],
 )

@@ -1,6 +1,7 @@
 """The one cleaning step: a column of any dtype becomes numbers or coded levels."""
 
 import numbers
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -55,6 +56,21 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
     if dtype.kind in "iub":
         return _with_gaps(raw.to_numpy(dtype.type, na_value=0), raw.isna().to_numpy())
     return _from_objects(name, raw.to_numpy(object))
+
+
+def joined(name: str, columns: Sequence[Column]) -> Column:
+    """One column after another. If the first is a category, the others take its order."""
+    parts = [column.series() for column in columns]
+    if columns[0].kind == "category":
+        values = [part.astype(object) for part in parts]
+        order = pd.Index(pd.concat(values).dropna().unique())
+        known = parts[0].cat.categories
+        order = known if order.isin(known).all() else known.append(order[~order.isin(known)])
+        parts = [pd.Series(pd.Categorical(v, order, parts[0].cat.ordered)) for v in values]
+    whole = clean(name, pd.concat(parts, ignore_index=True))
+    if whole.kind == "boolean":  # its series has no gaps
+        return _with_gaps(whole.values == 1, np.concatenate([c.values < 0 for c in columns]))
+    return whole
 
 
 def _from_numpy(values: np.ndarray, copy: bool) -> Column:
@@ -141,8 +157,10 @@ def _from_objects(name: str, values: np.ndarray) -> Column:
         present = values[~missing]
         found = pd.api.types.infer_dtype(present)
         if found in ("date", "datetime", "datetime64"):
-            zoned = getattr(present[0], "tzinfo", None) is not None
-            return _from_times(pd.Series(pd.to_datetime(values, utc=zoned)))
+            zones = {str(getattr(time, "tzinfo", None)) for time in present}
+            if len(zones) > 1 and "None" in zones:
+                raise TypeError("some times have a zone and some have none")
+            return _from_times(pd.Series(pd.to_datetime(values, utc=len(zones) > 1)))
         if found in ("timedelta", "timedelta64"):
             return _from_times(pd.Series(pd.to_timedelta(values)))
         if found == "boolean":

@@ -27,10 +27,11 @@ def bind(
         if program.body is None:
             return Expression(factor.name, program)
         if captured := callers_values(program, scope):
-            stateful = (
-                n for n, v in captured.items() if hasattr(v, "__patsy_stateful_transform__")
+            callables = frozenset(name for name, value in captured.items() if callable(value))
+            stateful = frozenset(
+                name for name in callables if hasattr(scope[name], "__patsy_stateful_transform__")
             )
-            program = compile_factor(factor.code, found, frozenset(captured), frozenset(stateful))
+            program = compile_factor(factor.code, found, frozenset(captured), callables, stateful)
     except SyntaxError as error:
         hint = names.quoting_hint(formula, columns) or ""
         raise FormulaRegError(f"{factor.name} is not valid: {error.msg}. {hint}".strip()) from None

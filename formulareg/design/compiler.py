@@ -1,7 +1,6 @@
 """A factor's Python text as a program: its columns, the steps that learn, and safe arithmetic."""
 
 import ast
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
@@ -13,14 +12,10 @@ from formulareg.design.gaps import gap_roles
 from formulareg.design.names import is_identifier
 from formulareg.design.plain import COLUMNS, STEPS, is_plain, is_summary, uses_rows
 from formulareg.design.transforms import TRANSFORMS
+from formulareg.design.trees import chain, is_link, parse_code
 from formulareg.design.vocabulary import CONTRASTS, KEYWORDS, MATHS, MODULES, OPERATORS
 
 SUMMARY = "summary"
-# These are known to look at other rows, even where a trial on a few rows would not show it.
-_ACROSS_ROWS = re.compile(
-    r"\.(shift|diff|pct_change|rolling|expanding|ewm|cum[a-z]+|rank|[fb]fill|interpolate|groupby"
-    r"|mode|qcut|roll|gradient|convolve|duplicated|value_counts)\("
-)
 _LABEL_METHODS = {"astype", "isin", "map", "replace", "eq", "ne", "groupby", "isna", "notna"}
 
 
@@ -49,17 +44,15 @@ class Program:
     handled: frozenset[str] = frozenset()  # columns whose missing values the user deals with
     optional: frozenset[str] = frozenset()  # those that some rows can do without
     own: frozenset[str] = frozenset()
+    callables: frozenset[str] = frozenset()
     stateful: frozenset[str] = frozenset()
     plain: bool = True
     needs_all_rows: bool = False
     needs_pandas: bool = True  # or it is only arithmetic, which is quicker on bare arrays
 
-    @property
-    def looks_across_rows(self) -> bool:
-        return not self.plain and _ACROSS_ROWS.search(self.code) is not None
-
     def __reduce__(self) -> tuple[object, ...]:
-        return compile_factor, (self.code, frozenset(self.columns), self.own, self.stateful)
+        columns = frozenset(self.columns)
+        return compile_factor, (self.code, columns, self.own, self.callables, self.stateful)
 
 
 @lru_cache(maxsize=16_384)
@@ -67,14 +60,16 @@ def compile_factor(
     code: str,
     columns: frozenset[str],
     own: frozenset[str] = frozenset(),
+    callables: frozenset[str] = frozenset(),
     stateful: frozenset[str] = frozenset(),
 ) -> Program:
-    """`own` names come from the caller's scope; the `stateful` ones are patsy-style transforms."""
+    """`own` names come from the caller's scope. Some are `callables`, or patsy's `stateful`."""
     if code in columns and is_identifier(code):
         return Program(code, code, (code,))
-    tree = ast.parse(code, mode="eval").body
+    tree = parse_code(code)
     handled, optional = gap_roles(tree)
-    compiler = _Compiler(tree, columns, own, stateful)
+    needs_pandas = bool(own) or not _is_arithmetic(tree)
+    compiler = _Compiler(tree, columns, own, callables, stateful)
     is_factor, contrast = _calls(tree, "C"), None
     if is_factor:
         assert isinstance(tree, ast.Call)
@@ -97,16 +92,17 @@ def compile_factor(
         handled.intersection(compiler.used),
         optional.intersection(compiler.used),
         own,
+        callables,
         stateful,
         compiler.plain and is_plain(body, own),
         compiler.needs_all_rows,
-        bool(own) or not _is_arithmetic(code),
+        needs_pandas,
     )
 
 
-def _is_arithmetic(code: str) -> bool:
+def _is_arithmetic(tree: ast.AST) -> bool:
     """Whether the code uses no method, and no function but ours and numpy's ufuncs."""
-    for node in ast.walk(ast.parse(code, mode="eval")):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Attribute):
             is_numpy = getattr(node.value, "id", None) in ("np", "numpy")
             if not (is_numpy and isinstance(getattr(np, node.attr, None), np.ufunc)):
@@ -134,8 +130,8 @@ def _code(node: ast.expr) -> CodeType:
     return compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
 
 
-def _call(function: str, *arguments: ast.expr | str) -> ast.Call:
-    nodes = [ast.Constant(a) if isinstance(a, str) else a for a in arguments]
+def _call(function: str, *arguments: ast.expr | str | bool) -> ast.Call:
+    nodes = [a if isinstance(a, ast.expr) else ast.Constant(a) for a in arguments]
     return ast.Call(ast.Name(function, ast.Load()), nodes, [])
 
 
@@ -143,13 +139,25 @@ def _item(container: str, key: str | int) -> ast.Subscript:
     return ast.Subscript(ast.Name(container, ast.Load()), ast.Constant(key), ast.Load())
 
 
+def _passed(node: ast.expr) -> ast.expr:
+    """Have an argument's gaps noted, since the user's code could turn them into anything."""
+    if isinstance(node, ast.Starred):
+        return ast.Starred(_passed(node.value), ast.Load())
+    return _call("_passed", node) if uses_rows(node) else node
+
+
 class _Compiler(ast.NodeTransformer):
     """Integers stay exact as labels and in comparisons, and become floats in any calculation."""
 
     def __init__(
-        self, tree: ast.AST, columns: frozenset[str], own: frozenset[str], stateful: frozenset[str]
+        self,
+        tree: ast.AST,
+        columns: frozenset[str],
+        own: frozenset[str],
+        callables: frozenset[str],
+        stateful: frozenset[str],
     ) -> None:
-        self.columns, self.own, self.stateful = columns, own, stateful
+        self.columns, self.own, self.callables, self.stateful = columns, own, callables, stateful
         nodes = list(ast.walk(tree))
         self.local = {node.arg for node in nodes if isinstance(node, ast.arg)}
         self.local |= {
@@ -202,11 +210,17 @@ class _Compiler(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        self.generic_visit(node)
-        name = type(node.op).__name__
-        if name not in OPERATORS or self.exact or not uses_rows(node):
+        if not is_link(node):
+            self.generic_visit(node)
             return node
-        return _call("_arithmetic", name, node.left, node.right)
+        first, links = chain(node)
+        arguments = [self.visit(first)]
+        has_rows = uses_rows(arguments[0])
+        for link in links:  # one flat call, so that a long sum is no deep tree
+            name, right = type(link.op).__name__, self.visit(link.right)
+            has_rows = has_rows or uses_rows(right)
+            arguments += [name, has_rows and name in OPERATORS and not self.exact, right]
+        return _call("_arithmetic", *arguments)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
@@ -235,7 +249,10 @@ class _Compiler(ast.NodeTransformer):
             is_maths, method = name in MATHS, None
             keeps_types = name == "I"
         else:
-            node.func = self.visit(node.func)
+            if self._is_of_module(node):
+                self._outside(node.func.value)  # type: ignore[attr-defined]
+            else:
+                node.func = self.visit(node.func)
             method = getattr(node.func, "attr", None)
             base = getattr(node.func, "value", None)
             is_maths = getattr(base, "id", None) in ("np", "numpy") and method != "where"
@@ -255,7 +272,32 @@ class _Compiler(ast.NodeTransformer):
         if not self.in_settings and is_summary(node, self.own):
             self.needs_all_rows = True
             return self._step(SUMMARY, [node], None)
+        if not self.in_settings and self._runs_own_code(node):
+            node.args = list(map(_passed, node.args))
+            for holder in (node.func, *node.keywords):
+                if isinstance(holder, ast.Attribute | ast.keyword):
+                    holder.value = _passed(holder.value)
         return node
+
+    def _is_of_module(self, call: ast.Call) -> bool:
+        """Beside a column called np, np.clip(x, 0, 1) is numpy's and np.clip(0, 1) the column's."""
+        match call:
+            case ast.Call(ast.Attribute(ast.Name(id=base), attr=name), [first, *_]):
+                return hasattr(MODULES.get(base), name) and not self.columns.isdisjoint(
+                    getattr(node, "id", None) for node in ast.walk(first)
+                )
+        return False
+
+    def _runs_own_code(self, call: ast.Call) -> bool:
+        """As f(x), model.predict(x) and x.map(f) do."""
+        root = call.func
+        while isinstance(root, ast.Attribute | ast.Subscript):
+            root = root.value
+        given = [root, *call.args, *(keyword.value for keyword in call.keywords)]
+        return getattr(root, "id", None) in self.own or any(
+            isinstance(node, ast.Lambda) or getattr(node, "id", None) in self.callables
+            for node in given
+        )
 
     def _transform(self, name: str, node: ast.Call) -> ast.expr:
         count = len(node.args) if name == "te" else 1

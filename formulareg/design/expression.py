@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,21 +15,29 @@ from formulareg.arrays import Floats, Mask
 from formulareg.data.cleaning import clean
 from formulareg.data.columns import Column, any_or_none, coded, either, numeric
 from formulareg.data.frames import Chunk
-from formulareg.design import vocabulary
+from formulareg.design import trials, vocabulary
 from formulareg.design.compiler import SUMMARY, Program, Step
-from formulareg.design.gaps import handles_gaps
 from formulareg.design.levels import locate
 from formulareg.design.plain import COLUMNS, STEPS
 from formulareg.design.text_checks import check_text_column
 from formulareg.design.transforms import TRANSFORMS
-from formulareg.errors import FormulaRegError
+from formulareg.design.zones import Zones, in_zones
+from formulareg.errors import FormulaRegError, NotAvailableError
 
+_COLUMN_TYPES = (pd.Series, pd.DataFrame, np.ndarray)
 RUNTIME = {
     **vocabulary.VOCABULARY,
     "_real": vocabulary.real,
     "_arithmetic": vocabulary.arithmetic,
     "_settings": lambda *args, **kwargs: (args, kwargs),
 }
+
+
+class Remembered(NamedTuple):
+    """Rows of the fit, and what an expression gave on them."""
+
+    rows: Chunk
+    values: Column
 
 
 @dataclass(frozen=True)
@@ -41,38 +49,89 @@ class Expression:
     rowwise: bool = True  # False if a row's value depends on other rows, as with x.rank()
     levels: tuple[Any, ...] | None = None  # from C(x, levels=...)
     contrast: Any = None
+    zones: Zones = field(default_factory=dict)
+    # Only for code that is not plain: a few rows, or all of them if it is not row by row.
+    remembered: Remembered | None = field(default=None, repr=False)
 
     def evaluate(self, chunk: Chunk) -> Column:
         """The factor on every row. `missing` rows have an excuse, and `invalid` ones do not."""
         program = self.program
+        if self.zones:
+            chunk = in_zones(chunk, self.zones)
         if program.column is not None:
             return self._as_declared(chunk.columns[program.column])
-        assert program.body is not None
-        handled = program.handled
-        if any(map(handles_gaps, self.captured.values())):
-            handled = frozenset(program.columns)
-        needed = optional = dealt_with = None
+        if not self.rowwise:
+            return self._recalled(chunk)
+        if self.remembered is None or self._is_blank(chunk) or not chunk.length:
+            column, compared = self._compute(chunk)
+        else:
+            column, compared = self._compute_checked(self.remembered, chunk)
+        made, missing = column.missing, None
         for name in program.columns:
             gaps = chunk.columns[name].missing
-            if name in handled:
-                dealt_with = either(dealt_with, gaps)
-            elif name in program.optional:
-                optional = either(optional, gaps)
-            elif gaps is not None and gaps.all():
-                # With no values, a column has no reliable type, and the code could fail on it.
-                return Column("number", np.full(chunk.length, np.nan), gaps)
-            else:
-                needed = either(needed, gaps)
+            if gaps is not None and name in program.handled | program.optional:
+                felt = made if name in program.handled else either(made, compared)
+                gaps = None if felt is None else any_or_none(gaps & felt)
+            missing = either(missing, gaps)
+        return replace(column, missing=missing, invalid=either(column.invalid, made))
+
+    def run(self, chunk: Chunk) -> Column:
+        """What the code gives on these rows, unchecked. Any gap in that is `missing`."""
+        return _with_gaps(*self._compute(chunk))
+
+    def inputs(self, chunk: Chunk) -> Chunk:
+        return Chunk({name: chunk.columns[name] for name in self.program.columns}, chunk.length)
+
+    def _is_blank(self, chunk: Chunk) -> bool:
+        """With no values, a column has no reliable type, and the code could fail on it."""
+        needed = set(self.program.columns) - self.program.handled - self.program.optional
+        masks = (chunk.columns[name].missing for name in needed)
+        return any(gaps is not None and gaps.all() for gaps in masks)
+
+    def _compute(self, chunk: Chunk) -> tuple[Column, Mask | None]:
+        """The values, and the rows on which a gap was compared with something."""
+        if self._is_blank(chunk):
+            return numeric(np.full(chunk.length, np.nan)), None
+        assert self.program.body is not None
         with self.explained(chunk):
             scope = Scope(self, chunk)
-            column = self._as_declared(_as_column(self.name, scope.run(program.body), chunk.length))
-        made, reached = column.missing, either(column.missing, scope.compared_missing)
-        if not self.rowwise:
-            return replace(column, missing=reached)
-        for gaps, felt in ((optional, reached), (dealt_with, made)):
-            if gaps is not None and felt is not None:
-                needed = either(needed, any_or_none(gaps & felt))
-        return replace(column, missing=needed, invalid=either(column.invalid, made))
+            value = scope.run(self.program.body)
+            column = self._as_declared(_as_column(self.name, value, chunk.length))
+        return _with_gaps(column, scope.passed.gaps), scope.compared.gaps
+
+    def _compute_checked(self, known: Remembered, chunk: Chunk) -> tuple[Column, Mask | None]:
+        """The same in one batch with the remembered rows, which must keep their values."""
+        batch = trials.stacked([known.rows, chunk])
+        old, new = np.split(np.arange(batch.length), [known.rows.length])
+        column, compared = self._compute(batch)
+        whole = _with_gaps(column, compared)
+        is_same = trials.same_values(known.values, whole.take(old))
+        if is_same and trials.holds_alone(self.run, batch, whole):
+            return column.take(new), None if compared is None else compared[new]
+        if trials.same_values(known.values, self.run(known.rows)):
+            raise self.needs_all_rows()
+        raise FormulaRegError(
+            f"{self.name} no longer gives the values that it gave in the fit: a variable, table or "
+            "object that it reads has changed.\nRestore that, or fit again. A value that the "
+            "formula passes as an argument, as in f(x, knot), is kept as it was."
+        )
+
+    def _recalled(self, chunk: Chunk) -> Column:
+        assert self.remembered is not None
+        rows, values = self.remembered
+        pairs = ((column, chunk.columns[name]) for name, column in rows.columns.items())
+        if rows.length == chunk.length and all(
+            a is b or trials.same_values(a, b) for a, b in pairs
+        ):
+            return values
+        raise self.needs_all_rows()
+
+    def needs_all_rows(self) -> NotAvailableError:
+        return NotAvailableError(
+            f"{self.name} needs all the rows of the fit at once: it depends on the other rows, so "
+            "it has no value for new ones or in chunks.\nCompute it as a column before fitting, or "
+            "use center(), standardize(), poly() or a spline, which remember what they learn."
+        )
 
     def _as_declared(self, column: Column) -> Column:
         if not self.program.is_factor:
@@ -132,10 +191,10 @@ class Scope:
 
     def __init__(self, expression: Expression, chunk: Chunk) -> None:
         self._length = chunk.length
-        self.compared_missing: Mask | None = None
+        self.compared, self.passed = _Watch(chunk.length), _Watch(chunk.length)
         outputs: list[Any] = []
         columns = {name: chunk.columns[name] for name in expression.program.columns}
-        watches = expression.program.optional or not expression.rowwise
+        watches = expression.program.optional or not expression.program.plain
         is_simple = expression.program.plain and not expression.program.needs_pandas
         self._on_arrays = is_simple and all(column.is_bare for column in columns.values())
         self._names = {
@@ -146,7 +205,8 @@ class Scope:
                 for name, column in columns.items()
             },
             STEPS: outputs,
-            "_compared": self._compared if watches else vocabulary.comparable,
+            "_compared": self.compared.compare if watches else vocabulary.comparable,
+            "_passed": self.passed.see,
         }
         for step, state in zip(expression.program.steps, expression.states):
             outputs.append(None if state is None else self._apply(step, state))
@@ -182,18 +242,38 @@ class Scope:
             output[~gaps] = finite
         return output if self._on_arrays or output.ndim > 1 else pd.Series(output, copy=False)
 
-    def _compared(self, value: Any) -> Any:
+
+@dataclass
+class _Watch:
+    """Finds the rows on which a gap goes into something that could hide it."""
+
+    length: int
+    gaps: Mask | None = None
+
+    def see(self, value: Any) -> Any:
+        if isinstance(value, list | tuple | dict):
+            for part in value.values() if isinstance(value, dict) else value:
+                self.see(part)
+        elif isinstance(value, _COLUMN_TYPES) and value.shape[:1] == (self.length,):
+            gaps = np.asarray(pd.isna(value)).any(axis=tuple(range(1, value.ndim)))
+            self.gaps = either(self.gaps, any_or_none(np.asarray(gaps)))
+        return value
+
+    def compare(self, value: Any) -> Any:
         # In `x.shift() > 0`, the leading NaN would otherwise pass for False.
-        if np.shape(value) == (self._length,):
-            missing = any_or_none(np.asarray(pd.isna(value)))
-            self.compared_missing = either(self.compared_missing, missing)
-        return vocabulary.comparable(value)
+        return vocabulary.comparable(self.see(value))
+
+
+def _with_gaps(column: Column, gaps: Mask | None) -> Column:
+    return column if gaps is None else replace(column, missing=either(column.missing, gaps))
 
 
 def _as_column(name: str, value: Any, length: int) -> Column:
     if isinstance(value, pd.Series | pd.DataFrame):
         positions = pd.RangeIndex(length)
-        if not value.index.equals(positions) and value.index.sort_values().equals(positions):
+        if value.index.nlevels > 1:  # x.groupby(unit).rolling(2).mean() puts the unit first
+            value = value.set_axis(value.index.get_level_values(-1)).reindex(positions)
+        elif not value.index.equals(positions) and value.index.sort_values().equals(positions):
             value = value.reindex(positions)  # a function that sorts returns the rows reordered
     elif isinstance(value, pd.api.extensions.ExtensionArray | pd.Index):
         value = pd.Series(value)

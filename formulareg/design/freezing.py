@@ -9,16 +9,18 @@ from formulareg.design import text_checks
 from formulareg.design.layout import Layout, make_layout
 from formulareg.design.levels import Levels, locate, sizes_of
 from formulareg.design.recipe import Recipe
-from formulareg.design.sample import Sample
+from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.design.spec import Spec, check_cells, check_size
-from formulareg.errors import FormulaRegError, listing
+from formulareg.design.zones import check_same_zones, zones_of
+from formulareg.errors import FormulaRegError, counted, listing
 
 
 def layout_of(recipe: Recipe, sample: Sample) -> Layout:
     """The layout for this sample's types, once its size is known to be within the limits."""
     widths = sample.widths()
     check_levels(recipe, dict(zip(recipe.factors, widths)), sample.levels, sample.chunk)
-    return make_layout(recipe.terms, recipe.intercept, tuple(recipe.factors), widths)
+    layout = make_layout(recipe.terms, recipe.intercept, tuple(recipe.factors), widths)
+    return replace(layout, zones=zones) if (zones := zones_of(sample.chunk)) else layout
 
 
 def check_levels(
@@ -32,6 +34,7 @@ def check_levels(
 
 
 def check_same_types(layout: Layout, sample: Sample) -> None:
+    check_same_zones(layout.zones, sample.chunk)
     for (name, expected), found in zip(layout.widths.items(), sample.widths()):
         if found != expected:
             example = f", such as {listing(sample.levels[name].values, 3)}" if not found else ""
@@ -42,20 +45,46 @@ def check_same_types(layout: Layout, sample: Sample) -> None:
 
 
 def make_spec(
-    recipe: Recipe, layout: Layout, levels: Mapping[str, Levels], chunk: Chunk | None
+    recipe: Recipe,
+    layout: Layout,
+    levels: Mapping[str, Levels],
+    chunk: Chunk | None,
+    dropped: Dropped | None = None,
 ) -> Spec:
-    """Freeze the design, now that the levels of all the rows are known."""
+    """Freeze the design, now that all levels are known. A stream has `dropped` and no `chunk`."""
     if levels:
         _check_text(recipe, levels, chunk, spelling=True)
         for name, found in levels.items():
             text_checks.check_types(name, found.values)
             if len(found.values) < 2:
-                raise FormulaRegError(
-                    f"{name} has one level, {found.values.tolist()[0]!r}, on the rows used, so it "
-                    "has no effect to estimate. Take it out of the formula."
+                raise _one_level(
+                    name, found, _dropped_with(recipe, name, chunk) if chunk else dropped
                 )
         check_cells(recipe, layout, sizes_of(levels))
+    recipe = recipe.with_zones(layout.zones) if layout.zones else recipe
     return Spec(recipe, layout, {name: found.values for name, found in levels.items()})
+
+
+def _dropped_with(recipe: Recipe, name: str, chunk: Chunk) -> Dropped | None:
+    """The rows that were dropped, unless the factor has one level even with them."""
+    column = recipe.factors[name].evaluate(chunk)
+    codes = column.values if column.missing is None else column.values[~column.missing]
+    return draw(recipe, chunk).dropped if codes.min() < codes.max() else None
+
+
+def _one_level(name: str, found: Levels, dropped: Dropped | None) -> FormulaRegError:
+    message = (
+        f"{name} has one level, {found.values.tolist()[0]!r}, on the rows used, so it has no "
+        "effect to estimate."
+    )
+    if dropped is None or not dropped.count:
+        return FormulaRegError(f"{message} Take it out of the formula.")
+    worst_first = dict(sorted(dropped.columns.items(), key=lambda pair: -pair[1]))
+    return FormulaRegError(
+        f"{message}\nOnly {counted(int(found.counts[0]), 'row')} remained, with "
+        f"{replace(dropped, columns=worst_first)}. Fill in or leave out the columns that cost "
+        "those rows."
+    )
 
 
 def _check_text(

@@ -5,7 +5,7 @@ By default a missing input drops its row, since `x > 5` would otherwise quietly 
 
 import ast
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from formulareg.design.plain import SUMMARIES
 
@@ -13,24 +13,15 @@ from formulareg.design.plain import SUMMARIES
 # Handled: the user has said what a gap becomes.
 _Role = Literal["needed", "optional", "handled"]
 
-_HANDLERS = frozenset(
-    [
-        "fillna",
-        "isna",
-        "isnull",
-        "notna",
-        "notnull",
-        "isnan",
-        "isfinite",
-        "nan_to_num",
-        "combine_first",
-    ]
-)
+_HANDLERS = {
+    *("fillna", "combine_first", "nan_to_num"),
+    *("isna", "isnull", "notna", "notnull", "isnan", "isfinite"),
+}
 
 
 def gap_roles(tree: ast.AST) -> tuple[frozenset[str], frozenset[str]]:
     """The names whose gaps are handled, and those that are only ever optional."""
-    uses = list(_uses(tree, "needed"))
+    uses = list(_uses(tree))
     names = {
         role: frozenset(n for n, found in uses if found == role)
         for role in ("needed", "optional", "handled")
@@ -38,27 +29,21 @@ def gap_roles(tree: ast.AST) -> tuple[frozenset[str], frozenset[str]]:
     return names["handled"], names["optional"] - names["needed"] - names["handled"]
 
 
-def handles_gaps(function: Any) -> bool:
-    """Whether a function of the user's mentions missing values."""
-    return not _HANDLERS.isdisjoint(getattr(getattr(function, "__code__", None), "co_names", ()))
-
-
-def _uses(node: ast.AST, role: _Role) -> Iterator[tuple[str, _Role]]:
-    optional: list[ast.AST] = []
-    match node:
-        case ast.Name(id=name) | ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=name)]):
-            yield str(name), role
-            return
-        case ast.Call(func=ast.Attribute(attr=method)):
-            if method in _HANDLERS or any(k.arg in ("na", "fill_value") for k in node.keywords):
-                role = "handled"
-            elif method in ("where", "mask", "select"):  # all but the condition
-                optional = [
-                    node.func,
-                    *node.args[1:],
-                    *(k for k in node.keywords if k.arg != "cond"),
-                ]
-            elif method == "replace" or method.removeprefix("nan") in SUMMARIES:
-                optional = [node.func, *node.args]
-    for child in ast.iter_child_nodes(node):
-        yield from _uses(child, "optional" if role == "needed" and child in optional else role)
+def _uses(tree: ast.AST) -> Iterator[tuple[str, _Role]]:
+    waiting: list[tuple[ast.AST, _Role]] = [(tree, "needed")]
+    while waiting:
+        node, role = waiting.pop()
+        optional: list[ast.AST] = []
+        match node:
+            case ast.Name(id=name) | ast.Call(ast.Name(id="Q"), [ast.Constant(value=name)]):
+                yield str(name), role
+                continue
+            case ast.Call(func=ast.Attribute(attr=method), args=args, keywords=keywords):
+                if method in _HANDLERS or any(k.arg in ("na", "fill_value") for k in keywords):
+                    role = "handled"
+                elif method in ("where", "mask", "select"):  # all but the condition
+                    optional = [node.func, *args[1:], *(k for k in keywords if k.arg != "cond")]
+                elif method == "replace" or method.removeprefix("nan") in SUMMARIES:
+                    optional = [node.func, *args]
+        for child in ast.iter_child_nodes(node):
+            waiting.append((child, "optional" if role == "needed" and child in optional else role))

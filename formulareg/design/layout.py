@@ -7,7 +7,7 @@ their raw cross-products, and contrasts are applied once, to the small result.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +17,7 @@ import patsy
 from formulareg.arrays import Ints
 from formulareg.design.limits import MAX_FACTORS_IN_TERM
 from formulareg.design.recipe import Terms
+from formulareg.design.zones import Zones
 from formulareg.errors import FormulaRegError
 
 Names = tuple[str, ...]
@@ -49,6 +50,7 @@ class Layout:
     widths: Mapping[str, int]  # 0 for a factor with levels
     groups: tuple[Group, ...]
     subterms: tuple[Subterm, ...]
+    zones: Zones = field(default_factory=dict)  # like the widths, settled by the first chunk
 
     @property
     def response(self) -> int:

@@ -1,24 +1,30 @@
 """Teach a recipe its state, in as few passes as its transforms need."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks
 from formulareg.data.streams import merge_answers
+from formulareg.design import trials
 from formulareg.design.binding import outside_array
 from formulareg.design.compiler import SUMMARY
-from formulareg.design.expression import Expression, Scope
-from formulareg.design.recipe import Recipe
-from formulareg.design.transforms import TRANSFORMS, Learning, State
+from formulareg.design.expression import Expression, Remembered, Scope
+from formulareg.design.limits import TooLarge
+from formulareg.design.names import as_code
+from formulareg.design.recipe import Recipe, Roles, columns_of
+from formulareg.design.spec import check_size
+from formulareg.design.transforms import CURVES, TRANSFORMS, Learning, State
 from formulareg.errors import FormulaRegError
 
-_PROBE_ROWS = 199
+_FEW_ROWS, _MANY_ROWS = 256, 5_000
 
 
 def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
@@ -26,11 +32,21 @@ def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
     busy = {e.name: e for e in recipe.computed if _has_something_to_learn(e)}
     if not busy:
         return recipe
-    # Settings that use no column are constants, so a stream needs no rows to evaluate them.
-    here = chunks.whole or Chunk(_Blank(), 0)
     for expression in busy.values():
         if expression.program.needs_all_rows and chunks.whole is None:
             raise needs_all_rows(expression)
+    if sum(map(_curves, busy.values())) > 1:
+        chunks.first(partial(_check_width, recipe))
+    busy = _learn_states(busy, chunks)
+    if unknown := list(filter(may_use_other_rows, busy.values())):
+        busy |= {e.name: e for e in _try_out(unknown, recipe.roles, chunks)}
+    return recipe.with_expressions(busy)
+
+
+def _learn_states(expressions: dict[str, Expression], chunks: Chunks) -> dict[str, Expression]:
+    busy = dict(expressions)
+    # Settings that use no column are constants, so a stream needs no rows to evaluate them.
+    here = chunks.whole or Chunk(_Blank(), 0)
     depths = {step.depth for expression in busy.values() for step in expression.program.steps}
     for depth in sorted(depths):
         _learn_steps(busy, depth, chunks, here)
@@ -38,17 +54,12 @@ def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
         if expression.program.contrast is not None:
             with expression.explained(chunks.whole):
                 args, kwargs = Scope(expression, here).settings(expression.program.contrast)
-                busy[name] = expression = _with_coding(expression, *args, **kwargs)
+                expression = _with_coding(expression, *args, **kwargs)
         needed = expression.program.operands
         busy[name] = replace(
             expression, captured={n: v for n, v in expression.captured.items() if n in needed}
         )
-        if may_use_other_rows(busy[name]) and not chunks.first(partial(is_rowwise, busy[name])):
-            if chunks.whole is None:
-                raise needs_all_rows(expression)
-            _check_no_outside_arrays(busy[name], chunks.whole.length)
-            busy[name] = replace(busy[name], rowwise=False)
-    return recipe.with_expressions(busy)
+    return busy
 
 
 class _Blank(dict[str, Column]):
@@ -156,56 +167,91 @@ def _merge(first: Any, second: Any) -> Any:
 
 
 def may_use_other_rows(expression: Expression) -> bool:
-    return not expression.program.plain or not all(map(np.isscalar, expression.captured.values()))
+    """Whether only a trial can tell. A constant or a dict is our own copy, and holds no rows."""
+    return not expression.program.plain or not all(
+        pd.api.types.is_scalar(value) or type(value) in (dict, set)
+        for value in expression.captured.values()
+    )
 
 
 def is_rowwise(expression: Expression, chunk: Chunk) -> bool:
-    """Whether the factor keeps its values when rows are taken alone, the extreme ones included."""
-    if expression.program.looks_across_rows:
-        return False
-    unexcused = replace(expression, rowwise=False)
-    whole = unexcused.evaluate(chunk)
-    for rows in _probes([*(chunk.columns[name] for name in expression.program.columns), whole]):
-        try:
-            part = unexcused.evaluate(chunk.take(rows))
-        except FormulaRegError:
-            return False
-        if not _same_values(whole.take(rows), part):
-            return False
-    return True
+    return _remembering(expression, chunk).rowwise
 
 
-def _probes(columns: list[Column]) -> Iterable[np.ndarray]:
-    """Shuffled rows, the extremes of the inputs and of the output alone, and gaps beside those."""
-    usable = np.ones(len(columns[0].values), dtype=bool)
-    for column in columns:
-        if column.missing is not None:
-            usable &= ~column.missing
-    rows = np.flatnonzero(usable)
-    if not len(rows):
-        return
-    yield np.random.default_rng(0).choice(rows, _PROBE_ROWS)
-    extremes = set()
-    for column in columns:
-        values = column.values.reshape(len(usable), -1)[rows, 0]
-        extremes |= {rows[values.argmin()], rows[values.argmax()]}
-    gaps = {column.missing.argmax() for column in columns if column.missing is not None}
-    for row in extremes:
-        yield from (np.array([row]), *(np.array([gap, row]) for gap in gaps))
+def _remembering(expression: Expression, chunk: Chunk) -> Expression:
+    """The expression with rows to check it by, and with whether it works row by row."""
+    run, chunk = expression.run, expression.inputs(chunk)
+    whole, rows = run(chunk), trials.varied_rows(chunk)
+    if trials.holds_shuffled(run, chunk, whole, rows) and trials.holds_alone(run, chunk, whole):
+        # Stacking sheds the labels of the rows, and the text of those left out.
+        few = trials.stacked([chunk.take(rows)])
+        return replace(expression, remembered=Remembered(few, whole.take(rows)))
+    return replace(expression, rowwise=False, remembered=Remembered(chunk, whole))
 
 
-def _same_values(whole: Column, part: Column) -> bool:
-    if whole.levels is None and part.levels is None:
-        if whole.values.shape != part.values.shape:
-            return whole.missing is not None and part.missing is not None
-        return np.allclose(whole.values, part.values, rtol=1e-10, atol=0, equal_nan=True)
-    if whole.levels is None or part.levels is None:
-        return False
-    first, second = [*whole.levels.tolist(), None], [*part.levels.tolist(), None]
-    return [first[code] for code in whole.values] == [second[code] for code in part.values]
+def _varied(expressions: list[Expression], *chunks: Chunk) -> Chunk:
+    """The rows that any of the expressions would remember."""
+    chunk = chunks[0] if len(chunks) == 1 else trials.stacked(chunks)
+    rows = np.unique(np.concatenate([trials.varied_rows(e.inputs(chunk)) for e in expressions]))
+    columns = {name: chunk.columns[name].take(rows) for name in columns_of(expressions)}
+    return trials.stacked([Chunk(columns, len(rows))])
+
+
+def _try_out(expressions: list[Expression], roles: Roles, chunks: Chunks) -> Iterator[Expression]:
+    varied = partial(_varied, expressions)
+    chunk = chunks.whole or chunks.reduce(varied, varied)
+    for expression in expressions if chunk is not None else ():
+        expression = _remembering(expression, chunk)
+        if not expression.rowwise:
+            if chunks.whole is None:
+                raise needs_all_rows(expression)
+            _check_no_outside_arrays(expression, chunk.length)
+            _check_within_units(expression, [*roles.cluster, *roles.absorb], chunk)
+        yield expression
 
 
 def _check_no_outside_arrays(expression: Expression, rows: int) -> None:
     for name, value in expression.captured.items():
         if not isinstance(value, str | type) and hasattr(value, "__len__") and len(value) == rows:
             raise outside_array(name)
+
+
+def _check_within_units(expression: Expression, units: list[str], chunk: Chunk) -> None:
+    """In a panel, a term may follow the order of the rows only within groups of them."""
+    assert expression.remembered is not None
+    inputs, whole = expression.remembered
+    groupings = (chunk.columns[name] for name in dict.fromkeys([*units, *inputs.columns]))
+    if not units or any(trials.stays_within(expression.run, inputs, whole, g) for g in groupings):
+        return
+    column, code = as_code(expression.program.columns[0]), expression.program.code
+    simple = re.fullmatch(rf"{re.escape(column)}\.(\w+\([^()]*\))", code)
+    grouped = [f"{column}.groupby({as_code(unit)})" for unit in dict.fromkeys(units)]
+    forms = " or ".join(f"{start}.{simple[1] if simple else 'shift()'}" for start in grouped)
+    raise FormulaRegError(
+        f"{expression.name} follows the order of the rows, and would take values from one unit "
+        f"into the next.\nGroup it by the unit, as in {forms}; for any other function, "
+        f"{grouped[0]}.transform(f).\nIf the rows are one time series, compute it as a column "
+        "of the data before fitting."
+    )
+
+
+def _check_width(recipe: Recipe, chunk: Chunk) -> bool:
+    """Learn on a few rows first, so that crossed bases are refused before they are built."""
+    if chunk.length > _MANY_ROWS:
+        every = np.arange(chunk.length)
+        ends = trials.extremes(list(chunk.columns.values()), every)
+        few = chunk.take(np.union1d(trials.spread(every, _FEW_ROWS), ends).astype(np.intp))
+        curves = {name: factor for name, factor in recipe.factors.items() if _curves(factor)}
+        try:
+            learnt = _learn_states(curves, Chunks(few))
+            widths = {name: factor.run(few).values[0].size for name, factor in learnt.items()}
+            check_size(recipe, dict.fromkeys(recipe.factors, 1) | widths, {})
+        except TooLarge:
+            raise
+        except FormulaRegError:
+            pass  # All the rows may be enough, and if not they give the better message.
+    return True
+
+
+def _curves(expression: Expression) -> int:
+    return sum(step.function in (*CURVES, "cc") for step in expression.program.steps)

@@ -76,6 +76,15 @@ def is_identifier(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
 
 
+def _reads_as_number(name: str) -> bool:
+    """patsy takes whatever float() accepts for a number, such as inf and NaN."""
+    try:
+        float(name)
+    except ValueError:
+        return False
+    return True
+
+
 def as_code(column: str) -> str:
     return column if is_identifier(column) else f"Q({column!r})"
 
@@ -102,7 +111,7 @@ class Masked:
 
     def _hide(self, name: str, spelling: str) -> str:
         column = self._columns.get(name, name)
-        if is_identifier(column):
+        if is_identifier(column) and not _reads_as_number(column):
             return column
         if column not in self._hidden:
             self._hidden[column] = len(self._spellings)

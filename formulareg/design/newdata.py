@@ -17,7 +17,7 @@ from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
 from formulareg.design.spec import Spec
 from formulareg.design.text_checks import check_text_column
 from formulareg.design.variables import Variable
-from formulareg.errors import FormulaRegError, NotAvailableError, listing
+from formulareg.errors import FormulaRegError, listing
 
 
 def open_new(
@@ -29,10 +29,7 @@ def open_new(
         data = pd.DataFrame([data])
     for expression in recipe.predictors:
         if not expression.rowwise:
-            raise NotAvailableError(
-                f"{expression.name} depends on the other rows, so it has no value for new ones. "
-                "Compute it as a column before fitting, or use center(), standardize() or poly()."
-            )
+            raise expression.needs_all_rows()
     extra = [recipe.roles.weights] if with_weights and recipe.roles.weights else []
     source = Source(data, lambda: wanted_new(spec, absorbed, extra))
     check_present(spec, source.names)

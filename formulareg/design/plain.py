@@ -6,6 +6,7 @@ Only such an expression is run from a file.
 
 import ast
 from collections.abc import Collection
+from itertools import repeat
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from formulareg.design.vocabulary import MATHS
 # The compiler puts these in: the columns, the transforms' outputs and checked arithmetic.
 COLUMNS, STEPS = "_columns", "_steps"
 _HELPERS = {"_real", "_arithmetic", "_compared"}
-RESERVED = frozenset([COLUMNS, STEPS, "_settings", *_HELPERS])
+RESERVED = frozenset([COLUMNS, STEPS, "_settings", "_passed", *_HELPERS])
 _FUNCTIONS = {*MATHS, "I", "offset", "round", *_HELPERS}
 # With the most positional arguments: one more would be `out` or `copy`.
 _NUMPY = {
@@ -30,15 +31,8 @@ _KEYWORDS = {
 }
 _TEXT_METHODS = {"lower", "upper", "strip", "len", "startswith", "endswith"}
 _DATE_PARTS = {
-    "year",
-    "quarter",
-    "month",
-    "day",
-    "dayofweek",
-    "weekday",
-    "dayofyear",
-    "hour",
-    "days",
+    *("year", "quarter", "month", "day", "hour", "days"),
+    *("day_of_week", "dayofweek", "weekday", "day_of_year", "dayofyear"),
 }
 _TYPES = {"int", "float", "str", "bool"}
 NUMBER_TYPES = {"int", "float", "bool", "int32", "int64", "Int64", "float32", "float64", "Float64"}
@@ -73,7 +67,7 @@ def is_plain(node: ast.AST, own: Collection[str]) -> bool:
     """Judge compiled code. `own` holds the names that the caller's scope supplies."""
 
     def every(*nodes: ast.AST) -> bool:
-        return all(is_plain(child, own) for child in nodes)
+        return all(map(is_plain, nodes, repeat(own)))
 
     match node:
         case ast.Constant():
@@ -82,8 +76,6 @@ def is_plain(node: ast.AST, own: Collection[str]) -> bool:
             return name in own or name == "pi"
         case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant()):
             return name in (COLUMNS, STEPS)
-        case ast.BinOp():
-            return not isinstance(node.op, ast.MatMult) and every(node.left, node.right)
         case ast.UnaryOp():
             return every(node.operand)
         case ast.Compare():

@@ -1,15 +1,13 @@
 """A seeded random sample of a stream's rows, for plots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from formulareg.arrays import Floats, Ints
-from formulareg.data.cleaning import clean
-from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.design.sample import Sample
+from formulareg.design.trials import stacked
 
 PREVIEW_ROWS = 5_000
 _MOST_PIECES = 32
@@ -45,10 +43,9 @@ class Preview:
         last = np.sort(np.concatenate([keys for keys, _ in self.pieces]))[:PREVIEW_ROWS][-1]
         kept = [(keys, chunk, np.flatnonzero(keys <= last)) for keys, chunk in self.pieces]
         chunks = [chunk.take(rows) for _, chunk, rows in kept if len(rows)]
-        columns = {n: _joined(n, [chunk.columns[n] for chunk in chunks]) for n in chunks[0].columns}
         labels = chunks[0].labels().append([chunk.labels() for chunk in chunks[1:]])
         keys = np.concatenate([keys[rows] for keys, _, rows in kept])
-        return Preview(((keys, Chunk(columns, len(keys), labels)),))
+        return Preview(((keys, replace(stacked(chunks), index=labels)),))
 
     def chunk(self) -> Chunk:
         """The sample, in the order of its rows' labels."""
@@ -57,9 +54,3 @@ class Preview:
 
     def __reduce__(self) -> tuple[object, ...]:
         return Preview, (self.trimmed().pieces,)  # no more than the sample leaves a process
-
-
-def _joined(name: str, columns: list[Column]) -> Column:
-    joined = clean(name, pd.concat([column.series() for column in columns], ignore_index=True))
-    # pandas joins unlike categories as their plain values, which may be numbers.
-    return joined.as_factor() if all(column.levels is not None for column in columns) else joined

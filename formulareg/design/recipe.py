@@ -12,6 +12,7 @@ from formulareg.design import names
 from formulareg.design.binding import bind, callers_values
 from formulareg.design.expression import Expression
 from formulareg.design.syntax import Factor, Syntax, parse
+from formulareg.design.zones import Zones
 from formulareg.errors import FormulaRegError, suggestion
 
 Terms = tuple[tuple[str, ...], ...]
@@ -64,6 +65,13 @@ class Recipe:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(columns_of(self.expressions, self.roles.columns))
+
+    def with_zones(self, zones: Zones) -> "Recipe":
+        changed = {
+            e.name: replace(e, zones={n: zones[n] for n in e.program.columns if n in zones})
+            for e in self.predictors
+        }
+        return self.with_expressions(changed)
 
     def with_expressions(self, changed: Mapping[str, Expression]) -> "Recipe":
         return replace(

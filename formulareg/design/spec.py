@@ -9,7 +9,7 @@ import numpy as np
 from formulareg.design.contrasts import Contrast, make_contrast
 from formulareg.design.expansion import Entries, Expansion
 from formulareg.design.layout import Layout, Subterm
-from formulareg.design.limits import MAX_CELLS, MAX_COLUMNS
+from formulareg.design.limits import MAX_CELLS, MAX_COLUMNS, TooLarge
 from formulareg.design.recipe import Recipe
 from formulareg.errors import FormulaRegError, listing
 
@@ -132,13 +132,13 @@ def check_cells(recipe: Recipe, layout: Layout, sizes: Mapping[str, int]) -> Non
         raise _too_large(recipe, sizes, cells)
 
 
-def _too_large(recipe: Recipe, sizes: Mapping[str, int], count: int) -> FormulaRegError:
+def _too_large(recipe: Recipe, sizes: Mapping[str, int], count: int) -> TooLarge:
     message = f"the design needs {count:,} columns or more, and the limit is {MAX_COLUMNS:,}.\n"
     largest = max(sizes, key=sizes.__getitem__, default=None)
     if largest is None or sizes[largest] < 100:
-        return FormulaRegError(message + "Use fewer terms, or cross fewer factors.")
+        return TooLarge(message + "Use fewer terms or smaller splines, or cross fewer factors.")
     column = recipe.factors[largest].program.column or largest
-    return FormulaRegError(
+    return TooLarge(
         f"{message}{largest} has {sizes[largest]:,} levels. To adjust for it without a coefficient "
         f"for each, take it out of the formula and pass absorb={column!r}."
     )

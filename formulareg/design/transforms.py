@@ -5,6 +5,7 @@ rows of every chunk, and it is sent the merged answers. It returns plain data, t
 needs only that state, so a saved model never evaluates the settings again.
 """
 
+import math
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,7 @@ import patsy
 from numpy.polynomial.chebyshev import chebvander
 
 from formulareg.arrays import Floats
+from formulareg.design.limits import MAX_COLUMNS, TooLarge
 from formulareg.design.moments import Moments
 from formulareg.design.quantiles import Window, quantiles
 
@@ -218,6 +220,11 @@ def _learn_te(constraints: Any = None) -> Learning:
 
 
 def _te(state: State, *bases: Floats) -> Floats:
+    if (count := math.prod(basis[0].size for basis in bases)) > MAX_COLUMNS:
+        raise TooLarge(
+            f"te() needs {count:,} columns, and the limit is {MAX_COLUMNS:,}. It has the product "
+            "of its splines' columns: give them a smaller df."
+        )
     return patsy.te(*bases, constraints=state.get("constraints"))
 
 

@@ -18,6 +18,15 @@ OPERATORS = {
     "Div": operator.truediv,
     "Pow": operator.pow,
 }
+_AS_IN_PYTHON = OPERATORS | {
+    "FloorDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "LShift": operator.lshift,
+    "RShift": operator.rshift,
+    "BitAnd": operator.and_,
+    "BitOr": operator.or_,
+    "BitXor": operator.xor,
+}
 
 
 def _identity(value: Any) -> Any:
@@ -50,7 +59,14 @@ def real(value: Any, kinds: str = "iu") -> Any:
     return value
 
 
-def arithmetic(name: str, left: Any, right: Any) -> Any:
+def arithmetic(value: Any, *links: Any) -> Any:
+    """Operators from left to right. Each is its name, whether it is on reals, and its operand."""
+    for name, on_reals, right in zip(links[::3], links[1::3], links[2::3]):
+        value = _on_reals(name, value, right) if on_reals else _AS_IN_PYTHON[name](value, right)
+    return value
+
+
+def _on_reals(name: str, left: Any, right: Any) -> Any:
     """One operator on real numbers. True + True is 2, and a date times a number is in days."""
     if any(isinstance(side, pd.Series) and side.dtype == object for side in (left, right)):
         raise TypeError("text has no arithmetic; to join two factors, write C(a + b)")

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Collection
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,18 @@ from formulareg.design.expression import Expression
 from formulareg.design.limits import MAX_COLUMNS
 from formulareg.design.plain import RESERVED
 from formulareg.design.transforms import State
+from formulareg.design.trees import parse_code
 from formulareg.design.vocabulary import KEYWORDS, MODULES
 from formulareg.errors import FormulaRegError, listing
 from formulareg.storage.growth import Growth, Unbounded
-from formulareg.storage.values import Record, Unsavable, read_value, write_value
+from formulareg.storage.values import (
+    Record,
+    Unsavable,
+    read_value,
+    read_zone,
+    write_value,
+    write_zone,
+)
 
 _STANDARDISED = ("mean", "sd")
 _CUBIC = ("knots", "cyclic", "constraints")
@@ -46,6 +55,8 @@ def write_expression(expression: Expression, numeric: Collection[str]) -> Record
             "steps": [_write_state(step.function, state) for step, state in steps],
             "declared_levels": write_value(expression.levels),
         }
+        if expression.zones:
+            record["zones"] = {n: _write_zone(n, zone) for n, zone in expression.zones.items()}
         read_expression(record, numeric)
     except Refused as refusal:
         reason = str(refusal).removeprefix(expression.name).strip()
@@ -68,6 +79,15 @@ def _write_constants(expression: Expression) -> Record:
     return constants
 
 
+def _write_zone(column: str, zone: tzinfo | None) -> str | None:
+    try:
+        return None if zone is None else write_zone(zone)
+    except Unsavable:
+        raise Refused(
+            f"needs the time zone of {column!r}, which has no name such as 'Europe/Paris'"
+        ) from None
+
+
 def _write_state(function: str, state: State) -> Record:
     if function == SUMMARY:
         return {"function": "summary", "value": write_value(state["value"])}
@@ -81,7 +101,7 @@ def read_expression(record: Record, numeric: Collection[str]) -> Expression:
     constants = {key: read_value(value) for key, value in record["constants"].items()}
     columns = frozenset(map(str, record["columns"]))
     program = compile_factor(code, columns, frozenset(constants))
-    tree = ast.parse(code, mode="eval").body
+    tree = parse_code(code)
     written = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     spoken_for = {*RESERVED, *KEYWORDS, *MODULES, *columns}
     if taken := (written & RESERVED) | (constants.keys() & spoken_for):
@@ -97,13 +117,15 @@ def read_expression(record: Record, numeric: Collection[str]) -> Expression:
     summaries = [state["value"] for state in states if "value" in state]
     try:
         Growth(program.columns, numeric, constants, summaries).check(tree)
-    except Unbounded as part:
+    except Unbounded as error:
+        part = ast.get_source_segment(code, error.args[0])
         raise Refused(
             f"{name} could repeat text or build a huge integer, in {part} (write a large number "
             "as a float, such as 1e20)"
         ) from None
     levels = read_value(record["declared_levels"])
-    return Expression(name, program, constants, tuple(states), levels=levels)
+    zones = {n: zone and read_zone(zone) for n, zone in record.get("zones", {}).items()}
+    return Expression(name, program, constants, tuple(states), levels=levels, zones=zones)
 
 
 def _read_state(function: str, stored: Record) -> State:

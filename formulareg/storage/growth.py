@@ -9,12 +9,14 @@ import ast
 import datetime
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from formulareg.design.plain import NUMBER_TYPES, SUMMARIES
 from formulareg.design.transforms import TRANSFORMS
+from formulareg.design.trees import chain, is_link
 from formulareg.design.vocabulary import MATHS, MODULES, OPERATORS
 
 # A result has the last of its operands' sorts. A small Python integer stands for itself.
@@ -34,7 +36,7 @@ _GIVE_NUMBERS = {
 
 
 class Unbounded(ValueError):
-    """The part of an expression that could grow without limit."""
+    """Holds the node of an expression that could grow without limit."""
 
 
 def _sort_of(value: Any) -> _Part:
@@ -96,8 +98,9 @@ class Growth:
             case ast.Compare():
                 parts = list(map(self._part, [node.left, *node.comparators]))
                 return Sort.COLUMN if {Sort.COLUMN, Sort.LABELS} & {*parts} else Sort.WHOLE
-            case ast.BinOp():
-                return self._operation(node)
+            case ast.BinOp() if is_link(node):
+                first, links = chain(node)
+                return reduce(self._operation, links, self._part(first))
             case ast.Call():
                 return self._call(node)
             case ast.List():
@@ -105,8 +108,8 @@ class Growth:
                     self._part(element)
         return Sort.ANYTHING
 
-    def _operation(self, node: ast.BinOp) -> _Part:
-        left, right = self._part(node.left), self._part(node.right)
+    def _operation(self, left: _Part, node: ast.BinOp) -> _Part:
+        right = self._part(node.right)
         widest, name = _widest([left, right]), type(node.op).__name__
         if widest is Sort.LABELS and self._refuses_text and name in OPERATORS:
             return Sort.COLUMN
@@ -118,7 +121,7 @@ class Growth:
             if name != "Pow" or right <= _LARGEST_EXPONENT:
                 return _sort_of(OPERATORS[name](left, right))
         if isinstance(node.op, _GROWING_OPERATORS):
-            raise Unbounded(ast.unparse(node))
+            raise Unbounded(node)
         return Sort.ANYTHING
 
     def _call(self, node: ast.Call) -> _Part:
@@ -140,7 +143,7 @@ class Growth:
             case ast.Attribute(value=column):
                 arguments.insert(0, column)
         if name == "clip":
-            arguments = [a for a in arguments if ast.unparse(a) != "None"]
+            arguments = [a for a in arguments if getattr(a, "value", a) is not None]
         return self._result(node, name, arguments)
 
     def _result(self, node: ast.Call, name: str, arguments: list[ast.expr]) -> _Part:
@@ -151,7 +154,7 @@ class Growth:
         if (is_open and name in _GROWING_FUNCTIONS) or any(
             not isinstance(count, int) or abs(count) > _MOST_DIGITS for count in digits
         ):
-            raise Unbounded(ast.unparse(node))
+            raise Unbounded(node)
         if name in ("I", "offset") and len(parts) == 1:
             return parts[0]
         if name in ("Timestamp", "Timedelta"):

@@ -84,6 +84,24 @@ def _upper(size: int) -> np.ndarray:
     return ~np.tri(size, k=-1, dtype=bool)
 
 
+def _zone_name(zone: datetime.tzinfo | None) -> str | None:
+    return getattr(zone, "key", None) or getattr(zone, "zone", None)
+
+
+def write_zone(zone: datetime.tzinfo) -> str:
+    """A name such as Europe/Paris, or a fixed offset such as +0530."""
+    if name := _zone_name(zone):
+        return name
+    if zone.utcoffset(None) is None:
+        raise Unsavable(type(zone).__name__)
+    return datetime.time(tzinfo=zone).strftime("%z")
+
+
+def read_zone(stored: str) -> datetime.tzinfo | None:
+    is_offset = stored.startswith(("+", "-"))
+    return datetime.datetime.strptime(stored, "%z").tzinfo if is_offset else ZoneInfo(stored)
+
+
 def write_value(value: Any) -> Any:
     """A level or a constant. What JSON has no type for is an object with one key, its type."""
     kind = type(value)
@@ -102,8 +120,7 @@ def write_value(value: Any) -> Any:
     if kind is pd.Interval:
         return {"interval": [write_value(value.left), write_value(value.right), value.closed]}
     if kind in (pd.Timestamp, datetime.datetime):
-        zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
-        return {"timestamp": [value.isoformat(), zone]}
+        return {"timestamp": [value.isoformat(), _zone_name(value.tzinfo)]}
     if kind in (pd.Timedelta, datetime.timedelta):
         return {"duration": write_value(pd.Timedelta(value).to_timedelta64())}
     raise Unsavable(kind.__name__)
