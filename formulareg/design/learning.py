@@ -35,8 +35,10 @@ def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
     for expression in busy.values():
         if expression.program.needs_all_rows and chunks.whole is None:
             raise needs_all_rows(expression)
-    if sum(map(_curves, busy.values())) > 1:
-        chunks.first(partial(_check_width, recipe))
+    curves = {name: expression for name, expression in busy.items() if _curves(expression)}
+    if sum(map(_curves, curves.values())) > 1:
+        widths = chunks.first(partial(_trial_widths, curves)) or {}
+        check_size(recipe, dict.fromkeys(recipe.factors, 1) | widths, {})
     busy = _learn_states(busy, chunks)
     if unknown := list(filter(may_use_other_rows, busy.values())):
         busy |= {e.name: e for e in _try_out(unknown, recipe.roles, chunks)}
@@ -235,22 +237,20 @@ def _check_within_units(expression: Expression, units: list[str], chunk: Chunk) 
     )
 
 
-def _check_width(recipe: Recipe, chunk: Chunk) -> bool:
-    """Learn on a few rows first, so that crossed bases are refused before they are built."""
-    if chunk.length > _MANY_ROWS:
-        every = np.arange(chunk.length)
-        ends = trials.extremes(list(chunk.columns.values()), every)
-        few = chunk.take(np.union1d(trials.spread(every, _FEW_ROWS), ends).astype(np.intp))
-        curves = {name: factor for name, factor in recipe.factors.items() if _curves(factor)}
-        try:
-            learnt = _learn_states(curves, Chunks(few))
-            widths = {name: factor.run(few).values[0].size for name, factor in learnt.items()}
-            check_size(recipe, dict.fromkeys(recipe.factors, 1) | widths, {})
-        except TooLarge:
-            raise
-        except FormulaRegError:
-            pass  # All the rows may be enough, and if not they give the better message.
-    return True
+def _trial_widths(curves: dict[str, Expression], chunk: Chunk) -> dict[str, int]:
+    """Learn on a few rows first, so that crossed bases can be refused before they are built."""
+    if chunk.length <= _MANY_ROWS:
+        return {}
+    every = np.arange(chunk.length)
+    ends = trials.extremes(list(chunk.columns.values()), every)
+    few = chunk.take(np.union1d(trials.spread(every, _FEW_ROWS), ends).astype(np.intp))
+    try:
+        learnt = _learn_states(curves, Chunks(few))
+        return {name: factor.run(few).values[0].size for name, factor in learnt.items()}
+    except TooLarge:
+        raise
+    except FormulaRegError:
+        return {}  # All the rows may be enough, and if not they give the better message.
 
 
 def _curves(expression: Expression) -> int:
