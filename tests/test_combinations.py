@@ -61,7 +61,7 @@ def has_meaning(options):
     effects, by_cv = len(options.get("absorb", [])), options.get("ridge") == "cv"
     if "loss" in options or "penalty" in options:
         return not (needs_leverage or effects or by_cv)
-    return not ((effects and by_cv) or (effects == 2 and needs_leverage))
+    return not ((effects and by_cv) or (effects == 2 and options.get("se") in ("HC2", "HC3")))
 
 
 def attempt(options):

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import patsy
+import pytest
 from conftest import synthetic
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,9 @@ from numpy.testing import assert_allclose
 from oracles import assert_same_fit, quiet_fit
 
 from formulareg import FormulaRegError, fit
+
+# A small frame can leave a firm with one row.
+pytestmark = pytest.mark.filterwarnings("ignore:one row alone determines")
 
 FORMULAS = st.sampled_from(
     ["y ~ x", "y ~ x * g + z", "y ~ 0 + g + x:z", "y ~ C(firm) + x + I(x**2)"]
