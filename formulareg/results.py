@@ -181,11 +181,12 @@ class Results:
         return statistics.sigma2_mle(self._fit)
 
     @user_facing
-    def sigma2_interval(
-        self, alpha: float = 0.05, method: str = "likelihood"
-    ) -> tuple[float, float]:
-        """The profile-likelihood interval for σ², or with method="exact" the χ² interval."""
-        check_choice("method", method, ("likelihood", "exact"))
+    def sigma2_interval(self, alpha: float = 0.05, method: str = "auto") -> tuple[float, float]:
+        """The profile-"likelihood" interval for σ², or the "exact" χ² interval.
+
+        By default it is the first, unless so many coefficients leave it short of its coverage.
+        """
+        check_choice("method", method, ("auto", "likelihood", "exact"))
         return statistics.sigma2_interval(self._fit, alpha, method)
 
     @_member

@@ -180,6 +180,17 @@ def test_a_few_treated_among_many_clusters_keep_their_few_df(stream):
     assert table.df["x"] > 100
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_design_too_large_for_exact_treatment_still_finds_its_few_treated(monkeypatch, stream):
+    frame = panel(700, 4, 3).assign(k=lambda d: np.random.default_rng(0).integers(12, size=len(d)))
+    data, formula = in_chunks(frame, 900) if stream else frame, "y ~ x + law + C(k)"
+    exact = fit(formula, data, cluster="unit").table()
+    monkeypatch.setattr(jackknife, "_EASY_VALUES", 500)
+    rough = fit(formula, data, cluster="unit").table()
+    assert not rough.equals(exact) and exact.df["law"] < 3
+    assert_allclose(rough.upper - rough.lower, exact.upper - exact.lower, rtol=0.06)
+
+
 def test_matched_pairs_do_not_get_cr1_however_many_they_are():
     frame = panel(800, 5, 0).assign(pair=lambda d: d.unit // 2, arm=lambda d: d.unit % 2)
     result = fit("y ~ arm", frame, absorb="pair", cluster="unit")
@@ -268,7 +279,7 @@ def test_a_level_with_no_residuals_has_no_robust_error(se, levels):
 @pytest.mark.parametrize("absorb", [[], ["firm"], ["firm", "year"]])
 def test_a_level_of_one_row_warns_under_hc1(df, absorb):
     df.loc[0, "g"] = "solo"
-    with pytest.warns(FormulaRegWarning, match=r"one row alone determines g\[T.solo\]"):
+    with pytest.warns(FormulaRegWarning, match=r"g\[T.solo\]: one row alone determines"):
         fit("y ~ x + g", df, se="HC1", absorb=absorb)
     assert fit("y ~ x + g", df, se="jackknife", absorb=absorb).bse.isna().sum() == 1
 

@@ -125,7 +125,7 @@ def check_consistency(values):
 
 @pytest.fixture(autouse=True)
 def few_clusters_may_warn():
-    warnings.filterwarnings("ignore", "two-way clustering", FormulaRegWarning)
+    warnings.filterwarnings("ignore", "Two-way clustering", FormulaRegWarning)
 
 
 @pytest.mark.parametrize("part", range(7))

@@ -159,6 +159,11 @@ def test_cr3_warns_of_a_coefficient_that_one_cluster_determines(df):
         fit("y ~ x + I(firm == 3)", df, cluster="firm", se="CR3")
 
 
+def test_a_perfect_median_fit_with_clusters(df):
+    result = fit("I(x + z) ~ x + z", df, loss="absolute", cluster="firm")
+    assert (result.bse == 0).all() and result.pvalues.isna().all()
+
+
 def test_effects_that_dwarf_the_noise_do_not_make_a_perfect_fit(df):
     result = fit("y ~ x", df.assign(y=df.y + 1e9 * df.firm), absorb="firm")
     assert_allclose(result.bse, fit("y ~ x", df, absorb="firm").bse, rtol=1e-5)

@@ -1,5 +1,7 @@
 """Input that once got a confident wrong answer."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,3 +93,36 @@ def test_a_finely_rounded_median_keeps_its_test():
     frame = synthetic(600)
     rounded = fit("y ~ x + g", frame.assign(y=frame.y.round()), loss="absolute")
     assert_allclose(rounded.bse, fit("y ~ x + g", frame, loss="absolute").bse, rtol=0.2)
+
+
+def test_the_remedy_for_non_detects_keeps_them_and_helps():
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 4, 4000)
+    y = 2.5 + x + random.normal(0, 2, 4000)
+    df = pd.DataFrame({"x": x, "y": np.where(y < 2, "<2", y.round(2).astype(str))})
+    with pytest.raises(FormulaRegError, match="not missing") as caught:
+        fit("y ~ x", df)
+    with pytest.raises(FormulaRegError, match="not missing"):
+        fit("x ~ y", df.assign(y=df.y.where(y > 6, "<6")))
+    assert "coerce" not in str(caught.value)
+    code = re.search(r"pd.to_numeric.*\)\)", str(caught.value))[0]
+    kept, dropped = df.assign(y=eval(code)), df.assign(y=pd.to_numeric(df.y, errors="coerce"))
+    fits = fit("y ~ x", kept, loss="absolute"), fit("y ~ x", kept), fit("y ~ x", dropped)
+    median, mean, coerced = (abs(result.params["x"] - 1) for result in fits)
+    assert median < 0.06 < mean < 0.7 * coerced
+
+
+def test_methods_see_a_booleans_gaps(df):
+    df["flag"] = pd.array([True, None, False, False, True] * 24, "boolean")
+    for term in ("flag.fillna(True)", "flag.isna()", "flag.shift()"):
+        expected = fit("y ~ v", df.assign(v=eval(f"df.{term}")))
+        result = fit(f"y ~ {term}", df)
+        assert_allclose(result.params, expected.params)
+        assert result.nobs == expected.nobs
+    assert fit("y ~ np.where(flag, x, 0)", df).nobs == 96
+
+
+def test_a_stream_names_the_columns_that_left_a_factor_one_level(df):
+    df["z"] = df.z.where(df.h == "u")
+    with pytest.raises(FormulaRegError, match="missing z"):
+        fit("y ~ z + h", lambda: iter([df[:60], df[60:]]))

@@ -16,7 +16,7 @@ from oracles import assert_same_fit, quiet_fit
 from formulareg import FormulaRegError, fit
 
 # A small frame can leave a firm with one row.
-pytestmark = pytest.mark.filterwarnings("ignore:one row alone determines")
+pytestmark = pytest.mark.filterwarnings("ignore:.*one row alone determines")
 
 FORMULAS = st.sampled_from(
     ["y ~ x", "y ~ x * g + z", "y ~ 0 + g + x:z", "y ~ C(firm) + x + I(x**2)"]

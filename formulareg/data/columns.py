@@ -52,8 +52,11 @@ class Column:
     def is_typed(self) -> bool:
         return self.kind in ("date", "duration", "category")
 
-    def series(self) -> pd.Series:
-        """What an expression in a formula sees: a pandas Series, indexed by position."""
+    def series(self, every_gap: bool = False) -> pd.Series:
+        """What an expression in a formula sees: a pandas Series, indexed by position.
+
+        A boolean's gaps are False unless `every_gap` is set, since np.where refuses them.
+        """
         if self.is_typed and self.source is not None:
             return self.source.reset_index(drop=True)
         if self.kind in ("date", "duration"):
@@ -63,6 +66,8 @@ class Column:
             values = self.bare()
             gaps = None if self.is_bare else pd.arrays.IntegerArray(values, self.missing)
             return pd.Series(values if gaps is None else gaps, copy=False)
+        if self.kind == "boolean" and every_gap and self.missing is not None:
+            return pd.Series(pd.arrays.BooleanArray(self.values == 1, self.values < 0))
         if self.kind == "boolean":
             return pd.Series(self.values == 1, copy=False)
         if self.kind == "category":

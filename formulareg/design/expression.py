@@ -197,11 +197,13 @@ class Scope:
         watches = expression.program.optional or not expression.program.plain
         is_simple = expression.program.plain and not expression.program.needs_pandas
         self._on_arrays = is_simple and all(column.is_bare for column in columns.values())
+        # A gap in any other column drops its own row, and reaches no other.
+        kept = expression.program.handled if expression.rowwise else columns
         self._names = {
             **RUNTIME,
             **expression.captured,
             COLUMNS: {
-                name: column.bare() if self._on_arrays else column.series()
+                name: column.bare() if self._on_arrays else column.series(name in kept)
                 for name, column in columns.items()
             },
             STEPS: outputs,

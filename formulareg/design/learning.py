@@ -40,7 +40,7 @@ def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
         widths = chunks.first(partial(_trial_widths, curves)) or {}
         check_size(recipe, dict.fromkeys(recipe.factors, 1) | widths, {})
     busy = _learn_states(busy, chunks)
-    if unknown := list(filter(may_use_other_rows, busy.values())):
+    if unknown := list(filter(_may_use_other_rows, busy.values())):
         busy |= {e.name: e for e in _try_out(unknown, recipe.roles, chunks)}
     return recipe.with_expressions(busy)
 
@@ -168,16 +168,12 @@ def _merge(first: Any, second: Any) -> Any:
     return list(map(_merge, first, second)) if isinstance(first, list) else first.merge(second)
 
 
-def may_use_other_rows(expression: Expression) -> bool:
+def _may_use_other_rows(expression: Expression) -> bool:
     """Whether only a trial can tell. A constant or a dict is our own copy, and holds no rows."""
     return not expression.program.plain or not all(
         pd.api.types.is_scalar(value) or type(value) in (dict, set)
         for value in expression.captured.values()
     )
-
-
-def is_rowwise(expression: Expression, chunk: Chunk) -> bool:
-    return _remembering(expression, chunk).rowwise
 
 
 def _remembering(expression: Expression, chunk: Chunk) -> Expression:
@@ -188,7 +184,8 @@ def _remembering(expression: Expression, chunk: Chunk) -> Expression:
         # Stacking sheds the labels of the rows, and the text of those left out.
         few = trials.stacked([chunk.take(rows)])
         return replace(expression, remembered=Remembered(few, whole.take(rows)))
-    return replace(expression, rowwise=False, remembered=Remembered(chunk, whole))
+    across = replace(expression, rowwise=False)
+    return replace(across, remembered=Remembered(chunk, across.run(chunk)))
 
 
 def _varied(expressions: list[Expression], *chunks: Chunk) -> Chunk:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from formulareg.data.detection_limits import BEYOND_LIMIT, keep_at_limit
 from formulareg.data.frames import Chunk
 from formulareg.design.levels import Levels, present_levels
 from formulareg.design.names import as_code
@@ -17,6 +18,7 @@ _NUMBER = re.compile(r"\s*[-+−]?[$€£]?(\d[\d,' \u00a0\u202f.]*|\.\d+)([eE][
 _DATE = re.compile(
     r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{2,4})([ T]\d\d?:\d\d.*)?\s*"
 )
+_FEW_BANDS = 10  # "1", "2" and ">2" may be levels
 
 
 def check_not_numbers(name: str, code: str, levels: Levels, chunk: Chunk | None) -> None:
@@ -26,7 +28,8 @@ def check_not_numbers(name: str, code: str, levels: Levels, chunk: Chunk | None)
     for pattern, noun, convert in ((_DATE, "dates", "datetime"), (_NUMBER, "numbers", "numeric")):
         matches = [pattern.fullmatch(spelling) is not None for spelling in spellings]
         count = sum(compress(counts, matches))
-        if 2 * count <= total:
+        beyond = sum(compress(counts, map(BEYOND_LIMIT.match, spellings)))
+        if 2 * (count + beyond * (sum(matches) > _FEW_BANDS)) <= total:
             continue
         lines = [f"column {name!r} is text, but {count:,} of its {total:,} values are {noun}."]
         if count < total:
@@ -34,6 +37,8 @@ def check_not_numbers(name: str, code: str, levels: Levels, chunk: Chunk | None)
                 levels.values[~np.array(matches)], show=lambda v: _where(name, v, chunk)
             )
             lines.append(f"The others: {others}.")
+        if beyond:
+            raise FormulaRegError("\n".join([*lines, keep_at_limit(name)]))
         lines.append(
             f'Convert it with pd.to_{convert}(df["{name}"], errors="coerce") (for a file, list the '
             f"spellings of missing with --na), or write C({code}) if it is a factor."

@@ -14,7 +14,7 @@ from formulareg.inference.scores import Scores
 from formulareg.linalg.leave_out import ClusterRows
 from formulareg.threads import share
 
-_BATCH_VALUES = 2**19
+_BATCH_VALUES, _ROWS_AT_ONCE = 2**19, 200
 
 
 @dataclass(frozen=True)
@@ -22,18 +22,18 @@ class RowReader:
     """Whitens the rows of chosen clusters, chunk by chunk."""
 
     scores: Scores
-    root: Floats
     name: str
     mean_weight: float | None = None  # set if the working model ignores the weights
     dummies: Floats | None = None
 
     @property
     def width(self) -> int:
-        columns = self.root.shape[1] + (0 if self.dummies is None else self.dummies.shape[1])
+        columns = self.scores.whitener.root.shape[1]
+        columns += 0 if self.dummies is None else self.dummies.shape[1]
         return columns if self.mean_weight is None else 2 * columns
 
     def rows(self, matrix: Matrix, picks: Ints) -> Floats:
-        rows = self.scores.whitened(matrix, picks, self.root)
+        rows = self.scores.whitened(matrix, picks, self.scores.within_root)
         if self.dummies is not None:
             rows = np.hstack([rows[:, :-1], self.dummies[picks], rows[:, -1:]])
         if self.mean_weight is None or matrix.rows.weights is None:
@@ -46,15 +46,18 @@ class RowReader:
     ) -> ClusterRows:
         codes, levels = sample.grouping(self.name)
         places = locate(levels.values, labels).astype(np.min_scalar_type(-len(labels)))[codes]
-        picks = np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]
-        step = max(_BATCH_VALUES // (self.width + 1), 2048)
+        picks, step = np.flatnonzero(places >= 0), max(_BATCH_VALUES // (self.width + 1), 2048)
+        # Rows are sorted within stretches: long enough to hold many of each cluster, and no longer.
+        stretch = max(step, _ROWS_AT_ONCE * len(labels))
 
         def read(starts: Sequence[int]) -> ClusterRows:
             found = ClusterRows.empty(counts, self.width + 1)
             for start in starts:
-                batch = picks[start : start + step]
-                found.add(self.rows(matrix, batch), places[batch].astype(np.intp))
+                some = picks[start : start + stretch]
+                some = some[np.argsort(places[some], kind="stable")]
+                for batch in np.split(some, range(step, len(some), step)):
+                    found.add(self.rows(matrix, batch), places[batch].astype(np.intp))
             return found
 
-        parts = share(read, range(0, len(picks), step), len(picks) * self.width)
+        parts = share(read, range(0, len(picks), stretch), len(picks) * self.width)
         return reduce(ClusterRows.merge, parts)

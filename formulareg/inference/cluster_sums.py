@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, row_norms
 from formulareg.design.limits import MAX_DENSE_VALUES
 from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
@@ -27,7 +27,7 @@ class ClusterSums:
 
     labels: list[np.ndarray]  # one array for each clustering column
     sums: Floats
-    grams: Floats | None = None  # of each cluster's whitened rows, to spare a stream another pass
+    grams: Floats | None = None  # of each cluster's whitened rows, which spare another pass
 
     scores = property(lambda self: self.sums[:-2], doc="Whitened.")
     leverages = property(lambda self: self.sums[-2], doc="Less the absorbed effects' part.")
@@ -50,7 +50,10 @@ class ClusterSums:
 def cluster_sums(problem: Problem, scores: Scores, se: str) -> list[ClusterSums]:
     """For each cluster column, and with two, for their intersections too."""
     names = problem.options.roles.cluster
-    with_grams = problem.matrix is None and se != "CR1" and len(problem.spec.names) <= _NARROW
+    size, with_grams = len(problem.spec.names), se != "CR1" and len(problem.spec.names) <= _NARROW
+    if problem.matrix is not None:  # the rows of small clusters are less work than their Grams
+        sample = problem.whole()[1]
+        with_grams &= sample.count > size * max(len(sample.grouping(n)[1].counts) for n in names)
     tables = problem.scan(partial(_sums, scores, names, with_grams), _merge_all)
     for name, table in zip(names, tables):
         check_types(f"cluster={name!r}", table.labels[0])
@@ -89,24 +92,58 @@ def _sums(
         joint, rows = _joint_codes(codes)
         labels.append([levels.values[found[rows]] for found, levels in groupings])
         codes.append(joint)
+    size = scores.whitener.root.shape[1]
+    check_size(len(labels[-1][0]) * len(scores.whitener.root))
+    tables = [ClusterSums(keys, np.zeros((size + 2, len(keys[0])))) for keys in labels]
+    for name, table, (_, levels) in zip(names, tables, groupings):
+        table.counts[:] = levels.counts
+        if with_grams and len(levels.counts) <= FEW_UNITS:
+            large = np.full(len(levels.counts), np.inf)
+            grams = table.grams = (
+                RowReader(scores, name).gather(levels.values, large, matrix, sample).grams
+            )
+            table.scores[:], table.leverages[:] = (
+                grams[:, -1, :-1].T,
+                grams[:, :-1, :-1].trace(0, 1, 2),
+            )
+    if pending := [(table, groups) for table, groups in zip(tables, codes) if table.grams is None]:
+        _add_up(scores, matrix, pending)
+    return tables
+
+
+def _add_up(scores: Scores, matrix: Matrix, tables: list[tuple[ClusterSums, Ints]]) -> None:
     root = scores.whitener.root
-    check_size(len(labels[-1][0]) * len(root))
-    totals = [np.zeros((len(root) + 2, len(keys[0]))) for keys in labels]
+    totals = [np.zeros((len(root), len(table.counts))) for table, _ in tables]
     for span, block, multipliers in scores.blocks(matrix):
         shares = scores.shares(scores.whitener.prepare(block), matrix, span)
-        for total, groups in zip(totals, codes):
+        for total, (table, groups) in zip(totals, tables):
             places = groups[span].astype(np.intp)
-            add_by_group(total[:-2], places, block, multipliers)
-            np.add.at(total[-2], places, shares)
-    for total, (_, levels) in zip(totals, groupings):
-        total[-1] = levels.counts
-    sums = [np.vstack([root.T @ total[:-2], total[-2:]]) for total in totals]
-    tables = list(map(ClusterSums, labels, sums))
-    for name, table in zip(names, tables):
-        if with_grams and len(table.counts) <= FEW_UNITS:
-            reader, large = RowReader(scores, root, name), np.full(len(table.counts), np.inf)
-            table.grams = reader.gather(table.labels[0], large, matrix, sample).grams
-    return tables
+            add_by_group(total, places, block, multipliers)
+            np.add.at(table.leverages, places, shares)
+    for total, (table, _) in zip(totals, tables):
+        table.scores[:] = root.T @ total
+
+
+def largest_shares(problem: Problem, scores: Scores, name: str, targets: Floats) -> Floats:
+    """The most that each cluster holds of any of these whitened combinations' weights."""
+    targets = targets / row_norms(targets).clip(1e-300)[:, None]
+    task = partial(_shares, scores, name, scores.within_root @ targets.T)
+    return np.asarray(problem.scan(task, ClusterSums.merge).sums.max(axis=0))
+
+
+def _shares(
+    scores: Scores, name: str, pulls: Floats, matrix: Matrix, sample: Sample
+) -> ClusterSums:
+    from scipy.sparse import csr_array
+
+    (codes, levels), curvatures = sample.grouping(name), scores.curvatures_of(matrix)
+    curvatures = np.ones(sample.count) if curvatures is None else curvatures
+    sums = np.zeros((len(levels.values), pulls.shape[1]))
+    for span in matrix.rows.spans(pulls.shape[1]):
+        squares = matrix.take(np.arange(span.start, span.stop)).dense("cluster=", pulls) ** 2
+        present, places = np.unique(codes[span], return_inverse=True)
+        sums[present] += csr_array((curvatures[span], (places, np.arange(len(places))))) @ squares
+    return ClusterSums([levels.values], sums.T)
 
 
 def _merge_all(first: list[ClusterSums], second: list[ClusterSums]) -> list[ClusterSums]:

@@ -41,7 +41,7 @@ def clustered(
             matrix += plain(place)
             sole.append(way.sole())
             continue
-        left_out, rest = way.run()
+        left_out, rest = way.run(estimate.natural_root[bool(problem.absorption) :])
         factor = small_sample_factor(se, problem.nobs, spare, way.count)
         matrix += factor * (left_out.steps.T @ left_out.steps)
         sole.append(left_out.sole)
@@ -92,9 +92,9 @@ def _as_in_fixest(meat: Meat, root: Floats) -> Meat:
     lift = vectors * np.sqrt(-values.clip(max=0)) / sizes[:, None]
     # In very mixed units, rounding can leave a little of the negative part.
     matrix = directions.T @ _positive_part(seen + lift @ lift.T) @ directions
-    caution = (
+    warning = (
         "Two-way clustering gave some combinations a negative variance, so the covariance's "
         "negative eigenvalues were set to zero. One of the columns may have too few clusters: "
         "leave se= out for errors that allow for that."
     )
-    return replace(meat, matrix=matrix, cautions=(caution,))
+    return replace(meat, matrix=matrix, warnings=(warning,))

@@ -9,7 +9,7 @@ from formulareg.arrays import EPS, Mask
 from formulareg.errors import listing, warn
 from formulareg.inference import linear
 from formulareg.inference.clustered import clustered
-from formulareg.inference.meat import depends_on
+from formulareg.inference.meat import Meat, depends_on
 from formulareg.inference.newey_west import newey_west
 from formulareg.inference.robust import robust
 from formulareg.inference.scores import Scores
@@ -17,6 +17,18 @@ from formulareg.models.fitted import Covariance, Estimate, Fit, residual_df
 from formulareg.models.options import CAUTIOUS, NeweyWest
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution
+
+# By whether the errors are a default.
+_OPENINGS = {True: "No standard error is given", False: "The standard error is not valid"}
+_SOLE_REMEDIES = {
+    "cluster": "A test needs two or more clusters on each side of a comparison.",
+    "row": "That happens to a level's only row, or a wild value: merge levels, or check the row.",
+}
+_TIES = (
+    "the outcome takes few values near the fit, so its median moves in jumps. Compare means, with "
+    'loss="squared" and se="jackknife".'
+)
+_FLAT = "No standard error is given: the loss has no curvature in some direction. Soften it."
 
 
 def covariance(
@@ -31,56 +43,53 @@ def covariance(
         per_df = 1 / df_resid if df_resid else math.nan
         return Covariance("classical", solution.rss * per_df, solution.meat, df_resid)
     scores = Scores.of(problem, solution)
-    if isinstance(se, NeweyWest):
-        meat = newey_west(problem, solution, estimate, scores, se)
-    else:
-        find = clustered if problem.options.roles.cluster else robust
-        meat = find(problem, solution, estimate, scores, se)
+    meat = _meat(problem, solution, estimate, scores, se)
     scale = meat.scale * (solution.rss > 0) if df_resid else math.nan
-    found = Covariance(meat.description, scale, meat.matrix, meat.df, meat.satterthwaite)
+    stretch = 1.0 if solution.stretch is None else np.outer(solution.stretch, solution.stretch)
+    found = Covariance(meat.description, scale, meat.matrix * stretch, meat.df, meat.satterthwaite)
     if not scale > 0:
         return found
+    if not np.isfinite(meat.matrix).all():
+        return replace(found, cautions=(_FLAT,))
 
     def names(chosen: Mask) -> str:
         start = bool(problem.absorption)
         return listing(np.array(problem.spec.names)[start:][chosen[start:]].tolist(), 5, str)
 
     found = replace(found, rounding=_rounding(problem, solution, scores))
-    is_cautious, cautions = se in CAUTIOUS, list(meat.cautions)
+    is_cautious, cautions = se in CAUTIOUS, list(meat.warnings)
     is_sole = depends_on(meat.sole, estimate.natural_root)
     unit = "cluster" if problem.options.roles.cluster else "row"
     if len(meat.sole) and is_cautious:
         found = replace(found, withheld=np.asarray(np.linalg.qr(meat.sole, "r")))
     if sole := names(is_sole):
         cautions.append(
-            (f"No standard error is given for {sole}: " if is_cautious else "")
-            + f"one {unit} alone determines {'each' if is_cautious else sole}, so the data cannot "
-            + ("show how it varies by chance. " if is_cautious else "give a valid error for that. ")
-            + ("" if is_cautious else "The one that is shown is likely to be far too small. ")
-            + _SOLE_REMEDIES[unit]
+            f"{_OPENINGS[is_cautious]} for {sole}: one {unit} alone determines the estimate, so "
+            f"the data cannot show how it varies by chance. {_SOLE_REMEDIES[unit]}"
         )
     if solution.ties:
         found = replace(found, scale=math.nan) if is_cautious else found
-        cautions.append(
-            ("No standard errors are given" if is_cautious else "The standard errors are not valid")
-            + ": the outcome takes few values near the fit, so its median moves in jumps and has "
-            'no valid test. Compare means, with loss="squared" and se="HC3".'
-        )
+        cautions.append(f"{_OPENINGS[is_cautious]} for any coefficient: {_TIES}")
     for caution in () if is_cautious else cautions:
         warn(caution)
     is_lost = np.isnan(linear.errors_of(found, estimate.natural_root)) & ~(is_sole & is_cautious)
-    if found.scale > 0 and np.isfinite(meat.matrix).all() and (lost := names(is_lost)):
+    if found.scale > 0 and (lost := names(is_lost)):
         cautions.append(
-            f"No standard error is given for {lost}: the {unit}s that bear on it show no variation "
-            "beyond rounding, so there is nothing to estimate an error from."
+            f"{_OPENINGS[True]} for {lost}: the {unit}s that bear on the estimate show no "
+            "variation beyond rounding, so there is nothing to work an error out from."
         )
-    return replace(found, cautions=tuple(cautions))
+    return replace(found, cautions=(*cautions, *meat.cautions))
 
 
-_SOLE_REMEDIES = {
-    "cluster": "A test needs two or more clusters on each side of a comparison.",
-    "row": "That happens to a level's only row: merge rare levels, or check the row.",
-}
+def _meat(
+    problem: Problem, solution: Solution, estimate: Estimate, scores: Scores, se: str | NeweyWest
+) -> Meat:
+    if isinstance(se, NeweyWest):
+        return newey_west(problem, solution, estimate, scores, se)
+    is_clustered = bool(problem.options.roles.cluster)
+    if solution.curvatures is not None and not (solution.rss and np.isfinite(solution.root).all()):
+        se = "CR1" if is_clustered else se if se == "kernel" else "HC1"  # there are no leverages
+    return (clustered if is_clustered else robust)(problem, solution, estimate, scores, se)
 
 
 def _rounding(problem: Problem, solution: Solution, scores: Scores) -> float:

@@ -5,6 +5,7 @@ within clusters leave with them, and add nothing.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -65,11 +66,29 @@ class CrossedEffects:
 
     def largest_share(self) -> float:
         """The most that one cluster holds of any level."""
-        tables = (self._table(codes, self.weights) for codes in self.crossed)
-        return max(float((t.data / t.sum(axis=0)[t.indices]).max()) for t in tables)
+        cells = (self._cells(codes, []) for codes in self.crossed)
+        return max(float((sums[0] / totals).max()) for _, totals, sums in cells)
 
-    def _table(self, codes: Ints, values: Floats) -> sparse.csr_array:
-        return sparse.csr_array((values, (self.clusters, codes)))
+    def _cells(self, codes: Ints, columns: list[Floats]) -> tuple[Ints, Floats, list[Floats]]:
+        """For each cluster and level with rows: the cluster, the level's weight, and its own sums.
+
+        Those are of the weights, and then of the columns.
+        """
+        shape, columns = (
+            (panel.level_count(self.clusters), panel.level_count(codes)),
+            [self.weights, *columns],
+        )
+        sums: list[Any]
+        if shape[0] * shape[1] <= len(codes):
+            cells = self.clusters.astype(np.intp) * shape[1] + codes
+            filled = np.flatnonzero(np.bincount(cells))
+            sums = [np.bincount(cells, column)[filled] for column in columns]
+            clusters, levels = np.divmod(filled, shape[1])
+        else:
+            tables = [sparse.csr_array((column, (self.clusters, codes))) for column in columns]
+            sums, levels = [table.data for table in tables], tables[0].indices
+            clusters = np.repeat(np.arange(shape[0]), np.diff(tables[0].indptr))
+        return clusters, np.bincount(levels, sums[0]).astype(float)[levels], sums
 
     def shifts(self, rows: Floats) -> list[tuple[Floats, Ints]]:
         """Rows, with their clusters, that add what re-estimating the effects takes from the rest.
@@ -79,12 +98,9 @@ class CrossedEffects:
         """
         found, roots = [], np.sqrt(self.weights)
         for codes in self.crossed:
-            table = self._table(codes, self.weights)
-            totals = table.sum(axis=0)[table.indices]
-            others = totals - table.data
-            sums = np.column_stack([self._table(codes, column * roots).data for column in rows.T])
-            sums /= np.sqrt(np.where(others > _ROUNDING * totals, others, np.inf))[:, None]
-            found.append((sums, np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))))
+            clusters, totals, (own, *sums) = self._cells(codes, [*(rows.T * roots)])
+            others = np.where(totals - own > _ROUNDING * totals, totals - own, np.inf)
+            found.append(((np.array(sums) / np.sqrt(others)).T, clusters))
         return found
 
     def exact_shift(self, rows: Floats, cluster: int) -> Floats:

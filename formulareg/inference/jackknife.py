@@ -10,7 +10,7 @@ import numpy as np
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.errors import FormulaRegError
 from formulareg.inference.cluster_rows import RowReader
-from formulareg.inference.cluster_sums import MOST_VALUES, ClusterSums, check_size
+from formulareg.inference.cluster_sums import MOST_VALUES, ClusterSums, check_size, largest_shares
 from formulareg.inference.meat import rest_of
 from formulareg.inference.scores import FEW_UNITS, LEVERAGE_POWERS, LOW_LEVERAGE, Scores
 from formulareg.linalg.leave_out import ClusterRows, LeftOut, leave_out
@@ -20,8 +20,8 @@ from formulareg.models.problem import Problem
 if TYPE_CHECKING:
     from formulareg.inference.crossed_effects import CrossedEffects
 
-# When the rows of all clusters over LOW_LEVERAGE are too many values, only those over this count.
-_MODERATE_LEVERAGE, _EASY_VALUES = 0.25, 20_000_000
+# Clusters get exact treatment from the first of these leverages that leaves few enough values.
+_LEVERAGES, _EASY_VALUES = (LOW_LEVERAGE, 0.03, 0.1, 0.25), 20_000_000
 # A cluster that alone determines a direction holds at least half of it within any effects.
 _DOMINANT = 0.4
 # Crossing effects become columns if these are few enough: rows × levels, and the clusters' work.
@@ -51,9 +51,8 @@ class Jackknife:
             self.effects = crossed_effects.CrossedEffects.of(
                 problem.whole()[1], options.roles.absorb, name, is_uneven
             )
-            root = np.vstack([np.zeros(self.size), root[1:]])  # the effects hold the intercept
         mean_weight = problem.summary.total_weight / problem.nobs if is_uneven else None
-        self._reader = RowReader(scores, root, name, mean_weight)
+        self._reader = RowReader(scores, name, mean_weight)
 
     def makes_no_difference(self) -> bool:
         """Whether the clusters are so many and so even that CR1 gives the same intervals."""
@@ -74,8 +73,11 @@ class Jackknife:
             return np.empty((0, self.size))
         return self._leave_out(self._rows(chosen, []), 1.0).sole
 
-    def run(self) -> tuple[LeftOut, Rest | None]:
-        """Each cluster's step, and a stand-in for those that got no exact treatment."""
+    def run(self, targets: Floats) -> tuple[LeftOut, Rest | None]:
+        """Each cluster's step, and a stand-in for those that got no exact treatment.
+
+        `targets` are the whitened coefficients.
+        """
         is_default, effects = self.se == "jackknife", self.effects
         every = np.ones(self.count, dtype=bool)
         if effects is not None and self._can_write_out(effects, is_default):
@@ -92,13 +94,18 @@ class Jackknife:
         values = self._values(self.size)
         chosen = every if self.count <= FEW_UNITS else leverages > LOW_LEVERAGE
         if values[chosen].sum() > _EASY_VALUES:
-            chosen = leverages > _MODERATE_LEVERAGE
+            # In a wide design, leverage adds up over many coefficients, each of which has little.
+            leverages += largest_shares(self.problem, self._reader.scores, self.name, targets)
+            leverages -= self.table.leverages
+            choices = [leverages > least for least in _LEVERAGES]
+            chosen = next((c for c in choices if values[c].sum() <= _EASY_VALUES), choices[-1])
             check_size(values[chosen].sum(), ', or use se="CR1"')
         found = self._leave_out(self._rows(chosen, shifts), 1.0)
         if chosen.all():
             return found, None
         scores, leverages = scores[:, ~chosen], leverages[~chosen]
-        steps = np.vstack([found.steps, (scores / np.sqrt(1 - leverages)).T])
+        spare = 1 - self.size / self.problem.nobs  # what the other coefficients leave, on average
+        steps = np.vstack([found.steps, (scores / np.sqrt(spare * (1 - leverages))).T])
         exact = [stack.links.reshape(-1, self.size) for stack in found.adjusted]
         totals = leverages.sum(), leverages @ leverages, leverages.max()
         return replace(found, steps=steps), rest_of(exact, self.size, *totals)
@@ -146,7 +153,7 @@ class Jackknife:
         labels, counts = self.table.labels[0][chosen], self.table.counts[chosen]
         if not len(labels):
             return ClusterRows.empty(counts, reader.width + 1)
-        if self.table.grams is not None and reader.mean_weight is None:
+        if self.table.grams is not None and reader.width == self.size:
             return ClusterRows(np.arange(len(labels)), self.table.grams[chosen])
         return self.problem.scan(partial(reader.gather, labels, counts), ClusterRows.merge)
 
@@ -159,7 +166,7 @@ class Jackknife:
         for members, stack in rows.stacks():
             is_large = self.table.leverages[clusters[members]] > _DOMINANT
             if is_large.any():
-                shares[members[is_large]] = np.linalg.norm(stack[is_large, :, :-1], 2, (1, 2)) ** 2
+                shares[members[is_large]] = (stack[is_large, :, :-1] ** 2).sum(axis=2).max(axis=1)
         affordable = _REFIT_VALUES // (len(self.effects.clusters) * self.size)
         dominant = np.argsort(-shares)[: min(max(affordable, _FEWEST_REFITS), _MOST_REFITS)]
         dominant = dominant[shares[dominant] > _DOMINANT]

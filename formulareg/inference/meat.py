@@ -25,7 +25,8 @@ class Meat:
     df: float
     sole: Floats  # a row for each direction that one row or cluster alone determines
     satterthwaite: tuple[Satterthwaite, ...] = ()
-    cautions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()  # for the summary alone
 
 
 def depends_on(directions: Floats, whitened: Floats) -> Mask:
@@ -49,9 +50,11 @@ def degrees_of_freedom(
     sole: Floats,
     rest: Rest | None,
 ) -> tuple[Satterthwaite, ...]:
-    """Nothing if there is no test to make, or no unit has enough leverage to matter."""
-    if problem.options.is_penalised or not stacks:
+    """Nothing if there is no test to make."""
+    if problem.options.is_penalised or not (stacks or rest):
         return ()
+    size = estimate.root.shape[1]
+    stacks = stacks or [Adjusted(np.zeros((1, 1, size)), np.ones((1, 1)), np.zeros((1, 1, size)))]
     # A term of few columns is more likely to be the one of interest than a large factor is.
     spans = sorted(problem.spec.spans, key=len)
     targets = estimate.natural_root[[column for span in spans for column in span]]

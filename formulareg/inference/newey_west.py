@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.sample import Sample
@@ -14,6 +15,13 @@ from formulareg.models.fitted import Estimate
 from formulareg.models.options import NeweyWest
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution
+
+_TOO_MANY = 0.1
+_SHORT = (
+    "Newey–West errors are likely to be too small here: the series is short for the way its errors "
+    "persist, or the lags are too few. Errors clustered by about five equal blocks of consecutive "
+    "rows keep their level better."
+)
 
 
 def newey_west(
@@ -30,11 +38,26 @@ def newey_west(
         rows[span] *= multipliers[:, None]
     if se.time is not None:
         rows = rows[time_order(se.time, sample)]
+    is_short = _false_positives(rows @ estimate.natural_root[1:].T, se.lags) > _TOO_MANY
     return replace(
         robust(problem, solution, estimate, scores, "HC0"),
         description=f"Newey–West ({counted(se.lags, 'lag')})",
         matrix=bartlett_sum(rows, se.lags),
+        cautions=(_SHORT,) * is_short,
     )
+
+
+def _false_positives(scores: Floats, lags: int) -> float:
+    """The worst rate at the 5% level, if each column of scores is a first-order autoregression."""
+    count = len(scores)
+    scores = scores / np.abs(scores).max(axis=0).clip(1e-300)
+    products = np.einsum("ij,ij->j", scores[1:], scores[:-1])
+    correlation = np.max(products / np.einsum("ij,ij->j", scores, scores).clip(1e-300), initial=0)
+    correlation = min(correlation + (1 + 3 * correlation) / count, 0.999)  # it runs low
+    steps = np.arange(1, lags + 1)
+    caught = 1 + 2 * (1 - steps / (lags + 1)) @ correlation**steps
+    share = caught * (1 - correlation) / (1 + correlation) * (1 - (lags + 1) / count)
+    return float(2 * special.stdtr(1.5 * count / (lags + 1), -1.96 * share**0.5))
 
 
 def bartlett_sum(rows: Floats, lags: int) -> Floats:

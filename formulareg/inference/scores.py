@@ -52,6 +52,7 @@ class Scores:
     multipliers: Floats | None  # this and the curvatures are set if the loss is not squared
     curvatures: Floats | None
     effect_leverages: Floats | None  # what one absorbed effect adds to each row's leverage
+    is_absorbed: bool
     counted: bool  # whether a row stands for as many copies as its weight says
 
     @classmethod
@@ -69,8 +70,15 @@ class Scores:
             solution.scores,
             solution.curvatures,
             added,
+            bool(absorb),
             problem.options.weighting == "frequency",
         )
+
+    @property
+    def within_root(self) -> Floats:
+        """The root, less the intercept's row if absorbed effects hold the intercept."""
+        root = self.whitener.root
+        return np.vstack([0 * root[0], root[1:]]) if self.is_absorbed else root
 
     def blocks(self, matrix: Matrix) -> Iterator[tuple[slice, Any, Floats]]:
         """Each block's place, its rows and their multipliers."""
@@ -108,11 +116,11 @@ class Scores:
     def whitened(self, matrix: Matrix, picks: Ints, root: Floats) -> Floats:
         """Some rows, with a residual at the end of each: their products are Hessian and score."""
         some, curvatures = matrix.take(picks), self.curvatures_of(matrix)
-        rows = some.dense("leaving rows out", root, spare=1)
-        if self.multipliers is None:
-            rows[:, -1] = self.line.residuals(some)
-        else:
-            assert curvatures is not None
+        rows = np.empty((len(picks), root.shape[1] + 1))
+        for span, block in some.blocks(sparse=True):
+            rows[span, :-1] = block @ root
+            rows[span, -1] = self.line.on_block(some, span, block)
+        if self.multipliers is not None and curvatures is not None:
             rows[:, -1] = self.multipliers[picks] / curvatures[picks]
         if curvatures is not None:
             rows *= np.sqrt(curvatures[picks])[:, None]

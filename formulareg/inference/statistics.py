@@ -17,6 +17,8 @@ from formulareg.models import gaussian, laplace
 from formulareg.models.fitted import Fit, parameter_count
 from formulareg.models.solution import line_of
 
+_MOST_MISSES = 1.4  # times as often as an interval claims
+
 
 def _ratio(top: float, bottom: float) -> float:
     return top / bottom if bottom else math.nan
@@ -56,15 +58,17 @@ def sigma2_interval(fit: Fit, alpha: float, method: str) -> tuple[float, float]:
     fit.require_no_penalty("sigma2_interval()")
     _require_likelihood(fit, "sigma2_interval()")
     linear.check_alpha(alpha)
-    rss, nobs = fit.solution.rss, fit.problem.nobs
-    if not fit.df_resid:
+    nobs, df = fit.problem.nobs, fit.df_resid
+    if not df:
         return math.nan, math.nan
-    if method == "exact":
-        ends = rss / special.chdtri(fit.df_resid, [alpha / 2, 1 - alpha / 2])
-    else:
-        # With u = σ̂²/σ², the deviance is n(u − 1 − log u): one root on each branch of Lambert's W.
-        level = -math.exp(-1 - special.chdtri(1, alpha) / nobs)
-        ends = rss / nobs / -special.lambertw(level, [-1, 0], tol=1e-15).real
+    # With u = σ̂²/σ², the deviance is n(u − 1 − log u): one root on each branch of Lambert's W.
+    level = -math.exp(-1 - special.chdtri(1, alpha) / nobs)
+    divisors = nobs * -special.lambertw(level, [-1, 0], tol=1e-15).real
+    # The likelihood ignores the df that coefficients take, so with many its interval is too low.
+    misses = special.chdtrc(df, divisors[0]) + special.chdtr(df, divisors[1])
+    if method == "exact" or (method == "auto" and misses > _MOST_MISSES * alpha):
+        divisors = special.chdtri(df, [alpha / 2, 1 - alpha / 2])
+    ends = fit.solution.rss / divisors
     return float(ends[0]), float(ends[1])
 
 

@@ -12,6 +12,8 @@ import numpy as np
 
 from formulareg.arrays import Floats, Ints
 
+_NOTHING = 1e-20  # a share of a direction
+
 
 @dataclass
 class ClusterRows:
@@ -42,11 +44,15 @@ class ClusterRows:
         return ClusterRows(self.slots, self.grams + other.grams, self.kept + other.kept)
 
     def stacks(self) -> Iterator[tuple[Ints, Floats]]:
-        """Some clusters, and their rows as clusters × rows × width, padded with rows of zeros."""
+        """Some clusters, and their rows as clusters × rows × width, padded with rows of zeros.
+
+        Each cluster's rows are turned to be orthogonal, apart from their residuals.
+        """
         if len(self.grams):
-            values, vectors = np.linalg.eigh(self.grams)
-            roots = np.sqrt(values.clip(0))[:, :, None] * vectors.swapaxes(1, 2)
-            yield np.flatnonzero(self.slots >= 0), roots
+            values, vectors = np.linalg.eigh(self.grams[:, :-1, :-1])
+            lengths, directions = np.sqrt(values.clip(_NOTHING))[..., None], vectors.swapaxes(1, 2)
+            residuals = directions @ self.grams[:, :-1, -1:] / lengths
+            yield np.flatnonzero(self.slots >= 0), np.dstack([directions * lengths, residuals])
         if not self.kept:
             return
         rows, clusters = map(np.concatenate, zip(*self.kept))
@@ -58,7 +64,12 @@ class ClusterRows:
             is_row = places < counts[members, None]
             stack = rows[order[(starts[members, None] + places) * is_row]]
             stack *= is_row[:, :, None]
-            yield members, stack
+            yield members, _turned(stack, stack[..., :-1] @ stack[..., :-1].swapaxes(1, 2))
+
+
+def _turned(stack: Floats, products: Floats) -> Floats:
+    """The rows in the basis in which their `products` are diagonal."""
+    return np.linalg.eigh(products)[1].swapaxes(1, 2) @ stack
 
 
 @dataclass(frozen=True)
@@ -97,10 +108,11 @@ def leave_out(
         plain = len(coupling) // 2
     steps, sole, adjusted = [np.empty((0, size))], [np.empty((0, size))], []
     for _, stack in rows.stacks():
-        links = stack[..., :-1] if turn is None else stack[..., :-1] @ turn
-        values, vectors = np.linalg.eigh((links * signs) @ links.swapaxes(1, 2))
-        stack, slack = vectors.swapaxes(1, 2) @ stack, 1 + values
-        links = stack[..., :-1] if turn is None else stack[..., :-1] @ turn
+        links = stack[..., :-1]
+        if coupling is not None and turn is not None:
+            stack = _turned(stack, links @ coupling @ links.swapaxes(1, 2))
+            links = stack[..., :-1] @ turn
+        slack = 1 + (links * links) @ signs
         is_sole = slack <= least_slack
         slack[is_sole] = 1.0
         pulls = stack[..., :size] * (~is_sole / slack**power)[..., None]

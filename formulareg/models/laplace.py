@@ -15,6 +15,7 @@ from formulareg.models.problem import Problem, design_matrix
 from formulareg.models.solution import LEAST_CURVATURE, Solution, Verification, residual_ss
 
 _NEAR_ROWS, _FEW_VALUES, _TIED_ROWS = 2.0, 3, 0.75
+_FLAT = 1.5  # times the kernel's interval, which chance alone seldom makes the sign test's
 
 
 def log_likelihood(nobs: int, total_loss: float, scale: float, log_weights: float) -> float:
@@ -75,7 +76,11 @@ def minimise(problem: Problem, closed: Solution) -> Solution:
         unique=found.unique,
         ties=_is_coarse(sample.used(sample.y), residuals, counts, len(found.point)),
     )
-    return with_bread(solution, space, hessian, of_penalty)
+    solution = with_bread(solution, space, hessian, of_penalty)
+    if total and not (closed.strength or solution.ties):
+        axes = matrix.dense(purpose, solution.root).T
+        solution.stretch = np.array([_stretch(axis, residuals, weights, counts) for axis in axes])
+    return solution
 
 
 def _coordinates(problem: Problem, closed: Solution) -> Coordinates:
@@ -109,6 +114,25 @@ def _density_at_median(residuals: Floats, counts: Floats) -> Floats:
     deviation = math.sqrt(counts @ centred**2 / max(total - 1, 1))
     width = 2 * special.ndtri(0.5 + step) * min(deviation, (high - low) / 1.34 or deviation)
     return np.exp(-0.5 * (residuals / width) ** 2) / (width * math.sqrt(2 * math.pi))
+
+
+def _stretch(axis: Floats, residuals: Floats, weights: Floats, counts: Floats) -> float:
+    """How much wider than the kernel says an interval must be, along one whitened direction.
+
+    The kernel smooths over a gap at the median. The sign test, which needs no density, shows it:
+    the fit can then move far before enough residuals change their sign.
+    """
+    pulls = weights * np.abs(axis)
+    critical = 2 * math.sqrt(pulls**2 @ (1 / counts))
+    needed = (critical - pulls[residuals == 0].sum()) / 2
+    crossings, stretch = residuals / axis, 1.0
+    for ahead in (crossings, -crossings):
+        if pulls @ ((ahead > 0) & (ahead < _FLAT * critical)) < needed:
+            rows = np.flatnonzero((ahead > 0) & (pulls > 0))
+            rows = rows[np.argsort(ahead[rows])]
+            enough = rows[np.cumsum(pulls[rows]) >= needed]
+            stretch = max([stretch, *ahead[enough[:1]] / critical])
+    return stretch
 
 
 def _is_coarse(outcomes: Floats, residuals: Floats, counts: Floats, rank: int) -> bool:

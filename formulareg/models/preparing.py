@@ -11,7 +11,6 @@ from formulareg.arrays import Floats
 from formulareg.design.dataset import Dataset, no_rows
 from formulareg.design.expansion import Expansion
 from formulareg.design.freezing import layout_of, make_spec
-from formulareg.design.learning import is_rowwise, may_use_other_rows, needs_all_rows
 from formulareg.design.matrix import Matrix
 from formulareg.design.rows import Rows, make_rows
 from formulareg.design.sample import Dropped, Sample
@@ -85,11 +84,7 @@ def _prepare_stream(dataset: Dataset, options: Options, centre: bool) -> Problem
     pilot, counts = census.take_census(dataset, centre)
     assert counts.preview is not None
     counts.preview = counts.preview.trimmed()
-    # A function that looks at other rows can pass for row by row within one uniform chunk.
-    for expression in filter(may_use_other_rows, dataset.recipe.expressions):
-        if not is_rowwise(expression, counts.preview.chunk()):
-            raise needs_all_rows(expression)
-    spec = make_spec(dataset.recipe, pilot.layout, counts.levels, None)
+    spec = make_spec(dataset.recipe, pilot.layout, counts.levels, None, counts.dropped)
     _check_enough_rows(spec, counts.count, counts.dropped, options)
 
     def scan(task: Callable[[Matrix], Any], merge: Callable[[Any, Any], Any]) -> Any:

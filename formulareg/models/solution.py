@@ -52,6 +52,7 @@ class Solution:
     route: Floats | None = None  # the trace's points as coefficients, one to a row
     verification: Verification | None = None
     unique: bool = True
+    stretch: Floats | None = None  # of the errors along each whitened axis, where the loss is flat
     ties: bool = False  # whether the outcome is too coarse for a median to have a standard error
 
 

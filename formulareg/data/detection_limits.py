@@ -1,0 +1,14 @@
+"""Values such as "<2", which a laboratory writes for a measurement beyond its limit."""
+
+import re
+
+BEYOND_LIMIT = re.compile(r"\s*[<>≤≥]=?\s*[-+]?\.?\d")
+
+
+def keep_at_limit(name: str) -> str:
+    """The remedy. Making such values missing would drop the lowest or highest rows."""
+    return (
+        "A value beyond a limit is not missing, and dropping such rows biases the fit. Keep each "
+        f'at its limit, with pd.to_numeric(df["{name}"].astype(str).str.lstrip("<>≤≥= ")). If this '
+        'is the outcome, loss="absolute" is then barely affected while few rows are at the limit.'
+    )
