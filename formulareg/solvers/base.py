@@ -14,6 +14,9 @@ from formulareg.solvers.settings import check_flag, check_positive, check_whole
 # The value stops resolving progress long before the gradient does. A rise below this share of
 # the starting value may be rounding error, so the slope decides whether such a step is good.
 VALUE_NOISE = 1e-6
+MUST_BE_SMOOTH = (
+    "A loss or penalty of your own must be smooth and bounded below: round off any corner."
+)
 
 
 class Objective(Protocol):

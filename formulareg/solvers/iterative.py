@@ -12,7 +12,7 @@ import numpy as np
 from formulareg.arrays import Floats
 from formulareg.errors import counted
 from formulareg.progress import progress
-from formulareg.solvers.base import Objective, Solver, Trace
+from formulareg.solvers.base import MUST_BE_SMOOTH, Objective, Solver, Trace
 
 _PATH_NUMBERS = 500_000
 _FEWEST_POINTS, _MOST_POINTS = 16, 10_000
@@ -103,7 +103,7 @@ class FirstOrder(Solver):
             f"{self.title} stopped making progress after "
             f"{counted(len(trace.rows) - 1, self.unit)}, short of the minimum. "
             + self._advice(*self._step_remedies("lower"), "raise tolerance")
-            + " A loss or penalty of your own must be smooth and bounded below."
+            + f" {MUST_BE_SMOOTH}"
         )
 
     def _step_remedies(self, verb: str) -> list[str]:

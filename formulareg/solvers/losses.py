@@ -1,5 +1,6 @@
 """A user's own loss or penalty, and the checks that catch mistakes in one."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -103,8 +104,7 @@ def check_loss(loss: Loss, residuals: Floats) -> None:
             "y − fitted."
         )
 
-    near, nearer = np.diff(call("gradient", np.array([-1e-60, 1e-60, -1e-90, 1e-90])))[::2]
-    if nearer > 0.5 * near > 0:
+    if _has_corner(lambda at: call("gradient", at), np.ones(1)):
         raise FormulaRegError(
             f"{_title(loss)} has a corner at 0, and gradient methods need a smooth loss. "
             'Round the corner off, as Huber\'s loss does, or use loss="absolute".'
@@ -134,6 +134,11 @@ def check_penalty(penalty: Penalty, start: Floats, sizes: Floats) -> None:
     rng = np.random.default_rng(0)
     chosen = np.sort(rng.permutation(len(start))[:_PROBE_COEFFICIENTS])
     offsets = sizes * rng.normal(size=len(start))
+    if _has_corner(gradient, np.sign(offsets) * rng.uniform(1, 2, len(start))):
+        raise FormulaRegError(
+            f"{_title(penalty)} has a corner at 0, and gradient methods need a smooth penalty. "
+            "Round the corner off, with np.sqrt(w**2 + 1e-8) in place of abs(w), or use ridge=."
+        )
     positions = np.arange(len(start))
     for probe in (start + offsets, start - offsets, start + offsets / 100):
 
@@ -147,6 +152,15 @@ def check_penalty(penalty: Penalty, start: Floats, sizes: Floats) -> None:
                 f"w[{chosen[index]}] = {probe[chosen[index]]:.6g} {found}. Return the derivative "
                 "with respect to each coefficient, the intercept included."
             )
+
+
+def _has_corner(gradient: Callable[[Floats], Floats], direction: Floats) -> bool:
+    """Whether the slope's change across 0 fails to shrink with the distance."""
+    near, nearer = (
+        abs((gradient(size * direction) - gradient(-size * direction)) @ direction)
+        for size in (1e-60, 1e-90)
+    )
+    return bool(math.inf > nearer > 0.5 * near > 0)
 
 
 def _title(term: Loss | Penalty) -> str:

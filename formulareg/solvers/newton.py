@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from formulareg.solvers.base import VALUE_NOISE, Objective, Solver, Trace
+from formulareg.solvers.base import MUST_BE_SMOOTH, VALUE_NOISE, Objective, Solver, Trace
 
 _SUFFICIENT_DECREASE = 1e-4
 _SHORTEST_STEP = 1e-12
@@ -26,7 +26,7 @@ class Newton(Solver):
             if len(trace.rows) > self.max_iter:
                 raise trace.failure(
                     f"Newton's method did not converge in {self.max_iter} iterations. "
-                    "Raise max_iter or tolerance in solver=Newton(...)."
+                    "Raise max_iter or tolerance in solver=Newton(...). " + MUST_BE_SMOOTH
                 )
             direction = objective.newton_step(point, gradient)
             slope = float(gradient @ direction)
@@ -43,8 +43,8 @@ class Newton(Solver):
                 step /= 2
                 if step < _SHORTEST_STEP:
                     raise trace.failure(
-                        "Newton's method found no step that lowers the objective. If the loss or "
-                        "penalty is your own, check that its gradient matches its value."
+                        "Newton's method found no step that lowers the objective. "
+                        f"{MUST_BE_SMOOTH} Check too that its gradient matches its value."
                     )
             point = candidate
             trace.record(point, value, gradient, step)

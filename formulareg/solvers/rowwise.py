@@ -13,6 +13,7 @@ from formulareg.solvers.losses import SQUARED, Loss, Penalty, check_loss, check_
 
 _DIFFERENCE = 1e-6
 _ROUNDING = 8 * EPS
+_FARTHER = 1e6
 _NEGLIGIBLE_EIGENVALUE = 1e-14
 
 
@@ -227,8 +228,12 @@ class RowObjective:
 def _smooth_change(
     function: Callable[[Floats], Floats], at: Floats, value: Floats, error: Floats
 ) -> Floats:
-    """What an error in the argument does. Taking the quieter side keeps a jump from counting."""
-    return np.minimum(abs(function(at + error) - value), abs(function(at - error) - value))
+    """What an error in the argument does, short of a jump.
+
+    A jump on one side leaves the other quiet. One on both sides does not grow with the error.
+    """
+    multiples = (1, -1, _FARTHER)
+    return np.fmin.reduce([abs((function(at + k * error) - value) / k) for k in multiples])
 
 
 def _typical_size(values: Floats) -> float:
