@@ -10,12 +10,13 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from conftest import synthetic
 from scipy import stats
-from statsmodels.stats import diagnostic, oneway, stattools
+from statsmodels.stats import diagnostic, stattools
 
 from formulareg import FormulaRegWarning, NeweyWest, NotAvailableError, fit, load
 
-CALIBRATION = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "calibration.py"))
-NAMES = ["linearity", "constant variance", "normality", "independence", "outliers", "collinearity"]
+CALIBRATION = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "check_rates.py"))
+NAMES = ["linearity", "constant variance", "normality", "independence", "outliers"]
+NAMES += ["collinearity", "censoring"]
 FLAGGED = ("caution", "problem")
 
 
@@ -55,16 +56,20 @@ def test_statistics_against_statsmodels(weighted):
     assert ours.statistic.linearity == pytest.approx(1 - cubic.ssr / theirs.ssr)
     assert ours.p.linearity >= cubic.compare_f_test(theirs)[1] * (1 - 1e-9)
     assert ours.statistic.independence == pytest.approx(stattools.durbin_watson(theirs.wresid))
-    assert ours.p.normality == pytest.approx(stattools.jarque_bera(standard)[1])
+    shape = np.hypot(stats.skew(standard), stats.kurtosis(standard) / 2)
+    assert ours.statistic.normality == pytest.approx(shape)
     test = whitened.outlier_test()
     assert ours.statistic.outliers == pytest.approx(np.abs(test[:, 0]).max())
     assert ours.p.outliers == pytest.approx(test[:, 2].min())
     if not weighted:
         thirds = pd.qcut(frame.x, 3, labels=False).to_numpy()
         groups = [standard[thirds == k] for k in range(3)]
-        levene = oneway.test_scale_oneway(groups, method="equal", center=0)
         sizes = [np.abs(group).mean() for group in groups]
-        assert ours.p["constant variance"] == pytest.approx(levene.pvalue)
+        # Glejser's regressions, with Im's correction and the four farthest rows drawn in.
+        corrected = np.abs(standard) - np.sign(standard).mean() * standard
+        x = frame.x.clip(*np.sort(frame.x)[[4, -5]])
+        trend, bend = (stats.linregress(v, corrected).pvalue for v in (x, abs(x - x.mean())))
+        assert ours.p["constant variance"] == pytest.approx(min(trend / 0.8, bend / 0.2, 1))
         assert ours.statistic["constant variance"] == pytest.approx(max(sizes) / min(sizes))
 
 
@@ -88,22 +93,22 @@ def test_independence_p_values_are_uniform_with_a_dummy_for_every_pair():
 def test_many_small_levels_do_not_look_like_uneven_scatter():
     for seed in range(5):
         frame = noise(4200, seed).assign(k=np.arange(4200) % 700).eval("y = x + e")
-        assert verdicts("y ~ x + C(k)", frame)["constant variance"] == "ok"
+        assert verdicts("y ~ x + C(k)", frame)["constant variance"] not in FLAGGED
 
 
-def test_slight_departures_in_many_rows_are_ok():
+def test_slight_departures_in_many_rows_are_called_slight():
     frame = noise(200_000)
     errors = (frame.e + 0.05 * frame.e.shift().fillna(0) + 0.03 * frame.e**2) * np.exp(frame.x / 30)
     table = fit("y ~ x", frame.assign(y=frame.x + 0.02 * frame.x**2 + errors)).checks()
-    assert (table.p[:4] < 1e-6).all() and (table.verdict[:4] == "ok").all()
+    assert (table.p[:4] < 1e-6).all() and (table.verdict[:4] == "slight").all()
 
 
 def test_a_curve_in_a_weak_predictor_is_named_and_the_remedy_works():
     frame = noise().assign(**{f"v{i}": noise(seed=i).x for i in range(1, 6)})
     frame, others = frame.eval("y = 9 * x + z**2 + e"), "y ~ v1 + v2 + v3 + v4 + v5 + x + "
     row = fit(others + "z", frame).checks().loc["linearity"]
-    assert row.verdict == "problem" and "along z" in row.finding and "poly(z, 3)" in row.remedy
-    assert (verdicts(others + "poly(z, 3)", frame) == "ok").all()
+    assert row.verdict == "problem" and "along z" in row.finding and "bs(z, df=5)" in row.remedy
+    assert not verdicts(others + "bs(z, df=5)", frame).isin(FLAGGED).any()
     for options in ({"absorb": "unit"}, {"loss": "absolute"}, {"ridge": 5.0}):
         assert verdicts(others + "z", frame, **options).linearity == "problem"
 
@@ -112,15 +117,15 @@ def test_remedies_that_the_fit_has_are_recognised():
     frame = noise().eval("w = exp(-x)").eval("y = x + e / sqrt(w)")
     assert verdicts("y ~ x", frame)["constant variance"] == "problem"
     assert verdicts("y ~ x", frame).linearity == "ok"
-    assert (verdicts("y ~ x", frame, weights="w") == "ok").all()
+    assert not verdicts("y ~ x", frame, weights="w").isin(FLAGGED).any()
     row = fit("y ~ x", frame, se="HC3").checks().loc["constant variance"]
-    assert row.verdict == "ok" and "robust" in row.finding
+    assert row.verdict == "allowed for" and "robust" in row.finding
 
     frame = noise().assign(y=lambda d: d.x + d.e + d.u.to_numpy()[d.unit], other=np.arange(400) % 9)
     assert verdicts("y ~ x", frame).independence == "problem"
     assert verdicts("y ~ x", frame, cluster="other").independence == "problem"
     row = fit("y ~ x", frame, cluster="unit").checks().loc["independence"]
-    assert row.verdict == "ok" and "clustered" in row.finding
+    assert row.verdict == "allowed for" and "clustered" in row.finding
 
     frame = noise().assign(y=lambda d: d.x + d.e.ewm(alpha=0.2).mean(), t=np.arange(400))
     shuffled = frame.sample(frac=1, random_state=0)
@@ -135,7 +140,8 @@ def test_outliers_are_named_and_cannot_hide_each_other():
     assert (smf.ols("y ~ x", frame).fit().outlier_test()["bonf(p)"] > 0.005).all()
     row = fit("y ~ x", frame).checks().loc["outliers"]
     assert row.verdict in FLAGGED and row.finding.startswith("5 rows (p")
-    assert (verdicts("y ~ x", frame, loss="absolute")[["outliers", "normality"]] == "ok").all()
+    robust = verdicts("y ~ x", frame, loss="absolute")
+    assert (robust[["outliers", "normality"]] == "not checked").all()
 
 
 @pytest.mark.parametrize(
@@ -154,7 +160,10 @@ def test_collinearity_between_variables(df):
     other = 1 / (1 - smf.ols("near ~ x + w", df).fit().rsquared)
     assert table.statistic.collinearity == pytest.approx(max(inflation, other))
     assert verdicts("y ~ x * g + I(x**2) + near", df).collinearity == "problem"
-    assert verdicts("y ~ x + near", df, ridge=1.0).collinearity == "ok"
+    assert verdicts("y ~ x + near", df, ridge=1e-6).collinearity == "problem"
+    assert verdicts("y ~ x + near", df, ridge=100.0).collinearity == "allowed for"
+    assert verdicts("y ~ x + w", df).collinearity == "ok"
+    assert verdicts("y ~ x", df).collinearity == "not checked"
     with pytest.warns(FormulaRegWarning):
         assert verdicts("y ~ x + z + near", df).collinearity == "problem"
     with pytest.warns(FormulaRegWarning):
@@ -182,7 +191,7 @@ def test_every_kind_of_fit_gets_a_whole_table(df, formula, options):
     assert (table.statistic.isna() == (table.verdict == "not checked")).all()
     assert table.finding.str.endswith(".").all() and not table.finding.str.contains("nan").any()
     assert (table.remedy[table.verdict.isin(FLAGGED)] != "").all()
-    assert table.p.dropna().between(0, 1).all() and table.p[2:5].notna().all()
+    assert table.p.dropna().between(0, 1).all() and table.p.notna().independence
 
 
 def test_units_and_offsets_do_not_matter(df):
@@ -200,7 +209,8 @@ def test_fits_with_nothing_to_check(df):
         (fit("x0 ~ .", wide, ridge=1.0), "more rows"),
     ]:
         table = result.checks()
-        assert (table.verdict[:5] == "not checked").all() and table.verdict.collinearity == "ok"
+        assert (table.verdict.drop("collinearity") == "not checked").all()
+        assert table.verdict.collinearity != "ok"
         assert table.finding[:5].str.contains(reason).all()
 
 
@@ -230,18 +240,3 @@ def test_diagnostics_import_nothing_slow():
         "r.sensitivity(); assert not {'statsmodels', 'scipy.stats'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.mark.parametrize(
-    ("response", "advice"),
-    [
-        ("skewed", "log()"),
-        ("log(skewed)", "another scale"),
-        ("I(y > 14)", "another scale"),
-        ("rare", "logistic"),
-    ],
-)
-def test_a_remedy_suits_the_outcome(df, response, advice):
-    data = df.assign(skewed=np.exp(np.exp(df.y / 10)), rare=df.y > 15)
-    data.loc[:8, "skewed"] *= 1e4
-    assert advice in fit(f"{response} ~ h", data).checks().remedy["normality"]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Ints
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.inference import coefficients, influence
+from formulareg.inference.checks.outcome import Outcome
 from formulareg.inference.effects import ALPHA
 from formulareg.inference.newey_west import time_order
 from formulareg.models import coordinates, gaussian
@@ -56,6 +57,20 @@ def standardised_residuals(fit: Fit) -> Floats:
         return influence.measures(fit)["std_resid"]
     except NotAvailableError:
         return residuals / math.sqrt(np.mean(residuals**2))
+
+
+def outcome_bars(fit: Fit, most: int) -> tuple[Floats, Ints, float]:
+    """The places, counts and width of a histogram's bars. Each end value has a bar to itself."""
+    outcome = Outcome(fit)
+    values, counts = outcome.distinct, outcome.counts
+    if len(values) < 3:
+        raise NotAvailableError("the outcome has too few values for a histogram.")
+    if np.ptp(values) <= most * (gap := float(np.diff(values).min())):
+        return values, counts, gap
+    inner, edges = np.histogram(values[1:-1], most, (values[0], values[-1]), weights=counts[1:-1])
+    width = float(edges[1] - edges[0])
+    places = np.append(edges - width / 2, edges[-1] + width / 2)
+    return places, np.concatenate([counts[:1], inner, counts[-1:]]), width
 
 
 def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:

@@ -9,15 +9,16 @@ from formulareg.arrays import Floats, norm, row_norms
 from formulareg.errors import listing
 from formulareg.inference import aliasing
 from formulareg.inference.checks.verdicts import (
+    ALLOWED,
     CAUTION,
     OK,
     PROBLEM,
     Check,
     Label,
-    grade,
     not_checked,
 )
 from formulareg.models.fitted import Fit
+from formulareg.models.solution import closed_form
 
 LIMITS = (5.0, 10.0)
 _MEASURE = "largest variance inflation factor between different variables"
@@ -32,29 +33,40 @@ def collinearity(fit: Fit, label: Label) -> Check:
     if not blocks:
         return not_checked("The model has no predictors.")
     if fit.problem.embedding is not None or len(fit.spec.names) > fit.problem.nobs:
-        size, verdict, remedy = math.inf, PROBLEM, ""
-        finding = "There are more columns than rows, so their effects cannot be told apart"
-    elif repeats := _repeats(fit, blocks):
-        size, verdict = math.inf, PROBLEM if any(repeats.values()) else CAUTION
-        finding = f"Some columns only repeat others ({listing(repeats, 3, str)})"
+        finding = "There are more columns than rows, so their effects cannot be told apart."
+        return _of_dependency(fit, PROBLEM, finding, "Use fewer columns, or for prediction ridge=.")
+    if repeats := _repeats(fit, blocks):
+        finding = f"Some columns only repeat others ({listing(repeats, 3, str)})."
         remedy = "Take the repeats out of the formula, or merge the levels that have no rows."
-    else:
-        size, names = _worst_inflation(fit, blocks)
-        name = ":".join(map(label, names))
-        verdict = grade(size, LIMITS)
-        if verdict == OK:
-            finding = "No predictor is close to being a combination of the others."
-            return Check(size, _MEASURE, math.nan, OK, finding)
-        finding = (
-            f"The other predictors largely determine {name}, which makes its effect up to "
-            f"{math.sqrt(size):,.1f} times as uncertain"
-        )
-        remedy = 'Drop or combine the overlapping predictors; for prediction, use ridge="cv".'
-        if fit.effects:
-            remedy = remedy.replace('"cv"', " with a strength")
+        return _of_dependency(fit, PROBLEM if any(repeats.values()) else CAUTION, finding, remedy)
+    if fit.options.ridge and len(fit.problem.summary.fit.aliased):
+        return _of_dependency(fit, PROBLEM, "Some columns only repeat others.", "")
+    size, names = _worst_inflation(fit, blocks, fit.problem.summary.fit.root)
+    if not names:
+        return not_checked("The model has no two separate predictors to compare.")
+    if size < LIMITS[0]:
+        finding = "No predictor is close to being a combination of the others."
+        return Check(size, _MEASURE, math.nan, OK, finding)
+    finding = (
+        f"The other predictors largely determine {':'.join(map(label, names))}, which makes its "
+        f"effect up to {math.sqrt(size):,.1f} times as uncertain"
+    )
+    remedy = "Drop or combine the overlapping predictors, if their separate effects matter."
     if fit.options.ridge:
-        return Check(size, _MEASURE, math.nan, OK, finding + ", which ridge is there to steady.")
+        left = _worst_inflation(fit, blocks, closed_form(fit.problem, fit.solution.strength).root)
+        if left[0] < LIMITS[0]:
+            finding += " without a penalty. Ridge steadies it, but does not tell the effects apart."
+            return Check(size, _MEASURE, math.nan, ALLOWED, finding)
+        finding += ", and this ridge is too weak to steady it"
+    verdict = PROBLEM if size >= LIMITS[1] else CAUTION
     return Check(size, _MEASURE, math.nan, verdict, finding + ".", remedy)
+
+
+def _of_dependency(fit: Fit, verdict: str, finding: str, remedy: str) -> Check:
+    if fit.options.ridge:
+        verdict, remedy = ALLOWED, ""
+        finding += " Ridge shares their effects out by its penalty."
+    return Check(math.inf, _MEASURE, math.nan, verdict, finding, remedy)
 
 
 def _blocks(fit: Fit) -> Blocks:
@@ -85,8 +97,11 @@ def _repeats(fit: Fit, blocks: Blocks) -> dict[str, bool]:
     return found
 
 
-def _worst_inflation(fit: Fit, blocks: Blocks) -> tuple[float, list[str]]:
-    """For each block, in the model without the blocks that share a variable with it."""
+def _worst_inflation(fit: Fit, blocks: Blocks, whole: Floats) -> tuple[float, list[str]]:
+    """For each block, in the model without the blocks that share a variable with it.
+
+    `whole` is the root of the inverse Hessian. There are no names if no block could be judged.
+    """
     problem, factorisation = fit.problem, fit.problem.summary.fit
     centred, aliased = problem.centred(factorisation.factor), set(factorisation.aliased.tolist())
     live = {names: [c for c in columns if c not in aliased] for names, columns in blocks.items()}
@@ -94,15 +109,15 @@ def _worst_inflation(fit: Fit, blocks: Blocks) -> tuple[float, list[str]]:
     for names in live:
         for name in names:
             users[name].add(names)
-    worst: tuple[float, list[str]] = 1.0, []
+    worst: tuple[float, list[str]] = 0.0, []
     widest = max(live, key=lambda names: len(live[names]))
     for names, columns in live.items():
         family = set().union(*(users[name] for name in names))
         if not columns or len(family) == len(live) or (names == widest and len(columns) > _WIDEST):
             continue
-        root = factorisation.root[columns]
+        root = whole[columns]
         if related := sorted(c for other in family - {names} for c in live[other]):
-            root = _without(root, factorisation.root[related])
+            root = _without(root, whole[related])
         size = _inflation(centred[:, columns], root)
         if size > worst[0] * (1 + 1e-9):
             worst = size, sorted(names)

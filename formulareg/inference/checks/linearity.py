@@ -1,6 +1,5 @@
 """Would a square and a cube of the predicted value (RESET), or of one predictor, fit better?"""
 
-import math
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,13 +7,23 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats
-from formulareg.inference.checks.residuals import FITTED, Residuals, pilot_rows, rescaling_advice
-from formulareg.inference.checks.verdicts import EVIDENCE, OK, Check, Label, grade, not_checked
+from formulareg.inference.checks.residuals import FITTED, Residuals
+from formulareg.inference.checks.verdicts import (
+    OK,
+    SLIGHT,
+    UNCLEAR,
+    Check,
+    Label,
+    Variable,
+    grade,
+    not_checked,
+)
 from formulareg.models.options import NeweyWest
 
 LIMITS = (0.01, 0.05)
 _MEASURE = "share of the residual variance that a curve explains"
 _SUSPECTS = 3  # predictors that get the exact test, which takes a pass over the design
+_FEW_VALUES = 6
 _BATCH = 12  # predictors that are ranked at once
 _NEW_DIRECTION = 1e-10  # the squared length that a power must keep outside the model's columns
 
@@ -22,7 +31,7 @@ _NEW_DIRECTION = 1e-10  # the squared length that a power must keep outside the 
 class _Curve(NamedTuple):
     p: float
     share: float
-    name: str
+    along: Variable
     basis: Floats
 
 
@@ -41,36 +50,58 @@ def linearity(residuals: Residuals, label: Label) -> Check:
     columns = residuals.unexplained(columns)
     errors = columns[-1] / np.linalg.norm(columns[-1])
     curves = []
-    for index, (name, _) in enumerate(suspects):
+    for index, suspect in enumerate(suspects):
         if len(basis := _orthonormal(columns[2 * index : 2 * index + 2])):
             share = min(float(np.sum((basis @ errors) ** 2)), 1.0)
             p = float(special.betainc((residuals.df - len(basis)) / 2, len(basis) / 2, 1 - share))
-            curves.append(_Curve(p, share, name, basis))
+            curves.append(_Curve(p, share, Variable(*suspect), basis))
     if not curves:
-        return Check(0.0, _MEASURE, math.nan, OK, "The model leaves no room for a missed curve.")
+        return not_checked("The model already fits any curve that this check could try.")
     # With one predictor the two curves are the same, and the predictor's name is of more use.
-    best = max(curves, key=lambda c: (-float(f"{c.p:.4e}"), round(c.share, 8), c.name != FITTED))
+    best = max(
+        curves, key=lambda c: (-float(f"{c.p:.4e}"), round(c.share, 8), c.along.name != FITTED)
+    )
     p = min(max(best.p, _sandwich_p(residuals, best.basis, errors)) * tried, 1.0)
-    verdict, name = grade(best.share, LIMITS, p < EVIDENCE), label(best.name)
+    textbook_p = min([best.p * tried, *(c.p for c in curves if c.along.name == FITTED)])
+    verdict, name = grade(best.share, LIMITS, p, textbook_p), label(best.along.name)
     if verdict == OK:
         finding = "There is no clear sign of a curve that the model misses."
-        if p < EVIDENCE:
-            finding = f"A curve along {name} can be detected, but is too slight to matter."
         return Check(best.share, _MEASURE, p, OK, finding)
-    finding = (
-        f"The model misses a curve along {name}, which accounts for {best.share:.0%} of the "
-        "variation that it leaves unexplained."
+    finding = f"The model misses a curve along {name}, "
+    remedy = "" if verdict == SLIGHT else _remedy(residuals, best.along)
+    if verdict == UNCLEAR:
+        finding = f"The residuals curve along {name}, but chance or a few rows could explain it."
+    elif verdict == SLIGHT:
+        finding += f"but it accounts for under {LIMITS[0]:.0%} of the unexplained variation."
+    else:
+        finding += (
+            f"which accounts for {best.share:.0%} of the variation that it leaves unexplained."
+        )
+    return Check(best.share, _MEASURE, p, verdict, finding, remedy, best.along)
+
+
+def _remedy(residuals: Residuals, along: Variable) -> str:
+    """A term that can be fitted to these values, and bends more than those that the model has."""
+    if along.name == FITTED:
+        return "Add an interaction, as in a * b, or let a predictor bend, as in bs(x, df=5)."
+    spec, name = residuals.fit.spec, along.name
+    factors = spec.recipe.factors
+    sources = set(factors[name].program.columns if name in factors else [name])
+    width = sum(
+        len(columns)
+        for term, columns in spec.term_columns().items()
+        if len(term) == 1 and set(factors[term[0]].program.columns) == sources
     )
-    remedy = f"Let it bend: put poly({best.name}, 3) or bs({best.name}, df=5) in the formula."
-    if best.name == FITTED:
-        advice = rescaling_advice(residuals.fit)
-        remedy = f"Add an interaction (a * b) or a curve (poly(x, 2)), or {advice}."
-    return Check(best.share, _MEASURE, p, verdict, finding, remedy)
+    code = name if name in factors or name.isidentifier() else f"Q({name!r})"
+    df = max(5, 2 * width)
+    is_coarse = len(np.unique(along.values[residuals.pilot])) <= max(_FEW_VALUES, df + 1)
+    term = f"C({code})" if is_coarse else f"bs({code}, df={df})"
+    return f"Let it bend: put {term} in the formula, in place of its present terms."
 
 
 def _suspects(residuals: Residuals) -> tuple[list[tuple[str, Floats]], int]:
     """The variables to test, and the number that they were chosen from."""
-    rows, predictors = pilot_rows(residuals.count), residuals.predictors()
+    rows, predictors = residuals.pilot, residuals.predictors()
     ranked: list[tuple[float, tuple[str, Floats]]] = []
     tried = 0
     while batch := list(islice(predictors, _BATCH)):

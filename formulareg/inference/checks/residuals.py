@@ -1,12 +1,13 @@
 """A fit's residuals in the forms that the checks need, and what they are checked against."""
 
+import copy
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.inference import influence
+from formulareg.inference.checks.outcome import Outcome
 from formulareg.inference.newey_west import time_order
 from formulareg.inference.projection import Projection
 from formulareg.models.absorbed import effect_codes
@@ -33,11 +34,11 @@ def obstacle(fit: Fit) -> str:
     return ""
 
 
-def pilot_rows(count: int) -> slice | Ints:
+def _pilot_rows(count: int) -> slice | Ints:
     """Enough rows to place cut points and rank suspects. A stride could follow a panel's period."""
     if count <= _PILOT_ROWS:
         return slice(None)
-    return np.sort(np.random.default_rng(0).integers(count, size=_PILOT_ROWS))
+    return np.unique(np.random.default_rng(0).integers(count, size=_PILOT_ROWS))
 
 
 class Residuals:
@@ -51,18 +52,43 @@ class Residuals:
         projection = Projection(fit.problem)
         self.sample, self.count = projection.sample, projection.sample.count
         self.root_weights, self.unexplained = projection.root_weights, projection.unexplained
-        self.is_squared = fit.options.loss == "squared"
+        self.coordinates, self.pilot = projection.coordinates, _pilot_rows(self.count)
+        self.is_squared, self.outcome = fit.options.loss == "squared", Outcome(fit)
         weighted = influence.weighted_residuals(fit)
-        self.weighted = weighted / (np.abs(weighted).max() or 1.0)
-        self.slack = self._slack()
+        self.slack = self._slack(weighted)
         self.free = self.slack > 0
-        self.standard = np.where(self.free, self.weighted / np.sqrt(self.slack), 0.0)
+        response = self.sample.used(self.sample.y) - fit.problem.y_shift
+        self._hold(response, fit.residuals, weighted)
 
-    def _slack(self) -> Floats:
+    def _hold(self, response: Floats, errors: Floats, weighted: Floats) -> None:
+        self.weighted = weighted / (np.abs(weighted).max() or 1.0)
+        self.standard = np.where(self.free, self.weighted / np.sqrt(self.slack), 0.0)
+        fitted = response - errors
+        fitted -= fitted.mean()
+        size = np.abs(fitted).max()
+        # Rounded, so that equal predictions tie.
+        is_flat = size <= 1e-9 * np.abs(errors).max()
+        self.fitted = np.zeros(self.count) if is_flat else np.round(fitted / size, 9)
+
+    def of_log(self) -> "Residuals | None":
+        """Those of the same model for the outcome's log, if that is open to this fit."""
+        column = self.outcome.response.program.column
+        if column is None or self.sample.offset is not None or not self.is_squared:
+            return None
+        moments = self.fit.problem.glimpse[column].moments  # of all the rows, even in a stream
+        if self.outcome.is_binary or not (moments and moments[0].low > 0):
+            return None
+        response = np.log(self.outcome.values)
+        weighted = self.unexplained((response * self.root_weights)[None])[0]
+        logged = copy.copy(self)
+        logged._hold(response, weighted / self.root_weights, weighted)
+        return logged
+
+    def _slack(self, weighted: Floats) -> Floats:
         """One less the leverage: exact for least squares with at most one absorbed effect."""
         fit, slack = self.fit, np.ones(self.count)
         if fit.options.loss == "absolute":  # it passes through a row for each coefficient
-            nearest = np.argpartition(np.abs(self.weighted), self.count - self.df)
+            nearest = np.argpartition(np.abs(weighted), self.count - self.df)
             slack[nearest[: self.count - self.df]] = 0.0
         elif len(fit.effects) > 1:
             weights = self.root_weights**2
@@ -71,17 +97,6 @@ class Residuals:
         elif self.is_squared:
             slack -= influence.leverages(fit)
         return slack
-
-    @cached_property
-    def fitted(self) -> Floats:
-        """Centred and scaled, and rounded so that equal predictions tie."""
-        fit = self.fit
-        values = self.sample.used(self.sample.y) - fit.problem.y_shift - fit.residuals
-        values -= values.mean()
-        size = np.abs(values).max()
-        if size <= 1e-9 * np.abs(fit.residuals).max():
-            return np.zeros(self.count)
-        return np.round(values / size, 9)
 
     def predictors(self) -> Iterator[tuple[str, Floats]]:
         """The numeric predictors. A basis, such as a spline, stands for its column."""
@@ -106,15 +121,3 @@ class Residuals:
         if time is not None:
             places[time_order(time, self.sample)] = places.copy()
         return places
-
-
-def rescaling_advice(fit: Fit) -> str:
-    """The change of the outcome's scale that is open to this fit, to end a remedy with."""
-    column = fit.spec.recipe.response.program.column
-    if column is not None:
-        variable = fit.problem.glimpse[column]
-        if variable.kind == "boolean" or variable.is_indicator:
-            return "use logistic regression, from another package, for a 0/1 outcome"
-        if variable.moments and variable.moments[0].low > 0:
-            return "model log() of the outcome"
-    return "model the outcome on another scale"

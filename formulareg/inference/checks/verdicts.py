@@ -1,19 +1,37 @@
 """One check's result, and the rule that turns size and evidence into a verdict."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from formulareg.arrays import Floats, Ints
 
 Label = Callable[[str], str]
 
-OK, CAUTION, PROBLEM, NOT_CHECKED = "ok", "caution", "problem", "not checked"
-# Strict, since five tests run on every fit and a sound model should seldom fail any of them.
-EVIDENCE = 0.005
+NOT_CHECKED, OK, UNCLEAR = "not checked", "ok", "unclear"
+SLIGHT, ALLOWED, CAUTION, PROBLEM = "slight", "allowed for", "caution", "problem"
+FLAGGED = (CAUTION, PROBLEM)
+# Five tests at this level flag about one sound model in twenty between them.
+EVIDENCE = 0.01
+HINT = 0.05
+MAY_BE_CHANCE = ", but chance could explain it."
+
+
+class Variable(NamedTuple):
+    """What a departure runs along, on the visible rows. With `levels`, the values are codes."""
+
+    name: str
+    values: Floats | Ints
+    levels: Sequence[Any] | None = None
 
 
 @dataclass(frozen=True)
 class Check:
-    """A row of `checks()`. `measure` says what the statistic is."""
+    """A row of `checks()`. `measure` says what the statistic is.
+
+    `along` and `pairs` let a plot show what the finding describes.
+    """
 
     statistic: float
     measure: str
@@ -21,6 +39,8 @@ class Check:
     verdict: str
     finding: str
     remedy: str = ""
+    along: Variable | None = None
+    pairs: tuple[Ints, Ints] | None = None
 
 
 def not_checked(reason: str) -> Check:
@@ -28,8 +48,11 @@ def not_checked(reason: str) -> Check:
     return Check(math.nan, "", math.nan, NOT_CHECKED, reason)
 
 
-def grade(size: float, limits: tuple[float, float], is_evident: bool = True) -> str:
-    """`limits` are the sizes at which a departure earns a caution, and counts as a problem."""
-    if not (is_evident and size >= limits[0]):
-        return OK
-    return PROBLEM if size >= limits[1] else CAUTION
+def grade(size: float, limits: tuple[float, float], p: float, textbook_p: float = 1.0) -> str:
+    """`limits` are the sizes at which a departure earns a caution, and counts as a problem.
+
+    `textbook_p` is from the usual test, which assumes more. It can withhold "ok", and no more.
+    """
+    if p < EVIDENCE:
+        return PROBLEM if size >= limits[1] else CAUTION if size >= limits[0] else SLIGHT
+    return OK if p >= HINT and textbook_p >= EVIDENCE else UNCLEAR

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Ints
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.inference import influence, shapes
+from formulareg.inference.checks.verdicts import Variable
 from formulareg.inference.influence import weighted_residuals
 from formulareg.models.fitted import Fit
 from formulareg.render.numbers import plain_number
@@ -18,17 +19,30 @@ from formulareg.render.wording import Wording, in_words
 
 _MOST_ADDED = 6
 _NAMED_ROWS = 3
+_MOST_JOINED, _MOST_NAMED_LEVELS, _BARS = 300, 8, 40
 
 
 def _with_trend(
-    fit: Fit, title: str, x: Floats, y: Floats, axes: tuple[str, str], zero: bool = True
+    fit: Fit,
+    title: str,
+    x: Floats,
+    y: Floats,
+    axes: tuple[str, str],
+    zero: bool = True,
+    joined: bool = False,
+    levels: Sequence[str] = (),
 ) -> Panel:
     def draw(ax: Axes) -> None:
+        if joined:
+            ax.plot(x, y, color=GREY, linewidth=0.6, zorder=0.5)
         points.scatter(ax, x, y)
         if zero:
             ax.axhline(0, color=GREY, linewidth=0.7)
         ax.plot(*shapes.trend(x, y), color=RED, linewidth=1.6)
         panel.frame(ax, *axes)
+        if levels:
+            names = [panel.shortened(level, 48 // len(levels)) for level in levels]
+            ax.set_xticks(range(len(names)), names, **panel.plain_text(FONT))
         points.mark_sample(ax, fit)
 
     description = f"Scatter plot of {axes[1]} against {axes[0]}, with its local average."
@@ -60,8 +74,44 @@ def order_panels(words: Wording) -> list[Panel]:
     fit = words.fit
     residuals, time = shapes.residuals_in_order(fit), fit.options.roles.time
     places = np.arange(1.0, len(residuals) + 1)
+    is_short = len(residuals) <= _MOST_JOINED
     axes = f"rows in order of {words.label(time)}" if time else "rows in order", _residual_axis(fit)
-    return [_with_trend(fit, "Residuals in order", places, residuals, axes)]
+    return [_with_trend(fit, "Residuals in order", places, residuals, axes, joined=is_short)]
+
+
+def along_panels(words: Wording, along: Variable, name: str, of_size: bool) -> list[Panel]:
+    """Residuals, or their size, against the variable that a check names."""
+    fit, x = words.fit, along.values.astype(float)
+    if not of_size:
+        axes = name, _residual_axis(fit)
+        return [_with_trend(fit, f"Residuals against {name}", x, weighted_residuals(fit), axes)]
+    sizes, levels = np.abs(shapes.standardised_residuals(fit)), along.levels or ()
+    named = list(map(str, levels)) if len(levels) <= _MOST_NAMED_LEVELS else []
+    axes = name + ", by level number" * (len(levels) > len(named)), "|standardised residual|"
+    return [_with_trend(fit, f"Scatter against {name}", x, sizes, axes, zero=False, levels=named)]
+
+
+def pair_panels(words: Wording, pairs: tuple[Ints, Ints]) -> list[Panel]:
+    """Each residual against the one in the same place of the block before."""
+    fit = words.fit
+    before, after = (weighted_residuals(fit)[rows] for rows in pairs)
+    axes = f"{_residual_axis(fit)} one block earlier", _residual_axis(fit)
+    return [_with_trend(fit, "Residuals from block to block", before, after, axes)]
+
+
+def outcome_panels(words: Wording) -> list[Panel]:
+    """A histogram of the outcome, in which a pile at either end stands out."""
+    fit = words.fit
+    places, counts, width = shapes.outcome_bars(fit, _BARS)
+
+    def draw(ax: Axes) -> None:
+        ax.bar(places, counts, 0.85 * width, color=BLUE, linewidth=0)
+        panel.frame(ax, words.modelled, "rows")
+        points.mark_sample(ax, fit)
+
+    note = "The first and last bars count only the lowest and the highest value."
+    description = f"Histogram of {words.modelled}. {note} They hold {counts[0]} and {counts[-1]}."
+    return [Panel("The outcome's values", description, draw, note)]
 
 
 def qq_panels(words: Wording) -> list[Panel]:

@@ -1,14 +1,17 @@
 """Whether to believe the fit: its assumptions, its sensitivity, and how it was solved."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import pandas as pd
 from markupsafe import Markup
 
 from formulareg.inference import conditioning, effects
-from formulareg.inference.checks import checks
+from formulareg.inference.checks import run_checks, verdicts
+from formulareg.inference.checks.collinearity import LIMITS as INFLATION_LIMITS
+from formulareg.inference.checks.residuals import FITTED
+from formulareg.inference.checks.verdicts import Check
 from formulareg.inference.effects import ALPHA
 from formulareg.inference.sensitivity import sensitivity
 from formulareg.render import summary
@@ -31,7 +34,15 @@ from formulareg.render.wording import Wording, capitalised, in_words
 # Past these sizes a part would take longer than all the rest, and is left for the user to ask for.
 _MOST_SENSITIVITY_VALUES, _MOST_SENSITIVITY_COLUMNS, _MOST_STABILITY_WORK = 1e6, 100, 2e8
 _MOST_ADDED = 2
-_TALLY = {"ok": "passed", "caution": "called for caution", "problem": "found a problem"}
+_TALLY = {
+    verdicts.PROBLEM: "found a problem",
+    verdicts.CAUTION: "called for caution",
+    verdicts.ALLOWED: "found something that the fit allows for",
+    verdicts.SLIGHT: "found a slight departure",
+    verdicts.UNCLEAR: "gave no clear answer",
+    verdicts.OK: "found nothing",
+    verdicts.NOT_CHECKED: "could not be made",
+}
 # By whether the coefficient's direction is settled as fitted.
 _FRAGILE = {
     True: "The evidence for {} does not survive every reasonable change to the analysis.",
@@ -44,6 +55,7 @@ class _Assumption(NamedTuple):
     question: str
     good: str
     panels: Callable[[Wording], list[Panel]]
+    title: str = ""
 
 
 _ASSUMPTIONS = {
@@ -64,14 +76,15 @@ _ASSUMPTIONS = {
         residuals.qq_panels,
     ),
     "independence": _Assumption(
-        "Does each row bring news of its own?",
+        "Are errors unrelated along the order of the rows?",
         "no waves or long runs on one side of zero. Only the study's design can rule out links "
         "between rows that are not neighbours.",
         residuals.order_panels,
+        "Independence in row order",
     ),
     "outliers": _Assumption(
-        "Do a few rows decide the result?",
-        "no dot that is both far to the right and far from zero.",
+        "Does any row lie far from the rest?",
+        "no dot far from zero, least of all on the right.",
         residuals.influence_panels,
     ),
     "collinearity": _Assumption(
@@ -79,6 +92,11 @@ _ASSUMPTIONS = {
         "factors below about 5. A variable overlaps with its own interactions and powers, which "
         "does no harm.",
         coefficients.vif_panels,
+    ),
+    "censoring": _Assumption(
+        "Is the outcome free of a floor and a ceiling?",
+        "bars that taper off at both ends.",
+        residuals.outcome_panels,
     ),
 }
 
@@ -89,12 +107,7 @@ class Diagnostics:
     def __init__(self, words: Wording, focus: Sequence[str]) -> None:
         self.words, self.fit = words, words.fit
         fit, width = words.fit, len(words.fit.spec.names)
-        factors = fit.spec.recipe.factors
-        self.checks = optional(
-            checks, fit, lambda name: words.factor(name) if name in factors else words.label(name)
-        )
-        if self.checks is not None and len(effects.predictors(fit)) < 2 and not fit.effects:
-            self.checks = self.checks.drop("collinearity")
+        self.checks = optional(run_checks, fit, self._label)
         self.is_large = (
             fit.problem.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
         )
@@ -102,12 +115,17 @@ class Diagnostics:
         self.sensitivity = optional(sensitivity, fit, ALPHA) if is_wanted else None
         self.focal = effects.coefficients_of(fit, focus)
 
+    def _label(self, name: str) -> str:
+        is_factor = name in self.fit.spec.recipe.factors
+        return self.words.factor(name) if is_factor else self.words.label(name)
+
     def warnings(self) -> list[str]:
         """For the opening: failed checks, and conclusions of the finding that are fragile."""
         found: list[str] = []
         if self.checks is not None:
             link = Markup('{} <a href="#assumptions">See the check.</a>')
-            found += map(link.format, self.checks["finding"][self.checks["verdict"] == "problem"])
+            problems = (c for c in self.checks.values() if c.verdict == verdicts.PROBLEM)
+            found += (link.format(check.finding) for check in problems)
         if self.sensitivity is not None:
             table = self.sensitivity.loc[self.focal]
             fragile = table[table["changed_by"] != ""]
@@ -120,12 +138,14 @@ class Diagnostics:
 
     def standing(self) -> str:
         """How the checks came out, in a line."""
-        counts = {} if self.checks is None else self.checks["verdict"].value_counts()
-        parts = [
-            f"{counts[verdict]} {text}" for verdict, text in _TALLY.items() if verdict in counts
-        ]
-        link = Markup('<a href="#assumptions">Checks of the assumptions</a>: {}.')
-        return link.format(in_words(parts)) if parts else ""
+        if self.checks is None:
+            return ""
+        counts = Counter(check.verdict for check in self.checks.values())
+        parts = [f"{counts[verdict]} {text}" for verdict, text in _TALLY.items() if counts[verdict]]
+        line = Markup('<a href="#assumptions">Checks of the assumptions</a>: {}.')
+        is_open = not self.fit.options.roles.cluster and self.checks["independence"].pairs is None
+        grouping = " Whether the rows come in groups was not checked." * is_open
+        return line.format(in_words(parts, len(parts))) + grouping
 
     def sections(self) -> list[Section]:
         """Those that do not apply to the fit are empty."""
@@ -140,40 +160,64 @@ class Diagnostics:
     def _assumptions(self) -> list[Block]:
         if self.checks is None:
             return ["A saved model holds no rows, so its assumptions cannot be checked here."]
-        unchecked = self.checks["verdict"] == "not checked"
+        made, unmade = {}, defaultdict(list)
+        for name, check in self.checks.items():
+            if check.verdict == verdicts.NOT_CHECKED:
+                unmade[check.finding].append(name)
+            else:
+                made[name] = check
         blocks: list[Block] = []
-        if not unchecked.all():
+        if made:
             text = (
                 "The checks look at the residuals: each row's observed value less its fitted one. "
-                "A verdict weighs both the size of a departure and the evidence for it."
+                "A verdict weighs both the size of a departure and the evidence for it. “ok” means "
+                "that none was found, which in a small table is weak evidence that there is none."
             )
             if self.fit.options.is_penalised and self.fit.options.loss == "squared":
                 text += " The verdicts are for the model without its penalty; the plots keep it."
             if self.fit.problem.matrix is not None:
                 text += " Rows are numbered by their position in the data, from 0."
             blocks.append(text)
-        blocks += [self._card(name, row) for name, row in self.checks[~unchecked].iterrows()]
-        for reason, rows in self.checks[unchecked].groupby("finding", sort=False):
-            blocks.append(Note(f"Not checked: {in_words(list(rows.index))}. {reason}"))
+        blocks += [self._card(name, check) for name, check in made.items()]
+        for reason, names in unmade.items():
+            title = capitalised(in_words(names, len(names)))
+            blocks.append(Beside([reason], None, title, verdicts.NOT_CHECKED))
         return blocks
 
-    def _card(self, name: str, check: pd.Series) -> Beside:
+    def _card(self, name: str, check: Check) -> Beside:
         assumption = _ASSUMPTIONS[name]
-        is_slow = name == "collinearity" and len(self.fit.names) > MOST_COLUMNS
-        panels = None if is_slow else optional(assumption.panels, self.words)
-        blocks: list[Block] = [
-            Markup("<em>{}</em> {}").format(assumption.question, check["finding"])
-        ]
-        if check["remedy"]:
-            blocks.append(Markup("<strong>What to do.</strong> {}").format(check["remedy"]))
+        panels = optional(self._panels, name, check)
+        blocks: list[Block] = [Markup("<em>{}</em> {}").format(assumption.question, check.finding)]
+        if check.remedy:
+            blocks.append(Markup("<strong>What to do.</strong> {}").format(check.remedy))
         if panels:
-            blocks.append(Note(f"What good looks like: {assumption.good}"))
-        if math.isfinite(check["statistic"]):
-            p = "" if math.isnan(check["p"]) else f"; {p_phrase(check['p'], UNBROKEN)}"
+            good = assumption.good if check.pairs is None else "a round cloud, and a level line."
+            blocks.append(Note(f"What good looks like: {good}"))
+        if math.isfinite(check.statistic):
+            p = "" if math.isnan(check.p) else f"; {p_phrase(check.p, UNBROKEN)}"
             blocks.append(
-                Note(f"{capitalised(check['measure'])}: {significant(check['statistic'], 3)}{p}.")
+                Note(f"{capitalised(check.measure)}: {significant(check.statistic, 3)}{p}.")
             )
-        return Beside(blocks, panels[0] if panels else None, capitalised(name), check["verdict"])
+        title = assumption.title or capitalised(name)
+        return Beside(blocks, panels[0] if panels else None, title, check.verdict)
+
+    def _panels(self, name: str, check: Check) -> list[Panel]:
+        """The plot that shows what the finding says."""
+        if check.pairs is not None:
+            return residuals.pair_panels(self.words, check.pairs)
+        if check.along is not None and check.along.name != FITTED:
+            label = self._label(check.along.name)
+            return residuals.along_panels(self.words, check.along, label, name != "linearity")
+        if name == "collinearity":
+            if len(self.fit.names) > MOST_COLUMNS:
+                return []
+            # The plot also counts overlap with a variable's own terms, which the check does not.
+            if (
+                check.verdict == verdicts.OK
+                and conditioning.vif(self.fit).max() >= INFLATION_LIMITS[0]
+            ):
+                return []
+        return _ASSUMPTIONS[name].panels(self.words)
 
     def _sensitivity(self) -> list[Block]:
         fit, slopes = self.fit, coefficients.slopes(self.words)
@@ -215,8 +259,8 @@ class Diagnostics:
 
     def _stability(self) -> list[Block]:
         fit, width = self.fit, len(self.fit.spec.names)
-        verdict = None if self.checks is None else self.checks["verdict"].get("collinearity")
-        is_wanted = fit.options.ridge or verdict in ("caution", "problem")
+        verdict = None if self.checks is None else self.checks["collinearity"].verdict
+        is_wanted = fit.options.ridge or verdict in verdicts.FLAGGED
         if not is_wanted or width * min(width, fit.problem.nobs) ** 2 > _MOST_STABILITY_WORK:
             return []
         found = optional(conditioning.stability, fit)
