@@ -3,11 +3,13 @@
 `python benchmarks/check_rates.py` prints the tables in docs/checks.md. All the data is synthetic.
 """
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from scipy import signal
 
-from formulareg import fit
+from formulareg import FormulaRegWarning, fit
 
 FORMULA = "y ~ x + z + g"
 RUNS = {20: 400, 50: 1000, 200: 400, 1_000: 200, 20_000: 20}
@@ -163,6 +165,8 @@ def print_table(title, rates):
 
 
 def main():
+    # The smallest tables sometimes alias a level. That counts as a flag.
+    warnings.simplefilter("ignore", FormulaRegWarning)
     print("Runs at each number of rows:", RUNS)
     print_table(
         "Sound model: any check flags it",

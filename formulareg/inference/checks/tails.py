@@ -139,7 +139,7 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
     decisive = int(wild[0]) if count else 0
     p = min(float(tests * special.stdtr(dfs[decisive], -t[decisive])), 1.0)
     size, measure = float(t[0]), "largest studentised residual" + _EVENED * (spreads is not None)
-    pull = _pull(residuals)
+    puller, pull = _pull(residuals)
     remedy = "Look for recording errors there; see influence() and sensitivity()."
     if not count:
         finding = "No row lies further from the fit than chance allows."
@@ -154,7 +154,8 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
     # The most that leaving a row out can move any estimate, in standard errors.
     slack = residuals.slack[rows[:count]]
     shift = np.nanmax(t[:count] * np.sqrt((1 - slack) / slack), initial=0.0)
-    if _suits_absolute_loss(residuals) and slack.min() > 1 - _RESISTED_LEVERAGE and not pull:
+    leverage = 1 - residuals.slack[np.append(rows[:count], puller)].min()
+    if _suits_absolute_loss(residuals) and leverage < _RESISTED_LEVERAGE:
         remedy += ' loss="absolute" gives such rows less say.'
     if shift >= 1:
         finding += ", enough to move the estimates by a standard error or more."
@@ -164,17 +165,16 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
     return Check(size, measure, p, verdict, finding + pull, remedy)
 
 
-def _pull(residuals: Residuals) -> str:
-    """A sentence on any row whose Cook's distance is 1 or more. Its residual proves little."""
+def _pull(residuals: Residuals) -> tuple[Ints, str]:
+    """The row with the largest Cook's distance and a sentence on it, if that is 1 or more."""
     fit, slack, errors = residuals.fit, residuals.slack, residuals.weighted
     pulls = residuals.standard**2 * (1 - slack) / slack.clip(1e-300)
     row = np.argmax(pulls, keepdims=True)
     scale = errors @ errors / residuals.df * parameter_count(fit.problem, fit.solution)
     if not (distance := pulls[row[0]] / (scale or 1.0)) >= 1:
-        return ""
-    return (
-        f" Row {_named(residuals, row)} pulls the fit to itself (Cook's distance {distance:.1f})."
-    )
+        return row[:0], ""
+    named = _named(residuals, row)
+    return row, f" Row {named} pulls the fit to itself (Cook's distance {distance:.1f})."
 
 
 def _named(residuals: Residuals, rows: Ints) -> str:
