@@ -139,7 +139,7 @@ FAULTS = {
         "constant variance",
         changed(lambda f, e, r: e * np.where(f.g == "c", 3, 1)),
     ),
-    "sd = 0.3 + |x|": ("constant variance", changed(lambda f, e, r: e * (0.3 + abs(f.x)))),
+    "sd = 0.3 + abs(x)": ("constant variance", changed(lambda f, e, r: e * (0.3 + abs(f.x)))),
     "exponential errors": ("normality", changed(lambda f, e, r: r.exponential(size=len(e)))),
     "t errors, 3 df": ("normality", changed(lambda f, e, r: r.standard_t(3, len(e)))),
     "AR(1) errors, 0.6": ("independence", changed(lambda f, e, r: series(e, 0.6))),

@@ -39,7 +39,7 @@ _FEWEST_FOR_OK = {
     "normality": 20,
     "independence": 20,
     "outliers": 10,
-    "censoring": 10,
+    "censoring": 20,
 }
 # The checks that a log can mend, each with its statistic in a faultless model.
 _FAULTLESS = {"linearity": 0.0, "constant variance": 1.0, "normality": 0.0}
