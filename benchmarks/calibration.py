@@ -1,122 +1,289 @@
-"""How often checks() flags a sound model, and how often it finds a planted fault.
+"""How often each default rejects a true null, and how often its interval covers the truth.
 
-`python benchmarks/calibration.py` prints the tables in docs/diagnostics.md.
+`python -m benchmarks.calibration` prints the table in docs/calibration.md. All the data is
+synthetic. A design draws `x` and noise `y`, so that the true coefficient of `x` is zero.
 """
+
+import argparse
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from scipy import signal
 
-from formulareg import fit
+from formulareg import Frequency, Loss, NeweyWest, Sampling, fit
 
-FORMULA = "y ~ x + z + g"
-RUNS = {50: 400, 200: 400, 1_000: 200, 10_000: 50, 100_000: 10, 1_000_000: 3}
-
-
-def study(rows, random, skewed=False):
-    """Predictors, the true mean, and standard normal noise."""
-    frame = pd.DataFrame(
-        {
-            "x": random.lognormal(size=rows) if skewed else random.normal(size=rows),
-            "z": random.exponential(size=rows) if skewed else random.normal(size=rows),
-            "g": pd.Categorical.from_codes(random.permutation(np.arange(rows) % 7 // 2), [*"abcd"]),
-            "w": random.lognormal(size=rows),
-            "unit": np.arange(rows) // 5,
-            "pair": np.arange(rows) // 2,
-        }
-    )
-    mean = 1 + frame.x + 0.5 * frame.z + (frame.g == "b")
-    return frame, mean, random.normal(size=rows)
+ALPHA = 0.05
+HUBER = Loss(
+    lambda r: np.where(abs(r) <= 1.345, r**2 / 2, 1.345 * (abs(r) - 1.345 / 2)),
+    lambda r: np.clip(r, -1.345, 1.345),
+    name="Huber",
+)
 
 
-def plain(rows, random, formula=FORMULA, skewed=False, **options):
-    frame, mean, noise = study(rows, random, skewed)
-    if "weights" in options:
-        noise = noise / np.sqrt(frame.w)
-    if "absorb" in options:
-        mean = mean + random.normal(size=rows)[frame[options["absorb"]]]
-    return fit(formula, frame.assign(y=mean + noise), **options)
+def coefficient(result):
+    """The p-value and the limits of what is tested."""
+    return result.table().loc["x", ["p", "lower", "upper"]].tolist()
 
 
-SOUND = {
-    "numbers and a factor": plain,
-    "skewed predictors": lambda *a: plain(*a, skewed=True),
-    "weights": lambda *a: plain(*a, weights="w"),
-    "square and interaction": lambda *a: plain(*a, formula="y ~ x * g + I(x**2) + z"),
-    "absorbed groups of 5": lambda *a: plain(*a, absorb="unit"),
-    "absorbed pairs": lambda *a: plain(*a, absorb="pair"),
+def joint(result):
+    return result.anova().loc["arm", "p"], np.nan, np.nan
+
+
+def every_pair(result):
+    """The family of contrasts errs if any of them does."""
+    table = result.contrasts("arm")
+    return table.p.min(), table.lower.max(), table.upper.min()
+
+
+def variance(result):
+    return np.nan, *np.subtract(result.sigma2_interval(), 1)
+
+
+@dataclass(frozen=True)
+class Design:
+    """`usual` holds the options that give what other packages report by default."""
+
+    name: str
+    draw: Callable
+    options: dict = field(default_factory=dict)
+    usual: dict | None = None
+    formula: str = "y ~ x"
+    measure: Callable = coefficient
+    is_known_miss: bool = False
+
+
+NOISE = {
+    "normal": lambda random, n: random.normal(size=n),
+    "heavy": lambda random, n: random.standard_t(2, n),
+    "skewed": lambda random, n: random.lognormal(size=n),
+    "two humps": lambda random, n: random.normal(size=n) + random.choice([-2, 2], n),
+    "ratings": lambda random, n: random.choice(5, n, p=[0.1, 0.4, 0.3, 0.1, 0.1]),
+    "counts": lambda random, n: random.poisson(3.67, n),
+    "rounded": lambda random, n: np.floor(20 * random.normal(size=n)),
 }
 
 
-def planted(change):
-    def model(rows, random):
-        frame, mean, noise = study(rows, random)
-        noise = change(frame, noise, random)
-        return fit(FORMULA, frame.assign(y=mean + noise))
+def rows(count, treated=None, noise="normal", spread=1.0):
+    """Independent rows. Without `treated`, x is a skewed number."""
 
-    return model
+    def draw(random):
+        x = random.lognormal(size=count) if treated is None else 1.0 * (np.arange(count) < treated)
+        y = NOISE[noise](random, count) * np.where(x == 1, spread, 1.0)
+        return {"x": x, "y": y, "pair": np.arange(count) // 2}
 
-
-def autoregressive(frame, noise, random):
-    return pd.Series(noise).ewm(alpha=0.4, adjust=False).mean() * 2  # correlation 0.6
+    return draw
 
 
-def one_wild_row(frame, noise, random):
-    noise[random.integers(len(noise))] = 8
-    return noise
+def clusters(sizes, treated=None, noise="normal", arms=2):
+    """A third of the variance is shared in a cluster. Without `treated`, so is half of x's."""
+
+    def draw(random):
+        g = np.repeat(np.arange(len(sizes)), sizes)
+        x = random.normal(size=len(sizes))[g] + random.normal(size=len(g))
+        y = 0.7 * NOISE[noise](random, len(sizes))[g] + NOISE[noise](random, len(g))
+        arm = pd.Categorical(g % arms)
+        x = x if treated is None else 1.0 * (g < treated)
+        return {"g": g, "x": x, "y": y, "arm": arm, "pair": g // 2, "odd": g % 2}
+
+    return draw
 
 
-def near_copy(frame, noise, random):
-    copy = frame.x + 0.2 * frame.z
-    noise, frame["z"] = noise + 0.5 * (copy - frame.z), copy
-    return noise
+def panel(units, periods, treated, keep=1.0):
+    """A law from the middle period on, autocorrelated errors, and populations as weights."""
+
+    def draw(random):
+        g, t = np.divmod(np.arange(units * periods), periods)
+        y = signal.lfilter([1], [1, -0.6], random.normal(size=(units, periods))).ravel()
+        x = 1.0 * ((g < treated) & (t >= periods // 2))
+        frame = pd.DataFrame({"g": g, "t": t, "x": x, "y": y, "w": random.lognormal(size=units)[g]})
+        return frame[random.random(len(g)) < keep]
+
+    return draw
 
 
-# Each fault with the check that should find it.
-FAULTS = {
-    "0.7·z² left out": ("linearity", planted(lambda f, e, r: e + 0.7 * f.z**2)),
-    "sd = exp(x / 2)": ("constant variance", planted(lambda f, e, r: e * np.exp(f.x / 2))),
-    "sd × 3 in one level": (
-        "constant variance",
-        planted(lambda f, e, r: e * np.where(f.g == "c", 3, 1)),
-    ),
-    "exponential errors": ("normality", planted(lambda f, e, r: r.exponential(size=len(e)))),
-    "t errors, 3 df": ("normality", planted(lambda f, e, r: r.standard_t(3, len(e)))),
-    "AR(1) errors, 0.6": ("independence", planted(autoregressive)),
-    "one row 8 sd out": ("outliers", planted(one_wild_row)),
-    "correlation 0.98": ("collinearity", planted(near_copy)),
+def two_way(first, second, in_x, in_y):
+    """`in_x` and `in_y` are the sizes of the two shared parts."""
+
+    def draw(random):
+        g, t = np.divmod(np.arange(first * second), second)
+
+        def column(sizes):
+            shared = sizes[0] * random.normal(size=first)[g]
+            return shared + sizes[1] * random.normal(size=second)[t] + random.normal(size=len(g))
+
+        return {"g": g, "t": t, "x": column(in_x), "y": column(in_y)}
+
+    return draw
+
+
+def survey(count, spread):
+    def draw(random):
+        x, y = random.normal(size=(2, count))
+        return {"x": 1.0 * (x > 0), "y": y, "w": random.lognormal(0, spread, count)}
+
+    return draw
+
+
+def tallied(random):
+    frame = pd.DataFrame({"x": np.arange(300) % 2, "y": NOISE["ratings"](random, 300)})
+    return frame.value_counts().rename("n").reset_index()
+
+
+def series(count, correlation):
+    def draw(random):
+        x, y = signal.lfilter([1], [1, -correlation], random.normal(size=(2, count + 30)))[:, 30:]
+        return {"x": x, "y": y, "block": np.arange(count) * 5 // count}
+
+    return draw
+
+
+def clustered(name, draw, usual=None, **more):
+    options = {"cluster": "g"} | more.pop("options", {})
+    return Design(name, draw, options, usual or {"se": "CR1"}, **more)
+
+
+EFFECTS, MEDIAN = {"absorb": ["g", "t"]}, {"loss": "absolute"}
+BOTH, ARMS = {"cluster": ["g", "t"]}, "y ~ arm"
+DESIGNS = {
+    "Independent rows": [
+        Design("12 rows", rows(12)),
+        Design("3 treated of 60", rows(60, 3)),
+        Design("Heavy tails (t, 2 df), 30 rows", rows(30, noise="heavy")),
+        Design("Skewed errors, 10 treated of 60", rows(60, 10, "skewed")),
+        Design("Ratings, 20 treated of 100", rows(100, 20, "ratings")),
+        Design("σ², 40 rows in absorbed pairs", rows(40), {"absorb": "pair"}, measure=variance),
+        Design("10 of 60 with three times the spread", rows(60, 10, spread=3), is_known_miss=True),
+        Design('The same with `se="jackknife"`', rows(60, 10, spread=3), {"se": "jackknife"}),
+    ],
+    "`cluster=`": [
+        clustered("60 even", clusters([10] * 60, 30)),
+        clustered("6 even", clusters([10] * 6, 3)),
+        clustered("4 even, x varies within them", clusters([20] * 4)),
+        clustered("3 treated of 30", clusters([10] * 30, 3)),
+        clustered("4 treated of 1,000", clusters([4] * 1000, 4)),
+        clustered("One of 500 rows, 29 of 10", clusters([500] + [10] * 29, 15)),
+        clustered("Sizes from 1 to 200", clusters(np.geomspace(1, 200, 20).astype(int))),
+        clustered("Heavy tails, 12 even", clusters([10] * 12, 6, "heavy")),
+        clustered(
+            "40 in absorbed pairs",
+            lambda random: (data := clusters([10] * 40)(random)) | {"x": data["odd"]},
+            options={"absorb": "pair"},
+        ),
+        clustered("Two-way effects, 1 treated of 30", panel(30, 10, 1), options=EFFECTS),
+        clustered("Two-way effects, 2 treated of 30", panel(30, 10, 2), options=EFFECTS),
+        clustered("The same, 5 treated, unbalanced", panel(30, 10, 5, 0.7), options=EFFECTS),
+        clustered(
+            "The same, 10 treated, population weights",
+            panel(30, 10, 10),
+            options=EFFECTS | {"weights": "w"},
+        ),
+        clustered("F of 4 arms in 16", clusters([10] * 16, arms=4), formula=ARMS, measure=joint),
+        clustered(
+            "Tukey, 3 arms in 9", clusters([10] * 9, arms=3), formula=ARMS, measure=every_pair
+        ),
+    ],
+    "Two cluster columns": [
+        clustered("20 × 10, nothing shared", two_way(20, 10, (0, 0), (0, 0)), options=BOTH),
+        clustered(
+            "10 × 10, a little shared", two_way(10, 10, (0.3, 0.3), (0.3, 0.3)), options=BOTH
+        ),
+        clustered("30 × 6, much shared", two_way(30, 6, (1, 1), (1, 1)), options=BOTH),
+        clustered(
+            "8 × 8, x by one and y by the other", two_way(8, 8, (0, 1), (1, 0)), options=BOTH
+        ),
+        clustered("20 × 10, both absorbed", panel(20, 10, 10), options=BOTH | EFFECTS),
+    ],
+    "Weights": [
+        Design(
+            "`Sampling`, 60 rows", survey(60, 0.7), {"weights": Sampling("w")}, {"weights": "w"}
+        ),
+        Design(
+            "`Sampling`, 400 rows, very uneven",
+            survey(400, 1.5),
+            {"weights": Sampling("w")},
+            {"weights": "w"},
+        ),
+        Design("`Frequency`, 300 ratings", tallied, {"weights": Frequency("n")}),
+    ],
+    "Absolute loss": [
+        Design("20 rows", rows(20), MEDIAN),
+        Design("Heavy tails, 200 rows", rows(200, 100, "heavy"), MEDIAN),
+        Design("6 treated of 600, skewed", rows(600, 6, "skewed"), MEDIAN),
+        Design("Rounded to a twentieth of σ", rows(400, 200, "rounded"), MEDIAN),
+        Design("Ratings", rows(400, 200, "ratings"), MEDIAN, {"se": "HC0"}),
+        Design("Counts, x a number", rows(400, noise="counts"), MEDIAN, {"se": "HC0"}),
+        clustered("3 treated clusters of 30", clusters([10] * 30, 3), options=MEDIAN),
+        Design("The median between two humps", rows(400, 200, "two humps"), MEDIAN),
+    ],
+    "Huber's loss": [
+        Design("15 rows, heavy tails", rows(15, noise="heavy"), {"loss": HUBER}, {"se": "HC1"}),
+        Design("3 treated of 60", rows(60, 3), {"loss": HUBER}, {"se": "HC1"}),
+        clustered("6 clusters", clusters([10] * 6, 3), options={"loss": HUBER}),
+    ],
+    "Autocorrelated series (0.7)": [
+        Design("50 rows, no option", series(50, 0.7), is_known_miss=True),
+        Design(
+            "50 rows, `NeweyWest(4)`", series(50, 0.7), {"se": NeweyWest(4)}, is_known_miss=True
+        ),
+        Design("50 rows, clustered in 5 blocks", series(50, 0.7), {"cluster": "block"}),
+        Design("1,000 rows, `NeweyWest(25)`", series(1000, 0.7), {"se": NeweyWest(25)}),
+    ],
 }
 
 
-def flags(model, rows, runs):
-    """Runs × checks: was the verdict a caution or a problem?"""
-    verdicts = [model(rows, np.random.default_rng([rows, i])).checks().verdict for i in range(runs)]
-    return pd.DataFrame(verdicts).isin(["caution", "problem"])
+def simulate(design, runs, options=None):
+    """The shares of runs that reject, that cover, and that give neither a test nor an interval."""
+    found = []
+    with warnings.catch_warnings(action="ignore"):
+        for seed in range(runs):
+            data = design.draw(np.random.default_rng(seed))
+            result = fit(design.formula, data, **design.options | (options or {}))
+            found.append(design.measure(result))
+    p, lower, upper = np.array(found, float).T
+    is_given = ~np.isnan(lower)
+    withheld = np.mean(np.isnan(p) & ~is_given)
+    rejected = np.mean(p < ALPHA) if withheld or not np.isnan(p).all() else np.nan
+    covers = ((lower <= 0) & (upper >= 0))[is_given]
+    return rejected, covers.mean() if is_given.mean() > ALPHA else np.nan, withheld
 
 
-def print_table(title, rates):
-    print(f"\n| {title} | " + " | ".join(f"{rows:,}" for rows in RUNS) + " |")
-    print("|:--|" + "--:|" * len(RUNS))
-    for name, rate in rates.items():
-        print(f"| {name} | " + " | ".join(f"{rate(*size):.0%}" for size in RUNS.items()) + " |")
+def flagged(design, runs):
+    """The share of runs in which checks() calls for caution or finds a problem."""
+    draws = (design.draw(np.random.default_rng(seed)) for seed in range(runs))
+    verdicts = (fit(design.formula, data, **design.options).checks().verdict for data in draws)
+    return np.mean([verdict.isin(["caution", "problem"]).any() for verdict in verdicts])
 
 
-def calibrate():
-    print("Runs at each number of rows:", RUNS)
-    print_table(
-        "Sound model: any check flags it",
-        {
-            name: lambda *a, m=model: flags(m, *a).any(axis=1).mean()
-            for name, model in SOUND.items()
-        },
+def percent(share, bold=False):
+    return "" if np.isnan(share) else f"**{share:.1%}**" if bold else f"{share:.1%}"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.calibration", description=__doc__)
+    parser.add_argument("--runs", type=int, default=4000)
+    parser.add_argument("--only", default="", help="just the groups whose names contain this")
+    arguments = parser.parse_args()
+    print(
+        "| Design | False positives | Coverage | No error given | Usual errors' false positives |"
     )
-    print_table(
-        "Fault: its check finds it",
-        {
-            f"{name} ({check})": lambda *a, m=model, c=check: flags(m, *a)[c].mean()
-            for name, (check, model) in FAULTS.items()
-        },
-    )
+    print("|:--|--:|--:|--:|--:|")
+    for group, designs in DESIGNS.items():
+        if arguments.only not in group:
+            continue
+        print(f"| **{group}** | | | | |")
+        for design in designs:
+            rejected, covered, withheld = simulate(design, arguments.runs)
+            usual = simulate(design, arguments.runs, design.usual)[0] if design.usual else np.nan
+            cells = percent(rejected, rejected > 0.07), percent(covered, covered < 0.93)
+            cells += percent(withheld or np.nan), percent(usual)
+            name = design.name
+            if design.is_known_miss:
+                name += f" (`checks()` flags {flagged(design, arguments.runs // 10):.0%})"
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    calibrate()
+    main()

@@ -274,7 +274,7 @@ def test_sandwich_parts_match_the_formulas():
     weights = np.linspace(0.5, 2, 300)
     objective = by_rows(design, response, weights, LOG_COSH, 5.0, SOFT_LASSO)
     point = Newton().minimise(objective).points[-1]
-    hessian, scores = objective.sandwich_parts(point)
+    hessian, scores, _ = objective.sandwich_parts(point)
     w, back = objective.coefficients(point), objective.to_coefficients
     residuals = response - design @ w
     expected = design.T * (weights / np.cosh(residuals) ** 2) @ design

@@ -159,3 +159,15 @@ def test_the_summary_and_the_report_name_the_kind(df, tmp_path):
         assert f"weights={type(weights).__name__}(" in page.read_text("utf-8")
     with pytest.raises(FormulaRegError, match="different weights"):
         compare(fit("y ~ x", df, weights="w"), fit("y ~ x + g", df, weights=Sampling("w")))
+
+
+def test_checks_judge_the_observations_and_not_their_weights(df):
+    frame, rows = counted()
+    found, expected = (
+        fit("y ~ x + g", frame, weights=COUNTS).checks(),
+        fit("y ~ x + g", rows).checks(),
+    )
+    assert found.verdict["independence"] == "not checked" != expected.verdict["independence"]
+    pd.testing.assert_frame_equal(found.drop("independence"), expected.drop("independence"))
+    sampled = fit("y ~ x + g", df.assign(w=df.w**6), weights=Sampling("w"))
+    pd.testing.assert_frame_equal(sampled.checks(), fit("y ~ x + g", df, se="jackknife").checks())

@@ -32,21 +32,29 @@ def refit(problem: Problem) -> Fit:
 
 def by_observation(fit: Fit, purpose: str) -> Fit:
     """The same fit with a row for each observation, if its rows have Frequency weights."""
+    return unweighted(fit, purpose) if fit.options.weighting == "frequency" else fit
+
+
+def unweighted(fit: Fit, purpose: str) -> Fit:
+    """The model of the observations themselves, unless its weights are precisions.
+
+    Counts and sampling weights say nothing of a row's variance, so the checks go without them.
+    """
     dataset, options = fit.problem.dataset, fit.options
-    if options.weighting != "frequency":
+    if options.weighting == "precision":
         return fit
-    sample = dataset.whole(f"{purpose} with Frequency weights")
-    counts = np.zeros(sample.chunk.length)
-    counts[sample.used(np.arange(len(counts)))] = sample.weights
-    most = _MOST_REPEATED_VALUES // len(fit.spec.names)
-    chunk, roles = (
-        repeated(sample.chunk, counts, purpose, most),
-        replace(options.roles, weights=None),
+    sample = dataset.whole(f"{purpose} with {options.weighting} weights")
+    counts, roles = np.zeros(sample.chunk.length), replace(options.roles, weights=None)
+    counts[sample.used(np.arange(len(counts)))] = sample.weights if dataset.counted else 1.0
+    chunk, exclude = sample.chunk, counts == 0
+    if dataset.counted:
+        chunk = repeated(chunk, counts, purpose, _MOST_REPEATED_VALUES // len(fit.spec.names))
+        exclude = np.zeros(chunk.length, dtype=bool)
+    recipe, chunks = (
+        replace(dataset.recipe, roles=roles),
+        Chunks(chunk, None, dataset.chunks.columns),
     )
-    recipe = replace(dataset.recipe, roles=roles)
-    dataset = Dataset(
-        recipe, Chunks(chunk, None, dataset.chunks.columns), False, draw(recipe, chunk)
-    )
+    dataset = Dataset(recipe, chunks, False, draw(recipe, chunk, exclude=exclude))
     problem = prepare(dataset, replace(options, roles=roles, weighting="precision"))
     with without_warnings():
         found = _finish(problem, solve(problem, fit.solution.strength), options.se)

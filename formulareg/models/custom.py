@@ -11,7 +11,7 @@ from formulareg.errors import FormulaRegError, listing
 from formulareg.models import coordinates
 from formulareg.models.gaussian import relative_gap
 from formulareg.models.problem import Problem
-from formulareg.models.solution import Solution, Verification, residual_ss
+from formulareg.models.solution import LEAST_CURVATURE, Solution, Verification, residual_ss
 from formulareg.solvers.base import MUST_BE_SMOOTH, VALUE_NOISE, Solver, Trace
 from formulareg.solvers.newton import Newton
 from formulareg.solvers.rowwise import RowObjective
@@ -36,7 +36,7 @@ def minimise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solut
     trace = solver.minimise(objective)
     point = trace.points[-1]
     value, gradient = objective.evaluate(point)
-    hessian, scores = objective.sandwich_parts(point)
+    hessian, scores, curvatures = objective.sandwich_parts(point)
     route = space.coefficients(np.array(trace.points))
     rss = residual_ss(problem, route[-1])
     if not (closed.rss or options.is_penalised) and rss <= EPS * norm(objective.response) ** 2:
@@ -46,6 +46,7 @@ def minimise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solut
         coefficients=route[-1],
         rss=rss,
         scores=scores,
+        curvatures=curvatures.clip(LEAST_CURVATURE * np.abs(curvatures).mean()),
         total_loss=value,
         trace=trace,
         route=route,

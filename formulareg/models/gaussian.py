@@ -137,9 +137,7 @@ def maximise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solut
     else:
         reached = log_likelihood(problem.nobs, 2 * trace.rows[-1][0], problem.log_weights)
     gap = (
-        abs(reached - log_likelihood(problem.nobs, best, problem.log_weights))
-        if bounded
-        else math.nan
+        abs(reached - log_likelihood(problem.nobs, best, problem.log_weights)) if bounded else None
     )
     gaps = _verify(problem, closed, found - closed.coefficients, factor, best, gap, squares, solver)
     check = Verification(*gaps, "closed form", solver.name, len(trace.rows) - 1)
@@ -187,7 +185,7 @@ def _verify(
     step: Floats,
     factor: Floats,
     best: float,
-    loglik_gap: float,
+    loglik_gap: float | None,
     squares: Quadratic,
     solver: Solver,
 ) -> tuple[bool, float, float, float]:
@@ -200,8 +198,9 @@ def _verify(
     )
     allowed = 10 * solver.tolerance * sigma + rounding
     agrees = distance <= allowed
-    if not math.isnan(loglik_gap):
+    if loglik_gap is not None:
         in_value = problem.nobs * (1e-13 * (10 + abs(math.log(sigma))) + rounding / math.sqrt(best))
         agrees &= loglik_gap <= (allowed / sigma) ** 2 + in_value + 1e-13 * abs(problem.log_weights)
     coef_gap = relative_gap(problem, closed, step, max(sigma, math.sqrt(EPS) * size))
+    loglik_gap = math.nan if loglik_gap is None else loglik_gap
     return bool(agrees), coef_gap, loglik_gap, distance / sigma if sigma else math.nan

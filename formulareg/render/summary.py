@@ -182,7 +182,7 @@ def verdict(check: Verification) -> str:
     if check.method == "duality":
         return (
             f"The optimum is certified by duality: its conditions hold to {_gap(check.coef_gap)}, "
-            f"and no fit has a log-likelihood more than {_gap(check.loglik_gap)} higher"
+            f"and no fit does better by more than {_gap(check.loglik_gap)} in log-likelihood units"
         )
     steps = counted(check.iterations, "epoch" if check.solver == "sgd" else "iteration")
     solver = f"{_SOLVER_NAMES.get(check.solver, check.solver)} ({steps})"

@@ -118,12 +118,13 @@ class RowObjective:
             found = line_search(self, here, direction, 1.0, flatness=0.1, noise=self._value_noise)
             return found.step * direction if found else direction
 
-    def sandwich_parts(self, point: Floats) -> tuple[Floats, Floats]:
-        """The Hessian, penalties included, and each row's score multiplier weightᵢ·loss′(rᵢ)."""
+    def sandwich_parts(self, point: Floats) -> tuple[Floats, Floats, Floats]:
+        """The Hessian, penalties included; each row's weight·loss′, and its weight·loss″."""
         with np.errstate(all="ignore"):
             residuals = self._residuals(point)
             curvatures, _ = self._curvatures(point, residuals)
-            return self._hessian(point, curvatures), self.weights * self._slopes(residuals)
+            scores = self.weights * self._slopes(residuals)
+            return self._hessian(point, curvatures), scores, self.weights * curvatures
 
     def penalty_hessian(self, point: Floats) -> Floats | None:
         """The penalties' part of the Hessian, if there are any."""

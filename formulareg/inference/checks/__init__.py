@@ -19,7 +19,7 @@ from formulareg.inference.checks.verdicts import (
     Label,
     not_checked,
 )
-from formulareg.inference.refit import least_squares
+from formulareg.inference.refit import least_squares, unweighted
 from formulareg.models.fitted import Fit
 
 NAMES = (
@@ -55,9 +55,12 @@ def run_checks(fit: Fit, label: Label = str) -> dict[str, Check]:
     """`label` words a variable's name in a finding. A remedy is code, and keeps the name."""
     if fit.problem.census is None or fit.problem.census.preview is None:
         fit.problem.dataset.whole("checks()")
+    is_counted, fit = fit.options.weighting == "frequency", unweighted(fit, "checks()")
     # A penalty leaves signal in the residuals, so least squares is judged without it.
     is_shrunk = fit.options.loss == "squared" and fit.options.is_penalised
     found = _of_residuals(least_squares(fit) if is_shrunk else fit, label)
+    if is_counted:
+        found["independence"] = not_checked("Counted rows do not show the observations' order.")
     found["collinearity"] = collinearity(fit, label)
     for name, check in found.items():
         needs_plain = "influence()" in check.remedy or (
