@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from conftest import synthetic
+from scipy.stats import studentized_range
 from statsmodels.stats.multicomp import pairwise_tukeyhsd
 
 import formulareg
@@ -59,11 +60,12 @@ def assert_rounded(texts, values):
         assert float(text.replace("−", "-")) == pytest.approx(value, abs=1.001 * half_step)
 
 
-def assert_states(source, opening, reference, contrast, convert=lambda value: value):
-    """The sentence that starts so gives the direction, size and interval of the contrast."""
+def assert_states(source, opening, reference, contrast, convert=lambda value: value, levels=2):
+    """The sentence that starts so gives the contrast's direction, size and (Tukey's) interval."""
     sentence = re.search(re.escape(opening) + r"(.*?\))\.", words(section(source, "finding")))[1]
     test = reference.t_test(contrast)
-    estimate, *limits = convert(np.append(test.effect, test.conf_int()))
+    margin = studentized_range.ppf(0.95, levels, reference.df_resid) / 2**0.5 * test.sd.item()
+    estimate, *limits = convert(test.effect + np.array([0, -margin, margin]))
     assert re.search("fall|lower|rise|higher", sentence)[0] in (
         ("fall", "lower") if estimate < 0 else ("rise", "higher")
     )
@@ -138,14 +140,14 @@ def test_steps_suit_the_variable(write, df):
 @pytest.mark.parametrize("term", ["g", "C(g, Sum)", "0 + g"])
 def test_levels_are_compared_whatever_their_coding(write, df, term):
     source, reference = write(fit(f"y ~ {term} + x", df)), smf.ols("y ~ g + x", df).fit()
-    assert_states(source, "Average y is", reference, unit(reference, "g[T.b]"))
+    assert_states(source, "Average y is", reference, unit(reference, "g[T.b]"), levels=3)
     assert "for g “b” than for “a”" in words(source)
 
 
 def test_the_chosen_reference_level_is_used_and_shown(write, df):
     formula = "y ~ C(g, Treatment('b')) + x"
     source, reference = write(fit(formula, df)), smf.ols(formula, df).fit()
-    assert_states(source, "Average y is", reference, [0, 1, 0, 0])
+    assert_states(source, "Average y is", reference, [0, 1, 0, 0], levels=3)
     assert "for g “a” than for “b”" in words(source)
     assert table_row(section(source, "coefficients"), "g: b")[0] == "reference"
 

@@ -1,28 +1,29 @@
 """Reference rows: some variables set, other factors averaged over, and numbers at their means."""
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.cleaning import clean
 from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
+from formulareg.design.cells import Nest, with_parents
 from formulareg.design.levels import locate
 from formulareg.design.matrix import Matrix
 from formulareg.design.newdata import evaluate_new
 from formulareg.design.rows import make_rows
 from formulareg.design.sample import Sample
 from formulareg.design.spec import Spec
-from formulareg.design.variables import Variable, derived_factors
-from formulareg.errors import FormulaRegError, listing, suggestion
+from formulareg.design.variables import Variable, derived_factors, uncoded_text
+from formulareg.errors import FormulaRegError, NotAvailableError, listing, suggestion
 
-_MOST_GRID_ROWS = 2_000_000
+MOST_GRID_ROWS, _MOST_GRID_VALUES = 2_000_000, 100_000_000
+# Averaging over the fit's rows takes a pass for each setting, which costs at least this many rows.
+_MOST_OBSERVED_ROWS, _LEAST_PASS = 500_000_000, 25_000
 
 
 class Grid:
@@ -30,13 +31,20 @@ class Grid:
 
     def __init__(self, spec: Spec, variables: Mapping[str, Variable], shift: Floats) -> None:
         self.spec, self._shift = spec, shift
-        self._derived = derived_factors(spec.recipe, set(spec.levels))
-        # The variables that each factor reads.
-        self.inputs = {
-            e.name: (e.name,) if e.name in self._derived else e.program.columns
+        self._columns = {e.name: e.program.columns for e in spec.recipe.predictors}
+        self.text = uncoded_text(spec.recipe, spec.levels, variables)
+        derived = derived_factors(spec.recipe, spec.levels, self.text)
+        self.derived = [name for name in derived if name in variables]
+        # The variables that each factor stands for.
+        self.inputs = self._columns | {name: (name,) for name in self.derived}
+        # Derived factors that can also be worked out from their columns, as I(age > 65) can.
+        self._cuts = [
+            e.name
             for e in spec.recipe.predictors
-        }
-        self.variables = {name: variables[name] for names in self.inputs.values() for name in names}
+            if e.name in self.derived and e.rowwise and self.text.isdisjoint(e.program.columns)
+        ]
+        reads = [*self.inputs.values(), *map(self._columns.__getitem__, self._cuts)]
+        self.variables = {name: variables[name] for names in reads for name in names}
 
     def find(self, name: str) -> str:
         """The variable that a name stands for: C(race) and race are the same one."""
@@ -45,6 +53,12 @@ class Grid:
             return name
         if len(inputs) == 1 and self.spec.recipe.factors[name].program.column is not None:
             return inputs[0]
+        if isinstance(name, str) and name in self.text:
+            uses = [factor for factor in self.derived if name in self._columns[factor]]
+            raise FormulaRegError(
+                f"the model keeps no values of {name}, only what it derives from them. "
+                f"Ask for {listing(uses) or 'a predictor'}, or put {name} itself in the formula."
+            )
         raise FormulaRegError(
             f"{name!r} is not a variable of the model. {suggestion(name, self.variables)}"
         )
@@ -70,7 +84,7 @@ class Grid:
                 f"{name} has no level {list(values)[codes.argmin()]!r}. Its levels are "
                 f"{listing(known.tolist(), 12)}."
             )
-        if name not in self._derived and variable.kind in ("number", "boolean"):
+        if name not in self.derived and variable.kind in ("number", "boolean"):
             return clean(name, known[codes])
         return Column("category" if variable.kind == "category" else "text", codes, None, known)
 
@@ -83,88 +97,147 @@ class Grid:
             return Column(variable.kind, means[0], np.ones(1, dtype=bool))
         return Column(variable.kind, means[0] if means.size == 1 else means)
 
-    def _matrix(self, columns: dict[str, Column], length: int) -> tuple[Matrix, Sample]:
-        given = {name: columns[name] for name in self._derived}
-        sample = evaluate_new(self.spec, Chunk(columns, length), given)
-        rows = make_rows(self.spec.layout, sample, self.spec.sizes)
-        return Matrix(rows, self.spec.expansion, self._shift), sample
-
-    def rows(self, settings: Mapping[str, Column], count: int) -> tuple[Floats, Floats]:
-        """One row and offset for each of `count` settings. Other factors are weighted equally."""
-        typical = {name: self._typical(name) for name in self.variables if name not in settings}
-        # A term needs only the combinations of its own factors, so there is no full grid.
-        needs: dict[tuple[str, ...], list[int]] = {(): [0] if self.spec.recipe.intercept else []}
-        for term, columns in self.spec.term_columns().items():
-            names = {n for factor in term for n in self.inputs[factor] if n in typical}
-            needs.setdefault(
-                tuple(sorted(n for n in names if len(typical[n].values) > 1)), []
-            ).extend(columns)
-        rows, offsets = np.empty((count, len(self.spec.names))), np.zeros(count)
-        for crossed, columns in needs.items():
-            sizes = [len(typical[name].values) for name in crossed]
-            cells = math.prod(sizes)
-            if count * cells > _MOST_GRID_ROWS:
-                raise FormulaRegError(
-                    f"averaging over {listing(crossed)} takes {count * cells:,} rows, and the "
-                    f"limit is {_MOST_GRID_ROWS:,}. Fix some of them with at=."
+    def _others(self, settings: Collection[str], nests: Sequence[Nest]) -> dict[str, Column]:
+        """The values that each variable takes if it is not set. A number is cut at its mean."""
+        for name in set(self.derived) - {*settings, *self._cuts}:
+            if shared := [column for column in self._columns[name] if column in settings]:
+                raise NotAvailableError(
+                    f"{listing(shared)} cannot be set, because {name} reads it too and cannot be "
+                    "worked out without the rows. Compute that as a column before fitting."
                 )
-            setting, *places = np.indices([count, *sizes]).reshape(len(sizes) + 1, -1)
-            picks = dict(zip(crossed, places))
-            first = np.zeros(count * cells, np.intp)
+        typical = {name: self._typical(name) for name in self.variables if name not in settings}
+        nested = {name for nest in nests for name in nest.factors}
+        for name in set(self._cuts) - set(settings):
+            is_set = any(column in settings for column in self._columns[name])
+            if is_set or (name not in nested and self._has_level_at(name, typical)):
+                del typical[name]
+        return typical
+
+    def _has_level_at(self, name: str, typical: Mapping[str, Column]) -> bool:
+        """Not if it labels groups, as C(site % 4), I(sex == 2) and a date's month do."""
+        columns, program = self._columns[name], self.spec.recipe.factors[name].program
+        are_codes = program.is_factor and self.spec.levels[name].dtype.kind in "iuf"
+        if are_codes or ".dt." in name or all(self.variables[c].groups for c in columns):
+            return False
+        chunk = Chunk({column: typical[column].take(np.zeros(1, np.intp)) for column in columns}, 1)
+        found = self.spec.recipe.factors[name].evaluate(chunk)
+        if found.levels is None or found.values[0] < 0:
+            return False
+        return bool(locate(found.levels, self.spec.levels[name])[found.values[0]] >= 0)
+
+    def _evaluate(self, columns: dict[str, Column], length: int) -> Sample:
+        given = {name: columns[name] for name in self.derived if name in columns}
+        return evaluate_new(self.spec, Chunk(columns, length), given)
+
+    def _means(
+        self, sample: Sample, weights: Floats | None, setting: Ints, count: int
+    ) -> tuple[Floats, Floats]:
+        """The mean row and offset of each setting: NaN for one that has no weight."""
+        from scipy.sparse import csr_array
+
+        rows = make_rows(self.spec.layout, sample, self.spec.sizes)
+        weights = np.ones(len(setting)) if weights is None else weights
+        totals = np.bincount(setting, weights, count)
+        weights = weights / np.where(totals > 0, totals, np.nan)[setting]
+        means = np.zeros((count, len(self.spec.names)))
+        for span, block in Matrix(rows, self.spec.expansion, self._shift).blocks(sparse=True):
+            size, low, high = block.shape[0], setting[span.start], setting[span.stop - 1] + 1
+            places = setting[span] - low, np.arange(size)
+            means[low:high] += csr_array((weights[span], places), shape=(high - low, size)) @ block
+        offsets = 0.0 if sample.offset is None else sample.offset
+        return means, np.bincount(setting, weights * offsets, count).astype(float)
+
+    def factors_at(self, settings: Mapping[str, Column], count: int) -> Sample:
+        """Every factor at each setting. Only those that read nothing else mean anything."""
+        first = np.zeros(count, np.intp)
+        others = {name: column.take(first) for name, column in self._others(settings, ()).items()}
+        return self._evaluate(others | dict(settings), count)
+
+    def _is_set(self, factor: str, settings: Collection[str]) -> bool:
+        return all(name in settings for name in self.inputs[factor])
+
+    def occur(self, settings: Mapping[str, Column], count: int, nests: Sequence[Nest]) -> Mask:
+        """Which settings put every nested level within its own parents."""
+        found = np.ones(count, dtype=bool)
+        for nest in (nest for nest in nests if self._is_set(nest.child, settings)):
+            codes = self.factors_at(settings, count).codes
+            free = [i for i, name in enumerate(nest.factors) if not self._is_set(name, settings)]
+            places = (codes[name] for name in nest.factors if self._is_set(name, settings))
+            found &= np.asarray(nest.cells.any(axis=tuple(free)))[tuple(places)]
+        return found
+
+    def rows(
+        self, settings: Mapping[str, Column], count: int, nests: Sequence[Nest]
+    ) -> tuple[Floats, Floats]:
+        """One row and offset for each of `count` settings. Other factors are weighted equally.
+
+        A nested factor is averaged over the levels that its parents have.
+        """
+        recipe, typical = self.spec.recipe, self._others(settings, nests)
+        fixed = [n for n in nests if n.fixes_parents and self._is_set(n.child, settings)]
+
+        def reads(factor: str) -> tuple[str, ...]:
+            return (factor,) if factor in typical or factor in settings else self._columns[factor]
+
+        # A term needs only the combinations of its own factors, so there is no full grid.
+        terms = {tuple(e.name for e in recipe.offsets): [0] * recipe.intercept}
+        needs: dict[tuple[str, ...], list[int]] = {}
+        for term, columns in (terms | self.spec.term_columns()).items():
+            factors = with_parents([*term, *(nest.child for nest in fixed)], nests)
+            names = {name for factor in factors for name in reads(factor) if name in typical}
+            crossed = tuple(sorted(name for name in names if len(typical[name].values) > 1))
+            needs.setdefault(crossed, []).extend(columns)
+        sizes = {crossed: [len(typical[name].values) for name in crossed] for crossed in needs}
+        widest = max(sizes, key=lambda crossed: math.prod(sizes[crossed]))
+        if (length := count * math.prod(sizes[widest])) > MOST_GRID_ROWS:
+            raise FormulaRegError(
+                f"averaging over {listing(widest)} takes {length:,} rows, and the limit is "
+                f"{MOST_GRID_ROWS:,}. Fix some of them with at=."
+            )
+        rows, offsets = np.empty((count, len(self.spec.names))), []
+        for crossed, columns in needs.items():
+            setting, *places = np.indices([count, *sizes[crossed]]).reshape(len(crossed) + 1, -1)
+            picks, first = dict(zip(crossed, places)), np.zeros(len(setting), np.intp)
             grid = {name: column.take(picks.get(name, first)) for name, column in typical.items()}
             grid |= {name: column.take(setting) for name, column in settings.items()}
-            matrix, sample = self._matrix(grid, count * cells)
-            rows[:, columns] = _average(matrix, setting, count)[:, columns]
-            if not crossed and sample.offset is not None:
-                offsets = sample.offset
-        return rows, offsets
+            sample, weights = self._evaluate(grid, len(setting)), np.ones(len(setting))
+            tables = [(n, n.shares) for n in nests if set(reads(n.child)) & set(crossed)]
+            for nest, table in [*tables, *((n, n.cells.astype(float)) for n in fixed)]:
+                weights *= table[tuple(sample.codes[name] for name in nest.factors)]
+            means, offset = self._means(sample, weights, setting, count)
+            rows[:, columns] = means[:, columns]
+            offsets.append(offset)
+        return rows, offsets[0]
 
     def observed_rows(
         self, settings: Mapping[str, Column], count: int, seen: Sample
     ) -> tuple[Floats, Floats]:
         """The same, averaged over the rows of the fit with only the settings changed."""
-        positions = seen.used(np.arange(seen.chunk.length))
-        base = {
-            name: (seen.values if name in self._derived else seen.chunk.columns)[name].take(
-                positions
+        if count > (most := max(_MOST_OBSERVED_ROWS // max(seen.count, _LEAST_PASS), 20)):
+            raise FormulaRegError(
+                f'average="observed" goes over {seen.count:,} rows for each of {count:,} settings, '
+                f"and the limit at this size is {most:,}. Give fewer values in at= and by=."
             )
-            for name in self.variables
-            if name not in settings
-        }
-        rows, offsets = np.empty((count, len(self.spec.names))), np.zeros(count)
+        positions, first = seen.used(np.arange(seen.chunk.length)), np.zeros(seen.count, np.intp)
+        columns = {n: seen.chunk.columns[n] for names in self._columns.values() for n in names}
+        columns |= {n: seen.values[n] for n, e in self.spec.recipe.factors.items() if not e.rowwise}
+        base = {name: own.take(positions) for name, own in columns.items() if name not in settings}
+        parts = []
         for index in range(count):
-            chosen = {
-                name: column.take(np.full(seen.count, index)) for name, column in settings.items()
-            }
-            matrix, sample = self._matrix(base | chosen, seen.count)
-            matrix.rows = replace(matrix.rows, weights=seen.weights)
-            rows[index] = _average(matrix, np.zeros(seen.count, np.intp), 1)[0]
-            if sample.offset is not None:
-                offsets[index] = np.average(sample.offset, weights=seen.weights)
+            chosen = {name: column.take(first + index) for name, column in settings.items()}
+            sample = self._evaluate(base | chosen, seen.count)
+            parts.append(self._means(sample, seen.weights, first, 1))
+        rows, offsets = map(np.concatenate, zip(*parts))
         return rows, offsets
 
-    def combinations(
-        self, values: Mapping[str, Sequence[Any]]
-    ) -> tuple[dict[str, Column], pd.Index]:
-        """Every combination of these values, the last varying fastest, and their labels."""
-        picks = np.array(list(itertools.product(*(range(len(v)) for v in values.values())))).T
-        settings = {
-            name: self.column(name, v).take(pick) for (name, v), pick in zip(values.items(), picks)
-        }
-        return settings, pd.MultiIndex.from_product(
-            [list(v) for v in values.values()], names=list(values)
-        )
-
-
-def _average(matrix: Matrix, groups: np.ndarray, count: int) -> Floats:
-    from scipy.sparse import csr_array
-
-    weights = np.ones(len(groups)) if matrix.rows.weights is None else matrix.rows.weights
-    weights = weights / np.bincount(groups, weights)[groups]
-    total = np.zeros((count, matrix.expansion.shape[1]))
-    for span, block in matrix.blocks(sparse=True):
-        size = block.shape[0]
-        total += (
-            csr_array((weights[span], (groups[span], np.arange(size))), shape=(count, size)) @ block
-        )
-    return total
+    def combinations(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Column]:
+        """Every combination of these values, the last varying fastest."""
+        sizes = [len(own) for own in values.values()]
+        most = min(MOST_GRID_ROWS, _MOST_GRID_VALUES // len(self.spec.names))
+        if math.prod(sizes) > most:
+            raise FormulaRegError(
+                f"the values of {listing(values)} make over {most:,} combinations, the limit for "
+                "this model. Give fewer in at= and by=."
+            )
+        picks = np.indices(sizes).reshape(len(sizes), -1)
+        return {n: self.column(n, own).take(pick) for (n, own), pick in zip(values.items(), picks)}

@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,20 +20,38 @@ from formulareg.threads import share
 
 @dataclass(frozen=True)
 class Variable:
-    """A column's levels with their counts, or its moments (one for each column of a basis)."""
+    """A column's levels with their counts, or its moments (one for each column of a basis).
+
+    Text that the model does not code has neither, since its values may be private.
+    """
 
     kind: Kind
     levels: Levels | None = None
     moments: tuple[Moments, ...] = ()
 
     @property
-    def is_indicator(self) -> bool:
-        """Whether a number is only ever 0 or 1, which its mean and variance give away."""
+    def two_values(self) -> list[float] | None:
+        """The values of a number that takes only two, which its mean and variance give away."""
         if len(self.moments) != 1 or self.kind != "number":
-            return False
+            return None
         moments = self.moments[0]
-        variance = moments.mean * (1 - moments.mean)
-        return (moments.low, moments.high) == (0, 1) and math.isclose(moments.sd(0) ** 2, variance)
+        low, high = moments.low, moments.high
+        if low == high:
+            return None
+        share, spread = (moments.mean - low) / (high - low), moments.sd(0) / (high - low)
+        if not math.isclose(spread**2, share * (1 - share)):
+            return None
+        return [int(value) if value % 1 == 0 else value for value in (low, high)]
+
+    @property
+    def is_indicator(self) -> bool:
+        """Whether a number is only ever 0 or 1."""
+        return self.two_values == [0, 1]
+
+    @property
+    def groups(self) -> list[Any] | None:
+        """A factor's levels, or a number's only two values. None for any other number."""
+        return self.two_values if self.levels is None else list(self.levels.values.tolist())
 
     def spell(self, value: float) -> str:
         """A value as a reader would write it: a date as a date."""
@@ -44,23 +64,33 @@ class Variable:
             return Variable(self.kind, self.levels.merge(other.levels))
         if self.moments and other.moments:
             return Variable(self.kind, None, tuple(map(Moments.merge, self.moments, other.moments)))
-        return other if not (self.levels or self.moments) else self
+        # A chunk in which a column is blank takes it for numbers.
+        return max(self, other, key=lambda v: (bool(v.levels or v.moments), v.kind != "number"))
 
 
-def derived_factors(recipe: Recipe, with_levels: set[str]) -> list[str]:
-    """Factors that count as variables in their own right, since no grid of columns can set them.
+def uncoded_text(
+    recipe: Recipe, with_levels: Collection[str], columns: Mapping[str, Column | Variable]
+) -> set[str]:
+    """Text of which the model uses only what it derives, as in I(note != "none")."""
+    text = {n for n in columns_of(recipe.expressions) if columns[n].kind in ("text", "category")}
+    return text - {recipe.factors[name].program.column for name in with_levels}
 
-    They use other rows, as x.rank() does, or they cut a column that appears nowhere else.
+
+def derived_factors(recipe: Recipe, with_levels: Collection[str], text: set[str]) -> list[str]:
+    """Expressions that count as variables in their own right.
+
+    They read uncoded `text`, or other rows as x.rank() does, or cut columns used nowhere else.
     """
     uses = Counter(name for factor in recipe.predictors for name in factor.program.columns)
     return [
-        name
-        for name, factor in recipe.factors.items()
-        if not factor.rowwise
+        e.name
+        for e in recipe.predictors
+        if text.intersection(e.program.columns)
+        or (e.name in recipe.factors and not e.rowwise)
         or (
-            name in with_levels
-            and factor.program.column is None
-            and all(uses[column] == 1 for column in factor.program.columns)
+            e.name in with_levels
+            and e.program.column is None
+            and all(uses[column] == 1 for column in e.program.columns)
         )
     ]
 
@@ -77,9 +107,17 @@ def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str,
         if name in sample.levels
     }
     columns = {name: sample.chunk.columns[name] for name in columns_of(recipe.expressions)}
-    columns |= {name: sample.values[name] for name in derived_factors(recipe, set(sample.levels))}
+    text = uncoded_text(recipe, sample.levels, columns)
+    # Every chunk must describe the same names, and one in which text is blank cannot tell its kind.
+    blank = {name for e in recipe.computed for name in e.program.handled | e.program.optional}
+    derived = derived_factors(recipe, sample.levels, text | blank - set(as_levels))
+    for e in recipe.predictors:
+        if e.name in derived:
+            columns[e.name] = sample.values.get(e.name) or e.evaluate(sample.chunk)
 
     def of(name: str) -> Variable:
+        if name in text:
+            return Variable(columns[name].kind)
         if name not in as_levels:
             return _describe(columns[name], sample, counts)
         factor, weights = as_levels[name], sample.weights if counted else None

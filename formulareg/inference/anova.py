@@ -1,18 +1,18 @@
 """Tests of whole terms, from the summary of the rows and with no refitting."""
 
-import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import null_space
 
-from formulareg.arrays import Floats, row_norms
-from formulareg.design.layout import Subterm
+from formulareg.arrays import Floats, Mask, row_norms
+from formulareg.design.cells import Nest, cell_rows, numbers_of, shape_of, with_parents
+from formulareg.design.layout import Names, Subterm
 from formulareg.design.spec import Spec
 from formulareg.errors import FormulaRegError
 from formulareg.inference import aliasing, wald
+from formulareg.inference.nesting import nests
 from formulareg.models.fitted import Fit
 
 # A sum of squares, and the Wald test under the fit's covariance.
@@ -96,54 +96,56 @@ def _beyond(fit: Fit, both: _Hypothesis, rest: _Hypothesis) -> _Test:
 
 
 def _equally_weighted(fit: Fit) -> Iterator[_Test]:
-    """Each term's contrasts, averaged equally over the levels of other factors."""
-    spec, null = fit.spec, _null(fit)
+    """Each term's contrasts, averaged equally over the levels of other factors.
+
+    A nested factor is averaged, and compared, within each cell of its parents.
+    """
+    spec, null, nested = fit.spec, _null(fit), nests(fit)
     by_numeric: dict[frozenset[str], list[tuple[Subterm, range]]] = {}
     by_term: dict[int, list[Subterm]] = {}
     for subterm, span in zip(spec.layout.subterms, spec.spans):
-        by_numeric.setdefault(_numeric(spec, subterm), []).append((subterm, span))
+        by_numeric.setdefault(numbers_of(spec, subterm.factors), []).append((subterm, span))
         by_term.setdefault(subterm.term, []).append(subterm)
     by_term.pop(-1, None)
     for subterms in by_term.values():
         parts = []
         for tested in subterms:
-            blocks = [
-                (span, _weights(spec, tested, other))
-                for other, span in by_numeric[_numeric(spec, tested)]
-            ]
-            part = np.zeros((len(blocks[0][1]), len(spec.names)))
-            for span, block in blocks:
-                part[:, span.start : span.stop] = block
-            parts.append(part)
+            factors = with_parents(tested.factors, nested)
+            cells = np.zeros((*shape_of(spec, factors), len(spec.names)))
+            for other, span in by_numeric[numbers_of(spec, factors)]:
+                cells[..., span.start : span.stop] = cell_rows(spec, other, factors, nested)
+            compared = set(tested.factors) & set(spec.levels) - tested.full
+            axes = [place for place, name in enumerate(factors) if name in compared]
+            parts.append(_contrasts(cells, axes, _occupied(spec, factors, nested)))
         constraints = np.vstack(parts)
         constraints[np.abs(constraints) < 1e-13] = 0.0
         yield _test(fit, *_constrained(fit, null, constraints[constraints.any(axis=1)]))
 
 
-def _numeric(spec: Spec, subterm: Subterm) -> frozenset[str]:
-    return frozenset(name for name in subterm.factors if spec.layout.widths[name])
+def _occupied(spec: Spec, factors: Names, nested: Sequence[Nest]) -> Mask:
+    """The cells in which every nested level is within its own parents."""
+    found = np.ones(shape_of(spec, factors), dtype=bool)
+    places = np.indices(found.shape, sparse=True)
+    for nest in (nest for nest in nested if nest.child in factors):
+        found &= nest.cells[tuple(places[factors.index(name)] for name in nest.factors)]
+    return found
 
 
-def _weights(spec: Spec, tested: Subterm, other: Subterm) -> Floats:
-    """How the columns of `other` enter the contrasts that `tested` stands for."""
-    names = list(dict.fromkeys((*tested.factors, *other.factors)))
-    pieces = {}
-    for name in names:
-        if width := spec.layout.widths[name]:
-            pieces[name] = np.eye(width)
-            continue
-        coding = np.ones((spec.sizes[name], 1))
-        if name in other.factors:
-            coding = spec.contrast(name, name in other.full).dense()
-        if name not in tested.factors:
-            pieces[name] = coding.mean(axis=0, keepdims=True)
-        else:
-            pieces[name] = coding if name in tested.full else coding[1:] - coding[0]
-    # Rows run in the order of `tested`, and columns in the order of `other`, leftmost fastest.
-    columns = [*other.factors, *(name for name in names if name not in other.factors)]
-    operands: list[Any] = []
-    for place, name in enumerate(names):
-        operands += [pieces[name], [place, len(names) + columns.index(name)]]
-    axes = [*reversed(range(len(names))), *reversed(range(len(names), 2 * len(names)))]
-    rows = math.prod(len(piece) for piece in pieces.values())
-    return np.einsum(*operands, axes).reshape(rows, -1)
+def _contrasts(cells: Floats, axes: list[int], occupied: Mask) -> Floats:
+    """Combinations of the occupied cells' rows whose weights add to zero along each axis."""
+    if occupied.all() or not axes:
+        for axis in axes:
+            cells = np.delete(cells, 0, axis) - cells.take([0], axis)
+        return cells.reshape(-1, cells.shape[-1]) if axes else cells[occupied]
+    places = np.argwhere(occupied)
+    lines = [
+        np.unique(places * (np.arange(occupied.ndim) != a), axis=0, return_inverse=True)
+        for a in axes
+    ]
+    sums = [np.arange(len(own))[:, None] == line.ravel() for own, line in lines]
+    return np.asarray(null_space(np.vstack(sums).astype(float)).T @ cells[occupied])
+
+
+def joint_test(fit: Fit, columns: list[int]) -> wald.Wald:
+    """That these coefficients are all zero, as far as they can be estimated."""
+    return _test(fit, *_constrained(fit, _null(fit), _units(len(fit.spec.names), columns)))[1]

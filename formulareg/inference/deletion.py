@@ -1,17 +1,18 @@
-"""What leaving out each row, or each cluster, would do to a coefficient, without refitting.
+"""What leaving out each row, or each cluster, would do to an estimate, without refitting.
 
 With Q = √W·X·root, a coefficient is a weighted sum of the rows' errors, and its weights are Q times
 its row of the root. Nothing n × n is built.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from formulareg.arrays import Floats, Ints, Mask, row_norms
-from formulareg.inference import influence, linear
+from formulareg.inference import influence
+from formulareg.inference.conclusions import Conclusion, Targets
 from formulareg.inference.meat import depends_on
 from formulareg.inference.refit import least_squares
 from formulareg.models.fitted import Fit
@@ -23,7 +24,7 @@ _CANCELLED = 1e-6  # a difference that keeps less than this share has lost too m
 
 @dataclass(frozen=True)
 class Forecast:
-    """For one coefficient, by unit: its estimate and error without it, and the unit's share."""
+    """For one target, by unit: its estimate and error without it, and the unit's share."""
 
     estimates: Floats
     errors: Floats
@@ -37,7 +38,7 @@ class Deletions:
     order, and only rank the units.
     """
 
-    def __init__(self, fit: Fit, cluster: str | None) -> None:
+    def __init__(self, fit: Fit, cluster: str | None, targets: Targets) -> None:
         self.fit, self.cluster, options = fit, cluster, fit.options
         self.matrix, self.sample = fit.problem.whole(_PURPOSE)
         weights, scores = self.sample.weights, fit.solution.scores
@@ -47,9 +48,10 @@ class Deletions:
         is_whole = options.is_least_squares and len(fit.effects) < (1 if cluster else 2)
         plain = fit if is_whole else least_squares(fit, within=True)
         self._plain, self.root = plain, np.ascontiguousarray(plain.solution.root)
-        # Each coefficient at unit length, so that squares are safe in any units.
-        self.lengths = row_norms(plain.estimate.natural_root)
-        self.targets = plain.estimate.natural_root / self.lengths.clip(1e-300)[:, None]
+        # Each target at unit length, so that squares are safe in any units.
+        whitened = targets.whitened(plain)
+        self.lengths = row_norms(whitened)
+        self.targets = whitened / self.lengths.clip(1e-300)[:, None]
         self.errors = influence.weighted_residuals(fit)
         if scores is not None:
             self.errors = scores if self.root_weights is None else scores / self.root_weights
@@ -68,8 +70,16 @@ class Deletions:
         """What the user calls a unit: a row's index, or a cluster's level."""
         return (self.sample.index() if self.codes is None else self._levels)[[unit]].tolist()[0]
 
+    def phrase(self, unit: int, discreet: bool) -> str:
+        """'firm IBM'. If `discreet`, a label that the model does not hold gives way to a row."""
+        recipe = self.fit.spec.recipe
+        coded = {recipe.factors[name].program.column for name in self.fit.spec.levels}
+        if not discreet or self.cluster is None or self.cluster in (*coded, *recipe.roles.absorb):
+            return f"{self.cluster or 'row'} {self.label(unit)}"
+        return f"the {self.cluster} of row {self.sample.index()[self.rows(unit).argmax()]}"
+
     def is_lost(self, unit: int) -> Mask:
-        """Which coefficients cannot be estimated without the unit."""
+        """Which targets cannot be estimated without the unit."""
         rows = np.flatnonzero(self.rows(unit))
         own = self.matrix.take(rows).dense(_PURPOSE, self.root)
         if self.root_weights is not None:
@@ -77,10 +87,9 @@ class Deletions:
         _, singular, directions = np.linalg.svd(own, full_matrices=False)
         return depends_on(directions[singular**2 > 1 - 1e-9], self.targets)
 
-    def forecasts(self, columns: Ints) -> Iterator[Forecast]:
-        """For each of these coefficients."""
-        fit, size = self.fit, max(_BATCH_VALUES // self.sample.count, 1)
-        errors = linear.errors_of(fit.covariance, fit.estimate.natural_root)
+    def forecasts(self, columns: Ints, own: Sequence[Conclusion]) -> Iterator[Forecast]:
+        """For each of these targets, given what the fit concludes about them all."""
+        size = max(_BATCH_VALUES // self.sample.count, 1)
         slack = 1 - influence.leverages(self._plain) if self.codes is None else None
         for start in range(0, len(columns), size):
             batch = columns[start : start + size]
@@ -88,10 +97,12 @@ class Deletions:
             if self.root_weights is not None:
                 pulls *= self.root_weights
             for column, pull in zip(batch, pulls):
-                yield self._forecast(column, pull, slack, errors[column])
+                yield self._forecast(column, pull, slack, own[column])
 
-    def _forecast(self, column: int, pull: Floats, slack: Floats | None, error: float) -> Forecast:
-        fit, moves, shares = self.fit, pull * self.errors, pull * pull
+    def _forecast(
+        self, column: int, pull: Floats, slack: Floats | None, own: Conclusion
+    ) -> Forecast:
+        fit, error, moves, shares = self.fit, own.se, pull * self.errors, pull * pull
         if slack is None:
             assert self.codes is not None
             moves, shares = np.array([np.bincount(self.codes, v) for v in (moves, shares)], float)
@@ -110,6 +121,4 @@ class Deletions:
             if not fit.options.is_least_squares:  # the scores are not in the outcome's units
                 moves *= error / self.lengths[column] / np.sqrt(total)
         errors = error * np.sqrt(np.where(left < _CANCELLED, np.nan, left) * widening)
-        return Forecast(
-            fit.estimate.coefficients[column] - moves * self.lengths[column], errors, shares
-        )
+        return Forecast(own.estimate - moves * self.lengths[column], errors, shares)

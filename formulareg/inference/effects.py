@@ -1,5 +1,7 @@
 """The fitted response along one variable, with the others held still."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,16 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.columns import Column
 from formulareg.design.levels import locate
 from formulareg.errors import FormulaRegError, NotAvailableError, suggestion
-from formulareg.inference import linear, means, statistics
+from formulareg.inference import anova, coefficients, linear, means, statistics
+from formulareg.inference.averaging import over_rows
+from formulareg.inference.nesting import nests
 from formulareg.models.fitted import Fit
 
 ALPHA = 0.05
 _CURVE_POINTS = 61
 _MOST_GROUPS = 6
+MOST_COMPARED = 9  # levels of a factor whose differences are spelt out
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,8 @@ class Effect:
     """`rows` has a design row for each group and value, with its offset as a last column.
 
     The groups are values of `by`, a variable that interacts with this one. The others that do are
-    `averaged`: numbers held at their means, and the levels of factors weighted equally.
+    `averaged`: over the fit's rows if `over_rows`, and else with numbers at their means and the
+    levels of factors weighted equally. `nested` has (inner, outer) pairs that it is part of.
     """
 
     name: str
@@ -34,6 +40,13 @@ class Effect:
     groups: list[Any]
     averaged: tuple[str, ...]
     rows: Floats
+    over_rows: bool
+    nested: tuple[tuple[str, str], ...]
+
+    @property
+    def family(self) -> int:
+        """The number of levels whose every pair an interval allows for. Two is no adjustment."""
+        return len(self.values) if self.is_factor else 2
 
 
 def _terms(fit: Fit) -> list[list[str]]:
@@ -66,34 +79,19 @@ def _reads(fit: Fit, factor: str, column: object) -> bool:
     return column in fit.spec.recipe.factors[factor].program.columns
 
 
-def coefficients_of(fit: Fit, names: Sequence[str]) -> list[str]:
-    """The coefficients of these variables' terms, except a spline's, which mean nothing alone."""
-    inputs = means.grid_of(fit).inputs
-    return [
-        fit.spec.names[column]
-        for term, columns in fit.spec.term_columns().items()
-        if any(name in names for factor in term for name in inputs[factor])
-        and all(fit.spec.layout.widths[factor] <= 1 for factor in term)
-        for column in columns
-    ]
-
-
 def levels_of(fit: Fit, name: str) -> list[Any] | None:
-    """A factor's levels, 0 and 1 for an indicator, and None for any other number."""
-    variable = fit.problem.variables[name]
-    if variable.levels is not None:
-        return list(variable.levels.values.tolist())
-    return [0, 1] if variable.is_indicator else None
+    """A factor's levels, the values of a number that has only two, and None for any other."""
+    return fit.problem.variables[name].groups
 
 
 def level_counts(fit: Fit, name: str) -> dict[Any, int]:
-    """The rows in each level of a factor or an indicator."""
+    """The observations in each of `levels_of`."""
     variable = fit.problem.variables[name]
     if variable.levels is not None:
         return dict(zip(variable.levels.values.tolist(), variable.levels.counts.tolist()))
     moments = variable.moments[0]
-    ones = round(moments.mean * moments.count)
-    return {0: moments.count - ones, 1: ones}
+    highs = round((moments.mean - moments.low) / (moments.high - moments.low) * moments.count)
+    return dict(zip(variable.two_values or (), (moments.count - highs, highs)))
 
 
 def _column(fit: Fit, name: str) -> Column:
@@ -103,9 +101,10 @@ def _column(fit: Fit, name: str) -> Column:
 
 def observed(fit: Fit, name: str) -> Any:
     """A variable on the rows that a plot can show: numbers, or places among its levels."""
-    column, levels = _column(fit, name), fit.problem.variables[name].levels
-    if levels is None:
-        return fit.problem.visible[1].used(column.floats())
+    column, variable = _column(fit, name), fit.problem.variables[name]
+    if (levels := variable.levels) is None:
+        values = fit.problem.visible[1].used(column.floats())
+        return np.sign(values - variable.moments[0].low) if variable.two_values else values
     column = column.as_factor()
     assert column.levels is not None
     places = np.append(locate(column.levels, levels.values), -1)
@@ -140,48 +139,94 @@ def _can_set(fit: Fit, name: str) -> bool:
     return variable.levels is not None or len(variable.moments) == 1
 
 
-def effect(fit: Fit, name: str, values: Sequence[Any] | None = None) -> Effect:
-    """Over the variable's levels or its whole range, unless `values` are given."""
+def _nested(fit: Fit, name: str) -> tuple[tuple[str, str], ...]:
+    inputs = means.grid_of(fit).inputs
+    pairs = (
+        (inner, outer)
+        for nest in nests(fit)
+        for parent in nest.parents
+        for inner, outer in itertools.product(inputs[nest.child], inputs[parent])
+    )
+    return tuple(pair for pair in pairs if name in pair and pair[0] != pair[1])
+
+
+def partners(fit: Fit, name: str) -> list[str]:
+    """The variables that this one's effect can differ with."""
+    apart = {name, *itertools.chain(*_nested(fit, name))}
+    found = (other for term in _terms(fit) if name in term for other in term)
+    return [other for other in dict.fromkeys(found) if other not in apart]
+
+
+def effect(fit: Fit, name: str, values: Sequence[Any] | None = None, split: bool = True) -> Effect:
+    """Over the variable's levels or its whole range, unless `values` are given.
+
+    With `split`, the first partner that has few enough groups divides it.
+    """
     if not _can_set(fit, name):
         raise NotAvailableError(f"{name} has several columns, so it has no single axis.")
-    partners = dict.fromkeys(
-        other for term in _terms(fit) if name in term for other in term if other != name
-    )
+    others, nested = partners(fit, name), _nested(fit, name)
     by = None
     groups: list[Any] = [None]
-    for other in filter(lambda other: _can_set(fit, other), partners):
-        settings = levels_of(fit, other) or landmarks(fit, other)
-        if len(settings) <= _MOST_GROUPS:
-            by, groups = other, settings
+    for other in (other for other in others if split and _can_set(fit, other)):
+        marks = levels_of(fit, other) or landmarks(fit, other)
+        if len(marks) <= _MOST_GROUPS:
+            by, groups = other, marks
             break
-    levels = levels_of(fit, name)
+    averaged, levels = tuple(other for other in others if other != by), levels_of(fit, name)
     values = list(values or levels or _span(fit, name))
-    at = {name: values} if by is None else {by: groups, name: values}
+    grid, count = means.grid_of(fit), len(groups) * len(values)
     try:
-        reference = means.reference_rows(fit, name, by, at)
+        settings = grid.combinations({name: values} if by is None else {by: groups, name: values})
+        # A row cannot move to another arm and keep its unit, so nested levels count equally.
+        is_free = averaged and not nested and (by is None or not _nested(fit, by))
+        observed = over_rows(fit, grid, settings, count) if is_free else None
+        rows = np.column_stack(observed or grid.rows(settings, count, nests(fit)))
     except FormulaRegError as error:
         raise NotAvailableError(
             f"{name} cannot be varied with the other variables held still: {error}"
         ) from None
-    rows = np.column_stack([reference.rows, reference.offsets])
-    averaged = tuple(other for other in partners if other != by)
-    shaped = rows.reshape(len(groups), len(values), -1)
-    return Effect(name, values, levels is not None, by, groups, averaged, shaped)
+    rows = rows.reshape(len(groups), len(values), -1)
+    is_factor = levels is not None
+    return Effect(name, values, is_factor, by, groups, averaged, rows, bool(observed), nested)
 
 
-def with_noise(fit: Fit, rows: Floats, variance: float = 0.0) -> Floats:
+def interaction_p(fit: Fit, name: str, partner: str) -> float:
+    """For every term that crosses the two. NaN if those also hold an effect of either alone."""
+    inputs, columns = means.grid_of(fit).inputs, list[int]()
+    for subterm, span in zip(fit.spec.layout.subterms, fit.spec.spans):
+        first, second = ({f for f in subterm.factors if v in inputs[f]} for v in (name, partner))
+        if first and second:
+            if first & second or (first | second) & subterm.full:
+                return math.nan
+            columns += span
+    return math.nan if fit.options.is_penalised else anova.joint_test(fit, columns).pvalue
+
+
+def with_noise(fit: Fit, rows: Floats, variance: float = 0.0, family: int = 2) -> Floats:
     """The estimate, and how far chance could move it down and up, along a new first axis.
 
     `variance` is added to the estimate's own. An exact fit has no noise to measure, so no limits.
     """
+    return _tested(fit, rows, variance, family)[:3]
+
+
+def _tested(fit: Fit, rows: Floats, variance: float, family: int) -> Floats:
+    """The same, and then the p-value."""
     flat = rows.reshape(-1, rows.shape[-1])
     estimates, errors, df = means.estimate_rows(fit, flat[:, :-1])
-    margins = linear.critical_t(df, ALPHA) * np.sqrt(errors**2 + variance)
+    estimates += flat[:, -1]
+    p, critical = means.tukey(linear.t_values(estimates, errors), df, family, ALPHA)
+    margins = critical * np.sqrt(errors**2 + variance)
     if not fit.solution.rss:
         margins[:] = np.nan
-    estimates += flat[:, -1]
-    limits = np.array([estimates, estimates - margins, estimates + margins])
-    return limits.reshape(3, *rows.shape[:-1])
+    found = np.array([estimates, estimates - margins, estimates + margins, p])
+    return found.reshape(4, *rows.shape[:-1])
+
+
+def is_withheld(fit: Fit, limits: Floats) -> Mask:
+    """Which estimates lack limits because the fit can give them no valid error."""
+    has_noise = bool(fit.solution.rss) and not fit.options.is_penalised
+    return np.asarray(~np.isnan(limits[0]) & np.isnan(limits[1]) & has_noise)
 
 
 def with_intervals(fit: Fit, rows: Floats) -> Floats:
@@ -205,19 +250,39 @@ def prediction_limits(fit: Fit, found: Effect) -> Floats | None:
     return with_noise(fit, found.rows, statistics.sigma2(fit))[1:] + fit.problem.y_shift
 
 
-def differences(fit: Fit, found: Effect) -> tuple[Floats, Floats]:
-    """Each later level less each earlier one, group by group: Tukey's limits, and his p-values.
+def differences(fit: Fit, found: Effect) -> Floats:
+    """Each later level less each earlier one, with Tukey's limits and p: 4 × groups × pairs.
 
     That is how the coefficients run by default, and the reverse of `contrasts`.
     """
-    at = {found.name: found.values} | ({found.by: found.groups} if found.by else {})
-    table = means.contrasts(fit, found.name, found.by, "tukey", at, None, "equal", ALPHA)
-    return -table[["estimate", "upper", "lower"]].to_numpy(), table["p"].to_numpy()
+    earlier, later = np.triu_indices(len(found.values), 1)
+    return _tested(fit, found.rows[:, later] - found.rows[:, earlier], 0.0, found.family)
+
+
+def families(fit: Fit) -> Ints:
+    """For each column, as `Effect.family`: some coefficients are differences between levels."""
+    spec, found = fit.spec, np.full(len(fit.spec.names), 2)
+    for subterm, span in zip(spec.layout.subterms, spec.spans):
+        match [name for name in subterm.factors if name not in subterm.full]:
+            case [name] if name in spec.levels and spec.sizes[name] <= MOST_COMPARED:
+                if spec.contrast(name, False).reference is not None:
+                    found[span] = spec.sizes[name]
+    return found
+
+
+def adjusted_coefficients(fit: Fit) -> Floats:
+    """Estimates, limits and p-values. A difference between levels has those of `differences`."""
+    estimates, errors = coefficients.estimates(fit), coefficients.errors(fit)
+    if fit.options.is_penalised or not fit.solution.rss:
+        return np.vstack([estimates, np.full((3, len(estimates)), np.nan)])
+    t, df = linear.t_values(estimates, errors), coefficients.degrees_of_freedom(fit)
+    p, critical = means.tukey(t, df, families(fit)[fit.shown], ALPHA)
+    return np.array([estimates, estimates - critical * errors, estimates + critical * errors, p])
 
 
 def stands_alone(fit: Fit, found: Effect) -> bool:
     """Whether nothing else is held still, so that the curves pass through the data as they are."""
-    others = set(means.grid_of(fit).variables) - {found.name, found.by}
+    others = set(itertools.chain(*means.grid_of(fit).inputs.values())) - {found.name, found.by}
     return not (others or fit.effects or (found.by and levels_of(fit, found.by) is None))
 
 

@@ -1,8 +1,9 @@
-"""For each coefficient, the row or cluster whose absence most threatens its conclusion."""
+"""For each target, the row or cluster whose absence most threatens its conclusion."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.errors import FormulaRegError
-from formulareg.inference.conclusions import Conclusion, conclusions
+from formulareg.inference.conclusions import Conclusion, Targets, conclusions
 from formulareg.inference.deletion import Deletions, Forecast
+from formulareg.inference.means import tukey
 from formulareg.inference.refit import refit
 from formulareg.models.fitted import Fit
 from formulareg.models.preparing import prepare
@@ -32,14 +34,16 @@ class Threat:
 
     after: Conclusion = field(default_factory=Conclusion)
     label: Any = None
-    unit: str = ""
+    phrase: str = ""
     change: str | None = None
     is_settled: bool = False
     note: str = ""
     closeness: float = -math.inf
 
 
-def threats(fit: Fit, own: list[Conclusion], columns: Ints, alpha: float) -> dict[int, Threat]:
+def threats(
+    fit: Fit, targets: Targets, own: list[Conclusion], columns: Ints, alpha: float, discreet: bool
+) -> dict[int, Threat]:
     """Over the rows, or in a clustered fit over the levels of each cluster column."""
     matrix, sample = fit.problem.whole()
     values = sample.count * len(own)
@@ -50,7 +54,9 @@ def threats(fit: Fit, own: list[Conclusion], columns: Ints, alpha: float) -> dic
     clusters = fit.options.roles.cluster or (None,)
     budget = _affordable_refits(fit) // len(clusters)
     found = [
-        _Search(fit, name, own, alpha).run(columns, budget) for name in clusters if len(columns)
+        _Search(Deletions(fit, name, targets), targets, own, alpha, discreet).run(columns, budget)
+        for name in clusters
+        if len(columns)
     ]
     return {column: max((each[column] for each in found), key=_severity) for column in columns}
 
@@ -70,9 +76,16 @@ def _affordable_refits(fit: Fit) -> int:
 
 
 class _Search:
-    def __init__(self, fit: Fit, cluster: str | None, own: list[Conclusion], alpha: float) -> None:
-        self.fit, self.own, self.alpha = fit, own, alpha
-        self.deletions, self.unit = Deletions(fit, cluster), cluster or "row"
+    def __init__(
+        self,
+        deletions: Deletions,
+        targets: Targets,
+        own: list[Conclusion],
+        alpha: float,
+        discreet: bool,
+    ) -> None:
+        self.fit, self.targets, self.own, self.alpha = deletions.fit, targets, own, alpha
+        self.deletions, self.phrase = deletions, partial(deletions.phrase, discreet=discreet)
         self.refits: dict[int, Sequence[Conclusion | None]] = {}
 
     def run(self, columns: Ints, budget: int) -> dict[int, Threat]:
@@ -80,9 +93,9 @@ class _Search:
         known: dict[int, dict[int, Conclusion]] = {column: {} for column in columns}
         suspects: dict[int, Sequence[int]] = dict.fromkeys(columns, range(deletions.count))
         if deletions.is_exact or deletions.count > min(budget, FEW_UNITS):
-            for column, forecast in zip(columns, deletions.forecasts(columns)):
+            for column, forecast in zip(columns, deletions.forecasts(columns, self.own)):
                 suspects[column] = self._suspects(column, forecast)
-                known[column] = self._forecast_exactly(forecast, suspects[column])
+                known[column] = self._forecast_exactly(column, forecast, suspects[column])
         # Every coefficient's first suspect comes before any one's second.
         wanted = sorted(
             (place, unit)
@@ -107,18 +120,20 @@ class _Search:
         units += [moves.argmax()] * bool(moves.max() > 1)
         if self.deletions.is_exact:
             return list(dict.fromkeys(map(int, units)))
-        critical = own.margin(self.alpha) / own.se
+        critical = tukey(np.ones(1), np.array([own.df]), own.family, self.alpha)[1, 0]
         edge = -(1 + _NEAR) * critical if direction else (1 - _NEAR) * critical
         units += _leaders(closeness, edge) + _leaders(forecast.shares, _WEIGHTY)
         return list(dict.fromkeys(map(int, units)))
 
-    def _forecast_exactly(self, forecast: Forecast, units: Sequence[int]) -> dict[int, Conclusion]:
+    def _forecast_exactly(
+        self, column: int, forecast: Forecast, units: Sequence[int]
+    ) -> dict[int, Conclusion]:
         df = self.fit.df_resid - 1
         if not self.deletions.is_exact or df < 1:
             return {}
         figures = {unit: (forecast.estimates[unit], forecast.errors[unit]) for unit in units}
         return {
-            unit: Conclusion(estimate, se, df)
+            unit: Conclusion(estimate, se, df, self.own[column].family)
             for unit, (estimate, se) in figures.items()
             if se > 0 and forecast.shares[unit] > 1e-12
         }
@@ -132,9 +147,11 @@ class _Search:
         except FormulaRegError:
             return [Conclusion() if is_lost else None for is_lost in self.deletions.is_lost(unit)]
         places = pd.Index(rest.spec.names).get_indexer(fit.spec.names)
+        count = len(rest.spec.names)
+        found = [*conclusions(rest, self.targets.moved(places, count)), Conclusion()]
+        places = np.append(places, count + np.arange(len(self.targets.rows)))
         if rest.solution.df < fit.solution.df:  # a name may now stand for another contrast
             places[self.deletions.is_lost(unit)] = -1
-        found = [*conclusions(rest), Conclusion()]
         return [found[place] for place in places]
 
     def _worst(
@@ -147,7 +164,7 @@ class _Search:
         if missed := [unit for unit in suspects if unit not in tried]:
             note = f"leaving out needs refits here, and the limit at this size is {budget}"
             if missed[0] in self.refits:
-                note = f"the fit fails without {self.unit} {deletions.label(missed[0])}"
+                note = f"the fit fails without {self.phrase(missed[0])}"
         elif not deletions.is_exact and len(tried) < deletions.count:
             note = (
                 f"of {deletions.count:,} {'clusters' if deletions.cluster else 'rows'}, those "
@@ -168,11 +185,11 @@ class _Search:
             return own.change(after, self.alpha) is not None, score
 
         unit = max(sorted(tried), key=severity)
-        after, label = tried[unit], deletions.label(unit)
+        after, label, phrase = tried[unit], deletions.label(unit), self.phrase(unit)
         change = own.change(after, self.alpha)
         if math.isnan(after.p) and change is None:
-            missed, note = [unit], f"leaving out {self.unit} {label} gives no p-value"
-        return Threat(after, label, self.unit, change, not missed, note, severity(unit)[1])
+            missed, note = [unit], f"leaving out {phrase} gives no p-value"
+        return Threat(after, label, phrase, change, not missed, note, severity(unit)[1])
 
 
 def _leaders(values: Floats, least: float) -> list[int]:

@@ -8,9 +8,13 @@ from functools import cached_property
 from typing import Any
 
 from formulareg.errors import FormulaRegError, suggestion, warn
+from formulareg.inference.effects import Effect
 from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.models.fitted import Fit
 from formulareg.render.numbers import plain_number
+
+NO_ERROR = "no valid standard error"
+TUKEY = "allow for comparing every pair of levels (Tukey's adjustment)"
 
 
 def capitalised(text: str) -> str:
@@ -114,6 +118,25 @@ class Wording:
             return "median"
         is_mean = self.fit.options.loss == "squared" and self.outcome.scale != "log"
         return "average" if is_mean else "typical"
+
+    def averaging(self, effect: Effect) -> str:
+        """How an effect treats the variables that it interacts with, to start a sentence."""
+        if effect.over_rows:
+            return "over all the rows" + ", by their weights" * bool(self.fit.options.roles.weights)
+        factors = [n for n in effect.averaged if self.fit.problem.variables[n].levels is not None]
+        numbers = [name for name in effect.averaged if name not in factors]
+        held = f"{self.labelled(numbers)} at {'their means' if len(numbers) > 1 else 'its mean'}"
+        equal = f"the levels of {self.labelled(factors)} counted equally"
+        return "with " + " and ".join([held] * bool(numbers) + [equal] * bool(factors))
+
+    def averaged(self, effect: Effect) -> str:
+        """The same for an effect in groups, each of which has the whole fit's mix of the rest."""
+        mix = f"for the mix of {self.labelled(effect.averaged)}" if effect.over_rows else "taken"
+        return f"{mix} {self.averaging(effect)}"
+
+    def labelled(self, names: Sequence[str]) -> str:
+        """'age, dose and sex'."""
+        return in_words([self.label(name) for name in names])
 
     def term(self, factors: Sequence[str]) -> str:
         """'dose × age' for dose:age."""

@@ -8,11 +8,11 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice
-from formulareg.inference import conditioning, shapes
+from formulareg.inference import conditioning, effects, shapes
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
-from formulareg.render.wording import Wording
+from formulareg.render.wording import NO_ERROR, TUKEY, Wording
 
 _MOST_ROWS = 20
 
@@ -31,13 +31,20 @@ def coefficient_panels(words: Wording, scale: str = "sd", most: int = _MOST_ROWS
 
 
 def forest(
-    models: Sequence[Wording], titles: Sequence[str], scale: str = "sd", most: int = _MOST_ROWS
+    models: Sequence[Wording],
+    titles: Sequence[str],
+    scale: str = "sd",
+    most: int = _MOST_ROWS,
+    adjust: bool = False,
 ) -> Panel:
-    """A coefficient takes its name and its step from the first model that has it."""
+    """A coefficient takes its name and its step from the first model that has it.
+
+    With `adjust`, differences between levels have the intervals of the report's tables.
+    """
     check_choice("scale", scale, ("sd", "raw"))
     if not isinstance(most, int | np.integer) or most < 1:
         raise FormulaRegError(f"most={most!r} cannot be used. Give a whole number, 1 or more.")
-    rows: dict[str, tuple[str, float]] = {}
+    rows: dict[str, tuple[str, float, bool]] = {}
     for words in models:
         steps = dict(zip(words.fit.names, shapes.column_steps(words.fit)))
         for name in slopes(words):
@@ -46,12 +53,16 @@ def forest(
         raise NotAvailableError("the model has no coefficient to plot but its intercept.")
     limits = np.full((len(models), 3, len(rows)), np.nan)
     for words, own in zip(models, limits):
-        known = dict(zip(words.fit.names, shapes.coefficient_limits(words.fit).T))
-        for place, (name, (_, step)) in enumerate(rows.items()):
+        find = effects.adjusted_coefficients if adjust else shapes.coefficient_limits
+        known = dict(zip(words.fit.names, find(words.fit)[:3].T))
+        for place, (name, (_, step, _)) in enumerate(rows.items()):
             own[:, place] = known.get(name, math.nan) * step
     sizes = np.nan_to_num(np.abs(limits[:, 0])).max(axis=0)
     kept = np.sort(np.argsort(-sizes, kind="stable")[:most])
-    every = [label for label, _ in rows.values()]
+    withheld = np.array(
+        [effects.is_withheld(w.fit, own[:, kept]) for w, own in zip(models, limits)]
+    )
+    every = [label for label, *_ in rows.values()]
     names, responses = [every[place] for place in kept], {words.modelled for words in models}
     axis = f"difference in {responses.pop() if len(responses) == 1 else 'the response'}"
     cut = f"the {len(kept)} largest of {len(rows):,}" if len(kept) < len(rows) else ""
@@ -59,13 +70,17 @@ def forest(
     def draw(ax: Axes) -> None:
         ax.axvline(0, color=GREY, linewidth=0.7, linestyle=panel.GUIDE)
         marks = [panel.intervals(ax, own[:, kept], i, len(models)) for i, own in enumerate(limits)]
+        panel.mark_withheld(ax, limits[:, 0, kept], withheld)
         panel.frame(ax, axis, cut)
         panel.name_rows(ax, names)
         if titles:
             panel.legend(ax, marks, titles)
 
     note = "Bars are 95% confidence intervals. " * bool(np.isfinite(limits[:, 1]).any())
-    if any(step != 1 for _, step in rows.values()):
+    if note and adjust and effects.families(models[0].fit).max() > 2:
+        note += f"Those marked † in the table {TUKEY}. "
+    note += f"A marker without a bar has {NO_ERROR}. " * bool(withheld.any())
+    if any(is_sd for *_, is_sd in rows.values()):
         note += "So that units can be compared, a number is moved by one standard deviation (SD)"
         note += " within the absorbed effects. " if models[0].fit.effects else ". "
     note += f"Shown: {cut}. Among so many, some stand out by chance." if cut else ""
@@ -74,13 +89,17 @@ def forest(
     return Panel("Coefficients on one scale", description, draw, note.strip(), height)
 
 
-def _row(words: Wording, name: str, step: float) -> tuple[str, float]:
+def _row(words: Wording, name: str, step: float) -> tuple[str, float, bool]:
+    """The label, the step, and whether that is a standard deviation."""
     label = words.coefficients[name]
     if not step > 0:
-        return label, 1.0
+        return label, 1.0, False
     if name not in words.fit.problem.variables:
-        return f"{label}, per SD", step
-    return f"{label}, per {words.amount(name, plain_number(step, 3))}", step
+        return f"{label}, per SD", step, True
+    if values := words.fit.problem.variables[name].two_values:
+        low, high = (words.value(name, value) for value in values)
+        return f"{label}: {high} against {low}", values[1] - values[0], False
+    return f"{label}, per {words.amount(name, plain_number(step, 3))}", step, True
 
 
 def vif_panels(words: Wording) -> list[Panel]:

@@ -13,7 +13,7 @@ from formulareg.inference.effects import Effect
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.panel import BLUE, HEIGHT, Panel
-from formulareg.render.wording import Wording, in_words
+from formulareg.render.wording import NO_ERROR, Wording
 
 MOST_EFFECTS = 6
 _MOST_LEVELS = 20
@@ -102,7 +102,7 @@ def _group(words: Wording, name: str, value: Any) -> str:
 def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
     fit, note = words.fit, ""
     if effect.averaged:
-        note += f" Averaged over {in_words([words.label(name) for name in effect.averaged])}."
+        note += f" Values are {words.averaged(effect)}."
     if fit.options.is_penalised:
         note += " A penalised fit has no interval to draw, so a pattern here may be only noise."
     elif fit.effects:
@@ -134,7 +134,7 @@ def _curves(
 ) -> _Drawing:
     fit, is_log = words.fit, findings.is_logarithmic(effect)
     x = np.log(effect.values) if is_log else np.array(effect.values)
-    spread = None
+    withheld, spread = effects.is_withheld(fit, limits), None
     if not groups and effects.stands_alone(fit, effect) and words.outcome.scale != "share":
         spread = effects.prediction_limits(fit, effect)
 
@@ -156,6 +156,12 @@ def _curves(
         elif words.is_date(effect.name):
             panel.as_dates(ax.xaxis)
         _mark_outcome(words, ax.yaxis)
+        if withheld.any():
+            text = panel.NO_INTERVAL + " where there is no band" * bool(
+                np.isfinite(limits[1]).any()
+            )
+            style = panel.plain_text(panel.FONT - 1.5)
+            ax.text(0.02, 1, text, transform=ax.transAxes, va="top", **style)
         if groups:
             panel.legend(ax, lines, groups)
 
@@ -164,6 +170,7 @@ def _curves(
         note += ", and the band its 95% confidence interval"
         if spread is not None:
             note += ". If the model holds, about 95% of new rows fall between the dashes"
+    note += f". A line without a band has {NO_ERROR}" * bool(withheld.any())
     return draw, note + ".", HEIGHT
 
 
@@ -177,6 +184,8 @@ def _levels(
         order = np.argsort(-np.nan_to_num(limits[0]).mean(axis=0), kind="stable")
         kept = np.delete(order, slice(_MOST_LEVELS // 2, -_MOST_LEVELS // 2))
         note += f" Of {len(order):,} levels, the highest and lowest {len(kept) // 2} are shown."
+    withheld = effects.is_withheld(words.fit, limits)[:, kept]
+    note += f" A marker without a bar has {NO_ERROR}." * bool(withheld.any())
     names = [words.value(effect.name, effect.values[place]) for place in kept]
     cut = f" ({len(kept)} of {len(effect.values):,})" * (len(kept) < len(effect.values))
 
@@ -189,6 +198,7 @@ def _levels(
             points.scatter(ax, dots[1], places + jitter, dots[2] if groups else None)
             points.mark_sample(ax, words.fit)
         marks = [panel.intervals(ax, limits[:, i, kept], i, count) for i in range(count)]
+        panel.mark_withheld(ax, limits[0][:, kept], withheld)
         panel.frame(ax, _axis(words), words.label(effect.name) + cut)
         panel.name_rows(ax, names)
         _mark_outcome(words, ax.xaxis)

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Mask
 from formulareg.render.numbers import plain_number
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers repeat them.
@@ -25,6 +25,8 @@ INK, GREY, FAINT = "#1f2933", "#66727f", "#e4e8ec"
 WIDTH, HEIGHT, FONT = 4.0, 2.9, 9.0
 LEGEND_ROW = 0.19
 _SHORT_NAME = 16
+NO_INTERVAL = "no valid interval"
+_BACKING = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1}
 
 
 def plain_text(size: float = FONT, colour: str = INK) -> dict[str, Any]:
@@ -101,6 +103,14 @@ def frame(ax: Axes, x: str, y: str = "") -> None:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(3, steps=[1, 2, 5, 10]))
 
 
+def _set_marks(axis: Any, places: Any, names: Sequence[str], **style: Any) -> None:
+    """As set_ticks does with labels, but that changes the process's warning filters meanwhile."""
+    axis.set_ticks(places)
+    axis.set_major_formatter(ticker.FixedFormatter(names))
+    for tick, name in zip(axis.get_major_ticks(len(names)), names):
+        tick.label1.set(text=name, **style)
+
+
 def as_dates(axis: Any) -> None:
     """Mark an axis of days since 1970 with dates."""
     locator = dates.AutoDateLocator(minticks=3, maxticks=6)
@@ -118,7 +128,7 @@ def as_powers(axis: Any, base: float) -> None:
         subs = (1, 2, 5) if high < 300 * low else (1,)
         marks = np.asarray(ticker.LogLocator(subs=subs, numticks=8).tick_values(low, high))
     marks = marks[(marks >= low) & (marks <= high)]
-    axis.set_ticks(np.log(marks) / math.log(base), _Ticks().format_ticks(list(marks)))
+    _set_marks(axis, np.log(marks) / math.log(base), _Ticks().format_ticks(list(marks)))
 
 
 def legend_height(names: Sequence[str]) -> float:
@@ -167,12 +177,14 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
     ax.spines["left"].set_visible(False)
     if max(map(len, names)) > _SHORT_NAME:
         spelt = [shortened(name, 58) for name in names]
-        ax.set_yticks(places - 0.42, spelt, ha="left", va="center", **plain_text())
+        _set_marks(ax.yaxis, places - 0.42, spelt, ha="left", va="center", **plain_text())
         ax.tick_params(axis="y", length=0, pad=0)
         ax.set_axisbelow(False)
         rules = places - 0.7  # between rows, so that a name cannot be read with the bar above it
     else:
-        ax.set_yticks(places, [shortened(name, _SHORT_NAME) for name in names], **plain_text())
+        _set_marks(
+            ax.yaxis, places, [shortened(name, _SHORT_NAME) for name in names], **plain_text()
+        )
         ax.tick_params(axis="y", length=0)
         rules = places - 0.0
     ax.set_ylim(len(names) - 0.6, -0.72)
@@ -194,3 +206,14 @@ def intervals(ax: Axes, limits: Floats, index: int = 0, count: int = 1) -> Any:
     ax.plot(ends, np.repeat(places, 3), color=colour, linewidth=1.8, solid_capstyle="butt")
     style: dict[str, Any] = {"color": colour, "markersize": 6, "mec": "white", "mew": 0.7}
     return ax.plot(limits[0], places, marker, **style)[0]
+
+
+def mark_withheld(ax: Axes, estimates: Floats, withheld: Mask) -> None:
+    """Series × rows. A bare marker would pass for a precise one, and captions get lost."""
+    for index, row in np.argwhere(withheld):
+        place = estimates[index, row], row + dodge(index, len(estimates))
+        is_right = place[0] > np.mean(ax.get_xlim())  # the words go towards the middle
+        style = plain_text(FONT - 1.5)
+        style.update(ha="right" if is_right else "left", va="center", bbox=_BACKING)
+        offset = (-6 if is_right else 6, 0)
+        ax.annotate(NO_INTERVAL, place, offset, textcoords="offset points", **style)

@@ -7,7 +7,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from formulareg.errors import counted
-from formulareg.inference import effects
+from formulareg.inference import effects, findings
 from formulareg.models.fitted import Fit
 from formulareg.render.document import Document
 from formulareg.render.plots.coefficients import forest
@@ -42,9 +42,10 @@ def write_report(
     words = Wording.checked(fit, labels, units)
     names = [] if focus is None else effects.chosen(fit, focus)
     names = names or effects.predictors(fit)[: opening.MOST_FINDINGS]
-    examined = diagnostics.Diagnostics(words, names)
+    found = [own for name in names if (own := optional(findings.finding, fit, name))]
+    examined = diagnostics.Diagnostics(words, found)
     sections = [
-        opening.finding_section(words, names, examined.warnings(), examined.standing()),
+        opening.finding_section(words, found, examined.warnings(), examined.standing()),
         opening.data_section(words),
         estimates.coefficient_section(words),
         estimates.effect_section(words, names),
@@ -55,9 +56,10 @@ def write_report(
     formula = fit.spec.recipe.formula
     if len(formula) > _LONGEST_FORMULA:
         formula = formula[:_LONGEST_FORMULA] + " …"
-    subtitle = Markup("Linear regression on {}: <code>{}</code>").format(
-        counted(fit.problem.rows, "row"), formula
-    )
+    size = counted(fit.problem.rows, "row")
+    if fit.options.weighting == "frequency":
+        size = f"{counted(fit.problem.nobs, 'observation')} in {size}"
+    subtitle = Markup("Linear regression on {}: <code>{}</code>").format(size, formula)
     return write_page(path, title or _title(words, names), subtitle, sections)
 
 

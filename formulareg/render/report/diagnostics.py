@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from formulareg.inference import conditioning, effects
+from formulareg.inference import conditioning
 from formulareg.inference.checks import run_checks, verdicts
 from formulareg.inference.checks.collinearity import LIMITS as INFLATION_LIMITS
 from formulareg.inference.checks.residuals import FITTED
 from formulareg.inference.checks.verdicts import Check
-from formulareg.inference.effects import ALPHA
-from formulareg.inference.sensitivity import sensitivity
+from formulareg.inference.findings import Finding
 from formulareg.render import summary
 from formulareg.render.numbers import UNBROKEN, p_phrase, significant
 from formulareg.render.plots import coefficients, residuals, solving
@@ -28,7 +27,7 @@ from formulareg.render.report.page import (
     Section,
     optional,
 )
-from formulareg.render.report.scenarios import scenario_blocks
+from formulareg.render.report.scenarios import Scenarios
 from formulareg.render.wording import Wording, capitalised, in_words
 
 # Past these sizes a part would take longer than all the rest, and is left for the user to ask for.
@@ -42,12 +41,6 @@ _TALLY = {
     verdicts.UNCLEAR: "gave no clear answer",
     verdicts.OK: "found nothing",
     verdicts.NOT_CHECKED: "could not be made",
-}
-# By whether the coefficient's direction is settled as fitted.
-_FRAGILE = {
-    True: "The evidence for {} does not survive every reasonable change to the analysis.",
-    False: "The direction for {} is uncertain as fitted, but some reasonable changes to the "
-    "analysis give another answer.",
 }
 
 
@@ -104,7 +97,7 @@ _ASSUMPTIONS = {
 class Diagnostics:
     """Run once, since the finding's warnings and the later sections both need the verdicts."""
 
-    def __init__(self, words: Wording, focus: Sequence[str]) -> None:
+    def __init__(self, words: Wording, findings: Sequence[Finding]) -> None:
         self.words, self.fit = words, words.fit
         fit, width = words.fit, len(words.fit.spec.names)
         self.checks = optional(run_checks, fit, self._label)
@@ -112,8 +105,7 @@ class Diagnostics:
             fit.problem.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
         )
         is_wanted = bool(fit.df_resid and fit.solution.rss) and not self.is_large
-        self.sensitivity = optional(sensitivity, fit, ALPHA) if is_wanted else None
-        self.focal = effects.coefficients_of(fit, focus)
+        self.scenarios = Scenarios(words, findings, is_wanted)
 
     def _label(self, name: str) -> str:
         is_factor = name in self.fit.spec.recipe.factors
@@ -126,15 +118,7 @@ class Diagnostics:
             link = Markup('{} <a href="#assumptions">See the check.</a>')
             problems = (c for c in self.checks.values() if c.verdict == verdicts.PROBLEM)
             found += (link.format(check.finding) for check in problems)
-        if self.sensitivity is not None:
-            table = self.sensitivity.loc[self.focal]
-            fragile = table[table["changed_by"] != ""]
-            for is_settled, text in _FRAGILE.items():
-                own = fragile.index[(fragile["p"] < ALPHA) == is_settled]
-                if names := [f"“{self.words.coefficients[name]}”" for name in own]:
-                    link = Markup('{} <a href="#sensitivity">See which.</a>')
-                    found.append(link.format(text.format(in_words(names, 4))))
-        return found
+        return found + self.scenarios.warnings()
 
     def standing(self) -> str:
         """How the checks came out, in a line."""
@@ -220,16 +204,11 @@ class Diagnostics:
         return _ASSUMPTIONS[name].panels(self.words)
 
     def _sensitivity(self) -> list[Block]:
-        fit, slopes = self.fit, coefficients.slopes(self.words)
-        names = list(dict.fromkeys([name for name in self.focal if name in slopes] + slopes))
-        blocks: list[Block] = []
-        if self.sensitivity is not None:
-            table = self.sensitivity.loc[names].dropna(subset="p")
-            blocks += scenario_blocks(self.words, table) if len(table) else []
-        elif self.is_large and fit.problem.matrix is not None and not fit.options.is_penalised:
+        fit, slopes, blocks = self.fit, self.scenarios.slopes, self.scenarios.blocks()
+        if self.is_large and fit.problem.matrix is not None and not fit.options.is_penalised:
             blocks.append("The refits are left out at this size. result.sensitivity() runs them.")
         if len(slopes) > 1 and fit.df_resid:
-            added = optional(residuals.added_variable_panels, self.words, names[:_MOST_ADDED])
+            added = optional(residuals.added_variable_panels, self.words, slopes[:_MOST_ADDED])
             text = (
                 "An added-variable plot takes the other columns out of both axes. A slope that "
                 "rests on a few far dots is fragile."

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
+from formulareg.arrays import Floats
 from formulareg.inference import anova, effects, influence, statistics
 from formulareg.inference.effects import Effect
 from formulareg.models.fitted import Fit
@@ -20,7 +22,7 @@ from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed
 from formulareg.render.plots.solving import likelihood_panels
 from formulareg.render.report.page import Beside, Block, Heading, Note, Pictures, Section, optional
 from formulareg.render.report.sentences import outcome_phrase, rounded
-from formulareg.render.wording import Wording, capitalised
+from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised
 
 _MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
 MOST_COLUMNS = 600  # past this, a part that decomposes a whole term takes seconds
@@ -38,21 +40,33 @@ def coefficient_section(words: Wording) -> Section:
         if span and len(subterm.factors) == 1 and not subterm.full
     }
     # The interval comes before the standard error, so that a phone shows it without scrolling.
-    order = [1, 2] if fit.options.is_penalised else [1, 3, 4, 2, 5, 6]
+    order = [1, 2] if fit.options.is_penalised else [1, 3, 4, 2, *range(5, len(table.header))]
+    adjusted = effects.adjusted_coefficients(fit)
+    is_adjusted = (effects.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
     rows = []
-    for row in table.rows:
+    for row, mark, (_, lower, upper, p) in zip(map(list, table.rows), is_adjusted, adjusted.T):
+        if mark:
+            row[3], row[4], row[6] = significant(lower), significant(upper), numbers.p_value(p)
         if (factor := first_columns.get(row[0])) in references:
             level = f"{words.factor(factor)}: {references.pop(factor)}"
             rows.append([level, "reference", *[""] * (len(order) - 1)])
-        rows.append([_named(words, row[0]), *(row[place] for place in order)])
+        rows.append([_named(words, row[0], " †" * bool(mark)), *(row[place] for place in order)])
     notes = [f"Standard errors: {fit.covariance.description}."]
+    if is_adjusted.any():
+        notes.append(
+            f"† The interval and p {TUKEY}, here as everywhere on this page. The other rows are "
+            "not adjusted, nor is result.summary()."
+        )
+    notes += _withheld_note(fit, adjusted)
     notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
     notes += summary.time_notes(fit)
     blocks: list[Block] = [
         Table(["Coefficient", *(table.header[place] for place in order)], rows),
         Note(" ".join(notes)),
     ]
-    picture = optional(forest, [words], []) if len(slopes(words)) > 1 else None
+    picture = (
+        optional(partial(forest, adjust=True), [words], []) if len(slopes(words)) > 1 else None
+    )
     return Section("Coefficients", [Beside([_how_to_read(words)], picture), *blocks])
 
 
@@ -73,18 +87,29 @@ def _how_to_read(words: Wording) -> str:
             text += f" Each level of {words.factor(name)} has an intercept, not a difference."
     if any(len(term) > 1 for term in spec.recipe.terms):
         text += " Where variables interact (×), a variable's own row holds only where its"
-        text += " partners' columns are zero, so the effect plots are easier to read."
+        text += " partners' columns are zero, so it can differ from the finding. The effect plots"
+        text += " are easier to read."
     if any(width > 1 for width in spec.layout.widths.values()):
         text += " The numbered columns of a curve mean little one at a time: see its plot."
     return text
 
 
-def _named(words: Wording, name: str) -> str:
+def _withheld_note(fit: Fit, limits: Floats) -> list[str]:
+    text = (
+        f"An estimate without an interval has {NO_ERROR}: the data cannot show how far chance "
+        "could move it."
+    )
+    return [text] * bool(effects.is_withheld(fit, limits).any())
+
+
+def _named(words: Wording, name: str, mark: str) -> str:
     """In the reader's words, over the name that `params` has."""
     label = words.coefficients[name]
     if name in words.fit.problem.variables and words.unit(name):
         label = f"{label} ({words.unit(name)})"
-    return name if label == name else Markup("{}<small>{}</small>").format(label, name)
+    if label == name:
+        return name + mark
+    return Markup("{}<small>{}</small>").format(label + mark, name)
 
 
 def effect_section(words: Wording, focus: Sequence[str]) -> Section:
@@ -97,6 +122,8 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
     if drawn := [panel for panel in panels if panel is not None]:
         text = "Each plot moves one variable. Other numbers stay at their means"
         text += ", and the levels of other categories count equally." if fit.spec.levels else "."
+        if any(effect.over_rows for effect in found):
+            text += " A plot that uses the mix of values in the rows instead says so."
         if len(names) < len(every):
             text += f" {len(names)} of the {len(every):,} variables are shown; focus= picks others."
         blocks += [text, Pictures(drawn)]
@@ -133,34 +160,49 @@ def _means(words: Wording, effect: Effect) -> list[Block]:
     column = capitalised(outcome_phrase(words).removeprefix("the ")) + f" ({unit})" * bool(unit)
     label = words.label(effect.name)
     centres = "medians" if words.centre == "median" else "means"
-    return [Heading(f"Adjusted {centres} by {label}"), Table([label, column, "95% CI"], rows)]
+    notes = _averaging_note(words, effect) + _withheld_note(words.fit, limits)
+    heading = Heading(f"Adjusted {centres} by {label}")
+    return [heading, Table([label, column, "95% CI"], rows), *[Note(" ".join(notes))] * bool(notes)]
+
+
+def _averaging_note(words: Wording, effect: Effect) -> list[str]:
+    return [f"Values are {words.averaged(effect)}."] * bool(effect.averaged)
 
 
 def _differences(words: Wording, effect: Effect) -> list[Block]:
-    fit, count, scale = words.fit, len(effect.values), words.outcome.scale
-    if math.comb(count, 2) * len(effect.groups) > _MOST_PAIRS or not fit.solution.rss:
+    """Over all the partners, as the finding has them, and then in each group."""
+    fit, pairs, scale = words.fit, math.comb(len(effect.values), 2), words.outcome.scale
+    if pairs > _MOST_PAIRS or not fit.solution.rss:
         return []
-    if np.isnan(effects.curves(fit, effect)[0]).any():  # an empty cell: the plot shows which
-        return []
-    limits, p_values = effects.differences(fit, effect)
+    parts = [effect if effect.by is None else effects.effect(fit, effect.name, split=False)]
+    parts += [effect] * (effect.by is not None and pairs * len(effect.groups) <= _MOST_PAIRS)
+    found = np.hstack([effects.differences(fit, part).reshape(4, -1) for part in parts])
     levels = [words.value(effect.name, level) for level in effect.values]
     between = "relative to" if scale == "log" else "minus"
     names = [
-        _cell(words, effect, group, f"{later} {between} {earlier}")
-        for group in effect.groups
+        _cell(words, part, group, f"{later} {between} {earlier}")
+        for part in parts
+        for group in part.groups
         for earlier, later in combinations(levels, 2)
     ]
     rows = [
         [name, *_limits(*own), numbers.p_value(p)]
-        for name, own, p in zip(names, words.outcome.change(limits), p_values)
+        for name, own, p in zip(names, words.outcome.change(found[:3]).T, found[3])
+        if not math.isnan(own[0])  # an empty cell: the plot shows which
     ]
     unit = {"log": "%", "share": "points"}.get(scale, words.unit(words.outcome.name))
     header = ["Comparison", "Difference" + f" ({unit})" * bool(unit), "95% CI", "p"]
-    note = "Positive means that the first level named is higher."
-    note += " result.contrasts() names each pair the other way round, so has the opposite sign."
-    if count > 2:
-        note += " Intervals and p-values allow for comparing every pair (Tukey), so are wider."
-    return [Heading(f"Differences by {words.label(effect.name)}"), Table(header, rows), Note(note)]
+    notes = [
+        "Positive means that the first level named is higher.",
+        "result.contrasts() names each pair the other way round, so has the opposite sign.",
+    ]
+    if parts[0].averaged:
+        notes.append(f"Those that name no group are taken {words.averaging(parts[0])}.")
+    if pairs > 1 and not np.isnan(found[3]).all():
+        notes.append(f"Intervals and p-values {TUKEY}.")
+    notes += _withheld_note(fit, found)
+    heading = Heading(f"Differences by {words.label(effect.name)}")
+    return [heading, Table(header, rows), Note(" ".join(notes))] if rows else []
 
 
 def _term_tests(words: Wording) -> list[Block]:
@@ -179,6 +221,10 @@ def _term_tests(words: Wording) -> list[Block]:
         "Each term is tested as a whole, after the others that do not contain it (type II). "
         "A small p is evidence of a link; a large one is not evidence that there is none."
     )
+    if any(len(term) > 1 for term in terms):
+        note += " A variable that interacts is not averaged here as it is in the finding."
+    if table["p"].isna().any():
+        note += " A dash means that the data allow no valid test of the term."
     return [Heading("Tests of whole terms"), Table(["Term", "df", "F", "p"], rows), Note(note)]
 
 
@@ -198,9 +244,11 @@ def fit_section(words: Wording) -> Section:
     if held_out is not None:
         error, own = (plain_number(math.sqrt(mse), 3) for mse in (held_out, statistics.mse(fit)))
         name = words.outcome.name if words.outcome.scale == "plain" else ""
+        unit = "observation" if fit.options.weighting == "frequency" else "row"
         text.append(
-            f"Predicting each row from all the others misses by about {words.amount(name, error)} "
-            f"(root mean square), against {own} on the rows that were fitted."
+            f"Predicting each {unit} from all the others misses by about "
+            f"{words.amount(name, error)} (root mean square), against {own} on the {unit}s that "
+            "were fitted."
         )
         if fit.options.ridge and fit.options.ridge.strength == "cv":
             text.append("That is a little hopeful, since λ was chosen on the same rows.")

@@ -9,14 +9,14 @@ from markupsafe import Markup
 from formulareg.design.recipe import columns_of
 from formulareg.design.variables import Variable
 from formulareg.errors import counted
-from formulareg.inference import effects, findings
+from formulareg.inference import effects, findings, means
 from formulareg.render import summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, plain_number
 from formulareg.render.plots.effects import effect_panel, observed_panel
 from formulareg.render.report import sentences
 from formulareg.render.report.page import Alert, Beside, Block, Lead, Note, Section, optional
-from formulareg.render.wording import Wording, capitalised, in_words
+from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
 MOST_FINDINGS = 4
 _MANY_DROPPED = 0.1
@@ -24,18 +24,20 @@ _MOST_LEVELS = 8
 
 
 def finding_section(
-    words: Wording, focus: Sequence[str], warnings: Sequence[str], standing: str
+    words: Wording, found: Sequence[findings.Finding], warnings: Sequence[str], standing: str
 ) -> Section:
     """`standing` is how the checks came out."""
     fit, every = words.fit, effects.predictors(words.fit)
-    found = [own for name in focus if (own := optional(findings.finding, fit, name))]
-    statements = [sentences.statement(words, own) for own in found]
     if found:
-        lead, picture = statements[0], optional(effect_panel, words, found[0].effect)
+        lead = sentences.statement(words, found[0])
+        picture = optional(effect_panel, words, found[0].effect)
     else:
         lead = [_without_findings(words, every)]
         picture = optional(observed_panel, words) if every or fit.effects else None
-    rest = [block for own in statements[1:] for block in own]
+    first = sentences.qualification(words, found[0]) if found else []
+    rest: list[Block] = []
+    for own in found[1:]:
+        rest += sentences.statement(words, own) + sentences.qualification(words, own)
     closing: list[Block] = [Note(standing)] * bool(standing)
     if found:
         others = ["the model's other variables"] * (len(every) > 1)
@@ -45,10 +47,14 @@ def finding_section(
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
     warned = [*_warnings(words), *warnings]
+    # The fit explains its coefficients, and every one of them may have an error.
+    changes = (change for own in found for change in (*own.changes, *own.by_group))
+    if not fit.covariance.cautions and any(change.is_withheld for change in changes):
+        warned.insert(0, f"A figure has {NO_ERROR} if the rows that bear on it do not vary.")
     under: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
     # A short finding stays whole beside its picture. A long one runs on under the warnings.
-    lines = sum(len(getattr(block, "items", [block])) for block in lead + rest)
-    beside: list[Block] = [Lead(lead)]
+    lines = sum(len(getattr(block, "items", [block])) for block in lead + first + rest)
+    beside: list[Block] = [Lead(lead), *first]
     (beside if lines <= (3 if warned else 5) else under).extend(rest)
     (beside if lines <= 2 else under).extend(closing)
     return Section("Finding", [Beside(beside, picture), *under])
@@ -71,6 +77,8 @@ def _without_findings(words: Wording, predictors: Sequence[str]) -> str:
             value = words.amount(name, value)
     interval = "" if math.isnan(limits[1]) else f" (95% CI {lower} to {upper})"
     subject = capitalised(sentences.outcome_phrase(words))
+    if effects.is_withheld(fit, limits):
+        return f"{subject} is estimated at {value}, but has {NO_ERROR}."
     return Markup("{} is <strong>{}</strong>{}.").format(subject, value, interval)
 
 
@@ -93,6 +101,11 @@ def data_section(words: Wording) -> Section:
     text = f"All {problem.rows:,} rows were used." if total > 1 else "There is one row."
     if dropped.count:
         text = f"{problem.rows:,} of {total:,} rows were used, and {dropped.count:,} left out."
+    weighting = fit.options.weighting if roles.weights else None
+    if weighting == "frequency":
+        text += f" They stand for {counted(problem.nobs, 'observation')}, which the tables count."
+    elif weighting:
+        text += " The tables here count each row once, whatever its weight."
     blocks: list[Block] = [text]
     causes = [(f"missing {words.label(name)}", count) for name, count in dropped.columns.items()]
     if causes := causes + dropped.reasons()[len(causes) :]:
@@ -102,16 +115,21 @@ def data_section(words: Wording) -> Section:
             blocks.append(Note("A row can have more than one reason."))
     outcomes = columns_of([fit.spec.recipe.response])
     numbers, factors = [], []
-    for name, variable in problem.variables.items():
+    grid = means.grid_of(fit)
+    for name in (*columns_of(fit.spec.recipe.expressions), *grid.derived):
+        if name in grid.text:
+            continue
+        variable = problem.variables[name]
         label = words.axis(name) + ", the outcome" * (outcomes == [name])
-        if variable.levels is not None or variable.is_indicator:
+        if variable.groups:
             factors.append([label, _level_counts(words, name)])
         elif len(variable.moments) == 1:
             numbers.append([label, *_moments(variable)])
     if numbers:
         blocks.append(Table(["Number", "Mean", "SD", "Lowest", "Highest"], numbers))
     if factors:
-        blocks.append(Table(["Category", "Rows in each level"], factors, labels=2))
+        noun = "Observations" if weighting == "frequency" else "Rows"
+        blocks.append(Table(["Category", f"{noun} in each level"], factors, labels=2))
     uses: dict[str, Sequence[str | None]] = {
         "Weighted by": [roles.weights],
         "Clustered by": roles.cluster,
@@ -128,7 +146,7 @@ def _level_counts(words: Wording, name: str) -> str:
     counts = effects.level_counts(words.fit, name)
     sizes = counts.values()
     if len(counts) > _MOST_LEVELS:
-        return f"{len(counts):,} levels, with {min(sizes):,} to {max(sizes):,} rows each"
+        return f"{len(counts):,} levels, with {min(sizes):,} to {max(sizes):,} in each"
     return ", ".join(
         f"{words.value(name, level)}: {count:,} ({count / sum(sizes):.0%})"
         for level, count in counts.items()

@@ -1,17 +1,86 @@
-"""The table of what each coefficient does under other reasonable analyses."""
+"""What the finding's figures, and the coefficients, do under other reasonable analyses."""
 
 import math
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from formulareg.inference.sensitivity import CHANGES, NOT_TESTED
+from formulareg.inference import effects
+from formulareg.inference.conclusions import Targets
+from formulareg.inference.findings import Finding, coefficient_of
+from formulareg.inference.sensitivity import CHANGES, NOT_TESTED, examine
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, significant
-from formulareg.render.report.page import Block, Bullets, Note
-from formulareg.render.wording import Wording, capitalised
+from formulareg.render.plots.coefficients import slopes
+from formulareg.render.report.page import Block, Bullets, Note, optional
+from formulareg.render.report.sentences import name_of
+from formulareg.render.wording import TUKEY, Wording, capitalised, in_words
 
 _MOST_ROWS = 20
+# By whether the direction is settled as fitted.
+_FRAGILE = {
+    True: "The evidence for {} does not survive every reasonable change to the analysis.",
+    False: "The direction for {} is uncertain as fitted, but some reasonable changes to the "
+    "analysis give another answer.",
+}
+
+
+class Scenarios:
+    """Every quantity that the finding states is tested itself, though it be no coefficient."""
+
+    def __init__(self, words: Wording, findings: Sequence[Finding], is_wanted: bool) -> None:
+        fit = words.fit
+        self.words, self.labels = words, dict(words.coefficients)
+        self.stated: list[str] = []
+        names: list[str] = []
+        rows, families = [], effects.families(fit).tolist()
+        for found in findings:
+            for change in (*found.changes, *found.by_group):
+                if math.isnan(change.lower):
+                    continue
+                name, label = coefficient_of(fit, found, change), name_of(words, found, change)
+                # In an interaction, a coefficient's own label does not say where it holds.
+                if name is None or found.whole.averaged:
+                    name = name or f"{len(names)}: {label}"  # labels need not be distinct
+                    self.labels[name] = label
+                if name not in words.coefficients:
+                    names.append(name)
+                    rows.append(change.row)
+                    families.append(found.effect.family)
+                self.stated.append(name)
+        self.stated = list(dict.fromkeys(self.stated))
+        # The coefficients, with the finding's own first.
+        every = slopes(words)
+        self.slopes = list(dict.fromkeys([name for name in self.stated if name in every] + every))
+        targets = Targets(
+            np.reshape(rows, (len(rows), len(fit.spec.names) + 1)), np.array(families)
+        )
+        self.is_adjusted = max(families) > 2
+        self.table = (
+            optional(examine, fit, targets, names, effects.ALPHA, True) if is_wanted else None
+        )
+
+    def warnings(self) -> list[str]:
+        """For the opening: the finding's conclusions that are fragile."""
+        if self.table is None:
+            return []
+        table, found = self.table.loc[self.stated], []
+        fragile = table[table["verdict"] == CHANGES]
+        link = Markup('{} <a href="#sensitivity">See which.</a>')
+        for is_settled, text in _FRAGILE.items():
+            own = fragile.index[(fragile["p"] < effects.ALPHA) == is_settled]
+            if names := [f"“{self.labels[name]}”" for name in own]:
+                found.append(link.format(text.format(in_words(names, 4))))
+        return [*found]
+
+    def blocks(self) -> list[Block]:
+        """The table, with the finding's quantities first."""
+        if self.table is None:
+            return []
+        table = self.table.loc[list(dict.fromkeys(self.stated + self.slopes))].dropna(subset="p")
+        return _blocks(self.words, table, self.labels, self.is_adjusted) if len(table) else []
 
 
 def _cell(row: pd.Series, prefix: str) -> str:
@@ -22,7 +91,9 @@ def _cell(row: pd.Series, prefix: str) -> str:
     return Markup("{}<small>{}</small>").format(significant(estimate, 3), test)
 
 
-def scenario_blocks(words: Wording, table: pd.DataFrame) -> list[Block]:
+def _blocks(
+    words: Wording, table: pd.DataFrame, label: Mapping[str, str], is_adjusted: bool
+) -> list[Block]:
     """`table` holds rows of `sensitivity`, the most important first."""
     unit = "cluster" if words.fit.options.roles.cluster else "row"
     scenarios = {
@@ -38,7 +109,7 @@ def scenario_blocks(words: Wording, table: pd.DataFrame) -> list[Block]:
     }
     if not tried:
         return []
-    shown, label = table.head(_MOST_ROWS), words.coefficients
+    shown = table.head(_MOST_ROWS)
     rows = [
         [label[name], row["verdict"]] + [_cell(row, prefix) for prefix in ("", *tried)]
         for name, row in shown.iterrows()
@@ -48,15 +119,17 @@ def scenario_blocks(words: Wording, table: pd.DataFrame) -> list[Block]:
     if untested := int((table["verdict"] == NOT_TESTED).sum()):
         answers.append(f"For {untested} of {len(table)}, leaving out could not be tested.")
     text = (
-        "Each coefficient is above zero, below it, or unsettled at the 5% level. Does that change, "
+        "Each estimate is above zero, below it, or unsettled at the 5% level. Does that change, "
         f"or the estimate move far, {', or '.join(phrase for _, phrase in tried.values())}? "
         + (" ".join(answers) or "It does not.")
     )
-    header = ["Coefficient", "Conclusion", "As fitted", *(title for title, _ in tried.values())]
+    header = ["Estimate", "Conclusion", "As fitted", *(title for title, _ in tried.values())]
     causes = [f"“{label[n]}” is changed by {why}." for n, why in changed.head(_MOST_ROWS).items()]
     notes = [f"The {unit} left out is the one that most threatens each conclusion."] * (
         "left_out_" in tried
     )
+    notes += [f"Tests of differences between levels {TUKEY}."] * is_adjusted
+    notes += ["Estimates are on the log scale."] * (words.outcome.scale == "log")
     notes += [f"{capitalised(note)}." for note in table["note"].unique() if note][:3]
     notes += [f"The table shows the first {len(shown)}."] * (len(shown) < len(table))
     blocks: list[Block] = [text, Table(header, rows)]

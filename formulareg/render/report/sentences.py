@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from formulareg.inference.findings import Change, Finding
-from formulareg.render.numbers import UNDEFINED, plain_number
+from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number
 from formulareg.render.report.page import Block, Bullets
-from formulareg.render.wording import Wording, capitalised, in_words
+from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised, in_words
 
-_MOST_CHANGES = 8
 # Units that read well after "each extra". Any other is put in brackets.
 _COUNTABLE = re.compile(
     "(second|minute|hour|day|week|month|year|point|dollar|euro|pound|mile|degree|unit|visit"
@@ -33,6 +32,8 @@ def rounded(estimate: float, lower: float, upper: float, in_table: bool = False)
     places = min(max(wanted, int(margin < 10)) if margin < 100 else wanted, 7 - size)
 
     def spell(value: float) -> str:
+        if abs(value) < 1e-12 * margin:  # a zero that came out as rounding error
+            return "0"
         if not round(value, places):
             return plain_number(value, 1)
         if places <= 0 or not -5 < size < 12:
@@ -58,9 +59,9 @@ def outcome_phrase(words: Wording) -> str:
     return f"{words.centre} {label}"
 
 
-def _each(words: Wording, found: Finding) -> str:
+def _each(words: Wording, found: Finding, step: float) -> str:
     """The step along a line: 'each extra mm of tumour size'."""
-    name, step = found.effect.name, found.changes[0].end
+    name = found.effect.name
     label, unit = words.label(name), words.unit(name)
     if found.shape == "log":
         return f"each doubling of {label}" if step == 2 else f"each {step - 1:.0%} rise in {label}"
@@ -75,14 +76,16 @@ def _each(words: Wording, found: Finding) -> str:
     return f"each extra unit of {words.axis(name)}"
 
 
-def _step(words: Wording, found: Finding, change: Change, between: str = "than for") -> str:
+def _step(
+    words: Wording, found: Finding, change: Change, between: str = "than for", quote: str = "“{}”"
+) -> str:
     """What is compared with what."""
     if found.shape in ("line", "log"):
-        return _each(words, found)
+        return _each(words, found, change.end)
     name, label = found.effect.name, words.label(found.effect.name)
     start, end = words.value(name, change.start), words.value(name, change.end)
     if found.shape == "levels":
-        return f"{label} “{end}” {between} “{start}”"
+        return f"{label} {quote.format(end)} {between} {quote.format(start)}"
     return f"a step in {label} from {start} to {end}"
 
 
@@ -91,6 +94,12 @@ def _without_direction(words: Wording, found: Finding, change: Change) -> str | 
     outcome, step = outcome_phrase(words), _step(words, found, change, "against")
     if math.isnan(change.estimate):
         return f"the difference for {step} cannot be estimated."
+    if change.is_withheld:
+        size = _amount(words, plain_number(change.estimate, 3))
+        return (
+            f"the difference in {outcome} for {step} is estimated at {size}, but has "
+            f"{NO_ERROR}, so the data cannot tell it from chance."
+        )
     if words.fit.options.is_penalised and change.is_open:
         return f"the difference in {outcome} for {step} cannot be told from noise."
     if change.estimate or not math.isnan(change.lower):
@@ -112,10 +121,20 @@ def _interval(words: Wording, found: Finding, change: Change, lower: str, upper:
     return f" (95% CI {' to '.join(ends[::-1] if change.estimate < 0 else ends)})"
 
 
+def _where(words: Wording, found: Finding, change: Change) -> str:
+    if (by := found.effect.by) is not None and change.group is not None:
+        return f"where {words.label(by)} is {words.value(by, change.group)}, "
+    return f"{words.averaging(found.whole)}, " if found.whole.averaged else ""
+
+
+def name_of(words: Wording, found: Finding, change: Change) -> str:
+    """The quantity that a sentence states."""
+    where = _where(words, found, change).removesuffix(", ")
+    return _step(words, found, change, "against", "{}") + f" ({where})" * bool(where)
+
+
 def _sentence(words: Wording, found: Finding, change: Change) -> str:
-    by, where = found.effect.by, ""
-    if by is not None:
-        where = f"where {words.label(by)} is {words.value(by, change.group)}, "
+    where = _where(words, found, change)
     if text := _without_direction(words, found, change):
         return capitalised(where + text)
     numbers = rounded(change.estimate, change.lower, change.upper)
@@ -137,40 +156,56 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
 
 
 def statement(words: Wording, found: Finding) -> list[Block]:
-    """A sentence, or an opening line with a sentence for each level, step or group."""
-    effect, outcome = found.effect, outcome_phrase(words)
-    label, opening = words.label(effect.name), []
+    """A sentence for each level or step, with what a reader must know of them all."""
+    effect, label, opening = found.effect, words.label(found.effect.name), ""
     if found.shape == "curve":
-        opening.append(
-            f"The model lets {outcome} follow a curve in {label}, so no one number describes it: "
-            "see its plot."
+        opening = (
+            f"The model lets {outcome_phrase(words)} follow a curve in {label}, so no one number "
+            "describes it: see its plot."
         )
-    partners = [words.label(name) for name in (effect.by, *effect.averaged) if name is not None]
-    if partners:
-        link = "the curve" if opening else f"the link between {label} and {outcome}"
-        opening.append(f"The model lets {link} differ with {in_words(partners)}.")
-    if effect.averaged:
-        others = in_words([words.label(name) for name in effect.averaged])
-        opening.append(f"The figures here are averaged over {others}.")
-    if len(found.changes) > _MOST_CHANGES:
-        if found.shape == "levels":
-            opening.append(
-                f"The {len(effect.values):,} levels of {label} make too many comparisons for a "
-                "sentence: see its plot."
-            )
-        return [" ".join(opening)]
+    elif not found.changes:
+        opening = (
+            f"The {len(effect.values):,} levels of {label} make too many comparisons for a "
+            "sentence: see its plot."
+        )
     sentences = [_sentence(words, found, change) for change in found.changes]
-    if not opening:
-        return [*sentences]
-    return [" ".join(opening), Bullets(sentences)]
+    if opening and sentences:
+        return [opening, Bullets(sentences)]
+    return [opening] if opening else [*sentences]
+
+
+def qualification(words: Wording, found: Finding) -> list[Block]:
+    """How far the statement holds for every row: its interactions, and then each group."""
+    effect, text = found.effect, []
+    label = words.label(effect.name)
+    for inner, outer in effect.nested:
+        units = f"levels of {words.label(inner)}"
+        text.append(
+            f"The {units} lie within those of {words.label(outer)}, so the two cannot be varied "
+            "apart."
+        )
+        if outer == effect.name:
+            text.append(f"The figures are for these {units} only, counted equally.")
+    if partners := [
+        words.label(name) + ("" if math.isnan(p) else f" (interaction {p_phrase(p, UNBROKEN)})")
+        for name, p in found.interactions.items()
+    ]:
+        link = f"the link between {label} and {outcome_phrase(words)}"
+        text.append(f"The model lets {link} differ with {in_words(partners)}.")
+    if found.by_group and effect.averaged:
+        text.append(f"Below, figures are {words.averaged(effect)}.")
+    sentences = [_sentence(words, found, change) for change in found.by_group]
+    blocks: list[Block] = [" ".join(text)] * bool(text)
+    return blocks + [Bullets(sentences)] * bool(sentences)
 
 
 def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[str]) -> str:
     """What the sentences take for granted."""
     fit, notes = words.fit, []
-    changes = [change for found in findings for change in found.changes[:_MOST_CHANGES]]
+    changes = [change for found in findings for change in (*found.changes, *found.by_group)]
     if others:
-        notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}.")
+        bar = ", apart from those that are nested" * any(own.effect.nested for own in findings)
+        notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}{bar}.")
     notes.append("These are associations: the fit alone cannot show cause and effect.")
     if words.outcome.scale == "log" and fit.options.loss == "squared":
         notes.append("“Typical” is the geometric mean.")
@@ -178,6 +213,13 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
     if not is_penalised and any(not math.isnan(change.lower) for change in changes):
         notes.append(
             "A 95% CI, or confidence interval, is the range that the data leave plausible."
+        )
+        if names := [own.effect.name for own in findings if own.changes and own.effect.family > 2]:
+            notes.append(f"Those for {words.labelled(names)} {TUKEY}.")
+    if any(not math.isnan(p) for own in findings for p in own.interactions.values()):
+        notes.append(
+            "A small interaction p is evidence that a link does differ; without one, the figures "
+            "for groups may differ by chance alone."
         )
     if any(change.is_open for change in changes):
         doubt = "A difference lost in noise" if is_penalised else "An uncertain direction"
