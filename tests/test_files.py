@@ -157,18 +157,23 @@ def test_layouts_give_the_clean_table(read, layout):
         ("y,x,g\n1,2,a,\n3,4,b,\n1,5,2,NA\n", "line 4 has 4 cells"),
         (CLEAN + "Total,3.75,110,\n", "line 6 looks like a row of totals"),
         (CLEAN + "Mean,0.9,27.5,\n\nSource: us\n", "line 6 looks like a row of totals"),
-        (CLEAN.replace("b\n", "b\n,-0.75,40,Subtotal\n"), "line 4 looks like a row of totals"),
+        (CLEAN.replace("4,4.0", "Subtotal,-0.25,60,\n4,4.0"), "line 5 looks like a row of totals"),
         (CLEAN + "Mean,0.9,27.5,a\nStd. Dev.,2.6,17,a\n", "line 6 looks like a row of totals"),
-        (CLEAN.replace("a\n", "a\nMean,1,2,a\n"), "line 3 looks like a row of totals"),
         (
-            "id,y,x,g\n" + "".join(f"P{n},{n},1,a\n" for n in range(6)) + "Mean,2.5,1,a\nSD,2,0,a",
+            CLEAN.replace("b\n", "b\nMean,-0.375,20,a\n") + "Mean,2.25,35,a",
+            "line 4 looks like a row of totals",
+        ),
+        (
+            "id,y,x,g\n"
+            + "".join(f"P{n},{n**2},{n**3},a\n" for n in range(6))
+            + "Mean,9.167,37.5,a\nSD,10,49,a",
             "line 8 looks like a row of totals",
         ),
         (
-            "g,y,x\nN,1,2\nN,2,5\nSubtotal,3,7\nS,4,1\nS,3,2\nSubtotal,7,3\n",
+            "g,y,x\nN,24,15\nN,11,32\nSubtotal,35,47\nS,43,21\nS,30,12\nSubtotal,73,33\n",
             "line 4 looks like a row of totals",
         ),
-        (CLEAN + "5,1,10,a\n,4.75,120,\n", r"data row 6\) looks like a row of totals"),
+        (CLEAN + "5,1,10,a\n,4.75,120,\n", "line 7 looks like a row of totals"),
         ("\n", "is empty"),
         (CLEAN.replace("b", "é").encode("cp1252"), "--encoding cp1252"),
         (CLEAN.encode("utf-16"), "--encoding"),
@@ -181,7 +186,7 @@ def test_bad_layouts_are_refused(write, content, message):
         opened(write(content)).read(NAMES)
 
 
-@pytest.mark.parametrize("fault", ["1,2,3,4,5", "Total,1,2,"])
+@pytest.mark.parametrize("fault", ["1,2,3,4,5", "Total,4503.75,6110,"])
 def test_a_late_fault_is_named_by_its_line(write, monkeypatch, fault):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1000)
     path = write("title\n" + CLEAN + "5,1.5,2,a\n" * 3000 + fault + "\n")
@@ -190,10 +195,16 @@ def test_a_late_fault_is_named_by_its_line(write, monkeypatch, fault):
 
 
 @pytest.mark.parametrize("block_bytes", [2**15, 2**17, 2**22])
-@pytest.mark.parametrize("row", ["Subtotal,9,9,a", '7,9,9," Итого "', ",9,9,a total", "MEAN,9,9,a"])
+@pytest.mark.parametrize(
+    "row",
+    ["Subtotal,30000,40000,a", '7,30000,40000," Итого "', ",30000,40000,a total", "MEAN,1.5,2,a"],
+)
 def test_a_total_in_the_middle_of_a_large_file_is_refused(write, monkeypatch, block_bytes, row):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
-    rows = "".join(f"{n},1.5,2,{n % 3}\n" for n in range(20_000))
+    rows = "".join(
+        f"{n},{1.5 + (n - 9999.5) / 50},{2 + (-1) ** n * (n // 2 % 97 + 1)},{n % 3}\n"
+        for n in range(20_000)
+    )
     with pytest.raises(FormulaRegError, match="line 20,002 looks like a row of totals"):
         opened(write(f"id,y,x,g\n{rows}{row}\n{rows}")).read(["y"])
 
@@ -451,7 +462,7 @@ def test_excel_sheets_titles_and_totals(tmp_path):
         opened(path, sheet="neww")
     workbook(path, data=[[], *SHEET, ["Total", 3.75, 110]])
     with pytest.raises(FormulaRegError, match="row 7 looks like a row of totals"):
-        opened(path)
+        opened(path).read(NAMES)
 
 
 @pytest.mark.parametrize("suffix", ["ods", "xls"])
@@ -461,12 +472,11 @@ def test_other_workbook_formats(tmp_path, suffix):
     sheets = {"notes": [["y", "the response"]], "data": rows}
     if suffix == "ods":
         pytest.importorskip("odf")
-        with pd.ExcelWriter(path) as book:
+        with pd.ExcelWriter(path, engine="odf") as book:
             for name, cells in sheets.items():
                 frame = pd.DataFrame(map(dict, map(enumerate, cells)))
                 frame.to_excel(book, sheet_name=name, header=False, index=False)
     else:
-        pytest.importorskip("xlrd")
         xlwt = pytest.importorskip("xlwt")
         book, as_date = xlwt.Workbook(), xlwt.easyxf(num_format_str="yyyy-mm-dd")
         for name, cells in sheets.items():
@@ -589,7 +599,7 @@ def test_chunks_do_not_pile_up(write, monkeypatch):
     assert peak < rows * 8 * len(NAMES) / 2
 
 
-def test_bad_paths_and_options(write, tmp_path, monkeypatch):
+def test_bad_paths_and_options(write, tmp_path):
     path = write(CLEAN)
     for where, options, message in [
         (tmp_path / "dtaa.csv", {}, "Did you mean 'data.csv'"),
@@ -597,20 +607,19 @@ def test_bad_paths_and_options(write, tmp_path, monkeypatch):
         (write("{}", "a.json"), {}, "not read"),
         (path, {"sheet": "a"}, "--sheet.*no meaning"),
         (write("", "a.parquet"), {"decimal": ","}, "--decimal.*no meaning"),
+        (path, {"range": "A1:B9"}, "--range.*no meaning"),
+        (path, {"range": "1-9"}, "no range of cells"),
         (path, {"decimal": ";"}, "not known"),
         (path, {"decimal": ",", "thousands": ","}, "both"),
         (path, {"encoding": "utf-9"}, "not known"),
     ]:
         with pytest.raises(FormulaRegError, match=message):
             opened(where, **options)
-    monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(FormulaRegError, match=r"formulareg\[excel\]"):
-        opened(write("", "a.xlsx"))
 
 
 def test_csv_needs_no_optional_package(write):
     script = (
-        "import sys; sys.modules.update(openpyxl=None, dask=None, polars=None)\n"
+        "import sys; sys.modules.update(duckdb=None, dask=None, polars=None)\n"
         "from formulareg.data.files import File, Wanted, open_table\n"
         "print(*open_table(File(sys.argv[1]), Wanted()).read(['g'])['g'])"
     )

@@ -141,6 +141,8 @@ def _file_options(parser: argparse.ArgumentParser) -> None:
     add("--dayfirst", action=either, help="whether 01/02/2024 is 1 February")
     add("--na", metavar="TEXT", help="spellings of missing, in place of the usual ones", **_SEVERAL)
     add("--sheet", metavar="NAME", help="the Excel sheet")
+    add("--range", metavar="CELLS", help="the table's cells in the sheet, such as B3:F40")
+    add("--keep-totals", action="store_true", help="rows that sum up other rows are data")
     add("--stream", action=either, help="whether to read in chunks (default: if it is large)")
 
 

@@ -15,6 +15,7 @@ from formulareg.arrays import Ints, Mask
 from formulareg.data.cleaning import clean, text_from_arrow
 from formulareg.data.columns import Column, numeric_rows
 from formulareg.data.files.table import PLAIN_TEXT
+from formulareg.data.pandas_metadata import described_columns, restored, stored_index
 from formulareg.errors import FormulaRegError, listing, suggestion
 from formulareg.threads import share
 
@@ -107,6 +108,8 @@ class Frame:
         self._table, self._copy = table, not private
         self._keys = _keys(table)
         self.names = {str(key): key for key in self._keys}
+        is_arrow = _is_from("pyarrow", table, "Table", "RecordBatch")
+        self.stored_index = stored_index(table.schema) if is_arrow else []
 
     def read(self, names: Sequence[str]) -> Chunk:
         check_columns(names, self.names, self._keys)
@@ -119,7 +122,9 @@ class Frame:
             return _read_mapping({name: table[self.names[name]] for name in names or self.names})
         if _is_from("polars", table, "DataFrame", "LazyFrame"):
             return self._read_polars(names)
-        return Chunk({name: self._read_arrow(name) for name in names}, table.num_rows)
+        described = described_columns(table.schema)
+        columns = {name: self._read_arrow(name, described.get(name, {})) for name in names}
+        return Chunk(columns, table.num_rows)
 
     def _read_pandas(self, names: Sequence[str]) -> Chunk:
         table, length = self._table, len(self._table.index)
@@ -140,10 +145,10 @@ class Frame:
             table = table.take(list(places.values()), axis=1)
         return dict(zip(places, numeric_rows(np.array(table.to_numpy(_FLOAT).T, order="C"))))
 
-    def _read_arrow(self, name: str) -> Column:
+    def _read_arrow(self, name: str, described: dict[str, Any]) -> Column:
         if self._table.schema.field(name).metadata == PLAIN_TEXT:
             return text_from_arrow(self._table.column(name))
-        return clean(name, self._table.column(name), self._copy)
+        return clean(name, restored(self._table.column(name), described), self._copy)
 
     def _read_polars(self, names: Sequence[str]) -> Chunk:
         polars = sys.modules["polars"]

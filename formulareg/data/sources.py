@@ -3,10 +3,12 @@
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from formulareg.data.files import File, Wanted, open_table
 from formulareg.data.frames import Chunk, Frame, check_columns, is_table
+from formulareg.data.relations import Relation
 from formulareg.data.streams import FileStream, FunctionStream, Merge, Stream, T
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.progress import progress
@@ -29,6 +31,8 @@ class Source:
             from formulareg.data.partitions import Partitions
 
             self._origin = Partitions(data)
+        elif isinstance(data, getattr(sys.modules.get("duckdb"), "DuckDBPyRelation", ())):
+            self._origin = Relation(data)
         elif callable(data):
             self._origin = FunctionStream(data)
         elif isinstance(data, Iterator):
@@ -39,10 +43,13 @@ class Source:
             )
         else:
             raise FormulaRegError(
-                f"the data is of type {type(data).__name__}. Pass a pandas, Polars, Arrow or Dask "
-                "table, a dict of columns, a file's path, or a function that yields frames."
+                f"the data is of type {type(data).__name__}. Pass a pandas, Polars, Arrow, Dask or "
+                "DuckDB table, a dict of columns, a file's path, or a function that yields frames."
             )
         self.names: Collection[str] = self._origin.names
+        if index := getattr(self._origin, "stored_index", ()):  # a column only if it is named
+            hidden = set(index).difference(wanted().names)
+            self.names = dict.fromkeys(name for name in self.names if name not in hidden)
 
     def select(self, names: Sequence[str], in_threads: bool = False) -> "Chunks":
         origin = self._origin
@@ -54,7 +61,10 @@ class Source:
             check_columns(names, dict.fromkeys(origin.names), origin.names)
             if not origin.is_large(list(names)):
                 return Chunks(Frame(origin.read(list(names)), private=True).read(names))
-            origin = FileStream(origin, in_threads)
+            if isinstance(origin, Relation):
+                origin = FunctionStream(partial(origin.chunks, names))
+            else:
+                origin = FileStream(origin, in_threads)
         return Chunks(None, origin, names)
 
 

@@ -128,7 +128,7 @@ class FunctionStream(Stream):
         head = next(frames, None)
         if head is None:
             raise FormulaRegError("the data has no rows: the function's iterator is empty.")
-        self.names = head.names
+        self.names, self.stored_index = head.names, head.stored_index
         # A look at the first frame leaves the iterator open for the pass that follows.
         self._opened: Iterator[Frame] | None = itertools.chain([head], frames)
 

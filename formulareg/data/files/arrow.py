@@ -1,39 +1,38 @@
 """Parquet and Feather files, alone or in partitioned folders."""
 
-import os
-from abc import ABC, abstractmethod
+import json
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from formulareg.data.files.header import column_names
-from formulareg.data.files.locate import Location, reading
-from formulareg.data.files.numerals import is_int64
+from formulareg.data.files.locate import Location, reading, root_folder
 from formulareg.data.files.options import File, Wanted
 from formulareg.data.files.table import PLAIN_TEXT, Table
+from formulareg.data.pandas_metadata import described_columns, stored_index
 from formulareg.errors import FormulaRegError
 from formulareg.threads import one_ahead
 
 BATCH_ROWS = 2**18
 _BATCH_CELLS = 2**22
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_KEY_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
 
 
 class ArrowTable(Table):
     """Gives pyarrow Tables that have the same schema whichever file their rows are from."""
 
-    def __init__(
-        self, file: File, wanted: Wanted, locations: Sequence[Location], kind: str
-    ) -> None:
-        part_type = _ParquetPart if kind == "Parquet" else _FeatherPart
-        self._kind = kind
-        self._parts: list[_Part] = []
-        for location, keys in zip(locations, _partition_keys(file.path, locations)):
-            with reading(location, kind):
-                self._parts.append(part_type(location, keys, wanted))
+    def __init__(self, file: File, wanted: Wanted, locations: Sequence[Location]) -> None:
+        pa.array(pd.PeriodIndex([], freq="D"))  # pandas now tells Arrow of periods and intervals
+        self._parts = [_Part(location) for location in locations]
+        self._described = described_columns(self._parts[0].schema)
+        for part, keys in zip(self._parts, _partition_keys(file, locations, self._described)):
+            part.name_columns(keys, wanted)
         super().__init__(file, locations, [part.names for part in self._parts])
 
     def _read(self, names: list[str]) -> pa.Table:
@@ -61,18 +60,18 @@ class ArrowTable(Table):
 
     def _tables(self, schema: pa.Schema, size: int | None) -> Iterator[pa.Table]:
         for part in self._parts:
-            with reading(part.location, self._kind):
+            with reading(part.location, part.kind):
                 for columns in part.columns(schema.names, size):
                     yield pa.table(list(map(_cast, columns, schema.types)), schema=schema)
 
     def _schema(self, names: list[str]) -> pa.Schema:
-        return pa.schema([self._field(name) for name in names])
+        stored = self._parts[0].stored_names
+        described = [{**self._described.get(stored[n], {}), "field_name": n} for n in names]
+        return pa.schema(map(self._field, names), {"pandas": json.dumps({"columns": described})})
 
     def _field(self, name: str) -> pa.Field:
         """The one type that holds this column's values from every file."""
-        found: dict[pa.DataType, Location] = {}
-        for part in self._parts:
-            found.setdefault(part.type_of(name), part.location)
+        found = {part.type_of(name): part.location for part in self._parts}
         declared = [each for each in found if pa.types.is_dictionary(each)]
         schemas = [pa.schema([(name, _value_type(each))]) for each in found]
         try:
@@ -85,7 +84,7 @@ class ArrowTable(Table):
             ) from None
         if declared:
             return pa.field(name, pa.dictionary(pa.int32(), common, declared[0].ordered))
-        if common == pa.string() and self._kind == "Parquet":
+        if common == pa.string():
             return pa.field(name, pa.dictionary(pa.int32(), common), metadata=PLAIN_TEXT)
         return pa.field(name, common)
 
@@ -118,114 +117,95 @@ def _joined(tables: list[pa.Table]) -> pa.Table:
     return table
 
 
-class _Part(ABC):
-    """One file's columns, and those that the names of its folders add."""
+class _Part:
+    """One file's columns, and those that the names of its folders add.
 
-    def __init__(self, location: Location, keys: dict[str, Any], wanted: Wanted) -> None:
-        self.location, self.path = location, str(location.path)
-        self.schema = self._read_schema()
+    pyarrow.dataset's scanner would hold whole row groups, so the file's own reader is used.
+    """
+
+    def __init__(self, location: Location) -> None:
+        import pyarrow.parquet as pq
+
+        self.location, self.path, self.kind = location, str(location.path), location.format
+        self._parquet = partial(pq.ParquetFile, self.path, coerce_int96_timestamp_unit="us")
+        with reading(location, self.kind):
+            if self.kind == "Parquet":
+                with self._parquet() as source:
+                    self.schema, self._rows = source.schema_arrow, source.metadata.num_rows
+            else:
+                with pa.OSFile(self.path) as source:
+                    self.schema = pa.ipc.open_file(source).schema
+
+    def name_columns(self, keys: dict[str, pa.Scalar], wanted: Wanted) -> None:
         self._keys = {key: value for key, value in keys.items() if key not in self.schema.names}
-        stored = [*self.schema.names, *self._keys]
-        self.names = column_names(stored, wanted)
-        self._stored_names = dict(zip(self.names, stored))
+        stored, index = [*self.schema.names, *self._keys], stored_index(self.schema)
+        self.names = [
+            name if name in wanted.names or column not in index else ""
+            for name, column in zip(column_names(stored, wanted), stored)
+        ]
+        self.stored_names = dict(zip(self.names, stored))
 
     def type_of(self, name: str) -> pa.DataType:
-        stored = self._stored_names[name]
-        holder = (
-            pa.scalar(self._keys[stored]) if stored in self._keys else self.schema.field(stored)
-        )
-        return holder.type
+        stored = self.stored_names[name]
+        return (self._keys[stored] if stored in self._keys else self.schema.field(stored)).type
 
-    def columns(self, names: list[str], size: int | None) -> Iterator[list[pa.Array]]:
-        """These columns, in pieces of at most `size` rows."""
-        stored = [self._stored_names[name] for name in names]
-        for table in self._tables(sorted(set(stored).difference(self._keys)), size):
-            yield [
-                _repeated(self._keys[name], len(table)) if name in self._keys else table[name]
-                for name in stored
-            ]
-
-    @abstractmethod
-    def count_rows(self) -> int: ...
-
-    @abstractmethod
-    def _read_schema(self) -> pa.Schema: ...
-
-    @abstractmethod
-    def _tables(self, names: list[str], size: int | None) -> Iterator[Any]: ...
-
-
-def _repeated(value: str | int | None, rows: int) -> pa.Array:
-    if isinstance(value, str):
-        return pa.DictionaryArray.from_arrays(np.zeros(rows, dtype=np.int32), [value])
-    return pa.repeat(value, rows)
-
-
-class _ParquetPart(_Part):
     def count_rows(self) -> int:
-        return int(self._rows)
-
-    def _read_schema(self) -> pa.Schema:
-        import pyarrow.parquet as pq
-
-        with pq.ParquetFile(self.path) as source:
-            self._rows = source.metadata.num_rows
-            return source.schema_arrow
-
-    def _tables(self, names: list[str], size: int | None) -> Iterator[Any]:
-        import pyarrow.parquet as pq
-
-        texts = [name for name in names if "string" in str(self.schema.field(name).type)]
-        # Without a buffer, each column of a row group is held whole, and a group can be huge.
-        buffer = 0 if size is None else 2**20
-        with pq.ParquetFile(
-            self.path, read_dictionary=texts, pre_buffer=False, buffer_size=buffer
-        ) as source:
-            if size is None:
-                yield source.read(names)
-            else:
-                yield from source.iter_batches(size, columns=names)
-
-
-class _FeatherPart(_Part):
-    def count_rows(self) -> int:
+        if self.kind == "Parquet":
+            return int(self._rows)
         import pyarrow.dataset as ds
 
         return int(ds.dataset(self.path, format="ipc").count_rows())
 
-    def _read_schema(self) -> pa.Schema:
-        with pa.OSFile(self.path) as source:
-            return pa.ipc.open_file(source).schema
+    def columns(self, names: list[str], size: int | None) -> Iterator[list[pa.Array]]:
+        """These columns, in pieces of at most `size` rows."""
+        stored, keys = [self.stored_names[name] for name in names], self._keys
+        read = self._parquet_pieces if self.kind == "Parquet" else self._feather_pieces
+        for piece in read(sorted(set(stored).difference(keys)), size):
+            yield [pa.repeat(keys[n], len(piece)) if n in keys else piece[n] for n in stored]
 
-    def _tables(self, names: list[str], size: int | None) -> Iterator[Any]:
+    def _parquet_pieces(self, names: list[str], size: int | None) -> Iterator[Any]:
+        texts = [name for name in names if "string" in str(self.schema.field(name).type)]
+        # Without a buffer, each column of a row group is held whole, and a group can be huge.
+        buffer = 2**20 if size else 0
+        with self._parquet(read_dictionary=texts, pre_buffer=False, buffer_size=buffer) as source:
+            yield from source.iter_batches(size, columns=names) if size else [source.read(names)]
+
+    def _feather_pieces(self, names: list[str], size: int | None) -> Iterator[Any]:
         fields = [self.schema.get_field_index(name) for name in names]
         options = pa.ipc.IpcReadOptions(included_fields=fields or [0])
         with pa.OSFile(self.path) as source:
             reader = pa.ipc.open_file(source, options=options)
-            for number in range(reader.num_record_batches):
-                batch = reader.get_batch(number)
-                step = size or max(len(batch), 1)
-                yield from (batch.slice(start, step) for start in range(0, len(batch), step))
+            for batch in map(reader.get_batch, range(reader.num_record_batches)):
+                yield from pa.Table.from_batches([batch]).to_batches(size)
 
 
 def _partition_keys(
-    path: str | os.PathLike[str], locations: Sequence[Location]
-) -> list[dict[str, Any]]:
+    file: File, locations: Sequence[Location], described: dict[str, Any]
+) -> list[dict[str, pa.Scalar]]:
     """For each file, the values that folders such as year=2024 give to all of its rows."""
-    root = os.path.expanduser(path)
-    while not os.path.exists(root) and os.path.dirname(root) != root:
-        root = os.path.dirname(root) or os.curdir  # the fixed start of a pattern
-    keys: list[dict[str, Any]] = []
-    for location in locations:
-        folders = os.path.relpath(location.path, root).split(os.sep)[:-1]
-        pairs = [map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder]
-        keys.append({key: None if value == _NULL_PARTITION else value for key, value in pairs})
-    for key in {key for each in keys for key in each}:
-        holders = [each for each in keys if each.get(key) is not None]
-        # Writers pad months and days (month=01), so only zeros that tell values apart are kept.
-        texts = {each[key] for each in holders}
-        numbers = {text.lstrip("0") or "0" for text in texts}
-        if len(numbers) == len(texts) and all(map(is_int64, numbers)):
-            for each in holders:
-                each[key] = int(each[key])
-    return keys
+    root = root_folder(file.path)
+    paths = [each.path.parent.relative_to(root).as_posix() + "/" for each in locations]
+    names = dict.fromkeys(map(unquote, re.findall("([^/=]+)=[^/]*", "".join(paths))))
+    if not names:
+        return [{} for _ in paths]
+    import pyarrow.dataset as ds
+
+    hive = ds.partitioning(pa.schema([(name, pa.string()) for name in names]), flavor="hive")
+    found = [ds.get_partition_keys(hive.parse(path)) for path in paths]
+    columns = {
+        name: _typed([each.get(name) for each in found], described.get(name, {})) for name in names
+    }
+    return [
+        {name: columns[name][at] for name in names if name in each} for at, each in enumerate(found)
+    ]
+
+
+def _typed(keys: list[str | None], described: dict[str, Any]) -> pa.Array:
+    """Keys in the first type that keeps them apart, unless pandas says that they were text."""
+    texts = pa.array(keys, pa.string())
+    was_text = described.get("pandas_type") in ("unicode", "object")
+    for kind in () if was_text else _KEY_TYPES:
+        with suppress(pa.ArrowInvalid):
+            if len(texts.cast(kind).unique()) == len(texts.unique()):
+                return texts.cast(kind)
+    return texts

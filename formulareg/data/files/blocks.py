@@ -17,6 +17,7 @@ from formulareg.data.files.options import option
 from formulareg.errors import FormulaRegError
 
 BLOCK_BYTES = 4 * 2**20
+_SAMPLE_BYTES = 2**16
 _LONGEST_ROW = 16 * 2**20
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -31,7 +32,7 @@ class Block(NamedTuple):
 
 
 @contextmanager
-def open_text(location: Location, encoding: str) -> Iterator[Any]:
+def _open_text(location: Location, encoding: str) -> Iterator[Any]:
     """The file as a stream of UTF-8 bytes. Decoding them inside this context checks them."""
     with reading(location, "text"), location.open() as raw, ExitStack() as stack:
         stream: Any = raw
@@ -50,13 +51,27 @@ def open_text(location: Location, encoding: str) -> Iterator[Any]:
             ) from None
 
 
+def first_lines(location: Location, encoding: str) -> bytes:
+    """Enough whole lines to hold a title, the header and some rows."""
+    with _open_text(location, encoding) as stream:
+        data = b""
+        while more := stream.read(max(_SAMPLE_BYTES, len(data))):
+            data += more
+            lines = data.splitlines(keepends=True)
+            if len(lines) > 20 and len(more) >= _SAMPLE_BYTES:
+                data = b"".join(lines[:-1])
+                break
+        data.decode()  # here, a failure names the encoding
+        return data
+
+
 def blocks(
     location: Location, encoding: str, separator: str, header: bytes, columns: int
 ) -> Iterator[Block]:
     """The file after `header`, its first lines. The last block is no shorter than the others."""
     # Each column in use has a fixed cost in every block, so many columns get longer blocks.
     size = BLOCK_BYTES * min(1 + columns // 200, 4)
-    with open_text(location, encoding) as stream:
+    with _open_text(location, encoding) as stream:
         line = len(header.splitlines()) + 1
         # A stream that recodes counts characters, so it may give more bytes than were asked for.
         ahead = stream.read(len(header))[len(header) :] + _read_lines(stream, size)

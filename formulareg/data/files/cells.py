@@ -1,18 +1,21 @@
 """A stretch of one column as it was written, and the reading that gives it its values."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from formulareg.data.files.dates import ORDERS, parse_dates
-from formulareg.data.files.header import tidy_text
-from formulareg.data.files.numerals import MARKS, plain_numbers
+from formulareg.data.files.dates import ORDERS, parse_dates, plain_days
+from formulareg.data.files.numerals import MARKS, plain_numbers, tidy_text
 
-READINGS = (*MARKS, "boolean", *ORDERS)
+READINGS = (*MARKS, "clock", "boolean", *ORDERS)
 BOOLEANS = {"true": True, "false": False}
 _TYPES = {"float": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_()}
+_PROBE = 50  # cells that rule a reading out cheaply
 
 
 @dataclass
@@ -20,7 +23,7 @@ class Numbers:
     """Cells that are all numbers or missing, and the decimal mark that they were read by."""
 
     values: pa.Array  # int64 or float64
-    mark: str
+    mark: str | None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -41,7 +44,7 @@ class Texts:
     def of(cls, column: pa.Array, missing: frozenset[str]) -> "Texts":
         """Tidy a column of strings, and mark its missing values."""
         coded = column.dictionary_encode()
-        codes = coded.indices.to_numpy()
+        codes = coded.indices.fill_null(-1).to_numpy()
         texts = list(map(tidy_text, coded.dictionary.to_numpy(zero_copy_only=False)))
         if sentinels := as_numbers(missing):  # -99 also means -99.0
             missing = missing.union([text for text in texts if as_numbers([text]) & sentinels])
@@ -55,12 +58,21 @@ class Texts:
         """How many cells hold each distinct text."""
         return np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
 
+    def probe(self) -> list[str]:
+        """A few of the texts. Only what fits most cells matters, so they rule out the rest."""
+        if len(self.texts) <= _PROBE:
+            return self.texts
+        return [*self.texts[:: len(self.texts) // _PROBE], self.texts[self.counts().argmax()]]
+
+    def may_be(self, reading: str, thousands: str | None) -> bool:
+        return bool(pd.notna(_parse(self.probe(), reading, thousands)).any())
+
     def parsed(self, reading: str, thousands: str | None) -> np.ndarray:
         """The distinct texts under one reading; null where it does not apply."""
         if reading in ORDERS and all(text[:4].isdigit() for text in self.texts):
             reading = "year first"  # the orders agree on these, so parse them once
         if reading not in self._parsed:
-            self._parsed[reading] = parse(self.texts, reading, thousands)
+            self._parsed[reading] = _parse(self.texts, reading, thousands)
         return self._parsed[reading]
 
     def spread(self, values: pa.Array) -> pa.Array:
@@ -69,7 +81,29 @@ class Texts:
 
 
 Cells = Numbers | Texts
-Stretch = dict[str, Cells]  # the same rows of some columns, by name
+
+
+def read_cells(
+    column: pa.Array, mark: str | None, missing: frozenset[str], is_label: bool
+) -> Cells:
+    """A column of strings as numbers where that loses nothing, and otherwise as text."""
+    written = bytes(column.buffers()[2] or b"")
+    plain = pc.ascii_trim_whitespace(column) if b" " in written[:999] else column
+    kinds = [] if b"x" in written or b"X" in written else [pa.int64()]  # Arrow would read 0x1F
+    if not is_label and (mark == "." or (mark == "," and b"." not in written)):
+        kinds.append(pa.float64())
+        plain = pc.replace_substring(plain, ",", ".") if mark == "," else plain
+    for kind in kinds:
+        with suppress(pa.ArrowInvalid):
+            plain[:_PROBE].cast(kind)  # a cast is slow to fail on many cells
+            values = plain.cast(kind)
+            for sentinel in as_numbers(missing):
+                is_missing = pc.equal(values.cast(pa.float64(), safe=False), sentinel)
+                values = pc.if_else(is_missing, None, values)
+            has_nan = (b"n" in written or b"N" in written) and pc.any(pc.is_nan(values)).as_py()
+            if not has_nan and (not is_label or values.cast(pa.string()).equals(plain)):
+                return Numbers(values, mark)
+    return Texts.of(column, missing)
 
 
 @dataclass(frozen=True)
@@ -87,8 +121,7 @@ class Reading:
     def convert(self, cells: Cells) -> pa.Array:
         """A stretch of the column. Text stays coded, as a dictionary array."""
         if isinstance(cells, Numbers):
-            values, wanted = cells.values, _TYPES[self.kind]
-            return values if values.type == wanted else values.cast(wanted, safe=False)
+            return cells.values.cast(_TYPES[self.kind], safe=False)
         return cells.spread(self._distinct_values(cells))
 
     def _distinct_values(self, cells: Texts) -> pa.Array:
@@ -104,10 +137,12 @@ class Reading:
         return pa.array(list(map(to_value, values)), _TYPES[self.kind])
 
 
-def parse(texts: list[str], reading: str, thousands: str | None) -> np.ndarray:
+def _parse(texts: list[str], reading: str, thousands: str | None) -> np.ndarray:
     """Texts under one reading: plainly written numbers, booleans or dates; else null."""
     if reading in MARKS:
         return np.array(plain_numbers(texts, reading, thousands), dtype=object)
+    if reading == "clock":
+        return np.array(list(map(plain_days, texts)), dtype=object)
     if reading == "boolean":
         return np.array([BOOLEANS.get(text.lower()) for text in texts], dtype=object)
     return parse_dates(texts, reading)

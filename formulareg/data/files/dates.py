@@ -1,4 +1,4 @@
-"""Dates as people write them."""
+"""Dates and times as people write them."""
 
 import re
 from collections.abc import Sequence
@@ -21,6 +21,15 @@ _GAP = r"(?:[-/]|[.,] ?| |(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d))"
 _TIME = r"(?:(?:T|,? )(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?([AaPp][Mm])? ?(Z|UTC|[+-][\d:]{2,5})?)?"
 _DATE = re.compile(_PART + _GAP + _PART + _GAP + _PART + _TIME)
 _VERSION = re.compile(r"\d[.-]\d+[.-]\d\d?|\d+[.-]\d[.-]\d\d?")  # 1.2.10
+_CLOCK = re.compile(r"(-?)(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+
+
+def plain_days(cell: str) -> str | None:
+    """A duration or a time of day, written h:mm:ss, as a number of days."""
+    if not (found := _CLOCK.fullmatch(cell)):
+        return "0" if cell == "0" else None
+    sign, hours, minutes, seconds = found.groups()
+    return f"{sign}{(int(hours) * 3600 + int(minutes) * 60 + float(seconds)) / 86_400!r}"
 
 
 def looks_like_date(cell: str) -> bool:

@@ -6,7 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from formulareg.data.files.options import Wanted
+from formulareg.data.files.numerals import tidy_text
+from formulareg.data.files.options import File, Wanted, missing_spellings
 
 Row = Sequence[str]
 SAMPLE_ROWS = 100
@@ -19,14 +20,6 @@ class Header(NamedTuple):
 
     position: int
     matches: int
-
-
-def tidy_text(text: str) -> str:
-    """Text without padding or byte-order mark, with plain spaces and composed accents."""
-    if not text.isascii():
-        text = re.sub("[\xa0\u2009\u202f]", " ", unicodedata.normalize("NFC", text))
-        text = text.replace("\ufeff", "")
-    return text.strip()
 
 
 def extent(row: Row) -> int:
@@ -76,7 +69,8 @@ def column_names(header: Row, wanted: Wanted) -> list[str]:
 class Layout:
     """What a header and the first rows under it say that every row should look like."""
 
-    def __init__(self, header: Row, below: Sequence[Row], wanted: Wanted) -> None:
+    def __init__(self, header: Row, below: Sequence[Row], file: File, wanted: Wanted) -> None:
+        self.missing = missing_spellings(file)
         self.header = [tidy_text(cell) for cell in header]
         self.named, self._blank_rows = extent(header), wanted.blank_rows
         # The rows may end in a separator that the header lacks, or the other way round.

@@ -22,6 +22,12 @@ FORMATS = {
 }
 # Hidden files, job markers such as _SUCCESS, and the lock files of an open workbook.
 _NOT_DATA = (".", "_", "~$")
+# These keep superseded rows in their files, and only their logs tell which.
+_LOGGED_TABLES = {
+    "_delta_log": "Delta Lake",
+    ".hoodie": "Hudi",
+    "metadata/*.metadata.json": "Iceberg",
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,11 @@ class Location:
         """The suffix that says how the file is compressed, if it is."""
         suffix = self.path.suffix.lower()
         return suffix if suffix in COMPRESSIONS else None
+
+    @property
+    def format(self) -> str:
+        """The name of its format. An unknown suffix (.dat, .out, none) is tried as text."""
+        return FORMATS.get(self.suffix, "text")
 
     @property
     def suffix(self) -> str:
@@ -75,6 +86,8 @@ def locate(path: str | os.PathLike[str]) -> list[Location]:
         with reading(Location(Path(text)), "a pipe"):
             return [Location(Path(text), Path(text).read_bytes())]
     if found := _matches(text):
+        if not os.path.isfile(text):
+            _refuse_logged_tables(found)
         return [Location(each) for each in found]
     if os.path.isdir(text):
         raise FormulaRegError(f"the folder {text} holds no data files ({', '.join(FORMATS)}).")
@@ -90,27 +103,37 @@ def stamp(path: str | os.PathLike[str]) -> Hashable:
     return tuple((str(each), status.st_size, status.st_mtime_ns) for each, status in found)
 
 
+def root_folder(path: str | os.PathLike[str]) -> Path:
+    """The folder that a path names or is in: for a pattern, its fixed start."""
+    start = Path(os.path.expanduser(path))
+    return next(each for each in (start, *start.parents) if each.is_dir() or not each.name)
+
+
 def _matches(text: str) -> list[Path]:
     if os.path.isfile(text):
         return [Path(text)]
-    if os.path.isdir(text):
-        return _in_folder(Path(text))
-    found = set()
-    for match in map(Path, glob.glob(text, recursive=True)):
-        if _is_data(match.name):
-            found.update(_in_folder(match) if match.is_dir() else [match])
-    return sorted(each for each in found if each.is_file())
+    found: set[Path] = set()
+    root = root_folder(text)
+    for match in map(Path, [text] if os.path.isdir(text) else glob.glob(text, recursive=True)):
+        inside = (each for each in match.rglob("*") if Location(each).suffix in FORMATS)
+        found.update(inside if match.is_dir() else [match])
+    return sorted(
+        each
+        for each in found
+        if all(map(_is_data, each.relative_to(root).parts)) and each.is_file()
+    )
 
 
 def _is_data(name: str) -> bool:
     return "=" in name or not name.startswith(_NOT_DATA)  # _year=2024 is a partition
 
 
-def _in_folder(folder: Path) -> list[Path]:
-    return sorted(
-        each
-        for each in folder.rglob("*")
-        if Location(each).suffix in FORMATS
-        and all(map(_is_data, each.relative_to(folder).parts))
-        and each.is_file()
-    )
+def _refuse_logged_tables(files: list[Path]) -> None:
+    parquet = (each.absolute() for each in files if Location(each).format == "Parquet")
+    for folder in {folder for each in parquet for folder in each.parents}:
+        for log, kind in _LOGGED_TABLES.items():
+            if glob.glob(log, root_dir=folder):
+                raise FormulaRegError(
+                    f"{folder} is a table in {kind} format, whose files also hold superseded rows."
+                    f"\nRead it with a {kind} library or with DuckDB, and pass the result."
+                )

@@ -1,18 +1,27 @@
-"""Numbers as people write them."""
+"""Numbers and padding as people write them."""
 
 import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
-from formulareg.data.files.header import Row, tidy_text
-
 MARKS = (".", ",")
-# A number with a currency sign, a unit, or an accountant's minus.
-DECORATED = re.compile(r"[-−(]?(?:[A-Z]{0,2}[$€£¥₹] ?|[A-Z]{3} )?[-−]?\d[\d.,' ]*\D{0,12}")
+# A number with a currency sign, a unit or an accountant's minus; 12:30, in hours or in minutes.
+DECORATED = re.compile(
+    r"[-−(]?(?:[A-Z]{0,2}[$€£¥₹] ?|[A-Z]{3} )?[-−]?\d[\d.,' ]*(?::[0-5]\d){0,2}\D{0,12}"
+)
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _SIGNS = str.maketrans("−–－．’", "---.'")
 _GROUPING = {".": ", '", ",": ". '"}
+
+
+def tidy_text(text: str) -> str:
+    """Text without padding or byte-order mark, with plain spaces and composed accents."""
+    if not text.isascii():
+        text = re.sub("[\xa0\u2009\u202f]", " ", unicodedata.normalize("NFC", text))
+        text = text.replace("\ufeff", "")
+    return text.strip()
 
 
 def plain_numbers(cells: Iterable[str], mark: str, thousands: str | None) -> list[str | None]:
@@ -28,10 +37,10 @@ def are_numbers(cells: Iterable[str], mark: str, thousands: str | None = None) -
     return all(map(_pattern(mark, thousands or _GROUPING[mark]).fullmatch, _plain_signs(cells)))
 
 
-def witnessed_mark(rows: Sequence[Row], missing: frozenset[str]) -> str | None:
+def witnessed_mark(rows: Sequence[Sequence[str]], missing: frozenset[str]) -> str | None:
     """The decimal mark that whole columns of these rows prove, if they prove one and only one."""
 
-    def allows(column: Row, mark: str) -> bool:
+    def allows(column: Sequence[str], mark: str) -> bool:
         return are_numbers((text for text in map(tidy_text, column) if text not in missing), mark)
 
     proven = [

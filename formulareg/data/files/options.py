@@ -1,26 +1,33 @@
 """What the user says about a file, and what the formula needs from it."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from formulareg.errors import FormulaRegError, check_choice
 
-DEFAULT_MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL")
+DEFAULT_MISSING = (
+    *("NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "\\N", ".", ".."),
+    *("#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"),
+)
+_RANGE = re.compile(r"([A-Z]{1,3})([1-9]\d*)?:([A-Z]{1,3})([1-9]\d*)?")
 
 
 @dataclass(frozen=True)
 class File:
     """A data file, and how to read it: `fit("y ~ x", File("a.csv", decimal=","))`.
 
-    path       A file, a folder or a glob pattern; "-" is standard input.
-    encoding   The encoding of a text file.
-    decimal    "." or ",". By default, whichever the numbers allow.
-    thousands  ",", ".", " " or "'". By default, whichever the numbers allow.
-    dayfirst   Whether 01/02/2024 is 1 February. By default, whichever the dates allow.
-    na         The spellings of a missing value, replacing the usual ones. Blank is always missing.
-    sheet      The name of an Excel sheet, or its position from 0.
-    stream     Whether to fit in chunks. By default, only when the columns used are large.
+    path         A file, a folder or a glob pattern; "-" is standard input.
+    encoding     The encoding of a text file.
+    decimal      "." or ",". By default, whichever the numbers allow.
+    thousands    ",", ".", " " or "'". By default, whichever the numbers allow.
+    dayfirst     Whether 01/02/2024 is 1 February. By default, whichever the dates allow.
+    na           The spellings of a missing value, replacing the usual ones. Blank is always one.
+    sheet        The name of an Excel sheet, or its position from 0.
+    range        The cells of the sheet that hold the table and its header, such as "B3:F40".
+    keep_totals  Whether rows that are the sums or means of other rows are data.
+    stream       Whether to fit in chunks. By default, only when the columns used are large.
     """
 
     path: str | os.PathLike[str]
@@ -31,6 +38,8 @@ class File:
     dayfirst: bool | None = None
     na: Sequence[str] | None = None
     sheet: str | int | None = None
+    range: str | None = None
+    keep_totals: bool = False
     stream: bool | None = None
 
     def __post_init__(self) -> None:
@@ -47,6 +56,7 @@ class File:
             raise FormulaRegError(
                 f"encoding={self.encoding!r} is not known. Common ones are utf-8, cp1252, utf-16."
             ) from None
+        cell_range(self.range)
         if self.na is not None:
             spellings = [self.na] if isinstance(self.na, str | int | float) else self.na
             object.__setattr__(self, "na", tuple(str(each).strip() for each in spellings))
@@ -56,6 +66,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "decimal": (".", ","),
     "thousands": (",", ".", " ", "'"),
     "dayfirst": (True, False),
+    "keep_totals": (True, False),
     "stream": (True, False),
 }
 
@@ -81,9 +92,23 @@ def stated_decimal(file: File) -> str | None:
     return file.decimal or {",": ".", ".": ","}.get(file.thousands or "")
 
 
+def cell_range(text: str | None) -> tuple[slice, slice]:
+    """The rows and the columns, from 0, of a range such as B3:F40, B3:F or B:F."""
+    if text is None:
+        return slice(0, None), slice(0, None)
+    if not (found := _RANGE.fullmatch(str(text).upper().replace("$", ""))):
+        raise FormulaRegError(f'range={text!r} is no range of cells. Write it like "B3:F40".')
+    left, right = (
+        sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(name[::-1]))
+        for name in found.group(1, 3)
+    )
+    return slice(int(found[2] or 1) - 1, found[4] and int(found[4])), slice(left - 1, right)
+
+
 def option(name: str, value: str | bool) -> str:
     """An option as it is written on the command line and in Python."""
     if isinstance(value, bool):
-        return f"--{'' if value else 'no-'}{name} (in Python: File(path, {name}={value}))"
+        flag = f"--{'' if value else 'no-'}{name.replace('_', '-')}"
+        return f"{flag} (in Python: File(path, {name}={value}))"
     written = f'["{value}"]' if name == "na" else f'"{value}"'
     return f"--{name} {value} (in Python: File(path, {name}={written}))"

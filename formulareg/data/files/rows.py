@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from formulareg.data.files.blocks import Block, unclosed_quote
 from formulareg.data.files.header import Layout, Row
 from formulareg.data.files.locate import Location
+from formulareg.data.files.numerals import is_number
 from formulareg.errors import FormulaRegError, counted, listing
 
 _END = "\x1e"  # a last line that only an unclosed quote can swallow
 
 
 def split_rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
-    """Each row, with the number of lines up to its end."""
+    """Each row, with the number of lines up to its end. A space stands for any spaces and tabs."""
+    text = text.replace("\t", " ") if separator == " " else text
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -22,19 +24,14 @@ def split_rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
         return
 
 
-def leaves_quote_open(line: str, separator: str) -> bool:
-    """Whether a line ends inside a quoted cell."""
-    return [row for _, row in split_rows(line + _END, separator)][-1:] != [[_END]]
-
-
-def rewrite(block: Block, separator: str, layout: Layout, location: Location) -> bytes:
-    """The block as ordinary comma-separated rows, without blank rows or repeated headers."""
-    output = io.StringIO()
-    writer = csv.writer(output, quoting=csv.QUOTE_ALL)
+def data_rows(
+    block: Block, separator: str, layout: Layout, location: Location
+) -> Iterator[tuple[int, Row]]:
+    """Each row's line and cells, without blank rows or repeated headers."""
     line = block.line
     for lines, row in split_rows(block.data.decode().replace("\0", "") + _END, separator):
         if row == [_END]:
-            return output.getvalue().encode()
+            return
         spans_lines = block.line + lines - line > 1
         if spans_lines and (row[-1].endswith(_END) or _swallows_rows(row, separator, layout)):
             break
@@ -46,15 +43,16 @@ def rewrite(block: Block, separator: str, layout: Layout, location: Location) ->
                     f"Give each row one cell for each column, and put quotes around any cell that "
                     f"holds a {separator!r}. Delete the line if it is not data."
                 )
-            writer.writerow([*row, *[""] * layout.width][: layout.width])
+            yield line, row if len(row) >= layout.width else [*row, *[""] * layout.width]
         line = block.line + lines
     raise unclosed_quote(location, line)
 
 
 def _swallows_rows(row: Row, separator: str, layout: Layout) -> bool:
-    """Whether a quoted cell holds what look like whole rows, as between two ditto marks."""
-    for cell in row:
-        later = [line.split(separator) for line in cell.splitlines()[1:]]
-        if later and layout.width > 2 and all(len(line) == layout.width for line in later):
-            return True
-    return False
+    """Whether its lines are whole rows with numbers in the same places, as between ditto marks."""
+    first, *later = (line.split(separator) for line in separator.join(row).splitlines())
+    numeric = [at for at, cell in enumerate(first) if is_number(cell.strip())]
+    if not numeric or not later or any(len(line) != layout.width for line in (first, *later)):
+        return False
+    cells = (line[at].strip() for line in later for at in numeric)
+    return all(is_number(cell) or cell in layout.missing for cell in cells)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from formulareg.data.files.cells import BOOLEANS, READINGS, Cells, Numbers, Reading, Texts, parse
+from formulareg.data.files.cells import BOOLEANS, READINGS, Cells, Numbers, Reading, Texts
 from formulareg.data.files.dates import ORDERS, looks_like_date
 from formulareg.data.files.numerals import DECORATED, MARKS, is_int64
 from formulareg.data.files.options import File, option, stated_decimal
@@ -16,11 +16,10 @@ from formulareg.errors import FormulaRegError
 
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:([.,])[0-9]+)?")
 _RESPELT = re.compile(r"-?[0-9]+(?:\.[0-9]*0|,[0-9]+)|(?!True|False)(?i:true|false)")
-_PROBE = 50
 _FEW_LEVELS = 10  # up to this many of "5 mg", "10 mg" make a plausible factor
 
 
-class Survey:
+class TypeEvidence:
     """Evidence about one column: `add` every stretch, then `settle`."""
 
     def __init__(self, name: str, file: File, point_is_decimal: bool) -> None:
@@ -52,6 +51,8 @@ class Survey:
             mark = self._choose_mark(marks, witnessed)
             kind = "integer" if self.whole[mark] else "float"
             return Reading(kind, mark, self.file.thousands)
+        if "clock" in complete:
+            return Reading("float", "clock")
         if "boolean" in complete:
             return Reading("boolean", "boolean")
         if orders := [order for order in self._allowed_orders() if order in complete]:
@@ -71,14 +72,12 @@ class Survey:
     def _add_texts(self, cells: Texts) -> None:
         counts = cells.counts()
         self.present += int(counts.sum())
-        # Only what fits most cells matters, so a few of them rule out the rest.
-        probe = [*cells.texts[:: len(cells.texts) // _PROBE + 1], cells.texts[counts.argmax()]]
+        probe = cells.probe()
         dated = any(map(looks_like_date, probe))
         values = {
             reading: cells.parsed(reading, self.file.thousands)
             for reading in READINGS
-            if (dated or reading not in ORDERS)
-            and pd.notna(parse(probe, reading, self.file.thousands)).any()
+            if (dated or reading not in ORDERS) and cells.may_be(reading, self.file.thousands)
         }
         fits = {reading: np.zeros(len(counts), dtype=bool) for reading in READINGS}
         fits.update({reading: pd.notna(each) for reading, each in values.items()})
@@ -190,12 +189,13 @@ class Survey:
             raise FormulaRegError(
                 f"column {self.name!r} holds numbers with units or other marks, such as "
                 f"{self.examples.get('decorated', self.misfits.get(mark))}.\n"
-                f"Leave only the number in each cell, with any minus sign in front. {as_factor}"
+                "Leave only the number in each cell, with any minus sign in front, and write "
+                f"times as h:mm:ss. {as_factor}"
             )
         return Reading("text")
 
 
-class LabelSurvey:
+class LabelEvidence:
     """The same for a column that names groups, in which two names must never merge into one."""
 
     def __init__(self, verbatim: bool, known: frozenset[str]) -> None:
@@ -209,7 +209,7 @@ class LabelSurvey:
         """Rule out the types that would change or merge some of these labels."""
         if isinstance(cells, Numbers):  # only ever plainly written integers
             self.kinds.discard("boolean")
-            values = cells.values.to_numpy()
+            values = cells.values.drop_null().to_numpy()
             if values.max(initial=0) >= 10**15 or values.min(initial=0) <= -(10**15):
                 self.kinds.discard("float")
             return

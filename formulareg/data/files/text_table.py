@@ -1,0 +1,170 @@
+"""Tables whose cells are written out, so that their meaning has to be settled: text and Excel."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from formulareg.data.files.cells import Cells, Numbers, Reading, Texts, read_cells
+from formulareg.data.files.column_types import LabelEvidence, TypeEvidence
+from formulareg.data.files.header import Layout, Row
+from formulareg.data.files.locate import Location
+from formulareg.data.files.options import File, Wanted, option, stated_decimal
+from formulareg.data.files.table import PLAIN_TEXT, Table
+from formulareg.data.files.totals import Total, TotalsSearch
+from formulareg.errors import FormulaRegError, listing
+
+Stretch = dict[int, Cells]  # the same rows of some columns, by their position
+CellReader = Callable[[int, pa.Array], Cells]  # from a column's position and its strings
+_SEARCHED_COLUMNS = 12
+_SMALL_CELLS = 10**6
+
+
+class Part(Protocol):
+    """One file of the table."""
+
+    location: Location
+    layout: Layout
+    mark: str | None  # the likely decimal mark
+    witnessed: str | None  # the decimal mark that its first rows prove
+    estimated_rows: float | None  # None if it is held whole
+
+    def stretches(self, columns: list[int], read: CellReader) -> Iterator[Stretch]:
+        """The cells of some columns, in one or more stretches of rows."""
+
+    def find_row(self, row: int) -> tuple[str, Row]:
+        """Where a row of data is, in words, and its cells."""
+
+
+class TextTable(Table):
+    """Settles each column's reading from all rows first, so that no chunk is read another way."""
+
+    def __init__(
+        self,
+        open_part: Callable[..., Part],
+        file: File,
+        wanted: Wanted,
+        locations: Sequence[Location],
+    ) -> None:
+        parts = [open_part(location, file, wanted) for location in locations]
+        super().__init__(file, locations, [part.layout.names for part in parts])
+        self._wanted, self._parts = wanted, parts
+        self._readings: dict[str, Reading] = {}
+
+    def _read(self, names: list[str]) -> pa.Table:
+        held = [cells for part in self._parts for cells in self._first_pass(part, names)]
+        self._settle(names, held)
+        # A stretch that was parsed as numbers has lost the spelling that text needs.
+        if any(
+            isinstance(cells, Numbers) and self._needs_text(name)
+            for stretch in held
+            for name, cells in zip(names, stretch)
+        ):
+            return pa.concat_tables(self._chunks(names))
+        return pa.concat_tables(self._table(names, stretch) for stretch in held)
+
+    def _chunks(self, names: list[str]) -> Iterator[pa.Table]:
+        if new := [name for name in names if name not in self._readings]:
+            self._settle(new, (each for p in self._parts for each in self._first_pass(p, new)))
+        for part in self._parts:
+            columns = list(map(part.layout.names.index, names))
+            for stretch in self._stretches(part, columns):
+                yield self._table(names, [stretch[at] for at in columns])
+
+    def _streamable_rows(self) -> float | None:
+        counts = [part.estimated_rows for part in self._parts]
+        return None if None in counts else sum(filter(None, counts))
+
+    def _needs_text(self, name: str) -> bool:
+        reading = self._readings.get(name)
+        return reading is not None and reading.kind not in ("integer", "float")
+
+    def _stretches(self, part: Part, columns: list[int]) -> Iterator[Stretch]:
+        def read(at: int, strings: pa.Array) -> Cells:
+            name, missing = part.layout.names[at], part.layout.missing
+            if self._needs_text(name):
+                return Texts.of(strings, missing)
+            return read_cells(strings, part.mark, missing, name in self._wanted.labels)
+
+        return part.stretches(list(dict.fromkeys(columns)), read)
+
+    def _first_pass(self, part: Part, names: list[str]) -> Iterator[list[Cells]]:
+        """The cells of these columns, with the file searched for totals on the way."""
+        columns = list(map(part.layout.names.index, names))
+        searched = [] if self.file.keep_totals else _searched_columns(part, columns)
+        search = TotalsSearch(len(searched))
+        for stretch in self._stretches(part, columns + searched):
+            if searched:
+                cells = [_coded(stretch[at], part.mark, self.file.thousands) for at in searched]
+                _refuse(search.add(*map(np.array, zip(*cells))), part)
+            yield [stretch[at] for at in columns]
+        if searched:
+            _refuse(search.search(), part)
+
+    def _settle(self, names: list[str], stretches: Iterable[list[Cells]]) -> None:
+        evidence = list(map(self._evidence, names))
+        for stretch in stretches:
+            for column, cells in zip(evidence, stretch):
+                column.add(cells)
+        marks = {part.witnessed for part in self._parts} - {None}
+        witnessed = stated_decimal(self.file) or (marks.pop() if len(marks) == 1 else None)
+        self._readings.update(zip(names, [column.settle(witnessed) for column in evidence]))
+
+    def _evidence(self, name: str) -> LabelEvidence | TypeEvidence:
+        wanted = self._wanted
+        if name in wanted.labels:
+            return LabelEvidence(name in wanted.verbatim, wanted.levels.get(name, frozenset()))
+        return TypeEvidence(name, self.file, all(part.mark == "." for part in self._parts))
+
+    def _table(self, names: list[str], stretch: list[Cells]) -> pa.Table:
+        columns = [self._readings[name].convert(cells) for name, cells in zip(names, stretch)]
+        fields = [
+            pa.field(
+                name, each.type, metadata=PLAIN_TEXT if pa.types.is_dictionary(each.type) else None
+            )
+            for name, each in zip(names, columns)
+        ]
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def _searched_columns(part: Part, used: list[int]) -> list[int]:
+    """Those in use and the first others: in a large file, only others that may label its rows."""
+    others = range(min(part.layout.width, _SEARCHED_COLUMNS))
+    columns = list(zip(*part.layout.sample))
+    is_large = columns and (part.estimated_rows or 0) * len(others) > _SMALL_CELLS
+    labels = [
+        at
+        for at in others
+        if not is_large
+        or 2 * len(set(columns[at])) <= len(columns[at])
+        or (at == 0 and "".join(columns[at]).isdigit())
+    ]
+    return list(dict.fromkeys(used[:_SEARCHED_COLUMNS] + labels))
+
+
+def _coded(cells: Cells, mark: str | None, thousands: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's number or NaN, and a code for any other text or 0."""
+    if isinstance(cells, Numbers):
+        numbers = cells.values.to_numpy(zero_copy_only=False).astype(float, copy=False)
+        return numbers, np.zeros(len(cells), np.uint16)
+    values = np.full(len(cells.texts) + 1, np.nan)
+    for reading in ("clock", "," if mark != "," else ".", mark or "."):
+        if cells.may_be(reading, thousands):
+            parsed = cells.parsed(reading, thousands).astype(float)
+            values[:-1] = np.where(np.isnan(parsed), values[:-1], parsed)
+    words = pd.util.hash_array(np.array([*cells.texts, ""], object), categorize=False)
+    words = np.where(np.isnan(values), words % 65_521 + 1, 0).astype(np.uint16)
+    words[-1] = 0
+    return values.take(cells.codes), words.take(cells.codes)
+
+
+def _refuse(total: Total | None, part: Part) -> None:
+    if total:
+        where, cells = part.find_row(total.row)
+        raise FormulaRegError(
+            f"{part.location}, {where} looks like a row of totals: {listing(cells, 8)}. "
+            f"It holds the {total.statistic} of {total.others:,} other rows.\n"
+            f"Delete such rows from the file. If they are data, give {option('keep_totals', True)}."
+        )
