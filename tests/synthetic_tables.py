@@ -1,7 +1,17 @@
-"""Synthetic tables for the search for totals: some that only look like sums, and some with sums."""
+"""Synthetic tables for the search for totals: some that only look like sums, and some with sums.
+
+Run this file to print how often each kind is refused.
+"""
+
+import itertools
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+from formulareg import File, FormulaRegError
+from formulareg.data.files import Wanted, open_table
 
 
 def _likert(rng, shape):
@@ -83,3 +93,27 @@ def summarised(kind, rng, sizes, columns, statistic, label, above=False):
         total = part.agg([statistic]).round(3).assign(g=label.format(f"town {number}"))
         parts += [part.assign(g=f"town {number}"), total][:: -1 if above else 1]
     return pd.concat(parts, ignore_index=True)
+
+
+def _is_refused(frame):
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(path := Path(folder, "table.csv"), index=False)
+        try:
+            open_table(File(path), Wanted(("v0",))).read(["v0"])
+        except FormulaRegError:
+            return True
+    return False
+
+
+if __name__ == "__main__":
+    rng = np.random.default_rng(0)
+    for kind in ORDINARY:
+        small = sum(_is_refused(ordinary(kind, rng, n)) for n in [6, 10, 20, 60, 300] * 50)
+        large = sum(_is_refused(ordinary(kind, rng, n)) for n in [5_000, 20_000, 300_000])
+        print(f"{kind}: {small} of 250 small tables, {large} of 3 large ones")
+    for statistic, sizes, columns in itertools.product(["sum", "mean"], [[30], [15] * 3], [1, 2]):
+        cases = list(itertools.product(MEASURES, ["{} Total", ""])) * 10
+        tables = (summarised(kind, rng, sizes, columns, statistic, text) for kind, text in cases)
+        print(
+            f"{statistic}, groups {sizes}, {columns} columns: {sum(map(_is_refused, tables))} of 80"
+        )

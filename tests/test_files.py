@@ -177,13 +177,13 @@ def test_layouts_give_the_clean_table(read, layout):
         ("\n", "is empty"),
         (CLEAN.replace("b", "é").encode("cp1252"), "--encoding cp1252"),
         (CLEAN.encode("utf-16"), "--encoding"),
-        (CLEAN.replace("id,", "x,"), "2 columns named 'x'"),
+        (CLEAN.replace("id,", "x,"), "more than one column is named 'x'"),
         (CLEAN.replace(",g", ",gg"), "no column 'g'. Did you mean 'gg'"),
     ],
 )
 def test_bad_layouts_are_refused(write, content, message):
     with pytest.raises(FormulaRegError, match=message):
-        opened(write(content)).read(NAMES)
+        fit("y ~ x + g", write(content))
 
 
 @pytest.mark.parametrize("fault", ["1,2,3,4,5", "Total,4503.75,6110,"])

@@ -14,7 +14,7 @@ import pytest
 import xlwt
 
 from formulareg import File, FormulaRegError, fit
-from formulareg.data.files import table
+from formulareg.data.files import arrow, table
 
 
 @pytest.fixture
@@ -171,7 +171,8 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("form", ["parquet", "feather", "streamed", "memory"])
-def test_arrow_columns_are_as_the_frame_had_them(tmp_path, frame, kind, form):
+def test_arrow_columns_are_as_the_frame_had_them(tmp_path, frame, kind, form, monkeypatch):
+    monkeypatch.setattr(arrow, "BATCH_ROWS", 2)
     frame, path = frame.assign(k=KINDS[kind]), tmp_path / f"a.{form.replace('streamed', 'pq')}"
     if form != "memory":
         (frame.to_feather if form == "feather" else frame.to_parquet)(path)

@@ -20,7 +20,7 @@ def stored_index(schema: pa.Schema) -> list[str]:
 
 def restored(column: Any, described: dict[str, Any]) -> Any:
     """A Series where Arrow's type does not say all that the frame's did, or else the column."""
-    kind, dtype = column.type, described.get("numpy_type", "")
+    kind, dtype = column.type, described.get("numpy_type") or ""
     if pa.types.is_dictionary(kind):
         if not isinstance(kind.value_type, pa.BaseExtensionType):
             return column

@@ -161,7 +161,7 @@ class _Part:
         stored, keys = [self.stored_names[name] for name in names], self._keys
         read = self._parquet_pieces if self.kind == "Parquet" else self._feather_pieces
         for piece in read(sorted(set(stored).difference(keys)), size):
-            yield [pa.repeat(keys[n], len(piece)) if n in keys else piece[n] for n in stored]
+            yield [_repeated(keys[n], len(piece)) if n in keys else piece[n] for n in stored]
 
     def _parquet_pieces(self, names: list[str], size: int | None) -> Iterator[Any]:
         texts = [name for name in names if "string" in str(self.schema.field(name).type)]
@@ -177,6 +177,12 @@ class _Part:
             reader = pa.ipc.open_file(source, options=options)
             for batch in map(reader.get_batch, range(reader.num_record_batches)):
                 yield from pa.Table.from_batches([batch]).to_batches(size)
+
+
+def _repeated(key: pa.Scalar, rows: int) -> pa.Array:
+    if key.is_valid and key.type == pa.string():
+        return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, "int32"), rows), [key.as_py()])
+    return pa.repeat(key, rows)
 
 
 def _partition_keys(

@@ -57,9 +57,8 @@ def first_lines(location: Location, encoding: str) -> bytes:
         data = b""
         while more := stream.read(max(_SAMPLE_BYTES, len(data))):
             data += more
-            lines = data.splitlines(keepends=True)
-            if len(lines) > 20 and len(more) >= _SAMPLE_BYTES:
-                data = b"".join(lines[:-1])
+            if len(more) >= _SAMPLE_BYTES and count_lines(data) > 20:
+                data = data[: _line_start(data, len(data))]
                 break
         data.decode()  # here, a failure names the encoding
         return data

@@ -4,15 +4,16 @@ import codecs
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from formulareg.data.files.blocks import Block, blocks, first_lines
-from formulareg.data.files.cells import Cells, Texts, as_numbers
+from formulareg.data.files.blocks import Block, blocks, count_lines, first_lines
+from formulareg.data.files.cells import Cells, Numbers, as_numbers
 from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, extent, find_header
 from formulareg.data.files.locate import Location
 from formulareg.data.files.notes import count_closing_rows
@@ -23,6 +24,7 @@ from formulareg.data.files.text_table import CellReader, Stretch
 from formulareg.errors import FormulaRegError
 from formulareg.threads import map_ahead
 
+_Columns = dict[int, pa.Array]
 _SEPARATORS = ",;\t| "
 _COMPRESSION_RATIO = 5
 _LONGEST_NOTES = 2**16  # bytes
@@ -46,26 +48,40 @@ class DelimitedPart:
         self.mark = stated_decimal(file) or mark
         size = os.path.getsize(location.path) if location.content is None else len(location.content)
         size *= _COMPRESSION_RATIO if location.compression else 1
-        self.estimated_rows: float | None = size * len(head.splitlines()) / len(head)
+        self.estimated_rows: float | None = size * count_lines(head) / len(head)
 
     def stretches(self, columns: list[int], read: CellReader) -> Iterator[Stretch]:
         """The cells of some columns, a block at a time."""
-
-        def parse(block: Block) -> Stretch:
-            if stretch := self._parse_if_tidy(block, columns, read):
-                return stretch
-            rows = [row for _, row in data_rows(block, self.separator, self.layout, self.location)]
-            return {
-                at: read(at, pa.array([row[at] for row in rows], pa.string())) for at in columns
-            }
-
+        sample = (pa.array([row[at] for row in self.layout.sample], pa.string()) for at in columns)
+        # Arrow parses floats fastest as it goes. A wrong guess costs only time.
+        floats = [
+            at for at, cells in zip(columns, map(read, columns, sample)) if _are_floats(cells)
+        ]
+        floats = [] if as_numbers(self.layout.missing) else floats
+        parse = partial(self._parse, columns=columns, read=read, floats=floats)
         return map_ahead(parse, self._blocks(len(columns)), pa.cpu_count())
 
     def find_row(self, row: int) -> tuple[str, Row]:
         """The line of a row of data, and its cells."""
-        rows = (data_rows(b, self.separator, self.layout, self.location) for b in self._blocks(1))
-        line, cells = next(itertools.islice(itertools.chain.from_iterable(rows), row, None))
+        for block in self._blocks(1):
+            count = len(self._parse(block, [0], lambda _, cells: cells, [])[0])
+            if row < count:
+                break
+            row -= count
+        line, cells = list(data_rows(block, self.separator, self.layout, self.location))[row]
         return f"line {line:,}", cells[: self.layout.width]
+
+    def _parse(
+        self, block: Block, columns: list[int], read: CellReader, floats: list[int]
+    ) -> Stretch:
+        table = self._by_arrow(block, columns, floats) or self._by_arrow(block, columns, [])
+        if not table or self._has_other_rows(block, table):
+            rows = [row for _, row in data_rows(block, self.separator, self.layout, self.location)]
+            table = {at: pa.array([row[at] for row in rows], pa.string()) for at in columns}
+        return {
+            at: read(at, cells) if cells.type == pa.string() else Numbers(cells, self.mark)
+            for at, cells in table.items()
+        }
 
     def _blocks(self, columns: int) -> Iterator[Block]:
         found = blocks(self.location, self.file.encoding, self.separator, self.opening, columns)
@@ -83,13 +99,13 @@ class DelimitedPart:
         kept = block.data[:start] + b"".join(lines[:-count])
         return block._replace(data=kept, lines=block.lines - count)
 
-    def _parse_if_tidy(self, block: Block, columns: list[int], read: CellReader) -> Stretch | None:
-        """The cells of a block in which every line is one row of data, through Arrow's parser."""
+    def _by_arrow(self, block: Block, columns: list[int], floats: list[int]) -> _Columns | None:
+        """The cells of a block in which every line is one whole row."""
         data, layout, separator = block.data, self.layout, self.separator
         if separator == " " or b"\0" in data or _has_odd_quotes(data, separator):
             return None
         unnamed = range(len(layout.header), layout.width)
-        types = dict.fromkeys(map(str, [*columns, *unnamed]), pa.string())
+        types = {str(at): "f8" if at in floats else "string" for at in (*columns, *unnamed)}
         try:
             table = csv.read_csv(
                 pa.py_buffer(data),
@@ -104,27 +120,46 @@ class DelimitedPart:
                     column_types=types,
                     null_values=[""] if unnamed else list(layout.missing),
                     strings_can_be_null=True,
+                    decimal_point=self.mark or ".",
                     check_utf8=False,  # the whole block has been checked
                 ),
             ).combine_chunks()
-        except pa.ArrowInvalid:  # a row has too many or too few cells
+        except pa.ArrowInvalid:  # a row has too many or too few cells, or a word for a float
             return None
         if len(table) != block.lines or any(table[str(at)].drop_null() for at in unnamed):
             return None
-        stretch = {at: read(at, table[str(at)].chunk(0)) for at in columns}
-        named = (_may_hold(stretch[at], layout.header[at]) for at in columns if layout.names[at])
-        repeats_header = not layout.header_is_like_data and all(named)
-        return (
-            None if repeats_header or _has_blank_row(data, separator, stretch.values()) else stretch
+        cells = {at: table[str(at)].chunk(0) for at in columns}
+        # Arrow takes any spelling of NaN for a float.
+        nans = (pc.any(pc.is_nan(cells[at])).as_py() for at in floats)
+        return None if (b"n" in data or b"N" in data) and any(nans) else cells
+
+    def _has_other_rows(self, block: Block, table: _Columns) -> bool:
+        """Whether some rows are blank, or may repeat the header."""
+        layout = self.layout
+        named = sorted(
+            (at for at in table if layout.names[at]), key=lambda at: table[at].type == "string"
         )
+        if not layout.header_is_like_data and all(
+            _holds(table[at], layout.header[at]) for at in named
+        ):
+            return True
+        if not all(cells.null_count for cells in table.values()):
+            return False
+        empty = np.logical_and.reduce([cells.is_null() for cells in table.values()])
+        lines = block.data.splitlines() if empty.any() else []
+        filler = (self.separator + ' \t"').encode()
+        return any(not lines[row].strip(filler) for row in np.flatnonzero(empty).tolist())
 
 
-def _may_hold(cells: Cells, name: str) -> bool:
-    """Whether a column's name is among its cells, as under a repeated header. It can be 2024."""
-    if isinstance(cells, Texts):
-        return name in cells.texts
-    numbers = as_numbers([name])
-    return any(pc.index(cells.values.cast(pa.float64(), False), n).as_py() >= 0 for n in numbers)
+def _are_floats(cells: Cells) -> bool:
+    return isinstance(cells, Numbers) and cells.values.type == pa.float64()
+
+
+def _holds(cells: pa.Array, name: str) -> bool:
+    """Whether a column's name is among its cells. It can be a number."""
+    if cells.type == pa.string():
+        return bool(pc.any(pc.equal(pc.utf8_trim(cells, " \t\ufeff"), name)).as_py())
+    return any(pc.index(cells, number).as_py() >= 0 for number in as_numbers([name]))
 
 
 def _has_odd_quotes(data: bytes, separator: str) -> bool:
@@ -135,17 +170,6 @@ def _has_odd_quotes(data: bytes, separator: str) -> bool:
         return True
     padded = rb'(?<![^%s\r\n]) +"' % re.escape(separator.encode())
     return b" " in data and b' "' in data and re.search(padded, data) is not None
-
-
-def _has_blank_row(data: bytes, separator: str, columns: Collection[Cells]) -> bool:
-    """Whether any row that has no value in these columns has none in the others either."""
-    empty: np.ndarray = np.array(True)
-    for cells in columns:
-        empty = empty & (cells.codes < 0 if isinstance(cells, Texts) else cells.values.is_null())
-        if not empty.any():
-            return False
-    lines, filler = data.splitlines(), (separator + ' \t"').encode()
-    return any(not lines[row].strip(filler) for row in np.flatnonzero(empty).tolist())
 
 
 def _find_table(head: str, wanted: Wanted, location: Location) -> tuple[str, int, Row, list[Row]]:

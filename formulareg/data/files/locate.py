@@ -26,7 +26,7 @@ _NOT_DATA = (".", "_", "~$")
 _LOGGED_TABLES = {
     "_delta_log": "Delta Lake",
     ".hoodie": "Hudi",
-    "metadata/*.metadata.json": "Iceberg",
+    "metadata/snap-*.avro": "Iceberg",
 }
 
 

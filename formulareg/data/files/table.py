@@ -7,7 +7,7 @@ from typing import Any
 
 from formulareg.data.files.locate import Location, stamp
 from formulareg.data.files.options import File
-from formulareg.errors import FormulaRegError, listing, suggestion
+from formulareg.errors import FormulaRegError, listing
 
 LARGE_BYTES = 128 * 2**20
 # Marks a column that is dictionary-encoded only for speed, and is no declared factor.
@@ -38,11 +38,11 @@ class Table(ABC):
 
         With no names it is the first column, which tells how many rows there are.
         """
-        return self._read(self._checked(names))
+        return self._read(list(dict.fromkeys(names or self.names[:1])))
 
     def chunks(self, names: Sequence[str]) -> Iterator[Any]:
         """The rows of `read`, a bounded number at a time. Each call starts from the first row."""
-        return self._chunks(self._checked(names))
+        return self._chunks(list(dict.fromkeys(names or self.names[:1])))
 
     def is_large(self, names: Sequence[str]) -> bool:
         """Whether these columns should be taken in chunks."""
@@ -66,17 +66,3 @@ class Table(ABC):
     def _streamable_rows(self) -> float | None:
         """About how many rows there are, or None for a format that is read whole."""
         return None
-
-    def _checked(self, names: Sequence[str]) -> list[str]:
-        counts = Counter(self.names)
-        for name in names:
-            if counts[name] == 0:
-                raise FormulaRegError(
-                    f"{self.locations[0]} has no column {name!r}. {suggestion(name, self.names)}"
-                )
-            if counts[name] > 1:
-                raise FormulaRegError(
-                    f"{self.locations[0]} has {counts[name]} columns named {name!r}. "
-                    "Rename all but one."
-                )
-        return list(dict.fromkeys(names or self.names[:1]))

@@ -18,6 +18,7 @@ _LUCK = 1e-6  # the chance below which a match is no accident
 _AT_AN_END, _BLANK_OR_LONE, _WORD_AMONG_NUMBERS, _MOST_LEEWAY = 30, 30, 1e4, 3e4
 _ROUNDING = 0.01  # of a group's spread
 _POOLED = 8  # rows of a series that are weighed together
+_SERIES = 256  # rows of a series that are tried
 _SAMPLE = 2**11  # rows
 
 
@@ -67,7 +68,10 @@ class TotalsSearch:
         if found and found.row:
             found = found._replace(row=found.row + self._dropped_rows)
         cut = numbers.shape[1] * 4 // 5
-        dropped = window.filled[:, 1:cut].sum(axis=1), np.count_nonzero(window.present[:, 1:cut], 1)
+        dropped = (
+            window.filled[:, 1:cut].sum(axis=1),
+            list(map(np.count_nonzero, window.present[:, 1:cut])),
+        )
         self._dropped = self._dropped + np.array(dropped)
         self._dropped_rows += cut - 1
         self._numbers = [numbers[:, :1], numbers[:, cut:]]
@@ -84,13 +88,13 @@ class _Window:
         self.is_first, self.is_last, self.length = is_first, is_last, numbers.shape[1]
         self.numbers, self.words, self.dropped = numbers, words, dropped
         self.present = np.isfinite(numbers)
-        self.filled = np.where(self.present, numbers, 0)
+        self.filled = numbers if self.present.all() else np.where(self.present, numbers, 0)
         self.leeway = np.ones(self.length)
         self.leeway[[0, -3, -2, -1] if is_last else 0] = _AT_AN_END
         self.marks: list[Mask] = []
         for has_number, texts in zip(self.present, words):
             for mark, leeway in () if has_number.all() else _odd_cells(has_number, texts):
-                if 0 < 3 * np.count_nonzero(mark) <= self.length + 2:
+                if 0 < np.count_nonzero(mark) <= ((self.length + 2) / 3 if is_first else _SERIES):
                     self.marks.append(mark)
                     self.leeway[mark] = np.minimum(self.leeway[mark] * leeway, _MOST_LEEWAY)
 
@@ -99,7 +103,7 @@ class _Window:
         """The sum and the count of each column's numbers above each row, and above the end."""
         running = np.zeros((2, len(self.numbers), self.length + 1))
         np.cumsum(self.filled, axis=1, out=running[0, :, 1:])
-        np.cumsum(self.present, axis=1, out=running[1, :, 1:])
+        running[1, :, 1:] = self.present.cumsum(axis=1, dtype=np.int32)
         running[:, :, 2:] += self.dropped[:, :, None]
         return running
 
@@ -110,7 +114,7 @@ class _Window:
 
     def series(self) -> Iterator[Groups]:
         """Every way in which the layout suggests groups and the rows that sum them up."""
-        length = self.length
+        length = self.length  # a long series starts early, so later windows try only short ones
         for mark in self.marks:
             starts, stops = _runs(mark)
             starts, stops = starts[~mark[starts]], stops[~mark[starts]]
@@ -118,7 +122,8 @@ class _Window:
                 yield _groups(rows, starts, stops)
         for numbers, words in zip(self.numbers, self.words):
             keys = words if words[:2].any() or words[-2:].any() else numbers
-            if 3 * np.count_nonzero(keys[1:] == keys[:-1]) >= length - 1:
+            changes = np.count_nonzero(keys[1:] != keys[:-1])
+            if changes <= (2 * (length - 1) / 3 if self.is_first else _SERIES):
                 starts, stops = _runs(keys)
                 yield from (_groups(rows, starts, stops) for rows in (stops, starts - 1))
                 yield _groups(stops - 1, starts, stops - 1)
@@ -132,7 +137,7 @@ class _Window:
                 _groups(rows, 0, stops),
             )
         if self.is_first:
-            stops = np.arange(min(length, _SAMPLE))
+            stops = np.arange(min(length, _SERIES))
             yield from (_groups(stops, 0, stops), _groups(0, 1, stops))
         for column in np.flatnonzero(self.present.any(axis=1)).tolist():
             yield from self._around_the_peak(column)
@@ -161,12 +166,15 @@ class _Window:
         row = int(max(values.argmin(), values.argmax(), key=lambda at: abs(values[at])))
         size = abs(values[row])
         if np.count_nonzero(3 * np.abs(values[max(row - 5, 0) : row + 6]) > size) == 1:
-            sums = np.append(0, values.cumsum())
-            sums[2:] += self.dropped[0, column]
-            starts = np.abs(sums[:row] - (sums[row] - values[row])) < size * _ROUNDING / 100
-            stops = np.abs(sums[row:] - (sums[row + 1] + values[row])) < size * _ROUNDING / 100
-            yield _groups(row, np.flatnonzero(starts), row, self.length)
-            yield _groups(row, row + 1, row + np.flatnonzero(stops), self.length)
+            reach = int(np.fmin(10 * size / abs(values.mean()), self.length))
+            low = max(row - reach, 0)
+            above, below = values[low:row][::-1].cumsum(), values[row + 1 : row + reach].cumsum()
+            above[row - 2 :] += self.dropped[0, column]
+            up, down = (
+                np.flatnonzero(np.abs(s - values[row]) < size * 1e-4) for s in (above, below)
+            )
+            yield _groups(row, row - 1 - up, row, self.length)
+            yield _groups(row, row + 1, row + 2 + down, self.length)
 
     def weigh(self, groups: Groups) -> Total | None:
         """The first of these rows that sums up its group, if luck cannot explain them."""
@@ -174,7 +182,7 @@ class _Window:
         possible = np.flatnonzero((rows >= 0) & (rows < self.length) & (stops - starts > 1))
         odd = possible[self.leeway[rows[possible]] > 1]
         for chosen in filter(len, [possible, odd] if len(odd) < len(possible) else [odd]):
-            some = Groups(*(each[chosen] for each in groups))
+            some = Groups(*(each[chosen[:_SERIES]] for each in groups))
             sums, counts = (run[:, some.stops] - run[:, some.starts] for run in self.running)
             expected = {"sum": sums, "mean": sums / counts}
             if len(chosen) == 1 and self.is_first and self.leeway[some.rows[0]] > 1:
@@ -197,14 +205,16 @@ class _Window:
         scales = np.maximum(spread, np.abs(values))
         near = (misses <= np.maximum(unit / 2, _ROUNDING * scales)) & (values != 0)
         chances = np.where(near, widths / scales, 1).prod(axis=0) * groups.tries
-        heights = groups.stops - groups.starts if statistic == "sum" else 1
-        bounds = np.where(near.any(axis=0), chances / np.power(heights, 3.0), 1)
+        ends = np.abs(self.filled[:, [groups.starts, groups.stops - 1]]).max(axis=1)
+        heights = np.where(near & (statistic == "sum"), np.abs(values) / ends, 1).max(axis=0)
+        bounds = np.minimum(chances / heights.clip(1, groups.stops - groups.starts) ** 3, 1)
         if _luck(bounds, leeway) >= _LUCK:
             return None
         chances, seen = np.ones(len(bounds)), np.full((len(values), 1), np.nan)
         for at in np.union1d(np.argsort(bounds)[:_POOLED], np.arange(len(bounds))[:_POOLED]):
             # A design that repeats, as doses of 10, 20 and 30 do, is evidence only once.
-            if (is_new := near[:, at] & (seen != values[:, [at]]).all(axis=1)).any():
+            is_new = near[:, at] & (seen != values[:, [at]]).all(axis=1)
+            if bounds[at] < 1 and is_new.any():
                 group = slice(groups.starts[at], groups.stops[at])
                 gaps = np.where(is_new, [misses[:, at], widths[:, at]], np.inf)
                 chances[at] = self._chance(statistic, groups.rows[at], group, *gaps)
@@ -224,12 +234,15 @@ class _Window:
         others = slice(min(group.start, row + 1), max(group.stop, row))
         first = row if row < group.start else max(row - 3, 0)
         for numbers, unit, miss, width in zip(self.numbers, self.grain[0, :, 0], misses, widths):
-            value, parts = numbers[row], numbers[group][np.isfinite(numbers[group])]
+            value, parts = numbers[row], numbers[group][:_SAMPLE]
+            parts = parts[np.isfinite(parts)]
             if np.isnan(value) or len(parts) < 2 or (statistic != "sum" and not np.ptp(parts)):
                 continue
             judged += 1
+            if np.isinf(miss):
+                continue
             centre = 0 if statistic == "sum" else value
-            scale = max(abs(value - centre), 2.5 * np.median(np.abs(parts[:_SAMPLE] - centre)))
+            scale = max(abs(value - centre), 2.5 * np.median(np.abs(parts - centre)))
             if miss > max(unit / 2, _ROUNDING * scale) or width >= scale:
                 continue
             if statistic == "sum":
@@ -240,7 +253,9 @@ class _Window:
                     tail = min(tail, height**-3)
             ties = np.count_nonzero(numbers == value) - 1 + (statistic == "median")
             chances.append(max(width / scale, 2 * ties / self.length))
-            matched.append(np.nan_to_num(numbers[group] - centre) / np.linalg.norm(parts - centre))
+            matched.append(
+                np.nan_to_num(numbers[group][:_SAMPLE] - centre) / np.linalg.norm(parts - centre)
+            )
         # A row of sums may hold rates and years too. One mean among data may be an imputed value.
         is_most = 2 * len(chances) > judged
         if not chances or not (is_most or statistic == "sum"):
@@ -297,8 +312,9 @@ def _odd_cells(has_number: Mask, words: Ints) -> Iterator[tuple[Mask, float]]:
         return
     counts = np.bincount(words)
     counts[0] = 0
-    yield (counts == 1).take(words), _BLANK_OR_LONE
-    repeats = words[1:][words[1:] == words[:-1]]
+    if 1 in counts:
+        yield (counts == 1).take(words), _BLANK_OR_LONE
+    repeats = words[1:].compress(words[1:] == words[:-1])
     counts[repeats] = 0  # a label of subtotals never follows itself
     apart = np.flatnonzero(counts > 1)
     for code in apart if len(apart) <= _POOLED else ():
