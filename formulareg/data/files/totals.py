@@ -284,7 +284,8 @@ def _is_progression(value: float, parts: Floats, around: Floats, unit: float) ->
     if sizes.min() > 2 * unit and steps.max() < 11 and np.allclose(steps, np.rint(steps), 0, 0.02):
         return True
     changes = np.diff(around[np.isfinite(around)])
-    return sizes.max() > 0.49 * abs(value) and bool((changes >= 0).all() or (changes <= 0).all())
+    is_steady = (changes >= 0).all() or (changes <= 0).all()
+    return bool(is_steady and (parts / value).min() >= 0 and sizes.max() > 0.49 * abs(value))
 
 
 def _grain(numbers: Floats) -> tuple[float, float, int]:
