@@ -235,7 +235,11 @@ HARD = {
 @pytest.mark.parametrize("case", HARD)
 def test_ill_conditioned_fits(df, case, options):
     formula, change = HARD[case]
-    compare(formula, change(df), **options)
+    if case == "far first row" and "se" in options:
+        with pytest.warns(FormulaRegWarning, match="one row alone determines"):
+            compare(formula, change(df), **options)
+    else:
+        compare(formula, change(df), **options)
 
 
 def test_at_the_edge_of_float64_the_classical_fit_is_still_the_same(df):
