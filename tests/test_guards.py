@@ -126,3 +126,23 @@ def test_a_stream_names_the_columns_that_left_a_factor_one_level(df):
     df["z"] = df.z.where(df.h == "u")
     with pytest.raises(FormulaRegError, match="missing z"):
         fit("y ~ z + h", lambda: iter([df[:60], df[60:]]))
+
+
+def test_a_report_on_a_long_sum_and_to_a_bad_path(tmp_path):
+    data = pd.DataFrame(np.random.default_rng(0).uniform(size=(30, 400))).add_prefix("q")
+    result = fit(f"log({' + '.join(data.columns[1:])}) ~ q0", data)
+    assert "q398 + q399" in result.report(tmp_path / "r.html").read_text("utf-8")
+    with pytest.raises(FormulaRegError, match="is a folder"):
+        result.report(tmp_path, focus="no such variable")
+
+
+def test_a_time_in_at_is_matched_to_the_fits_zone(df):
+    df["t"] = pd.date_range("2024-01-01", periods=120, freq="5h", tz="US/Eastern")
+    result, noon = (
+        fit("y ~ h + I(t.dt.hour)", df),
+        pd.Timestamp("2024-01-05 12:00", tz="US/Eastern"),
+    )
+    expected = result.predict({"h": ["u", "v"], "t": [noon, noon]})
+    assert_allclose(result.means("h", at={"t": noon.tz_convert("UTC")}).estimate, expected)
+    with pytest.raises(FormulaRegError, match="no time zone"):
+        result.means("h", at={"t": "2024-01-05 12:00"})

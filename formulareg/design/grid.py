@@ -76,7 +76,12 @@ class Grid:
                 or len(variable.moments) != 1
             ):
                 raise FormulaRegError(f"{name} must be set to numbers, not {listing(values)}.")
-            return Column(variable.kind, numbers.values)
+            # A time keeps its zone, or its lack of one, for the terms that depend on the clock.
+            return (
+                numbers
+                if numbers.kind == variable.kind == "date"
+                else Column(variable.kind, numbers.values)
+            )
         known = variable.levels.values
         codes = locate(np.array([*values, None], dtype=object)[:-1], known)
         if codes.min() < 0:

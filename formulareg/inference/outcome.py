@@ -48,14 +48,21 @@ def outcome_of(fit: Fit) -> Outcome:
     while (inner := _argument(node, "I")) is not None:
         node = inner
     if isinstance(node, ast.Compare):
-        return Outcome(ast.unparse(node), two_valued)
+        return Outcome(_text(program.code, node), two_valued)
     for function, base in _BASES.items():
         spellings = [f"np.{function}", f"numpy.{function}"]
         spellings += [function] * (function not in program.own)
         if (inner := _argument(node, *spellings)) is not None:
             is_column = isinstance(inner, ast.Name) or _argument(inner, "Q") is not None
-            return Outcome(program.columns[0] if is_column else ast.unparse(inner), "log", base)
+            return Outcome(
+                program.columns[0] if is_column else _text(program.code, inner), "log", base
+            )
     return Outcome(response.name, "plain")
+
+
+def _text(code: str, node: ast.expr) -> str:
+    """As it was written. ast.unparse would recurse through a long sum."""
+    return ast.get_source_segment(code, node) or code
 
 
 def _argument(node: ast.expr, *functions: str) -> ast.expr | None:

@@ -164,6 +164,8 @@ def likelihood_surface(fit: Fit, names: list[str]) -> Surface:
             "the likelihood surface is drawn for least squares and ridge, with no more columns "
             'than rows. See plot("convergence").'
         )
+    if fit.options.weighting == "sampling":
+        raise NotAvailableError("the likelihood surface has no meaning with sampling weights.")
     if not solution.rss or solution.route is None:
         raise NotAvailableError(
             "the likelihood surface needs the optimiser's path and a finite maximum, which a "

@@ -1,6 +1,5 @@
 """Which estimator the options ask for."""
 
-
 from formulareg.models import custom, gaussian, laplace
 from formulareg.models.problem import Problem
 from formulareg.models.solution import Solution, closed_form

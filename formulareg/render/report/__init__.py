@@ -9,6 +9,7 @@ from markupsafe import Markup
 from formulareg.errors import counted
 from formulareg.inference import effects, findings
 from formulareg.models.fitted import Fit
+from formulareg.output import check_writable
 from formulareg.render.document import Document
 from formulareg.render.plots.coefficients import forest
 from formulareg.render.report import diagnostics, estimates, methods, opening
@@ -38,6 +39,7 @@ def write_report(
 ) -> Path:
     """Write the report. With no `focus`, the finding is about the formula's first variables."""
     check_title(title)
+    check_writable(path)
     fit = fit.without_row_labels()
     words = Wording.checked(fit, labels, units)
     names = [] if focus is None else effects.chosen(fit, focus)
@@ -80,6 +82,7 @@ def write_comparison(
 ) -> Path:
     """Write models side by side: the document's tables, and their coefficients in one plot."""
     check_title(title)
+    check_writable(path)
     picture = optional(forest, [Wording(fit) for fit in fits], list(names))
     calls: list[Block] = []
     for name, fit in zip(names, fits):

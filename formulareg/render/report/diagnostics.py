@@ -3,16 +3,20 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from markupsafe import Markup
 
+from formulareg.errors import NotAvailableError
 from formulareg.inference import conditioning
 from formulareg.inference.checks import run_checks, verdicts
 from formulareg.inference.checks.collinearity import LIMITS as INFLATION_LIMITS
 from formulareg.inference.checks.residuals import FITTED
 from formulareg.inference.checks.verdicts import Check
 from formulareg.inference.findings import Finding
+from formulareg.inference.refit import unweighted
 from formulareg.render import summary
 from formulareg.render.numbers import UNBROKEN, p_phrase, significant
 from formulareg.render.plots import coefficients, residuals, solving
@@ -100,7 +104,12 @@ class Diagnostics:
     def __init__(self, words: Wording, findings: Sequence[Finding]) -> None:
         self.words, self.fit = words, words.fit
         fit, width = words.fit, len(words.fit.spec.names)
-        self.checks = optional(run_checks, fit, self._label)
+        self.checks: dict[str, Check] | None = None
+        self.obstacle = ""
+        try:
+            self.checks = run_checks(fit, self._label)
+        except NotAvailableError as error:
+            self.obstacle = str(error)
         self.is_large = (
             fit.problem.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
         )
@@ -143,6 +152,8 @@ class Diagnostics:
 
     def _assumptions(self) -> list[Block]:
         if self.checks is None:
+            if self.fit.problem.dataset.chunks.columns:
+                return [f"The assumptions cannot be checked here: {self.obstacle}"]
             return ["A saved model holds no rows, so its assumptions cannot be checked here."]
         made, unmade = {}, defaultdict(list)
         for name, check in self.checks.items():
@@ -159,6 +170,8 @@ class Diagnostics:
             )
             if self.fit.options.is_penalised and self.fit.options.loss == "squared":
                 text += " The verdicts are for the model without its penalty; the plots keep it."
+            if self.fit.options.weighting == "sampling":
+                text += " Verdicts and plots are for the model without its sampling weights."
             if self.fit.problem.matrix is not None:
                 text += " Rows are numbered by their position in the data, from 0."
             blocks.append(text)
@@ -185,13 +198,18 @@ class Diagnostics:
         title = assumption.title or capitalised(name)
         return Beside(blocks, panels[0] if panels else None, title, check.verdict)
 
+    @cached_property
+    def _checked(self) -> Wording:
+        """For the fit that the checks judged."""
+        return replace(self.words, fit=unweighted(self.fit, "a plot"))
+
     def _panels(self, name: str, check: Check) -> list[Panel]:
         """The plot that shows what the finding says."""
         if check.pairs is not None:
-            return residuals.pair_panels(self.words, check.pairs)
+            return residuals.pair_panels(self._checked, check.pairs)
         if check.along is not None and check.along.name != FITTED:
             label = self._label(check.along.name)
-            return residuals.along_panels(self.words, check.along, label, name != "linearity")
+            return residuals.along_panels(self._checked, check.along, label, name != "linearity")
         if name == "collinearity":
             if len(self.fit.names) > MOST_COLUMNS:
                 return []
@@ -201,7 +219,7 @@ class Diagnostics:
                 and conditioning.vif(self.fit).max() >= INFLATION_LIMITS[0]
             ):
                 return []
-        return _ASSUMPTIONS[name].panels(self.words)
+        return _ASSUMPTIONS[name].panels(self._checked)
 
     def _sensitivity(self) -> list[Block]:
         fit, slopes, blocks = self.fit, self.scenarios.slopes, self.scenarios.blocks()
