@@ -28,6 +28,10 @@ class Numbers:
     def __len__(self) -> int:
         return len(self.values)
 
+    def blanks(self) -> np.ndarray:
+        """Which cells are missing."""
+        return np.asarray(self.values.is_null())
+
 
 @dataclass
 class Texts:
@@ -53,6 +57,10 @@ class Texts:
             codes = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[codes]
             texts = [text for text in texts if text not in missing]
         return cls(codes, texts)
+
+    def blanks(self) -> np.ndarray:
+        """Which cells are missing."""
+        return self.codes < 0
 
     def counts(self) -> np.ndarray:
         """How many cells hold each distinct text."""

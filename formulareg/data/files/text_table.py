@@ -10,6 +10,7 @@ import pyarrow as pa
 from formulareg.data.files.cells import Cells, Numbers, Reading, Texts, read_cells
 from formulareg.data.files.column_types import LabelEvidence, TypeEvidence
 from formulareg.data.files.header import Layout, Row
+from formulareg.data.files.labelled_totals import labelled_total
 from formulareg.data.files.locate import Location
 from formulareg.data.files.options import File, Wanted, option, stated_decimal
 from formulareg.data.files.table import PLAIN_TEXT, Table
@@ -95,13 +96,17 @@ class TextTable(Table):
         columns = list(map(part.layout.names.index, names))
         searched = [] if self.file.keep_totals else _searched_columns(part, columns)
         search = TotalsSearch(len(searched))
+        rows, labelled = 0, None
         for stretch in self._stretches(part, columns + searched):
             if searched:
                 cells = [_coded(stretch[at], part.mark, self.file.thousands) for at in searched]
                 _refuse(search.add(*map(np.array, zip(*cells))), part)
+                found = labelled_total([stretch[at] for at in searched], [c[0] for c in cells])
+                labelled = labelled or (found and Total(rows + found[0], found[1]))
+                rows += len(stretch[searched[0]])
             yield [stretch[at] for at in columns]
         if searched:
-            _refuse(search.search(), part)
+            _refuse(search.search() or labelled, part)
 
     def _settle(self, names: list[str], stretches: Iterable[list[Cells]]) -> None:
         evidence = list(map(self._evidence, names))
@@ -165,6 +170,6 @@ def _refuse(total: Total | None, part: Part) -> None:
         where, cells = part.find_row(total.row)
         raise FormulaRegError(
             f"{part.location}, {where} looks like a row of totals: {listing(cells, 8)}. "
-            f"It holds the {total.statistic} of {total.others:,} other rows.\n"
+            f"{total.reason}\n"
             f"Delete such rows from the file. If they are data, give {option('keep_totals', True)}."
         )

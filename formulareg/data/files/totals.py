@@ -35,8 +35,7 @@ class Total(NamedTuple):
     """A row that holds a statistic of some others."""
 
     row: int
-    statistic: str
-    others: int
+    reason: str
 
 
 class TotalsSearch:
@@ -224,7 +223,7 @@ class _Window:
             return None
         at = np.argmax(chances <= np.sqrt(chances.min()))
         count = np.ptp(self.running[1][:, [groups.starts[at], groups.stops[at]]], axis=1).max()
-        return Total(int(groups.rows[at]), statistic, int(count))
+        return Total(int(groups.rows[at]), f"It holds the {statistic} of {count:,.0f} other rows.")
 
     def _chance(
         self, statistic: str, row: int, group: slice, misses: Floats, widths: Floats
