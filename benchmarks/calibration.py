@@ -127,6 +127,30 @@ def survey(count, spread):
     return draw
 
 
+def rare_events(count, size, treated, rate):
+    def draw(random):
+        g = np.repeat(np.arange(count), size)
+        y, w = random.random(len(g)) < rate, random.uniform(1, 3, len(g))
+        return {"g": g, "x": 1.0 * (g < treated), "y": 1.0 * y, "w": w}
+
+    return draw
+
+
+def skewed_effects(random):
+    g = np.arange(1200) // 2
+    return {
+        "g": g,
+        "x": 1.0 * (g < 20),
+        "y": random.lognormal(size=600)[g] + random.normal(0, 0.3, 1200),
+    }
+
+
+def movers(random):
+    """Workers seen twice, in so many firms that the effects take most of the rows."""
+    g, t = np.arange(1200) // 2, random.integers(450, size=1200)
+    return {"g": g, "t": t, "x": random.normal(size=1200), "y": random.normal(size=1200)}
+
+
 def tallied(random):
     frame = pd.DataFrame({"x": np.arange(300) % 2, "y": NOISE["ratings"](random, 300)})
     return frame.value_counts().rename("n").reset_index()
@@ -180,6 +204,13 @@ DESIGNS = {
             panel(30, 10, 10),
             options=EFFECTS | {"weights": "w"},
         ),
+        clustered("600 workers twice, in 450 absorbed firms", movers, options=EFFECTS),
+        clustered("Rare events, 5 treated of 100", rare_events(100, 5, 5, 0.05)),
+        clustered(
+            "Lognormal cluster effects, 20 treated of 600", skewed_effects, is_known_miss=True
+        ),
+        clustered("F of 9 arms in 54", clusters([4] * 54, arms=9), formula=ARMS, measure=joint),
+        clustered("F of 25 arms in 300", clusters([2] * 300, arms=25), formula=ARMS, measure=joint),
         clustered("F of 4 arms in 16", clusters([10] * 16, arms=4), formula=ARMS, measure=joint),
         clustered(
             "Tukey, 3 arms in 9", clusters([10] * 9, arms=3), formula=ARMS, measure=every_pair
@@ -205,6 +236,18 @@ DESIGNS = {
             survey(400, 1.5),
             {"weights": Sampling("w")},
             {"weights": "w"},
+        ),
+        Design(
+            "`Sampling`, rare events, 20 treated of 1,000",
+            rare_events(1000, 1, 20, 0.1),
+            {"weights": Sampling("w")},
+            {"se": "HC1"},
+        ),
+        Design(
+            "`Sampling`, two-way effects, 3 treated of 100",
+            panel(100, 2, 3),
+            EFFECTS | {"weights": Sampling("w")},
+            {"se": "HC1"},
         ),
         Design("`Frequency`, 300 ratings", tallied, {"weights": Frequency("n")}),
     ],

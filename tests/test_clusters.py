@@ -319,3 +319,49 @@ def test_cr2_refuses_too_many_crossing_levels_at_once(monkeypatch):
     monkeypatch.setattr(jackknife, "_MOST_WORK", 10)
     with pytest.raises(FormulaRegError, match="Leave se= out"):
         fit("y ~ x", panel(8, 6, 3), absorb="period", cluster="unit", se="CR2")
+
+
+@pytest.mark.parametrize("crossing", ["period", "cell"])
+def test_every_cluster_that_alone_determines_an_estimate_is_found(monkeypatch, crossing):
+    monkeypatch.setattr(jackknife, "_EASY_DUMMIES", 0)
+    frame = panel(80, 6, 0, keep=0.9).assign(cell=lambda d: d.unit % 10 * 6 + d.period)
+    laws = {f"law{k}": 1.0 * ((frame.unit == k) & (frame.period > 2)) for k in range(6)}
+    formula = "y ~ x + " + " + ".join(laws)
+    result = fit(formula, frame.assign(**laws), absorb=["unit", crossing], cluster="unit")
+    assert result.bse.dropna().index.tolist() == ["x"]
+
+
+@pytest.mark.parametrize(("clusters", "arms"), [(54, 9), (200, 20), (500, 25)])
+def test_a_joint_test_of_many_arms_finds_a_plain_difference(clusters, arms):
+    frame = panel(clusters, 3, 0).assign(arm=lambda d: d.unit % arms)
+    frame["y"] += 6 * (frame.arm == 1)
+    result = fit("y ~ C(arm)", frame, cluster="unit")
+    assert result.f_pvalue < 0.01
+    assert 0.1 * clusters < result.anova().df_denom.iloc[0] < clusters - arms
+
+
+def test_the_summary_says_when_there_is_no_joint_test(df):
+    assert "cannot test all 3 slopes" in str(fit("y ~ x + z + w", df, cluster="g").summary())
+
+
+@pytest.mark.parametrize("formula", ["y ~ arm", "y ~ arm + x"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_group_without_events_is_not_taken_for_certain(tmp_path, formula, stream):
+    def trial(clusters, treated):
+        frame = panel(clusters, 5, 0).assign(arm=lambda d: 1.0 * (d.unit < treated))
+        events = np.random.default_rng(0).random(len(frame)) < 0.06
+        frame["y"] = events * (1 - frame.arm)
+        return in_chunks(frame, 200) if stream else frame
+
+    few = fit(formula, trial(100, 5), cluster="unit")
+    assert few.pvalues["arm"] > 0.2
+    assert load(few.save(tmp_path / "model.json")).table().equals(few.table())
+    assert fit(formula, trial(100, 5), cluster="unit", se="CR3").pvalues["arm"] < 0.01
+    assert fit(formula, trial(200, 100), cluster="unit").pvalues["arm"] < 1e-3
+
+
+def test_the_jackknife_of_rows_with_two_effects_is_hc3_in_a_balanced_panel():
+    frame = panel(40, 3, 4)
+    result = fit("y ~ x + law", frame, absorb=["unit", "period"], se="jackknife")
+    expected = fit("y ~ x + law + C(unit) + C(period)", frame, se="HC3")
+    assert_allclose(result.bse, expected.bse[["x", "law"]])

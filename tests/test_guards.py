@@ -146,3 +146,12 @@ def test_a_time_in_at_is_matched_to_the_fits_zone(df):
     assert_allclose(result.means("h", at={"t": noon.tz_convert("UTC")}).estimate, expected)
     with pytest.raises(FormulaRegError, match="no time zone"):
         result.means("h", at={"t": "2024-01-05 12:00"})
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_medians_error_does_not_depend_on_the_order_of_the_terms(seed):
+    random = np.random.default_rng(seed)
+    frame = synthetic(200, seed).assign(k=np.minimum(np.arange(200) // 3, 2))
+    frame["y"] = random.normal(size=200) + random.choice([-3, 3], 200)
+    first, second = (fit(f, frame, loss="absolute") for f in ("y ~ C(k) + x", "y ~ x + C(k)"))
+    assert_allclose(first.bse["x"], second.bse["x"], rtol=0.05)

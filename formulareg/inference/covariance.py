@@ -11,6 +11,7 @@ from formulareg.inference import linear
 from formulareg.inference.clustered import clustered
 from formulareg.inference.meat import Meat, depends_on
 from formulareg.inference.newey_west import newey_west
+from formulareg.inference.piles import piled_directions
 from formulareg.inference.robust import robust
 from formulareg.inference.scores import Scores
 from formulareg.models.fitted import Covariance, Estimate, Fit, residual_df
@@ -45,8 +46,7 @@ def covariance(
     scores = Scores.of(problem, solution)
     meat = _meat(problem, solution, estimate, scores, se)
     scale = meat.scale * (solution.rss > 0) if df_resid else math.nan
-    stretch = 1.0 if solution.stretch is None else np.outer(solution.stretch, solution.stretch)
-    found = Covariance(meat.description, scale, meat.matrix * stretch, meat.df, meat.satterthwaite)
+    found = Covariance(meat.description, scale, meat.matrix, meat.df, meat.satterthwaite)
     if not scale > 0:
         return found
     if not np.isfinite(meat.matrix).all():
@@ -60,6 +60,8 @@ def covariance(
     is_cautious, cautions = se in CAUTIOUS, list(meat.warnings)
     is_sole = depends_on(meat.sole, estimate.natural_root)
     unit = "cluster" if problem.options.roles.cluster else "row"
+    if is_cautious and not problem.options.is_penalised:
+        found = _widened(found, problem, solution, scores)
     if len(meat.sole) and is_cautious:
         found = replace(found, withheld=np.asarray(np.linalg.qr(meat.sole, "r")))
     if sole := names(is_sole):
@@ -90,6 +92,22 @@ def _meat(
     if solution.curvatures is not None and not (solution.rss and np.isfinite(solution.root).all()):
         se = "CR1" if is_clustered else se if se == "kernel" else "HC1"  # there are no leverages
     return (clustered if is_clustered else robust)(problem, solution, estimate, scores, se)
+
+
+def _widened(found: Covariance, problem: Problem, solution: Solution, scores: Scores) -> Covariance:
+    """Add the variance that a sandwich is known to miss: beside a gap, or in a pile."""
+    meat = found.meat
+    assert meat is not None
+    if solution.stretches is not None:
+        images = solution.stretches @ meat
+        variances = np.einsum("ij,ij->i", images, solution.stretches).clip(1e-300)
+        gains = np.einsum("ij,ij->i", solution.stretches, solution.stretches) - 1
+        return replace(found, meat=meat + (images.T * (gains / variances)) @ images)
+    if solution.curvatures is not None or not len(piled := piled_directions(problem, scores)):
+        return found
+    # As a score test does, these directions get the variance that the others show.
+    borrowed = piled * math.sqrt(max(solution.rss / problem.nobs, meat.trace() / len(meat)))
+    return replace(found, meat=meat + borrowed.T @ borrowed, borrowed=borrowed)
 
 
 def _rounding(problem: Problem, solution: Solution, scores: Scores) -> float:

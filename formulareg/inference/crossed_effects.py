@@ -24,10 +24,11 @@ class CrossedEffects:
     crossed: list[Ints]
     nested: list[Ints]
     weights: Floats
+    rank: int  # of all the effects together
 
     @classmethod
     def of(
-        cls, sample: Sample, absorb: tuple[str, ...], cluster: str, include_nested: bool
+        cls, sample: Sample, absorb: tuple[str, ...], rank: int, cluster: str, include_nested: bool
     ) -> "CrossedEffects | None":
         """None if no effect crosses. With `include_nested`, every effect counts as crossing."""
         clusters = sample.grouping(cluster)[0]
@@ -45,7 +46,7 @@ class CrossedEffects:
             return None
         nested = [codes for codes, is_inside in zip(effects, inside) if is_inside]
         weights = np.ones(sample.count) if sample.weights is None else sample.weights
-        return cls(clusters, crossed, nested, weights)
+        return cls(clusters, crossed, nested, weights, rank)
 
     @property
     def levels(self) -> int:
@@ -102,6 +103,13 @@ class CrossedEffects:
             others = np.where(totals - own > _ROUNDING * totals, totals - own, np.inf)
             found.append(((np.array(sums) / np.sqrt(others)).T, clusters))
         return found
+
+    def shortfall(self) -> float:
+        """How much further residuals shrink, on average, than those shifts make up for."""
+        rows, within = len(self.clusters), max(map(panel.level_count, self.nested), default=0)
+        levels = np.array(list(map(panel.level_count, self.crossed)))
+        made_up = 1 + float(np.sum(levels / (rows - levels)))
+        return max((rows - within) / max(rows - self.rank, 1) / made_up, 1.0)
 
     def exact_shift(self, rows: Floats, cluster: int) -> Floats:
         """The same for one cluster, by absorbing the effects again without it."""

@@ -26,7 +26,6 @@ _LEVERAGES, _EASY_VALUES = (LOW_LEVERAGE, 0.03, 0.1, 0.25), 20_000_000
 _DOMINANT = 0.4
 # Crossing effects become columns if these are few enough: rows × levels, and the clusters' work.
 _EASY_DUMMIES, _EASY_WORK, _MOST_WORK = 1_000_000, 1e9, 1e12
-_REFIT_VALUES, _FEWEST_REFITS, _MOST_REFITS = 50_000_000, 3, 50
 
 
 class Jackknife:
@@ -49,7 +48,7 @@ class Jackknife:
             from formulareg.inference import crossed_effects
 
             self.effects = crossed_effects.CrossedEffects.of(
-                problem.whole()[1], options.roles.absorb, name, is_uneven
+                problem.whole()[1], options.roles.absorb, problem.absorption.rank, name, is_uneven
             )
         mean_weight = problem.summary.total_weight / problem.nobs if is_uneven else None
         self._reader = RowReader(scores, name, mean_weight)
@@ -58,7 +57,8 @@ class Jackknife:
         """Whether the clusters are so many and so even that CR1 gives the same intervals."""
         return (
             self.count > FEW_UNITS
-            and self.table.leverages.max() <= LOW_LEVERAGE
+            # A joint test feels a small bias the more, the more coefficients it takes in.
+            and self.table.leverages.max() * max(math.sqrt(self.size) / 2, 1) <= LOW_LEVERAGE
             and (self.effects is None or self.effects.largest_share() <= LOW_LEVERAGE)
         )
 
@@ -71,7 +71,7 @@ class Jackknife:
         chosen[order[np.cumsum(self._values(self.size)[order]) <= _EASY_VALUES]] = True
         if not chosen.any():
             return np.empty((0, self.size))
-        return self._leave_out(self._rows(chosen, []), 1.0).sole
+        return self._chosen(chosen, []).sole
 
     def run(self, targets: Floats) -> tuple[LeftOut, Rest | None]:
         """Each cluster's step, and a stand-in for those that got no exact treatment.
@@ -80,8 +80,17 @@ class Jackknife:
         """
         is_default, effects = self.se == "jackknife", self.effects
         every = np.ones(self.count, dtype=bool)
-        if effects is not None and self._can_write_out(effects, is_default):
-            return self._exactly(replace(self._reader, dummies=effects.basis())), None
+        if effects is not None:
+            dummies, work = self._cost_as_columns(effects, every)
+            is_easy = dummies <= _EASY_DUMMIES and work <= _EASY_WORK and self.count <= FEW_UNITS
+            if not is_default and (dummies > MOST_VALUES or work > _MOST_WORK):
+                raise FormulaRegError(
+                    f"se={self.se!r} needs a column for each of {effects.levels:,} absorbed "
+                    f"levels, which is too many for {len(effects.clusters):,} rows. Leave se= out: "
+                    "the default jackknife needs none."
+                )
+            if is_easy or not is_default:
+                return self._exactly(replace(self._reader, dummies=effects.basis())), None
         if not is_default:
             return self._exactly(self._reader), None
 
@@ -100,13 +109,16 @@ class Jackknife:
             choices = [leverages > least for least in _LEVERAGES]
             chosen = next((c for c in choices if values[c].sum() <= _EASY_VALUES), choices[-1])
             check_size(values[chosen].sum(), ', or use se="CR1"')
-        found = self._leave_out(self._rows(chosen, shifts), 1.0)
+        found = self._chosen(chosen, shifts)
+        gain = 1.0 if effects is None else effects.shortfall()
+        if len(found.signs) == self.size:  # the effects were not written out
+            found = replace(found, steps=found.steps * gain)
         if chosen.all():
             return found, None
         scores, leverages = scores[:, ~chosen], leverages[~chosen]
         spare = 1 - self.size / self.problem.nobs  # what the other coefficients leave, on average
-        steps = np.vstack([found.steps, (scores / np.sqrt(spare * (1 - leverages))).T])
-        exact = [stack.links.reshape(-1, self.size) for stack in found.adjusted]
+        steps = np.vstack([found.steps, (scores * gain / np.sqrt(spare * (1 - leverages))).T])
+        exact = [stack.links[..., : self.size].reshape(-1, self.size) for stack in found.adjusted]
         totals = leverages.sum(), leverages @ leverages, leverages.max()
         return replace(found, steps=steps), rest_of(exact, self.size, *totals)
 
@@ -114,21 +126,11 @@ class Jackknife:
         """What each cluster's rows take, when a large one is held as its Gram matrix."""
         return np.minimum(self.table.counts, width + 1) * (width + 1)
 
-    def _can_write_out(self, effects: "CrossedEffects", is_default: bool) -> bool:
-        """Whether the effects can be columns. CR2 and CR3 have no other way, so are refused."""
-        width = self.size + effects.levels
-        dummies = len(effects.clusters) * effects.levels
-        work = float(np.sum(self._values(width) * np.minimum(self.table.counts, width)))
-        work += dummies * effects.levels
-        if is_default:
-            return dummies <= _EASY_DUMMIES and work <= _EASY_WORK and self.count <= FEW_UNITS
-        if dummies > MOST_VALUES or work > _MOST_WORK:
-            raise FormulaRegError(
-                f"se={self.se!r} needs a column for each of {effects.levels:,} absorbed levels, "
-                f"which is too many for {len(effects.clusters):,} rows. Leave se= out: the default "
-                "jackknife needs none."
-            )
-        return True
+    def _cost_as_columns(self, effects: "CrossedEffects", chosen: Mask) -> tuple[int, float]:
+        """The values and the work that it takes to write the effects out."""
+        width, dummies = self.size + effects.levels, len(effects.clusters) * effects.levels
+        work = self._values(width) * np.minimum(self.table.counts, width)
+        return dummies, float(work[chosen].sum()) + dummies * effects.levels
 
     def _exactly(self, reader: RowReader) -> LeftOut:
         check_size(self._values(reader.width).sum(), ", or leave se= out")
@@ -157,27 +159,31 @@ class Jackknife:
             return ClusterRows(np.arange(len(labels)), self.table.grams[chosen])
         return self.problem.scan(partial(reader.gather, labels, counts), ClusterRows.merge)
 
-    def _rows(self, chosen: Mask, shifts: list[tuple[Floats, Ints]]) -> ClusterRows:
-        """The chosen clusters' rows, and what the effects add: exactly, for dominant clusters."""
+    def _chosen(self, chosen: Mask, shifts: list[tuple[Floats, Ints]]) -> LeftOut:
+        """Leave out some clusters. What crossing effects add must be exact for dominant ones."""
         rows, clusters = self._gather(self._reader, chosen), np.flatnonzero(chosen)
-        if self.effects is None or not len(clusters):
-            return rows
-        shares = np.zeros(len(clusters))
-        for members, stack in rows.stacks():
-            is_large = self.table.leverages[clusters[members]] > _DOMINANT
-            if is_large.any():
-                shares[members[is_large]] = (stack[is_large, :, :-1] ** 2).sum(axis=2).max(axis=1)
-        affordable = _REFIT_VALUES // (len(self.effects.clusters) * self.size)
-        dominant = np.argsort(-shares)[: min(max(affordable, _FEWEST_REFITS), _MOST_REFITS)]
-        dominant = dominant[shares[dominant] > _DOMINANT]
-        whole = self._all_rows() if len(dominant) else None
+        effects, shares = self.effects, np.zeros(len(clusters))
+        if effects is None or not len(clusters):
+            return self._leave_out(rows, 1.0)
+        if self.table.leverages.max() > _DOMINANT:
+            for members, stack in rows.stacks():
+                shares[members] = (stack[..., :-1] ** 2).sum(axis=2).max(axis=1)
+        dominant = np.flatnonzero(shares > _DOMINANT)
+        dummies, work = self._cost_as_columns(effects, chosen)
+        if (
+            len(dominant) * self.size > effects.levels
+            and dummies <= MOST_VALUES
+            and work <= _MOST_WORK
+        ):
+            reader = replace(self._reader, dummies=effects.basis())
+            return self._leave_out(self._gather(reader, chosen), 1.0)
+        whole = self._all_rows() if len(dominant) else np.empty(0)
         for place in dominant:
-            assert whole is not None
-            shift = self.effects.exact_shift(whole, clusters[place])
+            shift = effects.exact_shift(whole, clusters[place])
             rows.add(shift, np.full(len(shift), place))
         places = np.where(chosen, np.cumsum(chosen) - 1, -1)
         places[clusters[dominant]] = -1
         for shift, owners in shifts:
             is_wanted = places[owners] >= 0
             rows.add(shift[is_wanted], places[owners[is_wanted]])
-        return rows
+        return self._leave_out(rows, 1.0)

@@ -28,10 +28,13 @@ def errors_of(covariance: Covariance, whitened: Floats) -> Floats:
 
 
 def rounding_of(covariance: Covariance, directions: Floats) -> Floats:
-    """The variance that counts as zero along each unit direction."""
+    """Along each unit direction, the variance that it has even if its own rows show none."""
     assert covariance.meat is not None
     sizes = np.abs(directions) @ np.sqrt(np.abs(covariance.meat.diagonal()))
-    return covariance.rounding + _PRODUCT_ROUNDING * sizes**2
+    rounding = covariance.rounding + _PRODUCT_ROUNDING * sizes**2
+    if covariance.borrowed is not None:
+        rounding += row_norms(directions @ covariance.borrowed.T) ** 2
+    return rounding
 
 
 def df_of(covariance: Covariance, whitened: Floats) -> Floats:

@@ -29,7 +29,7 @@ _DESCRIPTIONS = {
     "kernel": "kernel sandwich",
     "sandwich": "sandwich",
 }
-_HIGH_LEVERAGE = 0.3
+_HIGH_LEVERAGE, _ROUGH_SLACK = 0.3, 0.1
 _MOST_VALUES = 20_000_000
 
 
@@ -53,7 +53,7 @@ def robust(
     is_jackknife, least = se in ("jackknife", "sandwich"), _HIGH_LEVERAGE
     if is_jackknife:
         least = 0.0 if problem.nobs <= FEW_UNITS else max(LOW_LEVERAGE, size**2 / _MOST_VALUES)
-    # Leverages leave out several effects. A residual of nothing then shows a row that fits itself.
+    # Several effects' leverages are rough. A residual of nothing then shows a row that fits itself.
     is_partial = len(problem.options.roles.absorb) > 1
     nothing = 1e-7 * math.sqrt(solution.rss / problem.nobs) if is_partial else 0.0
     rule = "HC3" if is_jackknife else se
@@ -68,7 +68,7 @@ def robust(
     kept = np.concatenate([np.empty((0, size + 2)), *sums.kept])
     rows, slack, copies = kept[:, :size], kept[:, size], kept[:, size + 1]
     is_sole = slack < scores.least_slack
-    scale = small_sample_factor("HC1" if is_jackknife and is_partial else se, problem.nobs, df)
+    scale = small_sample_factor(se, problem.nobs, df)
     meat = Meat(
         _DESCRIPTIONS.get(se, f"robust ({se})"),
         scores.whitener.finish(sums.outer),
@@ -98,15 +98,14 @@ def _sums(
         prepared = scores.whitener.prepare(block)
         leverages = scores.leverages(prepared, matrix, span)
         slack = 1 - leverages
-        if nothing:
-            slack[(leverages > _HIGH_LEVERAGE) & (np.abs(multipliers) < nothing)] = 0.0
-        if rule in LEVERAGE_POWERS:
-            multipliers = leverage_adjusted(multipliers, slack, scores.least_slack, rule)
         if scores.effect_leverages is not None:  # which ties up no coefficient
             leverages -= scores.effect_leverages[span] / copies
-            is_kept = (leverages >= least) | ((slack < scores.least_slack) & (leverages > 1e-12))
-        else:
-            is_kept = leverages >= least
+        if nothing:
+            slack = np.maximum(slack, _ROUGH_SLACK * (slack + leverages))
+            slack[(leverages > _ROUGH_SLACK) & (np.abs(multipliers) < nothing)] = 0.0
+        if rule in LEVERAGE_POWERS:
+            multipliers = leverage_adjusted(multipliers, slack, scores.least_slack, rule)
+        is_kept = (leverages >= least) | ((slack < scores.least_slack) & (leverages > 1e-12))
         kept = []
         if len(picks := np.flatnonzero(is_kept)):
             rows = scores.whitened(matrix, span.start + picks, scores.whitener.root)[:, :-1]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -51,17 +52,23 @@ class Scores:
     least_slack: float
     multipliers: Floats | None  # this and the curvatures are set if the loss is not squared
     curvatures: Floats | None
-    effect_leverages: Floats | None  # what one absorbed effect adds to each row's leverage
+    effect_leverages: Floats | None  # what absorbed effects add to each row's leverage
     is_absorbed: bool
     counted: bool  # whether a row stands for as many copies as its weight says
 
     @classmethod
     def of(cls, problem: Problem, solution: Solution) -> "Scores":
         added, sample, absorb = None, problem.dataset.sample, problem.options.roles.absorb
-        if sample is not None and len(absorb) == 1:
+        if (
+            sample is not None
+            and absorb
+            and (len(absorb) == 1 or not problem.options.roles.cluster)
+        ):
             weights = np.ones(sample.count) if sample.weights is None else sample.weights
-            codes = sample.grouping(absorb[0])[0]
-            added = weights / np.bincount(codes, weights)[codes] - weights / weights.sum()
+            codes = [sample.grouping(name)[0] for name in absorb]
+            shares = [weights / np.bincount(code, weights)[code] for code in codes]
+            # Exact for one effect, and for a balanced panel.
+            added = reduce(lambda a, b: a + b - a * b, shares) - weights / weights.sum()
         return cls(
             line_of(problem, solution),
             Whitener(solution.root),
@@ -102,7 +109,7 @@ class Scores:
         return shares if curvatures is None else shares * curvatures[span]
 
     def leverages(self, prepared: Any, matrix: Matrix, span: slice) -> Floats:
-        """The same with one absorbed effect's part, and for one copy of a counted row."""
+        """The same with the absorbed effects' part, and for one copy of a counted row."""
         leverages = self.shares(prepared, matrix, span)
         if self.effect_leverages is not None:
             leverages += self.effect_leverages[span]

@@ -71,9 +71,9 @@ def test(covariance: Covariance, directions: Floats | None, distances: Floats) -
     vectors = np.linalg.eigh(spread)[1].T
     axes = vectors @ directions
     statistic = float(np.sum((vectors @ distances / linear.errors_of(covariance, axes)) ** 2))
-    if covariance.satterthwaite:
+    if covariance.satterthwaite and not math.isnan(statistic):
         # The estimated covariance is taken for a Wishart matrix, which makes this Hotelling's T².
-        wishart = 1 / float(np.mean(1 / linear.df_of(covariance, axes)))
+        wishart = min(df, *(part.joint_df(axes) for part in covariance.satterthwaite))
         df = wishart - count + 1 if wishart > count - _HAIR else math.nan
         statistic *= df / wishart
     return Wald.of(statistic, count, df)

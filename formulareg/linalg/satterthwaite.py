@@ -40,7 +40,7 @@ class Satterthwaite:
     quartic: Floats  # a quadratic form in the products of pairs of coordinates on the basis
     singles: Floats  # unit columns
     single_norms: Floats
-    bounds: Floats  # two quadratic forms a and b, with ‖Γ‖² ≤ a + b²
+    bounds: Floats  # three quadratic forms, a, b and c, of which ‖Γ‖² ≤ a + b²
     rest: Floats  # a quadratic form whose square is the other clusters' part of ‖Γ‖²
 
     def df(self, whitened: Floats) -> Floats:
@@ -49,6 +49,25 @@ class Satterthwaite:
         starts = range(0, max(len(whitened), 1), step)
         norms = np.concatenate([self._norms(whitened[start : start + step]) for start in starts])
         return 1 / np.clip(norms, 1e-300, 1.0)
+
+    def joint_df(self, whitened: Floats) -> float:
+        """Those of a Wishart matrix that varies as much as the covariance of these rows does."""
+        z = np.linalg.qr((whitened @ self.root).T)[0].T
+        count, inside = len(z), z @ self.basis
+        if count < 2:
+            return float(self.df(whitened)[0])
+        rest = z @ self.rest @ z.T if len(self.rest) else np.zeros((1, 1))
+        moments = count * (count + 2)  # the mean of ‖z‖⁴ for a normal z in their span
+        of_rest = (rest.trace() ** 2 + 2 * np.sum(rest**2)) / moments
+        if len(self.bounds) and row_norms(inside).min() < _PARALLEL:
+            own, ties, traces = (_form(form, z).sum() for form in np.split(self.bounds, 3))
+            bound = (own + traces) * (1 + ties / count) / (count * (count + 1))
+            return max(1 / (bound + of_rest), 1 / float(np.mean(1 / self.df(whitened))))
+        # The mean of ‖Γ‖² over every direction in the span, by Isserlis's theorem.
+        span, (i, j) = inside.T @ inside, _pairs(inside.shape[1])
+        pairs = np.outer(span[i, j], span[i, j])
+        pairs += span[np.ix_(i, i)] * span[np.ix_(j, j)] + span[np.ix_(i, j)] * span[np.ix_(j, i)]
+        return 1 / max(float(np.sum(self.quartic * pairs)) / moments + of_rest, 1e-300)
 
     def _norms(self, whitened: Floats) -> Floats:
         z = _at_unit_length(_at_unit_length(whitened) @ self.root)
@@ -61,7 +80,8 @@ class Satterthwaite:
         return norms + _form(self.rest, z) ** 2 if len(self.rest) else norms
 
     def _outside(self, z: Floats) -> Floats:
-        norms = _form(self.bounds[: z.shape[1]], z) + _form(self.bounds[z.shape[1] :], z) ** 2
+        own, ties, _ = np.split(self.bounds, 3)
+        norms = _form(own, z) + _form(ties, z) ** 2
         rows, singles = np.nonzero(np.abs(z @ self.singles) >= _PARALLEL)
         norms[rows] = self.single_norms[singles]
         return norms
@@ -141,11 +161,13 @@ class _Terms:
         return np.array(found)
 
     def bounds(self) -> Floats:
-        """By Cauchy and Schwarz, for the diagonal of Γ and for the rest of it."""
-        forms = np.zeros((2, *[self.spreads[0].shape[-1]] * 2))
+        """By Cauchy and Schwarz: for Γ's diagonal, for the rest of it, and for joint tests."""
+        forms = np.zeros((3, *[self.spreads[0].shape[-1]] * 2))
         for spread, links in zip(self.spreads, self.links):
             for form, rows in zip(forms, (spread, links)):
                 form += _flat(spread).T @ _flat(rows @ rows.swapaxes(1, 2) @ spread)
+            traces = np.sum(spread**2, axis=(1, 2), keepdims=True)
+            forms[2] += _flat(spread).T @ _flat(spread * traces)
         return _flat(forms)
 
 

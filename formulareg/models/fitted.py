@@ -47,6 +47,7 @@ class Covariance:
     df: float  # of the t and F distributions, or the most that a combination can have
     satterthwaite: tuple[Satterthwaite, ...] = ()  # a combination has the least df of these
     withheld: Floats | None = None  # a combination with weight on one of these rows has no error
+    borrowed: Floats | None = None  # a root of the meat's part that no row of its own showed
     rounding: float = 0.0  # an entry of the meat that counts as zero
     cautions: tuple[str, ...] = ()
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from formulareg.arrays import EPS, Floats
+from formulareg.arrays import EPS, Floats, row_norms
 from formulareg.linalg.residuals import Line
 from formulareg.linalg.ridge import spectrum
 from formulareg.models.coordinates import Coordinates, whitened
@@ -15,6 +15,7 @@ from formulareg.models.problem import Problem, design_matrix
 from formulareg.models.solution import LEAST_CURVATURE, Solution, Verification, residual_ss
 
 _NEAR_ROWS, _FEW_VALUES, _TIED_ROWS = 2.0, 3, 0.75
+_MANY_ROWS = 15
 _FLAT = 1.5  # times the kernel's interval, which chance alone seldom makes the sign test's
 
 
@@ -78,8 +79,16 @@ def minimise(problem: Problem, closed: Solution) -> Solution:
     )
     solution = with_bread(solution, space, hessian, of_penalty)
     if total and not (closed.strength or solution.ties):
-        axes = matrix.dense(purpose, solution.root).T
-        solution.stretch = np.array([_stretch(axis, residuals, weights, counts) for axis in axes])
+        # Each coefficient's own direction, but the middle of the rows in place of the intercept.
+        combinations = np.eye(len(solution.root))
+        if problem.spec.recipe.intercept:
+            combinations[0] = problem.summary.sums
+        directions = combinations @ solution.root
+        directions = directions[directions.any(axis=1)]
+        directions /= row_norms(directions)[:, None]
+        axes = matrix.dense(purpose, solution.root @ directions.T).T
+        lengths = np.array([_stretch(axis, residuals, weights, counts) for axis in axes])
+        solution.stretches = (directions * lengths[:, None])[lengths > 1]
     return solution
 
 
@@ -123,7 +132,10 @@ def _stretch(axis: Floats, residuals: Floats, weights: Floats, counts: Floats) -
     the fit can then move far before enough residuals change their sign.
     """
     pulls = weights * np.abs(axis)
-    critical = 2 * math.sqrt(pulls**2 @ (1 / counts))
+    shares = pulls**2 / counts
+    if not shares.sum() ** 2 > _MANY_ROWS * (shares**2 @ (1 / counts)):
+        return 1.0  # the kernel's interval is wide enough there, and the sign test's is erratic
+    critical = 2 * math.sqrt(shares.sum())
     needed = (critical - pulls[residuals == 0].sum()) / 2
     crossings, stretch = residuals / axis, 1.0
     for ahead in (crossings, -crossings):

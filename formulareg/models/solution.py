@@ -52,7 +52,8 @@ class Solution:
     route: Floats | None = None  # the trace's points as coefficients, one to a row
     verification: Verification | None = None
     unique: bool = True
-    stretch: Floats | None = None  # of the errors along each whitened axis, where the loss is flat
+    # Whitened directions in which the loss is flat, each as long as its error must be stretched.
+    stretches: Floats | None = None
     ties: bool = False  # whether the outcome is too coarse for a median to have a standard error
 
 

@@ -154,6 +154,8 @@ def _least_squares_facts(fit: Fit) -> list[tuple[str, str]]:
     if test is not None and not math.isnan(test.fvalue):
         text = f"{significant(test.fvalue)} on {test.df_num:,} and {count(test.df_denom)} df"
         facts.append(("F", f"{text}; {numbers.p_phrase(test.pvalue)}"))
+    elif test is not None and test.df_num and fit.covariance.scale > 0:
+        facts.append(("F", f"none: these errors cannot test all {test.df_num:,} slopes together"))
     return facts
 
 

@@ -22,6 +22,7 @@ def write_covariance(covariance: Covariance, solution: Solution) -> Record:
         "meat": "solution" if is_shared else write_array(covariance.meat),
         "satterthwaite": list(map(_write_satterthwaite, covariance.satterthwaite)),
         "withheld": write_array(covariance.withheld),
+        "borrowed": write_array(covariance.borrowed),
         "rounding": write_number(covariance.rounding),
         "cautions": list(covariance.cautions),
     }
@@ -36,6 +37,7 @@ def read_covariance(stored: Record, solution: Solution) -> Covariance:
         df=read_number(stored["df"]),
         satterthwaite=tuple(_read_satterthwaite(s, size) for s in stored.get("satterthwaite", ())),
         withheld=read_optional(stored.get("withheld"), None, size),
+        borrowed=read_optional(stored.get("borrowed"), None, size),
         rounding=read_number(stored.get("rounding", 0.0)),
         cautions=tuple(map(str, stored.get("cautions", ()))),
     )

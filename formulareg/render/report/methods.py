@@ -12,7 +12,7 @@ from formulareg.models.fitted import Fit
 from formulareg.render import summary
 from formulareg.render.numbers import count
 from formulareg.render.report.page import Block, Code, Heading, Note, Section
-from formulareg.render.wording import Wording, in_words
+from formulareg.render.wording import TUKEY, Wording, in_words
 from formulareg.solvers.losses import Loss, Penalty
 from formulareg.version import __version__
 
@@ -70,6 +70,9 @@ def paragraph(words: Wording) -> str:
             if errors.scale > 0
             else "No valid standard errors could be given, so there are no intervals or tests."
         )
+    is_tested = fit.covariance.scale > 0 and not fit.options.is_penalised
+    if is_tested and (effects.families(fit) > 2).any():
+        text.append(f"Those for differences among three or more levels {TUKEY}.")
     text.append(f"Computations used formulareg {__version__}.")
     return " ".join(text)
 
