@@ -442,7 +442,7 @@ def test_every_format_gives_the_same_values(tmp_path, suffix):
     assert values(source.read(source.names)) == values(frame)
     assert [values(chunk) for chunk in source.chunks(["x", "y"])] == [values(frame[["x", "y"]])]
     assert source.is_large(["y"]) == (suffix not in ("xlsx", "dta"))
-    assert len(source.read([])) == 4
+    assert values(source.read([])) == values(frame.iloc[:, :1])
     path.write_bytes(b"\xff\x00damaged")
     with pytest.raises(FormulaRegError, match=f"data.{suffix}"):
         opened(path).read(NAMES)
@@ -521,7 +521,7 @@ def test_a_measurement_with_one_value_label_is_no_factor(tmp_path):
     frame.to_stata(tmp_path / "a.dta", value_labels={"age": {99: "refused"}})
     ages = opened(tmp_path / "a.dta").read(["age"])
     assert not isinstance(ages["age"].dtype, pd.CategoricalDtype)
-    assert values(ages)["age"] == ["31", "45", "refused", None, "52"]
+    assert values(ages)["age"] == [31, 45, 99, None, 52]
 
 
 def test_folders_and_patterns(write, tmp_path):

@@ -69,3 +69,16 @@ def test_times_with_and_without_a_zone_do_not_mix(term, tmp_path):
             fit(f"y ~ {term}", lambda other=other: iter([aware, other]))
     with pytest.raises(FormulaRegError, match="some times have a zone"):
         fit(f"y ~ {term}", aware.assign(t=pd.Series([*aware.t[:60], *naive.t[60:]], dtype=object)))
+
+
+@pytest.mark.parametrize("cluster", [None, "day"])
+def test_absorbed_times_are_matched_as_instants(tmp_path, cluster):
+    data = timed("America/New_York").assign(day=lambda rows: rows.t.dt.normalize())
+    result = fit("y ~ x", data, absorb="day", cluster=cluster)
+    expected = statsmodels_fit("y ~ x + C(day)", data.astype({"day": str})).fittedvalues
+    used = data.day.duplicated(keep=False)
+    new = data.assign(day=data.day.dt.tz_convert(INDIA))[used]
+    for model in (result, load(result.save(tmp_path / "m.json"))):
+        assert_allclose(model.predict(new), expected[used])
+        with pytest.raises(FormulaRegError, match="no time zone"):
+            model.predict(new.assign(day=new.day.dt.tz_localize(None)))

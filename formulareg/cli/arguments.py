@@ -11,7 +11,7 @@ NEWEY_WEST = "NeweyWest"
 _ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR3", NEWEY_WEST)
 _ITERATIVE = ("newton", "lbfgs", "cg", "gd", "sgd")
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
-_FILE_HELP = "CSV, Excel, Parquet, Feather or Stata; a folder or a pattern; - is standard input"
+_FILE_HELP = "CSV, Excel, Parquet, Feather, Stata, SPSS or SAS; a folder or a pattern; - is stdin"
 
 _EXAMPLES = """examples:
   formulareg demo

@@ -81,6 +81,7 @@ def _predictor(fit: Fit, kind: str | None, alpha: float | None, has_weights: boo
 
 
 def _cells(column: Column) -> pd.Series:
+    column = column.as_factor() if column.labels else column
     cells = column.series()
     if column.kind in ("text", "category"):
         return cells.astype(object).map(_as_text)

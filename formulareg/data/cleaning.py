@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -16,6 +17,7 @@ from formulareg.data.columns import (
     numeric,
     plain_levels,
 )
+from formulareg.data.labels import Labelled
 from formulareg.errors import FormulaRegError
 
 _DAY = np.timedelta64(1, "D")
@@ -31,6 +33,8 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
         raw = pd.Series(raw)
     elif not isinstance(raw, pd.Series):
         return _from_arrow(name, raw, copy)
+    elif isinstance(raw, Labelled):
+        return replace(numeric(raw.to_numpy(np.float64, copy=copy)), labels=raw.labels)
     dtype = raw.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         column = _from_numpy(raw.values, copy)
@@ -60,6 +64,8 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
 
 def joined(name: str, columns: Sequence[Column]) -> Column:
     """One column after another. If the first is a category, the others take its order."""
+    if labels := columns[0].labels:
+        return replace(numeric(np.concatenate([c.values for c in columns])), labels=labels)
     parts = [column.series() for column in columns]
     if columns[0].kind == "category":
         values = [part.astype(object) for part in parts]

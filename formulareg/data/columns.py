@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints, Mask
+from formulareg.data.labels import Labelled, ValueLabels, spelt
 
 Kind = Literal["number", "date", "duration", "boolean", "text", "category"]
 
@@ -28,6 +29,7 @@ class Column:
     single: bool = False  # was float32, so it is rounded to seven digits
     # Keeps time zones and category order, and tells copy-on-write that the memory is shared.
     source: pd.Series | None = None
+    labels: ValueLabels | None = None  # of numbers that are codes
 
     def floats(self) -> Floats:
         """The values as numbers; a boolean is 0 or 1."""
@@ -57,6 +59,8 @@ class Column:
 
         A boolean's gaps are False unless `every_gap` is set, since np.where refuses them.
         """
+        if self.labels:
+            return Labelled.of(self.bare(), self.labels)
         if self.is_typed and self.source is not None:
             return self.source.reset_index(drop=True)
         if self.kind in ("date", "duration"):
@@ -77,7 +81,8 @@ class Column:
     @property
     def is_bare(self) -> bool:
         """Whether a numpy array can hold all of it."""
-        return self.kind == "number" and (self.integers is None or self.missing is None)
+        is_whole = self.integers is None or self.missing is None
+        return self.kind == "number" and is_whole and not self.labels
 
     def bare(self) -> np.ndarray:
         if self.integers is None:
@@ -88,6 +93,10 @@ class Column:
         """The same column as levels, whatever its type. Integers keep their labels."""
         if self.levels is not None:
             return self
+        if self.labels:
+            places, found = pd.factorize(self.values, sort=True)
+            names = [self.labels.names.get(code) or spelt(code) for code in found.tolist()]
+            return coded("category", places, np.array(names, dtype=object))
         if self.kind != "number":
             codes, dates = self.series().factorize(sort=True)
             return coded("category", codes, plain_levels(dates))

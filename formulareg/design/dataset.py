@@ -9,13 +9,16 @@ import numpy as np
 
 from formulareg.arrays import Mask
 from formulareg.data.frames import Chunk
+from formulareg.data.labels import spelt
 from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks, Source
 from formulareg.data.streams import Merge, T
 from formulareg.design.frequencies import RepeatedChunks, check_counts
 from formulareg.design.learning import learn
+from formulareg.design.names import as_code
 from formulareg.design.recipe import Recipe, Roles, make_recipe, wanted_columns
+from formulareg.design.recoding import labels_of
 from formulareg.design.sample import Dropped, Sample, draw
-from formulareg.errors import FormulaRegError, NotAvailableError, listing
+from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
 
 _WITNESSES = 256  # rows
 
@@ -49,6 +52,9 @@ class Dataset:
         chunks = source.select(recipe.columns, not any(e.captured for e in recipe.computed))
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
+        if chunks.whole is not None and (labels := labels_of(chunks.whole)):
+            recipe = recipe.with_labels(labels)
+            _warn_of_labelled_numbers(recipe, chunks.whole)
         is_repeated = counted and any(e.program.steps for e in recipe.computed)
         recipe = learn(
             recipe, RepeatedChunks(chunks, str(roles.weights)) if is_repeated else chunks
@@ -111,6 +117,21 @@ def _on_chunk(
     if counted:
         check_counts(str(recipe.roles.weights), sample)
     return task(sample)
+
+
+def _warn_of_labelled_numbers(recipe: Recipe, chunk: Chunk) -> None:
+    """In a measurement, a value with a label often stands for no answer."""
+    for name in (e.program.column for e in recipe.expressions if not e.program.is_factor):
+        if name is None or not (labels := chunk.columns[name].labels) or labels.complete:
+            continue
+        if found := np.intersect1d(chunk.columns[name].values, list(labels.texts)).tolist():
+            shown = listing(found, show=spelt)
+            warn(
+                f"only some values of {name!r} have labels, so it is a number, and {shown} "
+                f"({listing(map(labels.texts.get, found))}) counts as one.\nList codes that mean "
+                f"missing in File(path, na=[...]). Otherwise write I({as_code(name)}) for the "
+                f"number, or C({as_code(name)}) for a factor."
+            )
 
 
 def _witness(chunk: Chunk) -> bytes:

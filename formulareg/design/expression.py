@@ -15,10 +15,12 @@ from formulareg.arrays import Floats, Mask
 from formulareg.data.cleaning import clean
 from formulareg.data.columns import Column, any_or_none, coded, either, numeric
 from formulareg.data.frames import Chunk
+from formulareg.data.labels import Labelled
 from formulareg.design import trials, vocabulary
 from formulareg.design.compiler import SUMMARY, Program, Step
 from formulareg.design.levels import locate
 from formulareg.design.plain import COLUMNS, STEPS
+from formulareg.design.recoding import Labels, in_codes
 from formulareg.design.text_checks import check_text_column
 from formulareg.design.transforms import TRANSFORMS
 from formulareg.design.zones import Zones, in_zones
@@ -50,6 +52,7 @@ class Expression:
     levels: tuple[Any, ...] | None = None  # from C(x, levels=...)
     contrast: Any = None
     zones: Zones = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
     # Only for code that is not plain: a few rows, or all of them if it is not row by row.
     remembered: Remembered | None = field(default=None, repr=False)
 
@@ -58,6 +61,8 @@ class Expression:
         program = self.program
         if self.zones:
             chunk = in_zones(chunk, self.zones)
+        if self.labels:
+            chunk = in_codes(chunk, self.labels)
         if program.column is not None:
             return self._as_declared(chunk.columns[program.column])
         if not self.rowwise:
@@ -134,7 +139,7 @@ class Expression:
         )
 
     def _as_declared(self, column: Column) -> Column:
-        if not self.program.is_factor:
+        if not (self.program.is_factor or (column.labels and column.labels.complete)):
             return column
         if column.values.ndim > 1:
             raise FormulaRegError(f"{self.name} needs one column, and is given several.")
@@ -271,6 +276,8 @@ def _with_gaps(column: Column, gaps: Mask | None) -> Column:
 
 
 def _as_column(name: str, value: Any, length: int) -> Column:
+    if isinstance(value, Labelled):  # what is computed from codes is a plain number
+        value = pd.Series(value)
     if isinstance(value, pd.Series | pd.DataFrame):
         positions = pd.RangeIndex(length)
         if value.index.nlevels > 1:  # x.groupby(unit).rolling(2).mean() puts the unit first

@@ -1,6 +1,7 @@
 """New rows through a frozen spec: the same columns, with each level in its fitted place."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from formulareg.data.files import Wanted
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks, Source
 from formulareg.design.levels import locate
-from formulareg.design.recipe import columns_of
+from formulareg.design.recipe import Recipe, only
+from formulareg.design.recoding import in_codes, labels_of
 from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
 from formulareg.design.spec import Spec
 from formulareg.design.text_checks import check_text_column
 from formulareg.design.variables import Variable
+from formulareg.design.zones import in_zones
 from formulareg.errors import FormulaRegError, listing
 
 
@@ -43,7 +46,7 @@ def open_new(
 
 def needed_columns(spec: Spec, extra: Sequence[str] = ()) -> list[str]:
     """It can be empty, and some other column must then count the rows."""
-    return columns_of(spec.recipe.predictors, [*spec.recipe.roles.absorb, *extra])
+    return list(dict.fromkeys([*spec.recipe.inputs, *extra]))
 
 
 def check_present(spec: Spec, columns: Collection[str]) -> None:
@@ -72,7 +75,25 @@ def wanted_new(
     )
 
 
-def check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:
+def as_in_fit(
+    recipe: Recipe, variables: Mapping[str, Variable], absorbed: Mapping[str, Any], chunk: Chunk
+) -> Chunk:
+    """New rows in the fit's time zones, codes and kinds of column."""
+    chunk = replace(chunk, columns=dict(chunk.columns))
+    # Where the fit had no value labels, it saw either the codes or the labels themselves.
+    for name in labels_of(chunk).keys() - recipe.labels.keys():
+        had_text = name in variables and variables[name].kind in ("text", "category")
+        if had_text or (name in absorbed and absorbed[name].dtype == object):
+            chunk.columns[name] = chunk.columns[name].as_factor()
+        else:
+            chunk.columns[name] = replace(chunk.columns[name], labels=None)
+    if recipe.labels:
+        chunk = in_codes(chunk, recipe.labels)
+    _check_kinds(variables, chunk)
+    return in_zones(chunk, only(recipe.zones, absorbed)) if recipe.zones else chunk
+
+
+def _check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:
     """Refuse a column that is of another kind than it was in the fit."""
     for name, column in chunk.columns.items():
         known = variables.get(name)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from formulareg.design.newdata import check_kinds, open_new, place_levels
+from formulareg.design.newdata import as_in_fit, open_new, place_levels
 from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable
 
@@ -27,7 +27,7 @@ class _Factor:
     def eval(self, state: Any, data: Any) -> Any:
         spec, chunk = self.spec, open_new(self.spec, data, {}).whole
         assert chunk is not None
-        check_kinds(self.variables, chunk)
+        chunk = as_in_fit(spec.recipe, self.variables, {}, chunk)
         column = spec.recipe.factors[self.code].evaluate(chunk)
         if self.code not in spec.levels:
             return pd.DataFrame(column.values, chunk.labels())

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,6 +11,7 @@ from formulareg.data.files import Wanted
 from formulareg.design import names
 from formulareg.design.binding import bind, callers_values
 from formulareg.design.expression import Expression
+from formulareg.design.recoding import Labels
 from formulareg.design.syntax import Factor, Syntax, parse
 from formulareg.design.zones import Zones
 from formulareg.errors import FormulaRegError, suggestion
@@ -48,6 +49,9 @@ class Recipe:
     terms: Terms
     intercept: bool
     roles: Roles
+    # How the fit saw the columns that new rows must give.
+    zones: Zones = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
 
     @cached_property
     def predictors(self) -> tuple[Expression, ...]:
@@ -66,12 +70,26 @@ class Recipe:
     def columns(self) -> tuple[str, ...]:
         return tuple(columns_of(self.expressions, self.roles.columns))
 
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that a prediction needs."""
+        return tuple(columns_of(self.predictors, self.roles.absorb))
+
     def with_zones(self, zones: Zones) -> "Recipe":
         changed = {
-            e.name: replace(e, zones={n: zones[n] for n in e.program.columns if n in zones})
-            for e in self.predictors
+            e.name: replace(e, zones=only(zones, e.program.columns)) for e in self.predictors
         }
-        return self.with_expressions(changed)
+        return replace(self.with_expressions(changed), zones=only(zones, self.inputs))
+
+    def with_labels(self, labels: Labels) -> "Recipe":
+        changed = {
+            e.name: replace(e, labels=only(labels, e.program.columns)) for e in self.predictors
+        }
+        # The response is its codes, even if each has a label.
+        own = only(labels, self.response.program.columns)
+        response = replace(self.response, labels={n: replace(own[n], complete=False) for n in own})
+        inputs = only(labels, self.inputs)
+        return replace(self.with_expressions(changed), response=response, labels=inputs)
 
     def with_expressions(self, changed: Mapping[str, Expression]) -> "Recipe":
         return replace(
@@ -84,6 +102,10 @@ class Recipe:
 
 # A recipe that takes nothing from the caller's scope lasts as long as its parsed formula does.
 _REUSABLE: WeakKeyDictionary[Syntax, Recipe] = WeakKeyDictionary()
+
+
+def only(by_column: Mapping[str, Any], columns: Iterable[str]) -> dict[str, Any]:
+    return {name: by_column[name] for name in columns if name in by_column}
 
 
 def columns_of(expressions: Iterable[Expression], others: Iterable[str] = ()) -> list[str]:

@@ -107,6 +107,11 @@ def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str,
         if name in sample.levels
     }
     columns = {name: sample.chunk.columns[name] for name in columns_of(recipe.expressions)}
+    if recipe.labels:
+        numbers = columns_of(e for e in recipe.expressions if e.name not in sample.levels)
+        for name, labels in recipe.labels.items():
+            if name in as_levels or (labels.complete and name in columns and name not in numbers):
+                columns[name] = columns[name].as_factor()
     text = uncoded_text(recipe, sample.levels, columns)
     # Every chunk must describe the same names, and one in which text is blank cannot tell its kind.
     blank = {name for e in recipe.computed for name in e.program.handled | e.program.optional}

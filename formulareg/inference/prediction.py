@@ -11,7 +11,7 @@ import pandas as pd
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.frames import Chunk
 from formulareg.design.matrix import Matrix
-from formulareg.design.newdata import check_kinds, evaluate_new, open_new, place_levels
+from formulareg.design.newdata import as_in_fit, evaluate_new, open_new, place_levels
 from formulareg.design.recipe import columns_of
 from formulareg.design.sample import Sample, read_weights
 from formulareg.design.transforms import CURVES
@@ -63,7 +63,7 @@ class Predictor:
 
     def _predict(self, chunk: Chunk) -> Any:
         fit = self.fit
-        check_kinds(fit.problem.glimpse, chunk)
+        chunk = as_in_fit(fit.spec.recipe, fit.problem.glimpse, fit.absorbed_levels, chunk)
         sample = evaluate_new(fit.spec, chunk)
         estimates = errors = critical = np.empty(0)
         if sample.count:

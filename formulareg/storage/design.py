@@ -1,11 +1,13 @@
 """The `options`, `variables` and `design` of a file: how new rows become the model's columns."""
 
 from collections.abc import Mapping
+from datetime import tzinfo
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
+from formulareg.data.labels import ValueLabels
 from formulareg.design.contrasts import Contrast
 from formulareg.design.layout import make_layout
 from formulareg.design.levels import Levels
@@ -24,9 +26,11 @@ from formulareg.storage.values import (
     read_labels,
     read_number,
     read_optional,
+    read_zone,
     write_array,
     write_labels,
     write_number,
+    write_zone,
 )
 
 
@@ -125,9 +129,30 @@ def _numeric(variables: Mapping[str, Variable]) -> set[str]:
     return {name for name, v in variables.items() if v.moments and v.kind in measured}
 
 
+def _write_zone(column: str, zone: tzinfo | None) -> str | None:
+    try:
+        return None if zone is None else write_zone(zone)
+    except Unsavable:
+        raise FormulaRegError(
+            f"the model cannot be saved: it needs the time zone of {column!r}, which has no name "
+            "such as 'Europe/Paris'. Give it one with .dt.tz_convert(name)."
+        ) from None
+
+
+def _read_value_labels(stored: Record) -> ValueLabels:
+    texts = {float(code): str(text) for code, text in stored["labels"]}
+    return ValueLabels(texts, bool(stored["complete"]))
+
+
 def write_design(spec: Spec, variables: Mapping[str, Variable]) -> Record:
-    recipe, expression = spec.recipe, partial(write_expression, numeric=_numeric(variables))
+    recipe = spec.recipe
+    expression = partial(write_expression, numeric=_numeric(variables) | recipe.labels.keys())
     return {
+        "zones": {name: _write_zone(name, zone) for name, zone in recipe.zones.items()},
+        "value_labels": {
+            name: {"labels": list(map(list, own.texts.items())), "complete": own.complete}
+            for name, own in recipe.labels.items()
+        },
         "response": expression(recipe.response),
         "factors": [
             expression(factor)
@@ -156,7 +181,9 @@ def write_design(spec: Spec, variables: Mapping[str, Variable]) -> Record:
 def read_design(
     stored: Record, formula: str, roles: Roles, variables: Mapping[str, Variable]
 ) -> Spec:
-    expression = partial(read_expression, numeric=_numeric(variables))
+    zones = {name: zone and read_zone(zone) for name, zone in stored.get("zones", {}).items()}
+    labels = {name: _read_value_labels(own) for name, own in stored.get("value_labels", {}).items()}
+    expression = partial(read_expression, numeric=_numeric(variables) | labels.keys())
     factors = {factor["name"]: factor for factor in stored["factors"]}
     recipe = Recipe(
         formula=formula,
@@ -167,6 +194,7 @@ def read_design(
         intercept=bool(stored["intercept"]),
         roles=roles,
     )
+    recipe = recipe.with_zones(zones).with_labels(labels)
     widths = {name: abs(int(factor["width"])) for name, factor in factors.items()}
     levels = {name: read_labels(factors[name]["levels"]) for name in factors if not widths[name]}
     sizes = {name: len(values) for name, values in levels.items()}

@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Collection
-from datetime import tzinfo
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,7 @@ from formulareg.design.trees import parse_code
 from formulareg.design.vocabulary import KEYWORDS, MODULES
 from formulareg.errors import FormulaRegError, listing
 from formulareg.storage.growth import Growth, Unbounded
-from formulareg.storage.values import (
-    Record,
-    Unsavable,
-    read_value,
-    read_zone,
-    write_value,
-    write_zone,
-)
+from formulareg.storage.values import Record, Unsavable, read_value, write_value
 
 _STANDARDISED = ("mean", "sd")
 _CUBIC = ("knots", "cyclic", "constraints")
@@ -55,8 +47,6 @@ def write_expression(expression: Expression, numeric: Collection[str]) -> Record
             "steps": [_write_state(step.function, state) for step, state in steps],
             "declared_levels": write_value(expression.levels),
         }
-        if expression.zones:
-            record["zones"] = {n: _write_zone(n, zone) for n, zone in expression.zones.items()}
         read_expression(record, numeric)
     except Refused as refusal:
         reason = str(refusal).removeprefix(expression.name).strip()
@@ -77,15 +67,6 @@ def _write_constants(expression: Expression) -> Record:
         except Unsavable as kind:
             raise Refused(f"uses your {name!r}, and a file cannot hold a {kind}") from None
     return constants
-
-
-def _write_zone(column: str, zone: tzinfo | None) -> str | None:
-    try:
-        return None if zone is None else write_zone(zone)
-    except Unsavable:
-        raise Refused(
-            f"needs the time zone of {column!r}, which has no name such as 'Europe/Paris'"
-        ) from None
 
 
 def _write_state(function: str, state: State) -> Record:
@@ -124,8 +105,7 @@ def read_expression(record: Record, numeric: Collection[str]) -> Expression:
             "as a float, such as 1e20)"
         ) from None
     levels = read_value(record["declared_levels"])
-    zones = {n: zone and read_zone(zone) for n, zone in record.get("zones", {}).items()}
-    return Expression(name, program, constants, tuple(states), levels=levels, zones=zones)
+    return Expression(name, program, constants, tuple(states), levels=levels)
 
 
 def _read_state(function: str, stored: Record) -> State:

@@ -32,14 +32,21 @@ class Block(NamedTuple):
 
 
 @contextmanager
-def _open_text(location: Location, encoding: str) -> Iterator[Any]:
-    """The file as a stream of UTF-8 bytes. Decoding them inside this context checks them."""
-    with reading(location, "text"), location.open() as raw, ExitStack() as stack:
+def opened(location: Location, kind: str) -> Iterator[Any]:
+    """A file's bytes, decompressed. A failure to read them as `kind` is an input error."""
+    with reading(location, kind), location.open() as raw, ExitStack() as stack:
         stream: Any = raw
         if location.compression == ".zip":
             stream = stack.enter_context(_only_member(zipfile.ZipFile(stream), location))
         elif location.compression:
             stream = stack.enter_context(_DECOMPRESSORS[location.compression](stream))
+        yield stream
+
+
+@contextmanager
+def _open_text(location: Location, encoding: str) -> Iterator[Any]:
+    """The file as a stream of UTF-8 bytes. Decoding them inside this context checks them."""
+    with opened(location, "text") as stream:
         if codecs.lookup(encoding).name != "utf-8":
             stream = codecs.EncodedFile(stream, "utf-8", encoding)
         try:

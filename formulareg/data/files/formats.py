@@ -9,7 +9,7 @@ from formulareg.data.files.delimited import DelimitedPart
 from formulareg.data.files.excel import ExcelPart
 from formulareg.data.files.locate import Location, locate
 from formulareg.data.files.options import File, Wanted
-from formulareg.data.files.stata import StataTable
+from formulareg.data.files.readstat import ReadStatTable
 from formulareg.data.files.table import Table
 from formulareg.data.files.text_table import TextTable
 from formulareg.errors import FormulaRegError
@@ -22,11 +22,11 @@ _READERS: dict[str, tuple[_Reader, tuple[str, ...]]] = {
     "Excel": (partial(TextTable, ExcelPart), ("sheet", "range", *_TEXT_OPTIONS)),
     "Parquet": (ArrowTable, ()),
     "Feather": (ArrowTable, ()),
-    "Stata": (StataTable, ()),
+    **dict.fromkeys(["Stata", "SPSS", "SAS"], (ReadStatTable, ("encoding", "na"))),
 }
 _UNSUPPORTED = {
     *(".json", ".jsonl", ".xml", ".html", ".pdf", ".docx", ".numbers", ".xlsb", ".tar", ".zst"),
-    *(".sav", ".sas7bdat", ".xpt", ".rds", ".rda", ".rdata", ".mat", ".pkl", ".pickle"),
+    *(".sas7bcat", ".rds", ".rda", ".rdata", ".mat", ".pkl", ".pickle"),
     *(".h5", ".hdf5", ".orc", ".npy", ".npz", ".db", ".sqlite"),
 }
 
@@ -38,8 +38,8 @@ def open_table(file: File, wanted: Wanted) -> Table:
     for other in locations:
         if other.suffix in _UNSUPPORTED:
             raise FormulaRegError(
-                f"{other}: {other.suffix} files are not read. Save it as CSV, Excel, Parquet, "
-                "Feather or Stata, or read it with pandas and pass the DataFrame."
+                f"{other}: {other.suffix} files are not read. Save it as CSV, Excel or "
+                "Parquet, or read it with pandas and pass the DataFrame."
             )
         if other.format != kind:
             raise FormulaRegError(

@@ -19,6 +19,8 @@ FORMATS = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "Parquet"),
     **dict.fromkeys([".feather", ".arrow", ".ipc"], "Feather"),
     ".dta": "Stata",
+    **dict.fromkeys([".sav", ".zsav", ".por"], "SPSS"),
+    **dict.fromkeys([".sas7bdat", ".xpt"], "SAS"),
 }
 # Hidden files, job markers such as _SUCCESS, and the lock files of an open workbook.
 _NOT_DATA = (".", "_", "~$")

@@ -34,7 +34,7 @@ class Table(ABC):
                 )
 
     def read(self, names: Sequence[str]) -> Any:
-        """These columns, as a pandas DataFrame or a pyarrow Table.
+        """These columns, as a pyarrow Table or a dict of pandas Series.
 
         With no names it is the first column, which tells how many rows there are.
         """

@@ -1,0 +1,60 @@
+"""New rows of a labelled column, given as codes or as labels, in the codes of the fit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from formulareg.data.columns import Column, numeric
+from formulareg.data.frames import Chunk
+from formulareg.data.labels import ValueLabels, spelt
+from formulareg.errors import FormulaRegError, listing
+
+Labels = Mapping[str, ValueLabels]  # for each labelled column
+
+
+def labels_of(chunk: Chunk) -> Labels:
+    return {name: column.labels for name, column in chunk.columns.items() if column.labels}
+
+
+def in_codes(chunk: Chunk, labels: Labels) -> Chunk:
+    """A value that has a label goes by it, since another file may number its labels otherwise."""
+    known = {name: _in_codes(name, chunk.columns[name], own) for name, own in labels.items()}
+    return replace(chunk, columns=chunk.columns | known)
+
+
+def _in_codes(name: str, column: Column, labels: ValueLabels) -> Column:
+    if column.labels and column.labels.texts == labels.texts:
+        return replace(column, labels=labels)
+    given = column.labels
+    found = replace(column, labels=None).as_factor()
+    assert found.levels is not None
+    codes = {text: code for code, text in labels.names.items()}
+
+    def code_of(value: Any) -> float:
+        label = value if isinstance(value, str) else given and given.names.get(value)
+        if label in codes:
+            return codes[label]
+        if isinstance(value, str) and value.removeprefix("-").isdecimal():
+            return float(value)
+        if isinstance(value, Real | np.bool_):
+            number = float(value)
+            if given and label and number not in labels.texts:
+                return number
+            # Labels such as "2019" are numbers by the time that they come back from a text file.
+            named = codes.get(spelt(number), number) if labels.complete and not given else number
+            is_same = not label or (given and given.texts[number] == labels.texts[number])
+            if is_same and (named == number or number not in labels.texts):
+                return named
+        known = listing(sorted(labels.names.items()), 12, lambda p: f"{spelt(p[0])} = {p[1]!r}")
+        raise FormulaRegError(
+            f"column {name!r} holds {label or value!r}, which the fit did not see as one of its "
+            f"labels.\nIts codes and labels were {known}. Give one of those labels, as text."
+        )
+
+    table = np.full(len(found.levels) + 1, np.nan)
+    used = np.unique(found.values[found.values >= 0])
+    table[used] = [code_of(value) for value in found.levels[used].tolist()]
+    return replace(numeric(table[found.values]), labels=labels)
