@@ -80,6 +80,7 @@ def test_textbook_gradient_descent_is_the_textbook_iteration(df):
     solver = GradientDescent(step=1e-3, scale=False, accelerate=False)
     trace = GaussianMLE("y ~ z", df).fit(solver=solver).trace
     w = np.zeros(2)
+    assert len(trace) > 20
     for objective in trace.objective[:20]:
         assert_allclose(objective, np.sum((df.y - x @ w) ** 2) / 2)
         w += 1e-3 * x.T @ (df.y - x @ w)

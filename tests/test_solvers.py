@@ -194,6 +194,7 @@ def test_textbook_gradient_descent_follows_its_schedule():
     objective = quadratic(4.0)
     trace = GradientDescent(step=lambda t: 0.5 + 1 / t, accelerate=False).minimise(objective)
     point = objective.start()
+    assert len(trace.points) > 3
     for iteration, visited in enumerate(trace.points[1:], 1):
         residuals = objective.factor @ point - objective.target
         point = point - (0.5 + 1 / iteration) * objective.factor.T @ residuals
@@ -325,7 +326,11 @@ def test_sound_losses_and_penalties_pass_at_every_scale():
     for power in range(-8, 9):
         design, response, weights = data(50, seed=power + 8)
         for loss in (huber(), LOG_COSH, pseudo_huber, expectile):
-            by_rows(design, response * 10.0**power, weights, loss, penalty=SOFT_LASSO)
+            scaled = response * 10.0**power
+            objective = by_rows(design, scaled, weights, loss, penalty=SOFT_LASSO)
+            expected = weights @ loss.value(scaled) + SOFT_LASSO.value(np.zeros(design.shape[1]))
+            value, _ = objective.evaluate(np.zeros(design.shape[1]))
+            assert value == pytest.approx(expected, rel=1e-9, abs=0)
 
 
 @pytest.mark.parametrize(
