@@ -20,7 +20,15 @@ _T = TypeVar("_T")
 _IS_QUIET = ContextVar("is_quiet", default=False)
 
 
-class FormulaRegError(ValueError):
+class Message(Exception):
+    """`options` lists those that the text names, so that the command line can add their flags."""
+
+    def __init__(self, *args: object, options: Iterable[str] = ()) -> None:
+        super().__init__(*args)
+        self.options = tuple(options)
+
+
+class FormulaRegError(Message, ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""
 
 
@@ -32,11 +40,11 @@ class ConvergenceError(FormulaRegError):
     """A solver diverged or ran out of iterations. `trace` holds the iterations that it made."""
 
     def __init__(self, message: str, trace: Any = None) -> None:
-        super().__init__(message)
+        super().__init__(message, options=["solver", "max_iter", "tolerance"])
         self.trace = trace
 
 
-class FormulaRegWarning(UserWarning):
+class FormulaRegWarning(Message, UserWarning):
     """The result stands, but something about it needs attention."""
 
 
@@ -50,7 +58,7 @@ def without_warnings() -> Iterator[None]:
         _IS_QUIET.reset(token)
 
 
-def warn(message: str) -> None:
+def warn(message: str, options: Iterable[str] = ()) -> None:
     """Warn at the first line outside this package."""
     if _IS_QUIET.get():
         return
@@ -60,7 +68,7 @@ def warn(message: str) -> None:
         or frame.f_globals.get("__name__") == "functools"
     ):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, FormulaRegWarning, stacklevel=level)
+    warnings.warn(FormulaRegWarning(message, options=options), stacklevel=level)
 
 
 def user_facing(function: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -104,7 +112,9 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 def check_choice(option: str, value: object, choices: Collection[object]) -> None:
     """Refuse a value that is not one of an option's choices."""
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
-        raise FormulaRegError(f"{option}={value!r} is not known. {suggestion(value, choices)}")
+        raise FormulaRegError(
+            f"{option}={value!r} is not known. {suggestion(value, choices)}", options=[option]
+        )
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

@@ -140,7 +140,9 @@ class Results:
     def fixed_effects(self) -> dict[str, pd.Series]:
         """Each absorbed column's effects by level. The first column's include the constant."""
         if not self._fit.effects:
-            raise NotAvailableError("fixed_effects needs absorbed effects: pass absorb=.")
+            raise NotAvailableError(
+                "fixed_effects needs absorbed effects: pass absorb=.", options=["absorb"]
+            )
         return {
             effect.name: pd.Series(
                 effect.values, pd.Index(effect.levels, name=effect.name), copy=True

@@ -1,10 +1,12 @@
 """The command line: the library's answers, and Unix habits."""
 
+import ast
 import csv
 import inspect
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,8 +18,21 @@ import pandas as pd
 import pytest
 from conftest import synthetic
 
-from formulareg import SGD, NeweyWest, Results, Ridge, __version__, fit, load
+import formulareg
+from formulareg import (
+    SGD,
+    FormulaRegError,
+    Frequency,
+    NeweyWest,
+    Results,
+    Ridge,
+    Sampling,
+    __version__,
+    fit,
+    load,
+)
 from formulareg.cli import main
+from formulareg.cli.arguments import parse
 
 COMMAND = [sys.executable, "-m", "formulareg"]
 
@@ -64,7 +79,9 @@ def test_json_against_statsmodels(run, df):
         assert found[name] == pytest.approx(getattr(reference, name))
     assert [*found["conf_int"]["x"].values()] == pytest.approx([*reference.conf_int().loc["x"]])
     assert found["verification"]["agrees"] is True
-    assert all(hasattr(Results, name) for name in found)
+    assert all(hasattr(Results, name) for name in found.keys() - {"df", "cautions"})
+    assert found["df"] == dict.fromkeys(found["params"], reference.df_resid)
+    assert found["cautions"] == []
 
 
 def test_json_has_null_for_what_is_undefined_or_refused(run):
@@ -84,6 +101,10 @@ def test_json_has_null_for_what_is_undefined_or_refused(run):
         ("--se newey-west --lags 2 --time z", {"se": NeweyWest(2, "z")}),
         ("--cluster firm year", {"cluster": ["firm", "year"]}),
         ("--cluster firm --se CR3", {"cluster": "firm", "se": "CR3"}),
+        ("--cluster firm --se cr2", {"cluster": "firm", "se": "CR2"}),
+        ("--se jackknife", {"se": "jackknife"}),
+        ("--sampling w", {"weights": Sampling("w")}),
+        ("--frequency year", {"weights": Frequency("year")}),
         ("--absorb firm --absorb year", {"absorb": ["firm", "year"]}),
         ("--ridge 3 --standardize --penalize-intercept", {"ridge": Ridge(3, True, True)}),
         ("--ridge cv --folds 4 --seed 7", {"ridge": Ridge("cv", folds=4, seed=7)}),
@@ -127,11 +148,15 @@ def test_help_and_version(run):
         ("fit y~x absent.csv", "there is no file"),
         ("fit y~x runs/time=3/a.csv", "'runs/time=3/a.csv'"),
         ("fit y~xx a.csv", "Did you mean 'x'"),
-        ("fit y~x a.csv --se CR1", "needs --cluster,"),
+        ("fit y~x a.csv --se CR1", "--cluster for cluster="),
         ("fit y~x a.csv --se HC9", "invalid choice"),
         ("fit y~x a.csv --ridge lots", "neither a number nor cv"),
-        ("fit y~x a.csv --ridge -1", "--ridge -1.0 is not a strength"),
-        ("fit y~x a.csv --solver gd --max-iter 0", "max_iter=0"),
+        ("fit y~x a.csv --ridge -1", "ridge=-1.0 is not a strength"),
+        ("fit y~x a.csv --solver gd --max-iter 0", "--max-iter for max_iter="),
+        ("fit y~x a.csv --weights w --sampling w", "not allowed with"),
+        ("fit y~x a.csv --frequency w", "--sampling for weights="),
+        ("fit y~x a.csv --absorb firm --stream", "--stream or --no-stream for stream="),
+        ("fit y~x a.csv --sheet one", "--sheet for sheet="),
         ("fit y~x a.csv --alpha 5", "between 0 and 1"),
         ("fit y~x a.csv --lags 0", "--lags needs --se NeweyWest"),
         ("fit y~x a.csv --se NeweyWest", "needs --lags"),
@@ -159,6 +184,61 @@ def test_bad_input_exits_2_and_changes_nothing(line, message, run):
     output = run(*line.split(), status=2)
     assert message in output.err and not output.out
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("text", ["alpha=2", 'se="HC1"', "cluster=", "time=3 weights=w"])
+def test_users_text_stays_as_written(text, run, df):
+    df.assign(g=text).to_csv("new.csv", index=False)
+    for line, call in [
+        (["predict", "m.json", "new.csv"], lambda: load("m.json").predict("new.csv")),
+        (["fit", "y ~ x", f"{text}.csv"], lambda: fit("y ~ x", f"{text}.csv")),
+        (["fit", f"y ~ log(x, {text})", "a.csv"], lambda: fit(f"y ~ log(x, {text})", "a.csv")),
+    ]:
+        with pytest.raises(FormulaRegError) as caught:
+            call()
+        assert text in str(caught.value)
+        assert run(*line, status=2).err == f"formulareg: error: {caught.value}\n"
+
+
+def test_python_users_are_told_the_option_and_shell_users_the_flag(run, df):
+    df.assign(x=["n.d.", *df.x[1:]]).to_csv("b.csv", index=False)
+    with pytest.raises(FormulaRegError, match=r"File\(path, na=") as caught:
+        fit("y ~ x", "b.csv")
+    assert "--" not in str(caught.value)
+    assert run("fit", "y ~ x", "b.csv", status=2).err.endswith("write --na for na=\n")
+
+
+def test_every_message_lists_the_options_that_it_names():
+    flags = parse(["fit", "y ~ x", "a.csv"]).flags | parse(["predict", "m", "a.csv"]).flags
+    package, checked = Path(formulareg.__file__).parent, 0
+    for path in package.glob("*/**/*.py"):
+        for call in ast.walk(ast.parse(path.read_text("utf-8"))):
+            kind = getattr(getattr(call, "func", None), "id", "")
+            if kind in ("FormulaRegError", "NotAvailableError", "TooLarge", "warn"):
+                texts = [n.value for n in ast.walk(call) if isinstance(n, ast.Constant)]
+                named = flags.keys() & re.findall(r"(\w+)=", " ".join(map(str, texts)))
+                assert named <= set(texts), f"{path.name}, line {call.lineno}"
+                checked += bool(named)
+    assert checked > 30
+
+
+def test_json_says_why_an_error_is_null(run, df):
+    data = df.assign(treated=df.firm == df.firm[0])
+    data.to_csv("b.csv", index=False)
+    found = members(run("fit", "y ~ x + treated", "b.csv", "--cluster", "firm", "--json"))
+    assert found["bse"]["treated[T.True]"] is found["df"]["treated[T.True]"] is None
+    assert "one cluster alone determines" in found["cautions"][0]
+    expected = fit("y ~ x + treated", data, cluster="firm").table()["df"]["x"]
+    assert found["df"]["x"] == pytest.approx(expected) and expected < df.firm.nunique() - 1
+
+
+@pytest.mark.parametrize("flag", ["--frequency", "--sampling"])
+def test_only_precision_weights_are_needed_to_predict(flag, run, df):
+    run("fit", "y ~ x", "a.csv", flag, "year", "--save", "m.json")
+    df[["x"]].to_csv("new.csv", index=False)
+    output = run("predict", "m.json", "new.csv")
+    np.testing.assert_allclose(table(output), load("m.json").predict_interval(df))
+    assert not output.err
 
 
 def test_one_failed_output_leaves_the_other_as_it_was(run):

@@ -175,8 +175,8 @@ def test_layouts_give_the_clean_table(read, layout):
         ),
         (CLEAN + "5,1,10,a\n,4.75,120,\n", "line 7 looks like a row of totals"),
         ("\n", "is empty"),
-        (CLEAN.replace("b", "é").encode("cp1252"), "--encoding cp1252"),
-        (CLEAN.encode("utf-16"), "--encoding"),
+        (CLEAN.replace("b", "é").encode("cp1252"), 'encoding="cp1252"'),
+        (CLEAN.encode("utf-16"), "encoding="),
         (CLEAN.replace("id,", "x,"), "more than one column is named 'x'"),
         (CLEAN.replace(",g", ",gg"), "no column 'g'. Did you mean 'gg'"),
     ],
@@ -329,11 +329,11 @@ def test_other_columns_settle_the_decimal_mark(read):
 @pytest.mark.parametrize(
     ("cells", "options", "message"),
     [
-        (["1,234", "5"], {}, r"'1,234' \(data row 1\).*\n.*--decimal , .*--thousands ,"),
+        (["1,234", "5"], {}, r"'1,234' \(data row 1\).*\n.*decimal=.,.*thousands=.,"),
         (["5", "1.234"], {"separator": ";"}, r'File\(path, decimal="."\)'),
         (["1.5", "2.5", "3,5"], {}, "'3,5'"),
         (["1.5", "2.5"], {"decimal": ","}, "'1.5'"),
-        (["01/02/2024", "03/04/2024"], {}, "--dayfirst"),
+        (["01/02/2024", "03/04/2024"], {}, "dayfirst=True"),
         (["24/01/31", "23/02/28"], {}, "year first or day first"),
         (["31/01/2024", "01/31/2024"], {}, "cannot all be read"),
         (["31/01/2024"], {"dayfirst": False}, "cannot all be read month first"),
@@ -454,7 +454,7 @@ def test_excel_sheets_titles_and_totals(tmp_path):
     workbook(path, notes=[["y", "the response"]], blank=[], data=data)
     assert values(opened(path).read(NAMES)) == EXPECTED
     workbook(path, old=SHEET[:2], new=SHEET)
-    with pytest.raises(FormulaRegError, match="'old', 'new'.*\n.*--sheet"):
+    with pytest.raises(FormulaRegError, match="'old', 'new'.*\n.*sheet="):
         opened(path)
     for sheet in ("new", 1):
         assert values(opened(path, sheet=sheet).read(NAMES)) == EXPECTED
@@ -605,9 +605,9 @@ def test_bad_paths_and_options(write, tmp_path):
         (tmp_path / "dtaa.csv", {}, "Did you mean 'data.csv'"),
         ("s3://bucket/data.csv", {}, "is a URL"),
         (write("{}", "a.json"), {}, "not read"),
-        (path, {"sheet": "a"}, "--sheet.*no meaning"),
-        (write("", "a.parquet"), {"decimal": ","}, "--decimal.*no meaning"),
-        (path, {"range": "A1:B9"}, "--range.*no meaning"),
+        (path, {"sheet": "a"}, "sheet=.*no meaning"),
+        (write("", "a.parquet"), {"decimal": ","}, "decimal=.*no meaning"),
+        (path, {"range": "A1:B9"}, "range=.*no meaning"),
         (path, {"range": "1-9"}, "no range of cells"),
         (path, {"decimal": ";"}, "not known"),
         (path, {"decimal": ",", "thousands": ","}, "both"),

@@ -273,7 +273,7 @@ def test_files(gappy, tmp_path, monkeypatch, kind):
         result = fit(FORMULA, File(path, stream=stream), weights="w", cluster="firm")
         assert_same_fit(result, whole)
         assert_close(whole.predict(File(path, stream=stream)), whole.predict(gappy))
-    with pytest.raises(FormulaRegError, match="--no-stream"):
+    with pytest.raises(FormulaRegError, match="stream=False"):
         _ = result.resid
 
 

@@ -80,7 +80,7 @@ def test_public_data_is_kept(saved, name):
 def test_totals_can_be_kept(saved, capsys):
     frame = summarised("amounts", np.random.default_rng(5), [9, 9], 2, "sum", "Total")
     path = saved(frame)
-    with pytest.raises(FormulaRegError, match=r"--keep-totals .*keep_totals=True"):
+    with pytest.raises(FormulaRegError, match="keep_totals=True"):
         fit("v0 ~ v1", path)
     kept = fit("v0 ~ v1", File(path, keep_totals=True))
     assert kept.params.tolist() == pytest.approx(np.polyfit(frame.v1, frame.v0, 1)[::-1])

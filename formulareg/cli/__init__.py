@@ -49,9 +49,9 @@ def _run(argv: Sequence[str] | None) -> int:
     gc.enable()
 
     try:
-        with warnings_as_messages(FormulaRegWarning):
+        with warnings_as_messages(FormulaRegWarning, arguments.flags):
             COMMANDS[arguments.command](arguments)
     except FormulaRegError as error:
-        say("error", str(error))
+        say("error", error, arguments.flags)
         return _BAD_INPUT
     return 0

@@ -8,7 +8,7 @@ from typing import Any
 from formulareg.version import __version__
 
 NEWEY_WEST = "NeweyWest"
-_ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR3", NEWEY_WEST)
+_ERRORS = ("classical", "jackknife", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "CR3", NEWEY_WEST)
 _ITERATIVE = ("newton", "lbfgs", "cg", "gd", "sgd")
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
 _FILE_HELP = "CSV, Excel, Parquet, Feather, Stata, SPSS or SAS; a folder or a pattern; - is stdin"
@@ -48,8 +48,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         style = _style(purpose, examples)
         add_arguments(commands.add_parser(name, usage=f"%(prog)s {usage}", help=purpose, **style))
     arguments = parser.parse_args(argv)
+    command = commands.choices[arguments.command]
+    arguments.flags = {a.dest: " or ".join(a.option_strings) for a in command._actions}
     if arguments.command == "fit":
-        _check_needs(commands.choices["fit"], arguments)
+        arguments.flags["weights"] = "--weights, --frequency or --sampling"
+        _check_needs(command, arguments)
     return arguments
 
 
@@ -74,8 +77,12 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--save", metavar="MODEL.json", type=_output, help="write the model, for predict")
     add("--alpha", type=float, default=0.05, help="0.05 (default) prints 95%% intervals")
 
-    add = parser.add_argument_group("the model").add_argument
-    add("--weights", metavar="COL", help="precision weights")
+    model = parser.add_argument_group("the model")
+    add = model.add_mutually_exclusive_group().add_argument
+    add("--weights", metavar="COL", help="precision weights: one over each row's variance")
+    add("--frequency", metavar="COL", help="counts of identical observations")
+    add("--sampling", metavar="COL", help="survey weights: one over the chance of being sampled")
+    add = model.add_argument
     add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
     add("--loss", default="squared", help="squared (default) or absolute")
     add("--missing", default="drop", help="drop (default) incomplete rows, or raise an error")

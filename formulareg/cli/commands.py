@@ -18,7 +18,7 @@ from formulareg.data.files import File
 from formulareg.errors import user_facing
 from formulareg.fitting import complete
 from formulareg.inference.linear import check_alpha
-from formulareg.models.options import NeweyWest, Options, Ridge, make_options
+from formulareg.models.options import WEIGHTINGS, NeweyWest, Options, Ridge, make_options
 from formulareg.results import Results
 from formulareg.solvers.choose import SOLVERS
 
@@ -89,7 +89,7 @@ def _options(given: Namespace) -> Options:
         seed=given.seed or 0,
     )
     return make_options(
-        weights=given.weights,
+        weights=_weights(given),
         se=NeweyWest(given.lags, given.time) if given.se == NEWEY_WEST else given.se,
         cluster=given.cluster,
         absorb=given.absorb,
@@ -98,6 +98,13 @@ def _options(given: Namespace) -> Options:
         solver=_solver(given),
         missing=given.missing,
     )
+
+
+def _weights(given: Namespace) -> Any:
+    for name, kind in WEIGHTINGS.items():
+        if (column := getattr(given, name)) is not None:
+            return kind(column)
+    return given.weights
 
 
 def _solver(given: Namespace) -> Any:

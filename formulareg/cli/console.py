@@ -2,18 +2,12 @@
 
 import codecs
 import io
-import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 _SPELT_OUT = {"σ": "sigma", "λ": "lambda", "Σ": "sum", "²": "^2", "½": "1/2", "·": "*", "−": "-"}
-_KEYWORD = re.compile(
-    r"""(?<![/\\])\b"""  # not the folder in data/time=3
-    r"""(weights|se|cluster|absorb|ridge|loss|solver|missing|kind|alpha|focus|time)="""
-    r"""(?:"(\w+)"|(?=([-\w'])))?"""
-)
 
 
 def prepare_streams() -> None:
@@ -30,20 +24,18 @@ def _spell_out(error: UnicodeError) -> tuple[str, int]:
     return "".join(_SPELT_OUT.get(s) or ascii(s)[1:-1] for s in symbols), error.end
 
 
-def say(kind: str, message: str) -> None:
-    """Write to stderr, with options spelt as flags: ridge="cv" becomes --ridge cv."""
-    print(f"formulareg: {kind}: {_KEYWORD.sub(_as_flag, message)}", file=sys.stderr)
-
-
-def _as_flag(keyword: re.Match[str]) -> str:
-    name, quoted, following = keyword.groups()
-    return f"--{name} {quoted or ''}" if quoted or following else f"--{name}"
+def say(kind: str, message: object, flags: Mapping[str, str] | None = None) -> None:
+    """Write a message to stderr as it is, and then the flags for any options that it names."""
+    print(f"formulareg: {kind}: {message}", file=sys.stderr)
+    names = getattr(message, "options", ())
+    if pairs := [f"{flags[name]} for {name}=" for name in names if flags and name in flags]:
+        print(f"On the command line, write {'; '.join(pairs)}", file=sys.stderr)
 
 
 @contextmanager
-def warnings_as_messages(ours: type[Warning]) -> Iterator[None]:
+def warnings_as_messages(ours: type[Warning], flags: Mapping[str, str]) -> Iterator[None]:
     """Show each warning once, without the line of Python that raised it."""
     with warnings.catch_warnings():
         warnings.simplefilter("default", ours)
-        warnings.showwarning = lambda message, *_, **__: say("warning", str(message))
+        warnings.showwarning = lambda message, *_, **__: say("warning", message, flags)
         yield

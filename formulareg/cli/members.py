@@ -28,6 +28,8 @@ def as_json(result: Results, alpha: float) -> str:
             members[name] = result.conf_int(alpha) if name == "conf_int" else getattr(result, name)
         except NotAvailableError:
             members[name] = None
+    members["df"] = result.table(alpha).get("df")
+    members["cautions"] = result._fit.covariance.cautions
     return json.dumps(_plain(members), indent=2, allow_nan=False)
 
 

@@ -30,9 +30,8 @@ def write_predictions(
         raise FormulaRegError(f"--keep {listing(taken)}: the output has such a column. Rename it.")
     if kind == "none" and alpha is not None:
         raise FormulaRegError("--alpha needs an interval, and --kind none has none. Drop one.")
-    recipe = fit.spec.recipe
     inputs = needed_columns(fit.spec)
-    weights = [recipe.roles.weights] if recipe.roles.weights else []
+    weights = [str(fit.options.roles.weights)] if fit.options.has_precisions else []
     # Kept columns are read as labels, so that ids such as 007 and 1.10 come out as they went in.
     labels = [name for name in keep if name not in (*inputs, *weights)]
     wanted = wanted_new(fit.spec, fit.absorbed_levels, [*weights, *keep], labels)
@@ -71,12 +70,12 @@ def _predictor(fit: Fit, kind: str | None, alpha: float | None, has_weights: boo
     try:
         predictor = Predictor(fit, "prediction")
     except NotAvailableError as refusal:
-        reason = str(refusal).replace("predict_interval()", "an interval")
+        reason, options = str(refusal), refusal.options
     else:
         if has_weights:
             return predictor
-        reason = f"the file has no weights in a column {fit.options.roles.weights!r}."
-    warn(f"only estimates are written (--kind none silences this): {reason}")
+        reason, options = f"the file has no weights in a column {fit.options.roles.weights!r}.", ()
+    warn(f"only estimates are written (--kind none silences this): {reason}", options)
     return Predictor(fit)
 
 

@@ -13,9 +13,7 @@ from formulareg.data.streams import FileStream, FunctionStream, Merge, Stream, T
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.progress import progress
 
-ALL_ROWS_REMEDY = (
-    "Load the data as one frame, or pass File(path, stream=False) (--no-stream) for a file."
-)
+ALL_ROWS_REMEDY = "Load the data as one frame, or pass File(path, stream=False) for a file."
 
 
 class Source:

@@ -78,7 +78,8 @@ class Dataset:
         if self.sample is None:
             raise NotAvailableError(
                 f"{purpose} needs all the rows at once, and this data comes in chunks. "
-                + ALL_ROWS_REMEDY
+                + ALL_ROWS_REMEDY,
+                options=["stream"],
             )
         if self.witness is not None and self.witness != _witness(self.sample.chunk):
             raise changed_since_fit()
@@ -130,7 +131,8 @@ def _warn_of_labelled_numbers(recipe: Recipe, chunk: Chunk) -> None:
                 f"only some values of {name!r} have labels, so it is a number, and {shown} "
                 f"({listing(map(labels.texts.get, found))}) counts as one.\nList codes that mean "
                 f"missing in File(path, na=[...]). Otherwise write I({as_code(name)}) for the "
-                f"number, or C({as_code(name)}) for a factor."
+                f"number, or C({as_code(name)}) for a factor.",
+                options=["na"],
             )
 
 

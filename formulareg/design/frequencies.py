@@ -24,7 +24,8 @@ def check_counts(name: str, sample: Sample) -> None:
         wrong[sample.used(np.arange(len(wrong)))[is_part]] = True
         raise FormulaRegError(
             f"the counts in {name!r} are not whole numbers in {sample.chunk.name_rows(wrong)}. "
-            f"For survey weights use Sampling({name!r}), and for precisions the bare name."
+            f"For survey weights use Sampling({name!r}), and for precisions the bare name.",
+            options=["weights"],
         )
 
 

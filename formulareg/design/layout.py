@@ -97,7 +97,8 @@ def make_layout(terms: Terms, intercept: bool, names: Names, sizes: tuple[int, .
         if len(crossed) > MAX_FACTORS_IN_TERM:
             raise FormulaRegError(
                 f"a term crosses {len(crossed)} factors, and the limit is {MAX_FACTORS_IN_TERM}. "
-                "Cross fewer, or join them into one column and pass it as absorb=."
+                "Cross fewer, or join them into one column and pass it as absorb=.",
+                options=["absorb"],
             )
         numeric = tuple(name for name in term if widths[name])
         crossings.setdefault(frozenset(crossed), (crossed, {}))[1][frozenset(numeric)] = numeric

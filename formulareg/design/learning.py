@@ -77,7 +77,8 @@ def _has_something_to_learn(expression: Expression) -> bool:
 def needs_all_rows(expression: Expression) -> FormulaRegError:
     return FormulaRegError(
         f"{expression.name} needs all the rows at once, and this data comes in chunks.\n"
-        f"center(), standardize(), poly() and splines do work in chunks. {ALL_ROWS_REMEDY}"
+        f"center(), standardize(), poly() and splines do work in chunks. {ALL_ROWS_REMEDY}",
+        options=["stream"],
     )
 
 

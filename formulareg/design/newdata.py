@@ -39,7 +39,8 @@ def open_new(
     if extra and extra[0] not in source.names:
         raise FormulaRegError(
             "a prediction interval after a weighted fit needs each new row's weight, in a column "
-            f'{extra[0]!r}. Add it, or use kind="confidence".'
+            f'{extra[0]!r}. Add it, or use kind="confidence".',
+            options=["kind"],
         )
     return source.select(needed_columns(spec, extra) or list(source.names)[:1])
 

@@ -142,7 +142,9 @@ def _unknown_role(roles: Roles, columns: Collection[str]) -> FormulaRegError:
     hint = suggestion(name, columns) + _INDEX_HINT
     if all(part in columns for part in parts):
         hint = f"Give several as a list, {parts}, or in a shell with spaces between them."
-    return FormulaRegError(f"{option}={name!r} names no column of the data. {hint}")
+    return FormulaRegError(
+        f"{option}={name!r} names no column of the data. {hint}", options=[option]
+    )
 
 
 def _uses_scope(recipe: Recipe, scope: Mapping[str, Any]) -> bool:

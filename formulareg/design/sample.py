@@ -99,7 +99,8 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
         where = listing(causes, show=lambda name: f"{name!r} ({chunk.name_rows(causes[name])})")
         raise FormulaRegError(
             f'missing="raise", and values are missing in {where}.\n'
-            'Fill them in, or use missing="drop" to leave those rows out.'
+            'Fill them in, or use missing="drop" to leave those rows out.',
+            options=["missing"],
         )
     weights = zero = None
     if (name := recipe.roles.weights) is not None and not (gone is not None and gone.all()):

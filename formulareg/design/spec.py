@@ -140,5 +140,6 @@ def _too_large(recipe: Recipe, sizes: Mapping[str, int], count: int) -> TooLarge
     column = recipe.factors[largest].program.column or largest
     return TooLarge(
         f"{message}{largest} has {sizes[largest]:,} levels. To adjust for it without a coefficient "
-        f"for each, take it out of the formula and pass absorb={column!r}."
+        f"for each, take it out of the formula and pass absorb={column!r}.",
+        options=["absorb"],
     )

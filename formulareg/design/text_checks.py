@@ -38,12 +38,12 @@ def check_not_numbers(name: str, code: str, levels: Levels, chunk: Chunk | None)
             )
             lines.append(f"The others: {others}.")
         if beyond:
-            raise FormulaRegError("\n".join([*lines, keep_at_limit(name)]))
+            raise FormulaRegError("\n".join([*lines, keep_at_limit(name)]), options=["loss"])
         lines.append(
             f'Convert it with pd.to_{convert}(df["{name}"], errors="coerce") (for a file, list the '
-            f"spellings of missing with --na), or write C({code}) if it is a factor."
+            f"spellings of missing in File(path, na=[...])), or write C({code}) if it is a factor."
         )
-        raise FormulaRegError("\n".join(lines))
+        raise FormulaRegError("\n".join(lines), options=["na"])
 
 
 def check_text_column(name: str, chunk: Chunk) -> None:

@@ -59,7 +59,8 @@ def cluster_sums(problem: Problem, scores: Scores, se: str) -> list[ClusterSums]
         check_types(f"cluster={name!r}", table.labels[0])
         if len(table.counts) < 2:
             raise FormulaRegError(
-                f"cluster={name!r} has one value. Clustered errors need many clusters."
+                f"cluster={name!r} has one value. Clustered errors need many clusters.",
+                options=["cluster"],
             )
     return list(tables)
 
@@ -68,7 +69,8 @@ def check_size(values: float, remedy: str = "") -> None:
     if values > MOST_VALUES:
         raise FormulaRegError(
             f"cluster= needs a table of {values:,.0f} values for this many clusters and columns, "
-            f"and the limit is {MOST_VALUES:,}. Move large factors to absorb={remedy}."
+            f"and the limit is {MOST_VALUES:,}. Move large factors to absorb={remedy}.",
+            options=["cluster", "absorb"],
         )
 
 

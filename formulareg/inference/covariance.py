@@ -73,7 +73,7 @@ def covariance(
         found = replace(found, scale=math.nan) if is_cautious else found
         cautions.append(f"{_OPENINGS[is_cautious]} for any coefficient: {_TIES}")
     for caution in () if is_cautious else cautions:
-        warn(caution)
+        warn(caution, options=["se"])
     is_lost = np.isnan(linear.errors_of(found, estimate.natural_root)) & ~(is_sole & is_cautious)
     if found.scale > 0 and (lost := names(is_lost)):
         cautions.append(

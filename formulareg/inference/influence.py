@@ -23,7 +23,8 @@ def _require_leverages(fit: Fit, member: str) -> None:
     if len(fit.effects) > 1:
         raise NotAvailableError(
             f"{member} needs leverages, which absorb= with several effects does not give. "
-            "Absorb one, and put the others in the formula as C(...) terms."
+            "Absorb one, and put the others in the formula as C(...) terms.",
+            options=["absorb"],
         )
 
 

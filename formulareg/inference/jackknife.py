@@ -87,7 +87,8 @@ class Jackknife:
                 raise FormulaRegError(
                     f"se={self.se!r} needs a column for each of {effects.levels:,} absorbed "
                     f"levels, which is too many for {len(effects.clusters):,} rows. Leave se= out: "
-                    "the default jackknife needs none."
+                    "the default jackknife needs none.",
+                    options=["se"],
                 )
             if is_easy or not is_default:
                 return self._exactly(replace(self._reader, dummies=effects.basis())), None

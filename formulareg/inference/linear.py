@@ -49,7 +49,8 @@ def check_alpha(alpha: float) -> None:
     """Refuse a significance level that is not between 0 and 1."""
     if not (isinstance(alpha, int | float | np.floating) and 0 < alpha < 1):
         raise FormulaRegError(
-            f"alpha={alpha!r} must lie between 0 and 1: 0.05 gives 95% intervals."
+            f"alpha={alpha!r} must lie between 0 and 1: 0.05 gives 95% intervals.",
+            options=["alpha"],
         )
 
 

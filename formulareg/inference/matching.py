@@ -68,7 +68,9 @@ def row_orders(fits: Sequence[Fit], names: Sequence[str]) -> list[Ints]:
             np.any(weights[0] != weights[i])
             or fits[0].options.weighting != fits[i].options.weighting
         ):
-            raise FormulaRegError(f"{pair} weights. Fit both with the same weights=.")
+            raise FormulaRegError(
+                f"{pair} weights. Fit both with the same weights=.", options=["weights"]
+            )
     return orders
 
 

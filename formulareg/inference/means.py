@@ -124,7 +124,8 @@ def means(fit: Fit, factor: str, by: Any, at: Any, average: str, alpha: float) -
     if fit.effects:
         raise NotAvailableError(
             "means() needs the uncertainty of the effects, which absorb= does not estimate. "
-            "contrasts() gives the differences, in which the effects cancel."
+            "contrasts() gives the differences, in which the effects cancel.",
+            options=["absorb"],
         )
     grid = grid_of(fit)
     reference = _reference(fit, grid, *_settings(grid, factor, by, at), average)

@@ -73,13 +73,15 @@ def time_order(name: str, sample: Sample) -> Ints:
     column = sample.chunk.columns[name]
     if column.kind == "text":
         raise FormulaRegError(
-            f"time={name!r} is text, which has no order in time. Convert it to dates."
+            f"time={name!r} is text, which has no order in time. Convert it to dates.",
+            options=["time"],
         )
     times = sample.used(column.values if column.integers is None else column.integers)
     order = np.argsort(times, kind="stable")
     if (np.diff(times[order]) == 0).any():
         raise FormulaRegError(
             f"time={name!r} repeats, and NeweyWest takes one row for each time. "
-            "For a panel, use cluster=."
+            "For a panel, use cluster=.",
+            options=["time", "cluster"],
         )
     return order

@@ -43,11 +43,12 @@ class Predictor:
         fit = self.fit
         check_choice("kind", self.kind, ("prediction", "confidence"))
         linear.check_alpha(self.alpha)
-        fit.require_no_penalty("predict_interval()")
+        fit.require_no_penalty("an interval for a prediction")
         if fit.effects:
             raise NotAvailableError(
-                "predict_interval() needs the uncertainty of the effects, which absorb= does not "
-                "estimate. Put them in the formula as C(...) terms."
+                "an interval for a prediction needs the uncertainty of the effects, which absorb= "
+                "does not estimate. Put them in the formula as C(...) terms.",
+                options=["absorb"],
             )
         if self.kind == "prediction":
             fit.require_squared_loss("a prediction interval", 'Use kind="confidence".')

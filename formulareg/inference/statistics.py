@@ -142,7 +142,8 @@ def rsquared_adj(fit: Fit) -> float:
 def rsquared_within(fit: Fit) -> float:
     if not fit.effects:
         raise NotAvailableError(
-            "rsquared_within needs absorbed effects: pass absorb=. See rsquared."
+            "rsquared_within needs absorbed effects: pass absorb=. See rsquared.",
+            options=["absorb"],
         )
     return _explained_share(fit, total_ss(fit))
 

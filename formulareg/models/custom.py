@@ -29,7 +29,8 @@ def minimise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solut
         raise FormulaRegError(
             "a custom penalty needs independent columns, and "
             f"{listing(problem.spec.names[i] for i in aliased)} "
-            "can be made from others. Remove them, or add a small ridge=."
+            "can be made from others. Remove them, or add a small ridge=.",
+            options=["ridge"],
         )
     space = coordinates.whitened(closed) if solver.scale else coordinates.unscaled(problem, closed)
     objective = coordinates.row_objective(problem, closed, space, options.method)

@@ -150,7 +150,9 @@ class Fit:
     def ridge_path(self) -> RidgePath:
         """It takes a pass over the rows, so it is kept."""
         if not (self.options.ridge and self.options.is_least_squares):
-            raise NotAvailableError('path needs ridge with squared loss alone: pass ridge="cv".')
+            raise NotAvailableError(
+                'path needs ridge with squared loss alone: pass ridge="cv".', options=["ridge"]
+            )
         self.path = self.path or ridge_path(self.problem, include=self.solution.strength)
         return self.path
 
@@ -167,7 +169,8 @@ class Fit:
         if self.options.loss != "squared":
             raise NotAvailableError(
                 f"{member} belongs to squared loss, and has no meaning for {self.options.method}. "
-                + remedy
+                + remedy,
+                options=["loss", "kind"],
             )
 
     def require_no_penalty(self, member: str) -> None:
@@ -176,5 +179,6 @@ class Fit:
             raise NotAvailableError(
                 f"{member} is not given for a {option} fit: the penalty biases the estimates, and "
                 "their standard errors ignore the bias, so tests and intervals would mislead. "
-                f"Fit without {option}= for inference."
+                f"Fit without {option}= for inference.",
+                options=[option],
             )

@@ -44,16 +44,20 @@ class Ridge:
         is_number = isinstance(strength, numbers.Real) and not isinstance(strength, bool)
         if not (0 <= strength < math.inf if is_number else str(strength) == "cv"):
             raise FormulaRegError(
-                f'ridge={strength!r} is not a strength. Give a number, 0 or more, or "cv".'
+                f'ridge={strength!r} is not a strength. Give a number, 0 or more, or "cv".',
+                options=["ridge"],
             )
         check_flag("standardize", self.standardize)
         check_flag("penalize_intercept", self.penalize_intercept)
         if self.folds is not None and not (strength == "cv" and _is_whole(self.folds, 2)):
             raise FormulaRegError(
-                'folds must be 2 or more, with the strength "cv": Ridge("cv", folds=10).'
+                'folds must be 2 or more, with the strength "cv": Ridge("cv", folds=10).',
+                options=["folds"],
             )
         if not _is_whole(self.seed, 0):
-            raise FormulaRegError(f"seed={self.seed!r} must be a whole number, 0 or more.")
+            raise FormulaRegError(
+                f"seed={self.seed!r} must be a whole number, 0 or more.", options=["seed"]
+            )
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,8 @@ class NeweyWest:
     def __post_init__(self) -> None:
         if not _is_whole(self.lags, 0):
             raise FormulaRegError(
-                f"NeweyWest's lags={self.lags!r} must be a whole number, 0 or more."
+                f"NeweyWest's lags={self.lags!r} must be a whole number, 0 or more.",
+                options=["lags"],
             )
 
 
@@ -150,7 +155,9 @@ def make_options(
     if not isinstance(loss, Loss):
         check_choice("loss", loss, ("squared", "absolute"))
     if penalty is not None and not isinstance(penalty, Penalty):
-        raise FormulaRegError("penalty= takes a Penalty(value, gradient). For ridge, use ridge=.")
+        raise FormulaRegError(
+            "penalty= takes a Penalty(value, gradient). For ridge, use ridge=.", options=["ridge"]
+        )
     time = se.time if isinstance(se, NeweyWest) else None
     weighting = next((n for n, k in WEIGHTINGS.items() if isinstance(weights, k)), "precision")
     if weighting != "precision" and weights.column is None:
@@ -194,7 +201,8 @@ def _column(option: str, value: Any) -> str | None:
     if value is not None and not isinstance(value, str):
         raise FormulaRegError(
             f"{option}= takes the name of a column, not a {type(value).__name__}. Put the values "
-            f'in the data, so that rows are dropped together: df.assign(w=...), then {option}="w".'
+            f'in the data, so that rows are dropped together: df.assign(w=...), then {option}="w".',
+            options=[option],
         )
     return value
 
@@ -205,7 +213,7 @@ def _columns(option: str, value: Any) -> tuple[str, ...]:
     is_list = isinstance(value, list | tuple)
     names = tuple(str(_column(option, name)) for name in (value if is_list else [value]))
     if len(set(names)) < len(names):
-        raise FormulaRegError(f"{option}= names a column twice. List each once.")
+        raise FormulaRegError(f"{option}= names a column twice. List each once.", options=[option])
     return names
 
 
@@ -213,7 +221,8 @@ def _check_weighting(options: Options) -> None:
     if options.weighting == "sampling" and options.se == "classical":
         raise FormulaRegError(
             'se="classical" takes weights for precisions, and is too small with Sampling weights. '
-            "Leave se= out."
+            "Leave se= out.",
+            options=["se"],
         )
     if options.weighting != "frequency":
         return
@@ -224,36 +233,45 @@ def _check_weighting(options: Options) -> None:
     if options.ridge and options.ridge.strength == "cv":
         raise FormulaRegError(
             'ridge="cv" leaves out whole rows, so it does not work with Frequency weights. Give a '
-            "strength, or write each row out as often as its count."
+            "strength, or write each row out as often as its count.",
+            options=["ridge"],
         )
 
 
 def _check_errors(options: Options) -> None:
     se, roles = options.se, options.roles
     if len(roles.cluster) > 2:
-        raise FormulaRegError("cluster= takes one column or two. Choose the two that matter most.")
+        raise FormulaRegError(
+            "cluster= takes one column or two. Choose the two that matter most.",
+            options=["cluster"],
+        )
     if roles.cluster and se not in ("jackknife", *CLUSTERED):
         raise FormulaRegError(
             f"se={se!r} takes no account of cluster=. Leave se= out, choose from "
-            '"CR1", "CR2" and "CR3", or drop cluster=.'
+            '"CR1", "CR2" and "CR3", or drop cluster=.',
+            options=["se", "cluster"],
         )
     if se in CLUSTERED and not roles.cluster:
         raise FormulaRegError(
-            f"se={se!r} needs cluster=, the column that says which rows go together."
+            f"se={se!r} needs cluster=, the column that says which rows go together.",
+            options=["se", "cluster"],
         )
     if se in ("CR2", "CR3") and len(roles.cluster) > 1:
         raise FormulaRegError(
-            f'se="{se}" takes one cluster column. For two, leave se= out or use se="CR1".'
+            f'se="{se}" takes one cluster column. For two, leave se= out or use se="CR1".',
+            options=["se"],
         )
     if se in ("HC2", "HC3") and len(roles.absorb) > 1:
         raise FormulaRegError(
             f"se={se!r} needs leverages, which absorb= with several effects does not give. "
-            'Use se="HC1" or cluster=.'
+            'Use se="HC1" or cluster=.',
+            options=["se", "absorb", "cluster"],
         )
     if se in _NEED_LEAST_SQUARES and not options.is_least_squares:
         raise FormulaRegError(
             f"se={se!r} is defined for least squares, not for {options.method}. Leave se= out, or "
-            'use "HC0", "HC1", cluster= or NeweyWest.'
+            'use "HC0", "HC1", cluster= or NeweyWest.',
+            options=["se", "cluster"],
         )
 
 
@@ -261,34 +279,41 @@ def _check_method(options: Options, solver: Any) -> None:
     ridge, absorb = options.ridge, options.roles.absorb
     if ridge and absorb and ridge.penalize_intercept:
         raise FormulaRegError(
-            "penalize_intercept has no meaning with absorb=, which leaves no intercept."
+            "penalize_intercept has no meaning with absorb=, which leaves no intercept.",
+            options=["absorb"],
         )
     if ridge and absorb and ridge.strength == "cv":
         raise FormulaRegError(
             'ridge="cv" does not work with absorb=, since leaving rows out changes the effects. '
-            "Give a strength, or put the effects in the formula."
+            "Give a strength, or put the effects in the formula.",
+            options=["ridge", "absorb"],
         )
     if options.is_least_squares:
         return
     if absorb:
         raise FormulaRegError(
             f"absorb= works by least squares, not with {options.method}. "
-            "Put the effects in the formula as C(...) terms."
+            "Put the effects in the formula as C(...) terms.",
+            options=["absorb"],
         )
     if ridge and ridge.strength == "cv":
         raise FormulaRegError(
-            f'ridge="cv" needs squared loss alone. With {options.method}, give a strength.'
+            f'ridge="cv" needs squared loss alone. With {options.method}, give a strength.',
+            options=["ridge"],
         )
     if options.loss == "absolute" and options.penalty:
         raise FormulaRegError(
-            'penalty= needs a smooth loss, and loss="absolute" is not. Use ridge=.'
+            'penalty= needs a smooth loss, and loss="absolute" is not. Use ridge=.',
+            options=["loss", "ridge"],
         )
     if options.loss == "absolute" and solver != "auto":
         raise FormulaRegError(
             f'loss="absolute" is not smooth and has its own exact method, so solver={solver!r} '
-            "does not apply. Leave solver= out."
+            "does not apply. Leave solver= out.",
+            options=["loss", "solver"],
         )
     if solver == "closed_form":
         raise FormulaRegError(
-            f'solver="closed_form" does not exist for {options.method}. Leave solver= out.'
+            f'solver="closed_form" does not exist for {options.method}. Leave solver= out.',
+            options=["solver"],
         )

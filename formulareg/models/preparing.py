@@ -105,5 +105,6 @@ def _check_enough_rows(spec: Spec, count: int, dropped: Dropped, options: Option
         f"the design has {len(spec.names):,} columns but only {counted(count, 'row')}"
         + (f", with {dropped}" if dropped.count else "")
         + ", so no single fit is best.\n"
-        'Use fewer terms, or shrink the coefficients with ridge="cv".'
+        'Use fewer terms, or shrink the coefficients with ridge="cv".',
+        options=["ridge"],
     )

@@ -71,7 +71,8 @@ def _grid(directions: Spectrum, problem: Problem) -> Floats:
     penalised = np.isfinite(directions.squares) & (directions.squares > 0)
     if not penalised.any() or problem.nobs < 3:
         raise FormulaRegError(
-            "a ridge path needs three rows or more, and a predictor that varies. Drop ridge=."
+            "a ridge path needs three rows or more, and a predictor that varies. Drop ridge=.",
+            options=["ridge"],
         )
     squares, target = directions.squares[penalised], directions.target[penalised]
     low, high = squares.min() / _MARGIN, squares.max() * _MARGIN**1.5
@@ -138,7 +139,9 @@ def _k_fold(
     """Each fold's fit is a downdate of the whole, so the rows are read once."""
     matrix, _ = problem.whole("k-fold cross-validation")
     if folds > problem.nobs:
-        raise FormulaRegError(f"folds={folds} is more than the {problem.nobs:,} rows. Use fewer.")
+        raise FormulaRegError(
+            f"folds={folds} is more than the {problem.nobs:,} rows. Use fewer.", options=["folds"]
+        )
     fold = np.random.default_rng(seed).permutation(problem.nobs) % folds
     parts = [_whitened(directions, matrix, *block) for block in matrix.blocks()]
     every_row, every_residual = map(np.concatenate, zip(*parts))

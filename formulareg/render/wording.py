@@ -49,18 +49,23 @@ class Wording:
                 isinstance(text, str) for text in given.values()
             ):
                 raise FormulaRegError(
-                    f'{option}= takes text by column name, as in {option}={{"y": "days"}}.'
+                    f'{option}= takes text by column name, as in {option}={{"y": "days"}}.',
+                    options=[option],
                 )
             if given and not set(given) & set(known):
                 name = next(iter(given))
                 raise FormulaRegError(
                     f"{option}= names nothing in the model: it has no {name!r}. "
-                    + suggestion(name, known)
+                    + suggestion(name, known),
+                    options=[option],
                 )
             unnamed = [name for name in known if name not in given]
             for name in given:
                 if name not in known and (near := get_close_matches(str(name), unnamed, 1, 0.85)):
-                    warn(f"{option}= has {name!r}, which is not used. Did you mean {near[0]!r}?")
+                    warn(
+                        f"{option}= has {name!r}, which is not used. Did you mean {near[0]!r}?",
+                        options=[option],
+                    )
         return cls(fit, labels or {}, units or {})
 
     @cached_property

@@ -20,7 +20,8 @@ def resolve_solver(value: object) -> Solver | None:
         return value
     if isinstance(value, type) and issubclass(value, Solver):
         raise FormulaRegError(
-            f"solver={value.__name__} is a class. Write solver={value.__name__}() to make a solver."
+            f"solver={value.__name__} is a class. Use solver={value.__name__}() to make a solver.",
+            options=["solver"],
         )
     check_choice("solver", value, SOLVERS)
     return SOLVERS[str(value)]

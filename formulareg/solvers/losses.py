@@ -107,7 +107,8 @@ def check_loss(loss: Loss, residuals: Floats) -> None:
     if _has_corner(lambda at: call("gradient", at), np.ones(1)):
         raise FormulaRegError(
             f"{_title(loss)} has a corner at 0, and gradient methods need a smooth loss. "
-            'Round the corner off, as Huber\'s loss does, or use loss="absolute".'
+            'Round the corner off, as Huber\'s loss does, or use loss="absolute".',
+            options=["loss"],
         )
     if not slopes.any() and (values > call("value", np.zeros(1))).any():
         raise FormulaRegError(
@@ -137,7 +138,8 @@ def check_penalty(penalty: Penalty, start: Floats, sizes: Floats) -> None:
     if _has_corner(gradient, np.sign(offsets) * rng.uniform(1, 2, len(start))):
         raise FormulaRegError(
             f"{_title(penalty)} has a corner at 0, and gradient methods need a smooth penalty. "
-            "Round the corner off, with np.sqrt(w**2 + 1e-8) in place of abs(w), or use ridge=."
+            "Round the corner off, with np.sqrt(w**2 + 1e-8) in place of abs(w), or use ridge=.",
+            options=["ridge"],
         )
     positions = np.arange(len(start))
     for probe in (start + offsets, start - offsets, start + offsets / 100):

@@ -17,19 +17,25 @@ _REAL = (float, int, np.floating, np.integer)
 def check_positive(name: str, value: Any) -> None:
     """Refuse anything but a finite number above zero."""
     if isinstance(value, bool) or not isinstance(value, _REAL) or not 0 < value < math.inf:
-        raise FormulaRegError(f"{name}={value!r} cannot be used. Give a finite number above 0.")
+        raise FormulaRegError(
+            f"{name}={value!r} cannot be used. Give a finite number above 0.", options=[name]
+        )
 
 
 def check_whole(name: str, value: Any, least: int = 1) -> None:
     """Refuse anything but an integer from `least` up."""
     if isinstance(value, bool) or not isinstance(value, _WHOLE) or value < least:
-        raise FormulaRegError(f"{name}={value!r} cannot be used. Give an integer, {least} or more.")
+        raise FormulaRegError(
+            f"{name}={value!r} cannot be used. Give an integer, {least} or more.", options=[name]
+        )
 
 
 def check_flag(name: str, value: Any) -> None:
     """Refuse anything but True or False."""
     if not isinstance(value, (bool, np.bool_)):
-        raise FormulaRegError(f"{name}={value!r} cannot be used. Give True or False.")
+        raise FormulaRegError(
+            f"{name}={value!r} cannot be used. Give True or False.", options=[name]
+        )
 
 
 def check_step(step: Step) -> None:

@@ -54,7 +54,8 @@ def _open_text(location: Location, encoding: str) -> Iterator[Any]:
         except UnicodeError as error:
             raise FormulaRegError(
                 f"{location} is not {encoding} text ({error}).\n"
-                f"Name its encoding, such as {option('encoding', 'cp1252')}, or save it as UTF-8."
+                f"Name its encoding, such as {option('encoding', 'cp1252')}, or save it as UTF-8.",
+                options=["encoding"],
             ) from None
 
 

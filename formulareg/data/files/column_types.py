@@ -149,14 +149,16 @@ class TypeEvidence:
         raise FormulaRegError(
             f"column {self.name!r} can be read in two ways: in {example}, the {mark!r} may be a "
             "decimal mark or may separate thousands.\n"
-            f"Say which with {option('decimal', mark)} or {option('thousands', mark)}."
+            f"Say which with {option('decimal', mark)} or {option('thousands', mark)}.",
+            options=["decimal", "thousands"],
         )
 
     def _choose_order(self, orders: list[str]) -> str:
         if len(orders) > 1 and "two dates" in self.examples:
             raise FormulaRegError(
                 f"column {self.name!r} holds dates that can be read {' or '.join(orders)}, "
-                f"such as {self.examples['two dates']}.\n{_DATE_REMEDY}"
+                f"such as {self.examples['two dates']}.\n{_DATE_REMEDY}",
+                options=["dayfirst"],
             )
         return orders[0]
 
@@ -169,7 +171,8 @@ class TypeEvidence:
             raise FormulaRegError(
                 f"column {self.name!r} cannot be read with {mark!r} as its one decimal mark"
                 f"{f': it holds {self.misfits[mark]}' if mark in self.misfits else ''}.\n"
-                f"Write all of its numbers alike, or check {option('decimal', mark)}. {as_factor}"
+                f"Write all of its numbers alike, or check {option('decimal', mark)}. {as_factor}",
+                options=["decimal"],
             )
         if self.fits[mark] > half:
             return Reading("text", mark, self.file.thousands)
@@ -177,12 +180,14 @@ class TypeEvidence:
             if "no date" in self.examples:
                 raise FormulaRegError(
                     f"column {self.name!r} holds dates, but also {self.examples['no date']}.\n"
-                    f"Correct it, or call it missing with {option('na', 'TEXT')}. {as_factor}"
+                    f"Correct it, or call it missing with {option('na', 'TEXT')}. {as_factor}",
+                    options=["na"],
                 )
             order = max(self._allowed_orders(), key=self.fits.__getitem__)
             raise FormulaRegError(
                 f"column {self.name!r} holds dates, but they cannot all be read {order}: see "
-                f"{self.misfits.get(order, 'its first rows')}.\n{_DATE_REMEDY} {as_factor}"
+                f"{self.misfits.get(order, 'its first rows')}.\n{_DATE_REMEDY} {as_factor}",
+                options=["dayfirst"],
             )
         many = len(self.amounts) > min(_FEW_LEVELS, max(half, 3))
         if many and self.fits["decorated"] + self.fits["any number"] > half:

@@ -81,7 +81,8 @@ class ExcelPart:
             fit = "hold" if matches[best[0]] else "lack"
             raise FormulaRegError(
                 f"several sheets of {self.location} {fit} the formula's columns: {listing(best)}.\n"
-                f"Choose one with {option('sheet', best[0])}."
+                f"Choose one with {option('sheet', best[0])}.",
+                options=["sheet"],
             )
         return best[0]
 

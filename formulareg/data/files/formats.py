@@ -51,7 +51,7 @@ def open_table(file: File, wanted: Wanted) -> Table:
         name = field.name
         if name not in ("path", "stream", *options) and getattr(file, name) != field.default:
             raise FormulaRegError(
-                f"--{name.replace('_', '-')} (in Python: File(path, {name}=...)) has no meaning "
-                f"for {kind} files. Leave it out."
+                f"File(path, {name}=...) has no meaning for {kind} files. Leave it out.",
+                options=[name],
             )
     return reader(file, wanted, locations)

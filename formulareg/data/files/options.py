@@ -54,7 +54,8 @@ class File:
             "a".encode(self.encoding)
         except (LookupError, TypeError):
             raise FormulaRegError(
-                f"encoding={self.encoding!r} is not known. Common ones are utf-8, cp1252, utf-16."
+                f"encoding={self.encoding!r} is not known. Common ones are utf-8, cp1252, utf-16.",
+                options=["encoding"],
             ) from None
         cell_range(self.range)
         if self.na is not None:
@@ -97,7 +98,9 @@ def cell_range(text: str | None) -> tuple[slice, slice]:
     if text is None:
         return slice(0, None), slice(0, None)
     if not (found := _RANGE.fullmatch(str(text).upper().replace("$", ""))):
-        raise FormulaRegError(f'range={text!r} is no range of cells. Write it like "B3:F40".')
+        raise FormulaRegError(
+            f'range={text!r} is no range of cells. Write it like "B3:F40".', options=["range"]
+        )
     left, right = (
         sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(name[::-1]))
         for name in found.group(1, 3)
@@ -106,9 +109,6 @@ def cell_range(text: str | None) -> tuple[slice, slice]:
 
 
 def option(name: str, value: str | bool) -> str:
-    """An option as it is written on the command line and in Python."""
-    if isinstance(value, bool):
-        flag = f"--{'' if value else 'no-'}{name.replace('_', '-')}"
-        return f"{flag} (in Python: File(path, {name}={value}))"
-    written = f'["{value}"]' if name == "na" else f'"{value}"'
-    return f"--{name} {value} (in Python: File(path, {name}={written}))"
+    """An option as it is written in Python."""
+    written = value if isinstance(value, bool) else f'["{value}"]' if name == "na" else f'"{value}"'
+    return f"File(path, {name}={written})"

@@ -171,5 +171,6 @@ def _refuse(total: Total | None, part: Part) -> None:
         raise FormulaRegError(
             f"{part.location}, {where} looks like a row of totals: {listing(cells, 8)}. "
             f"{total.reason}\n"
-            f"Delete such rows from the file. If they are data, give {option('keep_totals', True)}."
+            f"Delete such rows from the file. If they are data, use {option('keep_totals', True)}.",
+            options=["keep_totals"],
         )

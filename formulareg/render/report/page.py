@@ -111,7 +111,7 @@ def optional(make: Callable[..., T], *arguments: Any) -> T | None:
 def check_title(title: Any) -> None:
     """Refuse a title that is not text, before any work is done."""
     if title is not None and not isinstance(title, str):
-        raise FormulaRegError(f"title= takes text, not {type(title).__name__}.")
+        raise FormulaRegError(f"title= takes text, not {type(title).__name__}.", options=["title"])
 
 
 @cache
