@@ -61,6 +61,8 @@ OWN_CODE = [
     ("is_foreign(foreign)", "foreign"),
     ("is_one(foreign)", "foreign"),
     ("foreign.map(lambda name: len(name))", "I(8 - foreign)"),
+    ("C(rep.replace('fair', 'poor'))", "I(rep == 5)"),
+    ("C(rep.mask(rep == 2, 'poor'))", "I(rep == 5)"),
     ("I(rep > 'poor')", "I(rep > 1)"),
 ]
 TERMS = [

@@ -9,6 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_LOOKUPS = ("isin", "map", "apply", "replace", "fillna", "astype")
+_CHOICES = ("where", "mask")
+
 
 def spelt(code: float) -> str:
     return f"{code:.15g}"
@@ -48,12 +52,16 @@ def _by_operand(name: str) -> Callable[..., Any]:
             by_label = not pd.api.types.is_numeric_dtype(pd.api.types.pandas_dtype(operand))
         elif name == "map" and isinstance(operand, pd.Series):
             by_label = _is_text(operand.index)
+        elif name in _CHOICES:  # the condition comes first
+            by_label = _is_text([*args[1:], kwargs.get("other")])
         else:
             by_label = _is_text(operand)
         if not by_label:
             return getattr(pd.Series, name)(self, *args, **kwargs)
-        # Categories compare only with their own kind, and take no new values.
-        is_cells = isinstance(operand, pd.Series) or name in ("map", "apply", "replace", "fillna")
+        # Categories compare only with their own kind, and would be mapped to more categories.
+        is_cells = name in ("map", "apply") or (
+            name not in _CHOICES and isinstance(operand, pd.Series)
+        )
         named = self.named().astype(object) if is_cells else self.named()
         return getattr(named, name)(*args, **kwargs)
 
@@ -94,7 +102,5 @@ class Labelled(pd.Series):
         return self.named().str
 
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_LOOKUPS = ("isin", "map", "apply", "replace", "fillna", "astype")
-for _name in (*_COMPARISONS, *(f"__{each}__" for each in _COMPARISONS), *_LOOKUPS):
+for _name in (*_COMPARISONS, *(f"__{each}__" for each in _COMPARISONS), *_LOOKUPS, *_CHOICES):
     setattr(Labelled, _name, _by_operand(_name))
