@@ -16,6 +16,7 @@ from formulareg import (
     LaplaceMLE,
     NotAvailableError,
     fit,
+    load,
 )
 
 
@@ -155,3 +156,18 @@ def test_a_medians_error_does_not_depend_on_the_order_of_the_terms(seed):
     frame["y"] = random.normal(size=200) + random.choice([-3, 3], 200)
     first, second = (fit(f, frame, loss="absolute") for f in ("y ~ C(k) + x", "y ~ x + C(k)"))
     assert_allclose(first.bse["x"], second.bse["x"], rtol=0.05)
+
+
+@pytest.mark.parametrize("term", ["I(note != 'none')", "I(x * (note == 1))", "note.isin(KEPT)"])
+def test_a_saved_model_keeps_only_the_value_labels_that_it_needs(df, tmp_path, term):
+    KEPT = ["none"]  # noqa: F841
+    labels = {1: "none"} | {code: f"private {code}" for code in range(2, 6)}
+    df["note"], path = np.arange(120) % 5 + 1, tmp_path / "notes.dta"
+    df[["y", "x", "note"]].to_stata(path, value_labels={"note": labels}, write_index=False)
+    result = fit(f"y ~ {term}", path)
+    saved = result.save(tmp_path / "model.json")
+    assert "private" not in saved.read_text() + result.report(tmp_path / "r.html").read_text(
+        "utf-8"
+    )
+    for new in (path, df, df.assign(note=df.note.map(labels))):
+        assert_allclose(load(saved).predict(new), result.fittedvalues)

@@ -1,5 +1,6 @@
 """Value labels, as Stata, SPSS and SAS have them: numbers that also go by names."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,11 @@ _CHOICES = ("where", "mask")
 
 def spelt(code: float) -> str:
     return f"{code:.15g}"
+
+
+def digest(label: str) -> str:
+    """Stands for a label in a saved model: it can be recognised, and not read."""
+    return "#" + hashlib.sha256(label.encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from formulareg.data.columns import Column, numeric
 from formulareg.data.frames import Chunk
-from formulareg.data.labels import ValueLabels, spelt
+from formulareg.data.labels import ValueLabels, digest, spelt
 from formulareg.errors import FormulaRegError, listing
 
 Labels = Mapping[str, ValueLabels]  # for each labelled column
@@ -35,8 +35,8 @@ def _in_codes(name: str, column: Column, labels: ValueLabels) -> Column:
 
     def code_of(value: Any) -> float:
         label = value if isinstance(value, str) else given and given.names.get(value)
-        if label in codes:
-            return codes[label]
+        if label and (key := label if label in codes else digest(label)) in codes:
+            return codes[key]
         if isinstance(value, str) and value.removeprefix("-").isdecimal():
             return float(value)
         if isinstance(value, Real | np.bool_):
@@ -44,7 +44,9 @@ def _in_codes(name: str, column: Column, labels: ValueLabels) -> Column:
             if given and label and number not in labels.texts:
                 return number
             # Labels such as "2019" are numbers by the time that they come back from a text file.
-            named = codes.get(spelt(number), number) if labels.complete and not given else number
+            named = number
+            if labels.complete and not given:
+                named = codes.get(spelt(number), codes.get(digest(spelt(number)), number))
             is_same = not label or (given and given.texts[number] == labels.texts[number])
             if is_same and (named == number or number not in labels.texts):
                 return named

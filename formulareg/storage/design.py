@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from formulareg.data.labels import ValueLabels
+from formulareg.data.labels import ValueLabels, digest
 from formulareg.design.contrasts import Contrast
 from formulareg.design.layout import make_layout
 from formulareg.design.levels import Levels
@@ -139,6 +139,23 @@ def _write_zone(column: str, zone: tzinfo | None) -> str | None:
         ) from None
 
 
+def _needed_labels(spec: Spec, name: str) -> list[list[Any]]:
+    """All of a coded column's labels. Another's can be private, so are digests unless named."""
+    readers = [e for e in spec.recipe.predictors if name in e.program.columns]
+    is_coded = name in spec.recipe.roles.absorb or any(
+        e.name in spec.levels if e.program.column else ".str." in e.program.code for e in readers
+    )
+    named = " ".join(
+        repr([e.program.code, e.captured, spec.levels.get(e.name, np.empty(0)).tolist()])
+        for e in readers
+    ).replace("\\", "")
+    labels = spec.recipe.labels[name]
+    return [
+        [code, text if is_coded or text.replace("\\", "") in named else digest(labels.names[code])]
+        for code, text in labels.texts.items()
+    ]
+
+
 def _read_value_labels(stored: Record) -> ValueLabels:
     texts = {float(code): str(text) for code, text in stored["labels"]}
     return ValueLabels(texts, bool(stored["complete"]))
@@ -150,7 +167,7 @@ def write_design(spec: Spec, variables: Mapping[str, Variable]) -> Record:
     return {
         "zones": {name: _write_zone(name, zone) for name, zone in recipe.zones.items()},
         "value_labels": {
-            name: {"labels": list(map(list, own.texts.items())), "complete": own.complete}
+            name: {"labels": _needed_labels(spec, name), "complete": own.complete}
             for name, own in recipe.labels.items()
         },
         "response": expression(recipe.response),
