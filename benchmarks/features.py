@@ -48,6 +48,36 @@ def _fresh_formula(data: pd.DataFrame) -> str:
     return f"y ~ {data.columns[0]} + x1 + x2 + x3 + {data.columns[5]}"
 
 
+def _clustered(rows: int, seed: int) -> pd.DataFrame:
+    random = np.random.default_rng([seed, 3])
+    state, year, n = (random.integers(low, high, rows) for low, high in [(0, 30), (0, 6), (1, 9)])
+    return numeric(rows, 4, seed).assign(state=state, year=year, n=n)
+
+
+def _with_errors() -> Iterator[tuple[Any, ...]]:
+    """The peers' clustered errors are CR1, which is less work, and too small with few clusters."""
+    text, by_state = formula(4), {"vcov": {"CRV1": "state"}}
+    theirs = peers.fixest(text, **by_state), peers.statsmodels(text, cluster="state")
+    yield "30 clusters", peers.ours(text, cluster="state"), *theirs
+    yield (
+        "30 clusters, two absorbed effects",
+        peers.ours(text, cluster="state", absorb=["state", "year"]),
+        peers.fixest(f"{text} | state + year", **by_state),
+    )
+    yield "30 clusters, CR2", peers.ours(text, cluster="state", se="CR2"), *theirs
+    yield (
+        "`Frequency`",
+        peers.ours(text, weights=formulareg.Frequency("n")),
+        peers.fixest(text, weights="n", weights_type="fweights"),
+    )
+    yield (
+        "`Sampling`",
+        peers.ours(text, weights=formulareg.Sampling("n")),
+        peers.statsmodels(text, "n", cov_type="HC3"),
+        peers.fixest(text, weights="n", vcov="HC3"),
+    )
+
+
 def fits(rows: int) -> Iterator[Workload]:
     def case(
         name: str, make: Callable[[int, int], Any], ours: Contender, *others: Contender
@@ -103,6 +133,7 @@ def fits(rows: int) -> Iterator[Workload]:
         if rows < 1_000_000
         else peers.glum_with_covariance(_fresh_formula),
     )
+    yield from (case(name, _clustered, *contenders) for name, *contenders in _with_errors())
     if rows > 2_000:
         yield case(
             "2,000 levels",

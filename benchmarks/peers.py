@@ -35,13 +35,16 @@ def ours(formula: Formula, **options: Any) -> Contender:
     return Contender("formulareg", run, answer=in_order)
 
 
-def statsmodels(formula: Formula, weights: str | None = None, **options: Any) -> Contender:
+def statsmodels(
+    formula: Formula, weights: str | None = None, cluster: str | None = None, **options: Any
+) -> Contender:
     def run(data: Any) -> Any:
         text = _text(formula, data)
         model = (
             smf.ols(text, data) if weights is None else smf.wls(text, data, weights=data[weights])
         )
-        result = model.fit(**options)
+        errors = {"cov_type": "cluster", "cov_kwds": {"groups": data[cluster]}} if cluster else {}
+        result = model.fit(**errors, **options)
         return result.params, result.bse
 
     return Contender("statsmodels", run, answer=in_order)
