@@ -105,6 +105,8 @@ def test_the_remedy_for_non_detects_keeps_them_and_helps():
         fit("y ~ x", df)
     with pytest.raises(FormulaRegError, match="not missing"):
         fit("x ~ y", df.assign(y=df.y.where(y > 6, "<6")))
+    with pytest.raises(FormulaRegError, match="put the limit in their place"):
+        fit("y ~ x", df.replace("<2", "BLQ"))
     assert "coerce" not in str(caught.value)
     code = re.search(r"pd.to_numeric.*\)\)", str(caught.value))[0]
     kept, dropped = df.assign(y=eval(code)), df.assign(y=pd.to_numeric(df.y, errors="coerce"))

@@ -1,5 +1,7 @@
 """Frequency weights against the rows written out, and sampling weights against their definition."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,3 +173,16 @@ def test_checks_judge_the_observations_and_not_their_weights(df):
     pd.testing.assert_frame_equal(found.drop("independence"), expected.drop("independence"))
     sampled = fit("y ~ x + g", df.assign(w=df.w**6), weights=Sampling("w"))
     pd.testing.assert_frame_equal(sampled.checks(), fit("y ~ x + g", df, se="jackknife").checks())
+
+
+@pytest.mark.parametrize("options", [{"se": "HC1"}, {"cluster": "firm"}], ids=str)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_comparison_of_counted_rows_tests_the_added_term(options, seed):
+    frame, _ = counted(seed)
+    small, large = (fit(f, frame, weights=COUNTS, **options) for f in ("y ~ x", "y ~ z + x"))
+    assert_allclose(compare(small, large).tests.p, large.pvalues["z"])
+
+
+def test_a_counted_row_is_named_once_among_the_influential(tmp_path):
+    page = fit("y ~ x", counted()[0], weights=COUNTS).report(tmp_path / "r.html").read_text("utf-8")
+    assert len(set(re.search(r"move the fit most: (\d+), (\d+) and (\d+)", page).groups())) == 3

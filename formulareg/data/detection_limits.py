@@ -3,6 +3,11 @@
 import re
 
 BEYOND_LIMIT = re.compile(r"\s*[<>≤≥]=?\s*[-+]?\.?\d")
+# For words such as "ND" or "<LOD", which only the user can interpret.
+NOT_MISSING = (
+    "But if those cells mean below a detection limit, they are not missing, and dropping them "
+    "biases the fit: put the limit in their place."
+)
 
 
 def keep_at_limit(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.data.detection_limits import BEYOND_LIMIT, keep_at_limit
+from formulareg.data.detection_limits import BEYOND_LIMIT, NOT_MISSING, keep_at_limit
 from formulareg.data.frames import Chunk
 from formulareg.design.levels import Levels, present_levels
 from formulareg.design.names import as_code
@@ -43,6 +43,8 @@ def check_not_numbers(name: str, code: str, levels: Levels, chunk: Chunk | None)
             f'Convert it with pd.to_{convert}(df["{name}"], errors="coerce") (for a file, list the '
             f"spellings of missing in File(path, na=[...])), or write C({code}) if it is a factor."
         )
+        if count < total and noun == "numbers":
+            lines.append(NOT_MISSING)
         raise FormulaRegError("\n".join(lines), options=["na"])
 
 

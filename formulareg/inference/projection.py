@@ -48,7 +48,7 @@ class Projection:
     def _root(self) -> Floats:
         """It makes the columns orthonormal on the visible rows, which may be only a sample."""
         root = self.problem.summary.fit.root
-        if self.sample.count == self.problem.nobs:
+        if self.sample.count == self.problem.rows:
             return root
         whitener = Whitener(root)
         gram = sum(

@@ -144,8 +144,10 @@ def influence_panels(words: Wording) -> list[Panel]:
     distances = np.nan_to_num(measures["cooks_d"])
     if not distances.any():
         raise NotAvailableError("the fit is exact, so no row pulls on it.")
-    top = np.argpartition(-distances, min(_NAMED_ROWS, len(distances) - 1))[:_NAMED_ROWS]
-    top = top[np.argsort(-distances[top])]
+    # The copies of a counted row are neighbours, and are named once.
+    distinct = np.where(np.diff(distances, prepend=-1.0) == 0, 0.0, distances)
+    top = np.argpartition(-distinct, min(_NAMED_ROWS, len(distinct) - 1))[:_NAMED_ROWS]
+    top = top[np.argsort(-distinct[top])]
     # A stream's rows have no labels that the reader could look up.
     names = [str(n) for n in fit.problem.visible[1].index()[top]] * (fit.problem.census is None)
 
