@@ -51,7 +51,9 @@ def test_leave_out_figures_are_those_of_a_refit(options, weights):
     for name, row in table.iterrows():
         rest = fit(FORMULA, without(frame, options, row.left_out), weights=weights, **options)
         expected = [rest.params[name], rest.pvalues[name]]
-        assert_allclose([row.left_out_estimate, row.left_out_p], expected, rtol=1e-7)
+        assert_allclose(
+            [row.left_out_estimate, row.left_out_p], expected, rtol=1e-7, equal_nan=False
+        )
 
 
 def by_brute_force(formula, frame, options, alpha):

@@ -79,9 +79,8 @@ class Jackknife:
         `targets` are the whitened coefficients.
         """
         is_default, effects = self.se == "jackknife", self.effects
-        every = np.ones(self.count, dtype=bool)
         if effects is not None:
-            dummies, work = self._cost_as_columns(effects, every)
+            dummies, work = self._cost_as_columns(effects, np.ones(self.count, dtype=bool))
             is_easy = dummies <= _EASY_DUMMIES and work <= _EASY_WORK and self.count <= FEW_UNITS
             if not is_default and (dummies > MOST_VALUES or work > _MOST_WORK):
                 raise FormulaRegError(
@@ -92,9 +91,13 @@ class Jackknife:
                 )
             if is_easy or not is_default:
                 return self._exactly(replace(self._reader, dummies=effects.basis())), None
-        if not is_default:
-            return self._exactly(self._reader), None
+        return (
+            self._where_it_matters(targets) if is_default else (self._exactly(self._reader), None)
+        )
 
+    def _where_it_matters(self, targets: Floats) -> tuple[LeftOut, Rest | None]:
+        """Clusters of much leverage are left out exactly, and the others to first order."""
+        effects, every = self.effects, np.ones(self.count, dtype=bool)
         scores, leverages, shifts = self.table.scores.copy(), self.table.leverages.copy(), []
         if effects is not None:
             shifts = effects.shifts(self._all_rows())
