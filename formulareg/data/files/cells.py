@@ -1,19 +1,25 @@
 """A stretch of one column as it was written, and the reading that gives it its values."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from formulareg.data.files.dates import ORDERS, parse_dates, plain_days
-from formulareg.data.files.numerals import MARKS, plain_numbers, tidy_text
+from formulareg.data.files.dates import ORDERS, looks_like_date, parse_dates, plain_days
+from formulareg.data.files.numerals import MARKS, is_number, plain_numbers, tidy_text
 
-READINGS = (*MARKS, "clock", "boolean", *ORDERS)
 BOOLEANS = {"true": True, "false": False}
+READINGS = (*MARKS, "clock", "boolean", *ORDERS)
+_SHAPES: list[tuple[tuple[str, ...], Callable[[str], object]]] = [
+    (MARKS, is_number),
+    (("clock",), plain_days),
+    (("boolean",), lambda text: text.lower() in BOOLEANS),
+    (ORDERS, looks_like_date),
+]
 _TYPES = {"float": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_()}
 _PROBE = 50  # cells that rule a reading out cheaply
 
@@ -28,9 +34,14 @@ class Numbers:
     def __len__(self) -> int:
         return len(self.values)
 
+    @cached_property
+    def array(self) -> np.ndarray:
+        """The values, with NaN for those that are missing."""
+        return self.values.to_numpy(zero_copy_only=False)
+
     def blanks(self) -> np.ndarray:
         """Which cells are missing."""
-        return np.asarray(self.values.is_null())
+        return np.isnan(self.array) if self.values.null_count else np.zeros(len(self), bool)
 
 
 @dataclass
@@ -48,10 +59,10 @@ class Texts:
     def of(cls, column: pa.Array, missing: frozenset[str]) -> "Texts":
         """Tidy a column of strings, and mark its missing values."""
         coded = column.dictionary_encode()
-        codes = coded.indices.fill_null(-1).to_numpy()
+        codes = (coded.indices.fill_null(-1) if coded.null_count else coded.indices).to_numpy()
         texts = list(map(tidy_text, coded.dictionary.to_numpy(zero_copy_only=False)))
-        if sentinels := as_numbers(missing):  # -99 also means -99.0
-            missing = missing.union([text for text in texts if as_numbers([text]) & sentinels])
+        if sentinels := as_numbers(*missing):  # -99 also means -99.0
+            missing = missing.union([text for text in texts if as_numbers(text) & sentinels])
         if not missing.isdisjoint(texts):
             kept = np.array([text not in missing for text in texts])
             codes = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[codes]
@@ -62,18 +73,28 @@ class Texts:
         """Which cells are missing."""
         return self.codes < 0
 
+    @cached_property
     def counts(self) -> np.ndarray:
         """How many cells hold each distinct text."""
         return np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
 
+    def never_adjacent(self) -> np.ndarray:
+        """Which texts never follow themselves. A level does, and a label of totals does not."""
+        lone = np.ones(len(self.texts) + 1, bool)
+        lone[self.codes.take(np.flatnonzero(self.codes[1:] == self.codes[:-1]))] = False
+        return lone[:-1]
+
+    @cached_property
     def probe(self) -> list[str]:
         """A few of the texts. Only what fits most cells matters, so they rule out the rest."""
         if len(self.texts) <= _PROBE:
             return self.texts
-        return [*self.texts[:: len(self.texts) // _PROBE], self.texts[self.counts().argmax()]]
+        return [*self.texts[:: len(self.texts) // _PROBE], self.texts[self.counts.argmax()]]
 
-    def may_be(self, reading: str, thousands: str | None) -> bool:
-        return bool(pd.notna(_parse(self.probe(), reading, thousands)).any())
+    @cached_property
+    def readings(self) -> list[str]:
+        """Those that fit some of the probe."""
+        return [name for names, fits in _SHAPES if any(map(fits, self.probe)) for name in names]
 
     def parsed(self, reading: str, thousands: str | None) -> np.ndarray:
         """The distinct texts under one reading; null where it does not apply."""
@@ -83,9 +104,20 @@ class Texts:
             self._parsed[reading] = _parse(self.texts, reading, thousands)
         return self._parsed[reading]
 
+    def numbers(self, mark: str | None, thousands: str | None) -> np.ndarray:
+        """Each cell's number or NaN, by the likelier decimal mark where both would do."""
+        values = np.full(len(self.texts) + 1, np.nan)
+        for reading in ("clock", "," if mark != "," else ".", mark or "."):
+            if reading in self.readings:
+                parsed = self.parsed(reading, thousands).astype(float)
+                values[:-1] = np.where(np.isnan(parsed), values[:-1], parsed)
+        is_words = np.isnan(values).all()
+        return np.broadcast_to(np.nan, len(self)) if is_words else values.take(self.codes)
+
     def spread(self, values: pa.Array) -> pa.Array:
         """The cells, given a value for each distinct text."""
-        return values.take(pa.array(self.codes, mask=self.codes < 0))
+        blanks = self.blanks()
+        return values.take(pa.array(self.codes, mask=blanks if blanks.any() else None))
 
 
 Cells = Numbers | Texts
@@ -94,7 +126,11 @@ Cells = Numbers | Texts
 def read_cells(
     column: pa.Array, mark: str | None, missing: frozenset[str], is_label: bool
 ) -> Cells:
-    """A column of strings as numbers where that loses nothing, and otherwise as text."""
+    """Strings become numbers where that loses nothing, and otherwise text."""
+    if pa.types.is_dictionary(column.type):
+        return Texts.of(column, missing)
+    if column.type != pa.string():
+        return Numbers(column, mark)
     written = bytes(column.buffers()[2] or b"")
     plain = pc.ascii_trim_whitespace(column) if b" " in written[:999] else column
     kinds = [] if b"x" in written or b"X" in written else [pa.int64()]  # Arrow would read 0x1F
@@ -105,7 +141,7 @@ def read_cells(
         with suppress(pa.ArrowInvalid):
             plain[:_PROBE].cast(kind)  # a cast is slow to fail on many cells
             values = plain.cast(kind)
-            for sentinel in as_numbers(missing):
+            for sentinel in as_numbers(*missing):
                 is_missing = pc.equal(values.cast(pa.float64(), safe=False), sentinel)
                 values = pc.if_else(is_missing, None, values)
             has_nan = (b"n" in written or b"N" in written) and pc.any(pc.is_nan(values)).as_py()
@@ -156,6 +192,7 @@ def _parse(texts: list[str], reading: str, thousands: str | None) -> np.ndarray:
     return parse_dates(texts, reading)
 
 
-def as_numbers(texts: Iterable[str]) -> set[float]:
+@lru_cache(maxsize=64)
+def as_numbers(*texts: str) -> frozenset[float]:
     """The values of those texts that are numbers."""
-    return {float(number) for number in plain_numbers(texts, ".", " ") if number}
+    return frozenset(float(number) for number in plain_numbers(texts, ".", " ") if number)

@@ -70,22 +70,16 @@ class TypeEvidence:
                 self.fits[mark] += present
 
     def _add_texts(self, cells: Texts) -> None:
-        counts = cells.counts()
+        counts = cells.counts
         self.present += int(counts.sum())
-        probe = cells.probe()
-        dated = any(map(looks_like_date, probe))
-        values = {
-            reading: cells.parsed(reading, self.file.thousands)
-            for reading in READINGS
-            if (dated or reading not in ORDERS) and cells.may_be(reading, self.file.thousands)
-        }
+        values = {reading: cells.parsed(reading, self.file.thousands) for reading in cells.readings}
         fits = {reading: np.zeros(len(counts), dtype=bool) for reading in READINGS}
         fits.update({reading: pd.notna(each) for reading, each in values.items()})
         self._note_readings(cells, values, fits)
         fits["any number"] = fits["."] | fits[","]
-        if dated:
+        if ORDERS[0] in values:
             fits["any date"] = self._dates(cells, [fits[order] for order in ORDERS])
-        if any(map(DECORATED.fullmatch, probe)):
+        if any(map(DECORATED.fullmatch, cells.probe)):
             fits["decorated"] = self._decorated_numbers(cells, fits["any number"])
         self.fits.update({name: int(counts[fit].sum()) for name, fit in fits.items()})
 
@@ -125,7 +119,7 @@ class TypeEvidence:
 
     def _place(self, cells: Texts, among: np.ndarray) -> str:
         """The first cell that holds one of the chosen texts, for a message."""
-        row = int(np.append(among, False)[cells.codes].argmax())
+        row = int((cells.codes == among.argmax()).argmax())  # texts are in order of appearance
         return f"{cells.texts[cells.codes[row]]!r} (data row {self.rows + row + 1:,})"
 
     def _allowed_marks(self) -> tuple[str, ...]:

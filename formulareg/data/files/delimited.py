@@ -4,7 +4,7 @@ import codecs
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 import numpy as np
@@ -12,19 +12,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from formulareg.data.files.blocks import Block, blocks, count_lines, first_lines
-from formulareg.data.files.cells import Cells, Numbers, as_numbers
+from formulareg.data.files.blocks import BLOCK_BYTES, Block, blocks, count_lines, first_lines
+from formulareg.data.files.cells import Cells, Texts, as_numbers
 from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, extent, find_header
 from formulareg.data.files.locate import Location
 from formulareg.data.files.notes import count_closing_rows
 from formulareg.data.files.numerals import is_number, witnessed_mark
 from formulareg.data.files.options import File, Wanted, stated_decimal
 from formulareg.data.files.rows import data_rows, split_rows
-from formulareg.data.files.text_table import CellReader, Stretch
+from formulareg.data.files.text_table import Stretch
 from formulareg.errors import FormulaRegError
 from formulareg.threads import map_ahead
 
 _Columns = dict[int, pa.Array]
+_Types = dict[int, pa.DataType]
+_CODED = pa.dictionary(pa.int32(), pa.string())
 _SEPARATORS = ",;\t| "
 _COMPRESSION_RATIO = 5
 _LONGEST_NOTES = 2**16  # bytes
@@ -47,41 +49,49 @@ class DelimitedPart:
             mark, self.witnessed = ",", None  # 1,2 may as well be a list
         self.mark = stated_decimal(file) or mark
         size = os.path.getsize(location.path) if location.content is None else len(location.content)
-        size *= _COMPRESSION_RATIO if location.compression else 1
-        self.estimated_rows: float | None = size * count_lines(head) / len(head)
+        self._size = size * (_COMPRESSION_RATIO if location.compression else 1)
+        self.estimated_rows: float | None = self._size * count_lines(head) / len(head)
 
-    def stretches(self, columns: list[int], read: CellReader) -> Iterator[Stretch]:
+    def stretches(self, columns: list[int], as_text: Collection[int]) -> Iterator[Stretch]:
         """The cells of some columns, a block at a time."""
-        sample = (pa.array([row[at] for row in self.layout.sample], pa.string()) for at in columns)
-        # Arrow parses floats fastest as it goes. A wrong guess costs only time.
-        floats = [
-            at for at, cells in zip(columns, map(read, columns, sample)) if _are_floats(cells)
-        ]
-        floats = [] if as_numbers(self.layout.missing) else floats
-        parse = partial(self._parse, columns=columns, read=read, floats=floats)
+        types = {at: _CODED if at in as_text else self._likely_type(at) for at in columns}
+        parse = partial(self._parse, types=types, as_text=as_text)
+        if self._size <= BLOCK_BYTES:  # starting a thread would take longer
+            return map(parse, self._blocks(len(columns)))
         return map_ahead(parse, self._blocks(len(columns)), pa.cpu_count())
 
     def find_row(self, row: int) -> tuple[str, Row]:
         """The line of a row of data, and its cells."""
         for block in self._blocks(1):
-            count = len(self._parse(block, [0], lambda _, cells: cells, [])[0])
+            count = len(self._parse(block, {0: pa.string()}, [])[0])
             if row < count:
                 break
             row -= count
         line, cells = list(data_rows(block, self.separator, self.layout, self.location))[row]
         return f"line {line:,}", cells[: self.layout.width]
 
-    def _parse(
-        self, block: Block, columns: list[int], read: CellReader, floats: list[int]
-    ) -> Stretch:
-        table = self._by_arrow(block, columns, floats) or self._by_arrow(block, columns, [])
-        if not table or self._has_other_rows(block, table):
-            rows = [row for _, row in data_rows(block, self.separator, self.layout, self.location)]
-            table = {at: pa.array([row[at] for row in rows], pa.string()) for at in columns}
-        return {
-            at: read(at, cells) if cells.type == pa.string() else Numbers(cells, self.mark)
-            for at, cells in table.items()
-        }
+    def _likely_type(self, at: int) -> pa.DataType:
+        """Arrow converts cells fastest as it parses them. A wrong guess costs only time."""
+        missing = self.layout.missing
+        cells = [row[at] for row in self.layout.sample if row[at] not in missing]
+        if not any(map(is_number, cells[:10])):
+            return _CODED if cells else pa.string()
+        if at in self.layout.labels or as_numbers(*missing):  # 007 is not 7, and -99.0 is -99
+            return pa.string()
+        if self.mark and self.mark in "".join(cells):
+            return pa.float64()
+        return pa.int64() if "".join(cells).replace("-", "").isdigit() else pa.string()
+
+    def _parse(self, block: Block, types: _Types, as_text: Collection[int]) -> Stretch:
+        def read(table: _Columns) -> Stretch:
+            return {at: self.layout.cells(at, table[at], self.mark, as_text) for at in table}
+
+        strings = dict.fromkeys(types, pa.string())
+        table = self._by_arrow(block, types) or self._by_arrow(block, strings)
+        if table and not self._has_other_rows(block, stretch := read(table)):
+            return stretch
+        rows = [row for _, row in data_rows(block, self.separator, self.layout, self.location)]
+        return read({at: pa.array([row[at] for row in rows], pa.string()) for at in types})
 
     def _blocks(self, columns: int) -> Iterator[Block]:
         found = blocks(self.location, self.file.encoding, self.separator, self.opening, columns)
@@ -99,13 +109,13 @@ class DelimitedPart:
         kept = block.data[:start] + b"".join(lines[:-count])
         return block._replace(data=kept, lines=block.lines - count)
 
-    def _by_arrow(self, block: Block, columns: list[int], floats: list[int]) -> _Columns | None:
+    def _by_arrow(self, block: Block, types: _Types) -> _Columns | None:
         """The cells of a block in which every line is one whole row."""
         data, layout, separator = block.data, self.layout, self.separator
         if separator == " " or b"\0" in data or _has_odd_quotes(data, separator):
             return None
         unnamed = range(len(layout.header), layout.width)
-        types = {str(at): "f8" if at in floats else "string" for at in (*columns, *unnamed)}
+        named = {str(at): types.get(at, pa.string()) for at in (*types, *unnamed)}
         try:
             table = csv.read_csv(
                 pa.py_buffer(data),
@@ -116,50 +126,51 @@ class DelimitedPart:
                 ),
                 csv.ParseOptions(delimiter=separator),
                 csv.ConvertOptions(
-                    include_columns=list(types),
-                    column_types=types,
+                    include_columns=list(named),
+                    column_types=named,
                     null_values=[""] if unnamed else list(layout.missing),
                     strings_can_be_null=True,
                     decimal_point=self.mark or ".",
                     check_utf8=False,  # the whole block has been checked
                 ),
-            ).combine_chunks()
-        except pa.ArrowInvalid:  # a row has too many or too few cells, or a word for a float
+            )
+        except pa.ArrowInvalid:  # a row has too many or too few cells, or a word for a number
             return None
         if len(table) != block.lines or any(table[str(at)].drop_null() for at in unnamed):
             return None
-        cells = {at: table[str(at)].chunk(0) for at in columns}
-        # Arrow takes any spelling of NaN for a float.
-        nans = (pc.any(pc.is_nan(cells[at])).as_py() for at in floats)
+        cells = {at: _whole(table[str(at)]) for at in types}
+        # Arrow takes 0x1F for an integer, and any spelling of NaN for a float.
+        if pa.int64() in types.values() and any(
+            x in data and b"0" + x in data for x in (b"x", b"X")
+        ):
+            return None
+        floats = (each for each in cells.values() if each.type == pa.float64())
+        nans = (pc.any(pc.is_nan(each)).as_py() for each in floats)
         return None if (b"n" in data or b"N" in data) and any(nans) else cells
 
-    def _has_other_rows(self, block: Block, table: _Columns) -> bool:
+    def _has_other_rows(self, block: Block, stretch: Stretch) -> bool:
         """Whether some rows are blank, or may repeat the header."""
         layout = self.layout
-        named = sorted(
-            (at for at in table if layout.names[at]), key=lambda at: table[at].type == "string"
-        )
-        if not layout.header_is_like_data and all(
-            _holds(table[at], layout.header[at]) for at in named
-        ):
+        named = (_holds(stretch[at], layout.header[at]) for at in stretch if layout.names[at])
+        if not layout.header_is_like_data and all(named):
             return True
-        if not all(cells.null_count for cells in table.values()):
-            return False
-        empty = np.logical_and.reduce([cells.is_null() for cells in table.values()])
-        lines = block.data.splitlines() if empty.any() else []
-        filler = (self.separator + ' \t"').encode()
+        empty = np.array(True)
+        for cells in stretch.values():
+            if not (empty := empty & cells.blanks()).any():
+                return False
+        lines, filler = block.data.splitlines(), (self.separator + ' \t"').encode()
         return any(not lines[row].strip(filler) for row in np.flatnonzero(empty).tolist())
 
 
-def _are_floats(cells: Cells) -> bool:
-    return isinstance(cells, Numbers) and cells.values.type == pa.float64()
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _holds(cells: pa.Array, name: str) -> bool:
+def _holds(cells: Cells, name: str) -> bool:
     """Whether a column's name is among its cells. It can be a number."""
-    if cells.type == pa.string():
-        return bool(pc.any(pc.equal(pc.utf8_trim(cells, " \t\ufeff"), name)).as_py())
-    return any(pc.index(cells, number).as_py() >= 0 for number in as_numbers([name]))
+    if isinstance(cells, Texts):
+        return name in cells.texts
+    return any(number in cells.array for number in as_numbers(name))
 
 
 def _has_odd_quotes(data: bytes, separator: str) -> bool:
@@ -174,9 +185,11 @@ def _has_odd_quotes(data: bytes, separator: str) -> bool:
 
 def _find_table(head: str, wanted: Wanted, location: Location) -> tuple[str, int, Row, list[Row]]:
     """The separator, the number of lines up to the header's end, the header and the next rows."""
-    candidates = []
+    candidates: list[tuple[tuple[int, ...], tuple[str, int, Row, list[Row]]]] = []
     for separator in _SEPARATORS:
-        if separator not in head and separator not in ",;":
+        # A separator that is absent can give only a table of one column.
+        is_wide = any(merit[0] > 1 for merit, _ in candidates)
+        if separator not in head and (is_wide or separator not in ",;"):
             continue
         numbered = list(itertools.islice(split_rows(head, separator), SAMPLE_ROWS))
         rows = [row for _, row in numbered]

@@ -3,7 +3,7 @@
 import datetime
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 from xml.etree import ElementTree
 
@@ -14,7 +14,7 @@ from formulareg.data.files.locate import Location, reading
 from formulareg.data.files.notes import count_closing_rows
 from formulareg.data.files.numerals import witnessed_mark
 from formulareg.data.files.options import File, Wanted, cell_range, option, stated_decimal
-from formulareg.data.files.text_table import CellReader, Stretch
+from formulareg.data.files.text_table import Stretch
 from formulareg.errors import FormulaRegError, listing, suggestion
 
 _Merge = tuple[tuple[int, int], tuple[int, int]]  # the first and the last row and column
@@ -46,9 +46,12 @@ class ExcelPart:
         typed = [["" if isinstance(c, _Stored) else c for c in row] for row in self.layout.sample]
         self.witnessed = witnessed_mark(typed, self.layout.missing)
 
-    def stretches(self, columns: list[int], read: CellReader) -> Iterator[Stretch]:
+    def stretches(self, columns: list[int], as_text: Collection[int]) -> Iterator[Stretch]:
         """The cells of some columns, all at once."""
-        yield {at: read(at, pa.array(self._texts(at), pa.string())) for at in columns}
+        yield {
+            at: self.layout.cells(at, pa.array(self._texts(at), pa.string()), self.mark, as_text)
+            for at in columns
+        }
 
     def find_row(self, row: int) -> tuple[str, Row]:
         """The place of a row of data in its sheet, and its cells."""

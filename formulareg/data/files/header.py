@@ -3,9 +3,12 @@
 import re
 import statistics
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import pyarrow as pa
+
+from formulareg.data.files.cells import Cells, read_cells
 from formulareg.data.files.numerals import tidy_text
 from formulareg.data.files.options import File, Wanted, missing_spellings
 
@@ -78,9 +81,15 @@ class Layout:
         lengths = [length for length in lengths if length >= self.named]
         self.width = min(statistics.multimode(lengths), default=len(header))
         self.names = (column_names(header, wanted) + [""] * self.width)[: self.width]
+        self.labels = {at for at, name in enumerate(self.names) if name in wanted.labels}
         self.header_is_like_data = _is_like_data(self.header[: self.named], below)
         self.sample = [row for row in below if len(row) == self.width and self.is_data(row)]
         self._last_is_filled = all(extent(row) == self.named for row in self.sample)
+
+    def cells(self, at: int, column: pa.Array, mark: str | None, as_text: Collection[int]) -> Cells:
+        """A stretch of one column."""
+        column = column.dictionary_encode() if at in as_text else column
+        return read_cells(column, mark, self.missing, at in self.labels)
 
     def is_data(self, row: Row) -> bool:
         """Whether a row is neither blank nor the header again."""

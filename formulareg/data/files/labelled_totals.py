@@ -25,9 +25,8 @@ def labelled_total(columns: Sequence[Cells], numbers: Sequence[Floats]) -> tuple
         if not isinstance(cells, Texts) or not _LABEL.search(" ".join(cells.texts).lower()):
             continue
         found = [_LABEL.search(text.lower()) for text in cells.texts]
-        is_label = np.array([*map(bool, found), False])
-        is_label[cells.codes[1:][np.diff(cells.codes) == 0]] = False  # a level follows itself
-        labelled = is_label[cells.codes]
+        is_label = np.array(list(map(bool, found))) & cells.never_adjacent()
+        labelled = np.append(is_label, False)[cells.codes]
         rows, others = np.flatnonzero(labelled), ~labelled & (cells.codes >= 0)
         if not len(rows) or np.count_nonzero(~labelled) < 2:
             continue

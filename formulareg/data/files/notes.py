@@ -12,8 +12,8 @@ _SENTENCE = re.compile(r"[^\w\s]|.*(?:\w: ?|\S \S)", re.DOTALL)
 
 def count_closing_rows(from_last: Iterable[Row], layout: Layout) -> int:
     """How many of a table's last rows are notes, or the blank space around them."""
-    body = [row for row in layout.sample if len(_filled(row)) > 1]
-    columns = [list(filter(None, map(tidy_text, column))) for column in zip(*body)]
+    body = [row for row in layout.sample if sum(map(bool, map(str.strip, row))) > 1]
+    columns = [list(filter(None, map(str.strip, column))) for column in zip(*body)]
     numeric = {at for at, cells in enumerate(columns) if _are_mostly_numbers(cells[:20])}
 
     def has_no_data(row: Row) -> bool:
@@ -50,4 +50,4 @@ def _filled(row: Row) -> dict[int, str]:
 
 
 def _are_mostly_numbers(cells: Row) -> bool:
-    return 2 * sum(map(is_number, cells)) > len(cells)
+    return 2 * sum(is_number(tidy_text(cell)) for cell in cells) > len(cells)

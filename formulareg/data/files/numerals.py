@@ -1,7 +1,6 @@
 """Numbers and padding as people write them."""
 
 import functools
-import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -26,34 +25,28 @@ def tidy_text(text: str) -> str:
 
 def plain_numbers(cells: Iterable[str], mark: str, thousands: str | None) -> list[str | None]:
     """Each cell as Python writes numbers, given the decimal mark; None where it is no number."""
-    grouping = thousands or _GROUPING[mark]
-    matches = _pattern(mark, grouping).fullmatch
-    to_plain = str.maketrans(mark, ".", grouping)
-    return [cell.translate(to_plain) if matches(cell) else None for cell in _plain_signs(cells)]
-
-
-def are_numbers(cells: Iterable[str], mark: str, thousands: str | None = None) -> bool:
-    """Whether every cell is a number, given the decimal mark."""
-    return all(map(_pattern(mark, thousands or _GROUPING[mark]).fullmatch, _plain_signs(cells)))
+    matches = _pattern(mark, thousands).fullmatch
+    to_plain = str.maketrans(mark, ".", thousands or _GROUPING[mark])
+    return [
+        cell.translate(to_plain) if matches(cell) else None for cell in map(_plain_signs, cells)
+    ]
 
 
 def witnessed_mark(rows: Sequence[Sequence[str]], missing: frozenset[str]) -> str | None:
     """The decimal mark that whole columns of these rows prove, if they prove one and only one."""
-
-    def allows(column: Sequence[str], mark: str) -> bool:
-        return are_numbers((text for text in map(tidy_text, column) if text not in missing), mark)
-
-    proven = [
-        mark
-        for mark, other in itertools.permutations(MARKS)
-        if any(allows(column, mark) and not allows(column, other) for column in zip(*rows))
-    ]
-    return proven[0] if len(proven) == 1 else None
+    proven: set[str] = set()
+    for column in zip(*rows):
+        if any(mark in "".join(column) for mark in MARKS):
+            texts = set(map(_plain_signs, map(tidy_text, column))) - missing
+            allowed = [m for m in MARKS if all(map(_pattern(m).fullmatch, texts))]
+            proven.update(allowed if len(allowed) == 1 else ())
+    return proven.pop() if len(proven) == 1 else None
 
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark."""
-    return any(are_numbers([cell], mark) for mark in MARKS)
+    cell = _plain_signs(cell)
+    return bool(_pattern(".").fullmatch(cell) or _pattern(",").fullmatch(cell))
 
 
 def is_int64(cell: str) -> bool:
@@ -61,12 +54,13 @@ def is_int64(cell: str) -> bool:
     return bool(_PLAIN_INTEGER.fullmatch(cell)) and (len(cell) < 19 or abs(int(cell)) < 2**63)
 
 
-def _plain_signs(cells: Iterable[str]) -> Iterable[str]:
-    return (cell if cell.isascii() else cell.translate(_SIGNS) for cell in cells)
+def _plain_signs(cell: str) -> str:
+    return cell if cell.isascii() else cell.translate(_SIGNS)
 
 
 @functools.cache
-def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
+def _pattern(mark: str, thousands: str | None = None) -> re.Pattern[str]:
+    grouping = thousands or _GROUPING[mark]
     whole = rf"\d+|[1-9]\d{{0,2}}(?P<group>[{grouping}])\d{{3}}(?:(?P=group)\d{{3}})*"
     if "," in grouping:
         whole += r"|[1-9]\d?(?:,\d\d)+,\d{3}"  # lakhs and crores: 12,34,567

@@ -1,16 +1,14 @@
 """Tables whose cells are written out, so that their meaning has to be settled: text and Excel."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Protocol
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from formulareg.data.files.cells import Cells, Numbers, Reading, Texts, read_cells
+from formulareg.data.files.cells import Cells, Numbers, Reading
 from formulareg.data.files.column_types import LabelEvidence, TypeEvidence
 from formulareg.data.files.header import Layout, Row
-from formulareg.data.files.labelled_totals import labelled_total
 from formulareg.data.files.locate import Location
 from formulareg.data.files.options import File, Wanted, option, stated_decimal
 from formulareg.data.files.table import PLAIN_TEXT, Table
@@ -18,7 +16,6 @@ from formulareg.data.files.totals import Total, TotalsSearch
 from formulareg.errors import FormulaRegError, listing
 
 Stretch = dict[int, Cells]  # the same rows of some columns, by their position
-CellReader = Callable[[int, pa.Array], Cells]  # from a column's position and its strings
 _SEARCHED_COLUMNS = 12
 _SMALL_CELLS = 10**6
 
@@ -32,7 +29,7 @@ class Part(Protocol):
     witnessed: str | None  # the decimal mark that its first rows prove
     estimated_rows: float | None  # None if it is held whole
 
-    def stretches(self, columns: list[int], read: CellReader) -> Iterator[Stretch]:
+    def stretches(self, columns: list[int], as_text: Collection[int]) -> Iterator[Stretch]:
         """The cells of some columns, in one or more stretches of rows."""
 
     def find_row(self, row: int) -> tuple[str, Row]:
@@ -83,30 +80,24 @@ class TextTable(Table):
         return reading is not None and reading.kind not in ("integer", "float")
 
     def _stretches(self, part: Part, columns: list[int]) -> Iterator[Stretch]:
-        def read(at: int, strings: pa.Array) -> Cells:
-            name, missing = part.layout.names[at], part.layout.missing
-            if self._needs_text(name):
-                return Texts.of(strings, missing)
-            return read_cells(strings, part.mark, missing, name in self._wanted.labels)
-
-        return part.stretches(list(dict.fromkeys(columns)), read)
+        as_text = {at for at in columns if self._needs_text(part.layout.names[at])}
+        return part.stretches(list(dict.fromkeys(columns)), as_text)
 
     def _first_pass(self, part: Part, names: list[str]) -> Iterator[list[Cells]]:
         """The cells of these columns, with the file searched for totals on the way."""
         columns = list(map(part.layout.names.index, names))
         searched = [] if self.file.keep_totals else _searched_columns(part, columns)
-        search = TotalsSearch(len(searched))
-        rows, labelled = 0, None
-        for stretch in self._stretches(part, columns + searched):
-            if searched:
-                cells = [_coded(stretch[at], part.mark, self.file.thousands) for at in searched]
-                _refuse(search.add(*map(np.array, zip(*cells))), part)
-                found = labelled_total([stretch[at] for at in searched], [c[0] for c in cells])
-                labelled = labelled or (found and Total(rows + found[0], found[1]))
-                rows += len(stretch[searched[0]])
+        search, thousands = TotalsSearch(), self.file.thousands
+        stretches = itertools.chain(self._stretches(part, columns + searched), [{}])
+        for stretch, following in itertools.pairwise(stretches):
+            cells = [stretch[at] for at in searched]
+            numbers = [
+                each.array if isinstance(each, Numbers) else each.numbers(part.mark, thousands)
+                for each in cells
+            ]
+            if total := search.add(cells, numbers, is_last=not following):
+                raise _total_error(total, part)
             yield [stretch[at] for at in columns]
-        if searched:
-            _refuse(search.search() or labelled, part)
 
     def _settle(self, names: list[str], stretches: Iterable[list[Cells]]) -> None:
         evidence = list(map(self._evidence, names))
@@ -149,28 +140,11 @@ def _searched_columns(part: Part, used: list[int]) -> list[int]:
     return list(dict.fromkeys(used[:_SEARCHED_COLUMNS] + labels))
 
 
-def _coded(cells: Cells, mark: str | None, thousands: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's number or NaN, and a code for any other text or 0."""
-    if isinstance(cells, Numbers):
-        numbers = cells.values.to_numpy(zero_copy_only=False).astype(float, copy=False)
-        return numbers, np.zeros(len(cells), np.uint16)
-    values = np.full(len(cells.texts) + 1, np.nan)
-    for reading in ("clock", "," if mark != "," else ".", mark or "."):
-        if cells.may_be(reading, thousands):
-            parsed = cells.parsed(reading, thousands).astype(float)
-            values[:-1] = np.where(np.isnan(parsed), values[:-1], parsed)
-    words = pd.util.hash_array(np.array([*cells.texts, ""], object), categorize=False)
-    words = np.where(np.isnan(values), words % 65_521 + 1, 0).astype(np.uint16)
-    words[-1] = 0
-    return values.take(cells.codes), words.take(cells.codes)
-
-
-def _refuse(total: Total | None, part: Part) -> None:
-    if total:
-        where, cells = part.find_row(total.row)
-        raise FormulaRegError(
-            f"{part.location}, {where} looks like a row of totals: {listing(cells, 8)}. "
-            f"{total.reason}\n"
-            f"Delete such rows from the file. If they are data, use {option('keep_totals', True)}.",
-            options=["keep_totals"],
-        )
+def _total_error(total: Total, part: Part) -> FormulaRegError:
+    where, cells = part.find_row(total.row)
+    return FormulaRegError(
+        f"{part.location}, {where} looks like a row of totals: {listing(cells, 8)}. "
+        f"{total.reason}\n"
+        f"Delete such rows from the file. If they are data, use {option('keep_totals', True)}.",
+        options=["keep_totals"],
+    )

@@ -1,331 +1,203 @@
-"""Find a row that is the sum, mean or median of other rows, by arithmetic alone.
+"""Find a row that is the sum, mean or median of other rows.
 
-The layout suggests series of rows that might each sum up a group. A series is believed when its
-matches are too close to be luck. See "Totals" in docs/files.md for the rule and its error rates.
+`total_groups` suggests series of groups, and a series is believed if it matches too well for
+`total_luck`. See "Totals" in docs/files.md for the rule and its error rates.
 """
 
-import math
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from formulareg.arrays import Floats, Ints, Mask
+from formulareg.arrays import Floats, Ints
+from formulareg.data.files import total_groups as groups
+from formulareg.data.files import total_luck as luck
+from formulareg.data.files.cells import Cells, Texts
+from formulareg.data.files.labelled_totals import labelled_total
 
 _LUCK = 1e-6  # the chance below which a match is no accident
-# How much likelier a match may be in a row that stands out in another way, and in all.
-_AT_AN_END, _BLANK_OR_LONE, _WORD_AMONG_NUMBERS, _MOST_LEEWAY = 30, 30, 1e4, 3e4
-_ROUNDING = 0.01  # of a group's spread
-_POOLED = 8  # rows of a series that are weighed together
-_SERIES = 256  # rows of a series that are tried
-_SAMPLE = 2**11  # rows
-
-
-class Groups(NamedTuple):
-    """Each of `rows` may sum up the rows from its start to its stop. It was the best of `tries`."""
-
-    rows: Ints
-    starts: Ints
-    stops: Ints
-    tries: Ints
+_FEW_COLUMNS = 30  # how much less a sum counts if most columns do not confirm it
+_AT_AN_END, _HIGHEST_ODDS = 30, 3e4  # how much likelier a row that stands out is to be a total
 
 
 class Total(NamedTuple):
-    """A row that holds a statistic of some others."""
+    """A row of data that is none, and the evidence in words."""
 
     row: int
     reason: str
 
 
 class TotalsSearch:
-    """Takes a table's rows in order, and holds only the first and the latest of them."""
+    """Takes a table in stretches. It holds the first row, the latest rows, and sums of the rest."""
 
-    def __init__(self, columns: int) -> None:
-        self._numbers: list[Floats] = []
-        self._words: list[Ints] = []
+    def __init__(self) -> None:
+        self._numeric: list[int] = []
+        self._held = np.zeros((0, 0))
         self._dropped_rows = 0
-        self._dropped = np.zeros((2, columns))  # their sum and count of numbers, by column
+        self._dropped = np.zeros((2, 0, 1))  # their sum and their count of numbers, by column
 
-    def add(self, numbers: Floats, words: Ints) -> Total | None:
-        """By column and row: each cell's number or NaN, and a small code for its text or 0."""
-        found = None
-        if sum(each.shape[1] for each in self._numbers) > 2 * _SAMPLE and numbers.size:
-            found = self.search(is_last=False)
-        self._numbers.append(numbers)
-        self._words.append(words)
-        return found
-
-    def search(self, is_last: bool = True) -> Total | None:
-        """Search the rows that are held, and keep a fifth of them for groups that go on."""
-        numbers, words = np.hstack(self._numbers), np.hstack(self._words)
-        if numbers.shape[1] < 3:
+    def add(self, cells: Sequence[Cells], numbers: Sequence[Floats], is_last: bool) -> Total | None:
+        """Search the next stretch. `numbers` has NaN for each of its cells that is no number."""
+        top = self._held.shape[1]
+        if not top:
+            self._numeric = [at for at, each in enumerate(numbers) if np.isfinite(each).any()]
+            self._dropped = np.zeros((2, len(self._numeric), 1))
+        if not self._numeric or not len(cells[0]):
             return None
+        # Arrow's allocator reuses memory, which halves the cost of this copy.
+        memory = pa.allocate_buffer(8 * len(self._numeric) * (top + len(cells[0])))
+        table = np.frombuffer(memory).reshape(len(self._numeric), -1)
+        table[:, :top] = self._held if top else 0
+        for column, at in zip(table, self._numeric):
+            column[top:] = numbers[at]
         with np.errstate(all="ignore"):
-            window = _Window(numbers, words, self._dropped, not self._dropped_rows, is_last)
-            found = next(filter(None, map(window.weigh, window.series())), None)
-        if found and found.row:
-            found = found._replace(row=found.row + self._dropped_rows)
-        cut = numbers.shape[1] * 4 // 5
-        dropped = (
-            window.filled[:, 1:cut].sum(axis=1),
-            list(map(np.count_nonzero, window.present[:, 1:cut])),
-        )
-        self._dropped = self._dropped + np.array(dropped)
-        self._dropped_rows += cut - 1
-        self._numbers = [numbers[:, :1], numbers[:, cut:]]
-        self._words = [words[:, :1], words[:, cut:]]
-        return found
+            window = _Window(table, self._dropped)
+            found = window.search(window.suggest(cells, numbers, is_last))
+            if not found and (labelled := labelled_total(cells, numbers)):
+                found = Total(top + labelled[0], labelled[1])
+            if found:
+                return found._replace(row=found.row and found.row + self._dropped_rows)
+            if not is_last:  # keep over a fifth of the rows, for a group that goes on
+                cut = max(window.length * 4 // 5 - groups.SAMPLE, 1)
+                self._dropped = np.diff(window.running(np.array([1, cut])))
+                self._dropped_rows += cut - 1
+                self._held = np.hstack([window.numbers(slice(1)), window.numbers(slice(cut, None))])
+        return None
 
 
 class _Window:
-    """The table's first row and some later ones. Those between them are only in `running`."""
+    """The table's first row and some later ones, by column. `dropped` sums up those between."""
 
-    def __init__(
-        self, numbers: Floats, words: Ints, dropped: Floats, is_first: bool, is_last: bool
-    ) -> None:
-        self.is_first, self.is_last, self.length = is_first, is_last, numbers.shape[1]
-        self.numbers, self.words, self.dropped = numbers, words, dropped
+    def __init__(self, numbers: Floats, dropped: Floats) -> None:
+        self.filled, self.dropped, self.length = numbers, dropped, numbers.shape[1]
         self.present = np.isfinite(numbers)
-        self.filled = numbers if self.present.all() else np.where(self.present, numbers, 0)
-        self.leeway = np.ones(self.length)
-        self.leeway[[0, -3, -2, -1] if is_last else 0] = _AT_AN_END
-        self.marks: list[Mask] = []
-        for has_number, texts in zip(self.present, words):
-            for mark, leeway in () if has_number.all() else _odd_cells(has_number, texts):
-                if 0 < np.count_nonzero(mark) <= ((self.length + 2) / 3 if is_first else _SERIES):
-                    self.marks.append(mark)
-                    self.leeway[mark] = np.minimum(self.leeway[mark] * leeway, _MOST_LEEWAY)
+        self.gaps = [np.flatnonzero(~each) for each in self.present]
+        for column, gaps in zip(self.filled, self.gaps):
+            column[gaps] = 0
+        self.odds = np.ones(self.length)
+        sample = self.numbers(slice(groups.SAMPLE))
+        self.spread = np.fmax.reduce(sample, axis=1) - np.fmin.reduce(sample, axis=1)
+        self.varies = self.spread > 0
 
-    @cached_property
-    def running(self) -> Floats:
-        """The sum and the count of each column's numbers above each row, and above the end."""
-        running = np.zeros((2, len(self.numbers), self.length + 1))
-        np.cumsum(self.filled, axis=1, out=running[0, :, 1:])
-        running[1, :, 1:] = self.present.cumsum(axis=1, dtype=np.int32)
-        running[:, :, 2:] += self.dropped[:, :, None]
-        return running
+    def numbers(self, rows: Ints | slice) -> Floats:
+        """Some rows, with NaN in their gaps."""
+        return np.where(self.present[:, rows], self.filled[:, rows], np.nan)
 
-    @cached_property
-    def grain(self) -> Floats:
-        """Each column's smallest step, its range, and how many decimals most values have."""
-        return np.array(list(map(_grain, self.numbers))).T[:, :, None]
-
-    def series(self) -> Iterator[Groups]:
-        """Every way in which the layout suggests groups and the rows that sum them up."""
-        length = self.length  # a long series starts early, so later windows try only short ones
-        for mark in self.marks:
-            starts, stops = _runs(mark)
-            starts, stops = starts[~mark[starts]], stops[~mark[starts]]
-            for rows in (stops, stops + 1, starts - 1):
-                yield _groups(rows, starts, stops)
-        for numbers, words in zip(self.numbers, self.words):
-            keys = words if words[:2].any() or words[-2:].any() else numbers
-            changes = np.count_nonzero(keys[1:] != keys[:-1])
-            if changes <= (2 * (length - 1) / 3 if self.is_first else _SERIES):
-                starts, stops = _runs(keys)
-                yield from (_groups(rows, starts, stops) for rows in (stops, starts - 1))
-                yield _groups(stops - 1, starts, stops - 1)
-                yield _groups(starts, starts + 1, stops)
-        if self.is_last:
-            yield _groups(length - 1, 0, length - 1)
-            yield _groups(0, 1, length)
-            stops, rows = length - _POOLED + np.array(np.triu_indices(_POOLED))
-            yield from (
-                _groups(rows[rows == stops], 0, rows[rows == stops]),
-                _groups(rows, 0, stops),
+    def suggest(
+        self, cells: Sequence[Cells], numbers: Sequence[Floats], is_last: bool
+    ) -> Iterator[groups.Series]:
+        """Every series worth trying. It also notes the odds of the rows that stand out."""
+        top = self.length - len(cells[0])
+        for column, values in zip(cells, numbers):
+            for rows, odds in groups.odd_cells(column, values):
+                self.odds[top + rows] *= odds
+                yield from groups.between(top + rows, self.length)
+            yield from groups.around_runs(
+                column.codes if isinstance(column, Texts) else values, top
             )
-        if self.is_first:
-            stops = np.arange(min(length, _SERIES))
-            yield from (_groups(stops, 0, stops), _groups(0, 1, stops))
-        for column in np.flatnonzero(self.present.any(axis=1)).tolist():
-            yield from self._around_the_peak(column)
-            if self.is_first:
-                yield self._one_after_another(column)
+        self.odds[0] *= _AT_AN_END
+        if is_last:
+            self.odds[1:][-3:] *= _AT_AN_END
+            yield from groups.at_the_ends(self.length)
+        if not top:
+            yield groups.from_the_top(self.filled)
+        for values in self.filled:
+            yield from groups.around_the_peak(values)
 
-    def _one_after_another(self, column: int) -> Groups:
-        """From the top, the row that best matches the sum since the last such row."""
-        values, sums = self.numbers[column, :_SAMPLE], self.running[0][column]
-        links: list[tuple[int, ...]] = []
-        start, unit = 0, self.grain[0, column]
-        while len(links) < _POOLED and start + 1 < len(values):
-            later, above = values[start + 1 :], sums[start + 1 : len(values)] - sums[start]
-            misses = np.nan_to_num(np.abs(later - above), nan=np.inf)
-            best = int(np.nan_to_num((misses + unit) / np.abs(later), nan=np.inf).argmin())
-            if not misses[best] <= _ROUNDING * abs(later[best]):
-                break
-            tries = int(np.count_nonzero(misses <= np.abs(later)))
-            links.append((start + 1 + best, start, start + 1 + best, tries))
-            start += best + 2
-        return Groups(*np.array(links, int).reshape(-1, 4).T)
+    def running(self, cuts: Ints) -> Floats:
+        """The sum and the count of each column's numbers above each of some rows."""
+        edges = np.unique(np.append(cuts, [0, self.length]))
+        running = np.zeros((2, len(self.filled), len(edges)))
+        running[0, :, 1:] = np.add.reduceat(self.filled, edges[:-1], axis=1).cumsum(axis=1)
+        running[1] = [edges - gaps.searchsorted(edges) for gaps in self.gaps]
+        return (running + self.dropped * (edges > 1))[:, :, edges.searchsorted(cuts)]
 
-    def _around_the_peak(self, column: int) -> Iterator[Groups]:
-        """A value that towers over its neighbours, against groups of any length next to it."""
-        values = self.filled[column]
-        row = int(max(values.argmin(), values.argmax(), key=lambda at: abs(values[at])))
-        size = abs(values[row])
-        if np.count_nonzero(3 * np.abs(values[max(row - 5, 0) : row + 6]) > size) == 1:
-            reach = int(np.fmin(10 * size / abs(values.mean()), self.length))
-            low = max(row - reach, 0)
-            above, below = values[low:row][::-1].cumsum(), values[row + 1 : row + reach].cumsum()
-            above[row - 2 :] += self.dropped[0, column]
-            up, down = (
-                np.flatnonzero(np.abs(s - values[row]) < size * 1e-4) for s in (above, below)
+    def search(self, suggested: Iterator[groups.Series]) -> Total | None:
+        """Compare all groups at once, and weigh each series in which at least half are near."""
+        listed = [
+            (number, *group)
+            for number, series in enumerate(suggested)
+            for group in series
+            if 0 <= group.row < self.length
+        ]
+        if self.length < 3 or not listed:
+            return None
+        series, rows, starts, stops, _ = np.array(listed).T
+        running = self.running(np.column_stack([starts, stops]))
+        sums, counts = np.diff(running)[..., 0]
+        sums[np.abs(sums) < 1e-9 * np.abs(running[0, ..., 0])] = np.nan  # lost to rounding
+        values = self.numbers(rows)
+        is_fine = (np.abs(values) > 10) | (values != np.rint(values))  # unlike a small count
+        expected = {"sum": sums, "mean": sums / counts, "median": self._medians(rows, starts)}
+        for statistic, targets in expected.items():
+            misses = np.abs(values - targets)
+            near = (misses <= luck.ROUNDING * np.fmax(self.spread[:, None], np.abs(values))) & (
+                counts > 1
             )
-            yield _groups(row, row - 1 - up, row, self.length)
-            yield _groups(row, row + 1, row + 2 + down, self.length)
-
-    def weigh(self, groups: Groups) -> Total | None:
-        """The first of these rows that sums up its group, if luck cannot explain them."""
-        rows, starts, stops, _ = groups
-        possible = np.flatnonzero((rows >= 0) & (rows < self.length) & (stops - starts > 1))
-        odd = possible[self.leeway[rows[possible]] > 1]
-        for chosen in filter(len, [possible, odd] if len(odd) < len(possible) else [odd]):
-            some = Groups(*(each[chosen[:_SERIES]] for each in groups))
-            sums, counts = (run[:, some.stops] - run[:, some.starts] for run in self.running)
-            expected = {"sum": sums, "mean": sums / counts}
-            if len(chosen) == 1 and self.is_first and self.leeway[some.rows[0]] > 1:
-                parts = np.sort(self.numbers[:, some.starts[0] : some.stops[0]])  # NaN goes last
-                middle = (np.isfinite(parts).sum(axis=1, keepdims=True) - [1, 0]) // 2
-                expected["median"] = np.take_along_axis(parts, middle, 1).mean(1, keepdims=True)
-            for statistic, values in expected.items():
-                if found := self._weigh_as(statistic, values, some):
-                    return found
+            needed = 0 if statistic == "sum" else self.varies @ np.isfinite(values).astype(int) / 2
+            is_near = (near.sum(axis=0) > needed) & (near & is_fine).any(axis=0)
+            misses[~(near & is_near)] = np.nan
+            for number in np.flatnonzero(2 * np.bincount(series, is_near) >= np.bincount(series)):
+                chosen = np.flatnonzero(series == number)
+                some = [groups.Group(*listed[at][1:]) for at in chosen]
+                if (best := self._weigh(statistic, some, misses[:, chosen].T)) is not None:
+                    count = counts[:, chosen[best]].max()
+                    return Total(
+                        some[best].row, f"It holds the {statistic} of {count:,.0f} other rows."
+                    )
         return None
 
-    def _weigh_as(self, statistic: str, expected: Floats, groups: Groups) -> Total | None:
-        values, leeway = self.numbers[:, groups.rows], self.leeway[groups.rows]
-        misses, (unit, spread, digits) = np.abs(values - expected), self.grain
-        # A mean that has far more decimals than its column does not lie on the column's steps.
-        shifted = values * 10 ** (digits + 1)
-        units = np.where(np.abs(shifted - np.rint(shifted)) > 1e-3, unit / 1000, unit)
-        widths = np.maximum(2 * misses, units)
-        # A bound from whole columns spares most groups a closer look.
-        scales = np.maximum(spread, np.abs(values))
-        near = (misses <= np.maximum(unit / 2, _ROUNDING * scales)) & (values != 0)
-        chances = np.where(near, widths / scales, 1).prod(axis=0) * groups.tries
-        ends = np.abs(self.filled[:, [groups.starts, groups.stops - 1]]).max(axis=1)
-        heights = np.where(near & (statistic == "sum"), np.abs(values) / ends, 1).max(axis=0)
-        bounds = np.minimum(chances / heights.clip(1, groups.stops - groups.starts) ** 3, 1)
-        if _luck(bounds, leeway) >= _LUCK:
+    def _medians(self, rows: Ints, starts: Ints) -> Floats:
+        """They need every row, so they are tried only for a closing row that stands out."""
+        body = max(self.length - groups.CLOSING_ROWS, 2)
+        odd = body + np.flatnonzero(self.odds[body:] > _AT_AN_END)
+        if self.dropped.any() or not len(odd):
+            return np.array(np.nan)
+        parts = np.sort(self.numbers(slice(odd[0])))  # NaN goes last
+        middle = (np.isfinite(parts).sum(axis=1, keepdims=True) - [1, 0]) // 2
+        medians = np.take_along_axis(parts, middle, axis=1).mean(axis=1, keepdims=True)
+        return np.where((rows >= odd[0]) & (starts == 0), medians, np.nan)
+
+    def _weigh(self, statistic: str, series: groups.Series, misses: Floats) -> int | None:
+        """The first group that matches well, if luck cannot explain the series."""
+        shapes: list[Floats] = []
+        chances = [self._chance(statistic, *each, shapes) for each in zip(series, misses)]
+        odds = [self.odds[group.row] for group, chance in zip(series, chances) if chance < 1]
+        bar = _LUCK * min([_HIGHEST_ODDS, *odds])
+        if luck.chance_of_several(chances, len(series)) >= bar:
             return None
-        chances, seen = np.ones(len(bounds)), np.full((len(values), 1), np.nan)
-        for at in np.union1d(np.argsort(bounds)[:_POOLED], np.arange(len(bounds))[:_POOLED]):
-            # A design that repeats, as doses of 10, 20 and 30 do, is evidence only once.
-            is_new = near[:, at] & (seen != values[:, [at]]).all(axis=1)
-            if bounds[at] < 1 and is_new.any():
-                group = slice(groups.starts[at], groups.stops[at])
-                gaps = np.where(is_new, [misses[:, at], widths[:, at]], np.inf)
-                chances[at] = self._chance(statistic, groups.rows[at], group, *gaps)
-                seen = np.hstack([seen, values[:, [at]]])
-        chances *= groups.tries
-        if _luck(chances, leeway) >= _LUCK:
-            return None
-        at = np.argmax(chances <= np.sqrt(chances.min()))
-        count = np.ptp(self.running[1][:, [groups.starts[at], groups.stops[at]]], axis=1).max()
-        return Total(int(groups.rows[at]), f"It holds the {statistic} of {count:,.0f} other rows.")
+        return next(at for at, chance in enumerate(chances) if chance**2 <= min(chances))
 
     def _chance(
-        self, statistic: str, row: int, group: slice, misses: Floats, widths: Floats
+        self, statistic: str, group: groups.Group, misses: Floats, shapes: list[Floats]
     ) -> float:
-        """How often an ordinary row would match this group as closely, in as many columns."""
-        chances, matched, judged, tail = [], [], 0, 1.0
-        others = slice(min(group.start, row + 1), max(group.stop, row))
-        first = row if row < group.start else max(row - 3, 0)
-        for numbers, unit, miss, width in zip(self.numbers, self.grain[0, :, 0], misses, widths):
-            value, parts = numbers[row], numbers[group][:_SAMPLE]
-            parts = parts[np.isfinite(parts)]
-            if np.isnan(value) or len(parts) < 2 or (statistic != "sum" and not np.ptp(parts)):
+        """How often an ordinary row would match its group as closely, in as many columns."""
+        chances, tail = [], 1.0
+        for at in np.flatnonzero(np.isfinite(misses)):
+            column = self.filled[at]
+            value, cells = column[group.row], column[group.start : group.stop][: groups.SAMPLE]
+            parts = cells[self.present[at, group.start : group.start + len(cells)]]
+            if not value or not parts.any():
                 continue
-            judged += 1
-            if np.isinf(miss):
+            chance = luck.chance_of_match(statistic, value, misses[at], parts)
+            if chance == 1:
                 continue
-            centre = 0 if statistic == "sum" else value
-            scale = max(abs(value - centre), 2.5 * np.median(np.abs(parts - centre)))
-            if miss > max(unit / 2, _ROUNDING * scale) or width >= scale:
-                continue
-            if statistic == "sum":
-                if _is_progression(value, parts, numbers[first : first + 4], unit):
-                    continue
-                # A value that towers over the others is rare, even in a skewed column.
-                if (height := abs(value) / np.nanmax(np.abs(numbers[others]))) > 2:
-                    tail = min(tail, height**-3)
-            ties = np.count_nonzero(numbers == value) - 1 + (statistic == "median")
-            chances.append(max(width / scale, 2 * ties / self.length))
-            matched.append(
-                np.nan_to_num(numbers[group][:_SAMPLE] - centre) / np.linalg.norm(parts - centre)
+            ties = np.count_nonzero(column == value) - 1 + (statistic == "median")
+            shape = cells if statistic == "sum" else cells - value
+            shape = shape / np.linalg.norm(shape)
+            chances.append(
+                max(chance, 2 * ties / self.length) / np.float64(luck.novelty(shape, shapes))
             )
+            shapes.append(shape)
+            # A value that towers over its parts is rare, even in a skewed column.
+            height = abs(value) / np.abs(column[group.start : group.stop]).max()
+            if statistic == "sum" and height > 2 and chances[-1] < 1:
+                tail = min(tail, height**-3)
+        tried = int(np.count_nonzero(self.present[:, group.row] & self.varies))
         # A row of sums may hold rates and years too. One mean among data may be an imputed value.
-        is_most = 2 * len(chances) > judged
-        if not chances or not (is_most or statistic == "sum"):
-            return 1.0
-        # A column counts only as far as it does not follow from those before it.
-        order = np.argsort(chances)
-        apart = np.abs(np.diag(np.linalg.qr(np.array(matched)[order].T, mode="r")))
-        chance = np.minimum(np.array(chances)[order[: len(apart)]] / apart, 1).prod() * tail
-        return min(1, chance * math.comb(judged, len(chances)) * (1 if is_most else 30))
-
-
-def _luck(chances: Floats, leeway: Floats) -> float:
-    """The chance of the best match in a series, or of its first few together."""
-    order = np.argsort(chances[:_POOLED])
-    ways = [math.comb(len(order), count + 1) for count in range(len(order))]
-    together = ways * np.cumprod(chances[order]) / np.minimum.accumulate(leeway[order])
-    return min(len(chances) * (chances / leeway).min(), together[1:].min(initial=1))
-
-
-def _is_progression(value: float, parts: Floats, around: Floats, unit: float) -> bool:
-    """Whether a sum is a copy of one part, one step of a ladder, or a value that keeps doubling."""
-    sizes = np.abs(parts[parts != 0])
-    if len(sizes) < 2 or value in parts or sizes.max() > (1 - _ROUNDING) * sizes.sum():
-        return True
-    steps = np.append(sizes, abs(value)) / sizes.min()
-    if sizes.min() > 2 * unit and steps.max() < 11 and np.allclose(steps, np.rint(steps), 0, 0.02):
-        return True
-    changes = np.diff(around[np.isfinite(around)])
-    is_steady = (changes >= 0).all() or (changes <= 0).all()
-    return bool(is_steady and (parts / value).min() >= 0 and sizes.max() > 0.49 * abs(value))
-
-
-def _grain(numbers: Floats) -> tuple[float, float, int]:
-    sample = numbers[:: len(numbers) // _SAMPLE + 1]
-    sample = sample[np.isfinite(sample)]
-    if not sample.any():
-        return np.inf, 0, 0
-    steps = np.diff(np.sort(np.append(sample, 0)))
-    steps = steps[steps > 1e-9 * steps.max()]
-    digits = next((d for d in range(6) if np.mean(sample[:99].round(d) == sample[:99]) > 0.6), 20)
-    unit = steps.min()
-    # Values that never repeat step by their last digit, however far apart a few of them fall.
-    if digits < 6 and len(steps) > 0.9 * len(sample) and steps.sum() < 1e12:
-        whole = np.rint(sample[sample.round(digits) == sample] * 10**digits).astype(np.int64)
-        unit = min(unit, np.gcd.reduce(whole) / 10**digits or unit)
-    return unit, steps.sum(), digits
-
-
-def _odd_cells(has_number: Mask, words: Ints) -> Iterator[tuple[Mask, float]]:
-    """The ways in which a column may set some rows apart, each with its leeway."""
-    has_word = words != 0
-    yield ~has_number & ~has_word, _BLANK_OR_LONE
-    if 2 * np.count_nonzero(has_number) > len(words):
-        yield has_word, _WORD_AMONG_NUMBERS
-        return
-    counts = np.bincount(words)
-    counts[0] = 0
-    if 1 in counts:
-        yield (counts == 1).take(words), _BLANK_OR_LONE
-    repeats = words[1:].compress(words[1:] == words[:-1])
-    counts[repeats] = 0  # a label of subtotals never follows itself
-    apart = np.flatnonzero(counts > 1)
-    for code in apart if len(apart) <= _POOLED else ():
-        yield words == code, _BLANK_OR_LONE if 4 * len(repeats) > len(words) else 1
-
-
-def _runs(keys: np.ndarray) -> tuple[Ints, Ints]:
-    """Where each run of equal values starts and stops."""
-    cuts = np.flatnonzero(keys[1:] != keys[:-1]) + 1
-    return np.append(0, cuts), np.append(cuts, len(keys))
-
-
-def _groups(rows: Ints | int, starts: Ints | int, stops: Ints | int, tries: int = 1) -> Groups:
-    return Groups(*np.broadcast_arrays(np.atleast_1d(rows), starts, stops, tries))
+        if 2 * sum(chance < 1 for chance in chances) <= tried:
+            tail *= _FEW_COLUMNS if statistic == "sum" else np.inf
+        return min(
+            1, luck.chance_of_several(chances, max(tried, len(chances))) * tail * group.tries
+        )
