@@ -12,8 +12,8 @@ from formulareg.data.files.cells import Cells, Texts
 SAMPLE = 2**10  # rows that show what a column or a group is like
 CLOSING_ROWS = 4
 _MOST_GROUPS = 8  # of one series
-# How much likelier a row is to be a total if it stands out in such a way.
-_BLANK_OR_LONE, _WORD_AMONG_NUMBERS = 30, 1e4
+# How much likelier a row is to be a total if it is first, last, blank or lone; or has a word.
+UNUSUAL, _WORD_AMONG_NUMBERS = 30, 1e4
 
 
 class Group(NamedTuple):
@@ -30,7 +30,7 @@ Series = list[Group]  # groups that are believed or doubted together
 
 def odd_cells(cells: Cells, numbers: Floats) -> Iterator[tuple[Ints, float]]:
     """Each few rows that a column sets apart, and the odds that this gives them."""
-    marks: list[tuple[Mask, float]] = [(cells.blanks(), _BLANK_OR_LONE)]
+    marks: list[tuple[Mask, float]] = [(cells.blanks(), UNUSUAL)]
     if isinstance(cells, Texts):
         words = np.isnan(numbers) & (cells.codes >= 0)
         if 2 * np.count_nonzero(words) < len(words):
@@ -38,7 +38,7 @@ def odd_cells(cells: Cells, numbers: Floats) -> Iterator[tuple[Ints, float]]:
         elif (lone := cells.never_adjacent()).any():
             if lone.all():  # among ids, it is the label that recurs that stands out
                 lone = cells.counts > 1
-            marks.append((np.append(lone, False)[cells.codes], _BLANK_OR_LONE))
+            marks.append((np.append(lone, False)[cells.codes], UNUSUAL))
     for mark, odds in marks:
         if 0 < 3 * np.count_nonzero(mark) <= len(mark) + 2:
             yield np.flatnonzero(mark), odds
@@ -48,24 +48,26 @@ def between(rows: Ints, length: int) -> list[Series]:
     """These rows as totals of what lies between them: above each, or else below."""
     edges = [-1, *rows[: 4 * _MOST_GROUPS].tolist(), length]
     spans = [(above + 1, below) for above, below in itertools.pairwise(edges)]
-    return _beside(spans, after=0)
+    return _beside(spans, inside=0)
 
 
-def around_runs(keys: np.ndarray, top: int) -> list[Series]:
+def around_runs(cells: Cells, numbers: Floats, top: int) -> list[Series]:
     """Runs of one label, with their totals next to them or as their own first or last row."""
+    keys = cells.codes if isinstance(cells, Texts) else numbers
     if 3 * np.count_nonzero(keys[1:SAMPLE] != keys[:SAMPLE][:-1]) > 2 * len(keys[:SAMPLE]):
         return []
-    end = next(n for n in (SAMPLE, None) if n is None or np.ptp(keys[:n]))
+    end = SAMPLE if np.ptp(keys[:SAMPLE]) else None
     cuts = np.flatnonzero(np.diff(keys[:end]))[: 4 * _MOST_GROUPS] + top + 1
     spans = list(itertools.pairwise([0, *cuts.tolist(), top + len(keys)]))
-    return _beside(spans, after=0) + _beside(spans, after=1)
+    return _beside(spans, inside=0) + _beside(spans, inside=1)
 
 
-def _beside(spans: list[tuple[int, int]], after: int) -> list[Series]:
-    spans = [(start, stop) for start, stop in spans if stop - start > 1 + after][:_MOST_GROUPS]
+def _beside(spans: list[tuple[int, int]], inside: int) -> list[Series]:
+    """The row below each span, then the row above. With `inside`, its last and its first row."""
+    spans = [(start, stop) for start, stop in spans if stop - start > 1 + inside][:_MOST_GROUPS]
     return [
-        [Group(stop - after, start, stop - after) for start, stop in spans],
-        [Group(start + after - 1, start + after, stop) for start, stop in spans],
+        [Group(stop - inside, start, stop - inside) for start, stop in spans],
+        [Group(start + inside - 1, start + inside, stop) for start, stop in spans],
     ]
 
 

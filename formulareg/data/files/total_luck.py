@@ -5,14 +5,64 @@ import math
 import numpy as np
 
 from formulareg.arrays import Floats
+from formulareg.data.files.total_groups import SAMPLE, Group, Series
 
 ROUNDING = 0.01  # the share of its scale by which a total may miss
+_LUCK = 1e-6  # the chance below which a match is no accident
+_HIGHEST_ODDS = 3e4  # the most by which rows that stand out may raise it
 _COARSE = 0.1  # a match that is as likely as this, as between small counts, is no evidence
+_FEW_COLUMNS = 30  # how much less a sum counts if most columns do not confirm it
 
 
-def chance_of_match(statistic: str, value: float, miss: float, parts: Floats) -> float:
+def beyond_luck(
+    statistic: str, series: Series, misses: Floats, table: Floats, odds: Floats
+) -> int | None:
+    """The first group that matches well, if luck cannot explain the series.
+
+    `misses` is by group and column: infinite if far off, and NaN if there is nothing to compare.
+    """
+    shapes: list[Floats] = []
+    chances = [_of_row(statistic, *each, table, shapes) for each in zip(series, misses)]
+    matched = [odds[group.row] for group, chance in zip(series, chances) if chance < 1]
+    if _of_several(chances) >= _LUCK * min([_HIGHEST_ODDS, *matched]):
+        return None
+    return next(at for at, chance in enumerate(chances) if chance**2 <= min(chances))
+
+
+def _of_several(chances: list[float]) -> float:
+    """The chance that the best few of so many tries are as good as these."""
+    products = np.cumprod(sorted(chances))
+    return min([1, *(math.comb(len(chances), n + 1) * each for n, each in enumerate(products))])
+
+
+def _of_row(
+    statistic: str, group: Group, misses: Floats, table: Floats, shapes: list[Floats]
+) -> float:
+    """The chance that an ordinary row matches its group as closely, in as many columns."""
+    chances, tail, is_sum = [], 1.0, statistic == "sum"
+    for column, miss in zip(table, misses):
+        value, cells = column[group.row], column[group.start : group.stop]
+        if np.isnan(miss):
+            continue
+        parts = cells[:SAMPLE]
+        chances.append(1.0)
+        if np.isinf(miss) or not (value and parts.any()):
+            continue
+        if (chance := _of_cell(is_sum, value, miss, parts)) < _COARSE:
+            ties = np.count_nonzero(column == value) - 1 + (statistic == "median")
+            novelty = _novelty(parts if is_sum else parts - value, shapes)
+            chances[-1] = min(1, max(chance, 2 * ties / len(column)) / novelty)
+        # A value that towers over its parts is rare, even in a skewed column.
+        if is_sum and chances[-1] < 1 and (height := abs(value) / np.abs(cells).max()) > 2:
+            tail = min(tail, height**-3)
+    if 2 * sum(chance < 1 for chance in chances) <= len(chances):
+        tail *= _FEW_COLUMNS if is_sum else np.inf
+    return min(1, _of_several(chances) * tail * group.tries)
+
+
+def _of_cell(is_sum: bool, value: float, miss: float, parts: Floats) -> float:
     """The width of the target that a value hit, over the scale on which it could have fallen."""
-    is_sum, sizes = statistic == "sum", np.abs(parts)
+    sizes = np.abs(parts)
     spread = 2.5 * float(np.median(sizes if is_sum else np.abs(parts - value)))
     scale = max(spread, abs(value) * is_sum)
     step = _step(value, parts)
@@ -22,10 +72,8 @@ def chance_of_match(statistic: str, value: float, miss: float, parts: Floats) ->
         return 1
     if not scale or miss > max(step / 2, ROUNDING * (abs(value) if is_sum else scale)):
         return 1
-    chance = max(2 * miss, step) / scale
-    if step < _step(parts[0], parts) / 1.5:  # a mean can fall between the rungs, as data seldom do
-        chance /= len(parts)
-    return chance if chance < _COARSE else 1
+    is_off_ladder = step < _step(parts[0], parts) / 1.5  # as a mean often is, and data seldom
+    return max(2 * miss, step) / scale / (len(parts) if is_off_ladder else 1)
 
 
 def _step(value: float, parts: Floats) -> float:
@@ -41,13 +89,9 @@ def _step(value: float, parts: Floats) -> float:
     return 1e-9 * abs(value)
 
 
-def novelty(shape: Floats, earlier: list[Floats]) -> float:
-    """0 for parts in the proportions of an earlier match, as a repeated design gives; up to 1."""
-    cosine = max((abs(shape @ each) for each in earlier if len(each) == len(shape)), default=0)
-    return math.sqrt(max(1 - cosine**2, 0))
-
-
-def chance_of_several(chances: list[float], tried: int) -> float:
-    """The chance that the best few of so many tries are as good as these."""
-    products = np.cumprod(sorted(chances))
-    return min([1, *(math.comb(tried, n + 1) * each for n, each in enumerate(products))])
+def _novelty(parts: Floats, shapes: list[Floats]) -> float:
+    """Near 0 for parts in the proportions of an earlier match, as in a repeated design; up to 1."""
+    shape = parts / np.linalg.norm(parts)
+    cosine = max((abs(shape @ each) for each in shapes if len(each) == len(shape)), default=0)
+    shapes.append(shape)
+    return math.sqrt(max(1 - cosine**2, 1e-30))

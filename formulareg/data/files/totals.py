@@ -1,10 +1,11 @@
 """Find a row that is the sum, mean or median of other rows.
 
-`total_groups` suggests series of groups, and a series is believed if it matches too well for
-`total_luck`. See "Totals" in docs/files.md for the rule and its error rates.
+The layout suggests series of groups (`total_groups`). Running sums compare each group with its row,
+here. A series is believed if luck cannot explain it (`total_luck`), or if its rows are labelled as
+totals (`total_labels`). See "Totals" in docs/files.md for the error rates.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,9 @@ import pyarrow as pa
 
 from formulareg.arrays import Floats, Ints
 from formulareg.data.files import total_groups as groups
-from formulareg.data.files import total_luck as luck
-from formulareg.data.files.cells import Cells, Texts
-from formulareg.data.files.labelled_totals import labelled_total
-
-_LUCK = 1e-6  # the chance below which a match is no accident
-_FEW_COLUMNS = 30  # how much less a sum counts if most columns do not confirm it
-_AT_AN_END, _HIGHEST_ODDS = 30, 3e4  # how much likelier a row that stands out is to be a total
+from formulareg.data.files.cells import Cells
+from formulareg.data.files.total_labels import labelled_rows, standing_out
+from formulareg.data.files.total_luck import ROUNDING, beyond_luck
 
 
 class Total(NamedTuple):
@@ -53,10 +50,7 @@ class TotalsSearch:
             column[top:] = numbers[at]
         with np.errstate(all="ignore"):
             window = _Window(table, self._dropped)
-            found = window.search(window.suggest(cells, numbers, is_last))
-            if not found and (labelled := labelled_total(cells, numbers)):
-                found = Total(top + labelled[0], labelled[1])
-            if found:
+            if found := window.search(cells, numbers, is_last):
                 return found._replace(row=found.row and found.row + self._dropped_rows)
             if not is_last:  # keep over a fifth of the rows, for a group that goes on
                 cut = max(window.length * 4 // 5 - groups.SAMPLE, 1)
@@ -77,33 +71,11 @@ class _Window:
             column[gaps] = 0
         self.odds = np.ones(self.length)
         sample = self.numbers(slice(groups.SAMPLE))
-        self.spread = np.fmax.reduce(sample, axis=1) - np.fmin.reduce(sample, axis=1)
-        self.varies = self.spread > 0
+        self.spread = (np.fmax.reduce(sample, axis=1) - np.fmin.reduce(sample, axis=1))[:, None]
 
     def numbers(self, rows: Ints | slice) -> Floats:
         """Some rows, with NaN in their gaps."""
         return np.where(self.present[:, rows], self.filled[:, rows], np.nan)
-
-    def suggest(
-        self, cells: Sequence[Cells], numbers: Sequence[Floats], is_last: bool
-    ) -> Iterator[groups.Series]:
-        """Every series worth trying. It also notes the odds of the rows that stand out."""
-        top = self.length - len(cells[0])
-        for column, values in zip(cells, numbers):
-            for rows, odds in groups.odd_cells(column, values):
-                self.odds[top + rows] *= odds
-                yield from groups.between(top + rows, self.length)
-            yield from groups.around_runs(
-                column.codes if isinstance(column, Texts) else values, top
-            )
-        self.odds[0] *= _AT_AN_END
-        if is_last:
-            self.odds[1:][-3:] *= _AT_AN_END
-            yield from groups.at_the_ends(self.length)
-        if not top:
-            yield groups.from_the_top(self.filled)
-        for values in self.filled:
-            yield from groups.around_the_peak(values)
 
     def running(self, cuts: Ints) -> Floats:
         """The sum and the count of each column's numbers above each of some rows."""
@@ -113,91 +85,71 @@ class _Window:
         running[1] = [edges - gaps.searchsorted(edges) for gaps in self.gaps]
         return (running + self.dropped * (edges > 1))[:, :, edges.searchsorted(cuts)]
 
-    def search(self, suggested: Iterator[groups.Series]) -> Total | None:
-        """Compare all groups at once, and weigh each series in which at least half are near."""
-        listed = [
-            (number, *group)
-            for number, series in enumerate(suggested)
-            for group in series
-            if 0 <= group.row < self.length
-        ]
-        if self.length < 3 or not listed:
-            return None
-        series, rows, starts, stops, _ = np.array(listed).T
+    def search(
+        self, cells: Sequence[Cells], numbers: Sequence[Floats], is_last: bool
+    ) -> Total | None:
+        """Arithmetic comes first. Failing that, a labelled row that stands out is a total too."""
+        top, labels = self.length - len(cells[0]), list(map(labelled_rows, cells))
+        named = {top + row: name for each in labels for row, name in each.items()}
+        suggested = groups.between(np.array(sorted(named), int), self.length)
+        self.odds[list(named)] = groups.UNUSUAL
+        for column, values in zip(cells, numbers):
+            for rows, odds in groups.odd_cells(column, values):
+                self.odds[top + rows] *= odds
+                suggested += groups.between(top + rows, self.length)
+            suggested += groups.around_runs(column, values, top)
+        self.odds[0] *= groups.UNUSUAL
+        self.odds[1:][-3:] *= groups.UNUSUAL if is_last else 1
+        suggested += groups.at_the_ends(self.length) if is_last else []
+        suggested += [] if top else [groups.from_the_top(self.filled)]
+        suggested += [each for values in self.filled for each in groups.around_the_peak(values)]
+        if found := self._compare(suggested, named):
+            return found
+        for column, values, labelled in zip(cells, numbers, labels):
+            if labelled and (odd := standing_out(cells, column, values, labelled)):
+                return Total(top + odd[0], odd[1])
+        return None
+
+    def _compare(self, suggested: list[groups.Series], named: dict[int, str]) -> Total | None:
+        """Compare all groups at once. The first two series are those of the labelled rows."""
+        numbered = [(n, *group) for n, series in enumerate(suggested) for group in series]
+        listed = np.array([each for each in numbered if 0 <= each[1] < self.length], int)
+        series, rows, starts, stops, _ = listed.reshape(-1, 5).T
         running = self.running(np.column_stack([starts, stops]))
         sums, counts = np.diff(running)[..., 0]
         sums[np.abs(sums) < 1e-9 * np.abs(running[0, ..., 0])] = np.nan  # lost to rounding
-        values = self.numbers(rows)
-        is_fine = (np.abs(values) > 10) | (values != np.rint(values))  # unlike a small count
+        values, has_sum_label = self.numbers(rows), [named.get(row) == "sum" for row in rows]
+        judged = np.isfinite(values) & (self.spread > 0) & (counts > 1)
+        is_small_count = (np.abs(values) <= 10) & (values == np.rint(values))
         expected = {"sum": sums, "mean": sums / counts, "median": self._medians(rows, starts)}
         for statistic, targets in expected.items():
-            misses = np.abs(values - targets)
-            near = (misses <= luck.ROUNDING * np.fmax(self.spread[:, None], np.abs(values))) & (
-                counts > 1
-            )
-            needed = 0 if statistic == "sum" else self.varies @ np.isfinite(values).astype(int) / 2
-            is_near = (near.sum(axis=0) > needed) & (near & is_fine).any(axis=0)
-            misses[~(near & is_near)] = np.nan
+            misses, is_sum = np.abs(values - targets), statistic == "sum"
+            near = (counts > 1) & (misses < ROUNDING * (np.abs(values) if is_sum else self.spread))
+            # A row of sums may hold rates and years too. One mean among data may be imputed.
+            near &= is_sum or 3 * near.sum(axis=0) > 2 * judged.sum(axis=0)
+            as_labelled = (series < 2) & np.equal(has_sum_label, is_sum)
+            is_near = (near & (as_labelled | ~is_small_count)).any(axis=0)
+            misses = np.where(near, misses, np.where(judged, np.inf, np.nan))
             for number in np.flatnonzero(2 * np.bincount(series, is_near) >= np.bincount(series)):
                 chosen = np.flatnonzero(series == number)
-                some = [groups.Group(*listed[at][1:]) for at in chosen]
-                if (best := self._weigh(statistic, some, misses[:, chosen].T)) is not None:
-                    count = counts[:, chosen[best]].max()
-                    return Total(
-                        some[best].row, f"It holds the {statistic} of {count:,.0f} other rows."
-                    )
+                some = [groups.Group(*each[1:]) for each in listed[chosen]]
+                best = beyond_luck(statistic, some, misses[:, chosen].T, self.filled, self.odds)
+                if best is None and 2 * (agree := (as_labelled & is_near)[chosen]).sum() > len(
+                    some
+                ):
+                    best = agree.argmax()
+                if best is not None:
+                    row, count = int(some[best].row), counts[:, chosen[best]].max()
+                    return Total(row, f"It holds the {statistic} of {count:,.0f} other rows.")
         return None
 
     def _medians(self, rows: Ints, starts: Ints) -> Floats:
         """They need every row, so they are tried only for a closing row that stands out."""
         body = max(self.length - groups.CLOSING_ROWS, 2)
-        odd = body + np.flatnonzero(self.odds[body:] > _AT_AN_END)
+        odd = body + np.flatnonzero(self.odds[body:] > groups.UNUSUAL)
         if self.dropped.any() or not len(odd):
             return np.array(np.nan)
         parts = np.sort(self.numbers(slice(odd[0])))  # NaN goes last
         middle = (np.isfinite(parts).sum(axis=1, keepdims=True) - [1, 0]) // 2
         medians = np.take_along_axis(parts, middle, axis=1).mean(axis=1, keepdims=True)
         return np.where((rows >= odd[0]) & (starts == 0), medians, np.nan)
-
-    def _weigh(self, statistic: str, series: groups.Series, misses: Floats) -> int | None:
-        """The first group that matches well, if luck cannot explain the series."""
-        shapes: list[Floats] = []
-        chances = [self._chance(statistic, *each, shapes) for each in zip(series, misses)]
-        odds = [self.odds[group.row] for group, chance in zip(series, chances) if chance < 1]
-        bar = _LUCK * min([_HIGHEST_ODDS, *odds])
-        if luck.chance_of_several(chances, len(series)) >= bar:
-            return None
-        return next(at for at, chance in enumerate(chances) if chance**2 <= min(chances))
-
-    def _chance(
-        self, statistic: str, group: groups.Group, misses: Floats, shapes: list[Floats]
-    ) -> float:
-        """How often an ordinary row would match its group as closely, in as many columns."""
-        chances, tail = [], 1.0
-        for at in np.flatnonzero(np.isfinite(misses)):
-            column = self.filled[at]
-            value, cells = column[group.row], column[group.start : group.stop][: groups.SAMPLE]
-            parts = cells[self.present[at, group.start : group.start + len(cells)]]
-            if not value or not parts.any():
-                continue
-            chance = luck.chance_of_match(statistic, value, misses[at], parts)
-            if chance == 1:
-                continue
-            ties = np.count_nonzero(column == value) - 1 + (statistic == "median")
-            shape = cells if statistic == "sum" else cells - value
-            shape = shape / np.linalg.norm(shape)
-            chances.append(
-                max(chance, 2 * ties / self.length) / np.float64(luck.novelty(shape, shapes))
-            )
-            shapes.append(shape)
-            # A value that towers over its parts is rare, even in a skewed column.
-            height = abs(value) / np.abs(column[group.start : group.stop]).max()
-            if statistic == "sum" and height > 2 and chances[-1] < 1:
-                tail = min(tail, height**-3)
-        tried = int(np.count_nonzero(self.present[:, group.row] & self.varies))
-        # A row of sums may hold rates and years too. One mean among data may be an imputed value.
-        if 2 * sum(chance < 1 for chance in chances) <= tried:
-            tail *= _FEW_COLUMNS if statistic == "sum" else np.inf
-        return min(
-            1, luck.chance_of_several(chances, max(tried, len(chances))) * tail * group.tries
-        )
