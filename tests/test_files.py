@@ -157,6 +157,8 @@ def test_layouts_give_the_clean_table(read, layout):
         ("y,x,g\n1,2,a,\n3,4,b,\n1,5,2,NA\n", "line 4 has 4 cells"),
         (CLEAN + "Total,3.75,110,\n", "line 6 looks like a row of totals"),
         (CLEAN + "Mean,0.9,27.5,\n\nSource: us\n", "line 6 looks like a row of totals"),
+        (CLEAN.replace("b\n", "b\n,-0.75,40,Subtotal\n"), "line 4 looks like a row of totals"),
+        (CLEAN.replace("a\n", "a\nMean,1,2,a\n"), "line 3 looks like a row of totals"),
         (CLEAN.replace("4,4.0", "Subtotal,-0.25,60,\n4,4.0"), "line 5 looks like a row of totals"),
         (CLEAN + "Mean,0.9,27.5,a\nStd. Dev.,2.6,17,a\n", "line 6 looks like a row of totals"),
         (
@@ -164,13 +166,11 @@ def test_layouts_give_the_clean_table(read, layout):
             "line 4 looks like a row of totals",
         ),
         (
-            "id,y,x,g\n"
-            + "".join(f"P{n},{n**2},{n**3},a\n" for n in range(6))
-            + "Mean,9.167,37.5,a\nSD,10,49,a",
+            "id,y,x,g\n" + "".join(f"P{n},{n},1,a\n" for n in range(6)) + "Mean,2.5,1,a\nSD,2,0,a",
             "line 8 looks like a row of totals",
         ),
         (
-            "g,y,x\nN,24,15\nN,11,32\nSubtotal,35,47\nS,43,21\nS,30,12\nSubtotal,73,33\n",
+            "g,y,x\nN,1,2\nN,2,5\nSubtotal,3,7\nS,4,1\nS,3,2\nSubtotal,7,3\n",
             "line 4 looks like a row of totals",
         ),
         (CLEAN + "5,1,10,a\n,4.75,120,\n", "line 7 looks like a row of totals"),
@@ -186,7 +186,7 @@ def test_bad_layouts_are_refused(write, content, message):
         fit("y ~ x + g", write(content))
 
 
-@pytest.mark.parametrize("fault", ["1,2,3,4,5", "Total,4503.75,6110,"])
+@pytest.mark.parametrize("fault", ["1,2,3,4,5", "Total,1,2,"])
 def test_a_late_fault_is_named_by_its_line(write, monkeypatch, fault):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1000)
     path = write("title\n" + CLEAN + "5,1.5,2,a\n" * 3000 + fault + "\n")
@@ -195,16 +195,10 @@ def test_a_late_fault_is_named_by_its_line(write, monkeypatch, fault):
 
 
 @pytest.mark.parametrize("block_bytes", [2**15, 2**17, 2**22])
-@pytest.mark.parametrize(
-    "row",
-    ["Subtotal,30000,40000,a", '7,30000,40000," Итого "', ",30000,40000,a total", "MEAN,1.5,2,a"],
-)
+@pytest.mark.parametrize("row", ["Subtotal,9,9,a", '7,9,9," Итого "', ",9,9,a total", "MEAN,9,9,a"])
 def test_a_total_in_the_middle_of_a_large_file_is_refused(write, monkeypatch, block_bytes, row):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
-    rows = "".join(
-        f"{n},{1.5 + (n - 9999.5) / 50},{2 + (-1) ** n * (n // 2 % 97 + 1)},{n % 3}\n"
-        for n in range(20_000)
-    )
+    rows = "".join(f"{n},1.5,2,{n % 3}\n" for n in range(20_000))
     with pytest.raises(FormulaRegError, match="line 20,002 looks like a row of totals"):
         opened(write(f"id,y,x,g\n{rows}{row}\n{rows}")).read(["y"])
 
@@ -675,3 +669,12 @@ def test_a_workbook_of_mixed_labels_is_predicted_by_its_own_fit(tmp_path, formul
     path = workbook(tmp_path / "a.xlsx", data=[["g", "y"], *rows])
     result = fit(formula, path)
     assert result.predict(path).tolist() == pytest.approx(result.fittedvalues.tolist())
+
+
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
+def test_values_under_a_limit_are_not_to_be_called_missing(write, separator, mark):
+    cells = ["<2" if n % 7 == 0 else f"{n + 2}{mark}5" for n in range(30)]
+    rows = "".join(f"{n % 5}{separator}{cell}\n" for n, cell in enumerate(cells))
+    with pytest.raises(FormulaRegError, match="(?s)'<2'.*Keep each at its limit") as error:
+        fit("y ~ x", write(f"y{separator}x\n{rows}"))
+    assert "na=" not in str(error.value)

@@ -86,3 +86,20 @@ def test_totals_can_be_kept(saved, capsys):
     assert kept.params.tolist() == pytest.approx(np.polyfit(frame.v1, frame.v0, 1)[::-1])
     assert main(["fit", "v0 ~ v1", str(path), "--keep-totals", "--json"]) == 0
     assert '"nobs": 20' in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("block_bytes", [2**15, 2**22])
+@pytest.mark.parametrize("row", ["Yhteensä,30000,40000,1", ",30000,40000,1", "Keskiarvo,1.5,2,1"])
+def test_a_true_total_in_the_middle_needs_no_known_label(tmp_path, monkeypatch, block_bytes, row):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+    rows = "".join(
+        f"{n},{1.5 + (n - 9999.5) / 50},{2 + (-1) ** n * (n // 2 % 97 + 1)},{n % 3}\n"
+        for n in range(20_000)
+    )
+    (path := tmp_path / "table.csv").write_text(f"id,y,x,g\n{rows}{row}\n{rows}", "utf-8")
+    with pytest.raises(FormulaRegError, match="line 20,002 looks like a row of totals"):
+        read(path, ["y"])
+
+
+def test_a_sum_that_is_lost_to_rounding_is_no_match(saved):
+    assert len(read(saved(pd.DataFrame({"v0": [1.5e20, 1.0, 13334.0, 0.5]})), ["v0"])) == 4

@@ -71,7 +71,7 @@ def _column(cells: pd.Series, about: Any, location: Location, na: Sequence[str])
     if storage == "string":
         texts = {text: tidy_text(text) for text in cells.dropna().unique()}
         return cells.map({raw: text for raw, text in texts.items() if text not in ("", *na)})
-    values = cells.astype(float).mask(cells.isin(as_numbers(na)))
+    values = cells.astype(float).mask(cells.isin(as_numbers(*na)))
     shown = about.original_variable_types[cells.name] or ""
     for pattern, seconds, origin in _TIMES[location.format]:
         if re.fullmatch(rf"({pattern})[\d.]*", shown):
