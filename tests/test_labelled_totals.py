@@ -38,6 +38,7 @@ def test_a_labelled_row_that_adds_up_or_stands_out_is_refused(tmp_path, suffix, 
     [
         FIRMS + "Total,22,8,b\n",
         FIRMS.replace("Eni", "Total"),
+        "firm,y,x,listed\nShell,31,7,1\nBP,24,9,0\nTotal,12,4,1\nEni,9,5,0\n",
         FIRMS + "Average,9,2,b\n",
         "knee,y,x,side\nPartial,1,2,in\nTotal,2,4,\nTotal,5,3,\nPartial,3,1,out\nTotal,4,4,\n",
         "g,y,x\nN,1,2\nN,2,5\nE,3,7\nS,4,1\nS,3,2\nW,5,3\n",

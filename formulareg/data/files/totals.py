@@ -41,8 +41,9 @@ class TotalsSearch:
             self._numeric = [at for at, each in enumerate(numbers) if np.isfinite(each).any()]
             self._dropped = np.zeros((2, len(self._numeric), 1))
         if not self._numeric or not len(cells[0]):
+            self._dropped_rows += len(cells[0]) if cells else 0
             return None
-        # Arrow's allocator reuses memory, which halves the cost of this copy.
+        # Arrow's allocator reuses memory, which makes this copy cheap.
         memory = pa.allocate_buffer(8 * len(self._numeric) * (top + len(cells[0])))
         table = np.frombuffer(memory).reshape(len(self._numeric), -1)
         table[:, :top] = self._held if top else 0
@@ -128,16 +129,17 @@ class _Window:
             # A row of sums may hold rates and years too. One mean among data may be imputed.
             near &= is_sum or 3 * near.sum(axis=0) > 2 * judged.sum(axis=0)
             as_labelled = (series < 2) & np.equal(has_sum_label, is_sum)
-            is_near = (near & (as_labelled | ~is_small_count)).any(axis=0)
+            # Small counts add up by luck, so they need a label. A dummy's 1 is no evidence at all.
+            is_near = (near & (~is_small_count | (as_labelled & (values != 1)))).any(axis=0)
             misses = np.where(near, misses, np.where(judged, np.inf, np.nan))
-            for number in np.flatnonzero(2 * np.bincount(series, is_near) >= np.bincount(series)):
+            half = np.maximum(np.bincount(series) / 2, 1)
+            for number in np.flatnonzero(np.bincount(series, is_near) >= half):
                 chosen = np.flatnonzero(series == number)
                 some = [groups.Group(*each[1:]) for each in listed[chosen]]
                 best = beyond_luck(statistic, some, misses[:, chosen].T, self.filled, self.odds)
-                if best is None and 2 * (agree := (as_labelled & is_near)[chosen]).sum() > len(
-                    some
-                ):
-                    best = agree.argmax()
+                agrees = (as_labelled & is_near)[chosen]
+                if best is None and agrees.mean() > 0.5:
+                    best = int(agrees.argmax())
                 if best is not None:
                     row, count = int(some[best].row), counts[:, chosen[best]].max()
                     return Total(row, f"It holds the {statistic} of {count:,.0f} other rows.")
