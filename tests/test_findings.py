@@ -261,6 +261,8 @@ def private():
         "y ~ g + note.str.len() + I(note.str.endswith('3'))",
         "y ~ g + offset(1 * (note == 'none'))",
         "I(note == 'none') ~ g + x",
+        "y ~ g + x + np.where(note == 'none', x, 0)",
+        "y ~ g + I(note == 'none') + I(x * (note == 'none')) + mail.str.len()",
     ],
 )
 @pytest.mark.parametrize("route", ["text", "category", "stream"])
@@ -283,9 +285,56 @@ def test_uncoded_text_has_the_means_of_what_is_derived():
     assert_allclose(result.means("g"), expected.means("g"))
     with pytest.raises(FormulaRegError, match="keeps no values of note"):
         result.means("note")
-    mixed = fit("y ~ g + x + I(x * (note != 'none'))", data)
+    mixed = fit("y ~ g + x + I(x * note.str.len())", data)
     with pytest.raises(FormulaRegError, match="'x' cannot be set"):
         mixed.means("g", at={"x": 3})
+
+
+def wards():
+    data = synthetic()
+    data["ward"] = np.random.default_rng(1).choice(["a", "b", "private 1", "private 2"], len(data))
+    return data.assign(y=data.y + (data.ward == "a") * (5 + 3 * data.x))
+
+
+SCORES = {"a": 1, "b": 5}
+WARDS = {
+    "I(ward == 'a') + I(ward == 'b') + x": "I(ward == 'a') + I(ward == 'b') + x",
+    "x + I((ward == 'a') * x)": "x + I((ward == 'a') * x)",
+    "x + np.where(ward == 'a', x, 0)": "x + I((ward == 'a') * x)",
+    "x + ward.map(SCORES).fillna(0)": "x + I((ward == 'a') + 5 * (ward == 'b'))",
+}
+
+
+@pytest.mark.parametrize("terms", WARDS)
+@pytest.mark.parametrize("route", ["text", "category", "stream"])
+def test_text_that_the_formula_names_is_a_variable(write, tmp_path, terms, route):
+    data = wards().sort_values("ward")
+    given = data.astype({"ward": "category"} if route == "category" else {})
+    chunks = [data[:20], data[20:80], data[80:]]
+    result = fit(f"y ~ h + {terms}", (lambda: iter(chunks)) if route == "stream" else given)
+    cells = pd.MultiIndex.from_product([sorted(set(data[n])) for n in ("h", "ward")])
+    cells = cells.to_frame(name=["h", "ward"], index=False).assign(x=2.0)
+    cells["y"] = smf.ols(f"y ~ h + {WARDS[terms]}", data).fit().predict(cells)
+    path = result.save(tmp_path / "m.json")
+    for model in (result, load(path)):
+        assert_allclose(model.means("h", at={"x": 2}).estimate, cells.groupby("h").y.mean())
+    by_ward = cells.groupby("ward").y.mean()
+    assert_allclose(result.means("ward", at={"x": 2}).estimate, by_ward)
+    saved = load(path).means("ward", at={"x": 2}).estimate
+    assert_allclose(saved[["a", "(other)"]], by_ward[["a", "private 1"]])
+    assert "private" not in path.read_text() + write(result) + write(load(path))
+
+
+def test_a_slope_is_stated_for_each_named_value(write):
+    data, formula = wards(), "y ~ x + I((ward == 'a') * x)"
+    source, reference = write(fit(formula, data)), smf.ols(formula, data).fit()
+    assert_states(source, "Where ward is a, each extra unit of x", reference, [0, 1, 1])
+    assert_states(source, "Where ward is (other), each extra unit of x", reference, [0, 1, 0])
+
+
+def test_two_readings_of_text_that_is_not_kept_mix_as_the_rows_do():
+    result = fit("y ~ h + ward.str.endswith('1') + ward.str.endswith('2')", wards())
+    assert_allclose(result.means("h"), result.means("h", average="observed"))
 
 
 @pytest.mark.parametrize("blank", [slice(0, 39), slice(80, 119)])

@@ -32,7 +32,8 @@ class Grid:
     def __init__(self, spec: Spec, variables: Mapping[str, Variable], shift: Floats) -> None:
         self.spec, self._shift = spec, shift
         self._columns = {e.name: e.program.columns for e in spec.recipe.predictors}
-        self.text = uncoded_text(spec.recipe, spec.levels, variables)
+        self.uncoded = uncoded_text(spec.recipe, spec.levels, variables)
+        self.text = {name for name in self.uncoded if variables[name].levels is None}
         derived = derived_factors(spec.recipe, spec.levels, self.text)
         self.derived = [name for name in derived if name in variables]
         # The variables that each factor stands for.
@@ -101,6 +102,16 @@ class Grid:
         if not variable.moments:
             return Column(variable.kind, means[0], np.ones(1, dtype=bool))
         return Column(variable.kind, means[0] if means.size == 1 else means)
+
+    def _shares(self, name: str) -> Ints | None:
+        """The weights of a variable's levels, unless they are equal."""
+        variable = self.variables[name]
+        if variable.levels is not None and name in self.derived:
+            # Equal weights for two readings of one text could make a mix that no rows can have.
+            text = self.text.intersection(self._columns[name])
+            if any(text.intersection(own) for e, own in self._columns.items() if e != name):
+                return variable.levels.counts
+        return variable.shares
 
     def _others(self, settings: Collection[str], nests: Sequence[Nest]) -> dict[str, Column]:
         """The values that each variable takes if it is not set. A number is cut at its mean."""
@@ -206,6 +217,9 @@ class Grid:
             grid = {name: column.take(picks.get(name, first)) for name, column in typical.items()}
             grid |= {name: column.take(setting) for name, column in settings.items()}
             sample, weights = self._evaluate(grid, len(setting)), np.ones(len(setting))
+            for name in crossed:
+                if (shares := self._shares(name)) is not None:
+                    weights *= shares[picks[name]]
             tables = [(n, n.shares) for n in nests if set(reads(n.child)) & set(crossed)]
             for nest, table in [*tables, *((n, n.cells.astype(float)) for n in fixed)]:
                 weights *= table[tuple(sample.codes[name] for name in nest.factors)]

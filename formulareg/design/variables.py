@@ -1,33 +1,64 @@
 """What the model's variables looked like on the rows used: for tables, grids and range warnings."""
 
+import ast
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulareg.arrays import Floats, Ints, norm
 from formulareg.data.columns import Column, Kind
+from formulareg.data.frames import Chunk
+from formulareg.data.labels import spelt
+from formulareg.design.expression import Expression
 from formulareg.design.levels import Levels, present_levels
 from formulareg.design.moments import Moments
 from formulareg.design.recipe import Recipe, columns_of
 from formulareg.design.sample import Sample
+from formulareg.design.trees import parse_code
+from formulareg.design.trials import same_values
+from formulareg.errors import FormulaRegError, without_warnings
 from formulareg.threads import share
+
+OTHER = "(other)"
+_MOST_TEXTS = 10_000  # distinct values of uncoded text that are kept
 
 
 @dataclass(frozen=True)
 class Variable:
     """A column's levels with their counts, or its moments (one for each column of a basis).
 
-    Text that the model does not code has neither, since its values may be private.
+    Text that the model does not code may be private. It has levels only if it has `stand_ins` too,
+    and leaves the fit only as `public`.
     """
 
     kind: Kind
     levels: Levels | None = None
     moments: tuple[Moments, ...] = ()
+    stand_ins: Mapping[Any, Any] | None = None  # what may be shown for a value, if not OTHER
+    shares: Ints | None = None  # once public: how many values each level stands for
+
+    def shown(self, values: np.ndarray) -> np.ndarray:
+        """The column's own values, as this variable's levels spell them."""
+        if self.stand_ins is None or self.shares is None:
+            return values
+        return _stood_in(self.stand_ins, values)
+
+    @property
+    def public(self) -> "Variable":
+        """What a saved model or a report may hold. OTHER comes first, as a reference does."""
+        if self.stand_ins is None or self.levels is None or self.shares is not None:
+            return self
+        codes, values = pd.factorize(_stood_in(self.stand_ins, self.levels.values))
+        order = np.argsort(values != OTHER, kind="stable")
+        counts = np.bincount(codes, self.levels.counts).astype(np.int64)
+        levels = Levels(values[order], counts[order])
+        return replace(self, levels=levels, shares=np.bincount(codes)[order])
 
     @property
     def two_values(self) -> list[float] | None:
@@ -60,6 +91,11 @@ class Variable:
         return f"{value:.6g}" + (" days" if self.kind == "duration" else "")
 
     def merge(self, other: "Variable") -> "Variable":
+        if self.stand_ins is not None or other.stand_ins is not None:
+            levels = self.levels and other.levels and self.levels.merge(other.levels)
+            if levels is None or len(levels.values) > _MOST_TEXTS:
+                return Variable(other.kind if self.stand_ins is None else self.kind)
+            return replace(self, levels=levels)
         if self.levels and other.levels:
             return Variable(self.kind, self.levels.merge(other.levels))
         if self.moments and other.moments:
@@ -79,7 +115,7 @@ def uncoded_text(
 def derived_factors(recipe: Recipe, with_levels: Collection[str], text: set[str]) -> list[str]:
     """Expressions that count as variables in their own right.
 
-    They read uncoded `text`, or other rows as x.rank() does, or cut columns used nowhere else.
+    They read `text` that is not kept, or other rows, or they cut columns used nowhere else.
     """
     uses = Counter(name for factor in recipe.predictors for name in factor.program.columns)
     return [
@@ -110,7 +146,8 @@ def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str,
     if recipe.labels:
         numbers = columns_of(e for e in recipe.expressions if e.name not in sample.levels)
         for name, labels in recipe.labels.items():
-            if name in as_levels or (labels.complete and name in columns and name not in numbers):
+            is_text = name not in numbers or _named(recipe, name) & {*labels.texts.values()}
+            if name in as_levels or (labels.complete and name in columns and is_text):
                 columns[name] = columns[name].as_factor()
     text = uncoded_text(recipe, sample.levels, columns)
     # Every chunk must describe the same names, and one in which text is blank cannot tell its kind.
@@ -120,7 +157,11 @@ def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str,
         if e.name in derived:
             columns[e.name] = sample.values.get(e.name) or e.evaluate(sample.chunk)
 
+    stand_ins = _stand_ins(recipe, sample, {name: columns[name] for name in text})
+
     def of(name: str) -> Variable:
+        if name in stand_ins:
+            return replace(_describe(columns[name], sample, counts), stand_ins=stand_ins[name])
         if name in text:
             return Variable(columns[name].kind)
         if name not in as_levels:
@@ -132,6 +173,72 @@ def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str,
 
     runs = share(lambda names: [*map(of, names)], [*columns], sample.count * len(columns))
     return dict(zip(columns, itertools.chain(*runs)))
+
+
+def _stand_ins(
+    recipe: Recipe, sample: Sample, text: Mapping[str, Column]
+) -> dict[str, dict[Any, Any]]:
+    """For uncoded text that a grid must set: stand-ins with which its terms stay the same."""
+    apart = derived_factors(recipe, sample.levels, set()) if text else []
+    readers = [
+        e for e in recipe.predictors if text.keys() & e.program.columns and e.name not in apart
+    ]
+    if not readers:
+        return {}
+    rows, found = sample.used(np.arange(sample.chunk.length)), {}
+    columns = {name: sample.chunk.columns[name].take(rows) for name in columns_of(readers)}
+    for name in text.keys() & columns.keys():
+        column = text[name].take(rows)
+        assert column.levels is not None
+        if column.missing is not None:
+            continue
+        codes, present = pd.factorize(column.values)
+        if len(present) > _MOST_TEXTS:
+            continue
+        named = _named(recipe, name)
+        found[name] = {value: value for value in named}
+        if name in recipe.labels:  # a code gives nothing away
+            labels = recipe.labels[name].names
+            found[name] = {t: t if t in named else spelt(code) for code, t in labels.items()}
+        places, values = pd.factorize(_stood_in(found[name], column.levels[present]))
+        columns[name] = Column(column.kind, places[codes], None, values)
+    probe = Chunk(columns, len(rows))
+    for e in readers:
+        if found.keys() & e.program.columns and not _is_unchanged(e, sample, rows, probe):
+            found = {name: own for name, own in found.items() if name not in e.program.columns}
+    return found
+
+
+def _is_unchanged(e: Expression, sample: Sample, rows: Ints, probe: Chunk) -> bool:
+    try:
+        with without_warnings():  # they would speak of values that the user never gave
+            before = sample.values.get(e.name) or e.evaluate(sample.chunk)
+            return same_values(before.take(rows), e.evaluate(probe))
+    except FormulaRegError:
+        return False
+
+
+def _stood_in(stand_ins: Mapping[Any, Any], values: np.ndarray) -> np.ndarray:
+    return np.fromiter((stand_ins.get(value, OTHER) for value in values.tolist()), object)
+
+
+def _named(recipe: Recipe, column: str) -> set[Any]:
+    """The constants in the expressions that read a column."""
+    found: list[Any] = []
+    for e in recipe.predictors:
+        if column in e.program.columns and e.program.column is None:
+            nodes = ast.walk(parse_code(e.program.code))
+            found += [node.value for node in nodes if isinstance(node, ast.Constant)]
+            found += e.captured.values()
+    return set(_constants(found))
+
+
+def _constants(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | set | frozenset | dict):
+        for part in value:
+            yield from _constants(part)
+    elif isinstance(value, str | int | float):
+        yield value
 
 
 def _tally(codes: Ints, levels: Levels, counts: Floats | None) -> Levels:

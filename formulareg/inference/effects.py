@@ -107,7 +107,7 @@ def observed(fit: Fit, name: str) -> Any:
         return np.sign(values - variable.moments[0].low) if variable.two_values else values
     column = column.as_factor()
     assert column.levels is not None
-    places = np.append(locate(column.levels, levels.values), -1)
+    places = np.append(locate(variable.shown(column.levels), levels.values), -1)
     return places[fit.problem.visible[1].used(column.values)]
 
 

@@ -100,8 +100,9 @@ def write_levels(name: str, levels: np.ndarray) -> Record:
 
 
 def write_variable(name: str, variable: Variable) -> Record:
+    variable = variable.public
     levels = variable.levels
-    return {
+    record: Record = {
         "name": name,
         "kind": variable.kind,
         "levels": levels and write_levels(name, levels.values),
@@ -111,6 +112,9 @@ def write_variable(name: str, variable: Variable) -> Record:
             for m in variable.moments
         ],
     }
+    if variable.shares is not None:
+        record["shares"] = variable.shares.tolist()
+    return record
 
 
 def read_variable(stored: Record) -> Variable:
@@ -121,7 +125,10 @@ def read_variable(stored: Record) -> Variable:
         Moments(int(count), *map(read_number, (mean, spread, low, high)))
         for count, mean, spread, low, high in stored["moments"]
     )
-    return Variable(stored["kind"], levels, tuple(moments))
+    shares = None
+    if "shares" in stored:
+        shares = np.array(stored["shares"], np.int64).reshape(len(stored["counts"]))
+    return Variable(stored["kind"], levels, tuple(moments), shares=shares)
 
 
 def _numeric(variables: Mapping[str, Variable]) -> set[str]:

@@ -1,7 +1,9 @@
 """One self-contained HTML page about a fit, for a clinician or a manager first."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from markupsafe import Markup
@@ -40,7 +42,7 @@ def write_report(
     """Write the report. With no `focus`, the finding is about the formula's first variables."""
     check_title(title)
     check_writable(path)
-    fit = fit.without_row_labels()
+    fit = _public(fit.without_row_labels())
     words = Wording.checked(fit, labels, units)
     names = [] if focus is None else effects.chosen(fit, focus)
     names = names or effects.predictors(fit)[: opening.MOST_FINDINGS]
@@ -63,6 +65,15 @@ def write_report(
         size = f"{counted(fit.problem.nobs, 'observation')} in {size}"
     subtitle = Markup("Linear regression on {}: <code>{}</code>").format(size, formula)
     return write_page(path, title or _title(words, names), subtitle, sections)
+
+
+def _public(fit: Fit) -> Fit:
+    """The fit without the values of text that its formula does not name."""
+    if all(variable.stand_ins is None for variable in fit.problem.variables.values()):
+        return fit
+    problem = copy.copy(fit.problem)
+    problem.variables = {name: own.public for name, own in fit.problem.variables.items()}
+    return replace(fit, problem=problem)
 
 
 def _title(words: Wording, focus: Sequence[str]) -> str:

@@ -117,9 +117,9 @@ def data_section(words: Wording) -> Section:
     numbers, factors = [], []
     grid = means.grid_of(fit)
     for name in (*columns_of(fit.spec.recipe.expressions), *grid.derived):
-        if name in grid.text:
-            continue
         variable = problem.variables[name]
+        if name in grid.uncoded and variable.shares is None:
+            continue
         label = words.axis(name) + ", the outcome" * (outcomes == [name])
         if variable.groups:
             factors.append([label, _level_counts(words, name)])
