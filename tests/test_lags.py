@@ -58,6 +58,20 @@ def test_a_term_that_crosses_units_is_refused(term, options):
         fit(f"y ~ {term}", data, **options)
 
 
+def test_a_lag_within_clusters_may_not_cross_the_absorbed_units():
+    data = panel()
+    with pytest.raises(FormulaRegError, match=r"as in x.groupby\(unit\).shift\(\);"):
+        fit("y ~ x.groupby(state).shift()", data, absorb="unit", cluster="state")
+    for absorb, cluster in [("unit", "state"), ("period", "unit"), ("state", "unit")]:
+        assert fit("y ~ x.groupby(unit).shift()", data, absorb=absorb, cluster=cluster).nobs == 84
+
+
+def test_numbering_by_first_appearance_is_told_what_to_do():
+    data = panel().assign(g=lambda d: d.x.round().clip(0, 3))
+    with pytest.raises(FormulaRegError, match="as pd.factorize does.*compute it as a column"):
+        fit("y ~ pd.factorize(g)[0]", data, absorb="unit")
+
+
 def test_the_ways_out_that_the_error_shows_work():
     data = panel()
     with pytest.raises(FormulaRegError, match="one time series, compute it as a column") as caught:

@@ -57,7 +57,31 @@ def is_one(values):
     return values == 1
 
 
+def loop(values):
+    return [1 if value == "good" else 0 for value in values]
+
+
+def lag(values):
+    return np.roll(values, 1)
+
+
 OWN_CODE = [
+    ("np.isin(rep, ['good'])", "I(rep == 5)"),
+    ("np.isin(rep, [5])", "I(rep == 5)"),
+    ("I((rep.values == 'good') * x + x)", "I((rep == 5) * x + x)"),
+    ("I(np.isin(rep, ['good']) | np.isin(foreign, [1]))", "I((rep == 5) | (foreign == 1))"),
+    ("np.isin(rep.where(x > 0, 5), ['good'])", "I((rep == 5) | (x <= 0))"),
+    ("center(loop(rep))", "center(1 * (rep == 5))"),
+    ("rep.map(lambda code: code == 2)", "I(rep == 2)"),
+    ("rep.apply(lambda code: code >= 2)", "I(rep >= 2)"),
+    ("rep.apply(lambda name: name == 'fair')", "I(rep == 2)"),
+    ("rep.astype(float).map(lambda v: v in (1, 'good'))", "I(rep == 1)"),
+    ("rep.astype(str).map(lambda v: v in (1, 'good'))", "I(rep == 5)"),
+    ("pd.Categorical(rep)", "C(rep)"),
+    ("rep.map(lambda name: name.upper())", "C(rep)"),
+    ("rep.replace(2, 1)", "I(rep == 5)"),
+    ("age.replace(-9, np.nan)", "age"),
+    ("rep.cat.codes", "I(1 * (rep > 1) + (rep > 2))"),
     ("is_foreign(foreign)", "foreign"),
     ("is_one(foreign)", "foreign"),
     ("foreign.map(lambda name: len(name))", "I(8 - foreign)"),
@@ -85,9 +109,20 @@ TERMS = [
     ("rep.isin(['poor', 'good'])", "I(rep != 2)"),
     ("rep.map({'poor': 1, 'fair': 2, 'good': 5})", "rep"),
     ("rep.map({1: 2, 2: 4, 5: 10})", "I(2 * rep)"),
+    ("rep.map({'poor': 'z', 'fair': 'b', 'good': 'a'})", "C(rep)"),
     ("rep.str.startswith('g')", "I(rep == 5)"),
     ("I(rep.astype(str) == 'good')", "I(rep == 5)"),
-    ("np.where(foreign, rep, 0)", "I(foreign * rep)"),
+    ("np.where(foreign, rep.astype(float), 0)", "I(foreign * rep)"),
+    ("I(np.where(foreign, rep, 0))", "I(foreign * rep)"),
+    ("C(np.where(foreign, rep, 0))", "C(foreign * rep)"),
+    ("np.where(foreign, rep, 1)", "C(np.where(foreign, rep, 1))"),
+    ("rep.where(foreign == 1, 2)", "C(np.where(foreign, rep, 2))"),
+    ("C(rep, Treatment(1))", "C(rep, Treatment(1))"),
+    ("C(rep, Treatment(reference=5))", "C(rep, Treatment(5))"),
+    ("C(rep, Treatment(-1))", "C(rep, Treatment(-1))"),
+    ("C(rep, Sum(1))", "C(rep, Sum(1))"),
+    ("C(rep, levels=[5, 'fair', 1])", "C(rep, levels=[5, 2, 1])"),
+    ("C(rep.where(x > 0, 1), Treatment(2))", "C(rep.where(x > 0, 1), Treatment(2))"),
     ("offset(rep) + x", None),
 ]
 
@@ -124,6 +159,50 @@ def test_what_follows_a_fit(formula):
     result = fit(formula, write("a.dta"))
     assert result.report("r.html").stat().st_size and len(result.checks())
     assert_allclose(result.to_statsmodels().params, result.params)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        *["gappy.fillna(other)", "gappy.fillna(1)", "rep.where(x > 0, other)", "lag(rep)"],
+        *["np.where(x > 0, rep, other)", "rep.shift()", "rep.shift().fillna(1)"],
+        "rep.groupby(foreign).shift()",
+    ],
+)
+def test_values_that_are_only_moved_stay_a_factor(term):
+    data = CODES.assign(other=CODES.rep[::-1].to_numpy(), gappy=CODES.rep.mask(CODES.x > 1))
+    path = write("a.dta", data, LABELS | dict.fromkeys(["other", "gappy"], LABELS["rep"]))
+    data["moved"] = eval(term, {"np": np, "lag": lag, **data})
+    result = fit(f"y ~ {term}", path)
+    assert list(result.params.index[1:]) == [f"{term}[T.fair]", f"{term}[T.good]"]
+    assert_allclose(result.params, smf.ols("y ~ C(moved)", data).fit().params)
+    assert_allclose(fit(f"y ~ I({term})", path).params, smf.ols("y ~ moved", data).fit().params)
+
+
+def test_columns_that_number_their_labels_otherwise_are_mixed_by_label():
+    data = CODES.assign(other=(CODES.age > 40) * 1)
+    path = write("a.dta", data, LABELS | {"other": {0: "Foreign", 1: "Domestic"}})
+    expected = smf.ols("y ~ foreign.where(x > 0, 1 - other)", data).fit()
+    assert_allclose(fit("y ~ foreign.where(x > 0, other)", path).params, expected.params)
+    with pytest.raises(FormulaRegError, match=r"other.astype\(str\)"):
+        fit("y ~ np.where(x > 0, foreign, other)", path)
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("np.where(foreign, rep, 0)", r"C\(np.where.*rep.astype\(float\)"),
+        ("rep.where(x > 0, age)", "a factor or a number"),
+        ("np.where(x > 0, rep, 'poor')", r"rep.astype\(str\)"),
+        ("rep.map(lambda v: v in (1, 'good'))", r"rep.astype\(float\).*rep.astype\(str\)"),
+        ("I(np.isin(rep, ['good']) | (rep == 1))", "another on the labels"),
+        ("C(rep, Treatment(3))", "has no rows"),
+        ("C(rep, levels=[1, 'poor', 2, 5])", "listed twice"),
+    ],
+)
+def test_a_term_with_no_single_meaning_is_refused(term, message):
+    with pytest.raises(FormulaRegError, match=message):
+        fit(f"y ~ {term}", write("a.dta"))
 
 
 def test_means_are_by_label():

@@ -34,7 +34,9 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
     elif not isinstance(raw, pd.Series):
         return _from_arrow(name, raw, copy)
     elif isinstance(raw, Labelled):
-        return replace(numeric(raw.to_numpy(np.float64, copy=copy)), labels=raw.labels)
+        codes = raw.to_numpy(np.float64, copy=copy)
+        unused = frozenset(raw.labels.texts).difference(pd.unique(codes))
+        return replace(numeric(codes), labels=replace(raw.labels, unused=unused))
     dtype = raw.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         column = _from_numpy(raw.values, copy)

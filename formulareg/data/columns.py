@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints, Mask
-from formulareg.data.labels import Labelled, ValueLabels, spelt
+from formulareg.data.labels import Labelled, ValueLabels
 
 Kind = Literal["number", "date", "duration", "boolean", "text", "category"]
 
@@ -95,7 +95,7 @@ class Column:
             return self
         if self.labels:
             places, found = pd.factorize(self.values, sort=True)
-            names = [self.labels.names.get(code) or spelt(code) for code in found.tolist()]
+            names = list(map(self.labels.level, found.tolist()))
             return coded("category", places, np.array(names, dtype=object))
         if self.kind != "number":
             codes, dates = self.series().factorize(sort=True)

@@ -15,7 +15,7 @@ from formulareg.arrays import Floats, Mask
 from formulareg.data.cleaning import clean
 from formulareg.data.columns import Column, any_or_none, coded, either, numeric
 from formulareg.data.frames import Chunk
-from formulareg.data.labels import Labelled
+from formulareg.data.labels import Labelled, Named, ValueLabels
 from formulareg.design import trials, vocabulary
 from formulareg.design.compiler import SUMMARY, Program, Step
 from formulareg.design.levels import locate
@@ -49,10 +49,11 @@ class Expression:
     captured: Mapping[str, Any] = field(default_factory=dict)
     states: tuple[Any, ...] = ()  # one for each step; None until it is learnt
     rowwise: bool = True  # False if a row's value depends on other rows, as with x.rank()
-    levels: tuple[Any, ...] | None = None  # from C(x, levels=...)
+    levels: tuple[Any, ...] | None = None  # from C(x, levels=...), or the labels that it passes on
     contrast: Any = None
     zones: Zones = field(default_factory=dict)
     labels: Labels = field(default_factory=dict)
+    by_label: tuple[str, ...] = ()  # the labelled columns whose cells the code sees as labels
     # Only for code that is not plain: a few rows, or all of them if it is not row by row.
     remembered: Remembered | None = field(default=None, repr=False)
 
@@ -138,8 +139,18 @@ class Expression:
             "use center(), standardize(), poly() or a spline, which remember what they learn."
         )
 
+    @property
+    def level_labels(self) -> ValueLabels | None:
+        """The value labels that name its levels, if any do."""
+        if self.program.column is not None:
+            return self.labels.get(self.program.column)
+        if not self.labels or not (names := {v for v in self.levels or () if isinstance(v, str)}):
+            return None
+        return max(self.labels.values(), key=lambda own: len(names & {*own.names.values()}))
+
     def _as_declared(self, column: Column) -> Column:
-        if not (self.program.is_factor or (column.labels and column.labels.complete)):
+        is_factor = self.program.is_factor or self.levels is not None
+        if not (is_factor or (column.labels and column.labels.complete)):
             return column
         if column.values.ndim > 1:
             raise FormulaRegError(f"{self.name} needs one column, and is given several.")
@@ -148,7 +159,10 @@ class Expression:
             return column
         assert column.levels is not None
         levels = np.array([*self.levels, None], dtype=object)[:-1]
-        codes = np.append(locate(column.levels, levels), -1)[column.values]
+        found = column.levels
+        if labels := self.level_labels:
+            found = np.array(list(map(labels.level, found.tolist())), dtype=object)
+        codes = np.append(locate(found, levels), -1)[column.values]
         declared = coded("category", codes, levels)
         return replace(declared, missing=column.missing, invalid=declared.missing)
 
@@ -204,7 +218,7 @@ class Scope:
         self._on_arrays = is_simple and all(column.is_bare for column in columns.values())
         # A gap in any other column drops its own row, and reaches no other.
         kept = expression.program.handled if expression.rowwise else columns
-        self._names = {
+        self._names: dict[str, Any] = {
             **RUNTIME,
             **expression.captured,
             COLUMNS: {
@@ -215,6 +229,8 @@ class Scope:
             "_compared": self.compared.compare if watches else vocabulary.comparable,
             "_passed": self.passed.see,
         }
+        for name in expression.by_label:
+            self._names[COLUMNS][name] = Named.of(columns[name].bare(), expression.labels[name])
         for step, state in zip(expression.program.steps, expression.states):
             outputs.append(None if state is None else self._apply(step, state))
 
@@ -276,7 +292,7 @@ def _with_gaps(column: Column, gaps: Mask | None) -> Column:
 
 
 def _as_column(name: str, value: Any, length: int) -> Column:
-    if isinstance(value, Labelled):  # what is computed from codes is a plain number
+    if isinstance(value, Labelled):  # whether codes are still levels is settled by trial
         value = pd.Series(value)
     if isinstance(value, pd.Series | pd.DataFrame):
         positions = pd.RangeIndex(length)

@@ -13,7 +13,7 @@ from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks
 from formulareg.data.streams import merge_answers
-from formulareg.design import trials
+from formulareg.design import readings, trials
 from formulareg.design.binding import outside_array
 from formulareg.design.compiler import SUMMARY
 from formulareg.design.expression import Expression, Remembered, Scope
@@ -29,6 +29,8 @@ _FEW_ROWS, _MANY_ROWS = 256, 5_000
 
 def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
     """The recipe with its transforms' states, C()'s settings and which factors are row by row."""
+    if chunks.whole is not None and any(e.labels for e in recipe.computed):
+        recipe = _with_readings(recipe, chunks.whole)
     busy = {e.name: e for e in recipe.computed if _has_something_to_learn(e)}
     if not busy:
         return recipe
@@ -43,6 +45,18 @@ def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
     if unknown := list(filter(_may_use_other_rows, busy.values())):
         busy |= {e.name: e for e in _try_out(unknown, recipe.roles, chunks)}
     return recipe.with_expressions(busy)
+
+
+def _with_readings(recipe: Recipe, chunk: Chunk) -> Recipe:
+    def teach(expression: Expression) -> Expression:
+        return _learn_states({expression.name: expression}, Chunks(chunk))[expression.name]
+
+    def settled(e: Expression) -> Expression:
+        if not e.labels or e.program.column is not None:
+            return e
+        return readings.settled(e, chunk, teach, e.name in recipe.factors)
+
+    return recipe.with_expressions({e.name: settled(e) for e in recipe.computed if e.labels})
 
 
 def _learn_states(expressions: dict[str, Expression], chunks: Chunks) -> dict[str, Expression]:
@@ -83,11 +97,16 @@ def needs_all_rows(expression: Expression) -> FormulaRegError:
 
 
 def _with_coding(expression: Expression, contrast: Any = None, levels: Any = None) -> Expression:
+    labels = expression.level_labels
     if levels is not None:
         levels = tuple(level.item() if isinstance(level, np.generic) else level for level in levels)
-        if len(set(levels)) < len(levels):
-            raise ValueError("a level is listed twice")
-    return replace(expression, contrast=contrast, levels=levels)
+        expression = replace(expression, levels=levels)
+    expression = replace(expression, contrast=contrast)
+    if labels:
+        expression = readings.with_named_levels(expression, labels)
+    if expression.levels and len(set(expression.levels)) < len(expression.levels):
+        raise ValueError("a level is listed twice")
+    return expression
 
 
 @dataclass
@@ -206,7 +225,7 @@ def _try_out(expressions: list[Expression], roles: Roles, chunks: Chunks) -> Ite
             if chunks.whole is None:
                 raise needs_all_rows(expression)
             _check_no_outside_arrays(expression, chunk.length)
-            _check_within_units(expression, [*roles.cluster, *roles.absorb], chunk)
+            _check_within_units(expression, roles, chunk)
         yield expression
 
 
@@ -216,11 +235,19 @@ def _check_no_outside_arrays(expression: Expression, rows: int) -> None:
             raise outside_array(name)
 
 
-def _check_within_units(expression: Expression, units: list[str], chunk: Chunk) -> None:
+def _check_within_units(expression: Expression, roles: Roles, chunk: Chunk) -> None:
     """In a panel, a term may follow the order of the rows only within groups of them."""
     assert expression.remembered is not None
     inputs, whole = expression.remembered
-    groupings = (chunk.columns[name] for name in dict.fromkeys([*units, *inputs.columns]))
+    absorbed = [chunk.columns[name] for name in roles.absorb]
+
+    def is_unit(name: str) -> bool:
+        """Not if it holds several absorbed units, as a state holds its firms."""
+        return not any(trials.subdivides(own, chunk.columns[name]) for own in absorbed)
+
+    units = list(filter(is_unit, [*roles.cluster, *roles.absorb]))
+    names = dict.fromkeys([*units, *filter(is_unit, inputs.columns)])
+    groupings = (chunk.columns[name] for name in names)
     if not units or any(trials.stays_within(expression.run, inputs, whole, g) for g in groupings):
         return
     column, code = as_code(expression.program.columns[0]), expression.program.code
@@ -228,10 +255,11 @@ def _check_within_units(expression: Expression, units: list[str], chunk: Chunk) 
     grouped = [f"{column}.groupby({as_code(unit)})" for unit in dict.fromkeys(units)]
     forms = " or ".join(f"{start}.{simple[1] if simple else 'shift()'}" for start in grouped)
     raise FormulaRegError(
-        f"{expression.name} follows the order of the rows, and would take values from one unit "
-        f"into the next.\nGroup it by the unit, as in {forms}; for any other function, "
-        f"{grouped[0]}.transform(f).\nIf the rows are one time series, compute it as a column "
-        "of the data before fitting."
+        f"{expression.name} changes with the order of the units in the data.\nA lag or a running "
+        "total would take values from one unit into the next. Group it by the unit, as in "
+        f"{forms}; for any other function, {grouped[0]}.transform(f).\nIf it numbers values as "
+        "they first appear, as pd.factorize does, or the rows are one time series, compute it as "
+        "a column of the data before fitting."
     )
 
 

@@ -69,7 +69,7 @@ def same_values(first: Column, second: Column, tolerance: float = 1e-10) -> bool
     return np.allclose(one, other, tolerance, near_zero, equal_nan=True)
 
 
-def _agrees(run: Run, chunk: Chunk, whole: Column, rows: Ints, tolerance: float = 1e-10) -> bool:
+def agrees(run: Run, chunk: Chunk, whole: Column, rows: Ints, tolerance: float = 1e-10) -> bool:
     try:
         return same_values(whole.take(rows), run(chunk.take(rows)), tolerance)
     except FormulaRegError:
@@ -84,20 +84,27 @@ def holds_alone(run: Run, chunk: Chunk, whole: Column) -> bool:
     ends = extremes(columns, complete)[:_MOST_ALONE]
     firsts = list(dict.fromkeys(gap.argmax() for gap in gaps))[:_MOST_ALONE]
     trials = [[row] for row in ends] + [[gap, row] for gap in firsts for row in ends[:2]]
-    return all(_agrees(run, chunk, whole, np.array(rows)) for rows in trials)
+    return all(agrees(run, chunk, whole, np.array(rows)) for rows in trials)
 
 
 def holds_shuffled(run: Run, chunk: Chunk, whole: Column, rows: Ints) -> bool:
     """Whether these rows keep their values without the others, repeated and in another order."""
     repeated = np.concatenate([rows, rows, rows[: len(rows) // 2 + 1]])
-    return _agrees(run, chunk, whole, np.random.default_rng(0).permutation(repeated))
+    return agrees(run, chunk, whole, np.random.default_rng(0).permutation(repeated))
 
 
 def stays_within(run: Run, chunk: Chunk, whole: Column, units: Column) -> bool:
     """Whether the values hold when each unit keeps its rows' order, and the units change places."""
     orders = _rearranged(pd.factorize(units.as_factor().values)[0])
     # A mean over other rows is rounded differently in another order.
-    return all(_agrees(run, chunk, whole, rows, 1e-6) for rows in orders)
+    return all(agrees(run, chunk, whole, rows, 1e-6) for rows in orders)
+
+
+def subdivides(inner: Column, outer: Column) -> bool:
+    """Whether each group of `inner` lies within one of `outer`, and some share one."""
+    pairs = pd.DataFrame({"inner": inner.as_factor().values, "outer": outer.as_factor().values})
+    pairs = pairs[(pairs >= 0).all(axis=1)].drop_duplicates()
+    return bool(pairs["inner"].is_unique and not pairs["outer"].is_unique)
 
 
 def _rearranged(units: Ints) -> Iterator[Ints]:
