@@ -290,6 +290,73 @@ def test_uncoded_text_has_the_means_of_what_is_derived():
         mixed.means("g", at={"x": 3})
 
 
+def panel_of_units():
+    random, place = np.random.default_rng(0), np.arange(240)
+    data = pd.DataFrame({"u": place // 8, "yr": place % 8, "x": random.normal(size=240)})
+    data = data.assign(trt=1 * (data.u < 15), post=1 * (data.yr > 3), dose=data.u % 7)
+    return data.assign(y=data.x + data.u + 2 * data.trt * data.post + random.normal(size=240))
+
+
+@pytest.mark.filterwarnings("ignore:some columns add nothing")
+@pytest.mark.parametrize(
+    "terms",
+    ["trt:post", "trt * post", "C(trt) * C(post)", "trt:C(post)", "C(trt):post", "I(trt * post)"],
+)
+def test_a_difference_in_differences_is_the_finding(write, tmp_path, terms):
+    data = panel_of_units()
+    result = fit(f"y ~ {terms} + x", data, absorb=["u", "yr"])
+    reference = smf.ols("y ~ C(u) + C(yr) + x + trt:post", data).fit()
+    contrast = 1.0 * (reference.params.index == "trt:post")
+    opening = "The difference in average y for post “1” against “0” is"
+    for model in (load(result.save(tmp_path / "m.json")), result):
+        source = write(model)
+        finding = words(section(source, "finding"))
+        assert_states(source.replace(" for trt “1” than for “0”", ""), opening, reference, contrast)
+        assert finding.count("higher for trt “1” than for “0”") == finding.count("higher") == 1
+        assert finding.index(opening) < finding.index("extra unit of x")
+        assert "no estimate for trt or post alone" in finding
+        assert not re.search("cannot be estimated|Differences by|Fitted y by (trt|post)", source)
+    first = section(source, "sensitivity").partition("<tbody>")[2].partition("</tr>")[0]
+    assert "trt" in first
+    assert "post" in first
+    assert_rounded(re.findall(r">([\d.]+)<small>p", first)[:1], [reference.params["trt:post"]])
+
+
+def test_a_change_in_one_group_is_no_difference_in_differences(write):
+    finding = words(section(write(fit("y ~ trt:post", panel_of_units(), absorb="u")), "finding"))
+    assert "Where trt is 1, average y is" in finding
+    assert "no estimate for trt alone" in finding
+    assert not re.search("difference in differences|Where trt is 0|Where post", finding)
+
+
+def test_a_swallowed_number_has_the_slope_of_its_interaction(write):
+    data = panel_of_units()
+    source = write(fit("y ~ post + dose:post + x", data, absorb="u"))
+    reference = smf.ols("y ~ C(u) + post + x + dose:post", data).fit()
+    source = source.replace(" for post “1” than for “0”", "")
+    opening = "The difference in average y for each extra unit of dose is"
+    assert_states(source, opening, reference, 1.0 * (reference.params.index == "dose:post"))
+    assert "no estimate for dose alone" in source
+
+
+def test_a_difference_that_is_zero_by_construction_is_not_stated(write):
+    source = write(fit("y ~ trt:post + x", panel_of_units()))
+    assert "Where post is 1" in source
+    assert "Where post is 0" not in source
+    assert "post: 0" not in source.partition("Differences by trt")[2].partition("</table>")[0]
+
+
+def test_a_changed_function_is_the_reason_given(write):
+    knot = [0.0]
+
+    def hinge(values):
+        return np.maximum(values - knot[0], 0)
+
+    result = fit("y ~ h + hinge(x)", synthetic())
+    knot[0] = 0.5
+    assert "hinge(x) no longer gives the values" in section(write(result), "finding")
+
+
 def wards():
     data = synthetic()
     data["ward"] = np.random.default_rng(1).choice(["a", "b", "private 1", "private 2"], len(data))

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats, Ints, Mask
+from formulareg.arrays import Floats, Ints, Mask, norm
 from formulareg.data.columns import Column
 from formulareg.design.levels import locate
 from formulareg.errors import FormulaRegError, NotAvailableError, suggestion
-from formulareg.inference import anova, coefficients, linear, means, statistics
+from formulareg.inference import aliasing, anova, coefficients, linear, means, statistics
 from formulareg.inference.averaging import over_rows
 from formulareg.inference.nesting import nests
+from formulareg.models.absorbed import effect_codes
 from formulareg.models.fitted import Fit
 
 ALPHA = 0.05
@@ -157,17 +158,76 @@ def partners(fit: Fit, name: str) -> list[str]:
     return [other for other in dict.fromkeys(found) if other not in apart]
 
 
-def effect(fit: Fit, name: str, values: Sequence[Any] | None = None, split: bool = True) -> Effect:
+def has_term(fit: Fit, *names: str) -> bool:
+    """Whether the design lets these variables act together without any other.
+
+    `x` does in `g / x`, which gives every level a slope. `post` does not in `trt:post`.
+    """
+    inputs = means.grid_of(fit).inputs
+
+    def is_own(factor: str) -> bool:
+        reads = set(inputs[factor])
+        is_blend = not any(levels_of(fit, name) for name in reads)  # such as log(a / b)
+        return reads <= set(names) or (is_blend and not reads.isdisjoint(names))
+
+    return any(
+        set(names) <= {name for factor in subterm.factors for name in inputs[factor]}
+        and all(factor in subterm.full or is_own(factor) for factor in subterm.factors)
+        for subterm in fit.spec.layout.subterms
+    )
+
+
+def is_swallowed(fit: Fit, found: Effect) -> bool:
+    """Whether absorbed effects leave a variable nothing but its interactions.
+
+    Either its own columns are aliased, or the formula leaves them out for the effects to supply.
+    """
+    if not fit.effects or not (found.by or found.averaged):
+        return False
+    steps = found.rows[:, 1:] - found.rows[:, :1]
+    steps = steps[~is_nil(found, steps)][:, :-1]
+    is_known = aliasing.is_estimable(fit, steps @ fit.estimate.null)
+    return not is_known.any() or (not has_term(fit, found.name) and is_absorbed(fit, found.name))
+
+
+def is_absorbed(fit: Fit, name: str) -> bool:
+    """Whether the effects account for a variable. Without the rows, they are taken to."""
+    from formulareg.linalg.absorb import Absorber
+
+    dataset = fit.problem.dataset
+    if dataset.sample is None:
+        return True
+    values = np.nan_to_num(observed(fit, name)).astype(float)
+    if levels_of(fit, name):  # so that the places of levels make no straight line
+        values = np.sqrt(values + 2)
+    values -= values.mean()
+    within = Absorber(effect_codes(dataset, dataset.whole()), None).solve(np.array([values]))[0]
+    return bool(norm(within[0]) <= 1e-5 * norm(values))
+
+
+def is_nil(found: Effect, steps: Floats) -> Mask:
+    """Which differences of an effect's rows are zero by construction, whatever the data."""
+    return np.asarray((np.abs(steps) <= 1e-12 * np.abs(found.rows).max(axis=(0, 1))).all(axis=-1))
+
+
+def effect(
+    fit: Fit,
+    name: str,
+    values: Sequence[Any] | None = None,
+    split: bool | tuple[str, list[Any]] = True,
+) -> Effect:
     """Over the variable's levels or its whole range, unless `values` are given.
 
-    With `split`, the first partner that has few enough groups divides it.
+    `split` is a partner and its values, or True for the first that has few enough groups.
     """
     if not _can_set(fit, name):
         raise NotAvailableError(f"{name} has several columns, so it has no single axis.")
     others, nested = partners(fit, name), _nested(fit, name)
     by = None
     groups: list[Any] = [None]
-    for other in (other for other in others if split and _can_set(fit, other)):
+    if isinstance(split, tuple):
+        by, groups = split
+    for other in (other for other in others if split is True and _can_set(fit, other)):
         marks = levels_of(fit, other) or landmarks(fit, other)
         if len(marks) <= _MOST_GROUPS:
             by, groups = other, marks
@@ -253,10 +313,12 @@ def prediction_limits(fit: Fit, found: Effect) -> Floats | None:
 def differences(fit: Fit, found: Effect) -> Floats:
     """Each later level less each earlier one, with Tukey's limits and p: 4 × groups × pairs.
 
-    That is how the coefficients run by default, and the reverse of `contrasts`.
+    That is how the coefficients run by default, and the reverse of `contrasts`. A difference that
+    is zero by construction is NaN.
     """
     earlier, later = np.triu_indices(len(found.values), 1)
-    return _tested(fit, found.rows[:, later] - found.rows[:, earlier], 0.0, found.family)
+    steps = found.rows[:, later] - found.rows[:, earlier]
+    return np.where(is_nil(found, steps), np.nan, _tested(fit, steps, 0.0, found.family))
 
 
 def families(fit: Fit) -> Ints:

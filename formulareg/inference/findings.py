@@ -1,6 +1,9 @@
 """What a fit says about one variable, as differences that can be put into a sentence."""
 
 import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -8,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from formulareg.arrays import Floats
+from formulareg.errors import NotAvailableError
 from formulareg.inference import aliasing, effects, statistics
 from formulareg.inference.effects import Effect
 from formulareg.inference.outcome import outcome_of
@@ -45,7 +49,8 @@ class Finding:
     """A variable's effect, and the changes that sum it up. Too many to state are left out.
 
     `changes` are those of `whole`, which is averaged over all the variable's partners, and
-    `by_group` those of `effect`, which one of them divides.
+    `by_group` those of `effect`, which one of them divides. With a `base`, the changes are
+    differences in differences: each group's change less that in the base group.
     """
 
     effect: Effect
@@ -54,22 +59,99 @@ class Finding:
     changes: list[Change]
     by_group: list[Change]
     interactions: dict[str, float]  # each partner's p-value
+    base: Any = None
+
+    @property
+    def family(self) -> int:
+        """As Effect.family. An interaction is not adjusted, and nor is its coefficient."""
+        return self.effect.family if self.base is None else 2
+
+
+@dataclass(frozen=True)
+class Findings:
+    stated: list[Finding]
+    swallowed: list[str]  # variables of which only interactions can be stated
+    refused: list[str]  # why others have no finding
+
+
+def leading(fit: Fit, count: int) -> list[str]:
+    """The formula's first variables. Beside absorbed effects, an interaction keeps its place."""
+    names = effects.predictors(fit)
+    if fit.effects and any(len(term) > 1 for term in fit.spec.recipe.terms):
+        written = fit.spec.recipe.formula.partition("~")[2]
+        found = {name: re.search(rf"(?<!\w){re.escape(name)}(?!\w)", written) for name in names}
+        names.sort(key=lambda name: match.start() if (match := found[name]) else len(written))
+    return names[:count]
+
+
+def gather(fit: Fit, names: Sequence[str]) -> Findings:
+    """What can be said of each variable, in order."""
+    found, pairs = Findings([], [], []), set[tuple[str, str]]()
+    for name in names:
+        try:
+            if not effects.is_swallowed(fit, effect := effects.effect(fit, name)):
+                found.stated.append(_finding(fit, effect))
+                continue
+        except NotAvailableError as error:
+            found.refused.append(str(error))
+            continue
+        found.swallowed.append(name)
+        for other in effects.partners(fit, name):
+            if (other, name) not in pairs and len(pairs) < effects.MOST_COMPARED:
+                pairs.add((name, other))
+                with suppress(NotAvailableError):
+                    found.stated.extend(_interaction(fit, name, other))
+    return found
+
+
+def _interaction(fit: Fit, name: str, other: str) -> list[Finding]:
+    """How a step in one variable differs between groups of the one that has fewer."""
+    levels = {own: effects.levels_of(fit, own) or [] for own in (name, other)}
+    by, inner = sorted(levels, key=lambda own: len(levels[own]) or effects.MOST_COMPARED)
+    if groups := levels[by]:
+        base = _reference(fit, by)
+        groups = [groups[base], *groups[:base], *groups[base + 1 :]]
+    else:
+        start = effects.landmarks(fit, by)[0]
+        groups = [start, start + _step(fit, by)]
+    # A partner that neither a term nor the effects supply is zero in one group by construction.
+    is_free = effects.has_term(fit, other) or effects.is_absorbed(fit, other)
+    if len(groups) < 2 or not (is_free and effects.has_term(fit, name, other)):
+        return []
+    effect = effects.effect(fit, inner, split=(by, groups))
+    shape = _shape(effect)
+    pairs, rows = _steps(fit, effect, shape)
+    changes = _changes(fit, effect, groups[1:], pairs, rows[1:] - rows[:1], 2)
+    if all(math.isnan(change.estimate) for change in changes):
+        return []
+    interactions = {by: effects.interaction_p(fit, inner, by)}
+    return [Finding(effect, effect, shape, changes, [], interactions, groups[0])]
 
 
 def finding(fit: Fit, name: str) -> Finding:
-    """The shape is read from the design's rows, so it holds however the formula was spelt."""
-    effect = effects.effect(fit, name)
+    """One variable's own effect."""
+    return _finding(fit, effects.effect(fit, name))
+
+
+def _finding(fit: Fit, effect: Effect) -> Finding:
+    name, shape = effect.name, _shape(effect)
     whole = effect if effect.by is None else effects.effect(fit, name, split=False)
-    shape: Shape = "curve"
-    if effect.is_factor:
-        shape = "levels"
-    elif len(effect.values) == 1 or _is_straight(effect.rows, np.array(effect.values)):
-        shape = "line"
-    elif is_logarithmic(effect):
-        shape = "log"
-    by_group = [] if effect.by is None else _changes(fit, effect, shape)
+
+    def changes(own: Effect) -> list[Change]:
+        return _changes(fit, own, own.groups, *_steps(fit, own, shape), own.family)
+
+    by_group = [] if effect.by is None else changes(effect)
     interactions = {other: effects.interaction_p(fit, name, other) for other in whole.averaged}
-    return Finding(effect, whole, shape, _changes(fit, whole, shape), by_group, interactions)
+    return Finding(effect, whole, shape, changes(whole), by_group, interactions)
+
+
+def _shape(effect: Effect) -> Shape:
+    """It is read from the design's rows, so it holds however the formula was spelt."""
+    if effect.is_factor:
+        return "levels"
+    if len(effect.values) == 1 or _is_straight(effect.rows, np.array(effect.values)):
+        return "line"
+    return "log" if is_logarithmic(effect) else "curve"
 
 
 def _steps(fit: Fit, effect: Effect, shape: Shape) -> tuple[list[tuple[Any, Any]], Floats]:
@@ -91,23 +173,33 @@ def _steps(fit: Fit, effect: Effect, shape: Shape) -> tuple[list[tuple[Any, Any]
         return [(1, ratio)], rise * math.log(ratio, extent)
     # Two steps, since a single one across a peak or a trough would show nothing.
     marks = effects.landmarks(fit, name)
-    rows = effects.effect(fit, name, marks, split=effect.by is not None).rows
+    rows = effects.effect(
+        fit, name, marks, False if effect.by is None else (effect.by, effect.groups)
+    ).rows
     return list(pairwise(marks)), np.diff(rows, axis=1)
 
 
-def _changes(fit: Fit, effect: Effect, shape: Shape) -> list[Change]:
-    """Group by group, then step by step."""
-    pairs, rows = _steps(fit, effect, shape)
+def _changes(
+    fit: Fit,
+    effect: Effect,
+    groups: list[Any],
+    pairs: list[tuple[Any, Any]],
+    rows: Floats,
+    family: int,
+) -> list[Change]:
+    """Group by group, then step by step, without those that are zero by construction."""
     if not 0 < len(pairs) * len(rows) < effects.MOST_COMPARED:
         return []
-    limits = effects.with_noise(fit, rows, family=effect.family)
+    limits = effects.with_noise(fit, rows, family=family)
     if not fit.solution.rss:  # in an exact fit, a zero comes out as rounding error
         limits[np.abs(limits) < 1e-12 * statistics.response_sd(fit)] = 0.0
     withheld, limits = effects.is_withheld(fit, limits), outcome_of(fit).change(limits)
+    is_nil = effects.is_nil(effect, rows)
     return [
         Change(group, start, end, rows[i, j], bool(withheld[i, j]), *limits[:, i, j].tolist())
-        for i, group in enumerate(effect.groups)
+        for i, group in enumerate(groups)
         for j, (start, end) in enumerate(pairs)
+        if not is_nil[i, j]
     ]
 
 
@@ -117,7 +209,7 @@ def coefficient_of(fit: Fit, found: Finding, change: Change) -> str | None:
     columns = np.flatnonzero(np.abs(parts) > 1e-10 * np.abs(parts).max())
     if len(columns) != 1 or parts[columns[0]] < 0 or change.row[-1]:
         return None
-    is_alike = effects.families(fit)[columns[0]] == found.effect.family
+    is_alike = effects.families(fit)[columns[0]] == found.family
     return fit.spec.names[columns[0]] if is_alike else None
 
 

@@ -45,9 +45,9 @@ def write_report(
     fit = _public(fit.without_row_labels())
     words = Wording.checked(fit, labels, units)
     names = [] if focus is None else effects.chosen(fit, focus)
-    names = names or effects.predictors(fit)[: opening.MOST_FINDINGS]
-    found = [own for name in names if (own := optional(findings.finding, fit, name))]
-    examined = diagnostics.Diagnostics(words, found)
+    names = names or findings.leading(fit, opening.MOST_FINDINGS)
+    found = findings.gather(fit, names)
+    examined = diagnostics.Diagnostics(words, found.stated)
     sections = [
         opening.finding_section(words, found, examined.warnings(), examined.standing()),
         opening.data_section(words),

@@ -87,8 +87,8 @@ def _how_to_read(words: Wording) -> str:
             text += f" Each level of {words.factor(name)} has an intercept, not a difference."
     if any(len(term) > 1 for term in spec.recipe.terms):
         text += " Where variables interact (×), a variable's own row holds only where its"
-        text += " partners' columns are zero, so it can differ from the finding. The effect plots"
-        text += " are easier to read."
+        text += " partners' columns are zero, so it can differ from the finding."
+        text += " The effect plots are easier to read." * (not words.fit.effects)
     if any(width > 1 for width in spec.layout.widths.values()):
         text += " The numbered columns of a curve mean little one at a time: see its plot."
     return text
@@ -117,6 +117,7 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
     fit, every = words.fit, effects.predictors(words.fit)
     names = list(dict.fromkeys([*focus, *every]))[: max(MOST_EFFECTS, len(focus))]
     found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
+    found = [effect for effect in found if not effects.is_swallowed(fit, effect)]
     blocks: list[Block] = []
     panels = [optional(effect_panel, words, effect) for effect in found if len(every) > 1]
     if drawn := [panel for panel in panels if panel is not None]:

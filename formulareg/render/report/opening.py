@@ -24,26 +24,30 @@ _MOST_LEVELS = 8
 
 
 def finding_section(
-    words: Wording, found: Sequence[findings.Finding], warnings: Sequence[str], standing: str
+    words: Wording, gathered: findings.Findings, warnings: Sequence[str], standing: str
 ) -> Section:
     """`standing` is how the checks came out."""
     fit, every = words.fit, effects.predictors(words.fit)
+    found, unstated = gathered.stated, _unstated(words, gathered)
     if found:
         lead = sentences.statement(words, found[0])
-        picture = optional(effect_panel, words, found[0].effect)
+        # The effects hold the levels about which a difference in differences would be drawn.
+        picture = optional(effect_panel, words, found[0].effect) if found[0].base is None else None
     else:
-        lead = [_without_findings(words, every)]
+        lead, unstated = unstated or [_without_predictors(words)], []
         picture = optional(observed_panel, words) if every or fit.effects else None
     first = sentences.qualification(words, found[0]) if found else []
     rest: list[Block] = []
     for own in found[1:]:
         rest += sentences.statement(words, own) + sentences.qualification(words, own)
+    rest += unstated
     closing: list[Block] = [Note(standing)] * bool(standing)
     if found:
         others = ["the model's other variables"] * (len(every) > 1)
         others += [words.label(effect.name) for effect in fit.effects]
         notes = sentences.reading_notes(words, found, others)
-        if more := len(every) - len(found):
+        covered = {*gathered.swallowed, *(own.effect.name for own in found)}
+        if more := len(every) - len(covered):
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
     warned = [*_warnings(words), *warnings]
@@ -60,10 +64,21 @@ def finding_section(
     return Section("Finding", [Beside(beside, picture), *under])
 
 
-def _without_findings(words: Wording, predictors: Sequence[str]) -> str:
+def _unstated(words: Wording, gathered: findings.Findings) -> list[Block]:
+    """Why some variables have no finding of their own."""
+    text: list[Block] = [f"No finding: {reason}" for reason in gathered.refused]
+    if gathered.swallowed:
+        absorbed = words.labelled([effect.name for effect in words.fit.effects])
+        names = " or ".join(map(words.label, gathered.swallowed))
+        text.append(
+            f"With the effects of {absorbed} absorbed, the model gives no estimate for {names} "
+            "alone."
+        )
+    return text
+
+
+def _without_predictors(words: Wording) -> str:
     fit = words.fit
-    if predictors:
-        return "The model's terms do not reduce to a sentence: see the coefficients."
     if fit.effects or fit.spec.recipe.offsets:
         return "The model has no predictors, so there is no link to describe."
     limits, name = findings.overall_level(fit), words.outcome.name

@@ -48,7 +48,7 @@ class Scenarios:
                 if name not in words.coefficients:
                     names.append(name)
                     rows.append(change.row)
-                    families.append(found.effect.family)
+                    families.append(found.family)
                 self.stated.append(name)
         self.stated = list(dict.fromkeys(self.stated))
         # The coefficients, with the finding's own first.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
+from formulareg.inference.effects import MOST_COMPARED
 from formulareg.inference.findings import Change, Finding
 from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number
 from formulareg.render.report.page import Block, Bullets
@@ -89,9 +90,23 @@ def _step(
     return f"a step in {label} from {start} to {end}"
 
 
+def _groups(words: Wording, found: Finding, change: Change, between: str, quote: str) -> str:
+    """The two groups of a difference in differences."""
+    by = str(found.effect.by)
+    end, start = (quote.format(words.value(by, value)) for value in (change.group, found.base))
+    return f"{words.label(by)} {end} {between} {start}"
+
+
+def _compared(words: Wording, found: Finding, change: Change, quote: str = "“{}”") -> str:
+    step = _step(words, found, change, "against", quote)
+    if found.base is None:
+        return step
+    return f"{step}, between {_groups(words, found, change, 'and', quote)},"
+
+
 def _without_direction(words: Wording, found: Finding, change: Change) -> str | None:
     """The sentence for a change that has no size and direction to give."""
-    outcome, step = outcome_phrase(words), _step(words, found, change, "against")
+    outcome, step = outcome_phrase(words), _compared(words, found, change)
     if math.isnan(change.estimate):
         return f"the difference for {step} cannot be estimated."
     if change.is_withheld:
@@ -104,6 +119,8 @@ def _without_direction(words: Wording, found: Finding, change: Change) -> str | 
         return f"the difference in {outcome} for {step} cannot be told from noise."
     if change.estimate or not math.isnan(change.lower):
         return None
+    if found.base is not None:
+        return f"the difference in {outcome} for {step} is the same."
     if found.shape == "levels":
         return f"{outcome} is no different for {_step(words, found, change)}."
     return f"{step} goes with no change in {outcome}."
@@ -114,15 +131,14 @@ def _interval(words: Wording, found: Finding, change: Change, lower: str, upper:
     percent = "%" * (words.outcome.scale == "log")
     ends = [lower + percent, upper + percent]
     if change.is_open:
-        span = (
-            "{} lower to {} higher" if found.shape == "levels" else "a fall of {} to a rise of {}"
-        )
+        is_gap = found.shape == "levels" or found.base is not None
+        span = "{} lower to {} higher" if is_gap else "a fall of {} to a rise of {}"
         return f", but the direction is uncertain (95% CI from {span.format(*ends)})"
     return f" (95% CI {' to '.join(ends[::-1] if change.estimate < 0 else ends)})"
 
 
 def _where(words: Wording, found: Finding, change: Change) -> str:
-    if (by := found.effect.by) is not None and change.group is not None:
+    if (by := found.effect.by) is not None and change.group is not None and found.base is None:
         return f"where {words.label(by)} is {words.value(by, change.group)}, "
     return f"{words.averaging(found.whole)}, " if found.whole.averaged else ""
 
@@ -130,7 +146,7 @@ def _where(words: Wording, found: Finding, change: Change) -> str:
 def name_of(words: Wording, found: Finding, change: Change) -> str:
     """The quantity that a sentence states."""
     where = _where(words, found, change).removesuffix(", ")
-    return _step(words, found, change, "against", "{}") + f" ({where})" * bool(where)
+    return _compared(words, found, change, "{}").removesuffix(",") + f" ({where})" * bool(where)
 
 
 def _sentence(words: Wording, found: Finding, change: Change) -> str:
@@ -144,7 +160,14 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
     is_settled, falls = has_interval and not change.is_open, change.estimate < 0
     outcome, step = outcome_phrase(words), _step(words, found, change)
     amount, hedge = _amount(words, size), "an estimated " * (not is_settled)
-    if found.shape == "levels":
+    if found.base is not None:
+        gap = "ratio of" if words.outcome.scale == "log" else "difference in"
+        before = (
+            f"{where}the {gap} {outcome} for {_step(words, found, change, 'against')} is {hedge}"
+        )
+        main = f"{amount} {'lower' if falls else 'higher'}"
+        after = f" for {_groups(words, found, change, 'than for', '“{}”')}"
+    elif found.shape == "levels":
         before = f"{where}{outcome} is {hedge}"
         main, after = f"{amount} {'lower' if falls else 'higher'}", f" for {step}"
     else:
@@ -158,11 +181,13 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
 def statement(words: Wording, found: Finding) -> list[Block]:
     """A sentence for each level or step, with what a reader must know of them all."""
     effect, label, opening = found.effect, words.label(found.effect.name), ""
-    if found.shape == "curve":
+    if found.shape == "curve" and found.base is None:
         opening = (
             f"The model lets {outcome_phrase(words)} follow a curve in {label}, so no one number "
             "describes it: see its plot."
         )
+    elif not found.changes and (found.shape != "levels" or len(effect.values) <= MOST_COMPARED):
+        opening = f"The model's terms allow no overall difference with {label}."
     elif not found.changes:
         opening = (
             f"The {len(effect.values):,} levels of {label} make too many comparisons for a "
@@ -191,6 +216,8 @@ def qualification(words: Wording, found: Finding) -> list[Block]:
         for name, p in found.interactions.items()
     ]:
         link = f"the link between {label} and {outcome_phrase(words)}"
+        if found.base is not None:
+            text.append("That is a difference in differences.")
         text.append(f"The model lets {link} differ with {in_words(partners)}.")
     if found.by_group and effect.averaged:
         text.append(f"Below, figures are {words.averaged(effect)}.")
@@ -214,7 +241,7 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
         notes.append(
             "A 95% CI, or confidence interval, is the range that the data leave plausible."
         )
-        if names := [own.effect.name for own in findings if own.changes and own.effect.family > 2]:
+        if names := [own.effect.name for own in findings if own.changes and own.family > 2]:
             notes.append(f"Those for {words.labelled(names)} {TUKEY}.")
     if any(not math.isnan(p) for own in findings for p in own.interactions.values()):
         notes.append(
