@@ -357,6 +357,15 @@ def test_a_changed_function_is_the_reason_given(write):
     assert "hinge(x) no longer gives the values" in section(write(result), "finding")
 
 
+@pytest.mark.filterwarnings("ignore::formulareg.FormulaRegWarning")
+def test_rounding_error_reads_as_zero(write):
+    data = synthetic(240).assign(rating=np.random.default_rng(0).integers(1, 4, 240))
+    source = write(fit("rating ~ g + x", data, loss="absolute"))
+    assert "is estimated at 0, but" in words(section(source, "finding"))
+    for name in ("finding", "coefficients", "effects"):
+        assert not re.search(r"\de[-−]\d\d", words(section(source, name)))
+
+
 def wards():
     data = synthetic()
     data["ward"] = np.random.default_rng(1).choice(["a", "b", "private 1", "private 2"], len(data))

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from formulareg import FormulaRegError, FormulaRegWarning, fit, load
+from formulareg import FormulaRegError, FormulaRegWarning, Sampling, fit, load
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*aliased:formulareg.FormulaRegWarning")
 
@@ -162,3 +162,35 @@ def test_many_groups_are_each_a_family(adjust):
         warnings.simplefilter("error")
         table = result.contrasts("g", adjust=adjust, at={"x": np.linspace(0, 10, 20_001)})
     assert_allclose(table.loc[10.0], result.contrasts("g", adjust=adjust, at={"x": 10}))
+
+
+@pytest.mark.parametrize("route", ["memory", "stream", "saved"])
+def test_sampling_weights_set_the_mean_of_a_number(tmp_path, route):
+    data = synthetic(3000).assign(w=lambda d: 1 + d.x**2)
+    data.loc[::7, "y"] = np.nan
+    given = (lambda: iter([data[:500], data[500:]])) if route == "stream" else data
+    result = fit("y ~ g + x", given, weights=Sampling("w"))
+    result = load(result.save(tmp_path / "m.json")) if route == "saved" else result
+    used = data.dropna(subset="y")
+    rows = pd.DataFrame({"g": sorted(set(data.g)), "x": np.average(used.x, weights=used.w)})
+    assert_allclose(result.means("g").estimate, result.predict(rows))
+    precise = fit("y ~ g + x", data, weights="w")
+    assert_allclose(precise.means("g").estimate, precise.predict(rows.assign(x=used.x.mean())))
+
+
+@pytest.mark.parametrize(
+    "terms", ["k * x", "x + I(k == 'low') + I(k == 2)", "x + I((k == 'low') * x)"]
+)
+def test_a_code_names_its_level(df, tmp_path, terms):
+    data = df[["y", "x", "h"]].assign(k=1 + np.arange(len(df)) % 3)
+    labels = {"k": {1: "low", 2: "private 2", 3: "private 3"}}
+    data.to_stata(tmp_path / "d.dta", write_index=False, value_labels=labels)
+    result = fit(f"y ~ h + {terms}", tmp_path / "d.dta")
+    path = result.save(tmp_path / "m.json")
+    for model, code in itertools.product([result, load(path)], [1, 2]):
+        rows = pd.DataFrame({"h": sorted(set(df.h)), "x": df.x.mean(), "k": code})
+        assert_allclose(model.means("h", at={"k": code}).estimate, result.predict(rows))
+    assert_allclose(load(path).means("h"), result.means("h"))
+    assert result.contrasts("k", reference=1).equals(result.contrasts("k", reference="low"))
+    page = result.report(tmp_path / "r.html").read_text("utf-8")
+    assert ("private" in path.read_text() + page) == (terms == "k * x")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.cleaning import clean
 from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
+from formulareg.data.labels import spelt
 from formulareg.design.cells import Nest, with_parents
 from formulareg.design.levels import locate
 from formulareg.design.matrix import Matrix
@@ -27,10 +29,12 @@ _MOST_OBSERVED_ROWS, _LEAST_PASS = 500_000_000, 25_000
 
 
 class Grid:
-    """Shifted design rows for settings of the model's variables."""
+    """Shifted design rows for settings of the model's variables. `weighted` is for their means."""
 
-    def __init__(self, spec: Spec, variables: Mapping[str, Variable], shift: Floats) -> None:
-        self.spec, self._shift = spec, shift
+    def __init__(
+        self, spec: Spec, variables: Mapping[str, Variable], shift: Floats, weighted: bool
+    ) -> None:
+        self.spec, self._shift, self._weighted = spec, shift, weighted
         self._columns = {e.name: e.program.columns for e in spec.recipe.predictors}
         self.uncoded = uncoded_text(spec.recipe, spec.levels, variables)
         self.text = {name for name in self.uncoded if variables[name].levels is None}
@@ -63,6 +67,14 @@ class Grid:
         raise FormulaRegError(
             f"{name!r} is not a variable of the model. {suggestion(name, self.variables)}"
         )
+
+    def level(self, name: str, value: Any) -> Any:
+        """The level that a labelled column's code stands for. Any other value is itself."""
+        labels, levels = self.spec.recipe.labels.get(name), self.variables[name].levels
+        if labels is None or levels is None or not isinstance(value, Real):
+            return value
+        spellings = labels.names.get(float(value)), spelt(float(value))
+        return next((text for text in spellings if text in levels.values.tolist()), value)
 
     def column(self, name: str, values: Sequence[Any] | np.ndarray) -> Column:
         """A variable at the user's values: levels, numbers, or dates."""
@@ -99,6 +111,8 @@ class Grid:
         if variable.levels is not None:
             return self.column(name, variable.levels.values)
         means = np.array([[moments.mean for moments in variable.moments] or [np.nan]])
+        if self._weighted and variable.weighted_means:
+            means = np.array([variable.weighted_means])
         if not variable.moments:
             return Column(variable.kind, means[0], np.ones(1, dtype=bool))
         return Column(variable.kind, means[0] if means.size == 1 else means)

@@ -42,6 +42,8 @@ class Variable:
     moments: tuple[Moments, ...] = ()
     stand_ins: Mapping[Any, Any] | None = None  # what may be shown for a value, if not OTHER
     shares: Ints | None = None  # once public: how many values each level stands for
+    weighted_means: tuple[float, ...] = ()  # under weights that are not counts
+    weight: float = 0.0  # the total of those
 
     def shown(self, values: np.ndarray) -> np.ndarray:
         """The column's own values, as this variable's levels spell them."""
@@ -99,7 +101,13 @@ class Variable:
         if self.levels and other.levels:
             return Variable(self.kind, self.levels.merge(other.levels))
         if self.moments and other.moments:
-            return Variable(self.kind, None, tuple(map(Moments.merge, self.moments, other.moments)))
+            moments = tuple(map(Moments.merge, self.moments, other.moments))
+            weight, pairs = (
+                self.weight + other.weight,
+                zip(self.weighted_means, other.weighted_means),
+            )
+            means = tuple(one + (two - one) * other.weight / weight for one, two in pairs)
+            return Variable(self.kind, None, moments, weighted_means=means, weight=weight)
         # A chunk in which a column is blank takes it for numbers.
         return max(self, other, key=lambda v: (bool(v.levels or v.moments), v.kind != "number"))
 
@@ -133,10 +141,13 @@ def derived_factors(recipe: Recipe, with_levels: Collection[str], text: set[str]
 
 def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str, Variable]:
     """The formula's columns, then its derived factors. If `counted`, the weights are counts."""
-    counts = None
-    if counted:
-        counts = np.zeros(sample.chunk.length)
-        counts[sample.used(np.arange(len(counts)))] = sample.weights
+    weights = None
+    # A glimpse of a few rows still has the weights of all.
+    if sample.weights is not None and (
+        sample.positions is None or len(sample.positions) == sample.count
+    ):
+        weights = np.zeros(sample.chunk.length)
+        weights[sample.used(np.arange(len(weights)))] = sample.weights
     as_levels = {
         factor.program.column: name
         for name, factor in recipe.factors.items()
@@ -161,14 +172,16 @@ def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str,
 
     def of(name: str) -> Variable:
         if name in stand_ins:
-            return replace(_describe(columns[name], sample, counts), stand_ins=stand_ins[name])
+            return replace(
+                _describe(columns[name], sample, weights, counted), stand_ins=stand_ins[name]
+            )
         if name in text:
             return Variable(columns[name].kind)
         if name not in as_levels:
-            return _describe(columns[name], sample, counts)
-        factor, weights = as_levels[name], sample.weights if counted else None
+            return _describe(columns[name], sample, weights, counted)
+        factor, counts = as_levels[name], sample.weights if counted else None
         return Variable(
-            columns[name].kind, _tally(sample.codes[factor], sample.levels[factor], weights)
+            columns[name].kind, _tally(sample.codes[factor], sample.levels[factor], counts)
         )
 
     runs = share(lambda names: [*map(of, names)], [*columns], sample.count * len(columns))
@@ -256,7 +269,7 @@ def _moments(values: Floats, counts: Floats | None) -> Moments:
     return replace(plain, count=round(counts.sum()), mean=mean, spread=spread)
 
 
-def _describe(column: Column, sample: Sample, counts: Floats | None) -> Variable:
+def _describe(column: Column, sample: Sample, weights: Floats | None, counted: bool) -> Variable:
     rows = sample.positions
     # An expression such as x.fillna(0) keeps rows on which its column is missing.
     for gaps in (column.missing, column.invalid):
@@ -264,10 +277,17 @@ def _describe(column: Column, sample: Sample, counts: Floats | None) -> Variable
             rows = np.flatnonzero(~gaps) if rows is None else rows[~gaps[rows]]
     if rows is not None and not len(rows):
         return Variable(column.kind)
-    counts = counts if counts is None or rows is None else counts[rows]
+    weights = weights if weights is None or rows is None else weights[rows]
+    counts = weights if counted else None
     if column.levels is not None:
         return Variable(column.kind, _tally(*present_levels(column, rows), counts))
     values = column.values if rows is None else column.values[rows]
-    return Variable(
-        column.kind, None, tuple(_moments(v, counts) for v in values.reshape(len(values), -1).T)
-    )
+    parts = values.reshape(len(values), -1).T
+    moments = tuple(_moments(part, counts) for part in parts)
+    if weights is None or counted:
+        return Variable(column.kind, None, moments)
+    total = float(weights.sum())
+    sums = np.einsum("ij,j->i", parts, weights) / total
+    # Rounding must not move a constant off its value.
+    means = tuple(min(max(mean, m.low), m.high) for mean, m in zip(sums.tolist(), moments))
+    return Variable(column.kind, None, moments, weighted_means=means, weight=total)

@@ -279,8 +279,14 @@ def _tested(fit: Fit, rows: Floats, variance: float, family: int) -> Floats:
     margins = critical * np.sqrt(errors**2 + variance)
     if not fit.solution.rss:
         margins[:] = np.nan
+    estimates[np.isnan(margins) & is_rounding(fit, estimates)] = 0.0
     found = np.array([estimates, estimates - margins, estimates + margins, p])
     return found.reshape(4, *rows.shape[:-1])
+
+
+def is_rounding(fit: Fit, differences: Floats) -> Mask:
+    """Which differences in the response are zeros that came out as rounding error."""
+    return np.abs(differences) < 1e-12 * statistics.response_sd(fit)
 
 
 def is_withheld(fit: Fit, limits: Floats) -> Mask:

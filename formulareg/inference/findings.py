@@ -12,7 +12,7 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
-from formulareg.inference import aliasing, effects, statistics
+from formulareg.inference import aliasing, effects
 from formulareg.inference.effects import Effect
 from formulareg.inference.outcome import outcome_of
 from formulareg.models.fitted import Fit
@@ -191,8 +191,6 @@ def _changes(
     if not 0 < len(pairs) * len(rows) < effects.MOST_COMPARED:
         return []
     limits = effects.with_noise(fit, rows, family=family)
-    if not fit.solution.rss:  # in an exact fit, a zero comes out as rounding error
-        limits[np.abs(limits) < 1e-12 * statistics.response_sd(fit)] = 0.0
     withheld, limits = effects.is_withheld(fit, limits), outcome_of(fit).change(limits)
     is_nil = effects.is_nil(effect, rows)
     return [

@@ -28,7 +28,8 @@ _MOST_CONTRASTS, _MOST_DISTINCT_DF = 200_000, 50
 
 
 def grid_of(fit: Fit) -> Grid:
-    return Grid(fit.spec, fit.problem.variables, fit.problem.raw_shift)
+    is_sampled = fit.options.weighting == "sampling"
+    return Grid(fit.spec, fit.problem.variables, fit.problem.raw_shift, is_sampled)
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def _settings(
     if at is not None and not isinstance(at, Mapping):
         raise FormulaRegError('at= takes values by name, as in at={"age": [40, 60]}.')
     fixed = {grid.find(name): _listed(values) for name, values in (at or {}).items()}
+    for name in fixed.keys() & grid.spec.recipe.labels.keys():
+        fixed[name] = [grid.level(name, value) for value in fixed[name]]
     focus = grid.find(factor)
     splits = [grid.find(name) for name in ([by] if isinstance(by, str) else by or [])]
     if focus in splits or not all(fixed.values()):
@@ -148,6 +151,7 @@ def contrasts(
     grid = grid_of(fit)
     values, labels = _settings(grid, factor, by, at)
     values = {name: list(dict.fromkeys(own)) for name, own in values.items()}
+    against = grid.level(labels[-1], against)
     groups = [len(values[name]) for name in labels[:-1]]
     _check_pairs(values[labels[-1]], 1 if nests(fit) else math.prod(groups), against, factor)
     reference = _reference(fit, grid, values, labels, average)

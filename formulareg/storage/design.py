@@ -114,6 +114,8 @@ def write_variable(name: str, variable: Variable) -> Record:
     }
     if variable.shares is not None:
         record["shares"] = variable.shares.tolist()
+    if variable.weighted_means:
+        record["weighted_means"] = list(map(write_number, variable.weighted_means))
     return record
 
 
@@ -128,7 +130,8 @@ def read_variable(stored: Record) -> Variable:
     shares = None
     if "shares" in stored:
         shares = np.array(stored["shares"], np.int64).reshape(len(stored["counts"]))
-    return Variable(stored["kind"], levels, tuple(moments), shares=shares)
+    means = tuple(map(read_number, stored.get("weighted_means", ())))
+    return Variable(stored["kind"], levels, tuple(moments), shares=shares, weighted_means=means)
 
 
 def _numeric(variables: Mapping[str, Variable]) -> set[str]:

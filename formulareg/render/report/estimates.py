@@ -10,7 +10,7 @@ import numpy as np
 from markupsafe import Markup
 
 from formulareg.arrays import Floats
-from formulareg.inference import anova, effects, influence, statistics
+from formulareg.inference import aliasing, anova, effects, influence, statistics
 from formulareg.inference.effects import Effect
 from formulareg.models.fitted import Fit
 from formulareg.models.options import NeweyWest
@@ -43,8 +43,14 @@ def coefficient_section(words: Wording) -> Section:
     order = [1, 2] if fit.options.is_penalised else [1, 3, 4, 2, *range(5, len(table.header))]
     adjusted = effects.adjusted_coefficients(fit)
     is_adjusted = (effects.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
+    sizes = aliasing.column_sizes(fit)[fit.shown]
+    is_zero = np.isnan(adjusted[1]) & (sizes > 0) & effects.is_rounding(fit, adjusted[0] * sizes)
     rows = []
-    for row, mark, (_, lower, upper, p) in zip(map(list, table.rows), is_adjusted, adjusted.T):
+    for row, mark, zero, (_, lower, upper, p) in zip(
+        map(list, table.rows), is_adjusted, is_zero, adjusted.T
+    ):
+        if zero:
+            row[1] = "0"
         if mark:
             row[3], row[4], row[6] = significant(lower), significant(upper), numbers.p_value(p)
         if (factor := first_columns.get(row[0])) in references:
@@ -121,7 +127,8 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
     blocks: list[Block] = []
     panels = [optional(effect_panel, words, effect) for effect in found if len(every) > 1]
     if drawn := [panel for panel in panels if panel is not None]:
-        text = "Each plot moves one variable. Other numbers stay at their means"
+        weighted = "weighted " * (fit.options.weighting == "sampling")
+        text = f"Each plot moves one variable. Other numbers stay at their {weighted}means"
         text += ", and the levels of other categories count equally." if fit.spec.levels else "."
         if any(effect.over_rows for effect in found):
             text += " A plot that uses the mix of values in the rows instead says so."
