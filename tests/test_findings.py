@@ -18,6 +18,7 @@ from statsmodels.stats.multicomp import pairwise_tukeyhsd
 from test_report import assert_rounded, assert_sound, assert_states, section, table_row, words
 
 from formulareg import FormulaRegError, Frequency, Sampling, fit, load
+from formulareg.design.variables import Variable
 from formulareg.inference import findings
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import Panel
@@ -399,6 +400,18 @@ def test_text_that_the_formula_names_is_a_variable(write, tmp_path, terms, route
     saved = load(path).means("ward", at={"x": 2}).estimate
     assert_allclose(saved[["a", "(other)"]], by_ward[["a", "private 1"]])
     assert "private" not in path.read_text() + write(result) + write(load(path))
+
+
+def test_the_text_in_an_older_file_stays_out_of_its_report(write, tmp_path, monkeypatch):
+    result = fit("y ~ h + x + I((ward == 'a') * x)", wards())
+    with monkeypatch.context() as patch:  # as 0.2.0 saved it
+        patch.setattr(Variable, "public", property(lambda variable: variable))
+        path = result.save(tmp_path / "m.json")
+    assert "private" in path.read_text()
+    assert_allclose(load(path).means("ward"), result.means("ward"))
+    source = write(load(path))
+    assert "Where ward is a," in source
+    assert "private" not in source
 
 
 def test_a_slope_is_stated_for_each_named_value(write):

@@ -157,7 +157,7 @@ def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str,
     if recipe.labels:
         numbers = columns_of(e for e in recipe.expressions if e.name not in sample.levels)
         for name, labels in recipe.labels.items():
-            is_text = name not in numbers or _named(recipe, name) & {*labels.texts.values()}
+            is_text = name not in numbers or named_values(recipe, name) & {*labels.texts.values()}
             if name in as_levels or (labels.complete and name in columns and is_text):
                 columns[name] = columns[name].as_factor()
     text = uncoded_text(recipe, sample.levels, columns)
@@ -208,7 +208,7 @@ def _stand_ins(
         codes, present = pd.factorize(column.values)
         if len(present) > _MOST_TEXTS:
             continue
-        named = _named(recipe, name)
+        named = named_values(recipe, name)
         found[name] = {value: value for value in named}
         if name in recipe.labels:  # a code gives nothing away
             labels = recipe.labels[name].names
@@ -235,7 +235,7 @@ def _stood_in(stand_ins: Mapping[Any, Any], values: np.ndarray) -> np.ndarray:
     return np.fromiter((stand_ins.get(value, OTHER) for value in values.tolist()), object)
 
 
-def _named(recipe: Recipe, column: str) -> set[Any]:
+def named_values(recipe: Recipe, column: str) -> set[Any]:
     """The constants in the expressions that read a column."""
     found: list[Any] = []
     for e in recipe.predictors:

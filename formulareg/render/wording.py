@@ -7,8 +7,10 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
+from formulareg.design.variables import named_values
 from formulareg.errors import FormulaRegError, suggestion, warn
 from formulareg.inference.effects import Effect
+from formulareg.inference.means import grid_of
 from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.models.fitted import Fit
 from formulareg.render.numbers import plain_number
@@ -103,10 +105,23 @@ class Wording:
         """A level, a date, or a number with its unit."""
         variable = self.fit.problem.variables[name]
         if variable.levels is not None:
+            value = self._masks.get(name, {}).get(value, value)
             return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
         if variable.kind == "date":
             return variable.spell(value)
         return self.amount(name, plain_number(value, 10))
+
+    @cached_property
+    def _masks(self) -> dict[str, dict[Any, str]]:
+        """An older file holds all its uncoded text. Values that no term names are numbered."""
+        found = {}
+        for name in grid_of(self.fit).uncoded:
+            own = self.fit.problem.variables[name]
+            if own.levels is not None and own.stand_ins is None and own.shares is None:
+                named = named_values(self.fit.spec.recipe, name)
+                others = [value for value in own.levels.values.tolist() if value not in named]
+                found[name] = {value: f"(other {i})" for i, value in enumerate(others, 1)}
+        return found
 
     @property
     def modelled(self) -> str:

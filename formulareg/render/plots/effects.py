@@ -96,7 +96,7 @@ def effect_panel(words: Wording, effect: Effect) -> Panel:
 
 def _group(words: Wording, name: str, value: Any) -> str:
     """A word speaks for itself in a legend, and a number does not."""
-    return value if isinstance(value, str) else f"{words.label(name)} = {words.value(name, value)}"
+    return f"{words.label(name)} = " * (not isinstance(value, str)) + words.value(name, value)
 
 
 def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
