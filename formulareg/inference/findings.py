@@ -135,7 +135,9 @@ def finding(fit: Fit, name: str) -> Finding:
 
 def _finding(fit: Fit, effect: Effect) -> Finding:
     name, shape = effect.name, _shape(effect)
-    whole = effect if effect.by is None else effects.effect(fit, name, split=False)
+    # A number's steps need no curve, and each of its values can take a pass over the rows.
+    ends = None if effect.is_factor else sorted({effect.values[0], effect.values[-1]})
+    whole = effect if effect.by is None else effects.effect(fit, name, ends, split=False)
 
     def changes(own: Effect) -> list[Change]:
         return _changes(fit, own, own.groups, *_steps(fit, own, shape), own.family)
