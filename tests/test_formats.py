@@ -150,7 +150,7 @@ def test_an_address_on_two_lines(tmp_path, frame, place, address):
     assert_fits_as("y ~ x", tmp_path / "a.csv", frame)
 
 
-@pytest.mark.parametrize("mark", ["#NULL!", ".", "#DIV/0!", "<NA>"])
+@pytest.mark.parametrize("mark", ["#NULL!", ".", "?", "#DIV/0!", "<NA>"])
 def test_marks_of_missing_values_are_no_levels(tmp_path, frame, mark):
     path, marked = tmp_path / "a.csv", frame.assign(sex=[mark, "f", "m"] * 12)
     marked.to_csv(path, index=False)

@@ -275,7 +275,8 @@ def test_the_checks_use_the_labels_and_their_remedies_the_names(write, df, formu
     source = write(result, labels={"a": "<i>\\1", "h": "group"})
     assert "<i>" not in source
     assert expected in words(section(source, "finding"))
-    assert all(text in words(section(source, "assumptions")) for text in result.checks().remedy)
+    remedies = list(filter(None, result.checks().remedy))
+    assert remedies and all(text in words(section(source, "assumptions")) for text in remedies)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from formulareg.errors import FormulaRegError, check_choice
 
 DEFAULT_MISSING = (
-    *("NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "\\N", ".", ".."),
+    *("NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "\\N", ".", "..", "?"),
     *("#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"),
 )
 _RANGE = re.compile(r"([A-Z]{1,3})([1-9]\d*)?:([A-Z]{1,3})([1-9]\d*)?")
