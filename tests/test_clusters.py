@@ -240,6 +240,35 @@ def test_one_treated_cluster_gets_no_error(monkeypatch, tmp_path, formula, optio
         assert fit(formula, frame, cluster="unit", se="CR1", **options).bse["law"] > 0
 
 
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"absorb": "unit"}])
+@pytest.mark.parametrize("treated", [0, 7, 19])
+def test_cr1_leaves_out_only_the_suspect_clusters_of_a_wide_design(monkeypatch, options, treated):
+    frame, left_out, leave_out = panel(20, 60, 0), [], jackknife.leave_out
+    frame["law"] = 1.0 * ((frame.unit == treated) & (frame.period % 2 == 1))
+    frame["kind"] = np.random.default_rng(treated).integers(60, size=len(frame))
+
+    def counted(rows, *rest):
+        left_out.append(len(rows.slots))
+        return leave_out(rows, *rest)
+
+    monkeypatch.setattr(jackknife, "leave_out", counted)
+    formula = "y ~ x + law + C(kind)"
+    with pytest.warns(FormulaRegWarning, match="law.*one cluster alone determines"):
+        fit(formula, frame, cluster="unit", se="CR1", **options)
+    assert 1 <= sum(left_out) <= 2
+
+
+def test_cr1_finds_a_sole_cluster_in_chunks():
+    frame = panel(30, 10, 1).sample(frac=1, random_state=0)
+    with pytest.warns(FormulaRegWarning, match="law.*one cluster alone determines"):
+        fit(
+            "y ~ x + law",
+            lambda: iter([frame[:20], frame[20:150], frame[150:]]),
+            cluster="unit",
+            se="CR1",
+        )
+
+
 def test_the_report_says_why_there_is_no_error(tmp_path):
     result = fit("y ~ law", panel(30, 10, 1), absorb=["unit", "period"], cluster="unit")
     assert "No standard error is given for law" in result.report(tmp_path / "r.html").read_text(

@@ -1,12 +1,15 @@
 """One pass over the rows for each cluster's score, leverage and size."""
 
+import operator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats, Ints, row_norms
+from formulareg.arrays import Floats, Ints, Mask, row_norms
+from formulareg.design.levels import locate
 from formulareg.design.limits import MAX_DENSE_VALUES
 from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
@@ -14,7 +17,7 @@ from formulareg.design.text_checks import check_types
 from formulareg.errors import FormulaRegError
 from formulareg.inference.cluster_rows import RowReader
 from formulareg.inference.scores import FEW_UNITS, Scores
-from formulareg.linalg.blocks import add_by_group
+from formulareg.linalg.blocks import Whitener, add_by_group
 from formulareg.models.problem import Problem
 
 MOST_VALUES = MAX_DENSE_VALUES // 4
@@ -146,6 +149,30 @@ def _shares(
         present, places = np.unique(codes[span], return_inverse=True)
         sums[present] += csr_array((curvatures[span], (places, np.arange(len(places))))) @ squares
     return ClusterSums([levels.values], sums.T)
+
+
+def may_be_sole(
+    problem: Problem, scores: Scores, name: str, table: ClusterSums, least_slack: float
+) -> Mask:
+    """Rules out, in one pass, nearly every cluster that alone determines no direction.
+
+    Each cluster's part of the whitened Hessian is multiplied by a mark of its own. A direction
+    that one cluster alone determines is then an eigenvector, with that mark as its eigenvalue.
+    """
+    whitener, marks = Whitener(scores.within_root), np.linspace(0, 1, len(table.counts) + 1)[1:]
+
+    def of_chunk(matrix: Matrix, sample: Sample) -> Any:
+        (codes, levels), curvatures = sample.grouping(name), scores.curvatures_of(matrix)
+        squares = marks[locate(levels.values, table.labels[0])][codes]
+        roots = np.sqrt(squares if curvatures is None else squares * curvatures)
+        return matrix.sum_blocks(
+            lambda span, block: whitener.outer_sum(whitener.prepare(block), roots[span]),
+            scores.sparse,
+        )
+
+    values = np.linalg.eigvalsh(whitener.finish(problem.scan(of_chunk, operator.add)))
+    reach = 2 * np.sqrt(least_slack)
+    return np.searchsorted(values, marks - reach) < np.searchsorted(values, marks + reach)
 
 
 def _merge_all(first: list[ClusterSums], second: list[ClusterSums]) -> list[ClusterSums]:

@@ -10,7 +10,13 @@ import numpy as np
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.errors import FormulaRegError
 from formulareg.inference.cluster_rows import RowReader
-from formulareg.inference.cluster_sums import MOST_VALUES, ClusterSums, check_size, largest_shares
+from formulareg.inference.cluster_sums import (
+    MOST_VALUES,
+    ClusterSums,
+    check_size,
+    largest_shares,
+    may_be_sole,
+)
 from formulareg.inference.meat import rest_of
 from formulareg.inference.scores import FEW_UNITS, LEVERAGE_POWERS, LOW_LEVERAGE, Scores
 from formulareg.linalg.leave_out import ClusterRows, LeftOut, leave_out
@@ -66,6 +72,11 @@ class Jackknife:
         """The directions that one cluster alone determines, as far as is quick to find."""
         leverages = self.table.leverages
         order = np.flatnonzero(leverages > (0.99 if self.effects is None else _DOMINANT))
+        if len(order) and self.effects is None:
+            suspects = may_be_sole(
+                self.problem, self._reader.scores, self.name, self.table, self.least_slack
+            )
+            order = order[suspects[order]]
         order = order[np.argsort(-leverages[order])]
         chosen = np.zeros(self.count, dtype=bool)
         chosen[order[np.cumsum(self._values(self.size)[order]) <= _EASY_VALUES]] = True
