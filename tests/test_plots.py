@@ -108,7 +108,7 @@ def test_a_log_axis_is_marked_in_the_outcomes_units(df):
 
 def test_the_forest_does_not_depend_on_units(df):
     reference = smf.ols(FORMULA, df).fit().params[["x", "z", "g[T.b]", "g[T.c]"]]
-    expected = reference * [df.x.std(ddof=0), df.z.std(ddof=0), 1, 1]
+    expected = reference * [df.x.std(), df.z.std(), 1, 1]
     ax = fit(FORMULA, df.assign(x=df.x * 1e6)).plot("coefficients").axes[0]
     np.testing.assert_allclose(markers(ax), expected)
     ax = fit(FORMULA, df).plot("coefficients", scale="raw", most=2).axes[0]

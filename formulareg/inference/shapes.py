@@ -30,7 +30,9 @@ def coefficient_limits(fit: Fit) -> Floats:
 
 def column_steps(fit: Fit) -> Floats:
     """Each reported column's standard deviation; NaN where it only switches a level on."""
-    spec, steps = fit.spec, fit.problem.spreads.copy()
+    spec, rows = fit.spec, fit.problem.nobs
+    # The divisor is n - 1, as in the report's table of the data.
+    steps = fit.problem.spreads * math.sqrt(rows / max(rows - 1, 1))
 
     def is_switch(factor: str) -> bool:
         column = spec.recipe.factors[factor].program.column
