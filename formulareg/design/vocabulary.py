@@ -11,12 +11,23 @@ import patsy
 from formulareg.data.cleaning import clean
 
 _TIME_SCALARS = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """A whole power of a whole number is whole. With AVX-512, numpy 1.26 misses some by a bit."""
+    powers = base**exponent
+    is_real = isinstance(powers, np.ndarray) and powers.dtype == np.float64
+    if is_real and isinstance(exponent, int) and exponent > 2:
+        np.rint(powers, out=powers, where=base == np.rint(base))
+    return powers
+
+
 OPERATORS = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mult": operator.mul,
     "Div": operator.truediv,
-    "Pow": operator.pow,
+    "Pow": _power,
 }
 _AS_IN_PYTHON = OPERATORS | {
     "FloorDiv": operator.floordiv,
