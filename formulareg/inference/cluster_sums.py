@@ -16,7 +16,7 @@ from formulareg.design.sample import Sample
 from formulareg.design.text_checks import check_types
 from formulareg.errors import FormulaRegError
 from formulareg.inference.cluster_rows import RowReader
-from formulareg.inference.scores import FEW_UNITS, Scores
+from formulareg.inference.scores import FEW_UNITS, Scores, outer_sum
 from formulareg.linalg.blocks import Whitener, add_by_group
 from formulareg.models.problem import Problem
 
@@ -165,10 +165,7 @@ def may_be_sole(
         (codes, levels), curvatures = sample.grouping(name), scores.curvatures_of(matrix)
         squares = marks[locate(levels.values, table.labels[0])][codes]
         roots = np.sqrt(squares if curvatures is None else squares * curvatures)
-        return matrix.sum_blocks(
-            lambda span, block: whitener.outer_sum(whitener.prepare(block), roots[span]),
-            scores.sparse,
-        )
+        return outer_sum(matrix, whitener, roots, scores.sparse)
 
     values = np.linalg.eigvalsh(whitener.finish(problem.scan(of_chunk, operator.add)))
     reach = 2 * np.sqrt(least_slack)

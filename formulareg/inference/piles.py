@@ -12,7 +12,7 @@ import numpy as np
 from formulareg.arrays import Floats
 from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
-from formulareg.inference.scores import Scores
+from formulareg.inference.scores import Scores, outer_sum
 from formulareg.models.problem import Problem
 
 _PILE = 0.3  # of the rows, at the lowest or highest outcome
@@ -35,8 +35,4 @@ def _gram_of_others(scores: Scores, value: float, matrix: Matrix, sample: Sample
     roots = (sample.used(sample.y) != value) * np.sqrt(
         1 if sample.weights is None else sample.weights
     )
-
-    def of_block(span: slice, block: Any) -> Any:
-        return scores.whitener.outer_sum(scores.whitener.prepare(block), roots[span])
-
-    return matrix.sum_blocks(of_block, scores.sparse)
+    return outer_sum(matrix, scores.whitener, roots, scores.sparse)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats
+from formulareg.inference.scores import outer_sum
 from formulareg.linalg.blocks import Whitener
 from formulareg.models.absorbed import effect_codes
 from formulareg.models.problem import Problem
@@ -50,11 +51,7 @@ class Projection:
         root = self.problem.summary.fit.root
         if self.sample.count == self.problem.rows:
             return root
-        whitener = Whitener(root)
-        gram = sum(
-            whitener.outer_sum(whitener.prepare(block), self.root_weights[span])
-            for span, block in self.matrix.blocks()
-        )
+        gram = outer_sum(self.matrix, Whitener(root), self.root_weights, sparse=False)
         values, vectors = np.linalg.eigh(gram)
         kept = values > 1e-10 * values[-1]
         return root @ (vectors[:, kept] / np.sqrt(values[kept]))

@@ -39,6 +39,13 @@ def leverage_adjusted(scores: Floats, slack: Floats, least_slack: float, se: str
     return scores / np.where(slack < least_slack, np.inf, slack) ** LEVERAGE_POWERS[se]
 
 
+def outer_sum(matrix: Matrix, whitener: Whitener, roots: Floats, sparse: bool) -> Any:
+    """The whitener's `outer_sum` over all the rows, each times its entry of `roots`."""
+    return matrix.sum_blocks(
+        lambda span, block: whitener.outer_sum(whitener.prepare(block), roots[span]), sparse
+    )
+
+
 @dataclass
 class Scores:
     """A row's score is its x times a multiplier: weight × residual under squared loss.
