@@ -16,15 +16,15 @@ if TYPE_CHECKING:
         FormulaRegWarning,
         NotAvailableError,
     )
+    from formulareg.estimators.options import Frequency, NeweyWest, Ridge, Sampling
     from formulareg.loading import load
-    from formulareg.models.options import Frequency, NeweyWest, Ridge, Sampling
+    from formulareg.numerics.solvers.cg import ConjugateGradient
+    from formulareg.numerics.solvers.gd import GradientDescent
+    from formulareg.numerics.solvers.lbfgs import LBFGS
+    from formulareg.numerics.solvers.losses import Loss, Penalty
+    from formulareg.numerics.solvers.newton import Newton
+    from formulareg.numerics.solvers.sgd import SGD
     from formulareg.results import Results
-    from formulareg.solvers.cg import ConjugateGradient
-    from formulareg.solvers.gd import GradientDescent
-    from formulareg.solvers.lbfgs import LBFGS
-    from formulareg.solvers.losses import Loss, Penalty
-    from formulareg.solvers.newton import Newton
-    from formulareg.solvers.sgd import SGD
 
 __all__ = [
     "LBFGS",
@@ -61,10 +61,10 @@ _HOMES = {
     "data.files": ["File"],
     "errors": ["ConvergenceError", "FormulaRegError", "FormulaRegWarning", "NotAvailableError"],
     "loading": ["load"],
-    "models.options": ["Frequency", "NeweyWest", "Ridge", "Sampling"],
+    "estimators.options": ["Frequency", "NeweyWest", "Ridge", "Sampling"],
     "results": ["Results"],
-    "solvers.choose": ["LBFGS", "SGD", "ConjugateGradient", "GradientDescent", "Newton"],
-    "solvers.losses": ["Loss", "Penalty"],
+    "numerics.solvers.choose": ["LBFGS", "SGD", "ConjugateGradient", "GradientDescent", "Newton"],
+    "numerics.solvers.losses": ["Loss", "Penalty"],
 }
 
 

@@ -12,12 +12,14 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.design.dataset import Dataset
+from formulareg.design.model_data import Problem
+from formulareg.design.preparing import prepare
 from formulareg.errors import FormulaRegError, NotAvailableError, user_facing
-from formulareg.fitting import complete
-from formulareg.models import gaussian, laplace
-from formulareg.models.coordinates import shifted
-from formulareg.models.estimators import ridge_strength
-from formulareg.models.options import (
+from formulareg.estimators import absolute
+from formulareg.estimators.least_squares import newton_check
+from formulareg.estimators.least_squares.coordinates import shifted
+from formulareg.estimators.model import ridge_strength
+from formulareg.estimators.options import (
     Frequency,
     NeweyWest,
     Options,
@@ -26,11 +28,10 @@ from formulareg.models.options import (
     make_options,
     with_solver,
 )
-from formulareg.models.preparing import prepare
-from formulareg.models.problem import Problem
+from formulareg.fitting import complete
+from formulareg.numerics.solvers.base import Solver
+from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.results import Results
-from formulareg.solvers.base import Solver
-from formulareg.solvers.losses import Loss, Penalty
 
 
 def callers_scope() -> Mapping[str, Any]:
@@ -153,9 +154,9 @@ class GaussianMLE(_Likelihood):
 
     _loss = "squared"
 
-    def _at(self, theta: Any) -> tuple[gaussian.NegativeLogLikelihood, Floats]:
+    def _at(self, theta: Any) -> tuple[newton_check.NegativeLogLikelihood, Floats]:
         coefficients, log_variance = self._split(theta)
-        return gaussian.in_design_columns(self._problem, self._strength), np.append(
+        return newton_check.in_design_columns(self._problem, self._strength), np.append(
             coefficients, log_variance
         )
 
@@ -180,7 +181,7 @@ class GaussianMLE(_Likelihood):
     @user_facing
     def to_statsmodels(self) -> Any:
         """This likelihood as a statsmodels model, for its optimisers and tools."""
-        from formulareg.bridge import as_likelihood_model
+        from formulareg.interop.bridge import as_likelihood_model
 
         self._check_not_overridden("to_statsmodels()")
         return as_likelihood_model(self._problem, self)
@@ -204,7 +205,7 @@ class LaplaceMLE(_Likelihood):
     def loglike(self, theta: Any) -> float:
         """The log-likelihood."""
         coefficients, log_scale = self._split(theta)
-        total = laplace.total_loss(self._problem, coefficients, self._strength)
-        return laplace.log_likelihood(
+        total = absolute.total_loss(self._problem, coefficients, self._strength)
+        return absolute.log_likelihood(
             self._problem.nobs, total, math.exp(log_scale), self._problem.log_weights
         )

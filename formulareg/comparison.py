@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from formulareg.design.preparing import prepare
 from formulareg.errors import FormulaRegError, user_facing
+from formulareg.estimate import Fit
 from formulareg.fitting import complete
 from formulareg.inference import comparison, matching
-from formulareg.models.fitted import Fit
-from formulareg.models.preparing import prepare
+from formulareg.numerics.solvers.settings import check_flag
 from formulareg.render.comparison import comparison as layout
 from formulareg.render.document import Document
 from formulareg.results import Results
-from formulareg.solvers.settings import check_flag
 
 
 class Comparison:

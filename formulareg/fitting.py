@@ -1,12 +1,12 @@
 """From a prepared problem to a finished fit: solve, then estimate the covariance."""
 
+from formulareg.design.absorbed import recover_effects
+from formulareg.design.model_data import Problem
 from formulareg.errors import listing, warn
+from formulareg.estimate import Fit, make_estimate
+from formulareg.estimators.model import ridge_strength, solve
 from formulareg.inference.aliasing import dependencies
-from formulareg.inference.covariance import covariance
-from formulareg.models.absorbed import recover_effects
-from formulareg.models.estimators import ridge_strength, solve
-from formulareg.models.fitted import Fit, make_estimate
-from formulareg.models.problem import Problem
+from formulareg.inference.covariance.sandwich import covariance
 from formulareg.threads import blas_for
 
 

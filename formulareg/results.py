@@ -12,12 +12,13 @@ import pandas as pd
 
 from formulareg.arrays import Floats
 from formulareg.design.sample import Dropped
+from formulareg.diagnostics import conditioning, influence
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
-from formulareg.inference import anova, coefficients, conditioning, influence, means, statistics
+from formulareg.estimate import Fit
+from formulareg.estimators.least_squares.solution import Verification
+from formulareg.inference import anova, coefficients, means, statistics
 from formulareg.inference.prediction import Predictor
 from formulareg.inference.wald import Wald
-from formulareg.models.fitted import Fit
-from formulareg.models.solution import Verification
 from formulareg.render import summary
 from formulareg.render.document import Document
 from formulareg.render.numbers import significant
@@ -360,14 +361,14 @@ class Results:
     @user_facing
     def checks(self) -> pd.DataFrame:
         """The model's assumptions, each with a `statistic`, a `verdict` and a `remedy`."""
-        from formulareg.inference.checks import checks
+        from formulareg.diagnostics.checks import checks
 
         return checks(self._fit)
 
     @user_facing
     def sensitivity(self, alpha: float = 0.05) -> pd.DataFrame:
         """Whether each coefficient's conclusion survives other errors, losses and deletions."""
-        from formulareg.inference.sensitivity import sensitivity
+        from formulareg.diagnostics.sensitivity import sensitivity
 
         return sensitivity(self._fit, alpha)
 
@@ -419,6 +420,6 @@ class Results:
     @user_facing
     def to_statsmodels(self) -> Any:
         """The same fit on the same rows, as a statsmodels results object."""
-        from formulareg.bridge import as_results
+        from formulareg.interop.bridge import as_results
 
         return as_results(self._fit)

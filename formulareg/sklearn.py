@@ -11,13 +11,13 @@ import pandas as pd
 
 from formulareg.api import callers_scope, make_problem
 from formulareg.arrays import Floats
-from formulareg.design.names import as_code, mentioned
 from formulareg.errors import FormulaRegError, counted, require, user_facing
+from formulareg.estimators.options import Frequency, NeweyWest, Ridge, Sampling, make_options
 from formulareg.fitting import complete
-from formulareg.models.options import Frequency, NeweyWest, Ridge, Sampling, make_options
+from formulareg.formula.names import as_code, mentioned
+from formulareg.numerics.solvers.base import Solver
+from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.results import Results
-from formulareg.solvers.base import Solver
-from formulareg.solvers.losses import Loss, Penalty
 
 require("sklearn", "formulareg[sklearn]", "FormulaRegressor")
 

@@ -46,3 +46,8 @@ def synthetic(rows=120, seed=0):
 @pytest.fixture
 def df():
     return synthetic()
+
+
+def noise(rows=400, seed=0):
+    values = np.random.default_rng(seed).normal(size=(rows, 4))
+    return pd.DataFrame(values, columns=["x", "z", "e", "u"]).assign(unit=np.arange(rows) // 10)

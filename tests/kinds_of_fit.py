@@ -41,6 +41,13 @@ def smooth_gradient(r):
     return r / np.sqrt(1 + r**2)
 
 
+def huber(width=1.345, factor=1.0):
+    return Loss(
+        lambda r: factor * np.where(abs(r) <= width, r**2 / 2, width * (abs(r) - width / 2)),
+        lambda r: factor * np.clip(r, -width, width),
+    )
+
+
 def total_value(w):
     return smooth_value(w).sum()
 

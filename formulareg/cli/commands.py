@@ -16,11 +16,11 @@ from formulareg.cli.outputs import check_apart, csv_stream, write_together
 from formulareg.cli.predictions import write_predictions
 from formulareg.data.files import File
 from formulareg.errors import user_facing
+from formulareg.estimators.options import WEIGHTINGS, NeweyWest, Options, Ridge, make_options
 from formulareg.fitting import complete
 from formulareg.inference.linear import check_alpha
-from formulareg.models.options import WEIGHTINGS, NeweyWest, Options, Ridge, make_options
+from formulareg.numerics.solvers.choose import SOLVERS
 from formulareg.results import Results
-from formulareg.solvers.choose import SOLVERS
 
 
 @user_facing

@@ -14,8 +14,8 @@ from formulareg.data.frames import Chunk
 from formulareg.data.sources import Source
 from formulareg.design.newdata import check_present, needed_columns, wanted_new
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
+from formulareg.estimate import Fit
 from formulareg.inference.prediction import Predictor
-from formulareg.models.fitted import Fit
 
 _OUTPUTS = ("estimate", "se", "lower", "upper")
 # What a spreadsheet would run. A signed number is only a number.

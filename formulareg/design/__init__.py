@@ -1,1 +1,1 @@
-"""From a formula to a frozen spec, and from a spec and a chunk to blocks of columns."""
+"""A formula and data as `ModelData`: the rows in use, their coded columns, and sums over them."""

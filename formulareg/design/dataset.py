@@ -14,11 +14,11 @@ from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks, Source
 from formulareg.data.streams import Merge, T
 from formulareg.design.frequencies import RepeatedChunks, check_counts
 from formulareg.design.learning import learn
-from formulareg.design.names import as_code
-from formulareg.design.recipe import Recipe, Roles, make_recipe, wanted_columns
-from formulareg.design.recoding import labels_of
 from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
+from formulareg.formula.names import as_code
+from formulareg.formula.recipe import Recipe, Roles, make_recipe, wanted_columns
+from formulareg.formula.recoding import labels_of
 
 _WITNESSES = 256  # rows
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from formulareg.data.frames import Chunk
-from formulareg.design import text_checks
 from formulareg.design.layout import Layout, make_layout
-from formulareg.design.levels import Levels, locate, sizes_of
-from formulareg.design.recipe import Recipe
 from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.design.spec import Spec, check_cells, check_size
-from formulareg.design.zones import check_same_zones, zones_of
 from formulareg.errors import FormulaRegError, counted, listing
+from formulareg.formula import text_checks
+from formulareg.formula.levels import Levels, locate, sizes_of
+from formulareg.formula.recipe import Recipe
+from formulareg.formula.zones import check_same_zones, zones_of
 
 
 def layout_of(recipe: Recipe, sample: Sample) -> Layout:

@@ -14,14 +14,14 @@ from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.data.labels import spelt
 from formulareg.design.cells import Nest, with_parents
-from formulareg.design.levels import locate
-from formulareg.design.matrix import Matrix
 from formulareg.design.newdata import evaluate_new
-from formulareg.design.rows import make_rows
+from formulareg.design.raw_columns import make_rows
 from formulareg.design.sample import Sample
 from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable, derived_factors, uncoded_text
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, suggestion
+from formulareg.formula.levels import locate
+from formulareg.numerics.matrix import Matrix
 
 MOST_GRID_ROWS, _MOST_GRID_VALUES = 2_000_000, 100_000_000
 # Averaging over the fit's rows takes a pass for each setting, which costs at least this many rows.

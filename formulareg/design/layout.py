@@ -15,10 +15,10 @@ import numpy as np
 import patsy
 
 from formulareg.arrays import Ints
-from formulareg.design.limits import MAX_FACTORS_IN_TERM
-from formulareg.design.recipe import Terms
-from formulareg.design.zones import Zones
 from formulareg.errors import FormulaRegError
+from formulareg.formula.limits import MAX_FACTORS_IN_TERM
+from formulareg.formula.recipe import Terms
+from formulareg.formula.zones import Zones
 
 Names = tuple[str, ...]
 

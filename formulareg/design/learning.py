@@ -13,16 +13,16 @@ from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks
 from formulareg.data.streams import merge_answers
-from formulareg.design import readings, trials
-from formulareg.design.binding import outside_array
-from formulareg.design.compiler import SUMMARY
-from formulareg.design.expression import Expression, Remembered, Scope
-from formulareg.design.limits import TooLarge
-from formulareg.design.names import as_code
-from formulareg.design.recipe import Recipe, Roles, columns_of
 from formulareg.design.spec import check_size
-from formulareg.design.transforms import CURVES, TRANSFORMS, Learning, State
 from formulareg.errors import FormulaRegError
+from formulareg.formula import readings, trials
+from formulareg.formula.binding import outside_array
+from formulareg.formula.compiler import SUMMARY
+from formulareg.formula.expression import Expression, Remembered, Scope
+from formulareg.formula.limits import TooLarge
+from formulareg.formula.names import as_code
+from formulareg.formula.recipe import Recipe, Roles, columns_of
+from formulareg.formula.transforms import CURVES, TRANSFORMS, Learning, State
 
 _FEW_ROWS, _MANY_ROWS = 256, 5_000
 

@@ -12,15 +12,15 @@ from formulareg.data.columns import Column, either
 from formulareg.data.files import Wanted
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks, Source
-from formulareg.design.levels import locate
-from formulareg.design.recipe import Recipe, only
-from formulareg.design.recoding import in_codes, labels_of
 from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
 from formulareg.design.spec import Spec
-from formulareg.design.text_checks import check_text_column
 from formulareg.design.variables import Variable
-from formulareg.design.zones import in_zones
 from formulareg.errors import FormulaRegError, listing
+from formulareg.formula.levels import locate
+from formulareg.formula.recipe import Recipe, only
+from formulareg.formula.recoding import in_codes, labels_of
+from formulareg.formula.text_checks import check_text_column
+from formulareg.formula.zones import in_zones
 
 
 def open_new(

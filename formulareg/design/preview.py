@@ -7,7 +7,7 @@ import numpy as np
 from formulareg.arrays import Floats, Ints
 from formulareg.data.frames import Chunk
 from formulareg.design.sample import Sample
-from formulareg.design.trials import stacked
+from formulareg.formula.trials import stacked
 
 PREVIEW_ROWS = 5_000
 _MOST_PIECES = 32

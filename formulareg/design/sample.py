@@ -11,11 +11,11 @@ import pandas as pd
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.columns import Column, any_or_none, either
 from formulareg.data.frames import Chunk
-from formulareg.design.expression import Expression
-from formulareg.design.levels import Levels, present_levels
-from formulareg.design.recipe import Recipe
-from formulareg.design.text_checks import check_spelling, check_text_column
 from formulareg.errors import FormulaRegError, counted, listing
+from formulareg.formula.expression import Expression
+from formulareg.formula.levels import Levels, present_levels
+from formulareg.formula.recipe import Recipe
+from formulareg.formula.text_checks import check_spelling, check_text_column
 
 
 @dataclass(frozen=True)

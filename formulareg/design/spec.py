@@ -7,11 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from formulareg.design.contrasts import Contrast, make_contrast
-from formulareg.design.expansion import Entries, Expansion
 from formulareg.design.layout import Layout, Subterm
-from formulareg.design.limits import MAX_CELLS, MAX_COLUMNS, TooLarge
-from formulareg.design.recipe import Recipe
 from formulareg.errors import FormulaRegError, listing
+from formulareg.formula.limits import MAX_CELLS, MAX_COLUMNS, TooLarge
+from formulareg.formula.recipe import Recipe
+from formulareg.numerics.expansion import Entries, Expansion
 
 
 class Spec:

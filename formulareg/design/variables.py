@@ -15,14 +15,14 @@ from formulareg.arrays import Floats, Ints, norm
 from formulareg.data.columns import Column, Kind
 from formulareg.data.frames import Chunk
 from formulareg.data.labels import spelt
-from formulareg.design.expression import Expression
-from formulareg.design.levels import Levels, present_levels
-from formulareg.design.moments import Moments
-from formulareg.design.recipe import Recipe, columns_of
 from formulareg.design.sample import Sample
-from formulareg.design.trees import parse_code
-from formulareg.design.trials import same_values
 from formulareg.errors import FormulaRegError, without_warnings
+from formulareg.formula.expression import Expression
+from formulareg.formula.levels import Levels, present_levels
+from formulareg.formula.moments import Moments
+from formulareg.formula.recipe import Recipe, columns_of
+from formulareg.formula.trees import parse_code
+from formulareg.formula.trials import same_values
 from formulareg.threads import share
 
 OTHER = "(other)"

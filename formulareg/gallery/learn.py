@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from formulareg import SGD, ConjugateGradient, GaussianMLE, GradientDescent, Results, Ridge, fit
-from formulareg.inference import shapes
+from formulareg.diagnostics import plot_data
 from formulareg.render.document import Table
 from formulareg.render.numbers import plain_number, significant
 from formulareg.render.plots import panel, points, solving
@@ -152,7 +152,7 @@ def _solvers(data: pd.DataFrame) -> Section:
     }
     results = {name: fit("y ~ x", data, solver=solver) for name, solver in solvers.items()}
     exact = fit("y ~ x", data)
-    surfaces = [shapes.likelihood_surface(r._fit, ["Intercept", "x"]) for r in results.values()]
+    surfaces = [plot_data.likelihood_surface(r._fit, ["Intercept", "x"]) for r in results.values()]
 
     def draw_routes(ax: Axes) -> None:
         solving.draw_contours(ax, surfaces[0])

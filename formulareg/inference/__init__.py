@@ -1,1 +1,1 @@
-"""Plain functions from a fit to tables: tests, means, predictions, diagnostics."""
+"""Plain functions from an estimate to tables: tests, means, effects and predictions."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from formulareg.arrays import Floats, Mask, row_norms
-from formulareg.models.fitted import Fit
+from formulareg.estimate import Fit
 
 _MOST_TERMS = 6
 

@@ -11,9 +11,9 @@ from formulareg.design.cells import Nest, cell_rows, numbers_of, shape_of, with_
 from formulareg.design.layout import Names, Subterm
 from formulareg.design.spec import Spec
 from formulareg.errors import FormulaRegError
+from formulareg.estimate import Fit
 from formulareg.inference import aliasing, wald
 from formulareg.inference.nesting import nests
-from formulareg.models.fitted import Fit
 
 # A sum of squares, and the Wald test under the fit's covariance.
 _Test = tuple[float, wald.Wald]

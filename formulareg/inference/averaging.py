@@ -8,8 +8,8 @@ from formulareg.arrays import Floats
 from formulareg.data.columns import Column
 from formulareg.design.cells import Table, cell_sums, weighted_columns
 from formulareg.design.grid import Grid
+from formulareg.estimate import Fit
 from formulareg.inference.nesting import column_means
-from formulareg.models.fitted import Fit
 
 _SETTING = ""  # the name of an axis, which no factor can have
 _MOST_ROWS = 20_000_000  # settings × rows

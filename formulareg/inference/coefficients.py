@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats
-from formulareg.design.constraints import parse_constraints
 from formulareg.errors import FormulaRegError, listing
+from formulareg.estimate import Fit
+from formulareg.formula.constraints import parse_constraints
 from formulareg.inference import linear, wald
 from formulareg.inference.statistics import response_sd
-from formulareg.models.fitted import Fit
 
 
 def _reported(fit: Fit, values: Floats) -> Floats:

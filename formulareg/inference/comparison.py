@@ -10,12 +10,12 @@ import pandas as pd
 from scipy import special
 
 from formulareg.arrays import Floats, Ints, row_norms
+from formulareg.design.absorbed import effect_codes
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
+from formulareg.estimate import Fit, parameter_count
 from formulareg.inference import coefficients, statistics, wald
 from formulareg.inference.projection import Projection
-from formulareg.models.absorbed import effect_codes
-from formulareg.models.fitted import Fit, parameter_count
 
 _OUTSIDE = 1e-7  # the share of its length that a column may keep, and still lie in a space
 _CRITERIA: dict[str, Callable[[Fit], float]] = {

@@ -11,13 +11,13 @@ import pandas as pd
 
 from formulareg.arrays import Floats, Ints, Mask, norm
 from formulareg.data.columns import Column
-from formulareg.design.levels import locate
+from formulareg.design.absorbed import effect_codes
 from formulareg.errors import FormulaRegError, NotAvailableError, suggestion
+from formulareg.estimate import Fit
+from formulareg.formula.levels import locate
 from formulareg.inference import aliasing, anova, coefficients, linear, means, statistics
 from formulareg.inference.averaging import over_rows
 from formulareg.inference.nesting import nests
-from formulareg.models.absorbed import effect_codes
-from formulareg.models.fitted import Fit
 
 ALPHA = 0.05
 _CURVE_POINTS = 61
@@ -192,7 +192,7 @@ def is_swallowed(fit: Fit, found: Effect) -> bool:
 
 def is_absorbed(fit: Fit, name: str) -> bool:
     """Whether the effects account for a variable. Without the rows, they are taken to."""
-    from formulareg.linalg.absorb import Absorber
+    from formulareg.numerics.absorb import Absorber
 
     dataset = fit.problem.dataset
     if dataset.sample is None:

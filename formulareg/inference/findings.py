@@ -12,10 +12,10 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
+from formulareg.estimate import Fit
 from formulareg.inference import aliasing, effects
 from formulareg.inference.effects import Effect
 from formulareg.inference.outcome import outcome_of
-from formulareg.models.fitted import Fit
 
 Shape = Literal["line", "log", "curve", "levels"]
 

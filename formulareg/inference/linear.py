@@ -8,8 +8,8 @@ from scipy import special
 
 from formulareg.arrays import Floats, row_norms
 from formulareg.errors import FormulaRegError
-from formulareg.inference.meat import depends_on
-from formulareg.models.fitted import Covariance
+from formulareg.estimate import Covariance
+from formulareg.inference.covariance.meat import depends_on
 
 _PRODUCT_ROUNDING = 1e-14
 

@@ -8,7 +8,7 @@ import pandas as pd
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError, listing
-from formulareg.models.fitted import Fit
+from formulareg.estimate import Fit
 
 
 def _samples(fits: Sequence[Fit]) -> list[Sample]:

@@ -19,9 +19,9 @@ from formulareg.errors import (
     listing,
     warn,
 )
+from formulareg.estimate import Fit
 from formulareg.inference import aliasing, linear
 from formulareg.inference.nesting import nests
-from formulareg.models.fitted import Fit
 
 ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
 _MOST_CONTRASTS, _MOST_DISTINCT_DF = 200_000, 50

@@ -10,7 +10,7 @@ import numpy as np
 from formulareg.arrays import Floats, Ints
 from formulareg.design.cells import Nest, cell_sums, shape_of
 from formulareg.design.spec import Spec
-from formulareg.models.fitted import Fit
+from formulareg.estimate import Fit
 
 _EMPTY = 1e-10  # a cell with this share of the weight holds only rounding
 _MOST_CELLS = 50_000_000

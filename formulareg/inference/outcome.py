@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.models.fitted import Fit
+from formulareg.estimate import Fit
 
 _BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 

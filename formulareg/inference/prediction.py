@@ -10,19 +10,19 @@ import pandas as pd
 
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.frames import Chunk
-from formulareg.design.matrix import Matrix
+from formulareg.design.absorbed import Effect
+from formulareg.design.model_data import design_matrix
 from formulareg.design.newdata import as_in_fit, evaluate_new, open_new, place_levels
-from formulareg.design.recipe import columns_of
 from formulareg.design.sample import Sample, read_weights
-from formulareg.design.transforms import CURVES
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted, warn
+from formulareg.estimate import Fit
+from formulareg.formula.recipe import columns_of
+from formulareg.formula.transforms import CURVES
 from formulareg.inference import aliasing, linear, statistics
-from formulareg.inference.scores import SPARSE_AMPLIFICATION
-from formulareg.linalg.blocks import Whitener
-from formulareg.models.absorbed import Effect
-from formulareg.models.fitted import Fit
-from formulareg.models.problem import design_matrix
+from formulareg.inference.covariance.scores import SPARSE_AMPLIFICATION
+from formulareg.numerics.blocks import Whitener
+from formulareg.numerics.matrix import Matrix
 
 # How far past the fitted range, as a share of its width, draws a warning. Curves fail sooner.
 _FAR, _FAR_FOR_CURVES = 0.5, 0.05

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.inference.scores import outer_sum
-from formulareg.linalg.blocks import Whitener
-from formulareg.models.absorbed import effect_codes
-from formulareg.models.problem import Problem
+from formulareg.design.absorbed import effect_codes
+from formulareg.design.model_data import Problem
+from formulareg.inference.covariance.scores import outer_sum
+from formulareg.numerics.blocks import Whitener
 
 
 class Projection:
@@ -41,7 +41,7 @@ class Projection:
 
     @cached_property
     def _absorber(self) -> Any:
-        from formulareg.linalg.absorb import Absorber
+        from formulareg.numerics.absorb import Absorber
 
         return Absorber(effect_codes(self.problem.dataset, self.sample), self.sample.weights)
 

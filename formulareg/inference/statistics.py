@@ -8,14 +8,15 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import EPS
-from formulareg.design.matrix import Matrix
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
+from formulareg.estimate import Fit, parameter_count
+from formulareg.estimators import absolute
+from formulareg.estimators.least_squares import newton_check
+from formulareg.estimators.least_squares.solution import line_of
 from formulareg.inference import linear, wald
-from formulareg.linalg.residuals import Line
-from formulareg.models import gaussian, laplace
-from formulareg.models.fitted import Fit, parameter_count
-from formulareg.models.solution import line_of
+from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.residuals import Line
 
 _MOST_MISSES = 1.4  # times as often as an interval claims
 
@@ -83,10 +84,10 @@ def llf(fit: Fit, member: str = "llf") -> float:
     _require_likelihood(fit, member)
     problem, solution = fit.problem, fit.solution
     if fit.options.loss == "absolute":
-        return laplace.log_likelihood(
+        return absolute.log_likelihood(
             problem.nobs, solution.total_loss, scale(fit), problem.log_weights
         )
-    return gaussian.log_likelihood(problem.nobs, solution.rss, problem.log_weights)
+    return newton_check.log_likelihood(problem.nobs, solution.rss, problem.log_weights)
 
 
 def aic(fit: Fit) -> float:

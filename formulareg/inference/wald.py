@@ -8,8 +8,8 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from formulareg.arrays import Floats, row_norms
+from formulareg.estimate import Covariance, Fit
 from formulareg.inference import linear
-from formulareg.models.fitted import Covariance, Fit
 
 _RANK_TOLERANCE, _HAIR = 1e-12, 1e-6
 _INDEPENDENT = 1e-6  # constraints this far apart need no SVD to tell their rank

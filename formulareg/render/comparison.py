@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from formulareg.models.fitted import Fit
+from formulareg.estimate import Fit
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import UNDEFINED, count, decimals, significant

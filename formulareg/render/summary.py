@@ -4,11 +4,11 @@ import math
 
 from formulareg.arrays import Floats
 from formulareg.design.contrasts import label
+from formulareg.diagnostics.conditioning import Stability
 from formulareg.errors import counted, listing
+from formulareg.estimate import Fit
+from formulareg.estimators.least_squares.solution import Verification
 from formulareg.inference import aliasing, coefficients, statistics
-from formulareg.inference.conditioning import Stability
-from formulareg.models.fitted import Fit
-from formulareg.models.solution import Verification
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant

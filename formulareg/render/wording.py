@@ -9,10 +9,10 @@ from typing import Any
 
 from formulareg.design.variables import named_values
 from formulareg.errors import FormulaRegError, suggestion, warn
+from formulareg.estimate import Fit
 from formulareg.inference.effects import Effect
 from formulareg.inference.means import grid_of
 from formulareg.inference.outcome import Outcome, outcome_of
-from formulareg.models.fitted import Fit
 from formulareg.render.numbers import plain_number
 
 NO_ERROR = "no valid standard error"

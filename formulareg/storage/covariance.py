@@ -1,8 +1,8 @@
 """The `covariance` of a file."""
 
-from formulareg.linalg.satterthwaite import Satterthwaite
-from formulareg.models.fitted import Covariance
-from formulareg.models.solution import Solution
+from formulareg.estimate import Covariance
+from formulareg.estimators.least_squares.solution import Solution
+from formulareg.numerics.satterthwaite import Satterthwaite
 from formulareg.storage.values import (
     Record,
     read_array,

@@ -10,15 +10,15 @@ import numpy as np
 from formulareg.data.labels import ValueLabels, digest
 from formulareg.design.contrasts import Contrast
 from formulareg.design.layout import make_layout
-from formulareg.design.levels import Levels
-from formulareg.design.moments import Moments
-from formulareg.design.recipe import Recipe, Roles
 from formulareg.design.spec import Spec, check_cells, check_size
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError
-from formulareg.models.options import NeweyWest, Options, Ridge
-from formulareg.solvers.choose import SOLVERS
-from formulareg.solvers.losses import Loss, Penalty
+from formulareg.estimators.options import NeweyWest, Options, Ridge
+from formulareg.formula.levels import Levels
+from formulareg.formula.moments import Moments
+from formulareg.formula.recipe import Recipe, Roles
+from formulareg.numerics.solvers.choose import SOLVERS
+from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.storage.expressions import read_expression, write_expression
 from formulareg.storage.values import (
     Record,

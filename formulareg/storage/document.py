@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from formulareg.errors import FormulaRegError
-from formulareg.models.fitted import Fit
+from formulareg.estimate import Fit
 from formulareg.output import check_writable, replacing
 from formulareg.storage.model import read_fit, write_fit
 from formulareg.storage.values import Record

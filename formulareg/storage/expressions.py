@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.design.compiler import SUMMARY, compile_factor
-from formulareg.design.expression import Expression
-from formulareg.design.limits import MAX_COLUMNS
-from formulareg.design.plain import RESERVED
-from formulareg.design.transforms import State
-from formulareg.design.trees import parse_code
-from formulareg.design.vocabulary import KEYWORDS, MODULES
 from formulareg.errors import FormulaRegError, listing
-from formulareg.storage.growth import Growth, Unbounded
+from formulareg.formula.compiler import SUMMARY, compile_factor
+from formulareg.formula.expression import Expression
+from formulareg.formula.limits import MAX_COLUMNS
+from formulareg.formula.plain import RESERVED
+from formulareg.formula.transforms import State
+from formulareg.formula.trees import parse_code
+from formulareg.formula.vocabulary import KEYWORDS, MODULES
+from formulareg.storage.expression_limits import Growth, Unbounded
 from formulareg.storage.values import Record, Unsavable, read_value, write_value
 
 _STANDARDISED = ("mean", "sd")

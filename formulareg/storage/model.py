@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from formulareg.design.absorbed import Effect
+from formulareg.design.model_data import Problem
 from formulareg.errors import FormulaRegError
+from formulareg.estimate import Fit, make_estimate
+from formulareg.estimators.least_squares.ridge_cv import RidgePath
+from formulareg.estimators.least_squares.solution import Solution, Verification
 from formulareg.inference import statistics
-from formulareg.models.absorbed import Effect
-from formulareg.models.fitted import Fit, make_estimate
-from formulareg.models.problem import Problem
-from formulareg.models.solution import Solution, Verification
-from formulareg.models.validation import RidgePath
-from formulareg.solvers.base import Trace
+from formulareg.numerics.solvers.base import Trace
 from formulareg.storage import design
 from formulareg.storage.covariance import read_covariance, write_covariance
 from formulareg.storage.problem import read_problem, write_problem

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from formulareg.data.sources import Chunks
+from formulareg.design.absorbed import Absorption
 from formulareg.design.dataset import Dataset
+from formulareg.design.first_pass import Census
+from formulareg.design.model_data import Problem
 from formulareg.design.sample import Dropped
 from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable
-from formulareg.linalg.factorise import Factorisation
-from formulareg.linalg.summary import Summary
-from formulareg.models.absorbed import Absorption
-from formulareg.models.census import Census
-from formulareg.models.options import Options
-from formulareg.models.problem import Problem
+from formulareg.estimators.options import Options
+from formulareg.numerics.factorise import Factorisation
+from formulareg.numerics.sums import Summary
 from formulareg.storage.values import (
     Record,
     read_array,

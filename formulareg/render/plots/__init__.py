@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from formulareg.errors import FormulaRegError, check_choice, suggestion
-from formulareg.models.fitted import Fit
+from formulareg.estimate import Fit
 from formulareg.render.plots import coefficients, effects, panel, residuals, solving
 from formulareg.render.plots.panel import Panel
 from formulareg.render.wording import Wording

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from formulareg.diagnostics import conditioning, plot_data
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice
-from formulareg.inference import conditioning, effects, shapes
+from formulareg.inference import effects
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
@@ -46,14 +47,14 @@ def forest(
         raise FormulaRegError(f"most={most!r} cannot be used. Give a whole number, 1 or more.")
     rows: dict[str, tuple[str, float, bool]] = {}
     for words in models:
-        steps = dict(zip(words.fit.names, shapes.column_steps(words.fit)))
+        steps = dict(zip(words.fit.names, plot_data.column_steps(words.fit)))
         for name in slopes(words):
             rows.setdefault(name, _row(words, name, steps[name] if scale == "sd" else math.nan))
     if not rows:
         raise NotAvailableError("the model has no coefficient to plot but its intercept.")
     limits = np.full((len(models), 3, len(rows)), np.nan)
     for words, own in zip(models, limits):
-        find = effects.adjusted_coefficients if adjust else shapes.coefficient_limits
+        find = effects.adjusted_coefficients if adjust else plot_data.coefficient_limits
         known = dict(zip(words.fit.names, find(words.fit)[:3].T))
         for place, (name, (_, step, _)) in enumerate(rows.items()):
             own[:, place] = known.get(name, math.nan) * step

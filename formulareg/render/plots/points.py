@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from formulareg.arrays import Floats, Ints
-from formulareg.models.fitted import Fit
+from formulareg.estimate import Fit
 from formulareg.render.plots.panel import FONT, GREY, plain_text, series
 
 _MOST_DOTS = 2_500

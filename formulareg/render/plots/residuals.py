@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats, Ints
+from formulareg.diagnostics import influence, plot_data
+from formulareg.diagnostics.checks.verdicts import Variable
+from formulareg.diagnostics.influence import weighted_residuals
 from formulareg.errors import NotAvailableError, check_choice
-from formulareg.inference import influence, shapes
-from formulareg.inference.checks.verdicts import Variable
-from formulareg.inference.influence import weighted_residuals
-from formulareg.models.fitted import Fit
+from formulareg.estimate import Fit
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.coefficients import slopes
@@ -38,7 +38,7 @@ def _with_trend(
         points.scatter(ax, x, y)
         if zero:
             ax.axhline(0, color=GREY, linewidth=0.7)
-        ax.plot(*shapes.trend(x, y), color=RED, linewidth=1.6)
+        ax.plot(*plot_data.trend(x, y), color=RED, linewidth=1.6)
         panel.frame(ax, *axes)
         if levels:
             names = [panel.shortened(level, 48 // len(levels)) for level in levels]
@@ -64,7 +64,7 @@ def residual_panels(words: Wording) -> list[Panel]:
 def scale_location_panels(words: Wording) -> list[Panel]:
     """The residuals' size against fitted values."""
     fit = words.fit
-    sizes = np.sqrt(np.abs(shapes.standardised_residuals(fit)))
+    sizes = np.sqrt(np.abs(plot_data.standardised_residuals(fit)))
     axes = f"fitted {words.modelled}", "√|standardised residual|"
     return [_with_trend(fit, "Scale and location", fit.fitted_values, sizes, axes, zero=False)]
 
@@ -72,7 +72,7 @@ def scale_location_panels(words: Wording) -> list[Panel]:
 def order_panels(words: Wording) -> list[Panel]:
     """Residuals in the order of the rows, or of time."""
     fit = words.fit
-    residuals, time = shapes.residuals_in_order(fit), fit.options.roles.time
+    residuals, time = plot_data.residuals_in_order(fit), fit.options.roles.time
     places = np.arange(1.0, len(residuals) + 1)
     is_short = len(residuals) <= _MOST_JOINED
     axes = f"rows in order of {words.label(time)}" if time else "rows in order", _residual_axis(fit)
@@ -85,7 +85,7 @@ def along_panels(words: Wording, along: Variable, name: str, of_size: bool) -> l
     if not of_size:
         axes = name, _residual_axis(fit)
         return [_with_trend(fit, f"Residuals against {name}", x, weighted_residuals(fit), axes)]
-    sizes, levels = np.abs(shapes.standardised_residuals(fit)), along.levels or ()
+    sizes, levels = np.abs(plot_data.standardised_residuals(fit)), along.levels or ()
     named = list(map(str, levels)) if len(levels) <= _MOST_NAMED_LEVELS else []
     axes = name + ", by level number" * (len(levels) > len(named)), "|standardised residual|"
     return [_with_trend(fit, f"Scatter against {name}", x, sizes, axes, zero=False, levels=named)]
@@ -102,7 +102,7 @@ def pair_panels(words: Wording, pairs: tuple[Ints, Ints]) -> list[Panel]:
 def outcome_panels(words: Wording) -> list[Panel]:
     """A histogram of the outcome, in which a pile at either end stands out."""
     fit = words.fit
-    places, counts, width = shapes.outcome_bars(fit, _BARS)
+    places, counts, width = plot_data.outcome_bars(fit, _BARS)
 
     def draw(ax: Axes) -> None:
         ax.bar(places, counts, 0.85 * width, color=BLUE, linewidth=0)
@@ -117,7 +117,9 @@ def outcome_panels(words: Wording) -> list[Panel]:
 def qq_panels(words: Wording) -> list[Panel]:
     """Standardised residuals against normal quantiles."""
     fit = words.fit
-    expected, observed, lower, upper = shapes.normal_quantiles(shapes.standardised_residuals(fit))
+    expected, observed, lower, upper = plot_data.normal_quantiles(
+        plot_data.standardised_residuals(fit)
+    )
 
     def draw(ax: Axes) -> None:
         ax.fill_between(expected, lower, upper, color=BLUE, alpha=0.15, linewidth=0)
@@ -200,7 +202,7 @@ def added_variable_panels(
 def _added(words: Wording, name: str, known: list[str]) -> Panel:
     check_choice("coefficient", name, known)
     fit, label = words.fit, words.coefficients[name]
-    x, y, slope = shapes.added_variable(fit, name)
+    x, y, slope = plot_data.added_variable(fit, name)
 
     def draw(ax: Axes) -> None:
         points.scatter(ax, x, y)

@@ -7,8 +7,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats, Ints
+from formulareg.diagnostics import plot_data
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted
-from formulareg.inference import shapes
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel
 from formulareg.render.plots.coefficients import slopes
@@ -23,7 +23,7 @@ def ridge_panels(words: Wording) -> list[Panel]:
     """Coefficients by ridge strength, then the cross-validated error if there is one."""
     fit = words.fit
     strength, first = fit.solution.strength, int(fit.spec.recipe.intercept)
-    strengths, paths, errors = shapes.ridge_curves(fit)
+    strengths, paths, errors = plot_data.ridge_curves(fit)
     order = np.argsort(-np.abs(paths).max(axis=0), kind="stable")[:_MOST_PATHS]
     names = [words.coefficients[fit.spec.names[first + i]] for i in order[:_NAMED_PATHS]]
     used = f"The dashed upright marks the strength used, λ = {plain_number(strength, 3)}."
@@ -90,7 +90,7 @@ def convergence_panels(words: Wording) -> list[Panel]:
     ]
 
 
-def draw_contours(ax: Axes, surface: shapes.Surface) -> None:
+def draw_contours(ax: Axes, surface: plot_data.Surface) -> None:
     """Shade the rings, darker towards the peak."""
     for ring in surface.rings:
         ax.fill(*ring, facecolor=(BLUE, 0.06), edgecolor=(BLUE, 0.5), linewidth=0.5)
@@ -109,7 +109,7 @@ def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None)
         raise FormulaRegError(f"coefficients= takes two different names, such as {known[:2]}.")
     for name in names:
         check_choice("coefficients", name, known)
-    surface = shapes.likelihood_surface(fit, names)
+    surface = plot_data.likelihood_surface(fit, names)
     route = surface.route[:, _steps_shown(surface.route.shape[1])]
     across, up = (words.coefficients[name] for name in names)
 

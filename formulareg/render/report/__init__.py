@@ -9,8 +9,8 @@ from pathlib import Path
 from markupsafe import Markup
 
 from formulareg.errors import counted
+from formulareg.estimate import Fit
 from formulareg.inference import effects, findings
-from formulareg.models.fitted import Fit
 from formulareg.output import check_writable
 from formulareg.render.document import Document
 from formulareg.render.plots.coefficients import forest

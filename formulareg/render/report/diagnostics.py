@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from formulareg.diagnostics import conditioning
+from formulareg.diagnostics.checks import run_checks, verdicts
+from formulareg.diagnostics.checks.collinearity import LIMITS as INFLATION_LIMITS
+from formulareg.diagnostics.checks.residuals import FITTED
+from formulareg.diagnostics.checks.verdicts import Check
+from formulareg.diagnostics.refit import unweighted
 from formulareg.errors import NotAvailableError
-from formulareg.inference import conditioning
-from formulareg.inference.checks import run_checks, verdicts
-from formulareg.inference.checks.collinearity import LIMITS as INFLATION_LIMITS
-from formulareg.inference.checks.residuals import FITTED
-from formulareg.inference.checks.verdicts import Check
 from formulareg.inference.findings import Finding
-from formulareg.inference.refit import unweighted
 from formulareg.render import summary
 from formulareg.render.numbers import UNBROKEN, p_phrase, significant
 from formulareg.render.plots import coefficients, residuals, solving

@@ -10,10 +10,11 @@ import numpy as np
 from markupsafe import Markup
 
 from formulareg.arrays import Floats
-from formulareg.inference import aliasing, anova, effects, influence, statistics
+from formulareg.diagnostics import influence
+from formulareg.estimate import Fit
+from formulareg.estimators.options import NeweyWest
+from formulareg.inference import aliasing, anova, effects, statistics
 from formulareg.inference.effects import Effect
-from formulareg.models.fitted import Fit
-from formulareg.models.options import NeweyWest
 from formulareg.render import numbers, summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, plain_number, significant

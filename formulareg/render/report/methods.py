@@ -7,13 +7,13 @@ import sys
 from typing import Any
 
 from formulareg.errors import counted
+from formulareg.estimate import Fit
 from formulareg.inference import effects
-from formulareg.models.fitted import Fit
+from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.render import summary
 from formulareg.render.numbers import count
 from formulareg.render.report.page import Block, Code, Heading, Note, Section
 from formulareg.render.wording import TUKEY, Wording, in_words
-from formulareg.solvers.losses import Loss, Penalty
 from formulareg.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "patsy", "matplotlib")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.design.recipe import columns_of
 from formulareg.design.variables import Variable
 from formulareg.errors import counted
+from formulareg.formula.recipe import columns_of
 from formulareg.inference import effects, findings, means
 from formulareg.render import summary
 from formulareg.render.document import Facts, Table

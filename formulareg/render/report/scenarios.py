@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
+from formulareg.diagnostics.conclusions import Targets
+from formulareg.diagnostics.sensitivity import CHANGES, NOT_TESTED, examine
 from formulareg.inference import effects
-from formulareg.inference.conclusions import Targets
 from formulareg.inference.findings import Finding, coefficient_of
-from formulareg.inference.sensitivity import CHANGES, NOT_TESTED, examine
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, significant
 from formulareg.render.plots.coefficients import slopes

@@ -1,0 +1,1 @@
+"""Whether to believe a fit: checks of its assumptions, influence and sensitivity."""

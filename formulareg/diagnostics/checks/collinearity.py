@@ -1,0 +1,138 @@
+"""Variance inflation between different variables. A variable's own powers and products are free."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from formulareg.arrays import Floats, norm, row_norms
+from formulareg.diagnostics.checks.verdicts import (
+    ALLOWED,
+    CAUTION,
+    OK,
+    PROBLEM,
+    Check,
+    Label,
+    not_checked,
+)
+from formulareg.errors import listing
+from formulareg.estimate import Fit
+from formulareg.estimators.least_squares.solution import closed_form
+from formulareg.inference import aliasing
+
+LIMITS = (5.0, 10.0)
+_MEASURE = "largest variance inflation factor between different variables"
+# A wider block is not decomposed: its overlap with narrower ones shows in their factors.
+_WIDEST = 300
+Blocks = dict[frozenset[str], list[int]]
+
+
+def collinearity(fit: Fit, label: Label) -> Check:
+    """Exact dependencies if there are any, and otherwise the largest inflation."""
+    blocks = _blocks(fit)
+    if not blocks:
+        return not_checked("The model has no predictors.")
+    if fit.problem.embedding is not None or len(fit.spec.names) > fit.problem.nobs:
+        finding = "There are more columns than rows, so their effects cannot be told apart."
+        return _of_dependency(fit, PROBLEM, finding, "Use fewer columns, or for prediction ridge=.")
+    if repeats := _repeats(fit, blocks):
+        finding = f"Some columns only repeat others ({listing(repeats, 3, str)})."
+        remedy = "Take the repeats out of the formula, or merge the levels that have no rows."
+        return _of_dependency(fit, PROBLEM if any(repeats.values()) else CAUTION, finding, remedy)
+    if fit.options.ridge and len(fit.problem.summary.fit.aliased):
+        return _of_dependency(fit, PROBLEM, "Some columns only repeat others.", "")
+    size, names = _worst_inflation(fit, blocks, fit.problem.summary.fit.root)
+    if not names:
+        return not_checked("The model has no two separate predictors to compare.")
+    if size < LIMITS[0]:
+        finding = "No predictor is close to being a combination of the others."
+        return Check(size, _MEASURE, math.nan, OK, finding)
+    finding = (
+        f"The other predictors largely determine {':'.join(map(label, names))}, which makes its "
+        f"effect up to {math.sqrt(size):,.1f} times as uncertain"
+    )
+    remedy = "Drop or combine the overlapping predictors, if their separate effects matter."
+    if fit.options.ridge:
+        left = _worst_inflation(fit, blocks, closed_form(fit.problem, fit.solution.strength).root)
+        if left[0] < LIMITS[0]:
+            finding += " without a penalty. Ridge steadies it, but does not tell the effects apart."
+            return Check(size, _MEASURE, math.nan, ALLOWED, finding)
+        finding += ", and this ridge is too weak to steady it"
+    verdict = PROBLEM if size >= LIMITS[1] else CAUTION
+    return Check(size, _MEASURE, math.nan, verdict, finding + ".", remedy)
+
+
+def _of_dependency(fit: Fit, verdict: str, finding: str, remedy: str) -> Check:
+    if fit.options.ridge:
+        verdict, remedy = ALLOWED, ""
+        finding += " Ridge shares their effects out by its penalty."
+    return Check(math.inf, _MEASURE, math.nan, verdict, finding, remedy)
+
+
+def _blocks(fit: Fit) -> Blocks:
+    """The design's columns, grouped by the data's columns that they are made from."""
+    blocks: Blocks = defaultdict(list)
+    factors = fit.spec.recipe.factors
+    for term, columns in fit.spec.term_columns().items():
+        sources = (source for name in term for source in factors[name].program.columns or [name])
+        blocks[frozenset(sources)] += columns
+    return blocks
+
+
+def _repeats(fit: Fit, blocks: Blocks) -> dict[str, bool]:
+    """Each aliased column's dependency, and whether it ties different variables together."""
+    if not len(fit.estimate.aliased):
+        return {}
+    sources = {column: names for names, columns in blocks.items() for column in columns}
+    found = {}
+    for column, combination, sentence in zip(
+        fit.estimate.aliased, aliasing.natural_null(fit).T, aliasing.dependencies(fit)
+    ):
+        own = sources.get(column, frozenset())
+        involved = np.flatnonzero(combination).tolist()
+        others = [sources[i] for i in involved if i in sources and i != column]
+        # A basis that sums to one, as cr() does, loses a column to the intercept and no more.
+        if not (len(own) == 1 and len(others) > 1 and set(others) == {own}):
+            found[sentence] = any(own.isdisjoint(other) for other in others)
+    return found
+
+
+def _worst_inflation(fit: Fit, blocks: Blocks, whole: Floats) -> tuple[float, list[str]]:
+    """For each block, in the model without the blocks that share a variable with it.
+
+    `whole` is the root of the inverse Hessian. There are no names if no block could be judged.
+    """
+    problem, factorisation = fit.problem, fit.problem.summary.fit
+    centred, aliased = problem.centred(factorisation.factor), set(factorisation.aliased.tolist())
+    live = {names: [c for c in columns if c not in aliased] for names, columns in blocks.items()}
+    users = defaultdict(set)
+    for names in live:
+        for name in names:
+            users[name].add(names)
+    worst: tuple[float, list[str]] = 0.0, []
+    widest = max(live, key=lambda names: len(live[names]))
+    for names, columns in live.items():
+        family = set().union(*(users[name] for name in names))
+        if not columns or len(family) == len(live) or (names == widest and len(columns) > _WIDEST):
+            continue
+        root = whole[columns]
+        if related := sorted(c for other in family - {names} for c in live[other]):
+            root = _without(root, whole[related])
+        size = _inflation(centred[:, columns], root)
+        if size > worst[0] * (1 + 1e-9):
+            worst = size, sorted(names)
+    return worst
+
+
+def _inflation(columns: Floats, root: Floats) -> float:
+    """1 / (1 − r²) for the largest canonical correlation with the other columns."""
+    if len(root) == 1:
+        return (norm(columns[:, 0]) * norm(root[0])) ** 2
+    scaled = np.linalg.qr(columns, mode="r") @ root
+    return float(np.linalg.eigvalsh(scaled @ scaled.T)[-1])
+
+
+def _without(root: Floats, dropped: Floats) -> Floats:
+    """Rows of the covariance's root, once the coefficients of `dropped` are held at zero."""
+    basis = np.linalg.qr((dropped / row_norms(dropped)[:, None]).T)[0]
+    return root - root @ basis @ basis.T

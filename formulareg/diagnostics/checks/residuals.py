@@ -1,0 +1,123 @@
+"""A fit's residuals in the forms that the checks need, and what they are checked against."""
+
+import copy
+from collections.abc import Iterator
+
+import numpy as np
+
+from formulareg.arrays import Floats, Ints
+from formulareg.design.absorbed import effect_codes
+from formulareg.diagnostics import influence
+from formulareg.diagnostics.checks.outcome import Outcome
+from formulareg.estimate import Fit
+from formulareg.inference.covariance.newey_west import time_order
+from formulareg.inference.projection import Projection
+
+FITTED = "the predicted value"
+FEWEST_DF = 5
+_PILOT_ROWS = 20_000
+
+
+def spare_rows(fit: Fit) -> int:
+    """The residual degrees of freedom of the visible rows under least squares."""
+    problem = fit.problem
+    absorbed = problem.absorption.rank - 1 if problem.absorption else 0
+    return problem.visible[1].count - len(problem.summary.fit.target) - absorbed
+
+
+def obstacle(fit: Fit) -> str:
+    """Why the residuals cannot be checked, if they cannot."""
+    if spare_rows(fit) < FEWEST_DF:
+        return f"The check needs at least {FEWEST_DF} more rows than there are coefficients."
+    if not (fit.solution.rss and fit.problem.summary.fit.rss):
+        return "The model fits every row exactly, so there are no errors to examine."
+    return ""
+
+
+def _pilot_rows(count: int) -> slice | Ints:
+    """Enough rows to place cut points and rank suspects. A stride could follow a panel's period."""
+    if count <= _PILOT_ROWS:
+        return slice(None)
+    return np.unique(np.random.default_rng(0).integers(count, size=_PILOT_ROWS))
+
+
+class Residuals:
+    """On the visible rows. In a sound model, `standard` has one variance throughout.
+
+    It is zero where `free` is false: at rows that the fit is bound to pass through.
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.df = fit, spare_rows(fit)
+        projection = Projection(fit.problem)
+        self.sample, self.count = projection.sample, projection.sample.count
+        self.root_weights, self.unexplained = projection.root_weights, projection.unexplained
+        self.coordinates, self.pilot = projection.coordinates, _pilot_rows(self.count)
+        self.is_squared, self.outcome = fit.options.loss == "squared", Outcome(fit)
+        weighted = influence.weighted_residuals(fit)
+        self.slack = self._slack(weighted)
+        self.free = self.slack > 0
+        response = self.sample.used(self.sample.y) - fit.problem.y_shift
+        self._hold(response, fit.residuals, weighted)
+
+    def _hold(self, response: Floats, errors: Floats, weighted: Floats) -> None:
+        self.weighted = weighted / (np.abs(weighted).max() or 1.0)
+        self.standard = np.where(self.free, self.weighted / np.sqrt(self.slack), 0.0)
+        fitted = response - errors
+        fitted -= fitted.mean()
+        size = np.abs(fitted).max()
+        # Rounded, so that equal predictions tie.
+        is_flat = size <= 1e-9 * np.abs(errors).max()
+        self.fitted = np.zeros(self.count) if is_flat else np.round(fitted / size, 9)
+
+    def of_log(self) -> "Residuals | None":
+        """Those of the same model for the outcome's log, if that is open to this fit."""
+        column = self.outcome.response.program.column
+        if column is None or self.sample.offset is not None or not self.is_squared:
+            return None
+        moments = self.fit.problem.glimpse[column].moments  # of all the rows, even in a stream
+        if self.outcome.is_binary or not (moments and moments[0].low > 0):
+            return None
+        response = np.log(self.outcome.values)
+        weighted = self.unexplained((response * self.root_weights)[None])[0]
+        logged = copy.copy(self)
+        logged._hold(response, weighted / self.root_weights, weighted)
+        return logged
+
+    def _slack(self, weighted: Floats) -> Floats:
+        """One less the leverage: exact for least squares with at most one absorbed effect."""
+        fit, slack = self.fit, np.ones(self.count)
+        if fit.options.loss == "absolute":  # it passes through a row for each coefficient
+            nearest = np.argpartition(np.abs(weighted), self.count - self.df)
+            slack[nearest[: self.count - self.df]] = 0.0
+        elif len(fit.effects) > 1:
+            weights = self.root_weights**2
+            for codes in effect_codes(fit.problem.dataset, self.sample):
+                slack *= 1 - weights / np.bincount(codes, weights)[codes]
+        elif self.is_squared:
+            slack -= influence.leverages(fit)
+        return slack
+
+    def predictors(self) -> Iterator[tuple[str, Floats]]:
+        """The numeric predictors. A basis, such as a spline, stands for its column."""
+        sample, seen = self.sample, set()
+        for name, column in sample.values.items():
+            sources = self.fit.spec.recipe.factors[name].program.columns
+            if column.values.ndim > 1 and len(sources) == 1:
+                name, column = sources[0], sample.chunk.columns[sources[0]]
+            if column.levels is None and column.values.ndim == 1 and name not in seen:
+                seen.add(name)
+                values = sample.used(column.values)
+                if column.missing is None or not np.isnan(values).any():
+                    yield name, values
+
+    def clusters(self) -> list[Ints]:
+        """The rows' codes, for each cluster column."""
+        return [self.sample.grouping(name)[0] for name in self.fit.options.roles.cluster]
+
+    def places(self) -> Ints:
+        """Each row's place in time: as it stands in the data, unless NeweyWest names a column."""
+        places, time = np.arange(self.count), self.fit.options.roles.time
+        if time is not None:
+            places[time_order(time, self.sample)] = places.copy()
+        return places

@@ -1,0 +1,181 @@
+"""The shape of the residuals: their distance from a bell curve, and single wild rows."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from formulareg.arrays import Floats, Ints
+from formulareg.diagnostics.checks.residuals import Residuals
+from formulareg.diagnostics.checks.verdicts import (
+    ALLOWED,
+    CAUTION,
+    EVIDENCE,
+    HINT,
+    MAY_BE_CHANCE,
+    OK,
+    PROBLEM,
+    SLIGHT,
+    UNCLEAR,
+    Check,
+    grade,
+    not_checked,
+)
+from formulareg.errors import counted, listing
+from formulareg.estimate import parameter_count
+from formulareg.inference.covariance.sandwich import cautious_se
+
+SHAPE_LIMITS = (0.7, 2.0)
+# With this many spare rows, tests and confidence intervals hardly depend on the errors' shape.
+_AMPLE_DF = 200
+_AMPLE_EVENTS = 30  # the same, for the rows with the rarer of two outcomes
+_FEWEST_FOR_SHAPE = 8
+_MOST_OUTLIERS = 0.1  # as a share of the spare rows
+# Absolute loss passes through a wild row whose leverage is much higher than this.
+_RESISTED_LEVERAGE = 0.2
+_SHAPE = "√(skewness² + excess kurtosis² / 4), which is 0 for a bell curve"
+_EVENED = ", after evening out the scatter"
+
+
+def normality(residuals: Residuals, spreads: Floats | None) -> Check:
+    """`spreads` takes out uneven scatter, which would otherwise show here as heavy tails."""
+    if not residuals.is_squared:
+        return not_checked("This fit's loss does not assume a bell curve.")
+    evened = residuals.standard if spreads is None else residuals.standard / spreads
+    values = evened[residuals.free]
+    values = (values - values.mean()) / (values.std() or 1.0)
+    squares, count = values * values, len(values)
+    skewness, kurtosis = float(squares @ values) / count, float(squares @ squares) / count - 3
+    size, measure = math.hypot(skewness, kurtosis / 2), _SHAPE + _EVENED * (spreads is not None)
+    if residuals.outcome.is_binary:
+        return Check(size, measure, math.nan, *_of_two_values(residuals))
+    # Residuals that share their rows with many coefficients hold less evidence than their count.
+    rows = min(residuals.df + 1, count)
+    if rows < _FEWEST_FOR_SHAPE:
+        return not_checked("There are too few rows to judge the shape of the errors.")
+    p = doornik_hansen(skewness, kurtosis, rows)
+    verdict = grade(size, SHAPE_LIMITS, p)
+    if verdict == OK:
+        return Check(size, measure, p, OK, "The errors show no clear departure from a bell curve.")
+    is_lopsided = skewness**2 > abs(kurtosis) / 4
+    if is_lopsided:
+        finding = f"are lopsided, with a long tail of {'high' if skewness > 0 else 'low'} values"
+    else:
+        finding = f"have {'more' if kurtosis > 0 else 'fewer'} extreme values than a bell curve"
+    finding = "The errors " + finding
+    if verdict in (UNCLEAR, SLIGHT):
+        finding += MAY_BE_CHANCE if verdict == UNCLEAR else ", but only slightly."
+        return Check(size, measure, p, verdict, finding)
+    harm = "p-values and intervals are only rough"
+    if residuals.df >= _AMPLE_DF:
+        verdict, harm = CAUTION, "with this many rows that mainly harms prediction intervals"
+    remedy = "Do not rely on prediction intervals."
+    if kurtosis < 0 and not residuals.outcome.is_tied:
+        remedy += " If the errors fall in two humps, add the predictor that tells them apart."
+    elif _suits_absolute_loss(residuals):
+        remedy += ' loss="absolute" fits the median, and assumes no bell curve.'
+    return Check(size, measure, p, verdict, f"{finding}; {harm}.", remedy)
+
+
+def doornik_hansen(skewness: float, excess_kurtosis: float, n: int) -> float:
+    """The p-value. Unlike Jarque and Bera's, it holds in short data."""
+    beta = 3 * (n**2 + 27 * n - 70) * (n + 1) * (n + 3) / ((n - 2) * (n + 5) * (n + 7) * (n + 9))
+    omega2 = math.sqrt(2 * (beta - 1)) - 1
+    scaled = skewness * math.sqrt((omega2 - 1) * (n + 1) * (n + 3) / (12 * (n - 2)))
+    of_skewness = math.asinh(scaled) / math.sqrt(math.log(omega2) / 2)
+    # Given the skewness, the kurtosis is close to a gamma variable, whose cube root is normal.
+    common = (n + 5) * (n + 7) / (6 * (n - 3) * (n + 1) * (n**2 + 15 * n - 4))
+    shape = common * ((n - 2) * (n**2 + 27 * n - 70) + skewness**2 * (n - 7) * (n**2 + 2 * n - 5))
+    gamma = common / 2 * (n**3 + 37 * n**2 + 11 * n - 313) * (excess_kurtosis + 2 - skewness**2)
+    of_kurtosis = (math.cbrt(gamma / shape) - 1 + 1 / (9 * shape)) * math.sqrt(9 * shape)
+    return math.exp(-(of_skewness**2 + of_kurtosis**2) / 2)
+
+
+def _of_two_values(residuals: Residuals) -> tuple[str, str, str]:
+    """The verdict, finding and remedy. No test is needed."""
+    finding = "The outcome takes only two values, so its errors cannot follow a bell curve"
+    rarer = int(residuals.outcome.counts.min())
+    if rarer < _AMPLE_EVENTS:
+        finding += f". With the rarer one in only {counted(rarer, 'row')}, p-values are rough."
+        return CAUTION, finding, "Confirm them with an exact test, from another package."
+    if residuals.fit.options.se == "classical":
+        remedy = f'Use se="{cautious_se(residuals.fit)}", and no prediction intervals.'
+        return CAUTION, finding + ".", remedy
+    finding += ". This fit's robust standard errors allow for that; prediction intervals do not."
+    return ALLOWED, finding, ""
+
+
+def _suits_absolute_loss(residuals: Residuals) -> bool:
+    """The median of tied values moves in jumps, and absolute loss takes no absorb= or penalty=."""
+    return not (residuals.outcome.is_tied or residuals.fit.effects)
+
+
+def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
+    """Bonferroni's test of the largest residual, then of the next without it, and so on.
+
+    Going on past a row that passes finds outliers that hide each other by widening the scale.
+    """
+    if not residuals.is_squared:
+        return not_checked("The test for outliers needs least squares. Check that fit for them.")
+    if residuals.outcome.is_binary:
+        return not_checked("An outcome with two values has no wild ones, however rare either is.")
+    df, evened = residuals.df, 1.0 if spreads is None else spreads
+    # Evening out may excuse a row, but not accuse one that a plot would show close to the fit.
+    squares = (residuals.standard / np.maximum(evened, 1.0)) ** 2
+    most = max(int(_MOST_OUTLIERS * df), 1)
+    rows = np.argpartition(squares, -most)[-most:]
+    rows = rows[np.argsort(-squares[rows])]
+    # Exact for the first row. Later ones can share a part, as the rows of an absorbed pair do.
+    plain = (residuals.weighted / evened) ** 2
+    left = plain.sum() - np.append(squares[rows[0]], np.cumsum(plain[rows])[1:])
+    dfs, tests = df - np.arange(1, most + 1), 2 * np.count_nonzero(residuals.free)
+    t = np.sqrt(squares[rows] * dfs / left.clip(0))
+    # No t below the normal distribution's limit can pass, which spares most of the work.
+    near = np.flatnonzero(t > -special.ndtri(EVIDENCE / tests))
+    # Rows taken out narrow the scale, so later ones must pass a stricter limit.
+    levels = np.where(near, EVIDENCE / 4, EVIDENCE)
+    wild = near[tests * special.stdtr(dfs[near], -t[near]) < levels]
+    count = int(wild[-1]) + 1 if len(wild) else 0
+    decisive = int(wild[0]) if count else 0
+    p = min(float(tests * special.stdtr(dfs[decisive], -t[decisive])), 1.0)
+    size, measure = float(t[0]), "largest studentised residual" + _EVENED * (spreads is not None)
+    puller, pull = _pull(residuals)
+    remedy = "Look for recording errors there; see influence() and sensitivity()."
+    if not count:
+        finding = "No row lies further from the fit than chance allows."
+        if p < HINT:
+            finding = f"Row {_named(residuals, rows[:1])} lies far from the fit{MAY_BE_CHANCE}"
+        elif not pull:
+            return Check(size, measure, p, OK, finding)
+        return Check(size, measure, p, UNCLEAR, finding + pull, remedy)
+    named = _named(residuals, rows[:count])
+    finding = f"Row {named} lies" if count == 1 else f"{counted(count, 'row')} ({named}) lie"
+    finding += " much further from the fit than chance allows"
+    # The most that leaving a row out can move any estimate, in standard errors.
+    slack = residuals.slack[rows[:count]]
+    shift = np.nanmax(t[:count] * np.sqrt((1 - slack) / slack), initial=0.0)
+    leverage = 1 - residuals.slack[np.append(rows[:count], puller)].min()
+    if _suits_absolute_loss(residuals) and leverage < _RESISTED_LEVERAGE:
+        remedy += ' loss="absolute" gives such rows less say.'
+    if shift >= 1:
+        finding += ", enough to move the estimates by a standard error or more."
+    else:
+        finding += ", but not enough to move an estimate by a standard error."
+    verdict = PROBLEM if shift >= 1 or pull else CAUTION
+    return Check(size, measure, p, verdict, finding + pull, remedy)
+
+
+def _pull(residuals: Residuals) -> tuple[Ints, str]:
+    """The row with the largest Cook's distance and a sentence on it, if that is 1 or more."""
+    fit, slack, errors = residuals.fit, residuals.slack, residuals.weighted
+    pulls = residuals.standard**2 * (1 - slack) / slack.clip(1e-300)
+    row = np.argmax(pulls, keepdims=True)
+    scale = errors @ errors / residuals.df * parameter_count(fit.problem, fit.solution)
+    if not (distance := pulls[row[0]] / (scale or 1.0)) >= 1:
+        return row[:0], ""
+    named = _named(residuals, row)
+    return row, f" Row {named} pulls the fit to itself (Cook's distance {distance:.1f})."
+
+
+def _named(residuals: Residuals, rows: Ints) -> str:
+    return listing(residuals.sample.index()[rows], 3, str)

@@ -1,0 +1,124 @@
+"""What leaving out each row, or each cluster, would do to an estimate, without refitting.
+
+With Q = √W·X·root, a coefficient is a weighted sum of the rows' errors, and its weights are Q times
+its row of the root. Nothing n × n is built.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Floats, Ints, Mask, row_norms
+from formulareg.diagnostics import influence
+from formulareg.diagnostics.conclusions import Conclusion, Targets
+from formulareg.diagnostics.refit import least_squares
+from formulareg.estimate import Fit
+from formulareg.inference.covariance.meat import depends_on
+
+_BATCH_VALUES = 2**24
+_PURPOSE = "sensitivity()"
+_CANCELLED = 1e-6  # a difference that keeps less than this share has lost too many digits
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """For one target, by unit: its estimate and error without it, and the unit's share."""
+
+    estimates: Floats
+    errors: Floats
+    shares: Floats
+
+
+class Deletions:
+    """A unit is a level of the column `cluster`, or without one, a row.
+
+    Forecasts are exact if `is_exact`, except where they are NaN. Otherwise they are right to first
+    order, and only rank the units.
+    """
+
+    def __init__(self, fit: Fit, cluster: str | None, targets: Targets) -> None:
+        self.fit, self.cluster, options = fit, cluster, fit.options
+        self.matrix, self.sample = fit.problem.whole(_PURPOSE)
+        weights, scores = self.sample.weights, fit.solution.scores
+        self.root_weights = None if weights is None else np.sqrt(weights)
+        self.is_exact = options.se == "classical" and len(fit.effects) < 2
+        # Leverages take in absorbed effects only where one row leaves one effect.
+        is_whole = options.is_least_squares and len(fit.effects) < (1 if cluster else 2)
+        plain = fit if is_whole else least_squares(fit, within=True)
+        self._plain, self.root = plain, np.ascontiguousarray(plain.solution.root)
+        # Each target at unit length, so that squares are safe in any units.
+        whitened = targets.whitened(plain)
+        self.lengths = row_norms(whitened)
+        self.targets = whitened / self.lengths.clip(1e-300)[:, None]
+        self.errors = influence.weighted_residuals(fit)
+        if scores is not None:
+            self.errors = scores if self.root_weights is None else scores / self.root_weights
+        self.codes: Ints | None = None
+        self.count = self.sample.count  # of units
+        if cluster:
+            codes, levels = self.sample.grouping(cluster)
+            self.codes, self._levels = codes.astype(np.intp), levels.values
+            self.count = len(levels.values)
+
+    def rows(self, unit: int) -> Mask:
+        """Which rows belong to a unit."""
+        return (np.arange(self.count) if self.codes is None else self.codes) == unit
+
+    def label(self, unit: int) -> Any:
+        """What the user calls a unit: a row's index, or a cluster's level."""
+        return (self.sample.index() if self.codes is None else self._levels)[[unit]].tolist()[0]
+
+    def phrase(self, unit: int, discreet: bool) -> str:
+        """'firm IBM'. If `discreet`, a label that the model does not hold gives way to a row."""
+        recipe = self.fit.spec.recipe
+        coded = {recipe.factors[name].program.column for name in self.fit.spec.levels}
+        if not discreet or self.cluster is None or self.cluster in (*coded, *recipe.roles.absorb):
+            return f"{self.cluster or 'row'} {self.label(unit)}"
+        return f"the {self.cluster} of row {self.sample.index()[self.rows(unit).argmax()]}"
+
+    def is_lost(self, unit: int) -> Mask:
+        """Which targets cannot be estimated without the unit."""
+        rows = np.flatnonzero(self.rows(unit))
+        own = self.matrix.take(rows).dense(_PURPOSE, self.root)
+        if self.root_weights is not None:
+            own *= self.root_weights[rows, None]
+        _, singular, directions = np.linalg.svd(own, full_matrices=False)
+        return depends_on(directions[singular**2 > 1 - 1e-9], self.targets)
+
+    def forecasts(self, columns: Ints, own: Sequence[Conclusion]) -> Iterator[Forecast]:
+        """For each of these targets, given what the fit concludes about them all."""
+        size = max(_BATCH_VALUES // self.sample.count, 1)
+        slack = 1 - influence.leverages(self._plain) if self.codes is None else None
+        for start in range(0, len(columns), size):
+            batch = columns[start : start + size]
+            pulls = self.matrix.dense(_PURPOSE, self.root @ self.targets[batch].T).T
+            if self.root_weights is not None:
+                pulls *= self.root_weights
+            for column, pull in zip(batch, pulls):
+                yield self._forecast(column, pull, slack, own[column])
+
+    def _forecast(
+        self, column: int, pull: Floats, slack: Floats | None, own: Conclusion
+    ) -> Forecast:
+        fit, error, moves, shares = self.fit, own.se, pull * self.errors, pull * pull
+        if slack is None:
+            assert self.codes is not None
+            moves, shares = np.array([np.bincount(self.codes, v) for v in (moves, shares)], float)
+            slack = 1 - shares
+        # A unit with no slack fits itself. If it has no share either, it changes nothing.
+        is_idle = (slack < _CANCELLED) & (shares < 1e-12)
+        slack = np.where(slack < _CANCELLED, np.where(is_idle, np.inf, np.nan), slack)
+        moves /= slack
+        widening = 1 + shares / slack
+        if fit.options.se == "classical":
+            left = 1 - self.errors**2 / slack / fit.solution.rss
+            left *= np.where(is_idle, 1.0, fit.df_resid / max(fit.df_resid - 1, 0.5))
+        else:
+            total = np.nansum(moves**2)
+            left, widening = 1 - moves**2 / total, widening**2
+            if not fit.options.is_least_squares:  # the scores are not in the outcome's units
+                moves *= error / self.lengths[column] / np.sqrt(total)
+        errors = error * np.sqrt(np.where(left < _CANCELLED, np.nan, left) * widening)
+        return Forecast(own.estimate - moves * self.lengths[column], errors, shares)

@@ -1,0 +1,106 @@
+"""What each row does to the fit."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.arrays import Floats
+from formulareg.design.sample import Sample
+from formulareg.errors import NotAvailableError
+from formulareg.estimate import Fit, parameter_count
+from formulareg.inference import statistics
+from formulareg.inference.covariance.scores import Scores
+from formulareg.numerics.matrix import Matrix
+
+
+def _require_leverages(fit: Fit, member: str) -> None:
+    if not fit.options.is_least_squares:
+        raise NotAvailableError(
+            f"{member} is defined for least squares, not for {fit.options.method}."
+        )
+    if len(fit.effects) > 1:
+        raise NotAvailableError(
+            f"{member} needs leverages, which absorb= with several effects does not give. "
+            "Absorb one, and put the others in the formula as C(...) terms.",
+            options=["absorb"],
+        )
+
+
+def _leverages(scores: Scores, matrix: Matrix) -> Floats:
+    leverages = np.empty(matrix.rows.count)
+
+    def store(span: slice, block: Any) -> None:
+        leverages[span] = scores.leverages(scores.whitener.prepare(block), matrix, span)
+
+    matrix.sum_blocks(store, scores.sparse)
+    leverages[leverages > 1 - scores.least_slack] = 1.0
+    return leverages
+
+
+def leverages(fit: Fit) -> Floats:
+    """On the rows that a plot can show. It is kept, since checks and plots all want it."""
+    _require_leverages(fit, "leverage")
+    if fit.leverages is None:
+        fit.leverages = _leverages(Scores.of(fit.problem, fit.solution), fit.problem.visible[0])
+    return fit.leverages
+
+
+def weighted_residuals(fit: Fit) -> Floats:
+    """Residuals that the model takes to have one spread. A Laplace weight is 1 over a scale."""
+    weights = fit.problem.visible[1].weights
+    if weights is None or fit.options.weighting == "frequency":
+        return fit.residuals
+    return fit.residuals * (weights if fit.options.loss == "absolute" else np.sqrt(weights))
+
+
+def measures(fit: Fit) -> dict[str, Floats]:
+    """Deletion diagnostics on the rows that a plot can show; NaN where a row fits itself."""
+    _require_leverages(fit, "influence()")
+    if fit.options.ridge:
+        raise NotAvailableError(
+            "influence() is not given for a ridge fit, whose residuals are biased."
+        )
+    leverage, df = leverages(fit), fit.df_resid
+    slack = np.where(leverage < 1, 1 - leverage, np.nan)
+    standardised = weighted_residuals(fit) / np.sqrt(statistics.sigma2(fit) * slack)
+    squares, odds = standardised**2, leverage / slack
+    student = standardised * np.sqrt((df - 1 if df > 1 else np.nan) / np.maximum(df - squares, 0.0))
+    return {
+        "leverage": leverage,
+        "student_resid": student,
+        "cooks_d": squares * odds / parameter_count(fit.problem, fit.solution),
+        "std_resid": standardised,
+        "dffits": student * np.sqrt(odds),
+        "loo_resid": fit.residuals / slack,
+        "resid": fit.residuals,
+        "fitted": fit.fitted_values,
+    }
+
+
+def influence(fit: Fit) -> pd.DataFrame:
+    sample = fit.problem.dataset.whole("influence()")
+    columns = measures(fit)
+    return pd.DataFrame(np.array([*columns.values()]).T, sample.index(), [*columns], copy=False)
+
+
+def loo_mse(fit: Fit) -> float:
+    """The mean squared error of predicting each row from the others. NaN if a row fits itself."""
+    _require_leverages(fit, "loo_mse")
+    problem = fit.problem
+    if problem.matrix is not None:
+        total = _deleted_ss(fit.residuals, leverages(fit), problem.matrix)
+    else:
+        total = problem.scan(partial(_scan_deleted_ss, Scores.of(problem, fit.solution)), np.add)
+    return float(total) / problem.summary.total_weight
+
+
+def _deleted_ss(residuals: Floats, leverage: Floats, matrix: Matrix) -> float:
+    squares = (residuals / np.where(leverage < 1, 1 - leverage, np.nan)) ** 2
+    return float(squares.sum() if matrix.rows.weights is None else squares @ matrix.rows.weights)
+
+
+def _scan_deleted_ss(scores: Scores, matrix: Matrix, sample: Sample) -> float:
+    residuals = scores.line.residuals(matrix)
+    return _deleted_ss(residuals, _leverages(scores, matrix), matrix)

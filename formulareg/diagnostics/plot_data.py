@@ -1,0 +1,193 @@
+"""The numbers behind the coefficient, residual, ridge and likelihood plots."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from formulareg.arrays import Floats, Ints
+from formulareg.diagnostics import influence
+from formulareg.diagnostics.checks.outcome import Outcome
+from formulareg.errors import FormulaRegError, NotAvailableError
+from formulareg.estimate import Fit
+from formulareg.estimators.least_squares import coordinates, newton_check
+from formulareg.inference import coefficients
+from formulareg.inference.covariance.newey_west import time_order
+from formulareg.inference.effects import ALPHA
+
+_MOST_SMOOTHED = 5_000
+_TAIL, _BODY = 100, 400
+_RINGS = 6
+
+
+def coefficient_limits(fit: Fit) -> Floats:
+    """The estimate, lower and upper limit of each coefficient; no limits if penalised or exact."""
+    estimates = coefficients.estimates(fit)
+    if fit.options.is_penalised or not fit.solution.rss:
+        return np.vstack([estimates, np.full((2, len(estimates)), np.nan)])
+    return np.vstack([estimates, coefficients.intervals(fit, ALPHA).T])
+
+
+def column_steps(fit: Fit) -> Floats:
+    """Each reported column's standard deviation; NaN where it only switches a level on."""
+    spec, rows = fit.spec, fit.problem.nobs
+    # The divisor is n - 1, as in the report's table of the data.
+    steps = fit.problem.spreads * math.sqrt(rows / max(rows - 1, 1))
+
+    def is_switch(factor: str) -> bool:
+        column = spec.recipe.factors[factor].program.column
+        return factor in spec.levels or bool(column and fit.problem.variables[column].is_indicator)
+
+    for subterm, span in zip(spec.layout.subterms, spec.spans):
+        if all(map(is_switch, subterm.factors)):
+            steps[span.start : span.stop] = np.nan
+    return steps[fit.shown]
+
+
+def residuals_in_order(fit: Fit) -> Floats:
+    """Weighted residuals as the rows stand, or in time if NeweyWest names a column."""
+    residuals, time = influence.weighted_residuals(fit), fit.options.roles.time
+    return residuals[time_order(time, fit.problem.visible[1])] if time else residuals
+
+
+def standardised_residuals(fit: Fit) -> Floats:
+    """Allowing for leverage where the fit has it; NaN where a row fits itself."""
+    residuals = influence.weighted_residuals(fit)
+    if not (fit.df_resid and residuals.any()):
+        raise NotAvailableError("the fit is exact, so there are no residuals to examine.")
+    try:
+        return influence.measures(fit)["std_resid"]
+    except NotAvailableError:
+        return residuals / math.sqrt(np.mean(residuals**2))
+
+
+def outcome_bars(fit: Fit, most: int) -> tuple[Floats, Ints, float]:
+    """The places, counts and width of a histogram's bars. Each end value has a bar to itself."""
+    outcome = Outcome(fit)
+    values, counts = outcome.distinct, outcome.counts
+    if len(values) < 3:
+        raise NotAvailableError("the outcome has too few values for a histogram.")
+    if np.ptp(values) <= most * (gap := float(np.diff(values).min())):
+        return values, counts, gap
+    inner, edges = np.histogram(values[1:-1], most, (values[0], values[-1]), weights=counts[1:-1])
+    width = float(edges[1] - edges[0])
+    places = np.append(edges - width / 2, edges[-1] + width / 2)
+    return places, np.concatenate([counts[:1], inner, counts[-1:]]), width
+
+
+def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """The local average of y along x, from a seeded sample if there are many rows.
+
+    It is lowess without the robust steps, written out since importing statsmodels' takes longer
+    than drawing the report.
+    """
+    if len(x) > _MOST_SMOOTHED:
+        rows = np.random.default_rng(0).integers(len(x), size=_MOST_SMOOTHED)
+        x, y = x[rows], y[rows]
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = x[known], y[known]
+    if len(x) < 10 or not np.ptp(x):
+        return x[:0], y[:0]
+    # Fitted values that are equal in theory differ by rounding.
+    places, first, group = np.unique(
+        np.round((x - x.min()) / np.ptp(x), 9), return_index=True, return_inverse=True
+    )
+    if len(places) < 10:
+        return x[first], np.bincount(group, y) / np.bincount(group)
+    at = np.unique(np.quantile(places[group], np.linspace(0.01, 0.99, 40)))
+    gaps = places[group] - at[:, None]
+    reach = np.quantile(np.abs(gaps), 2 / 3, axis=1, keepdims=True, method="lower")
+    weights = (1 - np.minimum(np.abs(gaps) / np.maximum(reach, 1e-9), 1) ** 3) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    centres = np.sum(weights * gaps, axis=1)
+    gaps -= centres[:, None]
+    slopes = (weights * gaps) @ y / np.maximum(np.sum(weights * gaps**2, axis=1), 1e-18)
+    return x.min() + at * np.ptp(x), weights @ y - slopes * centres
+
+
+def normal_quantiles(values: Floats) -> Floats:
+    """Expected and observed quantiles, then pointwise limits. Of many, the tails are kept whole."""
+    values = np.sort(values[np.isfinite(values)])
+    count = len(values)
+    ranks = np.arange(count)
+    if count > 2 * _TAIL + _BODY:
+        reach = special.ndtri(_TAIL / count)
+        body = (special.ndtr(np.linspace(reach, -reach, _BODY)) * count).astype(int)
+        ranks = np.unique(np.concatenate([ranks[:_TAIL], body, ranks[-_TAIL:]]))
+    limits = special.betaincinv(ranks + 1, count - ranks, np.array([[ALPHA / 2], [1 - ALPHA / 2]]))
+    expected = special.ndtri((ranks + 0.625) / (count + 0.25))
+    return np.vstack([expected, values[ranks], special.ndtri(limits)])
+
+
+def added_variable(fit: Fit, name: str) -> tuple[Floats, Floats, float]:
+    """A column and the response, each less what the other columns explain, and their slope."""
+    if fit.options.is_penalised or fit.options.loss != "squared":
+        raise NotAvailableError(
+            f"an added-variable plot belongs to least squares, not to {fit.options.method}."
+        )
+    column, root = fit.spec.names.index(name), fit.solution.root
+    if column in fit.estimate.aliased:
+        raise NotAvailableError(f"{name} is aliased: the other columns leave nothing of it.")
+    own = fit.problem.visible[0].times(root @ root[column]) / (root[column] @ root[column])
+    slope = float(fit.estimate.coefficients[column])
+    return own, fit.residuals + slope * own, slope
+
+
+def ridge_curves(fit: Fit) -> tuple[Floats, Floats, Floats]:
+    """Strengths, then at each the slopes per SD of their columns, and the cross-validated error."""
+    strength = fit.solution.strength
+    try:
+        path = fit.ridge_path()
+    except FormulaRegError as error:
+        raise NotAvailableError(str(error)) from None
+    # The grid runs far into both flat ends, where there is nothing to see.
+    moving = (path.df < path.df[0] - 0.002) & (path.df > path.df[-1] + 0.02)
+    shown = moving | (np.abs(np.log10(path.strengths / strength)) < 1)
+    slopes = (path.coefficients[shown] * fit.problem.spreads)[:, int(fit.spec.recipe.intercept) :]
+    return path.strengths[shown], slopes, path.errors[shown]
+
+
+@dataclass(frozen=True)
+class Surface:
+    """Contours of the log-likelihood over two coefficients, with the rest at their best."""
+
+    peak: Floats
+    height: float
+    rings: Floats  # contours × 2 × points, from the outside in
+    drops: Floats  # how far each lies below the peak
+    route: Floats  # 2 × the optimiser's points
+
+
+def likelihood_surface(fit: Fit, names: list[str]) -> Surface:
+    """The contours are exact ellipses, since the sum of squares is quadratic."""
+    problem, solution = fit.problem, fit.solution
+    if not fit.options.is_least_squares or problem.embedding is not None:
+        raise NotAvailableError(
+            "the likelihood surface is drawn for least squares and ridge, with no more columns "
+            'than rows. See plot("convergence").'
+        )
+    if fit.options.weighting == "sampling":
+        raise NotAvailableError("the likelihood surface has no meaning with sampling weights.")
+    if not solution.rss or solution.route is None:
+        raise NotAvailableError(
+            "the likelihood surface needs the optimiser's path and a finite maximum, which a "
+            "saved model or an exact fit lacks."
+        )
+    pair = [fit.spec.names.index(name) for name in names]
+    penalty = solution.strength * np.sum((problem.penalty_scales * solution.coefficients) ** 2)
+    least = solution.rss + float(penalty)
+    peak = fit.estimate.coefficients[pair]
+    route = coordinates.natural(problem, solution.route.T)[pair]
+    axes = np.linalg.qr(fit.estimate.natural_root[pair].T).R.T
+    farthest = np.linalg.norm(np.linalg.solve(axes, route - peak[:, None]), axis=0).max()
+    radii = max(farthest, math.sqrt(6 * least / problem.nobs)) * np.linspace(1, 0.1, _RINGS)
+    angles = np.linspace(0, 2 * math.pi, 91)
+    ellipse = axes @ np.array([np.cos(angles), np.sin(angles)])
+    return Surface(
+        peak,
+        newton_check.log_likelihood(problem.nobs, least, problem.log_weights),
+        peak[:, None] + radii[:, None, None] * ellipse,
+        problem.nobs / 2 * np.log1p(radii**2 / least),
+        route,
+    )

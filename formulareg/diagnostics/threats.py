@@ -1,0 +1,198 @@
+"""For each target, the row or cluster whose absence most threatens its conclusion."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from formulareg.arrays import Floats, Ints
+from formulareg.design.preparing import prepare
+from formulareg.diagnostics.conclusions import Conclusion, Targets, conclusions
+from formulareg.diagnostics.deletion import Deletions, Forecast
+from formulareg.diagnostics.refit import refit
+from formulareg.errors import FormulaRegError
+from formulareg.estimate import Fit
+from formulareg.inference.means import tukey
+
+# Limits on the work, so that the search takes no more than some seconds.
+MAX_DELETION_VALUES, MAX_DELETION_WORK = 2e8, 5e10  # rows × columns; rows × dense columns²
+MAX_REFITS, MAX_REFIT_WORK = 400, 6e8  # refits × rows × columns
+# All of a few units are refitted. Among more, only suspects are: several, if it is a near thing.
+FEW_UNITS, _SUSPECTS = 60, 10
+_NEAR = 0.3  # of the critical t
+_WEIGHTY = 0.05  # a share of the estimate, which bears on its degrees of freedom too
+
+
+@dataclass(frozen=True)
+class Threat:
+    """The worst deletion. `is_settled` is false if a suspect could not be tried."""
+
+    after: Conclusion = field(default_factory=Conclusion)
+    label: Any = None
+    phrase: str = ""
+    change: str | None = None
+    is_settled: bool = False
+    note: str = ""
+    closeness: float = -math.inf
+
+
+def threats(
+    fit: Fit, targets: Targets, own: list[Conclusion], columns: Ints, alpha: float, discreet: bool
+) -> dict[int, Threat]:
+    """Over the rows, or in a clustered fit over the levels of each cluster column."""
+    matrix, sample = fit.problem.whole()
+    values = sample.count * len(own)
+    if values > MAX_DELETION_VALUES or (
+        not matrix.is_sparse and values * len(own) > MAX_DELETION_WORK
+    ):
+        return dict.fromkeys(columns, Threat(note="nothing was left out of a design this large"))
+    clusters = fit.options.roles.cluster or (None,)
+    budget = _affordable_refits(fit) // len(clusters)
+    found = [
+        _Search(Deletions(fit, name, targets), targets, own, alpha, discreet).run(columns, budget)
+        for name in clusters
+        if len(columns)
+    ]
+    return {column: max((each[column] for each in found), key=_severity) for column in columns}
+
+
+def _severity(threat: Threat) -> tuple[bool, bool, float]:
+    return threat.change is not None, not threat.is_settled, threat.closeness
+
+
+def _affordable_refits(fit: Fit) -> int:
+    width = len(fit.spec.names)
+    work = fit.problem.nobs * width + width**3 / 20
+    if not fit.options.is_least_squares:
+        work *= 3 + width / 10
+    elif fit.options.se != "classical" or fit.effects:
+        work *= 3
+    return min(int(MAX_REFIT_WORK / work), MAX_REFITS)
+
+
+class _Search:
+    def __init__(
+        self,
+        deletions: Deletions,
+        targets: Targets,
+        own: list[Conclusion],
+        alpha: float,
+        discreet: bool,
+    ) -> None:
+        self.fit, self.targets, self.own, self.alpha = deletions.fit, targets, own, alpha
+        self.deletions, self.phrase = deletions, partial(deletions.phrase, discreet=discreet)
+        self.refits: dict[int, Sequence[Conclusion | None]] = {}
+
+    def run(self, columns: Ints, budget: int) -> dict[int, Threat]:
+        deletions = self.deletions
+        known: dict[int, dict[int, Conclusion]] = {column: {} for column in columns}
+        suspects: dict[int, Sequence[int]] = dict.fromkeys(columns, range(deletions.count))
+        if deletions.is_exact or deletions.count > min(budget, FEW_UNITS):
+            for column, forecast in zip(columns, deletions.forecasts(columns, self.own)):
+                suspects[column] = self._suspects(column, forecast)
+                known[column] = self._forecast_exactly(column, forecast, suspects[column])
+        # Every coefficient's first suspect comes before any one's second.
+        wanted = sorted(
+            (place, unit)
+            for column, units in suspects.items()
+            for place, unit in enumerate(units)
+            if unit not in known[column]
+        )
+        for unit in list(dict.fromkeys(unit for _, unit in wanted))[:budget]:
+            self.refits[unit] = self._without(unit)
+        return {c: self._worst(c, suspects[c], known[c], budget) for c in columns}
+
+    def _suspects(self, column: int, forecast: Forecast) -> list[int]:
+        """Those that bring t nearest to the other conclusion, and those that have no forecast."""
+        own, t = self.own[column], forecast.estimates / forecast.errors
+        direction = own.direction(self.alpha)
+        closeness = -direction * t if direction else np.abs(t)
+        is_blind = np.isnan(closeness)
+        closeness[is_blind] = -np.inf
+        units = [*np.flatnonzero(is_blind)[:_SUSPECTS], closeness.argmax()]
+        moves = np.abs(forecast.estimates - own.estimate) / np.fmin(own.se, forecast.errors)
+        moves[is_blind] = 0.0
+        units += [moves.argmax()] * bool(moves.max() > 1)
+        if self.deletions.is_exact:
+            return list(dict.fromkeys(map(int, units)))
+        critical = tukey(np.ones(1), np.array([own.df]), own.family, self.alpha)[1, 0]
+        edge = -(1 + _NEAR) * critical if direction else (1 - _NEAR) * critical
+        units += _leaders(closeness, edge) + _leaders(forecast.shares, _WEIGHTY)
+        return list(dict.fromkeys(map(int, units)))
+
+    def _forecast_exactly(
+        self, column: int, forecast: Forecast, units: Sequence[int]
+    ) -> dict[int, Conclusion]:
+        df = self.fit.df_resid - 1
+        if not self.deletions.is_exact or df < 1:
+            return {}
+        figures = {unit: (forecast.estimates[unit], forecast.errors[unit]) for unit in units}
+        return {
+            unit: Conclusion(estimate, se, df, self.own[column].family)
+            for unit, (estimate, se) in figures.items()
+            if se > 0 and forecast.shares[unit] > 1e-12
+        }
+
+    def _without(self, unit: int) -> Sequence[Conclusion | None]:
+        """A real refit. If it fails, a coefficient that can still be estimated gets None."""
+        fit, problem = self.fit, self.fit.problem
+        try:
+            dataset = problem.dataset.without(self.deletions.rows(unit), "excluded")
+            rest = refit(prepare(dataset, problem.options))
+        except FormulaRegError:
+            return [Conclusion() if is_lost else None for is_lost in self.deletions.is_lost(unit)]
+        places = pd.Index(rest.spec.names).get_indexer(fit.spec.names)
+        count = len(rest.spec.names)
+        found = [*conclusions(rest, self.targets.moved(places, count)), Conclusion()]
+        places = np.append(places, count + np.arange(len(self.targets.rows)))
+        if rest.solution.df < fit.solution.df:  # a name may now stand for another contrast
+            places[self.deletions.is_lost(unit)] = -1
+        return [found[place] for place in places]
+
+    def _worst(
+        self, column: int, suspects: Sequence[int], known: dict[int, Conclusion], budget: int
+    ) -> Threat:
+        own, deletions = self.own[column], self.deletions
+        tried = {unit: after for unit, found in self.refits.items() if (after := found[column])}
+        tried |= known
+        note = ""
+        if missed := [unit for unit in suspects if unit not in tried]:
+            note = f"leaving out needs refits here, and the limit at this size is {budget}"
+            if missed[0] in self.refits:
+                note = f"the fit fails without {self.phrase(missed[0])}"
+        elif not deletions.is_exact and len(tried) < deletions.count:
+            note = (
+                f"of {deletions.count:,} {'clusters' if deletions.cluster else 'rows'}, those "
+                "that a first-order forecast ranks as most threatening were left out"
+            )
+        if not tried:
+            return Threat(note=note)
+
+        def severity(unit: int) -> tuple[bool, float]:
+            after, direction = tried[unit], own.direction(self.alpha)
+            # A normal score, since df differ. Where p underflows, t itself takes over.
+            score = max(special.ndtri(after.p / 2), -40) - 1e-6 * abs(
+                after.estimate / (after.se or 1)
+            )
+            score *= 1 if after.estimate * direction > 0 else -1
+            if math.isnan(after.p):
+                score = math.inf if direction or math.isnan(after.estimate) else -math.inf
+            return own.change(after, self.alpha) is not None, score
+
+        unit = max(sorted(tried), key=severity)
+        after, label, phrase = tried[unit], deletions.label(unit), self.phrase(unit)
+        change = own.change(after, self.alpha)
+        if math.isnan(after.p) and change is None:
+            missed, note = [unit], f"leaving out {phrase} gives no p-value"
+        return Threat(after, label, phrase, change, not missed, note, severity(unit)[1])
+
+
+def _leaders(values: Floats, least: float) -> list[int]:
+    """The places of the few largest values over `least`, in order."""
+    places = np.flatnonzero(values > least)
+    return list(places[np.argsort(-values[places], kind="stable")[:_SUSPECTS]].tolist())

@@ -1,0 +1,157 @@
+"""Cross-validated error of ridge across strengths, from one decomposition."""
+
+import math
+import operator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+
+from formulareg.arrays import Floats
+from formulareg.design.model_data import Problem
+from formulareg.design.sample import Sample
+from formulareg.errors import FormulaRegError
+from formulareg.estimators.least_squares.coordinates import natural
+from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.ridge import Spectrum, spectrum
+
+# The error is analytic in log λ within π of the real line, so at this spacing a polynomial through
+# the nearest points locates its minimum, and one pass over the rows is enough.
+_LOG_STEP, _NEIGHBOURS = 0.5, 8
+_MOST_STRENGTHS = 400
+_MARGIN = 1e4
+# Keeps the system solvable at the least strengths, when one fold holds all of a rare level.
+_FOLD_FLOOR = 1e-12
+
+
+@dataclass(frozen=True)
+class RidgePath:
+    """Effective df, cross-validated error and coefficients, at each of a grid of strengths."""
+
+    strengths: Floats
+    df: Floats
+    errors: Floats
+    coefficients: Floats  # strengths × p
+    best: float
+    limit: str | None  # "none" or "all" if the error falls all the way to no or total shrinkage
+
+
+def ridge_path(problem: Problem, include: float | None = None) -> RidgePath:
+    """A grid from no shrinkage to total shrinkage, with the best strength or `include` added."""
+    ridge = problem.options.ridge
+    assert ridge is not None
+    directions = spectrum(problem.summary.fit, problem.penalty_scales)
+    strengths = _grid(directions, problem)
+    if include is not None:
+        strengths = np.union1d(strengths, [include])
+    if problem.absorption is not None:
+        errors = np.full(len(strengths), np.nan)
+    elif ridge.folds is None:
+        errors = problem.scan(
+            partial(_leave_one_out, directions, strengths, problem.least_slack), operator.add
+        )
+    else:
+        errors = _k_fold(problem, directions, strengths, ridge.folds, ridge.seed)
+    errors = errors / problem.summary.total_weight
+    best, limit = include, None
+    if best is None:
+        best, error, limit = _minimum(strengths, errors)
+        if limit is None:
+            place = np.searchsorted(strengths, best)
+            strengths, errors = np.insert(strengths, place, best), np.insert(errors, place, error)
+    coefficients = natural(problem, directions.coefficients(strengths)).T
+    return RidgePath(
+        strengths, directions.kept(strengths).sum(axis=0), errors, coefficients, best, limit
+    )
+
+
+def _grid(directions: Spectrum, problem: Problem) -> Floats:
+    penalised = np.isfinite(directions.squares) & (directions.squares > 0)
+    if not penalised.any() or problem.nobs < 3:
+        raise FormulaRegError(
+            "a ridge path needs three rows or more, and a predictor that varies. Drop ridge=.",
+            options=["ridge"],
+        )
+    squares, target = directions.squares[penalised], directions.target[penalised]
+    low, high = squares.min() / _MARGIN, squares.max() * _MARGIN**1.5
+    # With little noise the best strength is near σ² over the coefficients' mean square.
+    noise = problem.summary.fit.rss / problem.nobs
+    if noise:
+        low = max(min(low, noise / np.sum(target**2 / squares) / _MARGIN), low * 1e-12)
+    count = min(math.ceil(math.log(high / low) / _LOG_STEP), _MOST_STRENGTHS)
+    return np.geomspace(low, high, count + 1)
+
+
+def _minimum(strengths: Floats, errors: Floats) -> tuple[float, float, str | None]:
+    index = int(np.nanargmin(errors))
+    for edge, limit in ((0, "none"), (-1, "all")):
+        if errors[edge] <= errors[index] * (1 + 1e-13):
+            return float(strengths[edge]), float(errors[edge]), limit
+    logs, near = np.log(strengths), slice(max(index - _NEIGHBOURS, 0), index + _NEIGHBOURS + 1)
+    curve = Chebyshev.fit(logs[near], errors[near] - errors[index], len(logs[near]) - 1)
+    roots = curve.deriv().roots()
+    roots = roots.real[
+        (abs(roots.imag) < 1e-9) & (abs(roots.real - logs[index]) < logs[1] - logs[0])
+    ]
+    best = min([logs[index], *roots], key=curve)
+    return math.exp(best), float(errors[index] + curve(best)), None
+
+
+def _whitened(
+    directions: Spectrum, matrix: Matrix, span: slice, block: Any
+) -> tuple[Floats, Floats]:
+    """Weighted rows in the spectrum's directions, and their least-squares residuals."""
+    rows = block @ directions.root
+    residuals = matrix.response(span) - rows @ directions.target
+    if matrix.rows.weights is None:
+        return rows, residuals
+    roots = np.sqrt(matrix.rows.weights[span])
+    return rows * roots[:, None], residuals * roots
+
+
+def _leave_one_out(
+    directions: Spectrum, strengths: Floats, least_slack: float, matrix: Matrix, sample: Sample
+) -> Floats:
+    shrinkage = directions.shrinkage(strengths)
+    taken = directions.target[:, None] * shrinkage
+
+    def of_block(span: slice, block: Any) -> Floats:
+        rows, residuals = _whitened(directions, matrix, span, block)
+        squares = rows * rows
+        slack = 1 - squares.sum(axis=1)
+        # A row that least squares fits exactly leaves rounding here, which would swamp a small λ.
+        exact = slack < least_slack
+        slack[exact] = residuals[exact] = 0.0
+        errors, slacks = rows @ taken, squares @ shrinkage
+        errors += residuals[:, None]
+        slacks += slack[:, None]
+        errors /= slacks
+        return np.einsum("ij,ij->j", errors, errors)
+
+    return matrix.sum_blocks(of_block, width=len(strengths))
+
+
+def _k_fold(
+    problem: Problem, directions: Spectrum, strengths: Floats, folds: int, seed: int
+) -> Floats:
+    """Each fold's fit is a downdate of the whole, so the rows are read once."""
+    matrix, _ = problem.whole("k-fold cross-validation")
+    if folds > problem.nobs:
+        raise FormulaRegError(
+            f"folds={folds} is more than the {problem.nobs:,} rows. Use fewer.", options=["folds"]
+        )
+    fold = np.random.default_rng(seed).permutation(problem.nobs) % folds
+    parts = [_whitened(directions, matrix, *block) for block in matrix.blocks()]
+    every_row, every_residual = map(np.concatenate, zip(*parts))
+    total = np.zeros(len(strengths))
+    for index in range(folds):
+        rows, residuals = every_row[fold == index], every_residual[fold == index]
+        held, pull = rows.T @ rows, residuals @ rows
+        for place, strength in enumerate(strengths):
+            penalty = strength / directions.squares
+            system = np.diag(1 + _FOLD_FLOOR + penalty) - held
+            move = np.linalg.solve(system, -pull - penalty * directions.target)
+            total[place] += residuals @ residuals - 2 * move @ pull + move @ held @ move
+    return total

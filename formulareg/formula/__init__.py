@@ -1,0 +1,1 @@
+"""A formula as terms and compiled expressions, and the transforms that those can call."""

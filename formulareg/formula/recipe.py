@@ -1,0 +1,173 @@
+"""What a model takes from each row: the formula's factors and the columns that options name."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from formulareg.data.files import Wanted
+from formulareg.errors import FormulaRegError, suggestion
+from formulareg.formula import names
+from formulareg.formula.binding import bind, callers_values
+from formulareg.formula.expression import Expression
+from formulareg.formula.recoding import Labels
+from formulareg.formula.syntax import Factor, Syntax, parse
+from formulareg.formula.zones import Zones
+
+Terms = tuple[tuple[str, ...], ...]
+
+_INDEX_HINT = " If it is in the index, pass df.reset_index()."
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that options name."""
+
+    weights: str | None = None
+    cluster: tuple[str, ...] = ()
+    absorb: tuple[str, ...] = ()
+    time: str | None = None
+
+    def by_option(self) -> list[tuple[str, str]]:
+        pairs = [("cluster", name) for name in self.cluster] + [("absorb", n) for n in self.absorb]
+        singles = (("weights", self.weights), ("time", self.time))
+        return pairs + [(option, name) for option, name in singles if name is not None]
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for _, name in self.by_option())
+
+
+@dataclass(frozen=True)
+class Recipe:
+    formula: str
+    response: Expression
+    factors: Mapping[str, Expression]
+    offsets: tuple[Expression, ...]
+    terms: Terms
+    intercept: bool
+    roles: Roles
+    # How the fit saw the columns that new rows must give.
+    zones: Zones = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
+
+    @cached_property
+    def predictors(self) -> tuple[Expression, ...]:
+        return (*self.factors.values(), *self.offsets)
+
+    @cached_property
+    def expressions(self) -> tuple[Expression, ...]:
+        return (self.response, *self.predictors)
+
+    @cached_property
+    def computed(self) -> tuple[Expression, ...]:
+        """The expressions that are more than a column's name."""
+        return tuple(e for e in self.expressions if e.program.body is not None)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(columns_of(self.expressions, self.roles.columns))
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that a prediction needs."""
+        return tuple(columns_of(self.predictors, self.roles.absorb))
+
+    def with_zones(self, zones: Zones) -> "Recipe":
+        changed = {
+            e.name: replace(e, zones=only(zones, e.program.columns)) for e in self.predictors
+        }
+        return replace(self.with_expressions(changed), zones=only(zones, self.inputs))
+
+    def with_labels(self, labels: Labels) -> "Recipe":
+        changed = {
+            e.name: replace(e, labels=only(labels, e.program.columns)) for e in self.predictors
+        }
+        # The response is its codes, even if each has a label.
+        own = only(labels, self.response.program.columns)
+        response = replace(self.response, labels={n: replace(own[n], complete=False) for n in own})
+        inputs = only(labels, self.inputs)
+        return replace(self.with_expressions(changed), response=response, labels=inputs)
+
+    def with_expressions(self, changed: Mapping[str, Expression]) -> "Recipe":
+        return replace(
+            self,
+            response=changed.get(self.response.name, self.response),
+            factors={name: changed.get(name, factor) for name, factor in self.factors.items()},
+            offsets=tuple(changed.get(offset.name, offset) for offset in self.offsets),
+        )
+
+
+# A recipe that takes nothing from the caller's scope lasts as long as its parsed formula does.
+_REUSABLE: WeakKeyDictionary[Syntax, Recipe] = WeakKeyDictionary()
+
+
+def only(by_column: Mapping[str, Any], columns: Iterable[str]) -> dict[str, Any]:
+    return {name: by_column[name] for name in columns if name in by_column}
+
+
+def columns_of(expressions: Iterable[Expression], others: Iterable[str] = ()) -> list[str]:
+    used = [name for expression in expressions for name in expression.program.columns]
+    return list(dict.fromkeys([*used, *others]))
+
+
+def wanted_columns(formula: str, roles: Roles) -> Wanted:
+    """What a file reader can know of the columns before it has found the header."""
+    mentioned = [name for name in names.mentioned(formula) if name not in ("np", "pd")]
+    labels = [*names.written_as_factors(formula), *roles.cluster, *roles.absorb]
+    return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns])), frozenset(labels))
+
+
+def make_recipe(
+    formula: str, columns: Collection[str], roles: Roles, scope: Mapping[str, Any]
+) -> Recipe:
+    """Parse and bind a formula. Nothing is learnt from the rows yet."""
+    if not all(name in columns for name in roles.columns):
+        raise _unknown_role(roles, columns)
+    syntax = parse(formula, columns, roles.columns)
+    known = _REUSABLE.get(syntax)
+    if known and known.roles == roles and not _uses_scope(known, scope):
+        return known
+    recipe = _bind(formula, syntax, columns, roles, scope)
+    if not _uses_scope(recipe, scope):
+        _REUSABLE[syntax] = recipe
+    return recipe
+
+
+def _unknown_role(roles: Roles, columns: Collection[str]) -> FormulaRegError:
+    option, name = next(pair for pair in roles.by_option() if pair[1] not in columns)
+    parts = re.split(r"\s*[,+]\s*|\s+", name)
+    hint = suggestion(name, columns) + _INDEX_HINT
+    if all(part in columns for part in parts):
+        hint = f"Give several as a list, {parts}, or in a shell with spaces between them."
+    return FormulaRegError(
+        f"{option}={name!r} names no column of the data. {hint}", options=[option]
+    )
+
+
+def _uses_scope(recipe: Recipe, scope: Mapping[str, Any]) -> bool:
+    return any(callers_values(expression.program, scope) for expression in recipe.computed)
+
+
+def _bind(
+    formula: str, syntax: Syntax, columns: Collection[str], roles: Roles, scope: Mapping[str, Any]
+) -> Recipe:
+    def bound(factor: Factor) -> Expression:
+        return bind(factor, syntax.columns, scope, formula, columns)
+
+    response = bound(syntax.response)
+    for factor in syntax.removed:  # a misspelt `- id` would leave id in the model
+        bound(factor)
+    distinct = dict.fromkeys(factor for term in syntax.terms for factor in term)
+    factors = {factor.name: bound(factor) for factor in distinct}
+    if len(factors) < len(distinct):
+        raise FormulaRegError("a column has the same name as an expression. Rename the column.")
+    if not (factors or syntax.intercept or roles.absorb):
+        raise FormulaRegError(f"{formula!r} has no terms. Add a predictor, or the intercept: ~ 1.")
+    terms = tuple(tuple(factor.name for factor in term) for term in syntax.terms)
+    offsets = tuple(map(bound, syntax.offsets))
+    # Absorbed effects hold the constant, so factors are coded as they are beside an intercept.
+    intercept = syntax.intercept or bool(roles.absorb)
+    return Recipe(formula, response, factors, offsets, terms, intercept, roles)

@@ -1,0 +1,1 @@
+"""Robust and clustered covariances, made from the rows' scores."""

@@ -1,0 +1,1 @@
+"""Hands fits over to statsmodels."""

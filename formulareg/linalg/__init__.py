@@ -1,1 +1,0 @@
-"""Cross-products, rank, closed forms and absorption."""

@@ -1,1 +1,0 @@
-"""The likelihoods, their penalties and the check against the closed form."""
