@@ -1,7 +1,7 @@
 """A factor's Python text as a program: its columns, the steps that learn, and safe arithmetic."""
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
@@ -10,9 +10,9 @@ import pandas as pd
 
 from formulareg.formula.gaps import gap_roles
 from formulareg.formula.names import is_identifier
-from formulareg.formula.plain import COLUMNS, STEPS, is_plain, is_summary, uses_rows
+from formulareg.formula.plain import COLUMNS, STEPS, is_plain, is_summary, numpy_name, uses_rows
 from formulareg.formula.transforms import TRANSFORMS
-from formulareg.formula.trees import chain, is_link, parse_code
+from formulareg.formula.trees import chain, parse_code
 from formulareg.formula.vocabulary import CONTRASTS, KEYWORDS, MATHS, MODULES, OPERATORS
 
 SUMMARY = "summary"
@@ -24,6 +24,7 @@ class Step:
     """A call whose state is learnt once: a transform, or a summary such as x.mean()."""
 
     function: str
+    arguments: list[ast.expr] = field(compare=False)  # the trees that `data` was compiled from
     data: CodeType
     settings: CodeType | None
     depth: int  # how many steps must be learnt before this one
@@ -34,6 +35,7 @@ class Program:
     code: str
     column: str | None  # set if the factor is just a column, or C() of one
     columns: tuple[str, ...]
+    tree: ast.expr | None = field(default=None, compare=False)  # what `body` was compiled from
     body: CodeType | None = None
     steps: tuple[Step, ...] = ()
     is_factor: bool = False
@@ -48,7 +50,7 @@ class Program:
     stateful: frozenset[str] = frozenset()
     plain: bool = True
     needs_all_rows: bool = False
-    needs_pandas: bool = True  # or it is only arithmetic, which is quicker on bare arrays
+    is_arithmetic: bool = False  # such code can run on numpy arrays, which is quicker than pandas
 
     def __reduce__(self) -> tuple[object, ...]:
         columns = frozenset(self.columns)
@@ -68,9 +70,8 @@ def compile_factor(
         return Program(code, code, (code,))
     tree = parse_code(code)
     handled, optional = gap_roles(tree)
-    needs_pandas = bool(own) or not _is_arithmetic(tree)
     compiler = _Compiler(tree, columns, own, callables, stateful)
-    is_factor, contrast = _calls(tree, "C"), None
+    is_factor, contrast = called_name(tree) == "C", None
     if is_factor:
         assert isinstance(tree, ast.Call)
         if not tree.args:
@@ -78,45 +79,46 @@ def compile_factor(
         contrast = compiler.settings(tree.args[1:], tree.keywords)
         tree, compiler.exact = tree.args[0], True
     body = compiler.visit(tree)
+    plain = compiler.plain and is_plain(body, own)
     return Program(
-        code,
-        _column_of(body),
-        tuple(compiler.used),
-        _code(body),
-        tuple(compiler.steps),
-        is_factor,
-        contrast,
-        frozenset(compiler.outside),
-        frozenset(compiler.operands),
-        frozenset(compiler.functions),
-        handled.intersection(compiler.used),
-        optional.intersection(compiler.used),
-        own,
-        callables,
-        stateful,
-        compiler.plain and is_plain(body, own),
-        compiler.needs_all_rows,
-        needs_pandas,
+        code=code,
+        column=_column_of(body),
+        columns=tuple(compiler.used),
+        tree=body,
+        body=_code(body),
+        steps=tuple(compiler.steps),
+        is_factor=is_factor,
+        contrast=contrast,
+        outside=frozenset(compiler.outside),
+        operands=frozenset(compiler.operands),
+        functions=frozenset(compiler.functions),
+        handled=handled.intersection(compiler.used),
+        optional=optional.intersection(compiler.used),
+        own=own,
+        callables=callables,
+        stateful=stateful,
+        plain=plain,
+        needs_all_rows=compiler.needs_all_rows,
+        is_arithmetic=plain and not compiler.needs_pandas,
     )
 
 
-def _is_arithmetic(tree: ast.AST) -> bool:
-    """Whether the code uses no method, and no function but ours and numpy's ufuncs."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute):
-            is_numpy = getattr(node.value, "id", None) in ("np", "numpy")
-            if not (is_numpy and isinstance(getattr(np, node.attr, None), np.ufunc)):
-                return False
-        is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
-        if is_call and not any(_calls(node, name) for name in (*MATHS, *TRANSFORMS, *KEYWORDS)):
-            return False
-        if isinstance(node, ast.FloorDiv | ast.Mod):  # numpy makes an integer over zero 0
-            return False
-    return True
+def called_name(node: ast.AST | None) -> str | None:
+    """Return "f" for the call f(x), and None for a method call or any other node."""
+    match node:
+        case ast.Call(func=ast.Name(id=name)):
+            return name
+    return None
 
 
-def _calls(node: ast.AST, name: str) -> bool:
-    return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name
+def _needs_pandas(node: ast.AST) -> bool:
+    """Whether a node could fail, or mean something else, on a numpy array."""
+    match node:
+        case ast.Attribute():
+            return not isinstance(getattr(np, numpy_name(node) or "", None), np.ufunc)
+        case ast.Call(func=ast.Name(id=name)):
+            return name not in (*MATHS, *TRANSFORMS, *KEYWORDS)
+    return isinstance(node, ast.FloorDiv | ast.Mod)  # numpy makes an integer over zero 0
 
 
 def _column_of(node: ast.AST) -> str | None:
@@ -163,6 +165,7 @@ class _Compiler(ast.NodeTransformer):
         self.local |= {
             n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
         }
+        self.needs_pandas = bool(own) or any(map(_needs_pandas, nodes))
         self.used: dict[str, None] = {}
         self.steps: list[Step] = []
         self.outside: set[str] = set()
@@ -210,16 +213,18 @@ class _Compiler(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        if not is_link(node):
+        first, links = chain(node)
+        if not links:
             self.generic_visit(node)
             return node
-        first, links = chain(node)
         arguments = [self.visit(first)]
         has_rows = uses_rows(arguments[0])
         for link in links:  # one flat call, so that a long sum is no deep tree
             name, right = type(link.op).__name__, self.visit(link.right)
             has_rows = has_rows or uses_rows(right)
-            arguments += [name, has_rows and name in OPERATORS and not self.exact, right]
+            on_reals = has_rows and name in OPERATORS and not self.exact
+            # The operator keeps the position of its text, so that an error can quote it.
+            arguments += [ast.copy_location(ast.Constant(name), link), on_reals, right]
         return _call("_arithmetic", *arguments)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
@@ -254,8 +259,7 @@ class _Compiler(ast.NodeTransformer):
             else:
                 node.func = self.visit(node.func)
             method = getattr(node.func, "attr", None)
-            base = getattr(node.func, "value", None)
-            is_maths = getattr(base, "id", None) in ("np", "numpy") and method != "where"
+            is_maths = numpy_name(node.func) not in (None, "where")
             keeps_types = method in _LABEL_METHODS
             if isinstance(node.func, ast.Attribute) and not keeps_types:
                 node.func.value = self._real(node.func.value, "iu")
@@ -321,5 +325,5 @@ class _Compiler(ast.NodeTransformer):
             for node in ast.walk(arguments)
             if isinstance(node, ast.Subscript) and getattr(node.value, "id", None) == STEPS
         ]
-        self.steps.append(Step(function, _code(arguments), settings, max(inner, default=0)))
+        self.steps.append(Step(function, data, _code(arguments), settings, max(inner, default=0)))
         return _item(STEPS, len(self.steps) - 1)

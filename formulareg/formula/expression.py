@@ -214,8 +214,8 @@ class Scope:
         outputs: list[Any] = []
         columns = {name: chunk.columns[name] for name in expression.program.columns}
         watches = expression.program.optional or not expression.program.plain
-        is_simple = expression.program.plain and not expression.program.needs_pandas
-        self._on_arrays = is_simple and all(column.is_bare for column in columns.values())
+        is_bare = all(column.is_bare for column in columns.values())
+        self._on_arrays = expression.program.is_arithmetic and is_bare
         # A gap in any other column drops its own row, and reaches no other.
         kept = expression.program.handled if expression.rowwise else columns
         self._names: dict[str, Any] = {

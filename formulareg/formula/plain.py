@@ -6,7 +6,6 @@ Only such an expression is run from a file.
 
 import ast
 from collections.abc import Collection
-from itertools import repeat
 
 import numpy as np
 
@@ -44,9 +43,11 @@ def uses_rows(node: ast.AST) -> bool:
     return any(isinstance(n, ast.Name) and n.id in (COLUMNS, STEPS) for n in ast.walk(node))
 
 
-def _numpy_name(node: ast.AST, own: Collection[str]) -> str | None:
-    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-        return node.attr if node.value.id in ("np", "numpy") and node.value.id not in own else None
+def numpy_name(node: ast.AST) -> str | None:
+    """Return "log" for np.log. Neither the caller nor a saved model can rebind np or pd."""
+    match node:
+        case ast.Attribute(value=ast.Name(id="np" | "numpy"), attr=name):
+            return name
     return None
 
 
@@ -59,7 +60,7 @@ def is_summary(call: ast.Call, own: Collection[str]) -> bool:
         return False
     if any(keyword.arg == "axis" for keyword in call.keywords):
         return False
-    column, *rest = call.args or [call.func] if _numpy_name(call.func, own) else [call.func.value]
+    column, *rest = call.args or [call.func] if numpy_name(call.func) else [call.func.value]
     return uses_rows(column) and is_plain(column, own) and not any(map(uses_rows, rest))
 
 
@@ -67,7 +68,7 @@ def is_plain(node: ast.AST, own: Collection[str]) -> bool:
     """Judge compiled code. `own` holds the names that the caller's scope supplies."""
 
     def every(*nodes: ast.AST) -> bool:
-        return all(map(is_plain, nodes, repeat(own)))
+        return all(is_plain(part, own) for part in nodes)
 
     match node:
         case ast.Constant():
@@ -84,14 +85,14 @@ def is_plain(node: ast.AST, own: Collection[str]) -> bool:
         case ast.Attribute(value=ast.Attribute(attr="dt", value=dates), attr=part):
             return part in _DATE_PARTS and every(dates)
         case ast.Attribute():
-            return _numpy_name(node, own) in _NUMPY_CONSTANTS
+            return numpy_name(node) in _NUMPY_CONSTANTS
         case ast.Call(
             func=ast.Attribute(attr="isin" | "map" | "astype" as method, value=column),
             args=[argument],
             keywords=[],
         ):
             return uses_rows(column) and every(column) and _is_lookup(method, argument, own)
-        case ast.Call(func=ast.Attribute(value=ast.Name(id="pd"), attr=name)) if "pd" not in own:
+        case ast.Call(func=ast.Attribute(value=ast.Name(id="pd"), attr=name)):
             return _is_plain_pandas(name, node, own)
         case ast.Call():
             if not all(keyword.arg in _KEYWORDS for keyword in node.keywords):
@@ -135,7 +136,7 @@ def _is_plain_function(node: ast.AST, count: int, own: Collection[str]) -> bool:
         case ast.Name(id=name):
             return name in _FUNCTIONS and name not in own
         case ast.Attribute(value=ast.Name()):
-            return count <= _NUMPY.get(_numpy_name(node, own) or "", -1)
+            return count <= _NUMPY.get(numpy_name(node) or "", -1)
         case ast.Attribute(
             value=ast.Call(
                 func=ast.Name(id="_real"), args=[ast.Attribute(attr="str", value=text), _]

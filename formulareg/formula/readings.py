@@ -14,9 +14,9 @@ from formulareg.data.frames import Chunk
 from formulareg.data.labels import ValueLabels, spelt
 from formulareg.errors import FormulaRegError, listing
 from formulareg.formula import trials
+from formulareg.formula.compiler import called_name
 from formulareg.formula.expression import Expression
 from formulareg.formula.names import as_code
-from formulareg.formula.trees import parse_code
 from formulareg.formula.vocabulary import CONTRASTS
 
 Teach = Callable[[Expression], Expression]
@@ -109,8 +109,7 @@ def _are_labels_of(codes: Column, named: Column, labels: ValueLabels) -> bool:
 def _passing_on(expression: Expression, values: Column, labels: ValueLabels) -> Expression:
     """Values that are only moved about are a factor if their column is, and I() is a number."""
     program = expression.program
-    outermost = getattr(getattr(parse_code(program.code), "func", None), "id", None)
-    if not program.is_factor and (outermost == "I" or not labels.complete):
+    if not program.is_factor and (called_name(program.tree) == "I" or not labels.complete):
         return expression
     factor = values.as_factor()
     assert factor.levels is not None

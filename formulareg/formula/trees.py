@@ -1,7 +1,6 @@
 """A factor's text as a syntax tree that is safe to walk."""
 
 import ast
-from typing import TypeGuard
 
 from formulareg.errors import FormulaRegError
 from formulareg.formula.limits import MAX_NESTING, MAX_OPERATORS_IN_A_ROW
@@ -29,15 +28,10 @@ def parse_code(code: str) -> ast.expr:
     return tree
 
 
-def is_link(node: ast.AST) -> TypeGuard[ast.BinOp]:
-    """Whether this is an operator that works row by row."""
-    return isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult)
-
-
 def chain(node: ast.expr) -> tuple[ast.expr, list[ast.BinOp]]:
-    """a + b - c as a, and the operations that follow it in order."""
+    """Split a + b - c into a and the row-by-row operations that follow it, in order."""
     links = []
-    while is_link(node):
+    while isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
         links.append(node)
         node = node.left
     return node, links[::-1]

@@ -9,30 +9,25 @@ import ast
 import datetime
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from formulareg.formula.plain import NUMBER_TYPES, SUMMARIES
-from formulareg.formula.transforms import TRANSFORMS
-from formulareg.formula.trees import chain, is_link
-from formulareg.formula.vocabulary import MATHS, MODULES, OPERATORS
+from formulareg.formula.compiler import SUMMARY, Program, Step
+from formulareg.formula.plain import COLUMNS, NUMBER_TYPES, STEPS
+from formulareg.formula.vocabulary import MATHS, OPERATORS
 
 # A result has the last of its operands' sorts. A small Python integer stands for itself.
 Sort = Enum("Sort", ["WHOLE", "FLOAT", "TIME", "COLUMN", "LABELS", "ANYTHING"])
 _Part = int | Sort
 
 _LARGEST_WHOLE, _LARGEST_EXPONENT, _MOST_DIGITS = 2**63, 64, 400
-_GROWING_OPERATORS = (ast.Mult, ast.Pow, ast.LShift, ast.Mod)
+_GROWING_OPERATORS = {"Mult", "Pow", "LShift", "Mod"}
 _GROWING_FUNCTIONS = {
     *("multiply", "power", "pow", "square", "lcm"),
     *("left_shift", "bitwise_left_shift", "mod", "remainder"),
 }
-_GIVE_NUMBERS = {
-    *("isin", "between", "eq", "ne", "isna", "notna", "len", "startswith", "endswith"),
-    *TRANSFORMS,
-}
+_GIVE_NUMBERS = {"isin", "between", "eq", "ne", "isna", "notna", "len", "startswith", "endswith"}
 
 
 class Unbounded(ValueError):
@@ -52,39 +47,37 @@ def _widest(parts: Iterable[_Part], least: Sort = Sort.WHOLE) -> Sort:
 
 
 class Growth:
-    """Judges the text of one factor, given what its names stand for."""
+    """Judges a compiled factor, in which each name is already a column, a step or a constant."""
 
     def __init__(
         self,
-        columns: Collection[str],
+        program: Program,
         numeric: Collection[str],
         constants: Mapping[str, Any],
         summaries: Iterable[Any],
     ) -> None:
         """`numeric` columns cannot be text in new rows. `summaries` are values such as x.mean()."""
-        self._columns, self._numeric, self._constants = columns, numeric, constants
+        self._program, self._numeric, self._constants = program, numeric, constants
         self._summary = _widest(map(_sort_of, summaries))
-        self._refuses_text = True
 
-    def check(self, tree: ast.expr) -> None:
-        match tree:
-            case ast.Call(func=ast.Name(id="C"), args=[inner, *_]):
-                tree, self._refuses_text = inner, False  # C(a + b) joins text
-        self._part(tree)
-
-    def _column(self, name: Any) -> Sort:
-        return Sort.COLUMN if name in self._numeric else Sort.LABELS
+    def check(self) -> None:
+        if self._program.tree is not None:
+            self._part(self._program.tree)
 
     def _part(self, node: ast.expr) -> _Part:
         match node:
             case ast.Constant(value=value):
                 return _sort_of(value)
-            case ast.Name(id=name) if name in self._columns:
-                return self._column(name)
+            case ast.Subscript(ast.Name(id=name), ast.Constant(str(column))) if name == COLUMNS:
+                return Sort.COLUMN if column in self._numeric else Sort.LABELS
+            case ast.Subscript(ast.Name(id=name), ast.Constant(int(index))) if name == STEPS:
+                return self._step(self._program.steps[index])
             case ast.Name(id=name) if name in self._constants:
                 return _sort_of(self._constants[name])
             case ast.Name(id="pi"):
                 return Sort.FLOAT
+            case ast.Attribute(attr="str", value=text):
+                return self._part(text)
             case ast.Attribute(value=ast.Attribute(value=dates)):  # such as .dt.year
                 self._part(dates)
                 return Sort.COLUMN
@@ -98,9 +91,13 @@ class Growth:
             case ast.Compare():
                 parts = list(map(self._part, [node.left, *node.comparators]))
                 return Sort.COLUMN if {Sort.COLUMN, Sort.LABELS} & {*parts} else Sort.WHOLE
-            case ast.BinOp() if is_link(node):
-                first, links = chain(node)
-                return reduce(self._operation, links, self._part(first))
+            case ast.Call(func=ast.Name(id="_real" | "_compared"), args=[operand, *_]):
+                return self._part(operand)
+            case ast.Call(func=ast.Name(id="_arithmetic"), args=[first, *links]):
+                part = self._part(first)
+                for operator, on_reals, right in zip(links[::3], links[1::3], links[2::3]):
+                    part = self._operation(part, operator, on_reals, self._part(right))
+                return part
             case ast.Call():
                 return self._call(node)
             case ast.List():
@@ -108,10 +105,17 @@ class Growth:
                     self._part(element)
         return Sort.ANYTHING
 
-    def _operation(self, left: _Part, node: ast.BinOp) -> _Part:
-        right = self._part(node.right)
-        widest, name = _widest([left, right]), type(node.op).__name__
-        if widest is Sort.LABELS and self._refuses_text and name in OPERATORS:
+    def _step(self, step: Step) -> Sort:
+        """A loaded model evaluates a transform's data, but never a summary or any settings."""
+        if step.function == SUMMARY:
+            return self._summary
+        for argument in step.arguments:
+            self._part(argument)
+        return Sort.COLUMN
+
+    def _operation(self, left: _Part, node: ast.expr, on_reals: ast.expr, right: _Part) -> _Part:
+        widest, name = _widest([left, right]), ast.literal_eval(node)
+        if widest is Sort.LABELS and ast.literal_eval(on_reals):  # which raises an error on text
             return Sort.COLUMN
         if widest not in (Sort.WHOLE, Sort.LABELS, Sort.ANYTHING):
             return widest
@@ -120,7 +124,7 @@ class Growth:
                 return Sort.FLOAT
             if name != "Pow" or right <= _LARGEST_EXPONENT:
                 return _sort_of(OPERATORS[name](left, right))
-        if isinstance(node.op, _GROWING_OPERATORS):
+        if name in _GROWING_OPERATORS:
             raise Unbounded(node)
         return Sort.ANYTHING
 
@@ -128,25 +132,10 @@ class Growth:
         function = node.func
         name = function.attr if isinstance(function, ast.Attribute) else ast.unparse(function)
         arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
-        if name == "Q":
-            return self._column(str(ast.literal_eval(arguments[0])))
-        if name.removeprefix("nan") in SUMMARIES:
-            return self._summary
-        if name in TRANSFORMS:  # its settings are never evaluated
-            named = [keyword.value for keyword in node.keywords if keyword.arg == "x"]
-            arguments = node.args[: None if name == "te" else 1] or named
-        match function:
-            case ast.Attribute(value=ast.Attribute(attr="str", value=text)):
-                arguments.insert(0, text)
-            case ast.Attribute(value=ast.Name(id=base)) if base in MODULES.keys() - self._columns:
-                pass
-            case ast.Attribute(value=column):
-                arguments.insert(0, column)
+        if isinstance(function, ast.Attribute) and not isinstance(function.value, ast.Name):
+            arguments.insert(0, function.value)  # it is a method, and not a function of np or pd
         if name == "clip":
             arguments = [a for a in arguments if getattr(a, "value", a) is not None]
-        return self._result(node, name, arguments)
-
-    def _result(self, node: ast.Call, name: str, arguments: list[ast.expr]) -> _Part:
         parts = list(map(self._part, arguments))
         widest = _widest(parts, Sort.FLOAT)
         is_open = widest in (Sort.LABELS, Sort.ANYTHING) or Sort.TIME in parts

@@ -82,8 +82,7 @@ def read_expression(record: Record, numeric: Collection[str]) -> Expression:
     constants = {key: read_value(value) for key, value in record["constants"].items()}
     columns = frozenset(map(str, record["columns"]))
     program = compile_factor(code, columns, frozenset(constants))
-    tree = parse_code(code)
-    written = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    written = {node.id for node in ast.walk(parse_code(code)) if isinstance(node, ast.Name)}
     spoken_for = {*RESERVED, *KEYWORDS, *MODULES, *columns}
     if taken := (written & RESERVED) | (constants.keys() & spoken_for):
         raise Refused(f"{name} uses the reserved name {listing(sorted(taken))}")
@@ -97,7 +96,7 @@ def read_expression(record: Record, numeric: Collection[str]) -> Expression:
     states = [_read_state(s.function, stored) for s, stored in zip(program.steps, record["steps"])]
     summaries = [state["value"] for state in states if "value" in state]
     try:
-        Growth(program.columns, numeric, constants, summaries).check(tree)
+        Growth(program, numeric, constants, summaries).check()
     except Unbounded as error:
         part = ast.get_source_segment(code, error.args[0])
         raise Refused(
