@@ -8,15 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from formulareg.arrays import Mask
-from formulareg.data.columns import (
-    Column,
-    any_or_none,
-    coded,
-    numeric,
-    plain_levels,
-)
+from formulareg.data.columns import Column, any_or_none, coded, numeric, plain_levels
 from formulareg.data.labels import Labelled
 from formulareg.errors import FormulaRegError
 
@@ -112,8 +107,6 @@ def _from_text(values: Any) -> Column:
 
 
 def _from_arrow(name: str, array: Any, copy: bool) -> Column:
-    import pyarrow as pa
-
     kind = array.type
     if pa.types.is_null(kind) or pa.types.is_decimal(kind):
         # Decimals go through text, since Arrow's own cast is not correctly rounded.
@@ -131,24 +124,22 @@ def _from_arrow(name: str, array: Any, copy: bool) -> Column:
             return _with_gaps(np.asarray(filled), np.asarray(array.is_null()))
     elif not pa.types.is_floating(kind):
         return clean(name, array.to_pandas(date_as_object=False), copy)
-    return _from_numpy(np.asarray(_in_one_piece(array)), copy)
+    return _from_numpy(np.asarray(in_one_piece(array)), copy)
 
 
 def text_from_arrow(array: Any) -> Column:
     """Arrow labels, which may be dictionary-encoded already, as text with no declared order."""
     if not len(array):  # older pyarrow cannot combine the zero chunks that encoding gives
         return _from_text(np.empty(0, object))
-    encoded = _in_one_piece(array.dictionary_encode())
+    encoded = in_one_piece(array.dictionary_encode())
     codes = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
     levels = encoded.dictionary.to_numpy(zero_copy_only=False)
-    return coded(
-        "text",
-        codes.to_numpy(),
-        levels if levels.dtype == object else plain_levels(pd.Index(levels)),
-    )
+    if levels.dtype != object:
+        levels = plain_levels(pd.Index(levels))
+    return coded("text", codes.to_numpy(), levels)
 
 
-def _in_one_piece(array: Any) -> Any:
+def in_one_piece(array: Any) -> Any:
     """Arrow would copy even a lone chunk."""
     if not hasattr(array, "chunks"):
         return array

@@ -110,7 +110,7 @@ class Column:
 def numeric(values: Floats) -> Column:
     """A column of float64, with its missing and infinite rows found."""
     finite = np.isfinite(values)
-    if np.count_nonzero(finite) == finite.size:
+    if finite.all():
         return Column("number", values)
     missing: Any = ~finite
     infinite: Any = None
@@ -119,12 +119,6 @@ def numeric(values: Floats) -> Column:
     if values.ndim > 1:
         missing, infinite = missing.any(axis=1), None if infinite is None else infinite.any(axis=1)
     return Column("number", values, any_or_none(missing), invalid=infinite)
-
-
-def numeric_rows(table: Floats) -> list[Column]:
-    """The same for each row of a table."""
-    complete: Any = np.isfinite(table).all(axis=1).tolist()
-    return [Column("number", row) if ok else numeric(row) for row, ok in zip(table, complete)]
 
 
 def coded(kind: Kind, codes: Ints, levels: np.ndarray) -> Column:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from formulareg.arrays import Ints, Mask
 from formulareg.data.cleaning import clean, text_from_arrow
-from formulareg.data.columns import Column, numeric_rows
+from formulareg.data.columns import Column, numeric
 from formulareg.data.files.table import PLAIN_TEXT
 from formulareg.data.pandas_metadata import described_columns, restored, stored_index
 from formulareg.errors import FormulaRegError, listing, suggestion
@@ -21,6 +22,7 @@ from formulareg.threads import share
 
 # Before pandas 3, a frame can be changed in place under a column that we hold.
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_ARROW = pa.Table | pa.RecordBatch
 _FLOAT = np.dtype(np.float64)
 _SHORT, _MANY = 4_000, 6  # rows and columns
 _LONG = 100_000  # rows; cleaning a shorter column is mostly Python, which threads cannot share
@@ -57,17 +59,13 @@ class Chunk:
         return frame.set_axis(self.labels())
 
 
-def _is_from(library: str, table: Any, *classes: str) -> bool:
-    module = sys.modules.get(library)
-    return module is not None and isinstance(table, tuple(getattr(module, c) for c in classes))
+def _is_polars(table: Any) -> bool:
+    polars = sys.modules.get("polars")  # It is optional, and already imported if it is in use.
+    return polars is not None and isinstance(table, polars.DataFrame | polars.LazyFrame)
 
 
 def is_table(data: Any) -> bool:
-    return (
-        isinstance(data, pd.DataFrame | Mapping | Chunk)
-        or _is_from("polars", data, "DataFrame", "LazyFrame")
-        or _is_from("pyarrow", data, "Table", "RecordBatch")
-    )
+    return isinstance(data, pd.DataFrame | Mapping | Chunk | _ARROW) or _is_polars(data)
 
 
 def _keys(table: Any) -> list[Any]:
@@ -77,7 +75,7 @@ def _keys(table: Any) -> list[Any]:
         return list(table.columns)
     if isinstance(table, Mapping):
         return list(table)
-    if _is_from("polars", table, "DataFrame", "LazyFrame"):
+    if _is_polars(table):
         return table.collect_schema().names()
     if not is_table(table):
         raise FormulaRegError(
@@ -108,8 +106,7 @@ class Frame:
         self._table, self._copy = table, not private
         self._keys = _keys(table)
         self.names = {str(key): key for key in self._keys}
-        is_arrow = _is_from("pyarrow", table, "Table", "RecordBatch")
-        self.stored_index = stored_index(table.schema) if is_arrow else []
+        self.stored_index = stored_index(table.schema) if isinstance(table, _ARROW) else []
 
     def read(self, names: Sequence[str]) -> Chunk:
         check_columns(names, self.names, self._keys)
@@ -120,7 +117,7 @@ class Frame:
             return replace(table, columns={name: table.columns[name] for name in names})
         if isinstance(table, Mapping):
             return _read_mapping({name: table[self.names[name]] for name in names or self.names})
-        if _is_from("polars", table, "DataFrame", "LazyFrame"):
+        if _is_polars(table):
             return self._read_polars(names)
         described = described_columns(table.schema)
         columns = {name: self._read_arrow(name, described.get(name, {})) for name in names}
@@ -143,7 +140,7 @@ class Frame:
         }
         if len(places) < len(self._keys):
             table = table.take(list(places.values()), axis=1)
-        return dict(zip(places, numeric_rows(np.array(table.to_numpy(_FLOAT).T, order="C"))))
+        return dict(zip(places, map(numeric, np.array(table.to_numpy(_FLOAT).T, order="C"))))
 
     def _read_arrow(self, name: str, described: dict[str, Any]) -> Column:
         if self._table.schema.field(name).metadata == PLAIN_TEXT:

@@ -45,7 +45,8 @@ class Partitions(Stream):
         level = leaves = self._tasks(names, task)
         while len(level) > 1:
             level = [combine(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
-        total, stamp = _compute(level[0], leaves)
+        with closing(progress(range(len(leaves)), "Reading the data", unit="partition")) as ticks:
+            total, stamp = _compute(level[0], leaves, ticks)
         self._check_unchanged(stamp % 2**64)
         return total
 
@@ -79,13 +80,8 @@ def _combine(merge: Merge, *parts: tuple[Any, int]) -> tuple[Any, int]:
     return total, sum(stamp for _, stamp in parts)
 
 
-def _compute(root: Any, leaves: list[Any]) -> Any:
-    """Compute on the user's scheduler, counting partitions as they finish."""
-    with closing(progress(range(len(leaves)), "Reading the data", unit="partition")) as ticks:
-        return _compute_counting(root, leaves, ticks)
-
-
-def _compute_counting(root: Any, leaves: list[Any], ticks: Iterator[int]) -> Any:
+def _compute(root: Any, leaves: list[Any], ticks: Iterator[int]) -> Any:
+    """Compute on the user's scheduler, and take a tick as each partition finishes."""
     if (client := _client()) is None:
         keys = {leaf.key for leaf in leaves}
         with Callback(posttask=lambda key, *_: key in keys and next(ticks, None)):

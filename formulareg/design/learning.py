@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -109,22 +109,14 @@ def _with_coding(expression: Expression, contrast: Any = None, levels: Any = Non
     return expression
 
 
-@dataclass
-class _Lesson:
-    """One transform while it learns."""
-
-    name: str
-    step: int
-    learning: Learning
-
-
 def _learn_steps(busy: dict[str, Expression], depth: int, chunks: Chunks, here: Chunk) -> None:
     def remember(name: str, index: int, state: State) -> None:
         states = list(busy[name].states)
         states[index] = state
         busy[name] = replace(busy[name], states=tuple(states))
 
-    waiting: list[tuple[_Lesson, Any]] = []
+    # Each transform that is still learning, by its expression's name and its step's position.
+    unfinished: dict[tuple[str, int], Learning] = {}
     for name, expression in list(busy.items()):
         for index, step in enumerate(expression.program.steps):
             if step.depth != depth:
@@ -140,23 +132,22 @@ def _learn_steps(busy: dict[str, Expression], depth: int, chunks: Chunks, here: 
                     learner.memorize_finish()
                     remember(name, index, {"object": learner, "args": args, "kwargs": kwargs})
                 else:
-                    learning = TRANSFORMS[step.function].learn(*args, **kwargs)
-                    waiting.append((_Lesson(name, index, learning), None))
-    while waiting:
-        lessons, tasks = [], []
-        for lesson, answer in waiting:
-            with busy[lesson.name].explained(None):
+                    unfinished[name, index] = TRANSFORMS[step.function].learn(*args, **kwargs)
+    answers: list[Any] = [None] * len(unfinished)
+    while unfinished:
+        tasks = []
+        for ((name, index), learning), answer in zip(list(unfinished.items()), answers):
+            with busy[name].explained(None):
                 try:
-                    tasks.append((busy[lesson.name], lesson.step, lesson.learning.send(answer)))
-                    lessons.append(lesson)
+                    tasks.append((busy[name], index, learning.send(answer)))
                 except StopIteration as finished:
-                    remember(lesson.name, lesson.step, finished.value)
+                    remember(name, index, finished.value)
+                    del unfinished[name, index]
         answers = tasks and chunks.reduce(partial(_run_tasks, tasks), partial(_merge_tasks, tasks))
-        waiting = list(zip(lessons, answers or [None] * len(tasks)))
-        for lesson, answer in waiting:
+        for (name, _), answer in zip(unfinished, answers or [None]):
             if answer is None:
                 raise FormulaRegError(
-                    f"{lesson.name} has no finite values to learn from. Check its column."
+                    f"{name} has no finite values to learn from. Check its column."
                 )
 
 

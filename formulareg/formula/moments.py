@@ -20,8 +20,8 @@ class Moments:
 
     @classmethod
     def of(cls, values: Floats) -> "Moments":
-        mean = float(np.add.reduce(values)) / len(values)
-        low, high = float(np.minimum.reduce(values)), float(np.maximum.reduce(values))
+        mean = float(values.sum()) / len(values)
+        low, high = float(values.min()), float(values.max())
         pieces = (values[None, start : start + _PIECE] for start in range(0, len(values), _PIECE))
         # Not a dot product: that wakes BLAS's threads, which then spin while a stream is read.
         spread = (

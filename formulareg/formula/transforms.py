@@ -143,8 +143,8 @@ def _bs(state: State, x: Floats) -> Floats:
     knots = [low] * (degree + 1) + [k for k in inner if low < k < high] + [high] * (degree + 1)
     mix = np.eye(len(knots) - degree - 1, len(inner) + degree + 1, inner.count(low))
     # scipy refuses an unaligned array, which is how a partition can arrive at a Dask worker.
-    aligned = np.require(x.reshape(len(x)), requirements="A")
-    spline, x = BSpline(knots, mix[:, state["first"] :], degree), aligned
+    x = np.require(x.reshape(len(x)), requirements="A")
+    spline = BSpline(knots, mix[:, state["first"] :], degree)
     basis = np.empty((len(x), spline.c.shape[1]), order="F")
     for start in range(0, len(x), _BLOCK_ROWS):  # a block is turned into columns while in cache
         basis[start : start + _BLOCK_ROWS] = spline(x[start : start + _BLOCK_ROWS])

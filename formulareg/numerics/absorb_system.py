@@ -39,7 +39,9 @@ class LevelSystem:
 
         def entries(i: int, j: int) -> _Entries:
             values, rows, columns = _cells(codes[i], codes[j], weights, (sizes[i], sizes[j]))
-            return values, _shifted(rows, starts[i]), _shifted(columns, starts[j])
+            # Sparse products wait on memory, so narrow indices make them faster.
+            rows = np.add(rows, starts[i], dtype=np.int32)
+            return values, rows, np.add(columns, starts[j], dtype=np.int32)
 
         others = range(1, len(codes))
         coupling = _matrix([entries(0, j) for j in others], (sizes[0], size))
@@ -116,12 +118,6 @@ def _by_row(matrix: sparse.coo_array) -> sparse.csr_array:
     if np.count_nonzero(grouped.indices[1:] == grouped.indices[:-1]) > _MANY_REPEATS * grouped.nnz:
         grouped.sum_duplicates()
     return grouped
-
-
-def _shifted(code: Ints, start: int) -> Ints:
-    # Sparse products wait on memory, so narrow indices make them faster.
-    narrow = code.astype(np.int32)
-    return narrow + start if start else narrow
 
 
 def _matrix(parts: Sequence[_Entries], shape: tuple[int, int]) -> sparse.coo_array:

@@ -71,7 +71,7 @@ def _write_constants(expression: Expression) -> Record:
 
 def _write_state(function: str, state: State) -> Record:
     if function == SUMMARY:
-        return {"function": "summary", "value": write_value(state["value"])}
+        return {"function": function, "value": write_value(state["value"])}
     fields = (name for name in _STATE_FIELDS[function] if name in state)
     return {"function": function, **{name: np.asarray(state[name]).tolist() for name in fields}}
 
@@ -108,7 +108,7 @@ def read_expression(record: Record, numeric: Collection[str]) -> Expression:
 
 
 def _read_state(function: str, stored: Record) -> State:
-    if stored["function"] != ("summary" if function == SUMMARY else function):
+    if stored["function"] != function:
         raise ValueError(f"{function}() has the state of another function")
     if function == SUMMARY:
         return {"value": read_value(stored["value"])}

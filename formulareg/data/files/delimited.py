@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from formulareg.data.cleaning import in_one_piece
 from formulareg.data.files.blocks import BLOCK_BYTES, Block, blocks, count_lines, first_lines
 from formulareg.data.files.cells import Cells, Texts, as_numbers
 from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, extent, find_header
@@ -138,7 +139,7 @@ class DelimitedPart:
             return None
         if len(table) != block.lines or any(table[str(at)].drop_null() for at in unnamed):
             return None
-        cells = {at: _whole(table[str(at)]) for at in types}
+        cells = {at: in_one_piece(table[str(at)]) for at in types}
         # Arrow takes 0x1F for an integer, and any spelling of NaN for a float.
         if pa.int64() in types.values() and any(
             x in data and b"0" + x in data for x in (b"x", b"X")
@@ -160,10 +161,6 @@ class DelimitedPart:
                 return False
         lines, filler = block.data.splitlines(), (self.separator + ' \t"').encode()
         return any(not lines[row].strip(filler) for row in np.flatnonzero(empty).tolist())
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _holds(cells: Cells, name: str) -> bool:
