@@ -15,7 +15,7 @@ import pyarrow as pa
 from formulareg.arrays import Ints, Mask
 from formulareg.data.cleaning import clean, text_from_arrow
 from formulareg.data.columns import Column, numeric
-from formulareg.data.files.table import PLAIN_TEXT
+from formulareg.data.files.reader import PLAIN_TEXT
 from formulareg.data.pandas_metadata import described_columns, restored, stored_index
 from formulareg.errors import FormulaRegError, listing, suggestion
 from formulareg.threads import share

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from formulareg.data.files import table
+from formulareg.data.files import reader
 
 
 class Relation:
@@ -16,7 +16,7 @@ class Relation:
         self.names: list[str] = relation.columns
 
     def is_large(self, names: Sequence[str]) -> bool:
-        return len(self._relation) * len(names) * 8 > table.LARGE_BYTES
+        return len(self._relation) * len(names) * 8 > reader.LARGE_BYTES
 
     def read(self, names: Sequence[str]) -> pa.Table:
         return self._reader(names).read_all()

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from formulareg.data.files import Table
+from formulareg.data.files import Reader
 from formulareg.data.frames import Chunk, Frame, is_table
 from formulareg.errors import FormulaRegError
 from formulareg.progress import progress
@@ -92,15 +92,15 @@ def _merged(answers: Iterable[Any], merge: Merge) -> Any:
 class FileStream(Stream):
     """Files too large to hold. With `in_threads`, a pass works on several chunks at once."""
 
-    def __init__(self, table: Table, in_threads: bool) -> None:
+    def __init__(self, reader: Reader, in_threads: bool) -> None:
         self._in_threads = in_threads
-        self._table, self.names, self._stamp = table, dict.fromkeys(table.names), table.stamp()
+        self._reader, self.names, self._stamp = reader, dict.fromkeys(reader.names), reader.stamp()
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        self._check_unchanged(self._table.stamp())
-        frames = (Frame(table, private=True) for table in self._table.chunks(names))
+        self._check_unchanged(self._reader.stamp())
+        frames = (Frame(table, private=True) for table in self._reader.chunks(names))
         yield from _numbered(frames, names)
-        self._check_unchanged(self._table.stamp())
+        self._check_unchanged(self._reader.stamp())
 
     def first(self, names: Sequence[str], task: Callable[[Chunk], T | None]) -> T | None:
         return next((a for a in map(task, self.chunks(names)) if a is not None), None)

@@ -31,51 +31,51 @@ def learn(recipe: Recipe, chunks: Chunks) -> Recipe:
     """The recipe with its transforms' states, C()'s settings and which factors are row by row."""
     if chunks.whole is not None and any(e.labels for e in recipe.computed):
         recipe = _with_readings(recipe, chunks.whole)
-    busy = {e.name: e for e in recipe.computed if _has_something_to_learn(e)}
-    if not busy:
+    pending = {e.name: e for e in recipe.computed if _has_something_to_learn(e)}
+    if not pending:
         return recipe
-    for expression in busy.values():
+    for expression in pending.values():
         if expression.program.needs_all_rows and chunks.whole is None:
-            raise needs_all_rows(expression)
-    curves = {name: expression for name, expression in busy.items() if _curves(expression)}
+            raise _not_in_chunks(expression)
+    curves = {name: expression for name, expression in pending.items() if _curves(expression)}
     if sum(map(_curves, curves.values())) > 1:
         widths = chunks.first(partial(_trial_widths, curves)) or {}
         check_size(recipe, dict.fromkeys(recipe.factors, 1) | widths, {})
-    busy = _learn_states(busy, chunks)
-    if unknown := list(filter(_may_use_other_rows, busy.values())):
-        busy |= {e.name: e for e in _try_out(unknown, recipe.roles, chunks)}
-    return recipe.with_expressions(busy)
+    pending = _learn_states(pending, chunks)
+    if unknown := list(filter(_may_use_other_rows, pending.values())):
+        pending |= {e.name: e for e in _try_out(unknown, recipe.roles, chunks)}
+    return recipe.with_expressions(pending)
 
 
 def _with_readings(recipe: Recipe, chunk: Chunk) -> Recipe:
-    def teach(expression: Expression) -> Expression:
+    def learn_one(expression: Expression) -> Expression:
         return _learn_states({expression.name: expression}, Chunks(chunk))[expression.name]
 
     def settled(e: Expression) -> Expression:
         if not e.labels or e.program.column is not None:
             return e
-        return readings.settled(e, chunk, teach, e.name in recipe.factors)
+        return readings.settled(e, chunk, learn_one, e.name in recipe.factors)
 
     return recipe.with_expressions({e.name: settled(e) for e in recipe.computed if e.labels})
 
 
 def _learn_states(expressions: dict[str, Expression], chunks: Chunks) -> dict[str, Expression]:
-    busy = dict(expressions)
+    pending = dict(expressions)
     # Settings that use no column are constants, so a stream needs no rows to evaluate them.
     here = chunks.whole or Chunk(_Blank(), 0)
-    depths = {step.depth for expression in busy.values() for step in expression.program.steps}
+    depths = {step.depth for expression in pending.values() for step in expression.program.steps}
     for depth in sorted(depths):
-        _learn_steps(busy, depth, chunks, here)
-    for name, expression in busy.items():
+        _learn_steps(pending, depth, chunks, here)
+    for name, expression in pending.items():
         if expression.program.contrast is not None:
             with expression.explained(chunks.whole):
                 args, kwargs = Scope(expression, here).settings(expression.program.contrast)
                 expression = _with_coding(expression, *args, **kwargs)
         needed = expression.program.operands
-        busy[name] = replace(
+        pending[name] = replace(
             expression, captured={n: v for n, v in expression.captured.items() if n in needed}
         )
-    return busy
+    return pending
 
 
 class _Blank(dict[str, Column]):
@@ -88,7 +88,7 @@ def _has_something_to_learn(expression: Expression) -> bool:
     return bool(program.steps or program.contrast or expression.captured or not program.plain)
 
 
-def needs_all_rows(expression: Expression) -> FormulaRegError:
+def _not_in_chunks(expression: Expression) -> FormulaRegError:
     return FormulaRegError(
         f"{expression.name} needs all the rows at once, and this data comes in chunks.\n"
         f"center(), standardize(), poly() and splines do work in chunks. {ALL_ROWS_REMEDY}",
@@ -109,15 +109,15 @@ def _with_coding(expression: Expression, contrast: Any = None, levels: Any = Non
     return expression
 
 
-def _learn_steps(busy: dict[str, Expression], depth: int, chunks: Chunks, here: Chunk) -> None:
+def _learn_steps(pending: dict[str, Expression], depth: int, chunks: Chunks, here: Chunk) -> None:
     def remember(name: str, index: int, state: State) -> None:
-        states = list(busy[name].states)
+        states = list(pending[name].states)
         states[index] = state
-        busy[name] = replace(busy[name], states=tuple(states))
+        pending[name] = replace(pending[name], states=tuple(states))
 
     # Each transform that is still learning, by its expression's name and its step's position.
     unfinished: dict[tuple[str, int], Learning] = {}
-    for name, expression in list(busy.items()):
+    for name, expression in list(pending.items()):
         for index, step in enumerate(expression.program.steps):
             if step.depth != depth:
                 continue
@@ -137,9 +137,9 @@ def _learn_steps(busy: dict[str, Expression], depth: int, chunks: Chunks, here: 
     while unfinished:
         tasks = []
         for ((name, index), learning), answer in zip(list(unfinished.items()), answers):
-            with busy[name].explained(None):
+            with pending[name].explained(None):
                 try:
-                    tasks.append((busy[name], index, learning.send(answer)))
+                    tasks.append((pending[name], index, learning.send(answer)))
                 except StopIteration as finished:
                     remember(name, index, finished.value)
                     del unfinished[name, index]
@@ -214,7 +214,7 @@ def _try_out(expressions: list[Expression], roles: Roles, chunks: Chunks) -> Ite
         expression = _remembering(expression, chunk)
         if not expression.rowwise:
             if chunks.whole is None:
-                raise needs_all_rows(expression)
+                raise _not_in_chunks(expression)
             _check_no_outside_arrays(expression, chunk.length)
             _check_within_units(expression, roles, chunk)
         yield expression

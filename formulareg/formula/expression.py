@@ -72,14 +72,14 @@ class Expression:
             column, compared = self._compute(chunk)
         else:
             column, compared = self._compute_checked(self.remembered, chunk)
-        made, missing = column.missing, None
+        undefined, missing = column.missing, None
         for name in program.columns:
             gaps = chunk.columns[name].missing
             if gaps is not None and name in program.handled | program.optional:
-                felt = made if name in program.handled else either(made, compared)
-                gaps = None if felt is None else any_or_none(gaps & felt)
+                reached = undefined if name in program.handled else either(undefined, compared)
+                gaps = None if reached is None else any_or_none(gaps & reached)
             missing = either(missing, gaps)
-        return replace(column, missing=missing, invalid=either(column.invalid, made))
+        return replace(column, missing=missing, invalid=either(column.invalid, undefined))
 
     def run(self, chunk: Chunk) -> Column:
         """What the code gives on these rows, unchecked. Any gap in that is `missing`."""
@@ -210,7 +210,7 @@ class Scope:
 
     def __init__(self, expression: Expression, chunk: Chunk) -> None:
         self._length = chunk.length
-        self.compared, self.passed = _Watch(chunk.length), _Watch(chunk.length)
+        self.compared, self.passed = _MissingRows(chunk.length), _MissingRows(chunk.length)
         outputs: list[Any] = []
         columns = {name: chunk.columns[name] for name in expression.program.columns}
         watches = expression.program.optional or not expression.program.plain
@@ -267,7 +267,7 @@ class Scope:
 
 
 @dataclass
-class _Watch:
+class _MissingRows:
     """Finds the rows on which a gap goes into something that could hide it."""
 
     length: int

@@ -19,28 +19,33 @@ from formulareg.formula.expression import Expression
 from formulareg.formula.names import as_code
 from formulareg.formula.vocabulary import CONTRASTS
 
-Teach = Callable[[Expression], Expression]
+Learn = Callable[[Expression], Expression]
 
 _MOST_MIXED = 3  # more columns are read all as codes or all as labels
 
 
-class _Reading(NamedTuple):
+class _Trial(NamedTuple):
     expression: Expression
     values: Column
 
 
-def settled(expression: Expression, chunk: Chunk, teach: Teach, is_term: bool) -> Expression:
+def settled(expression: Expression, chunk: Chunk, learn: Learn, is_term: bool) -> Expression:
     """The expression with its reading, and with levels if it passes a factor's values on."""
     chunk = expression.inputs(chunk)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about a reading that nobody meant
-        found = (_read(expression, names, chunk, teach) for names in _choices(expression))
+        found = (_read(expression, names, chunk, learn) for names in _choices(expression))
         readings = [reading for reading in found if reading is not None]
         if not readings:
             return expression  # the fit reports why it fails on the codes
         if not all(trials.same_values(readings[0].values, r.values) for r in readings[1:]):
-            felt = [_felt(reading.expression, reading.values, chunk) for reading in readings]
-            readings = [r for r, own in zip(readings, felt) if not any(own < f for f in felt)]
+            mattering = [
+                _columns_that_matter(reading.expression, reading.values, chunk)
+                for reading in readings
+            ]
+            readings = [
+                r for r, own in zip(readings, mattering) if not any(own < f for f in mattering)
+            ]
     first = readings[0]
     others = [r.values for r in readings[1:] if not trials.same_values(first.values, r.values)]
     # A saved model holds only the code, so plain code must mean the same without a trial.
@@ -62,18 +67,18 @@ def _choices(expression: Expression) -> list[tuple[str, ...]]:
 
 
 def _read(
-    expression: Expression, by_label: tuple[str, ...], chunk: Chunk, teach: Teach
-) -> _Reading | None:
+    expression: Expression, by_label: tuple[str, ...], chunk: Chunk, learn: Learn
+) -> _Trial | None:
     try:
-        taught = replace(teach(replace(expression, by_label=by_label)), levels=None)
-        return _Reading(taught, taught.run(chunk))
+        taught = replace(learn(replace(expression, by_label=by_label)), levels=None)
+        return _Trial(taught, taught.run(chunk))
     except FormulaRegError:
         return None
 
 
-def _felt(expression: Expression, values: Column, chunk: Chunk) -> set[str]:
+def _columns_that_matter(expression: Expression, values: Column, chunk: Chunk) -> set[str]:
     """The labelled columns that the values depend on."""
-    felt, random = set(), np.random.default_rng(0)
+    mattering, random = set(), np.random.default_rng(0)
     for name, labels in expression.labels.items():
         column = chunk.columns[name]
         gaps = np.isnan(column.values)
@@ -81,8 +86,8 @@ def _felt(expression: Expression, values: Column, chunk: Chunk) -> set[str]:
         changed = {name: replace(column, values=np.where(gaps, np.nan, drawn))}
         other = replace(chunk, columns=chunk.columns | changed)
         if not trials.agrees(expression.run, other, values, np.arange(chunk.length)):
-            felt.add(name)
-    return felt
+            mattering.add(name)
+    return mattering
 
 
 def _are_labels_of(codes: Column, named: Column, labels: ValueLabels) -> bool:

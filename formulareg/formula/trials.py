@@ -14,7 +14,7 @@ from formulareg.formula.levels import locate
 
 Run = Callable[[Chunk], Column]
 
-_MOST_KEYS, _MOST_MEASURES, _MOST_ALONE = 5_000, 200, 8
+_MOST_KEYS, _MOST_NUMBERS, _MOST_ALONE = 5_000, 200, 8
 
 
 def stacked(chunks: Sequence[Chunk]) -> Chunk:
@@ -45,7 +45,7 @@ def varied_rows(chunk: Chunk) -> Ints:
         first = np.flatnonzero(~pd.Series(column.values).duplicated())
         if not (column.values[first] % 1 > 0).any():  # labels or whole numbers
             keys[name] = column.values
-        rows.append(spread(first, _MOST_KEYS if name in keys else _MOST_MEASURES))
+        rows.append(spread(first, _MOST_KEYS if name in keys else _MOST_NUMBERS))
     if len(keys) > 1:
         rows.append(spread(np.flatnonzero(~pd.DataFrame(keys).duplicated()), _MOST_KEYS))
     return np.unique(np.concatenate(rows))

@@ -24,7 +24,7 @@ def in_zones(chunk: Chunk, zones: Zones) -> Chunk:
     for name, found in zones_of(chunk).items():
         if name in zones and (found is None) != (zones[name] is None):
             raise FormulaRegError(
-                f"column {name!r} had {_spelt(zones[name])} in the fit, and has {_spelt(found)} in "
+                f"column {name!r} had {_named(zones[name])} in the fit, and has {_named(found)} in "
                 "the new rows, so their times cannot be matched. Give a zone with "
                 ".dt.tz_localize(zone), or take it off with .dt.tz_localize(None)."
             )
@@ -41,10 +41,10 @@ def check_same_zones(zones: Zones, chunk: Chunk) -> None:
     for name, found in zones_of(chunk).items():
         if str(zones.get(name, found)) != str(found):
             raise FormulaRegError(
-                f"column {name!r} has {_spelt(zones[name])} in some chunks and {_spelt(found)} in "
+                f"column {name!r} has {_named(zones[name])} in some chunks and {_named(found)} in "
                 "others. Give it one zone throughout."
             )
 
 
-def _spelt(zone: tzinfo | None) -> str:
+def _named(zone: tzinfo | None) -> str:
     return "no time zone" if zone is None else f"the time zone {zone}"

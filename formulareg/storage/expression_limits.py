@@ -2,7 +2,8 @@
 
 Floats and numpy's numbers have a fixed width. Python's integers and text do not: 9**9**9,
 'a' * 10**12 and '%999999999d' % 1 are plain arithmetic, and take hours or gigabytes. So each part
-of an expression is given a sort, and only sorts of a fixed width may be multiplied.
+of an expression is given a bound on what it can hold, and only parts of a fixed width may be
+multiplied.
 """
 
 import ast
@@ -17,9 +18,10 @@ from formulareg.formula.compiler import SUMMARY, Program, Step
 from formulareg.formula.plain import COLUMNS, NUMBER_TYPES, STEPS
 from formulareg.formula.vocabulary import MATHS, OPERATORS
 
-# A result has the last of its operands' sorts. A small Python integer stands for itself.
-Sort = Enum("Sort", ["WHOLE", "FLOAT", "TIME", "COLUMN", "LABELS", "ANYTHING"])
-_Part = int | Sort
+# From the narrowest to the widest. A result has the widest of its operands' bounds. A small Python
+# integer is tracked by its value, so that 2**10 can be told from 9**9**9.
+Bound = Enum("Bound", ["WHOLE", "FLOAT", "TIME", "COLUMN", "LABELS", "ANYTHING"])
+_Part = int | Bound
 
 _LARGEST_WHOLE, _LARGEST_EXPONENT, _MOST_DIGITS = 2**63, 64, 400
 _GROWING_OPERATORS = {"Mult", "Pow", "LShift", "Mod"}
@@ -34,16 +36,16 @@ class Unbounded(ValueError):
     """Holds the node of an expression that could grow without limit."""
 
 
-def _sort_of(value: Any) -> _Part:
+def _bound_of(value: Any) -> _Part:
     if isinstance(value, int):
-        return int(value) if abs(value) < _LARGEST_WHOLE else Sort.ANYTHING
+        return int(value) if abs(value) < _LARGEST_WHOLE else Bound.ANYTHING
     if isinstance(value, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
-        return Sort.TIME
-    return Sort.FLOAT if isinstance(value, float | np.number | np.bool_) else Sort.ANYTHING
+        return Bound.TIME
+    return Bound.FLOAT if isinstance(value, float | np.number | np.bool_) else Bound.ANYTHING
 
 
-def _widest(parts: Iterable[_Part], least: Sort = Sort.WHOLE) -> Sort:
-    return max([least, *(p for p in parts if isinstance(p, Sort))], key=lambda sort: sort.value)
+def _widest(parts: Iterable[_Part], least: Bound = Bound.WHOLE) -> Bound:
+    return max([least, *(p for p in parts if isinstance(p, Bound))], key=lambda bound: bound.value)
 
 
 class Growth:
@@ -58,7 +60,7 @@ class Growth:
     ) -> None:
         """`numeric` columns cannot be text in new rows. `summaries` are values such as x.mean()."""
         self._program, self._numeric, self._constants = program, numeric, constants
-        self._summary = _widest(map(_sort_of, summaries))
+        self._summary = _widest(map(_bound_of, summaries))
 
     def check(self) -> None:
         if self._program.tree is not None:
@@ -67,30 +69,30 @@ class Growth:
     def _part(self, node: ast.expr) -> _Part:
         match node:
             case ast.Constant(value=value):
-                return _sort_of(value)
+                return _bound_of(value)
             case ast.Subscript(ast.Name(id=name), ast.Constant(str(column))) if name == COLUMNS:
-                return Sort.COLUMN if column in self._numeric else Sort.LABELS
+                return Bound.COLUMN if column in self._numeric else Bound.LABELS
             case ast.Subscript(ast.Name(id=name), ast.Constant(int(index))) if name == STEPS:
                 return self._step(self._program.steps[index])
             case ast.Name(id=name) if name in self._constants:
-                return _sort_of(self._constants[name])
+                return _bound_of(self._constants[name])
             case ast.Name(id="pi"):
-                return Sort.FLOAT
+                return Bound.FLOAT
             case ast.Attribute(attr="str", value=text):
                 return self._part(text)
             case ast.Attribute(value=ast.Attribute(value=dates)):  # such as .dt.year
                 self._part(dates)
-                return Sort.COLUMN
+                return Bound.COLUMN
             case ast.Attribute():  # such as np.pi
-                return Sort.FLOAT
+                return Bound.FLOAT
             case ast.UnaryOp(op=op, operand=operand):
                 part = self._part(operand)
                 if isinstance(op, ast.Not):
-                    return Sort.WHOLE
+                    return Bound.WHOLE
                 return -part if isinstance(part, int) and type(op) is ast.USub else _widest([part])
             case ast.Compare():
                 parts = list(map(self._part, [node.left, *node.comparators]))
-                return Sort.COLUMN if {Sort.COLUMN, Sort.LABELS} & {*parts} else Sort.WHOLE
+                return Bound.COLUMN if {Bound.COLUMN, Bound.LABELS} & {*parts} else Bound.WHOLE
             case ast.Call(func=ast.Name(id="_real" | "_compared"), args=[operand, *_]):
                 return self._part(operand)
             case ast.Call(func=ast.Name(id="_arithmetic"), args=[first, *links]):
@@ -103,30 +105,30 @@ class Growth:
             case ast.List():
                 for element in node.elts:
                     self._part(element)
-        return Sort.ANYTHING
+        return Bound.ANYTHING
 
-    def _step(self, step: Step) -> Sort:
+    def _step(self, step: Step) -> Bound:
         """A loaded model evaluates a transform's data, but never a summary or any settings."""
         if step.function == SUMMARY:
             return self._summary
         for argument in step.arguments:
             self._part(argument)
-        return Sort.COLUMN
+        return Bound.COLUMN
 
     def _operation(self, left: _Part, node: ast.expr, on_reals: ast.expr, right: _Part) -> _Part:
         widest, name = _widest([left, right]), ast.literal_eval(node)
-        if widest is Sort.LABELS and ast.literal_eval(on_reals):  # which raises an error on text
-            return Sort.COLUMN
-        if widest not in (Sort.WHOLE, Sort.LABELS, Sort.ANYTHING):
+        if widest is Bound.LABELS and ast.literal_eval(on_reals):  # which raises an error on text
+            return Bound.COLUMN
+        if widest not in (Bound.WHOLE, Bound.LABELS, Bound.ANYTHING):
             return widest
         if isinstance(left, int) and isinstance(right, int) and name in OPERATORS:
             if name == "Div" or (name == "Pow" and right < 0):
-                return Sort.FLOAT
+                return Bound.FLOAT
             if name != "Pow" or right <= _LARGEST_EXPONENT:
-                return _sort_of(OPERATORS[name](left, right))
+                return _bound_of(OPERATORS[name](left, right))
         if name in _GROWING_OPERATORS:
             raise Unbounded(node)
-        return Sort.ANYTHING
+        return Bound.ANYTHING
 
     def _call(self, node: ast.Call) -> _Part:
         function = node.func
@@ -137,8 +139,8 @@ class Growth:
         if name == "clip":
             arguments = [a for a in arguments if getattr(a, "value", a) is not None]
         parts = list(map(self._part, arguments))
-        widest = _widest(parts, Sort.FLOAT)
-        is_open = widest in (Sort.LABELS, Sort.ANYTHING) or Sort.TIME in parts
+        widest = _widest(parts, Bound.FLOAT)
+        is_open = widest in (Bound.LABELS, Bound.ANYTHING) or Bound.TIME in parts
         digits = parts[1:] if name == "round" else []
         if (is_open and name in _GROWING_FUNCTIONS) or any(
             not isinstance(count, int) or abs(count) > _MOST_DIGITS for count in digits
@@ -147,16 +149,16 @@ class Growth:
         if name in ("I", "offset") and len(parts) == 1:
             return parts[0]
         if name in ("Timestamp", "Timedelta"):
-            return Sort.TIME
+            return Bound.TIME
         if name in ("astype", "map"):
             if not self._makes_numbers(arguments[-1]):
-                return Sort.ANYTHING
-            return Sort.COLUMN if parts[0] in (Sort.COLUMN, Sort.LABELS) else Sort.FLOAT
-        if name in _GIVE_NUMBERS or (name in MATHS and widest is Sort.LABELS):
-            return Sort.COLUMN
-        if name == "round" and widest is Sort.FLOAT and isinstance(node.func, ast.Name):
-            return Sort.WHOLE
-        return Sort.ANYTHING if is_open else widest
+                return Bound.ANYTHING
+            return Bound.COLUMN if parts[0] in (Bound.COLUMN, Bound.LABELS) else Bound.FLOAT
+        if name in _GIVE_NUMBERS or (name in MATHS and widest is Bound.LABELS):
+            return Bound.COLUMN
+        if name == "round" and widest is Bound.FLOAT and isinstance(node.func, ast.Name):
+            return Bound.WHOLE
+        return Bound.ANYTHING if is_open else widest
 
     def _makes_numbers(self, lookup: ast.expr) -> bool:
         if isinstance(lookup, ast.Name):
@@ -164,5 +166,5 @@ class Growth:
         else:
             target = ast.literal_eval(lookup)
         if isinstance(target, dict):
-            return _widest(map(_sort_of, target.values())) in (Sort.WHOLE, Sort.FLOAT)
+            return _widest(map(_bound_of, target.values())) in (Bound.WHOLE, Bound.FLOAT)
         return isinstance(target, str) and target in NUMBER_TYPES

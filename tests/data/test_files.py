@@ -22,7 +22,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from formulareg import fit
-from formulareg.data.files import File, Wanted, arrow, blocks, open_table, table
+from formulareg.data.files import File, Wanted, arrow, blocks, open_table, reader
 from formulareg.errors import FormulaRegError
 
 CLEAN = "id,y,x,g\n1,1.5,10,a\n2,-2.25,30,b\n3,0.5,20,a\n4,4.0,50,c\n"
@@ -137,7 +137,7 @@ def test_layouts_give_the_clean_table(read, layout):
     frame = read(LAYOUTS[layout])
     assert values(frame) == EXPECTED
     assert (frame["y"].type, frame["x"].type) == (pa.float64(), pa.int64())
-    assert frame.schema.field("g").metadata == table.PLAIN_TEXT
+    assert frame.schema.field("g").metadata == reader.PLAIN_TEXT
 
 
 @pytest.mark.parametrize(
@@ -569,7 +569,7 @@ def test_parquet_chunks_share_one_schema(tmp_path, monkeypatch):
 
 
 def test_size_decides_streaming(write, monkeypatch):
-    monkeypatch.setattr(table, "LARGE_BYTES", 16_000)
+    monkeypatch.setattr(reader, "LARGE_BYTES", 16_000)
     path = write(CLEAN + "5,1.5,2,a\n" * 1000)
     assert opened(path).is_large(NAMES) and not opened(path).is_large(["y"])
     assert not opened(path, stream=False).is_large(NAMES)

@@ -14,7 +14,7 @@ import pytest
 import xlwt
 
 from formulareg import File, FormulaRegError, fit
-from formulareg.data.files import arrow, table
+from formulareg.data.files import arrow, reader
 
 
 @pytest.fixture
@@ -250,7 +250,7 @@ def test_unfinished_and_superseded_files_are_not_fitted(tmp_path, frame, monkeyp
 
 @pytest.mark.parametrize("is_large", [False, True])
 def test_duckdb_relations(frame, monkeypatch, is_large):
-    monkeypatch.setattr(table, "LARGE_BYTES", 100 if is_large else 10**6)
+    monkeypatch.setattr(reader, "LARGE_BYTES", 100 if is_large else 10**6)
     frame = frame.assign(g=["b", "a", None] * 12, hours=np.arange(36))
     with duckdb.connect() as database:
         columns = 'y, x::DECIMAL(6, 2) AS "x x", g, to_hours(hours) AS t'

@@ -2,6 +2,6 @@
 
 from formulareg.data.files.formats import open_table
 from formulareg.data.files.options import File, Wanted
-from formulareg.data.files.table import Table
+from formulareg.data.files.reader import Reader
 
-__all__ = ["File", "Table", "Wanted", "open_table"]
+__all__ = ["File", "Reader", "Wanted", "open_table"]

@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 
 from formulareg.data.files.header import column_names
-from formulareg.data.files.locate import Location, reading, root_folder
+from formulareg.data.files.locate import Location, explaining_failures, root_folder
 from formulareg.data.files.options import File, Wanted
-from formulareg.data.files.table import PLAIN_TEXT, Table
+from formulareg.data.files.reader import PLAIN_TEXT, Reader
 from formulareg.data.pandas_metadata import described_columns, stored_index
 from formulareg.errors import FormulaRegError
 from formulareg.threads import one_ahead
@@ -24,12 +24,12 @@ _BATCH_CELLS = 2**22
 _KEY_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
 
 
-class ArrowTable(Table):
+class ArrowReader(Reader):
     """Gives pyarrow Tables that have the same schema whichever file their rows are from."""
 
     def __init__(self, file: File, wanted: Wanted, locations: Sequence[Location]) -> None:
         pa.array(pd.PeriodIndex([], freq="D"))  # pandas now tells Arrow of periods and intervals
-        self._parts = [_Part(location) for location in locations]
+        self._parts = [_ArrowFile(location) for location in locations]
         self._described = described_columns(self._parts[0].schema)
         for part, keys in zip(self._parts, _partition_keys(file, locations, self._described)):
             part.name_columns(keys, wanted)
@@ -60,7 +60,7 @@ class ArrowTable(Table):
 
     def _tables(self, schema: pa.Schema, size: int | None) -> Iterator[pa.Table]:
         for part in self._parts:
-            with reading(part.location, part.kind):
+            with explaining_failures(part.location, part.kind):
                 for columns in part.columns(schema.names, size):
                     yield pa.table(list(map(_cast, columns, schema.types)), schema=schema)
 
@@ -117,7 +117,7 @@ def _joined(tables: list[pa.Table]) -> pa.Table:
     return table
 
 
-class _Part:
+class _ArrowFile:
     """One file's columns, and those that the names of its folders add.
 
     pyarrow.dataset's scanner would hold whole row groups, so the file's own reader is used.
@@ -128,7 +128,7 @@ class _Part:
 
         self.location, self.path, self.kind = location, str(location.path), location.format
         self._parquet = partial(pq.ParquetFile, self.path, coerce_int96_timestamp_unit="us")
-        with reading(location, self.kind):
+        with explaining_failures(location, self.kind):
             if self.kind == "Parquet":
                 with self._parquet() as source:
                     self.schema, self._rows = source.schema_arrow, source.metadata.num_rows

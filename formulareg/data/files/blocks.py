@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulareg.data.files.locate import Location, reading
+from formulareg.data.files.locate import Location, explaining_failures
 from formulareg.data.files.options import option
 from formulareg.errors import FormulaRegError
 
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 @contextmanager
 def opened(location: Location, kind: str) -> Iterator[Any]:
     """A file's bytes, decompressed. A failure to read them as `kind` is an input error."""
-    with reading(location, kind), location.open() as raw, ExitStack() as stack:
+    with explaining_failures(location, kind), location.open() as raw, ExitStack() as stack:
         stream: Any = raw
         if location.compression == ".zip":
             stream = stack.enter_context(_only_member(zipfile.ZipFile(stream), location))

@@ -15,7 +15,7 @@ from pyarrow import csv
 from formulareg.data.cleaning import in_one_piece
 from formulareg.data.files.blocks import BLOCK_BYTES, Block, blocks, count_lines, first_lines
 from formulareg.data.files.cells import Cells, Texts, as_numbers
-from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, extent, find_header
+from formulareg.data.files.header import SAMPLE_ROWS, Row, RowFormat, extent, find_header
 from formulareg.data.files.locate import Location
 from formulareg.data.files.notes import count_closing_rows
 from formulareg.data.files.numerals import is_number, witnessed_mark
@@ -42,8 +42,8 @@ class DelimitedPart:
         text = head.removeprefix(codecs.BOM_UTF8).decode()
         self.separator, lines, header, below = _find_table(text, wanted, location)
         self.opening = b"".join(head.splitlines(keepends=True)[:lines])
-        self.layout = Layout(header, below, file, wanted)
-        self.witnessed = witnessed_mark(self.layout.sample, self.layout.missing)
+        self.row_format = RowFormat(header, below, file, wanted)
+        self.witnessed = witnessed_mark(self.row_format.sample, self.row_format.missing)
         # Semicolons are the sign of a locale in which 1.234 may be over a thousand.
         mark = self.witnessed if self.separator == ";" else "."
         if self.separator not in ",;" and self.witnessed == ",":
@@ -68,16 +68,16 @@ class DelimitedPart:
             if row < count:
                 break
             row -= count
-        line, cells = list(data_rows(block, self.separator, self.layout, self.location))[row]
-        return f"line {line:,}", cells[: self.layout.width]
+        line, cells = list(data_rows(block, self.separator, self.row_format, self.location))[row]
+        return f"line {line:,}", cells[: self.row_format.width]
 
     def _likely_type(self, at: int) -> pa.DataType:
         """Arrow converts cells fastest as it parses them. A wrong guess costs only time."""
-        missing = self.layout.missing
-        cells = [row[at] for row in self.layout.sample if row[at] not in missing]
+        missing = self.row_format.missing
+        cells = [row[at] for row in self.row_format.sample if row[at] not in missing]
         if not any(map(is_number, cells[:10])):
             return _CODED if cells else pa.string()
-        if at in self.layout.labels or as_numbers(*missing):  # 007 is not 7, and -99.0 is -99
+        if at in self.row_format.labels or as_numbers(*missing):  # 007 is not 7, and -99.0 is -99
             return pa.string()
         if self.mark and self.mark in "".join(cells):
             return pa.float64()
@@ -85,13 +85,13 @@ class DelimitedPart:
 
     def _parse(self, block: Block, types: _Types, as_text: Collection[int]) -> Stretch:
         def read(table: _Columns) -> Stretch:
-            return {at: self.layout.cells(at, table[at], self.mark, as_text) for at in table}
+            return {at: self.row_format.cells(at, table[at], self.mark, as_text) for at in table}
 
         strings = dict.fromkeys(types, pa.string())
         table = self._by_arrow(block, types) or self._by_arrow(block, strings)
         if table and not self._has_other_rows(block, stretch := read(table)):
             return stretch
-        rows = [row for _, row in data_rows(block, self.separator, self.layout, self.location)]
+        rows = [row for _, row in data_rows(block, self.separator, self.row_format, self.location)]
         return read({at: pa.array([row[at] for row in rows], pa.string()) for at in types})
 
     def _blocks(self, columns: int) -> Iterator[Block]:
@@ -105,23 +105,23 @@ class DelimitedPart:
         whole = itertools.takewhile(lambda line: line.count(b'"') % 2 == 0, reversed(lines))
         split = (list(split_rows(line.decode(), self.separator)) for line in whole)
         rows = (found[0][1] for found in itertools.takewhile(bool, split))
-        if not (count := count_closing_rows(rows, self.layout)):
+        if not (count := count_closing_rows(rows, self.row_format)):
             return block
         kept = block.data[:start] + b"".join(lines[:-count])
         return block._replace(data=kept, lines=block.lines - count)
 
     def _by_arrow(self, block: Block, types: _Types) -> _Columns | None:
         """The cells of a block in which every line is one whole row."""
-        data, layout, separator = block.data, self.layout, self.separator
+        data, row_format, separator = block.data, self.row_format, self.separator
         if separator == " " or b"\0" in data or _has_odd_quotes(data, separator):
             return None
-        unnamed = range(len(layout.header), layout.width)
+        unnamed = range(len(row_format.header), row_format.width)
         named = {str(at): types.get(at, pa.string()) for at in (*types, *unnamed)}
         try:
             table = csv.read_csv(
                 pa.py_buffer(data),
                 csv.ReadOptions(
-                    column_names=list(map(str, range(layout.width))),
+                    column_names=list(map(str, range(row_format.width))),
                     block_size=len(data) + 1,
                     use_threads=False,  # the blocks are parsed side by side
                 ),
@@ -129,7 +129,7 @@ class DelimitedPart:
                 csv.ConvertOptions(
                     include_columns=list(named),
                     column_types=named,
-                    null_values=[""] if unnamed else list(layout.missing),
+                    null_values=[""] if unnamed else list(row_format.missing),
                     strings_can_be_null=True,
                     decimal_point=self.mark or ".",
                     check_utf8=False,  # the whole block has been checked
@@ -151,9 +151,11 @@ class DelimitedPart:
 
     def _has_other_rows(self, block: Block, stretch: Stretch) -> bool:
         """Whether some rows are blank, or may repeat the header."""
-        layout = self.layout
-        named = (_holds(stretch[at], layout.header[at]) for at in stretch if layout.names[at])
-        if not layout.header_is_like_data and all(named):
+        row_format = self.row_format
+        named = (
+            _holds(stretch[at], row_format.header[at]) for at in stretch if row_format.names[at]
+        )
+        if not row_format.header_is_like_data and all(named):
             return True
         empty = np.array(True)
         for cells in stretch.values():

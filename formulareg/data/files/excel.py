@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 import pyarrow as pa
 
-from formulareg.data.files.header import SAMPLE_ROWS, Layout, Row, extent, find_header
-from formulareg.data.files.locate import Location, reading
+from formulareg.data.files.header import SAMPLE_ROWS, Row, RowFormat, extent, find_header
+from formulareg.data.files.locate import Location, explaining_failures
 from formulareg.data.files.notes import count_closing_rows
 from formulareg.data.files.numerals import witnessed_mark
 from formulareg.data.files.options import File, Wanted, cell_range, option, stated_decimal
@@ -31,7 +31,10 @@ class ExcelPart:
 
         self.location, self.file, self.wanted = location, file, wanted
         self.mark: str | None = stated_decimal(file) or "."
-        with reading(location, "a workbook"), CalamineWorkbook.from_path(location.path) as book:
+        with (
+            explaining_failures(location, "a workbook"),
+            CalamineWorkbook.from_path(location.path) as book,
+        ):
             self.sheet = self._choose_sheet(book)
             rows = self._rows(book, self.sheet, None)
         header = find_header(rows[:SAMPLE_ROWS], wanted)
@@ -39,17 +42,23 @@ class ExcelPart:
             where = f" in {file.range}" if file.range else ""
             raise FormulaRegError(f"sheet {self.sheet!r} of {location} is empty{where}.")
         start = header.position + 1
-        self.layout = Layout(rows[header.position], rows[start : start + SAMPLE_ROWS], file, wanted)
-        stop = len(rows) - count_closing_rows(reversed(rows[start:]), self.layout)
-        self.rows = {at: rows[at] for at in range(start, stop) if self.layout.keeps(rows[at])}
+        self.row_format = RowFormat(
+            rows[header.position], rows[start : start + SAMPLE_ROWS], file, wanted
+        )
+        stop = len(rows) - count_closing_rows(reversed(rows[start:]), self.row_format)
+        self.rows = {at: rows[at] for at in range(start, stop) if self.row_format.keeps(rows[at])}
         # The cells that are stored as numbers say nothing of how the others were typed.
-        typed = [["" if isinstance(c, _Stored) else c for c in row] for row in self.layout.sample]
-        self.witnessed = witnessed_mark(typed, self.layout.missing)
+        typed = [
+            ["" if isinstance(c, _Stored) else c for c in row] for row in self.row_format.sample
+        ]
+        self.witnessed = witnessed_mark(typed, self.row_format.missing)
 
     def stretches(self, columns: list[int], as_text: Collection[int]) -> Iterator[Stretch]:
         """The cells of some columns, all at once."""
         yield {
-            at: self.layout.cells(at, pa.array(self._texts(at), pa.string()), self.mark, as_text)
+            at: self.row_format.cells(
+                at, pa.array(self._texts(at), pa.string()), self.mark, as_text
+            )
             for at in columns
         }
 
@@ -59,7 +68,7 @@ class ExcelPart:
         return f"sheet {self.sheet!r}, row {top + at + 1:,}", self.rows[at]
 
     def _texts(self, at: int) -> list[str]:
-        name, cells = self.layout.names[at], [row[at] for row in self.rows.values()]
+        name, cells = self.row_format.names[at], [row[at] for row in self.rows.values()]
         texts = list(map(_unambiguous, cells))
         if name in self.wanted.labels:  # as shown, unless a fit knows the longer spelling
             known = self.wanted.levels.get(name, ())

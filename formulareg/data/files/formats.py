@@ -4,25 +4,25 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from formulareg.data.files.arrow import ArrowTable
+from formulareg.data.files.arrow import ArrowReader
 from formulareg.data.files.delimited import DelimitedPart
 from formulareg.data.files.excel import ExcelPart
 from formulareg.data.files.locate import Location, locate
 from formulareg.data.files.options import File, Wanted
-from formulareg.data.files.readstat import ReadStatTable
-from formulareg.data.files.table import Table
-from formulareg.data.files.text_table import TextTable
+from formulareg.data.files.reader import Reader
+from formulareg.data.files.readstat import ReadStatReader
+from formulareg.data.files.text_table import TextReader
 from formulareg.errors import FormulaRegError
 
-_Reader = Callable[[File, Wanted, Sequence[Location]], Table]
+_Open = Callable[[File, Wanted, Sequence[Location]], Reader]
 _TEXT_OPTIONS = ("decimal", "thousands", "dayfirst", "na", "keep_totals")
 # Each format of `locate.FORMATS`: its reader, and the options that it takes.
-_READERS: dict[str, tuple[_Reader, tuple[str, ...]]] = {
-    "text": (partial(TextTable, DelimitedPart), ("encoding", *_TEXT_OPTIONS)),
-    "Excel": (partial(TextTable, ExcelPart), ("sheet", "range", *_TEXT_OPTIONS)),
-    "Parquet": (ArrowTable, ()),
-    "Feather": (ArrowTable, ()),
-    **dict.fromkeys(["Stata", "SPSS", "SAS"], (ReadStatTable, ("encoding", "na"))),
+_READERS: dict[str, tuple[_Open, tuple[str, ...]]] = {
+    "text": (partial(TextReader, DelimitedPart), ("encoding", *_TEXT_OPTIONS)),
+    "Excel": (partial(TextReader, ExcelPart), ("sheet", "range", *_TEXT_OPTIONS)),
+    "Parquet": (ArrowReader, ()),
+    "Feather": (ArrowReader, ()),
+    **dict.fromkeys(["Stata", "SPSS", "SAS"], (ReadStatReader, ("encoding", "na"))),
 }
 _UNSUPPORTED = {
     *(".json", ".jsonl", ".xml", ".html", ".pdf", ".docx", ".numbers", ".xlsb", ".tar", ".zst"),
@@ -31,7 +31,7 @@ _UNSUPPORTED = {
 }
 
 
-def open_table(file: File, wanted: Wanted) -> Table:
+def open_table(file: File, wanted: Wanted) -> Reader:
     """Find a file's columns. Its rows are read when they are asked for."""
     locations = locate(file.path)
     kind = locations[0].format

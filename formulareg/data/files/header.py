@@ -69,7 +69,7 @@ def column_names(header: Row, wanted: Wanted) -> list[str]:
     ]
 
 
-class Layout:
+class RowFormat:
     """What a header and the first rows under it say that every row should look like."""
 
     def __init__(self, header: Row, below: Sequence[Row], file: File, wanted: Wanted) -> None:

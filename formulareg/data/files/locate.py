@@ -64,7 +64,7 @@ class Location:
 
 
 @contextmanager
-def reading(location: Location, kind: str) -> Iterator[None]:
+def explaining_failures(location: Location, kind: str) -> Iterator[None]:
     """Report a library's failure to read a file as an input error."""
     try:
         yield
@@ -85,7 +85,7 @@ def locate(path: str | os.PathLike[str]) -> list[Location]:
     if "://" in text:
         raise FormulaRegError(f"{text} is a URL. Download the file, and give its local path.")
     if os.path.exists(text) and not (os.path.isfile(text) or os.path.isdir(text)):
-        with reading(Location(Path(text)), "a pipe"):
+        with explaining_failures(Location(Path(text)), "a pipe"):
             return [Location(Path(text), Path(text).read_bytes())]
     if found := _matches(text):
         if not os.path.isfile(text):

@@ -13,7 +13,7 @@ from formulareg.data.files.header import column_names
 from formulareg.data.files.locate import Location
 from formulareg.data.files.numerals import tidy_text
 from formulareg.data.files.options import File, Wanted
-from formulareg.data.files.table import Table
+from formulareg.data.files.reader import Reader
 from formulareg.data.labels import Labelled, ValueLabels
 from formulareg.errors import warn
 
@@ -32,7 +32,7 @@ _TIMES: dict[str, list[tuple[str, float, str | None]]] = {
 }
 
 
-class ReadStatTable(Table):
+class ReadStatReader(Reader):
     """Codes that a file declares missing, such as Stata's .a and SPSS's ranges, come as NaN."""
 
     def __init__(self, file: File, wanted: Wanted, locations: Sequence[Location]) -> None:

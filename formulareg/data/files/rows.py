@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 
 from formulareg.data.files.blocks import Block, unclosed_quote
-from formulareg.data.files.header import Layout, Row
+from formulareg.data.files.header import Row, RowFormat
 from formulareg.data.files.locate import Location
 from formulareg.data.files.numerals import is_number
 from formulareg.errors import FormulaRegError, counted, listing
@@ -25,7 +25,7 @@ def split_rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
 
 
 def data_rows(
-    block: Block, separator: str, layout: Layout, location: Location
+    block: Block, separator: str, row_format: RowFormat, location: Location
 ) -> Iterator[tuple[int, Row]]:
     """Each row's line and cells, without blank rows or repeated headers."""
     line = block.line
@@ -33,26 +33,26 @@ def data_rows(
         if row == [_END]:
             return
         spans_lines = block.line + lines - line > 1
-        if spans_lines and (row[-1].endswith(_END) or _swallows_rows(row, separator, layout)):
+        if spans_lines and (row[-1].endswith(_END) or _swallows_rows(row, separator, row_format)):
             break
-        if layout.keeps(row):
-            if not layout.fits(row):
+        if row_format.keeps(row):
+            if not row_format.fits(row):
                 raise FormulaRegError(
                     f"{location}, line {line:,} has {counted(len(row), 'cell')}, but the header "
-                    f"has {len(layout.header)}: {listing(row, 8)}.\n"
+                    f"has {len(row_format.header)}: {listing(row, 8)}.\n"
                     f"Give each row one cell for each column, and put quotes around any cell that "
                     f"holds a {separator!r}. Delete the line if it is not data."
                 )
-            yield line, row if len(row) >= layout.width else [*row, *[""] * layout.width]
+            yield line, row if len(row) >= row_format.width else [*row, *[""] * row_format.width]
         line = block.line + lines
     raise unclosed_quote(location, line)
 
 
-def _swallows_rows(row: Row, separator: str, layout: Layout) -> bool:
+def _swallows_rows(row: Row, separator: str, row_format: RowFormat) -> bool:
     """Whether its lines are whole rows with numbers in the same places, as between ditto marks."""
     first, *later = (line.split(separator) for line in separator.join(row).splitlines())
     numeric = [at for at, cell in enumerate(first) if is_number(cell.strip())]
-    if not numeric or not later or any(len(line) != layout.width for line in (first, *later)):
+    if not numeric or not later or any(len(line) != row_format.width for line in (first, *later)):
         return False
     cells = (line[at].strip() for line in later for at in numeric)
-    return all(is_number(cell) or cell in layout.missing for cell in cells)
+    return all(is_number(cell) or cell in row_format.missing for cell in cells)

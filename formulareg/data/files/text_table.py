@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from formulareg.data.files.cells import Cells, Numbers, Reading
 from formulareg.data.files.column_types import LabelEvidence, TypeEvidence
-from formulareg.data.files.header import Layout, Row
+from formulareg.data.files.header import Row, RowFormat
 from formulareg.data.files.locate import Location
 from formulareg.data.files.options import File, Wanted, option, stated_decimal
-from formulareg.data.files.table import PLAIN_TEXT, Table
+from formulareg.data.files.reader import PLAIN_TEXT, Reader
 from formulareg.data.files.totals import Total, TotalsSearch
 from formulareg.errors import FormulaRegError, listing
 
@@ -24,7 +24,7 @@ class Part(Protocol):
     """One file of the table."""
 
     location: Location
-    layout: Layout
+    row_format: RowFormat
     mark: str | None  # the likely decimal mark
     witnessed: str | None  # the decimal mark that its first rows prove
     estimated_rows: float | None  # None if it is held whole
@@ -36,7 +36,7 @@ class Part(Protocol):
         """Where a row of data is, in words, and its cells."""
 
 
-class TextTable(Table):
+class TextReader(Reader):
     """Settles each column's reading from all rows first, so that no chunk is read another way."""
 
     def __init__(
@@ -47,7 +47,7 @@ class TextTable(Table):
         locations: Sequence[Location],
     ) -> None:
         parts = [open_part(location, file, wanted) for location in locations]
-        super().__init__(file, locations, [part.layout.names for part in parts])
+        super().__init__(file, locations, [part.row_format.names for part in parts])
         self._wanted, self._parts = wanted, parts
         self._readings: dict[str, Reading] = {}
 
@@ -67,7 +67,7 @@ class TextTable(Table):
         if new := [name for name in names if name not in self._readings]:
             self._settle(new, (each for p in self._parts for each in self._first_pass(p, new)))
         for part in self._parts:
-            columns = list(map(part.layout.names.index, names))
+            columns = list(map(part.row_format.names.index, names))
             for stretch in self._stretches(part, columns):
                 yield self._table(names, [stretch[at] for at in columns])
 
@@ -80,12 +80,12 @@ class TextTable(Table):
         return reading is not None and reading.kind not in ("integer", "float")
 
     def _stretches(self, part: Part, columns: list[int]) -> Iterator[Stretch]:
-        as_text = {at for at in columns if self._needs_text(part.layout.names[at])}
+        as_text = {at for at in columns if self._needs_text(part.row_format.names[at])}
         return part.stretches(list(dict.fromkeys(columns)), as_text)
 
     def _first_pass(self, part: Part, names: list[str]) -> Iterator[list[Cells]]:
         """The cells of these columns, with the file searched for totals on the way."""
-        columns = list(map(part.layout.names.index, names))
+        columns = list(map(part.row_format.names.index, names))
         searched = [] if self.file.keep_totals else _searched_columns(part, columns)
         search, thousands = TotalsSearch(), self.file.thousands
         stretches = itertools.chain(self._stretches(part, columns + searched), [{}])
@@ -127,8 +127,8 @@ class TextTable(Table):
 
 def _searched_columns(part: Part, used: list[int]) -> list[int]:
     """Those in use and the first others: in a large file, only others that may label its rows."""
-    others = range(min(part.layout.width, _SEARCHED_COLUMNS))
-    columns = list(zip(*part.layout.sample))
+    others = range(min(part.row_format.width, _SEARCHED_COLUMNS))
+    columns = list(zip(*part.row_format.sample))
     is_large = columns and (part.estimated_rows or 0) * len(others) > _SMALL_CELLS
     labels = [
         at

@@ -16,7 +16,7 @@ _MOST_GROUPS = 8  # of one series
 UNUSUAL, _WORD_AMONG_NUMBERS = 30, 1e4
 
 
-class Group(NamedTuple):
+class Subtotal(NamedTuple):
     """`row` may sum up the rows from `start` to `stop`. It was the best of `tries`."""
 
     row: int
@@ -25,7 +25,7 @@ class Group(NamedTuple):
     tries: int = 1
 
 
-Series = list[Group]  # groups that are believed or doubted together
+Subtotals = list[Subtotal]  # groups that are believed or doubted together
 
 
 def odd_cells(cells: Cells, numbers: Floats) -> Iterator[tuple[Ints, float]]:
@@ -44,14 +44,14 @@ def odd_cells(cells: Cells, numbers: Floats) -> Iterator[tuple[Ints, float]]:
             yield np.flatnonzero(mark), odds
 
 
-def between(rows: Ints, length: int) -> list[Series]:
+def between(rows: Ints, length: int) -> list[Subtotals]:
     """These rows as totals of what lies between them: above each, or else below."""
     edges = [-1, *rows[: 4 * _MOST_GROUPS].tolist(), length]
     spans = [(above + 1, below) for above, below in itertools.pairwise(edges)]
     return _beside(spans, inside=0)
 
 
-def around_runs(cells: Cells, numbers: Floats, top: int) -> list[Series]:
+def around_runs(cells: Cells, numbers: Floats, top: int) -> list[Subtotals]:
     """Runs of one label, with their totals next to them or as their own first or last row."""
     keys = cells.codes if isinstance(cells, Texts) else numbers
     if 3 * np.count_nonzero(keys[1:SAMPLE] != keys[:SAMPLE][:-1]) > 2 * len(keys[:SAMPLE]):
@@ -62,26 +62,26 @@ def around_runs(cells: Cells, numbers: Floats, top: int) -> list[Series]:
     return _beside(spans, inside=0) + _beside(spans, inside=1)
 
 
-def _beside(spans: list[tuple[int, int]], inside: int) -> list[Series]:
+def _beside(spans: list[tuple[int, int]], inside: int) -> list[Subtotals]:
     """The row below each span, then the row above. With `inside`, its last and its first row."""
     spans = [(start, stop) for start, stop in spans if stop - start > 1 + inside][:_MOST_GROUPS]
     return [
-        [Group(stop - inside, start, stop - inside) for start, stop in spans],
-        [Group(start + inside - 1, start + inside, stop) for start, stop in spans],
+        [Subtotal(stop - inside, start, stop - inside) for start, stop in spans],
+        [Subtotal(start + inside - 1, start + inside, stop) for start, stop in spans],
     ]
 
 
-def at_the_ends(length: int) -> list[Series]:
+def at_the_ends(length: int) -> list[Subtotals]:
     """The first row, and each of a few closing rows, as the total of the whole table."""
     closing = range(max(length - CLOSING_ROWS, 2), length)
     pairs = itertools.combinations_with_replacement(closing, 2)
-    groups = [Group(row, 0, stop, 1 if row == stop else CLOSING_ROWS) for stop, row in pairs]
-    return [[group] for group in [*groups, Group(0, 1, length)]]
+    groups = [Subtotal(row, 0, stop, 1 if row == stop else CLOSING_ROWS) for stop, row in pairs]
+    return [[group] for group in [*groups, Subtotal(0, 1, length)]]
 
 
-def from_the_top(numbers: Floats) -> Series:
+def from_the_top(numbers: Floats) -> Subtotals:
     """One after another, the row that equals the sum since the last such row in most columns."""
-    series: Series = []
+    series: Subtotals = []
     start = 0
     while len(series) < _MOST_GROUPS and start + 1 < numbers.shape[1]:
         part = numbers[:, start : start + SAMPLE]
@@ -90,12 +90,12 @@ def from_the_top(numbers: Floats) -> Series:
         if not matches.any():
             break
         row = start + 1 + int(matches.argmax())
-        series.append(Group(row, start, row, row - start))
+        series.append(Subtotal(row, start, row, row - start))
         start = row + 1
     return [group for group in series if group.stop - group.start > 1]
 
 
-def around_the_peak(values: Floats) -> list[Series]:
+def around_the_peak(values: Floats) -> list[Subtotals]:
     """A value that towers over its neighbours, and the rows next to it that add up to it."""
     row = int(max(values.argmin(), values.argmax(), key=lambda at: abs(values[at])))
     peak = values[row]
@@ -107,4 +107,4 @@ def around_the_peak(values: Floats) -> list[Series]:
         for side in (values[:row][::-1], values[row + 1 :])
     )
     spans = [(0, row), *((row - n, row) for n in up), *((row + 1, row + 1 + n) for n in down)]
-    return [[Group(row, start, stop, len(values))] for start, stop in spans if stop - start > 1]
+    return [[Subtotal(row, start, stop, len(values))] for start, stop in spans if stop - start > 1]

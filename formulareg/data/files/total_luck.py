@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.data.files.total_groups import SAMPLE, Group, Series
+from formulareg.data.files.total_groups import SAMPLE, Subtotal, Subtotals
 
 ROUNDING = 0.01  # the share of its scale by which a total may miss
 _LUCK = 1e-6  # the chance below which a match is no accident
@@ -15,7 +15,7 @@ _FEW_COLUMNS = 30  # how much less a sum counts if most columns do not confirm i
 
 
 def beyond_luck(
-    statistic: str, series: Series, misses: Floats, table: Floats, odds: Floats
+    statistic: str, series: Subtotals, misses: Floats, table: Floats, odds: Floats
 ) -> int | None:
     """The first group that matches well, if luck cannot explain the series.
 
@@ -36,7 +36,7 @@ def _of_several(chances: list[float]) -> float:
 
 
 def _of_row(
-    statistic: str, group: Group, misses: Floats, table: Floats, shapes: list[Floats]
+    statistic: str, group: Subtotal, misses: Floats, table: Floats, shapes: list[Floats]
 ) -> float:
     """The chance that an ordinary row matches its group as closely, in as many columns."""
     chances, tail, is_sum = [], 1.0, statistic == "sum"

@@ -50,18 +50,18 @@ class TotalsSearch:
         for column, at in zip(table, self._numeric):
             column[top:] = numbers[at]
         with np.errstate(all="ignore"):
-            window = _Window(table, self._dropped)
-            if found := window.search(cells, numbers, is_last):
+            held = _HeldRows(table, self._dropped)
+            if found := held.search(cells, numbers, is_last):
                 return found._replace(row=found.row and found.row + self._dropped_rows)
             if not is_last:  # keep over a fifth of the rows, for a group that goes on
-                cut = max(window.length * 4 // 5 - groups.SAMPLE, 1)
-                self._dropped = np.diff(window.running(np.array([1, cut])))
+                cut = max(held.length * 4 // 5 - groups.SAMPLE, 1)
+                self._dropped = np.diff(held.running(np.array([1, cut])))
                 self._dropped_rows += cut - 1
-                self._held = np.hstack([window.numbers(slice(1)), window.numbers(slice(cut, None))])
+                self._held = np.hstack([held.numbers(slice(1)), held.numbers(slice(cut, None))])
         return None
 
 
-class _Window:
+class _HeldRows:
     """The table's first row and some later ones, by column. `dropped` sums up those between."""
 
     def __init__(self, numbers: Floats, dropped: Floats) -> None:
@@ -111,7 +111,7 @@ class _Window:
                 return Total(top + odd[0], odd[1])
         return None
 
-    def _compare(self, suggested: list[groups.Series], named: dict[int, str]) -> Total | None:
+    def _compare(self, suggested: list[groups.Subtotals], named: dict[int, str]) -> Total | None:
         """Compare all groups at once. The first two series are those of the labelled rows."""
         numbered = [(n, *group) for n, series in enumerate(suggested) for group in series]
         listed = np.array([each for each in numbered if 0 <= each[1] < self.length], int)
@@ -135,7 +135,7 @@ class _Window:
             half = np.maximum(np.bincount(series) / 2, 1)
             for number in np.flatnonzero(np.bincount(series, is_near) >= half):
                 chosen = np.flatnonzero(series == number)
-                some = [groups.Group(*each[1:]) for each in listed[chosen]]
+                some = [groups.Subtotal(*each[1:]) for each in listed[chosen]]
                 best = beyond_luck(statistic, some, misses[:, chosen].T, self.filled, self.odds)
                 agrees = (as_labelled & is_near)[chosen]
                 if best is None and agrees.mean() > 0.5:

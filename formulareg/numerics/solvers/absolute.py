@@ -158,15 +158,15 @@ def _solve_directly(problem: AbsoluteProblem) -> _Run:
     """Follow an interior path until its guess at the zero residuals proves right."""
     path: list[tuple[Floats, float]] = []
     best, least_error = None, math.inf
-    for estimate in itertools.chain(interior_path(problem), whitened_path(problem)):
-        path.append((estimate.point, estimate.step))
-        if estimate.zeros is None:
+    for iterate in itertools.chain(interior_path(problem), whitened_path(problem)):
+        path.append((iterate.point, iterate.step))
+        if iterate.zeros is None:
             continue
-        point, dual = snap(problem, estimate.point, estimate.dual, estimate.zeros)
+        point, dual = snap(problem, iterate.point, iterate.dual, iterate.zeros)
         gap, violation = problem.certify(point, dual)
         # One wild response can dwarf the others' gaps, so nothing above rounding is let through.
         if gap == 0 and violation <= _BALANCED:
             return _Run(point, dual, path)
         if gap + violation < least_error:
             best, least_error = _Run(point, dual, path), gap + violation
-    return best or _Run(estimate.point, estimate.dual, path)
+    return best or _Run(iterate.point, iterate.dual, path)

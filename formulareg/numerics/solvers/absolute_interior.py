@@ -17,7 +17,7 @@ _EXHAUSTED = 1e-40
 _SIGNS = np.array([[-1.0], [1.0]])
 
 
-class Estimate(NamedTuple):
+class InteriorPoint(NamedTuple):
     """One iterate. `zeros` guesses which residuals end at zero, once the end is near."""
 
     point: Floats
@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
     zeros: Mask | None
 
 
-def interior_path(problem: AbsoluteProblem) -> Iterator[Estimate]:
+def interior_path(problem: AbsoluteProblem) -> Iterator[InteriorPoint]:
     """Iterates that approach the centre of the set of solutions, by Mehrotra's method.
 
     Each residual is split into positive and negative `parts`. The dual vector d has the `slacks`
@@ -36,7 +36,7 @@ def interior_path(problem: AbsoluteProblem) -> Iterator[Estimate]:
     residuals = problem.residuals(point)
     rounding, dual = problem.rounding(point), np.zeros(len(residuals))
     perfect = abs(residuals) <= 16 * rounding
-    yield Estimate(point, dual, 1.0, perfect if perfect.all() else None)
+    yield InteriorPoint(point, dual, 1.0, perfect if perfect.all() else None)
 
     spread = max(abs(residuals).mean(), rounding.mean()) or 1.0
     parts = np.maximum(-_SIGNS * residuals, 0.0) + spread
@@ -64,17 +64,17 @@ def interior_path(problem: AbsoluteProblem) -> Iterator[Estimate]:
             # Of a residual and its slack, the one that is heading for zero shrinks faster.
             shrinkage = parts.sum(axis=0) / old_parts.sum(axis=0)
             zeros = shrinkage < slacks.min(axis=0) / old_slacks.min(axis=0)
-        yield Estimate(point, dual, primal_step, zeros)
+        yield InteriorPoint(point, dual, primal_step, zeros)
 
 
-def whitened_path(problem: AbsoluteProblem) -> Iterator[Estimate]:
+def whitened_path(problem: AbsoluteProblem) -> Iterator[InteriorPoint]:
     """The same path in orthonormal coordinates: slower, but safe from very unequal rows."""
     size = abs(problem.response).mean() or 1.0
     stacked = np.vstack([problem.design, np.sqrt(size) * problem.penalty_rows])
     back = np.linalg.pinv(np.linalg.qr(stacked, mode="r"), EPS)
     whitened = AbsoluteProblem(problem.design @ back, problem.response, problem.penalty_rows @ back)
-    for estimate in interior_path(whitened):
-        yield estimate._replace(point=back @ estimate.point)
+    for iterate in interior_path(whitened):
+        yield iterate._replace(point=back @ iterate.point)
 
 
 def cholesky(matrix: Floats) -> Floats:

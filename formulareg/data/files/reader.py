@@ -14,7 +14,7 @@ LARGE_BYTES = 128 * 2**20
 PLAIN_TEXT = {b"formulareg": b"text"}
 
 
-class Table(ABC):
+class Reader(ABC):
     """One or more files with the same columns. `names` lists them, as the formula spells them."""
 
     def __init__(
