@@ -60,7 +60,7 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
 
 
 def joined(name: str, columns: Sequence[Column]) -> Column:
-    """One column after another. If the first is a category, the others take its order."""
+    """Concatenate columns. If the first is a category, the others take its order."""
     if labels := columns[0].labels:
         return replace(numeric(np.concatenate([c.values for c in columns])), labels=labels)
     parts = [column.series() for column in columns]
@@ -71,7 +71,7 @@ def joined(name: str, columns: Sequence[Column]) -> Column:
         order = known if order.isin(known).all() else known.append(order[~order.isin(known)])
         parts = [pd.Series(pd.Categorical(v, order, parts[0].cat.ordered)) for v in values]
     whole = clean(name, pd.concat(parts, ignore_index=True))
-    if whole.kind == "boolean":  # its series has no gaps
+    if whole.kind == "boolean":  # `series` turned its missing values into False.
         return _with_gaps(whole.values == 1, np.concatenate([c.values < 0 for c in columns]))
     return whole
 
@@ -140,7 +140,7 @@ def text_from_arrow(array: Any) -> Column:
 
 
 def in_one_piece(array: Any) -> Any:
-    """Arrow would copy even a lone chunk."""
+    """Return a chunked array as one array. `combine_chunks` would copy even a single chunk."""
     if not hasattr(array, "chunks"):
         return array
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()

@@ -27,7 +27,8 @@ class Column:
     invalid: Mask | None = None  # infinite, or made from present values and not a number
     integers: np.ndarray | None = None  # exact, since float64 merges ids above 2**53
     single: bool = False  # was float32, so it is rounded to seven digits
-    # Keeps time zones and category order, and tells copy-on-write that the memory is shared.
+    # The original keeps time zones and category order. Holding it also makes pandas copy the
+    # memory before the user writes to it.
     source: pd.Series | None = None
     labels: ValueLabels | None = None  # of numbers that are codes
 
@@ -80,7 +81,7 @@ class Column:
 
     @property
     def is_bare(self) -> bool:
-        """Whether a numpy array can hold all of it."""
+        """Whether a numpy array can hold it without losing its type, labels or missing values."""
         is_whole = self.integers is None or self.missing is None
         return self.kind == "number" and is_whole and not self.labels
 

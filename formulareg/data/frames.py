@@ -24,7 +24,8 @@ from formulareg.threads import share
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _ARROW = pa.Table | pa.RecordBatch
 _FLOAT = np.dtype(np.float64)
-_SHORT, _MANY = 4_000, 6  # rows and columns
+# Floats are read in one call from a frame of at most this many rows, if this many columns are used.
+_SHORT, _MANY = 4_000, 6
 _LONG = 100_000  # rows; cleaning a shorter column is mostly Python, which threads cannot share
 
 
@@ -157,7 +158,7 @@ class Frame:
             series = table.get_column(name)
             if series.dtype == polars.Object:
                 columns[name] = clean(name, series.to_numpy())
-            elif series.dtype == polars.Categorical:  # its order is an accident; an Enum's is not
+            elif series.dtype == polars.Categorical:  # Unlike an Enum, it declares no order.
                 text = series.cast(polars.String)
                 enum = polars.Enum(text.drop_nulls().unique().sort())
                 columns[name] = clean(name, text.cast(enum).to_arrow())
@@ -167,7 +168,7 @@ class Frame:
 
 
 def _clean_all(raw: dict[str, Any], length: int, copy: bool) -> dict[str, Column]:
-    """In any order."""
+    """Clean the columns, in threads if they are long. The result may be in another order."""
 
     def clean_some(names: Sequence[str]) -> dict[str, Column]:
         return {name: clean(name, raw[name], copy) for name in names}
@@ -198,7 +199,7 @@ def _read_mapping(cells: dict[str, Any]) -> Chunk:
         if name not in sized:
             values = [values] * length
         if type(values) is not np.ndarray and not isinstance(values, pd.Series):
-            # Through objects, so that integers with a None among them stay integers.
+            # The object dtype keeps integers exact when there is a None among them.
             gaps = isinstance(values, list | tuple) and any(value is None for value in values)
             values = pd.Series(values, dtype=object if gaps else None)
         columns[name] = clean(name, values, copy=True)

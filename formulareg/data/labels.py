@@ -83,7 +83,7 @@ def _by_operand(name: str) -> Callable[..., Any]:
             by_label = _is_text(operand.index)
         elif name in _CHOICES:  # the condition comes first
             by_label = _is_text([*args[1:], kwargs.get("other")])
-        elif callable(operand) and not isinstance(operand, type):  # it could want either
+        elif callable(operand) and not isinstance(operand, type):  # `readings` tries both
             by_label = isinstance(self, Named)
         else:
             by_label = _is_text(operand)
@@ -92,7 +92,8 @@ def _by_operand(name: str) -> Callable[..., Any]:
             if name in _EDITS:
                 return values if values is None else self.of(values, self.labels)
             return pd.Series(values) if isinstance(values, Labelled) else values
-        # Categories mix only with their own kind, and would be mapped to more categories.
+        # Use plain text where categories would refuse another column's values, or where mapping
+        # them would give categories again.
         others = [*args[name in _CHOICES :], *(v for k, v in kwargs.items() if k != "cond")]
         is_cells = name in ("map", "apply") or any(isinstance(v, pd.Series) for v in others)
         named = self.named().astype(object) if is_cells else self.named()
@@ -105,7 +106,7 @@ def _by_operand(name: str) -> Callable[..., Any]:
 
 
 class Labelled(pd.Series):
-    """What a formula sees of a labelled column: its codes, and its labels where it meets text."""
+    """A labelled column in a formula. It acts as its codes, but as its labels when given text."""
 
     _metadata: ClassVar = [*pd.Series._metadata, "labels"]
     labels = ValueLabels({})

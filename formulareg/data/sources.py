@@ -45,7 +45,7 @@ class Source:
                 "DuckDB table, a dict of columns, a file's path, or a function that yields frames."
             )
         self.names: Collection[str] = self._origin.names
-        if index := getattr(self._origin, "stored_index", ()):  # a column only if it is named
+        if index := getattr(self._origin, "stored_index", ()):  # `.` must not pick these up.
             hidden = set(index).difference(wanted().names)
             self.names = dict.fromkeys(name for name in self.names if name not in hidden)
 

@@ -39,7 +39,7 @@ class Stream(ABC):
 
     @abstractmethod
     def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
-        """One pass: the task's answers on every chunk, merged. None is no answer."""
+        """One pass: the task's answers on every chunk, merged. Answers of None are skipped."""
 
     @abstractmethod
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
@@ -177,7 +177,7 @@ class FunctionStream(Stream):
 
 
 def _outer_variables(function: Callable[[], Any]) -> list[Any]:
-    """What a function takes from outside. A second call would tell more, but may run a query."""
+    """The values that a function can see. Calling it twice instead might run a costly query."""
     with suppress(TypeError, ValueError):  # it is no plain function, or a variable is not yet set
         found = inspect.getclosurevars(function)
         return [*found.nonlocals.values(), *found.globals.values(), *(function.__defaults__ or ())]

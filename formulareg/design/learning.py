@@ -1,4 +1,4 @@
-"""Teach a recipe its state, in as few passes as its transforms need."""
+"""Learn a recipe's means, knots and other state, in as few passes as its transforms need."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -79,6 +79,8 @@ def _learn_states(expressions: dict[str, Expression], chunks: Chunks) -> dict[st
 
 
 class _Blank(dict[str, Column]):
+    """Gives a column with no rows for any name."""
+
     def __missing__(self, name: str) -> Column:
         return Column("number", np.empty(0))
 
@@ -180,7 +182,7 @@ def _merge(first: Any, second: Any) -> Any:
 
 
 def _may_use_other_rows(expression: Expression) -> bool:
-    """Whether only a trial can tell. A constant or a dict is our own copy, and holds no rows."""
+    """Plain code cannot, unless it uses a value of the caller's that could be an array of rows."""
     return not expression.program.plain or not all(
         pd.api.types.is_scalar(value) or type(value) in (dict, set)
         for value in expression.captured.values()
@@ -192,7 +194,7 @@ def _remembering(expression: Expression, chunk: Chunk) -> Expression:
     run, chunk = expression.run, expression.inputs(chunk)
     whole, rows = run(chunk), trials.varied_rows(chunk)
     if trials.holds_shuffled(run, chunk, whole, rows) and trials.holds_alone(run, chunk, whole):
-        # Stacking sheds the labels of the rows, and the text of those left out.
+        # Stacking drops the index and the unused levels, so that no other row's data is kept.
         few = trials.stacked([chunk.take(rows)])
         return replace(expression, remembered=Remembered(few, whole.take(rows)))
     across = replace(expression, rowwise=False)
@@ -233,7 +235,7 @@ def _check_within_units(expression: Expression, roles: Roles, chunk: Chunk) -> N
     absorbed = [chunk.columns[name] for name in roles.absorb]
 
     def is_unit(name: str) -> bool:
-        """Not if it holds several absorbed units, as a state holds its firms."""
+        """A column is not the unit if it groups absorbed units, as a state groups its firms."""
         return not any(trials.subdivides(own, chunk.columns[name]) for own in absorbed)
 
     units = list(filter(is_unit, [*roles.cluster, *roles.absorb]))

@@ -1,4 +1,4 @@
-"""A factor's names, settled: each is a column, one of ours, or a value of the caller's."""
+"""Resolve each name in a factor to a column, a built-in function or a value of the caller's."""
 
 import builtins
 import copy
@@ -83,7 +83,7 @@ def _is_callers_own(name: str, value: Any, called: bool) -> bool:
         return not called and name not in vocabulary.CONTRASTS
     if name not in vocabulary.VOCABULARY and name not in TRANSFORMS:
         return True
-    # An imported patsy.bs or math.log means the same as ours, which copes with more.
+    # An imported patsy.bs or math.log is replaced by ours, which handles chunks and columns.
     package = (getattr(value, "__module__", None) or "numpy").partition(".")[0]
     return package not in ("patsy", "math", "numpy")
 

@@ -1,4 +1,12 @@
-"""A factor's Python text as a program: its columns, the steps that learn, and safe arithmetic."""
+"""Compile a factor's Python text, and record what the rest of the package needs to know of it.
+
+Columns become lookups, transforms and summaries become steps that are learnt first, and arithmetic
+goes through helpers that cannot overflow. For example, `log(x) - x.mean()` becomes
+
+    _arithmetic(log(_real(_columns["x"], "iuMb")), "Sub", True, _steps[0])
+
+The letters are numpy's kinds of dtype that `_real` turns into floats.
+"""
 
 import ast
 from dataclasses import dataclass, field
@@ -32,24 +40,26 @@ class Step:
 
 @dataclass(frozen=True)
 class Program:
+    """A compiled factor. It depends on the names of the columns, and never on their values."""
+
     code: str
     column: str | None  # set if the factor is just a column, or C() of one
     columns: tuple[str, ...]
     tree: ast.expr | None = field(default=None, compare=False)  # what `body` was compiled from
     body: CodeType | None = None
     steps: tuple[Step, ...] = ()
-    is_factor: bool = False
-    contrast: CodeType | None = None  # C()'s settings
+    is_factor: bool = False  # whether the outermost call is C()
+    contrast: CodeType | None = None  # C()'s other arguments
     outside: frozenset[str] = frozenset()  # names that are not columns
     operands: frozenset[str] = frozenset()  # those of them that are needed after learning
-    functions: frozenset[str] = frozenset()
-    handled: frozenset[str] = frozenset()  # columns whose missing values the user deals with
-    optional: frozenset[str] = frozenset()  # those that some rows can do without
-    own: frozenset[str] = frozenset()
-    callables: frozenset[str] = frozenset()
-    stateful: frozenset[str] = frozenset()
-    plain: bool = True
-    needs_all_rows: bool = False
+    functions: frozenset[str] = frozenset()  # those of them that are called
+    handled: frozenset[str] = frozenset()  # columns whose missing values the code fills or tests
+    optional: frozenset[str] = frozenset()  # columns that only some rows need, as in np.where
+    own: frozenset[str] = frozenset()  # names from the caller's scope
+    callables: frozenset[str] = frozenset()  # those of them that are functions
+    stateful: frozenset[str] = frozenset()  # those of them that are patsy's stateful transforms
+    plain: bool = True  # as plain.py defines it
+    needs_all_rows: bool = False  # whether it can be learnt only from data in one piece
     is_arithmetic: bool = False  # such code can run on numpy arrays, which is quicker than pandas
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -65,7 +75,7 @@ def compile_factor(
     callables: frozenset[str] = frozenset(),
     stateful: frozenset[str] = frozenset(),
 ) -> Program:
-    """`own` names come from the caller's scope. Some are `callables`, or patsy's `stateful`."""
+    """Compile `code` for a table with these columns. `Program` describes the other arguments."""
     if code in columns and is_identifier(code):
         return Program(code, code, (code,))
     tree = parse_code(code)
@@ -142,7 +152,7 @@ def _item(container: str, key: str | int) -> ast.Subscript:
 
 
 def _passed(node: ast.expr) -> ast.expr:
-    """Have an argument's gaps noted, since the user's code could turn them into anything."""
+    """Wrap an argument to record its missing rows, which the user's function could hide."""
     if isinstance(node, ast.Starred):
         return ast.Starred(_passed(node.value), ast.Load())
     return _call("_passed", node) if uses_rows(node) else node
@@ -219,7 +229,7 @@ class _Compiler(ast.NodeTransformer):
             return node
         arguments = [self.visit(first)]
         has_rows = uses_rows(arguments[0])
-        for link in links:  # one flat call, so that a long sum is no deep tree
+        for link in links:  # One flat call keeps a long sum from exceeding the recursion limit.
             name, right = type(link.op).__name__, self.visit(link.right)
             has_rows = has_rows or uses_rows(right)
             on_reals = has_rows and name in OPERATORS and not self.exact
@@ -293,7 +303,7 @@ class _Compiler(ast.NodeTransformer):
         return False
 
     def _runs_own_code(self, call: ast.Call) -> bool:
-        """As f(x), model.predict(x) and x.map(f) do."""
+        """Whether the call runs the user's code, as f(x), model.predict(x) and x.map(f) do."""
         root = call.func
         while isinstance(root, ast.Attribute | ast.Subscript):
             root = root.value
@@ -309,7 +319,7 @@ class _Compiler(ast.NodeTransformer):
         data = [self.visit(a) for a in node.args[:count] or [keyword.value for keyword in named]]
         if not data or not all(map(uses_rows, data)):
             if self.outside - self.functions - MODULES.keys():
-                return node  # the unknown name is reported, with the nearest column
+                return node  # `bind` reports the unknown name, and suggests the nearest column.
             raise SyntaxError(f"{name}() needs a column as its first argument")
         if name in self.stateful:
             self.plain, self.needs_all_rows = False, True

@@ -54,11 +54,16 @@ class Expression:
     zones: Zones = field(default_factory=dict)
     labels: Labels = field(default_factory=dict)
     by_label: tuple[str, ...] = ()  # the labelled columns whose cells the code sees as labels
-    # Only for code that is not plain: a few rows, or all of them if it is not row by row.
+    # Code that is not plain is checked against a few rows of the fit. Code that is not row by row
+    # cannot be run again, so all its rows are kept.
     remembered: Remembered | None = field(default=None, repr=False)
 
     def evaluate(self, chunk: Chunk) -> Column:
-        """The factor on every row. `missing` rows have an excuse, and `invalid` ones do not."""
+        """Evaluate the factor on every row.
+
+        A row is `missing` if an input that it needs is missing, and the fit drops it. It is
+        `invalid` if its value is not finite, which is an error unless the row is dropped anyway.
+        """
         program = self.program
         if self.zones:
             chunk = in_zones(chunk, self.zones)
@@ -82,20 +87,20 @@ class Expression:
         return replace(column, missing=missing, invalid=either(column.invalid, undefined))
 
     def run(self, chunk: Chunk) -> Column:
-        """What the code gives on these rows, unchecked. Any gap in that is `missing`."""
+        """Evaluate without checking the remembered rows. Every row with no value is `missing`."""
         return _with_gaps(*self._compute(chunk))
 
     def inputs(self, chunk: Chunk) -> Chunk:
         return Chunk({name: chunk.columns[name] for name in self.program.columns}, chunk.length)
 
     def _is_blank(self, chunk: Chunk) -> bool:
-        """With no values, a column has no reliable type, and the code could fail on it."""
+        """Whether a needed column is all missing. Its type is then unknown, so code could fail."""
         needed = set(self.program.columns) - self.program.handled - self.program.optional
         masks = (chunk.columns[name].missing for name in needed)
         return any(gaps is not None and gaps.all() for gaps in masks)
 
     def _compute(self, chunk: Chunk) -> tuple[Column, Mask | None]:
-        """The values, and the rows on which a gap was compared with something."""
+        """Return the values, and the rows on which a missing value entered a comparison."""
         if self._is_blank(chunk):
             return numeric(np.full(chunk.length, np.nan)), None
         assert self.program.body is not None
@@ -106,7 +111,7 @@ class Expression:
         return _with_gaps(column, scope.passed.gaps), scope.compared.gaps
 
     def _compute_checked(self, known: Remembered, chunk: Chunk) -> tuple[Column, Mask | None]:
-        """The same in one batch with the remembered rows, which must keep their values."""
+        """Compute in one batch with the remembered rows, and check that they keep their values."""
         batch = trials.stacked([known.rows, chunk])
         old, new = np.split(np.arange(batch.length), [known.rows.length])
         column, compared = self._compute(batch)
@@ -197,7 +202,7 @@ class Expression:
 
 @dataclass
 class _Pickled:
-    """Comes back from a pickle as the result of a call."""
+    """Stands in for an object that cannot be pickled. Unpickling calls `call` to rebuild it."""
 
     call: Callable[[], Any]
 
@@ -216,7 +221,7 @@ class Scope:
         watches = expression.program.optional or not expression.program.plain
         is_bare = all(column.is_bare for column in columns.values())
         self._on_arrays = expression.program.is_arithmetic and is_bare
-        # A gap in any other column drops its own row, and reaches no other.
+        # A boolean keeps its missing values only where the code handles them or uses other rows.
         kept = expression.program.handled if expression.rowwise else columns
         self._names: dict[str, Any] = {
             **RUNTIME,
@@ -268,7 +273,7 @@ class Scope:
 
 @dataclass
 class _MissingRows:
-    """Finds the rows on which a gap goes into something that could hide it."""
+    """Collects the rows on which a comparison or a user's function is given a missing value."""
 
     length: int
     gaps: Mask | None = None
@@ -292,7 +297,7 @@ def _with_gaps(column: Column, gaps: Mask | None) -> Column:
 
 
 def _as_column(name: str, value: Any, length: int) -> Column:
-    if isinstance(value, Labelled):  # whether codes are still levels is settled by trial
+    if isinstance(value, Labelled):  # `readings` decides whether the result keeps the labels.
         value = pd.Series(value)
     if isinstance(value, pd.Series | pd.DataFrame):
         positions = pd.RangeIndex(length)

@@ -9,8 +9,8 @@ from typing import Literal
 
 from formulareg.formula.plain import SUMMARIES
 
-# Needed: a gap drops the row. Optional: it does so only if it reaches the result or a comparison.
-# Handled: the user has said what a gap becomes.
+# A missing value in a "needed" column drops its row. In an "optional" one it does so only if it
+# reaches the result or a comparison. For a "handled" one the code says what the value becomes.
 _Role = Literal["needed", "optional", "handled"]
 
 _HANDLERS = {
@@ -20,7 +20,7 @@ _HANDLERS = {
 
 
 def gap_roles(tree: ast.AST) -> tuple[frozenset[str], frozenset[str]]:
-    """The names whose gaps are handled, and those that are only ever optional."""
+    """Return the names that are handled anywhere, and those that are optional in every use."""
     uses = list(_uses(tree))
     names = {
         role: frozenset(n for n, found in uses if found == role)

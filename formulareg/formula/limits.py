@@ -6,7 +6,7 @@ MAX_COLUMNS = 10_000
 # Before contrasts are applied, each cell of each crossing of factors has a column of its own.
 MAX_CELLS = 20_000
 MAX_FACTORS_IN_TERM = 10
-# In one expression. Python's parser and our own walks over its tree both recurse.
+# These limit one expression, because Python's parser and our walks over its tree both recurse.
 MAX_OPERATORS_IN_A_ROW, MAX_NESTING = 2_000, 100
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from formulareg.arrays import Floats, row_norms
 
-_PIECE = 2**16  # values, which stay in the cache
+_PIECE = 2**16  # This many values fit in the processor's cache.
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def as_code(column: str) -> str:
 
 
 class Masked:
-    """A formula that patsy can parse: awkward names stand aside, and `^` is a power."""
+    """A formula that patsy can parse: placeholders replace awkward names, and `^` is a power."""
 
     def __init__(self, formula: str, columns: dict[str, str]) -> None:
         self._columns = columns

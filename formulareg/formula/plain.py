@@ -16,7 +16,7 @@ COLUMNS, STEPS = "_columns", "_steps"
 _HELPERS = {"_real", "_arithmetic", "_compared"}
 RESERVED = frozenset([COLUMNS, STEPS, "_settings", "_passed", *_HELPERS])
 _FUNCTIONS = {*MATHS, "I", "offset", "round", *_HELPERS}
-# With the most positional arguments: one more would be `out` or `copy`.
+# The most positional arguments that each may take. One more would be `out` or `copy`.
 _NUMPY = {
     name: f.nin for name, f in vars(np).items() if isinstance(f, np.ufunc) and not f.signature
 }
@@ -80,7 +80,8 @@ def is_plain(node: ast.AST, own: Collection[str]) -> bool:
         case ast.UnaryOp():
             return every(node.operand)
         case ast.Compare():
-            searches = any(isinstance(op, ast.In | ast.NotIn) for op in node.ops)  # in the index
+            # `1 in x` searches the index of x, so it depends on the other rows.
+            searches = any(isinstance(op, ast.In | ast.NotIn) for op in node.ops)
             return not searches and every(node.left, *node.comparators)
         case ast.Attribute(value=ast.Attribute(attr="dt", value=dates), attr=part):
             return part in _DATE_PARTS and every(dates)
@@ -125,7 +126,7 @@ def _is_plain_pandas(name: str, call: ast.Call, own: Collection[str]) -> bool:
         case "cut", [column, ast.List() as edges]:
             return not uses_rows(edges) and all(is_plain(n, own) for n in [column, *edges.elts])
         case "Timestamp", [ast.Constant(value=str(text))]:
-            return text[:4].isdigit() and not settings  # "now" is no constant
+            return text[:4].isdigit() and not settings  # "now" would change with each run
         case "Timedelta", _:
             return all(map(_is_literal, arguments))
     return False

@@ -1,4 +1,7 @@
-"""Whether code means a labelled column's codes or its labels, found by running it on both."""
+"""Find out whether an expression means a labelled column's codes or its labels.
+
+It is run on both readings. One wins if the other fails, or ignores a column that this one uses.
+"""
 
 import itertools
 import warnings
@@ -30,10 +33,10 @@ class _Trial(NamedTuple):
 
 
 def settled(expression: Expression, chunk: Chunk, learn: Learn, is_term: bool) -> Expression:
-    """The expression with its reading, and with levels if it passes a factor's values on."""
+    """Choose the reading. If the expression only moves a factor's values, give it the levels."""
     chunk = expression.inputs(chunk)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about a reading that nobody meant
+        warnings.simplefilter("ignore")  # A wrong reading's warnings would only confuse.
         found = (_read(expression, names, chunk, learn) for names in _choices(expression))
         readings = [reading for reading in found if reading is not None]
         if not readings:
@@ -112,7 +115,7 @@ def _are_labels_of(codes: Column, named: Column, labels: ValueLabels) -> bool:
 
 
 def _passing_on(expression: Expression, values: Column, labels: ValueLabels) -> Expression:
-    """Values that are only moved about are a factor if their column is, and I() is a number."""
+    """Values that are only moved, as by shift(), stay a factor unless they are inside I()."""
     program = expression.program
     if not program.is_factor and (called_name(program.tree) == "I" or not labels.complete):
         return expression

@@ -20,7 +20,7 @@ def labels_of(chunk: Chunk) -> Labels:
 
 
 def in_codes(chunk: Chunk, labels: Labels) -> Chunk:
-    """A value that has a label goes by it, since another file may number its labels otherwise."""
+    """Match values by their labels, since another file may give the same labels other codes."""
     known = {name: _in_codes(name, chunk.columns[name], own) for name, own in labels.items()}
     return replace(chunk, columns=chunk.columns | known)
 

@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"\s*[-+−]?[$€£]?(\d[\d,' \u00a0\u202f.]*|\.\d+)([eE][
 _DATE = re.compile(
     r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{2,4})([ T]\d\d?:\d\d.*)?\s*"
 )
-_FEW_BANDS = 10  # "1", "2" and ">2" may be levels
+_FEW_BANDS = 10  # Up to this many values such as "1", "2" and ">2" may be a factor's levels.
 
 
 def check_not_numbers(name: str, code: str, levels: Levels, chunk: Chunk | None) -> None:

@@ -1,4 +1,4 @@
-"""What code that we cannot read does, found by running it on chosen rows."""
+"""Test whether a user's function works row by row, by running it on chosen rows."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -18,7 +18,7 @@ _MOST_KEYS, _MOST_NUMBERS, _MOST_ALONE = 5_000, 200, 8
 
 
 def stacked(chunks: Sequence[Chunk]) -> Chunk:
-    """The first chunk's columns, on the rows of all."""
+    """Concatenate the chunks' rows, keeping the columns that the first one has."""
     columns = {n: joined(n, [chunk.columns[n] for chunk in chunks]) for n in chunks[0].columns}
     return Chunk(columns, sum(chunk.length for chunk in chunks))
 
@@ -38,7 +38,7 @@ def extremes(columns: Sequence[Column], rows: Ints) -> list[int]:
 
 
 def varied_rows(chunk: Chunk) -> Ints:
-    """The extremes and a spread of each column, and each value that could be a table's key."""
+    """Choose each column's extremes, some rows between, and each value that could be a key."""
     columns, keys = list(chunk.columns.values()), {}
     rows: list[Ints] = [np.array(extremes(columns, np.arange(chunk.length)), np.intp)]
     for name, column in chunk.columns.items():
@@ -70,6 +70,7 @@ def same_values(first: Column, second: Column, tolerance: float = 1e-10) -> bool
 
 
 def agrees(run: Run, chunk: Chunk, whole: Column, rows: Ints, tolerance: float = 1e-10) -> bool:
+    """Whether running only these rows gives the values that they have in `whole`."""
     try:
         return same_values(whole.take(rows), run(chunk.take(rows)), tolerance)
     except FormulaRegError:
@@ -77,7 +78,7 @@ def agrees(run: Run, chunk: Chunk, whole: Column, rows: Ints, tolerance: float =
 
 
 def holds_alone(run: Run, chunk: Chunk, whole: Column) -> bool:
-    """Whether extreme rows keep their values in `whole` when taken alone, and gaps beside them."""
+    """Whether extreme rows keep their values when run alone, or beside one incomplete row."""
     columns = [whole, *chunk.columns.values()]
     gaps = [column.missing for column in columns if column.missing is not None]
     complete = np.flatnonzero(~np.any(gaps, axis=0)) if gaps else np.arange(chunk.length)

@@ -14,7 +14,7 @@ _TIME_SCALARS = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta6
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    """A whole power of a whole number is whole. With AVX-512, numpy 1.26 misses some by a bit."""
+    """Round whole powers of whole numbers, which numpy 1.26 with AVX-512 misses by one bit."""
     powers = base**exponent
     is_real = isinstance(powers, np.ndarray) and powers.dtype == np.float64
     if is_real and isinstance(exponent, int) and exponent > 2:
@@ -71,7 +71,7 @@ def real(value: Any, kinds: str = "iu") -> Any:
 
 
 def arithmetic(value: Any, *links: Any) -> Any:
-    """Operators from left to right. Each is its name, whether it is on reals, and its operand."""
+    """Apply operators from left to right. Each is a name, whether to use floats, and an operand."""
     for name, on_reals, right in zip(links[::3], links[1::3], links[2::3]):
         value = _on_reals(name, value, right) if on_reals else _AS_IN_PYTHON[name](value, right)
     return value

@@ -19,7 +19,7 @@ def zones_of(chunk: Chunk) -> Zones:
 
 
 def in_zones(chunk: Chunk, zones: Zones) -> Chunk:
-    """The same instants on the clocks of the fit."""
+    """Convert each column of dates to the time zone that it had in the fit."""
     columns = dict(chunk.columns)
     for name, found in zones_of(chunk).items():
         if name in zones and (found is None) != (zones[name] is None):

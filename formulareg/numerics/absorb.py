@@ -22,7 +22,7 @@ SWALLOWED_TOLERANCE = 1e-8
 _TARGET_GRADIENT = 1e-13
 _SETTLED_GRADIENT = 3e-12
 _SETTLED_CHANGE = 1e-10
-# This share of the centred norm is rounding error.
+# A residual below this share of the centred norm is only rounding error.
 _NOTHING_LEFT = 1e-14
 _MAX_SWEEPS = 20
 # Shorter columns spend their time in Python, which threads cannot share.
@@ -132,7 +132,7 @@ class Absorber:
 
     @property
     def _unweighted(self) -> "Absorber":
-        """Weights make no dummy redundant, but would blur the gap between zero and the rest."""
+        """Probes ignore weights, which cannot change the rank but make it harder to detect."""
         return self._without_weights or self
 
     @cached_property
@@ -177,7 +177,7 @@ class Absorber:
         return most
 
     def _probe(self, seed: int) -> Floats | None:
-        """Plant random effects and solve for them. What does not come back changes no row."""
+        """Build a column from random effects and solve for them. The error is a null vector."""
         planted = np.random.default_rng(seed).standard_normal(len(self._counts))
         column = self._row_values(planted)
         recovered = self._fit(column, _TARGET_GRADIENT * self._norm(column), thorough=False)

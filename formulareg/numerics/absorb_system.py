@@ -80,7 +80,7 @@ class LevelSystem:
         return np.concatenate([means - self._coupling @ others / self._pivots, others])
 
     def solve_thoroughly(self, rhs: Floats, tolerance: float) -> Floats | None:
-        """The same for a poorly connected panel, at more cost. Gives None if that fails too."""
+        """Solve for a poorly connected panel, at more cost. Gives None if that fails too."""
         return self._sparse_solver.solve(rhs, tolerance)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Whether a plain expression's values stay small, so that running it cannot hang.
+"""Check that a plain expression's values stay small, so that running it cannot hang.
 
 Floats and numpy's numbers have a fixed width. Python's integers and text do not: 9**9**9,
 'a' * 10**12 and '%999999999d' % 1 are plain arithmetic, and take hours or gigabytes. So each part

@@ -28,7 +28,8 @@ class ArrowReader(Reader):
     """Gives pyarrow Tables that have the same schema whichever file their rows are from."""
 
     def __init__(self, file: File, wanted: Wanted, locations: Sequence[Location]) -> None:
-        pa.array(pd.PeriodIndex([], freq="D"))  # pandas now tells Arrow of periods and intervals
+        # This makes pandas register its period and interval types with Arrow.
+        pa.array(pd.PeriodIndex([], freq="D"))
         self._parts = [_ArrowFile(location) for location in locations]
         self._described = described_columns(self._parts[0].schema)
         for part, keys in zip(self._parts, _partition_keys(file, locations, self._described)):

@@ -23,7 +23,7 @@ _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzm
 
 
 class Block(NamedTuple):
-    """Whole rows: the line on which they start, how many lines they take, whether they end it."""
+    """Whole rows, with their first line's number, their line count, and if they end the file."""
 
     data: bytes
     line: int
@@ -68,7 +68,7 @@ def first_lines(location: Location, encoding: str) -> bytes:
             if len(more) >= _SAMPLE_BYTES and count_lines(data) > 20:
                 data = data[: _line_start(data, len(data))]
                 break
-        data.decode()  # here, a failure names the encoding
+        data.decode()  # A failure inside this context is reported as a wrong encoding.
         return data
 
 

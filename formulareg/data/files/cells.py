@@ -1,4 +1,8 @@
-"""A stretch of one column as it was written, and the reading that gives it its values."""
+"""The cells of one column as they were written, and how they are converted to values.
+
+A "stretch" is a run of consecutive rows. A "reading" is one way to interpret text, such as numbers
+with a decimal comma, or dates with the day first.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +25,7 @@ _SHAPES: list[tuple[tuple[str, ...], Callable[[str], object]]] = [
     (ORDERS, looks_like_date),
 ]
 _TYPES = {"float": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_()}
-_PROBE = 50  # cells that rule a reading out cheaply
+_PROBE = 50  # Trying this many cells first rules most readings out cheaply.
 
 
 @dataclass
@@ -79,21 +83,21 @@ class Texts:
         return np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
 
     def never_adjacent(self) -> np.ndarray:
-        """Which texts never follow themselves. A level does, and a label of totals does not."""
+        """Which texts are never in two consecutive rows, as is true of a label such as Total."""
         lone = np.ones(len(self.texts) + 1, bool)
         lone[self.codes.take(np.flatnonzero(self.codes[1:] == self.codes[:-1]))] = False
         return lone[:-1]
 
     @cached_property
     def probe(self) -> list[str]:
-        """A few of the texts. Only what fits most cells matters, so they rule out the rest."""
+        """A sample of the texts. A reading that fits none of them is unlikely to fit most cells."""
         if len(self.texts) <= _PROBE:
             return self.texts
         return [*self.texts[:: len(self.texts) // _PROBE], self.texts[self.counts.argmax()]]
 
     @cached_property
     def readings(self) -> list[str]:
-        """Those that fit some of the probe."""
+        """The readings that fit at least one text of the probe."""
         return [name for names, fits in _SHAPES if any(map(fits, self.probe)) for name in names]
 
     def parsed(self, reading: str, thousands: str | None) -> np.ndarray:

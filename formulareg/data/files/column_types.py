@@ -25,7 +25,7 @@ class TypeEvidence:
     def __init__(self, name: str, file: File, point_is_decimal: bool) -> None:
         self.name = name
         self.file = file
-        self.point_is_decimal = point_is_decimal  # 1.234 needs no proof
+        self.point_is_decimal = point_is_decimal  # If so, 1.234 is never read as 1234.
         self.rows = 0
         self.present = 0
         self.whole = dict.fromkeys(MARKS, True)
@@ -86,7 +86,7 @@ class TypeEvidence:
     def _note_readings(
         self, cells: Texts, values: dict[str, np.ndarray], fits: dict[str, np.ndarray]
     ) -> None:
-        """Where a reading fails, finds a fraction, or disagrees with another."""
+        """Record where a reading fails, finds a fraction, or disagrees with another."""
         for reading, fit in fits.items():
             if reading not in self.misfits and not fit.all():
                 self.misfits[reading] = self._place(cells, ~fit)
@@ -157,7 +157,7 @@ class TypeEvidence:
         return orders[0]
 
     def _as_text(self) -> Reading:
-        """Text is what is left, unless it is numbers or dates that no one reading covers."""
+        """Fall back on text, but refuse numbers or dates that no single reading covers."""
         half = self.present / 2
         mark = max(self._allowed_marks(), key=self.fits.__getitem__)
         as_factor = f"If it is a factor, write C({self.name})."
@@ -195,7 +195,7 @@ class TypeEvidence:
 
 
 class LabelEvidence:
-    """The same for a column that names groups, in which two names must never merge into one."""
+    """Evidence about a column that names groups, in which two names must never merge into one."""
 
     def __init__(self, verbatim: bool, known: frozenset[str]) -> None:
         self.verbatim, self.known = verbatim, known
@@ -206,7 +206,7 @@ class LabelEvidence:
 
     def add(self, cells: Cells) -> None:
         """Rule out the types that would change or merge some of these labels."""
-        if isinstance(cells, Numbers):  # only ever plainly written integers
+        if isinstance(cells, Numbers):  # Labels are Numbers only if they are plain integers.
             self.kinds.discard("boolean")
             values = cells.values.drop_null().to_numpy()
             if values.max(initial=0) >= 10**15 or values.min(initial=0) <= -(10**15):

@@ -111,7 +111,7 @@ class DelimitedPart:
         return block._replace(data=kept, lines=block.lines - count)
 
     def _by_arrow(self, block: Block, types: _Types) -> _Columns | None:
-        """The cells of a block in which every line is one whole row."""
+        """Parse a block with Arrow, or return None if it needs the slower row-by-row parser."""
         data, row_format, separator = block.data, self.row_format, self.separator
         if separator == " " or b"\0" in data or _has_odd_quotes(data, separator):
             return None

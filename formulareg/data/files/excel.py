@@ -110,7 +110,7 @@ class ExcelPart:
 
 
 def _fill(rows: list[list[str]], merges: list[_Merge]) -> None:
-    """Give each merged cell its value. A row with nothing of its own is no further record."""
+    """Copy each merged cell's value over its range, except into rows that are otherwise blank."""
     cells = [sum(map(bool, row)) for row in rows] if merges else []
     for (top, left), (bottom, right) in sorted(merges, reverse=True):
         if top < len(rows) and left < len(rows[top]):
@@ -123,7 +123,7 @@ def _fill(rows: list[list[str]], merges: list[_Merge]) -> None:
 
 
 def _ods_merges(location: Location, sheet: str) -> Iterator[_Merge]:
-    """python-calamine does not give these."""
+    """Read the merged cells of an ODS sheet, which python-calamine does not report."""
     with zipfile.ZipFile(location.path) as archive:
         content = archive.read("content.xml")
     tables = ElementTree.fromstring(content).iter(f"{_ODS}table") if b"-spanned" in content else []

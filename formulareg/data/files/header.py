@@ -70,7 +70,7 @@ def column_names(header: Row, wanted: Wanted) -> list[str]:
 
 
 class RowFormat:
-    """What a header and the first rows under it say that every row should look like."""
+    """The columns that every row should have, inferred from the header and the first rows."""
 
     def __init__(self, header: Row, below: Sequence[Row], file: File, wanted: Wanted) -> None:
         self.missing = missing_spellings(file)
@@ -87,7 +87,7 @@ class RowFormat:
         self._last_is_filled = all(extent(row) == self.named for row in self.sample)
 
     def cells(self, at: int, column: pa.Array, mark: str | None, as_text: Collection[int]) -> Cells:
-        """A stretch of one column."""
+        """Read some rows of the column at this position, as numbers or as text."""
         column = column.dictionary_encode() if at in as_text else column
         return read_cells(column, mark, self.missing, at in self.labels)
 
@@ -100,7 +100,7 @@ class RowFormat:
         return length > 0
 
     def keeps(self, row: Row) -> bool:
-        """In a table of one column, an empty line is an empty cell."""
+        """Whether to keep a row. A prediction needs rows of empty cells too, to stay aligned."""
         is_empty_cells = not extent(row) and max(len(row), 1) == self.width
         return self.is_data(row) or (self._blank_rows and is_empty_cells)
 

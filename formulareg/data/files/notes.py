@@ -1,4 +1,4 @@
-"""Notes under a table."""
+"""Find the footnotes under a table, so that they are not read as rows of data."""
 
 import itertools
 import re

@@ -1,4 +1,4 @@
-"""What every format offers."""
+"""The interface that the reader of every file format implements."""
 
 from abc import ABC, abstractmethod
 from collections import Counter

@@ -10,7 +10,7 @@ from formulareg.data.files.locate import Location
 from formulareg.data.files.numerals import is_number
 from formulareg.errors import FormulaRegError, counted, listing
 
-_END = "\x1e"  # a last line that only an unclosed quote can swallow
+_END = "\x1e"  # This is added as a last line. If it ends up inside a cell, a quote never closed.
 
 
 def split_rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
@@ -49,7 +49,7 @@ def data_rows(
 
 
 def _swallows_rows(row: Row, separator: str, row_format: RowFormat) -> bool:
-    """Whether its lines are whole rows with numbers in the same places, as between ditto marks."""
+    """Whether a quoted cell really holds several rows, as it does between two ditto marks."""
     first, *later = (line.split(separator) for line in separator.join(row).splitlines())
     numeric = [at for at, cell in enumerate(first) if is_number(cell.strip())]
     if not numeric or not later or any(len(line) != row_format.width for line in (first, *later)):

@@ -126,7 +126,7 @@ class TextReader(Reader):
 
 
 def _searched_columns(part: Part, used: list[int]) -> list[int]:
-    """Those in use and the first others: in a large file, only others that may label its rows."""
+    """Search the used columns and the first few others. In a large file, those must be labels."""
     others = range(min(part.row_format.width, _SEARCHED_COLUMNS))
     columns = list(zip(*part.row_format.sample))
     is_large = columns and (part.estimated_rows or 0) * len(others) > _SMALL_CELLS

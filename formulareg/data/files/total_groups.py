@@ -12,12 +12,13 @@ from formulareg.data.files.cells import Cells, Texts
 SAMPLE = 2**10  # rows that show what a column or a group is like
 CLOSING_ROWS = 4
 _MOST_GROUPS = 8  # of one series
-# How much likelier a row is to be a total if it is first, last, blank or lone; or has a word.
+# A row is this much likelier to be a total if it is first or last, or has a blank or a rare label.
+# The second factor is for a row with a word in a column of numbers.
 UNUSUAL, _WORD_AMONG_NUMBERS = 30, 1e4
 
 
 class Subtotal(NamedTuple):
-    """`row` may sum up the rows from `start` to `stop`. It was the best of `tries`."""
+    """A `row` that may total the group from `start` to `stop`, the best of `tries` candidates."""
 
     row: int
     start: int
@@ -25,11 +26,11 @@ class Subtotal(NamedTuple):
     tries: int = 1
 
 
-Subtotals = list[Subtotal]  # groups that are believed or doubted together
+Subtotals = list[Subtotal]  # a series of them, which is accepted or rejected as a whole
 
 
 def odd_cells(cells: Cells, numbers: Floats) -> Iterator[tuple[Ints, float]]:
-    """Each few rows that a column sets apart, and the odds that this gives them."""
+    """Yield each small set of rows that stand out in a column, with their odds of being totals."""
     marks: list[tuple[Mask, float]] = [(cells.blanks(), UNUSUAL)]
     if isinstance(cells, Texts):
         words = np.isnan(numbers) & (cells.codes >= 0)
@@ -45,7 +46,7 @@ def odd_cells(cells: Cells, numbers: Floats) -> Iterator[tuple[Ints, float]]:
 
 
 def between(rows: Ints, length: int) -> list[Subtotals]:
-    """These rows as totals of what lies between them: above each, or else below."""
+    """Suggest these rows as totals of the rows above each, and again of the rows below each."""
     edges = [-1, *rows[: 4 * _MOST_GROUPS].tolist(), length]
     spans = [(above + 1, below) for above, below in itertools.pairwise(edges)]
     return _beside(spans, inside=0)
@@ -80,7 +81,7 @@ def at_the_ends(length: int) -> list[Subtotals]:
 
 
 def from_the_top(numbers: Floats) -> Subtotals:
-    """One after another, the row that equals the sum since the last such row in most columns."""
+    """Going down, find each row that equals the running sum since the last such row."""
     series: Subtotals = []
     start = 0
     while len(series) < _MOST_GROUPS and start + 1 < numbers.shape[1]:

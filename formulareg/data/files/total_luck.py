@@ -9,7 +9,7 @@ from formulareg.data.files.total_groups import SAMPLE, Subtotal, Subtotals
 
 ROUNDING = 0.01  # the share of its scale by which a total may miss
 _LUCK = 1e-6  # the chance below which a match is no accident
-_HIGHEST_ODDS = 3e4  # the most by which rows that stand out may raise it
+_HIGHEST_ODDS = 3e4  # the largest factor by which rows that stand out may raise _LUCK
 _COARSE = 0.1  # a match that is as likely as this, as between small counts, is no evidence
 _FEW_COLUMNS = 30  # how much less a sum counts if most columns do not confirm it
 
@@ -61,12 +61,12 @@ def _of_row(
 
 
 def _of_cell(is_sum: bool, value: float, miss: float, parts: Floats) -> float:
-    """The width of the target that a value hit, over the scale on which it could have fallen."""
+    """The chance of so close a match: its precision over the range of plausible values."""
     sizes = np.abs(parts)
     spread = 2.5 * float(np.median(sizes if is_sum else np.abs(parts - value)))
     scale = max(spread, abs(value) * is_sum)
     step = _step(value, parts)
-    # A copy of one part is no sum, nor is a value that keeps doubling.
+    # A value that repeats one part, or is twice the largest, matches a sum too easily to count.
     largest = sizes.max() / sizes.sum()
     if is_sum and (largest > 1 - ROUNDING or abs(largest - 0.5) < ROUNDING or value in parts):
         return 1
@@ -77,7 +77,7 @@ def _of_cell(is_sum: bool, value: float, miss: float, parts: Floats) -> float:
 
 
 def _step(value: float, parts: Floats) -> float:
-    """The ladder that the values lie on, such as doses of 25 and 50, or else their last decimal."""
+    """The spacing of the values, such as 25 for doses of 25 and 50, or else their last decimal."""
     values = np.append(parts, value)
     gaps = np.diff(np.unique(np.append(parts, 0)))
     smallest = gaps[gaps > 1e-9 * gaps.max()].min()
@@ -90,7 +90,10 @@ def _step(value: float, parts: Floats) -> float:
 
 
 def _novelty(parts: Floats, shapes: list[Floats]) -> float:
-    """Near 0 for parts in the proportions of an earlier match, as in a repeated design; up to 1."""
+    """How independent a match is of the earlier ones, from 0 to 1.
+
+    Parts in the same proportions as before, as in a repeated design, are no new evidence.
+    """
     shape = parts / np.linalg.norm(parts)
     cosine = max((abs(shape @ each) for each in shapes if len(each) == len(shape)), default=0)
     shapes.append(shape)

@@ -19,7 +19,7 @@ from formulareg.data.files.total_luck import ROUNDING, beyond_luck
 
 
 class Total(NamedTuple):
-    """A row of data that is none, and the evidence in words."""
+    """A row that holds totals instead of data, and the evidence in words."""
 
     row: int
     reason: str
@@ -89,7 +89,7 @@ class _HeldRows:
     def search(
         self, cells: Sequence[Cells], numbers: Sequence[Floats], is_last: bool
     ) -> Total | None:
-        """Arithmetic comes first. Failing that, a labelled row that stands out is a total too."""
+        """Look for a row that matches other rows' sum or mean, then for an odd labelled row."""
         top, labels = self.length - len(cells[0]), list(map(labelled_rows, cells))
         named = {top + row: name for each in labels for row, name in each.items()}
         suggested = groups.between(np.array(sorted(named), int), self.length)
@@ -146,7 +146,7 @@ class _HeldRows:
         return None
 
     def _medians(self, rows: Ints, starts: Ints) -> Floats:
-        """They need every row, so they are tried only for a closing row that stands out."""
+        """A median needs every row, so it is tried only for a closing row that stands out."""
         body = max(self.length - groups.CLOSING_ROWS, 2)
         odd = body + np.flatnonzero(self.odds[body:] > groups.UNUSUAL)
         if self.dropped.any() or not len(odd):

@@ -150,7 +150,7 @@ def _solve(problem: AbsoluteProblem, rng: np.random.Generator) -> _Run:
 
 
 def _root_leverages(problem: AbsoluteProblem) -> Floats:
-    """In proportion to the standard error of each row's fitted value."""
+    """The root of each row's leverage, which is proportional to its fitted value's error."""
     return row_norms(problem.design @ dtrtri(cholesky(problem.design.T @ problem.design))[0])
 
 

@@ -89,7 +89,7 @@ def cholesky(matrix: Floats) -> Floats:
 
 
 def _least_squares(problem: AbsoluteProblem) -> Floats:
-    """A starting point. The size of the response puts squares and penalty on one footing."""
+    """A starting point. Dividing by the response's size gives squares the penalty's units."""
     design, size = problem.design, abs(problem.response).mean() or 1.0
     factor = cholesky(design.T @ design / size + problem.penalty_hessian)
     point = np.zeros(design.shape[1])

@@ -23,7 +23,7 @@ class ConjugateGradient(FirstOrder):
     max_iter: int = 200_000
 
     def iterates(self, objective: Objective, start: Iterate) -> Iterator[Iterate]:
-        """A line search each, along the gradient plus a share of the last direction."""
+        """Each iteration searches along the gradient plus a share of the last direction."""
         here, direction, step = start, -start.gradient, first_step(start)
         noise, count = value_noise(start), 0
         # Where the curvature changes, old directions go stale, so start afresh now and then.

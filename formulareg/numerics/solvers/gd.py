@@ -39,7 +39,7 @@ class GradientDescent(FirstOrder):
         check_flag("accelerate", self.accelerate)
 
     def iterates(self, objective: Objective, start: Iterate) -> Iterator[Iterate]:
-        """A step down the gradient each, plus any momentum."""
+        """Each iteration takes a step down the gradient, plus any momentum."""
         schedule = self.step
         if schedule is None and isinstance(objective, Quadratic):
             schedule = float(np.linalg.norm(objective.factor, 2)) ** -2

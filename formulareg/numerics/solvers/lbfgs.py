@@ -42,7 +42,7 @@ class LBFGS(FirstOrder):
             check_whole("memory", self.memory)
 
     def iterates(self, objective: Objective, start: Iterate) -> Iterator[Iterate]:
-        """A line search each, along the direction that the remembered steps give."""
+        """Each iteration searches along the direction that the remembered steps give."""
         width = len(start.point)
         memory = self.memory or _SHORT_MEMORY + (width if width <= _FEW_COEFFICIENTS else 0)
         history: _History = deque(maxlen=int(memory))

@@ -229,9 +229,10 @@ class RowObjective:
 def _smooth_change(
     function: Callable[[Floats], Floats], at: Floats, value: Floats, error: Floats
 ) -> Floats:
-    """What an error in the argument does, short of a jump.
+    """How much a rounding error in the argument changes a function, ignoring any jump in it.
 
-    A jump on one side leaves the other quiet. One on both sides does not grow with the error.
+    The least of three estimates is used. A jump on one side does not affect the other side, and
+    one on both sides becomes small when a far larger error is scaled back down.
     """
     multiples = (1, -1, _FARTHER)
     return np.fmin.reduce([abs((function(at + k * error) - value) / k) for k in multiples])

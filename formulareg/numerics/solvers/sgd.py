@@ -52,7 +52,7 @@ class SGD(FirstOrder):
         check_flag("accelerate", self.accelerate)
 
     def iterates(self, objective: Objective, start: Iterate) -> Iterator[Iterate]:
-        """One for each epoch."""
+        """Yield the point reached at the end of each epoch."""
         if not isinstance(objective, RowObjective):
             raise TypeError("SGD samples rows, so it needs a RowObjective.")
         size = min(self.batch_size or math.ceil(math.sqrt(objective.nobs)), objective.nobs)
