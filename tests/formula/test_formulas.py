@@ -13,6 +13,7 @@ from oracles import assert_same_fit, statsmodels_fit
 from formulareg import FormulaRegError, fit, load
 from formulareg.formula.transforms import TRANSFORMS
 from formulareg.formula.vocabulary import VOCABULARY
+from formulareg.storage.expressions import Refused, read_expression
 
 
 @pytest.mark.parametrize(
@@ -273,3 +274,15 @@ def test_crossed_splines_past_the_limit_are_refused_before_they_are_built(term, 
         assert tracemalloc.get_traced_memory()[1] < 20e6  # one basis takes 24 MB or more
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("code", "part"),
+    [("I(x + 9**99 - 1)", "9**99"), ("center(x - np.square(10**19))", "np.square(10**19)")],
+)
+def test_a_refusal_to_load_quotes_the_part_that_could_grow(code, part):
+    steps = [{"function": "center"}] * code.startswith("center")
+    record = {"name": "f", "code": code, "columns": ["x"], "constants": {}, "steps": steps}
+    with pytest.raises(Refused) as refusal:
+        read_expression(record, ["x"])
+    assert f"huge integer, in {part} (" in str(refusal.value)
