@@ -122,6 +122,12 @@ def numeric(values: Floats) -> Column:
     return Column("number", values, any_or_none(missing), invalid=infinite)
 
 
+def numeric_rows(table: Floats) -> list[Column]:
+    """A column for each row of a table. One check of them all is quicker when they are many."""
+    complete: Any = np.isfinite(table).all(axis=1).tolist()
+    return [Column("number", row) if ok else numeric(row) for row, ok in zip(table, complete)]
+
+
 def coded(kind: Kind, codes: Ints, levels: np.ndarray) -> Column:
     """A column of levels, in which blank text is missing."""
     if levels.dtype == object:

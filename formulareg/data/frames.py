@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from formulareg.arrays import Ints, Mask
 from formulareg.data.cleaning import clean, text_from_arrow
-from formulareg.data.columns import Column, numeric
+from formulareg.data.columns import Column, numeric_rows
 from formulareg.data.files.reader import PLAIN_TEXT
 from formulareg.data.pandas_metadata import described_columns, restored, stored_index
 from formulareg.errors import FormulaRegError, listing, suggestion
@@ -141,7 +141,7 @@ class Frame:
         }
         if len(places) < len(self._keys):
             table = table.take(list(places.values()), axis=1)
-        return dict(zip(places, map(numeric, np.array(table.to_numpy(_FLOAT).T, order="C"))))
+        return dict(zip(places, numeric_rows(np.array(table.to_numpy(_FLOAT).T, order="C"))))
 
     def _read_arrow(self, name: str, described: dict[str, Any]) -> Column:
         if self._table.schema.field(name).metadata == PLAIN_TEXT:
