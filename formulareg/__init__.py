@@ -7,7 +7,7 @@ from formulareg.version import __version__
 
 if TYPE_CHECKING:
     from formulareg import datasets
-    from formulareg.api import GaussianMLE, LaplaceMLE, fit
+    from formulareg.api import MLE, GaussianMLE, LaplaceMLE, fit
     from formulareg.comparison import Comparison, compare
     from formulareg.data.files import File
     from formulareg.errors import (
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
         FormulaRegWarning,
         NotAvailableError,
     )
-    from formulareg.estimators.options import Frequency, NeweyWest, Ridge, Sampling
+    from formulareg.estimators.options import Frequency, Ridge, Sampling
+    from formulareg.families import Family, Student
+    from formulareg.inference.covariance.kinds import NeweyWest
     from formulareg.loading import load
     from formulareg.numerics.solvers.cg import ConjugateGradient
     from formulareg.numerics.solvers.gd import GradientDescent
@@ -28,10 +30,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LBFGS",
+    "MLE",
     "SGD",
     "Comparison",
     "ConjugateGradient",
     "ConvergenceError",
+    "Family",
     "File",
     "FormulaRegError",
     "FormulaRegWarning",
@@ -47,6 +51,7 @@ __all__ = [
     "Results",
     "Ridge",
     "Sampling",
+    "Student",
     "__version__",
     "compare",
     "datasets",
@@ -56,12 +61,14 @@ __all__ = [
 
 # Each name is imported when it is first used, so that `formulareg --help` loads no numerics.
 _HOMES = {
-    "api": ["GaussianMLE", "LaplaceMLE", "fit"],
+    "api": ["MLE", "GaussianMLE", "LaplaceMLE", "fit"],
     "comparison": ["Comparison", "compare"],
     "data.files": ["File"],
     "errors": ["ConvergenceError", "FormulaRegError", "FormulaRegWarning", "NotAvailableError"],
     "loading": ["load"],
-    "estimators.options": ["Frequency", "NeweyWest", "Ridge", "Sampling"],
+    "estimators.options": ["Frequency", "Ridge", "Sampling"],
+    "families": ["Family", "Student"],
+    "inference.covariance.kinds": ["NeweyWest"],
     "results": ["Results"],
     "numerics.solvers.choose": ["LBFGS", "SGD", "ConjugateGradient", "GradientDescent", "Newton"],
     "numerics.solvers.losses": ["Loss", "Penalty"],

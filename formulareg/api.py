@@ -1,35 +1,24 @@
 """`fit`, and the likelihood classes behind it."""
 
-import math
 import sys
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from types import FrameType
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.design.dataset import Dataset
-from formulareg.design.model_data import Problem
-from formulareg.design.preparing import prepare
 from formulareg.errors import FormulaRegError, NotAvailableError, user_facing
-from formulareg.estimators import absolute
-from formulareg.estimators.least_squares import newton_check
-from formulareg.estimators.least_squares.coordinates import shifted
-from formulareg.estimators.model import ridge_strength
-from formulareg.estimators.options import (
-    Frequency,
-    NeweyWest,
-    Options,
-    Ridge,
-    Sampling,
-    make_options,
-    with_solver,
-)
-from formulareg.fitting import complete
+from formulareg.estimators.log_likelihood import LogLikelihood, log_likelihood_of
+from formulareg.estimators.model import Model, checked
+from formulareg.estimators.options import Frequency, Ridge, Sampling, make_options
+from formulareg.families import Family
+from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.numerics.solvers.base import Solver
+from formulareg.numerics.solvers.choose import resolve_solver
 from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.results import Results
 
@@ -42,17 +31,14 @@ def callers_scope() -> Mapping[str, Any]:
     return ChainMap(frame.f_locals, frame.f_globals)
 
 
-def make_problem(formula: str, data: Any, options: Options, scope: Mapping[str, Any]) -> Problem:
-    strict, counted = options.missing == "raise", options.weighting == "frequency"
-    dataset = Dataset.open(formula, data, options.roles, scope, strict, counted)
-    return prepare(dataset, options)
-
-
 @user_facing
 def fit(
     formula: str,
     data: Any,
     *,
+    family: str | Family | None = None,
+    variance: str | None = None,
+    reml: bool | None = None,
     weights: str | Frequency | Sampling | None = None,
     se: str | NeweyWest | None = None,
     cluster: str | Sequence[str] | None = None,
@@ -63,11 +49,14 @@ def fit(
     solver: str | Solver = "auto",
     missing: str = "drop",
 ) -> Results:
-    """Fit a linear model by maximum likelihood, and check the optimum.
+    """Fit a regression by maximum likelihood, and check the optimum.
 
     formula: such as "y ~ x + group". It is Python code, so take it only from someone you trust.
     data: a pandas, Polars, Arrow or Dask table, a dict of columns, a path or File, or a function
         that returns a fresh iterator of frames.
+    family: the outcome's distribution: "gaussian", "student", or a Family of your own.
+    variance: a formula for log σ², such as "~ arm".
+    reml: False is maximum likelihood, as every fit is.
     weights: the column of precision weights; Frequency(column) for counts of identical rows; or
         Sampling(column) for survey weights.
     se: "classical", "HC0" to "HC3" or NeweyWest(lags); with `cluster`, "CR1" to "CR3". The default
@@ -80,44 +69,62 @@ def fit(
     solver: "closed_form", "newton", "lbfgs", "cg", "gd", "sgd", or a solver object.
     missing: "drop" incomplete rows, or "raise".
     """
-    options = make_options(weights, se, cluster, absorb, ridge, loss, penalty, solver, missing)
-    return Results(complete(make_problem(formula, data, options, callers_scope())))
+    options = make_options(
+        family=family,
+        variance=variance,
+        reml=reml,
+        weights=weights,
+        se=se,
+        cluster=cluster,
+        absorb=absorb,
+        ridge=ridge,
+        loss=loss,
+        penalty=penalty,
+        solver=solver,
+        missing=missing,
+    )
+    return Results(Model.open(formula, data, options, callers_scope()).fit())
 
 
 class _Likelihood:
-    """A model's likelihood. `theta` is the coefficients, in the order of `names`, and one more."""
+    """A model's likelihood. `theta` is the coefficients, in the order of `names`, and then more."""
 
-    _loss: ClassVar[str]
+    _fixed: ClassVar[dict[str, Any]] = {}
 
     @user_facing
-    def __init__(
-        self,
-        formula: str,
-        data: Any,
-        *,
-        weights: str | Frequency | Sampling | None = None,
-        se: str | NeweyWest | None = None,
-        cluster: str | Sequence[str] | None = None,
-        absorb: str | Sequence[str] | None = None,
-        ridge: float | Literal["cv"] | Ridge = 0.0,
-        missing: str = "drop",
-    ) -> None:
-        options = make_options(weights, se, cluster, absorb, ridge, self._loss, missing=missing)
-        self._problem = make_problem(formula, data, options, callers_scope())
-        self._strength = ridge_strength(self._problem)[0]
+    def __init__(self, formula: str, data: Any, **options: Any) -> None:
+        if taken := options.keys() & {"loss", "penalty", "solver", *self._fixed}:
+            raise TypeError(f"{type(self).__name__}() takes no {min(taken)}=")
+        self._model = Model.open(
+            formula, data, make_options(**options, **self._fixed), callers_scope()
+        )
+
+    @cached_property
+    def _function(self) -> LogLikelihood:
+        return log_likelihood_of(self._model)
 
     @property
     def names(self) -> list[str]:
         """The coefficients' names."""
-        return self._problem.spec.names[bool(self._problem.absorption) :]
+        return self._model.data.spec.names[bool(self._model.data.absorption) :]
+
+    @property
+    def other_names(self) -> list[str]:
+        """What the rest of `theta` holds, such as "log_sigma2"."""
+        return list(self._function.other_names)
+
+    @user_facing
+    def loglike(self, theta: Any) -> float:
+        """The log-likelihood, less any ridge penalty."""
+        return self._function.value(self._checked(theta))
 
     @user_facing
     def fit(self, solver: str | Solver = "auto") -> Results:
         """Maximise the likelihood, as `formulareg.fit` does."""
         self._check_not_overridden("fit()")
-        return Results(
-            complete(replace(self._problem, options=with_solver(self._problem.options, solver)))
-        )
+        resolve_solver(solver)
+        options = checked(replace(self._model.options, solver=solver))
+        return Results(replace(self._model, options=options).fit())
 
     def _check_not_overridden(self, member: str) -> None:
         """The solvers work from sums over the rows, and never call these methods."""
@@ -128,69 +135,55 @@ class _Likelihood:
                 raise NotAvailableError(
                     f"{type(self).__name__} overrides {name}(), but {member} works with "
                     f"{ours.__name__}'s own likelihood, and would ignore that. Write the change as "
-                    "loss=Loss(...) or penalty=Penalty(...), or pass your loglike to "
-                    "scipy.optimize.minimize."
+                    "a Family of your own, or as loss=Loss(...) or penalty=Penalty(...)."
                 )
 
-    def _split(self, theta: Any) -> tuple[Floats, float]:
-        """Coefficients of the shifted columns, and the last parameter. NaN, as if aliased, is 0."""
-        values = np.asarray(theta, dtype=float)
-        if values.shape != (len(self.names) + 1,):
+    def _checked(self, theta: Any) -> Floats:
+        """A coefficient that is NaN, as an aliased one is, counts as 0."""
+        values, count = np.array(theta, dtype=float), len(self.names)
+        if values.shape != (size := count + len(self.other_names),):
             raise FormulaRegError(
-                f"theta needs {len(self.names) + 1} values, and has shape {values.shape}: one for "
-                "each coefficient, then the log of the variance or scale."
+                f"theta needs {size} values, and has shape {values.shape}: one for each "
+                f"coefficient, then {', '.join(self.other_names) or 'no more'}."
             )
-        return shifted(self._problem, np.where(np.isnan(values[:-1]), 0.0, values[:-1])), float(
-            values[-1]
-        )
+        values[:count][np.isnan(values[:count])] = 0.0
+        return values
 
 
-class GaussianMLE(_Likelihood):
-    """The likelihood of y ~ N(Xw, σ²/weight). `theta` is the coefficients followed by log σ².
+class MLE(_Likelihood):
+    """The likelihood behind `fit`, whose options it takes, apart from loss, penalty and solver.
 
-    With ridge it is the penalised likelihood, ℓ − λ·wᵀDw / (2σ²). Absorbed effects are held at
-    their best values. The arguments are those of `fit`.
+    `theta` is the coefficients, and then each of the family's other parameters on the scale of its
+    link: see `other_names`. A built-in family's σ is there as log σ². With ridge it is the
+    penalised likelihood, ℓ − λ·wᵀDw / (2σ²), where σ is 1 for a family that has none.
     """
-
-    _loss = "squared"
-
-    def _at(self, theta: Any) -> tuple[newton_check.NegativeLogLikelihood, Floats]:
-        coefficients, log_variance = self._split(theta)
-        return newton_check.in_design_columns(self._problem, self._strength), np.append(
-            coefficients, log_variance
-        )
-
-    @user_facing
-    def loglike(self, theta: Any) -> float:
-        """The log-likelihood."""
-        objective, point = self._at(theta)
-        return -objective.evaluate(point)[0]
 
     @user_facing
     def score(self, theta: Any) -> Floats:
-        """Its gradient."""
-        objective, point = self._at(theta)
-        return -self._unshift(objective.evaluate(point)[1])
+        """The log-likelihood's gradient."""
+        return self._function.derivatives(self._checked(theta))[0]
 
     @user_facing
     def hessian(self, theta: Any) -> Floats:
         """Its matrix of second derivatives."""
-        objective, point = self._at(theta)
-        return -self._unshift(self._unshift(objective.hessian(point)).T)
+        return self._function.derivatives(self._checked(theta))[1]
+
+
+class GaussianMLE(MLE):
+    """The likelihood of y ~ N(Xw, σ²/weight). `theta` is the coefficients followed by log σ².
+
+    Absorbed effects are held at their best values.
+    """
+
+    _fixed: ClassVar[dict[str, Any]] = {"family": "gaussian"}
 
     @user_facing
     def to_statsmodels(self) -> Any:
         """This likelihood as a statsmodels model, for its optimisers and tools."""
-        from formulareg.interop.bridge import as_likelihood_model
+        from formulareg.interop.bridge import LikelihoodModel
 
         self._check_not_overridden("to_statsmodels()")
-        return as_likelihood_model(self._problem, self)
-
-    def _unshift(self, derivatives: Floats) -> Floats:
-        """The chain rule from shifted to reported coefficients, along the first axis."""
-        if self._problem.absorption is not None:
-            return derivatives[1:]
-        return derivatives + np.multiply.outer(np.append(self._problem.shift, 0.0), derivatives[0])
+        return LikelihoodModel(self._model.estimate(), self)
 
 
 class LaplaceMLE(_Likelihood):
@@ -199,13 +192,4 @@ class LaplaceMLE(_Likelihood):
     With ridge it is ℓ − λ·wᵀDw / (2b). It has corners, so there is no score or Hessian.
     """
 
-    _loss = "absolute"
-
-    @user_facing
-    def loglike(self, theta: Any) -> float:
-        """The log-likelihood."""
-        coefficients, log_scale = self._split(theta)
-        total = absolute.total_loss(self._problem, coefficients, self._strength)
-        return absolute.log_likelihood(
-            self._problem.nobs, total, math.exp(log_scale), self._problem.log_weights
-        )
+    _fixed: ClassVar[dict[str, Any]] = {"loss": "absolute"}

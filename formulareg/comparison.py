@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from formulareg.design.preparing import prepare
+from formulareg.arrays import Mask
 from formulareg.errors import FormulaRegError, user_facing
-from formulareg.estimate import Fit
-from formulareg.fitting import complete
+from formulareg.estimate import Estimate
+from formulareg.estimators.model import Model
 from formulareg.inference import comparison, matching
 from formulareg.numerics.solvers.settings import check_flag
 from formulareg.render.comparison import comparison as layout
@@ -21,7 +21,7 @@ from formulareg.results import Results
 class Comparison:
     """Fits of the same rows, side by side. It prints as text, and shows as HTML in a notebook."""
 
-    def __init__(self, fits: Sequence[Fit], names: Sequence[str]) -> None:
+    def __init__(self, fits: Sequence[Estimate], names: Sequence[str]) -> None:
         self._fits, self._names = tuple(fits), list(names)
         self._tests = comparison.tests(fits, names, matching.row_orders(fits, names))
 
@@ -106,13 +106,14 @@ def compare(
     return Comparison(_on_common_rows(fits) if common_rows else fits, labels)
 
 
-def _on_common_rows(fits: list[Fit]) -> list[Fit]:
+def _on_common_rows(fits: list[Estimate]) -> list[Estimate]:
     # A refit with absorbed effects can lose more rows, which were left alone in their levels.
     while any(map(np.any, unshared := matching.unshared_rows(fits))):
-        fits = [
-            complete(prepare(fit.problem.dataset.without(rows, "excluded"), fit.options))
-            if rows.any()
-            else fit
-            for fit, rows in zip(fits, unshared)
-        ]
+        fits = [_without(fit, rows) if rows.any() else fit for fit, rows in zip(fits, unshared)]
     return fits
+
+
+def _without(fit: Estimate, rows: Mask) -> Estimate:
+    """A fit from the start, so that cross-validation chooses again."""
+    assert isinstance(fit.refits, Model)
+    return Model.of(fit.data.dataset.without(rows, "excluded"), fit.refits.options).fit()

@@ -3,6 +3,7 @@
 import os
 
 from formulareg.errors import user_facing
+from formulareg.migration import migrate
 from formulareg.results import Results
 from formulareg.storage import read
 
@@ -14,4 +15,4 @@ def load(path: str | os.PathLike[str]) -> Results:
     It summarises, tests and predicts as the original did. It holds no rows, so members such as
     `resid` raise NotAvailableError.
     """
-    return Results(read(path))
+    return Results(read(path, migrate))

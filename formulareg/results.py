@@ -14,9 +14,9 @@ from formulareg.arrays import Floats
 from formulareg.design.sample import Dropped
 from formulareg.diagnostics import conditioning, influence
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
-from formulareg.estimate import Fit
-from formulareg.estimators.least_squares.solution import Verification
-from formulareg.inference import anova, coefficients, means, statistics
+from formulareg.estimate import Estimate
+from formulareg.estimate.words import Verification
+from formulareg.inference import anova, coefficients, means, other_parameters, statistics
 from formulareg.inference.prediction import Predictor
 from formulareg.inference.wald import Wald
 from formulareg.render import summary
@@ -39,8 +39,8 @@ def _cut(text: str, most: int) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Stability(conditioning.Stability):
-    __doc__ = conditioning.Stability.__doc__
+class Stability(conditioning.Conditioning):
+    __doc__ = conditioning.Conditioning.__doc__
 
     def __repr__(self) -> str:
         return str(summary.stability_summary(self))
@@ -55,9 +55,9 @@ class Results:
     A member that has no meaning for the kind of fit raises NotAvailableError, which says why.
     """
 
-    _fit: Fit
+    _fit: Estimate
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Estimate) -> None:
         self.__dict__["_fit"] = fit
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
@@ -70,7 +70,7 @@ class Results:
     def __repr__(self) -> str:
         pairs = zip(self._fit.names, coefficients.estimates(self._fit))
         shown = listing(pairs, 4, lambda pair: f"{_cut(pair[0], 24)}={significant(pair[1])}")
-        return f"<Results {_cut(self.formula, 60)!r} on {self._fit.problem.rows:,} rows: {shown}>"
+        return f"<Results {_cut(self.formula, 60)!r} on {self._fit.data.rows:,} rows: {shown}>"
 
     def _repr_html_(self) -> str:
         return self.summary().to_html()
@@ -82,8 +82,8 @@ class Results:
     def _by_name(self, values: Floats) -> pd.Series:
         return pd.Series(values, self._names.view(), copy=False)
 
-    def _by_row(self, member: str, values: Callable[[Fit], Floats]) -> pd.Series:
-        index = self._fit.problem.dataset.whole(member).index()
+    def _by_row(self, member: str, values: Callable[[Estimate], Floats]) -> pd.Series:
+        index = self._fit.data.dataset.whole(member).index()
         return pd.Series(values(self._fit), index.view(), copy=True)
 
     # Coefficients
@@ -110,15 +110,30 @@ class Results:
 
     @_member
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values from the t distribution."""
+        """Two-sided p-values, on the degrees of freedom that `table()` gives."""
         return self._by_name(coefficients.p_values(self._fit))
 
     @user_facing
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence intervals, in the columns `lower` and `upper`."""
-        return pd.DataFrame(
-            coefficients.intervals(self._fit, alpha), self._fit.names, ["lower", "upper"]
-        )
+    def conf_int(
+        self, alpha: float = 0.05, *, method: str = "wald", other_params: bool = False
+    ) -> pd.DataFrame:
+        """Confidence intervals, in the columns `lower` and `upper`.
+
+        With method="profile" they hold the values that a likelihood-ratio test keeps. With
+        `other_params`, rows for those follow the coefficients'.
+        """
+        check_choice("method", method, ("wald", "profile"))
+        find = coefficients.intervals if method == "wald" else coefficients.profile_intervals
+        table = pd.DataFrame(find(self._fit, alpha), self._fit.names, ["lower", "upper"])
+        if not other_params:
+            return table
+        others = other_parameters.table if method == "wald" else other_parameters.profiles
+        return pd.concat([table, others(self._fit, alpha)[["lower", "upper"]]])
+
+    @_member
+    def other_params(self) -> pd.DataFrame:
+        """`estimate`, `se`, `lower` and `upper` of all that is not a coefficient, such as σ."""
+        return other_parameters.table(self._fit)
 
     @user_facing
     def cov_params(self) -> pd.DataFrame:
@@ -135,7 +150,7 @@ class Results:
     @_member
     def aliased(self) -> list[str]:
         """Columns that add nothing to those before them, and so have no estimate."""
-        return [self._fit.spec.names[column] for column in self._fit.estimate.aliased]
+        return [self._fit.spec.names[column] for column in self._fit.coefficients.aliased]
 
     @_member
     def fixed_effects(self) -> dict[str, pd.Series]:
@@ -156,12 +171,12 @@ class Results:
     @_member
     def nobs(self) -> int:
         """The number of rows used; with Frequency weights, the sum of their counts."""
-        return self._fit.problem.nobs
+        return self._fit.data.nobs
 
     @_member
     def dropped(self) -> Dropped:
         """The rows left out: their `count`, and the missing values by column in `columns`."""
-        return copy.deepcopy(self._fit.problem.dropped)
+        return copy.deepcopy(self._fit.data.dropped)
 
     @_member
     def df_model(self) -> float:
@@ -200,7 +215,7 @@ class Results:
     @_member
     def llf(self) -> float:
         """The maximised log-likelihood, without any penalty."""
-        return statistics.llf(self._fit)
+        return self._fit.require_llf("llf")
 
     @_member
     def aic(self) -> float:
@@ -267,19 +282,17 @@ class Results:
     @_member
     def verification(self) -> Verification:
         """The optimiser against the closed form: `agrees`, `coef_gap`, `loglik_gap`."""
-        assert self._fit.solution.verification is not None
-        return self._fit.solution.verification
+        return self._fit.verification
 
     @_member
     def trace(self) -> pd.DataFrame:
         """The start and each iteration: `objective`, `gradient_norm`, `step`."""
-        assert self._fit.solution.trace is not None
-        return self._fit.solution.trace.frame()
+        return self._fit.trace.frame()
 
     @_member
     def ridge(self) -> float:
         """The ridge strength λ that was used; 0 without ridge."""
-        return self._fit.solution.strength
+        return self._fit.ridge
 
     @_member
     def path(self) -> pd.DataFrame:
@@ -302,14 +315,17 @@ class Results:
         return Predictor(self._fit, kind, alpha).all(new)
 
     @user_facing
-    def anova(self, type: int = 2) -> pd.DataFrame:
-        """`df`, `sum_sq`, `F` and `p` for each term. Coding does not matter."""
-        return anova.anova(self._fit, type)
+    def anova(self, type: int = 2, *, method: str = "wald") -> pd.DataFrame:
+        """`df`, `F` and `p` for each term, and `sum_sq` under squared loss. Coding does not matter.
+
+        With method="lr" the columns are `df`, the likelihood-ratio statistic `lr`, and `p`.
+        """
+        return anova.anova(self._fit, type, method)
 
     @user_facing
-    def test(self, hypothesis: str) -> Wald:
-        """A Wald test of constraints such as "a = b, c = 0", under the fit's own covariance."""
-        return coefficients.test(self._fit, hypothesis)
+    def test(self, hypothesis: str, *, method: str = "wald") -> Wald:
+        """A test of constraints such as "a = b, c = 0": Wald's, or by likelihood ratio ("lr")."""
+        return coefficients.test(self._fit, hypothesis, method)
 
     @user_facing
     def means(

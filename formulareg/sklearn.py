@@ -9,12 +9,14 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from formulareg.api import callers_scope, make_problem
+from formulareg.api import callers_scope
 from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, counted, require, user_facing
-from formulareg.estimators.options import Frequency, NeweyWest, Ridge, Sampling, make_options
-from formulareg.fitting import complete
+from formulareg.estimators.model import Model
+from formulareg.estimators.options import Frequency, Ridge, Sampling, make_options
+from formulareg.families import Family
 from formulareg.formula.names import as_code, mentioned
+from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.numerics.solvers.base import Solver
 from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.results import Results
@@ -47,6 +49,9 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self,
         formula: str = ".",
         *,
+        family: str | Family | None = None,
+        variance: str | None = None,
+        reml: bool | None = None,
         weights: str | Frequency | Sampling | None = None,
         se: str | NeweyWest | None = None,
         cluster: str | Sequence[str] | None = None,
@@ -61,7 +66,8 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self.formula, self.weights, self.se, self.cluster = formula, weights, se, cluster
         self.absorb, self.ridge, self.loss, self.penalty = absorb, ridge, loss, penalty
         self.solver, self.missing, self.scope = solver, missing, scope
-        self._captured = _capture(formula, callers_scope())
+        self.family, self.variance, self.reml = family, variance, reml
+        self._captured = _capture(f"{formula} {variance}", callers_scope())
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
@@ -99,8 +105,8 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         imported = {name: importlib.import_module(module) for name, module in modules.items()}
         scope = {**constants, **imported, **(self.scope or {})}
         formula = f"{as_code(response)} ~ {right}"
-        problem = make_problem(formula, frame, make_options(**settings), scope)
-        self.result_, self.n_features_in_ = Results(complete(problem)), given.shape[1]
+        model = Model.open(formula, frame, make_options(**settings), scope)
+        self.result_, self.n_features_in_ = Results(model.fit()), given.shape[1]
         return self
 
     @user_facing

@@ -30,7 +30,7 @@ _PREDICT_EXAMPLES = """examples:
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Read a command line. For --help, --version or a mistake, print and raise SystemExit."""
     parser = argparse.ArgumentParser(
-        "formulareg", **_style("Linear regression by formula and maximum likelihood.", _EXAMPLES)
+        "formulareg", **_style("Regression by formula and maximum likelihood.", _EXAMPLES)
     )
     parser.add_argument("--version", action="version", version=f"formulareg {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -83,6 +83,10 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--frequency", metavar="COL", help="counts of identical observations")
     add("--sampling", metavar="COL", help="survey weights: one over the chance of being sampled")
     add = model.add_argument
+    add("--family", metavar="NAME", help="gaussian (default) or student")
+    add("--df", metavar="N", type=float, help="fix the degrees of freedom of --family student")
+    add("--variance", metavar="FORMULA", help='a formula for the log of the variance: "~ arm"')
+    add("--reml", action=argparse.BooleanOptionalAction, help="--no-reml is maximum likelihood")
     add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
     add("--loss", default="squared", help="squared (default) or absolute")
     add("--missing", default="drop", help="drop (default) incomplete rows, or raise an error")
@@ -183,6 +187,7 @@ def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> 
     """Refuse a flag that would do nothing without another."""
     for names, needed, is_met in [
         (["title", "label", "unit", "focus"], "--report", given.report is not None),
+        (["df"], "--family student", given.family == "student"),
         (["lags", "time"], f"--se {NEWEY_WEST}", given.se == NEWEY_WEST),
         (["standardize", "penalize_intercept"], "--ridge", given.ridge is not None),
         (["folds"], "--ridge cv", given.ridge == "cv"),

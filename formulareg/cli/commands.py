@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from formulareg import datasets
-from formulareg.api import make_problem
 from formulareg.cli.arguments import NEWEY_WEST
 from formulareg.cli.console import say
 from formulareg.cli.members import as_json
@@ -16,8 +15,10 @@ from formulareg.cli.outputs import check_apart, csv_stream, write_together
 from formulareg.cli.predictions import write_predictions
 from formulareg.data.files import File
 from formulareg.errors import user_facing
-from formulareg.estimators.options import WEIGHTINGS, NeweyWest, Options, Ridge, make_options
-from formulareg.fitting import complete
+from formulareg.estimators.model import Model
+from formulareg.estimators.options import WEIGHTINGS, Options, Ridge, make_options
+from formulareg.families import Student
+from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.linear import check_alpha
 from formulareg.numerics.solvers.choose import SOLVERS
 from formulareg.results import Results
@@ -45,11 +46,11 @@ def fit(given: Namespace) -> None:
 
 @user_facing
 def predict(given: Namespace) -> None:
-    from formulareg.storage import read  # a fit without --save need not import it
+    from formulareg.loading import load  # a fit without --save need not import it
 
     output = None if given.output == "-" else given.output
     check_apart([given.model, given.file], [output])
-    model, file = read(given.model), _file(given)
+    model, file = load(given.model)._fit, _file(given)
     with csv_stream(output) as stream:
         write_predictions(model, file, stream, given.keep, given.kind, given.alpha)
 
@@ -72,7 +73,7 @@ COMMANDS = {"fit": fit, "predict": predict, "demo": demo}
 
 def _fitted(formula: str, data: Any, options: Options) -> Results:
     # The scope is empty: a formula from a shell has no caller whose names it could use.
-    return Results(complete(make_problem(formula, data, options, {})))
+    return Results(Model.open(formula, data, options, {}).fit())
 
 
 def _file(given: Namespace) -> File:
@@ -89,6 +90,9 @@ def _options(given: Namespace) -> Options:
         seed=given.seed or 0,
     )
     return make_options(
+        family=given.family if given.df is None else Student(given.df),
+        variance=given.variance,
+        reml=given.reml,
         weights=_weights(given),
         se=NeweyWest(given.lags, given.time) if given.se == NEWEY_WEST else given.se,
         cluster=given.cluster,

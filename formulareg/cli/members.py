@@ -16,7 +16,7 @@ _MEMBERS = (
     *("formula", "params", "bse", "tvalues", "pvalues", "conf_int", "aliased"),
     *("nobs", "dropped", "df_model", "df_resid", "sigma2", "sigma2_mle", "scale"),
     *("llf", "aic", "bic", "rsquared", "rsquared_adj", "rsquared_within", "fvalue", "f_pvalue"),
-    *("mse", "mae", "ridge", "verification", "fixed_effects"),
+    *("mse", "mae", "ridge", "verification", "other_params", "fixed_effects"),
 )
 
 
@@ -29,7 +29,7 @@ def as_json(result: Results, alpha: float) -> str:
         except NotAvailableError:
             members[name] = None
     members["df"] = result.table(alpha).get("df")
-    members["cautions"] = result._fit.covariance.cautions
+    members["cautions"] = [*result._fit.covariance.cautions, *result._fit.method.cautions]
     return json.dumps(_plain(members), indent=2, allow_nan=False)
 
 

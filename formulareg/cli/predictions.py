@@ -14,7 +14,7 @@ from formulareg.data.frames import Chunk
 from formulareg.data.sources import Source
 from formulareg.design.newdata import check_present, needed_columns, wanted_new
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.inference.prediction import Predictor
 
 _OUTPUTS = ("estimate", "se", "lower", "upper")
@@ -23,23 +23,29 @@ _FORMULA = re.compile(r"(?![-+][\d.,]+(?:[eE][-+]?\d+)?\Z)(?:\s*[-+=@]|[\t\r])")
 
 
 def write_predictions(
-    fit: Fit, file: File, stream: TextIO, keep: Sequence[str], kind: str | None, alpha: float | None
+    fit: Estimate,
+    file: File,
+    stream: TextIO,
+    keep: Sequence[str],
+    kind: str | None,
+    alpha: float | None,
 ) -> None:
     """The kept columns, `estimate`, and with an interval `se`, `lower` and `upper`."""
     if taken := [name for name in keep if name in _OUTPUTS]:
         raise FormulaRegError(f"--keep {listing(taken)}: the output has such a column. Rename it.")
     if kind == "none" and alpha is not None:
         raise FormulaRegError("--alpha needs an interval, and --kind none has none. Drop one.")
-    inputs = needed_columns(fit.spec)
-    weights = [str(fit.options.roles.weights)] if fit.options.has_precisions else []
+    specs = [fit.spec, *(part.spec for part in fit.data.parts.values())]
+    # What the rows' spread depends on, which only some predictions need.
+    spread = needed_columns(specs[1:], [str(fit.data.roles.weights)] * fit.data.has_precisions)
     # Kept columns are read as labels, so that ids such as 007 and 1.10 come out as they went in.
-    labels = [name for name in keep if name not in (*inputs, *weights)]
-    wanted = wanted_new(fit.spec, fit.absorbed_levels, [*weights, *keep], labels)
+    labels = [name for name in keep if name not in needed_columns(specs, spread)]
+    wanted = wanted_new(specs, fit.absorbed_levels, [*spread, *keep], labels)
     source = Source(file, lambda: wanted)
-    check_present(fit.spec, source.names)
-    predictor = _predictor(fit, kind, alpha, all(name in source.names for name in weights))
-    if predictor.kind == "prediction":
-        inputs += [name for name in weights if name in source.names]
+    check_present(specs[:1], source.names)
+    predictor = _predictor(fit, kind, alpha, [name for name in spread if name not in source.names])
+    spread = [name for name in spread if name in source.names and predictor.needs_spread]
+    inputs = needed_columns(specs[:1], spread)
     has_header = False
 
     def write(chunk: Chunk) -> None:
@@ -61,7 +67,9 @@ def write_predictions(
         raise FormulaRegError("the new data has no rows. Check the file.")
 
 
-def _predictor(fit: Fit, kind: str | None, alpha: float | None, has_weights: bool) -> Predictor:
+def _predictor(
+    fit: Estimate, kind: str | None, alpha: float | None, absent: list[str]
+) -> Predictor:
     """An interval that was asked for is given or refused. The default gives way, and says so."""
     if kind == "none":
         return Predictor(fit)
@@ -72,9 +80,9 @@ def _predictor(fit: Fit, kind: str | None, alpha: float | None, has_weights: boo
     except NotAvailableError as refusal:
         reason, options = str(refusal), refusal.options
     else:
-        if has_weights:
+        if not absent:
             return predictor
-        reason, options = f"the file has no weights in a column {fit.options.roles.weights!r}.", ()
+        reason, options = f"the file has no column {listing(absent)}, for the rows' spread.", ()
     warn(f"only estimates are written (--kind none silences this): {reason}", options)
     return Predictor(fit)
 

@@ -14,7 +14,7 @@ _EXACT = 1e-12
 
 
 @dataclass(frozen=True)
-class Effect:
+class AbsorbedEffect:
     """One absorbed column. Levels in different components cannot be compared."""
 
     name: str
@@ -38,7 +38,7 @@ class Absorption:
 
 def recover_effects(
     dataset: Dataset, absorption: Absorption, slopes: Floats, constant: float, null: Floats
-) -> tuple[Effect, ...]:
+) -> tuple[AbsorbedEffect, ...]:
     """The effects that go with these slopes. The first effect takes the `constant`."""
     sample, effects = dataset.whole("absorb="), []
     for index, name in enumerate(dataset.recipe.roles.absorb):
@@ -47,7 +47,7 @@ def recover_effects(
         aliases = null[1:].T @ parts[:-1]
         redundancy = None if absorption.redundancy is None else absorption.redundancy[index]
         components = absorption.components[index]
-        effects.append(Effect(name, levels, values, components, aliases, redundancy))
+        effects.append(AbsorbedEffect(name, levels, values, components, aliases, redundancy))
     return tuple(effects)
 
 

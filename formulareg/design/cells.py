@@ -11,7 +11,7 @@ from formulareg.arrays import Floats, Mask
 from formulareg.design.layout import Names, Subterm
 from formulareg.design.spec import Spec
 
-Table = tuple[Floats, Names]  # weights, and the name of each of their axes
+CellWeights = tuple[Floats, Names]  # weights, and the name of each of their axes
 _MOST_VALUES = 10**8  # in a partial product
 
 
@@ -54,7 +54,9 @@ def numbers_of(spec: Spec, factors: Names) -> frozenset[str]:
     return frozenset(name for name in factors if spec.layout.widths[name])
 
 
-def weighted_columns(spec: Spec, subterm: Subterm, tables: Sequence[Table], kept: Names) -> Floats:
+def weighted_columns(
+    spec: Spec, subterm: Subterm, tables: Sequence[CellWeights], kept: Names
+) -> Floats:
     """A subterm's columns, summed over cells with the tables' product as weights.
 
     The result has an axis for each name that is `kept`, and then one for the columns.
@@ -76,7 +78,7 @@ def weighted_columns(spec: Spec, subterm: Subterm, tables: Sequence[Table], kept
 def cell_rows(spec: Spec, subterm: Subterm, factors: Names, nests: Sequence[Nest] = ()) -> Floats:
     """A subterm's columns in each cell of `factors`. Its other factors are weighted equally."""
     within = {nest.child: nest for nest in nests}
-    tables: list[Table] = []
+    tables: list[CellWeights] = []
     for name in with_parents(list(dict.fromkeys((*factors, *subterm.factors))), nests):
         (size,) = shape_of(spec, (name,))
         if name in within and name not in factors:

@@ -17,7 +17,7 @@ from formulareg.design.learning import learn
 from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
 from formulareg.formula.names import as_code
-from formulareg.formula.recipe import Recipe, Roles, make_recipe, wanted_columns
+from formulareg.formula.recipe import Recipe, Roles, make_part, make_recipe, wanted_columns
 from formulareg.formula.recoding import labels_of
 
 _WITNESSES = 256  # rows
@@ -29,8 +29,8 @@ class Dataset:
     chunks: Chunks
     strict: bool
     sample: Sample | None  # data in memory is evaluated once
-    counted: bool = False  # whether the weights are counts of identical rows
     witness: bytes | None = None  # some values of the columns, as they were when fitted
+    parent: tuple[Recipe, str] | None = None  # the recipe that this is a part of, and its name
 
     @classmethod
     def open(
@@ -40,34 +40,41 @@ class Dataset:
         roles: Roles,
         scope: Mapping[str, Any],
         strict: bool,
-        counted: bool = False,
+        parts: Mapping[str, str] | None = None,
     ) -> "Dataset":
+        """`parts` are further one-sided formulas, by the option that gives each."""
         if not isinstance(formula, str):
             raise FormulaRegError(
                 f"the formula must be text, not {type(formula).__name__}: fit('y ~ x', data)."
             )
-        source = Source(data, partial(wanted_columns, formula, roles))
+        parts = parts or {}
+        source = Source(data, partial(wanted_columns, [formula, *parts.values()], roles))
         recipe = make_recipe(formula, source.names, roles, scope)
+        if parts:
+            made = {n: make_part(n, text, recipe, source.names, scope) for n, text in parts.items()}
+            recipe = replace(recipe, parts=made)
         # The caller's own functions and objects may not be safe to share among threads.
-        chunks = source.select(recipe.columns, not any(e.captured for e in recipe.computed))
+        is_shared = any(e.captured for r in (recipe, *recipe.parts.values()) for e in r.computed)
+        chunks = source.select(recipe.columns, not is_shared)
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
-        if chunks.whole is not None and (labels := labels_of(chunks.whole)):
-            recipe = recipe.with_labels(labels)
-            _warn_of_labelled_numbers(recipe, chunks.whole)
-        is_repeated = counted and any(e.program.steps for e in recipe.computed)
-        recipe = learn(
-            recipe, RepeatedChunks(chunks, str(roles.weights)) if is_repeated else chunks
-        )
-        if counted and (across := [e.name for e in recipe.computed if not e.rowwise]):
-            raise FormulaRegError(
-                f"{listing(across)} looks at other rows, and takes no account of their Frequency "
-                "weights. Compute it as a column first."
-            )
+        recipe = _taught(recipe, chunks)
         if chunks.whole is None:
-            return cls(recipe, chunks, strict, None, counted)
-        sample = _on_chunk(recipe, strict, counted, lambda sample: sample, chunks.whole)
-        return cls(recipe, chunks, strict, sample, counted, _witness(chunks.whole))
+            return cls(recipe, chunks, strict, None)
+        sample = _on_chunk(recipe, strict, None, lambda sample: sample, chunks.whole)
+        return cls(recipe, chunks, strict, sample, _witness(chunks.whole))
+
+    @property
+    def counted(self) -> bool:
+        """Whether the weights are counts of identical rows."""
+        return self.recipe.roles.weighting == "frequency"
+
+    def part(self, name: str) -> "Dataset":
+        """The same rows under one of the recipe's further formulas."""
+        sample = self.sample and self.sample.parts[name]
+        return replace(
+            self, recipe=self.recipe.parts[name], sample=sample, parent=(self.recipe, name)
+        )
 
     def whole(self, purpose: str = "this") -> Sample:
         """The sample, for a purpose that cannot work in chunks."""
@@ -99,25 +106,46 @@ class Dataset:
         return replace(self, sample=new)
 
     def first(self, task: Callable[[Sample], T | None]) -> T | None:
-        if self.sample is not None:
-            return task(self.sample)
-        return self.chunks.first(partial(_on_chunk, self.recipe, self.strict, self.counted, task))
+        return (
+            self.chunks.first(self._on_chunks(task)) if self.sample is None else task(self.sample)
+        )
 
     def reduce(self, task: Callable[[Sample], T | None], merge: Merge) -> Any:
         if self.sample is not None:
             return task(self.sample)
-        return self.chunks.reduce(
-            partial(_on_chunk, self.recipe, self.strict, self.counted, task), merge
+        return self.chunks.reduce(self._on_chunks(task), merge)
+
+    def _on_chunks(self, task: Callable[[Sample], T]) -> Callable[[Chunk], T]:
+        recipe, part = self.parent or (self.recipe, None)
+        return partial(_on_chunk, recipe, self.strict, part, task)
+
+
+def _taught(recipe: Recipe, chunks: Chunks) -> Recipe:
+    """The recipe, and its parts, with all that they must learn from the rows."""
+    if recipe.parts:
+        recipe = replace(recipe, parts={n: _taught(p, chunks) for n, p in recipe.parts.items()})
+    if chunks.whole is not None and (labels := labels_of(chunks.whole)):
+        recipe = recipe.with_labels(labels)
+        _warn_of_labelled_numbers(recipe, chunks.whole)
+    counted = recipe.roles.weighting == "frequency"
+    if counted and any(e.program.steps for e in recipe.computed):
+        chunks = RepeatedChunks(chunks, str(recipe.roles.weights))
+    recipe = learn(recipe, chunks)
+    if counted and (across := [e.name for e in recipe.computed if not e.rowwise]):
+        raise FormulaRegError(
+            f"{listing(across)} looks at other rows, and takes no account of their Frequency "
+            "weights. Compute it as a column first."
         )
+    return recipe
 
 
 def _on_chunk(
-    recipe: Recipe, strict: bool, counted: bool, task: Callable[[Sample], T], chunk: Chunk
+    recipe: Recipe, strict: bool, part: str | None, task: Callable[[Sample], T], chunk: Chunk
 ) -> T:
     sample = draw(recipe, chunk, strict)
-    if counted:
+    if recipe.roles.weighting == "frequency":
         check_counts(str(recipe.roles.weights), sample)
-    return task(sample)
+    return task(sample if part is None else sample.parts[part])
 
 
 def _warn_of_labelled_numbers(recipe: Recipe, chunk: Chunk) -> None:

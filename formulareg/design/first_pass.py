@@ -1,4 +1,4 @@
-"""The first pass over a stream: levels, counts and cross-products, all learnt together."""
+"""The first pass over the rows: their count and levels, and from a stream all else that it can."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,11 +26,12 @@ class Pilot:
 
     layout: Layout
     shift: Floats
-    single: np.ndarray | None
 
 
 @dataclass
-class Census:
+class FirstPass:
+    """`variables`, `preview` and the `raw` cross-products are taken only from a stream."""
+
     count: int
     dropped: Dropped
     log_weights: float = 0.0
@@ -41,11 +42,12 @@ class Census:
     single: np.ndarray | None = None
 
 
-def log_weights(sample: Sample, counted: bool) -> float:
-    return 0.0 if sample.weights is None or counted else float(np.log(sample.weights).sum())
+def _log_weights(recipe: Recipe, sample: Sample) -> float:
+    is_plain = sample.weights is None or recipe.roles.weighting == "frequency"
+    return 0.0 if is_plain else float(np.log(sample.weights).sum())  # type: ignore[arg-type]
 
 
-def single_columns(layout: Layout, sample: Sample) -> np.ndarray | None:
+def _single_columns(layout: Layout, sample: Sample) -> np.ndarray | None:
     """Which dense raw columns are float32 columns as they stand."""
     if not any(column.single for column in sample.values.values()):
         return None
@@ -53,42 +55,39 @@ def single_columns(layout: Layout, sample: Sample) -> np.ndarray | None:
     return np.array([len(v) == 1 and sample.values[v[0][0]].single for v in values] + [False])
 
 
-def take_census(dataset: Dataset, centre: bool) -> tuple[Pilot, Census]:
-    pilot = dataset.first(partial(_pilot, dataset.recipe, centre))
-    taker = _Taker(dataset.recipe, centre, dataset.counted, pilot)
-    census = dataset.reduce(taker.count, taker.merge)
-    if taker.pilot is None or census is None:
-        raise no_rows(census.dropped if census else Dropped())
-    return replace(taker.pilot, single=census.single), census
+def first_pass(dataset: Dataset, centre: bool) -> tuple[Pilot, FirstPass]:
+    """With `centre`, the columns are shifted by their provisional means."""
+    reader = _Reader(dataset.recipe, centre, dataset.sample is None)
+    reader.pilot = dataset.first(partial(_pilot, dataset.recipe, centre))
+    found = dataset.reduce(reader.count, reader.merge)
+    if reader.pilot is None or found is None:
+        raise no_rows(found.dropped if found else Dropped())
+    return reader.pilot, found
 
 
 @dataclass
-class _Taker:
+class _Reader:
     recipe: Recipe
     centre: bool
-    counted: bool
-    pilot: Pilot | None
+    is_stream: bool
+    pilot: Pilot | None = None
 
-    def count(self, sample: Sample) -> Census:
+    def count(self, sample: Sample) -> FirstPass:
         # A function's stream shows only its first chunk in advance, which may have no usable row.
         pilot = self.pilot = self.pilot or _pilot(self.recipe, self.centre, sample)
         if pilot is None or not sample.count:
-            return Census(0, sample.dropped)
-        check_same_types(pilot.layout, sample)
-        self._check_size(pilot.layout, sample.levels)
-        rows = make_rows(pilot.layout, sample, sizes_of(sample.levels))
-        return Census(
-            sample.count,
-            sample.dropped,
-            log_weights(sample, self.counted),
-            sample.levels,
-            describe(self.recipe, sample, self.counted),
-            Preview.of(sample),
-            cross_products(rows, Precision(pilot.shift))[0],
-            single_columns(pilot.layout, sample),
-        )
+            return FirstPass(0, sample.dropped)
+        found = FirstPass(sample.count, sample.dropped, _log_weights(self.recipe, sample))
+        found.levels, found.single = sample.levels, _single_columns(pilot.layout, sample)
+        if self.is_stream:  # another pass would read all the data again
+            check_same_types(pilot.layout, sample)
+            self._check_size(pilot.layout, sample.levels)
+            rows = make_rows(pilot.layout, sample, sizes_of(sample.levels))
+            found.variables, found.preview = describe(self.recipe, sample), Preview.of(sample)
+            found.raw = cross_products(rows, Precision(pilot.shift))[0]
+        return found
 
-    def merge(self, first: Census, second: Census) -> Census:
+    def merge(self, first: FirstPass, second: FirstPass) -> FirstPass:
         dropped = first.dropped.merge(second.dropped)
         if self.pilot is None or first.preview is None or second.preview is None:
             return replace(first if first.count else second, dropped=dropped)
@@ -103,7 +102,7 @@ class _Taker:
             assert part.raw is not None
             in_place = np.array_equal(index, np.arange(len(raw)))
             raw[... if in_place else np.ix_(index, index)] += part.raw
-        return Census(
+        return FirstPass(
             first.count + second.count,
             dropped,
             first.log_weights + second.log_weights,
@@ -124,7 +123,7 @@ def _pilot(recipe: Recipe, centre: bool, sample: Sample) -> Pilot | None:
         return None
     layout = layout_of(recipe, sample)
     rows = make_rows(layout, sample, sizes_of(sample.levels))
-    return Pilot(layout, rows.provisional_means(centre), single_columns(layout, sample))
+    return Pilot(layout, rows.provisional_means(centre))
 
 
 def _merge_variable(name: str, first: Variable, second: Variable) -> Variable:

@@ -20,10 +20,8 @@ MOST_REPEATED_ROWS = 20_000_000
 def check_counts(name: str, sample: Sample) -> None:
     """Refuse frequencies that are not whole numbers."""
     if sample.weights is not None and (is_part := sample.weights % 1 != 0).any():
-        wrong = np.zeros(sample.chunk.length, dtype=bool)
-        wrong[sample.used(np.arange(len(wrong)))[is_part]] = True
         raise FormulaRegError(
-            f"the counts in {name!r} are not whole numbers in {sample.chunk.name_rows(wrong)}. "
+            f"the counts in {name!r} are not whole numbers in {sample.name_rows(is_part)}. "
             f"For survey weights use Sampling({name!r}), and for precisions the bare name.",
             options=["weights"],
         )

@@ -1,7 +1,7 @@
 """Reference rows: some variables set, other factors averaged over, and numbers at their means."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -246,6 +246,15 @@ class Grid:
         self, settings: Mapping[str, Column], count: int, seen: Sample
     ) -> tuple[Floats, Floats]:
         """The same, averaged over the rows of the fit with only the settings changed."""
+        first, samples = np.zeros(seen.count, np.intp), self.observed(settings, count, seen)
+        parts = [self._means(sample, seen.weights, first, 1) for sample in samples]
+        rows, offsets = map(np.concatenate, zip(*parts))
+        return rows, offsets
+
+    def observed(
+        self, settings: Mapping[str, Column], count: int, seen: Sample
+    ) -> Iterator[Sample]:
+        """The rows of the fit under each setting in turn."""
         if count > (most := max(_MOST_OBSERVED_ROWS // max(seen.count, _LEAST_PASS), 20)):
             raise FormulaRegError(
                 f'average="observed" goes over {seen.count:,} rows for each of {count:,} settings, '
@@ -255,13 +264,9 @@ class Grid:
         columns = {n: seen.chunk.columns[n] for names in self._columns.values() for n in names}
         columns |= {n: seen.values[n] for n, e in self.spec.recipe.factors.items() if not e.rowwise}
         base = {name: own.take(positions) for name, own in columns.items() if name not in settings}
-        parts = []
         for index in range(count):
             chosen = {name: column.take(first + index) for name, column in settings.items()}
-            sample = self._evaluate(base | chosen, seen.count)
-            parts.append(self._means(sample, seen.weights, first, 1))
-        rows, offsets = map(np.concatenate, zip(*parts))
-        return rows, offsets
+            yield self._evaluate(base | chosen, seen.count)
 
     def combinations(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Column]:
         """Every combination of these values, the last varying fastest."""

@@ -1,4 +1,4 @@
-"""A formula and data, reduced to the summary that every estimator and solver works from."""
+"""A formula on its data, as every estimator gets it: the rows, their columns, and sums of those."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import EPS, Floats, row_norms
-from formulareg.design import absorbed
+from formulareg.design.absorbed import Absorption
 from formulareg.design.dataset import Dataset
-from formulareg.design.first_pass import Census
 from formulareg.design.freezing import recoded
+from formulareg.design.preview import Preview
 from formulareg.design.raw_columns import make_rows
 from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable, describe
-from formulareg.estimators.options import Options
-from formulareg.formula.recipe import columns_of
+from formulareg.formula.recipe import Roles, columns_of
+from formulareg.numerics.factorise import Factorisation
 from formulareg.numerics.matrix import Matrix
-from formulareg.numerics.sums import NOISE, Summary
+from formulareg.numerics.sums import NOISE, Sums
 
 _GLIMPSE_ROWS = 1_000
 
 
 @dataclass
-class Problem:
+class ModelData:
     """The working columns are the design's, less any absorbed effects.
 
     With more columns than rows they are a basis of the row space instead, and `embedding` takes
@@ -35,23 +35,45 @@ class Problem:
 
     dataset: Dataset
     spec: Spec
-    options: Options
     rows: int
     dropped: Dropped
     log_weights: float
     raw_shift: Floats
-    summary: Summary
+    sums: Sums
+    parts: Mapping[str, "ModelData"] = field(default_factory=dict)  # for further formulas
     matrix: Matrix | None = None  # of the working columns, for data in memory
-    absorption: absorbed.Absorption | None = None
+    absorption: Absorption | None = None
     embedding: Floats | None = None
     embedding_scales: Floats = field(default_factory=partial(np.empty, 0))  # the root of D
-    census: Census | None = None
+    known_variables: Mapping[str, Variable] | None = None  # where the rows are not held
+    preview: Preview | None = None  # of a stream
+
+    @property
+    def roles(self) -> Roles:
+        return self.spec.recipe.roles
+
+    @property
+    def weighting(self) -> str:
+        return self.roles.weighting
+
+    @property
+    def has_precisions(self) -> bool:
+        """Whether the rows' variances differ by their weights."""
+        return bool(self.roles.weights) and self.weighting == "precision"
+
+    @property
+    def total_weight(self) -> float:
+        return self.sums.total_weight
+
+    @property
+    def qr(self) -> Factorisation:
+        """Of the weighted working columns."""
+        return self.sums.qr
 
     @property
     def nobs(self) -> int:
         """The rows, or with Frequency weights the observations that they stand for."""
-        is_counted = self.options.weighting == "frequency"
-        return round(self.summary.total_weight) if is_counted else self.rows
+        return round(self.total_weight) if self.weighting == "frequency" else self.rows
 
     @cached_property
     def shift(self) -> Floats:
@@ -65,10 +87,35 @@ class Problem:
     def least_slack(self) -> float:
         """How near 1 a leverage is taken to be 1. A gross outlier comes near, and still counts."""
         known = self.absorption is None and self.embedding is None
-        return min(100 * EPS * self.summary.fit.amplification, 1e-10) if known else 1e-10
+        return min(100 * EPS * self.qr.amplification, 1e-10) if known else 1e-10
 
     def embed(self, working: Floats) -> Floats:
         return working if self.embedding is None else self.embedding @ working
+
+    def unshifted(self, shifted: Floats, constant: float = 0.0) -> Floats:
+        """Coefficients of the shifted columns, one set to a column, as those of the design's own.
+
+        `constant` is what the fit adds to every row. Only the intercept changes.
+        """
+        values = shifted.copy()
+        values[:1] += constant - self.shift @ shifted
+        return values
+
+    def shifted(self, values: Floats, constant: float = 0.0) -> Floats:
+        """The way back from `unshifted`."""
+        shifted = values.copy()
+        shifted[:1] += self.shift @ values - constant
+        return shifted
+
+    def natural_directions(self, shifted: Floats) -> Floats:
+        """The same for directions, with the parts that are only rounding set to zero."""
+        parts, directions = np.abs(shifted) * self.column_sizes[:, None], shifted.copy()
+        directions[(parts < 1e-7 * parts.max(axis=0)) & (parts > 0)] = 0.0
+        if self.shift.any():
+            directions = self.unshifted(directions)
+            noise = (1e-7 * self.column_sizes + 1e-12 * np.abs(self.shift))[1:]
+            directions[0, np.abs(directions[0]) <= noise @ np.abs(directions[1:])] = 0.0
+        return directions
 
     def whole(self, purpose: str = "this") -> tuple[Matrix, Sample]:
         sample = self.dataset.whole(purpose)
@@ -79,13 +126,15 @@ class Problem:
         """One pass over the working columns."""
         if self.matrix is not None:
             return task(*self.whole())
-        return self.dataset.reduce(partial(on_sample, self.spec, self.raw_shift, task), merge)
+        return self.dataset.reduce(self._on_sample(task), merge)
+
+    def _on_sample(self, task: Callable[[Matrix, Sample], Any]) -> Callable[[Sample], Any]:
+        parts = {name: part.spec for name, part in self.parts.items()}
+        return partial(on_sample, self.spec, parts, self.raw_shift, task)
 
     @cached_property
     def variables(self) -> Mapping[str, Variable]:
-        if self.census is not None:
-            return self.census.variables
-        return describe(self.dataset.recipe, self.dataset.whole(), self.dataset.counted)
+        return self.known_variables or describe(self.dataset.recipe, self.dataset.whole())
 
     @cached_property
     def glimpse(self) -> Mapping[str, Variable]:
@@ -100,21 +149,17 @@ class Problem:
     @property
     def visible(self) -> tuple[Matrix, Sample]:
         """The rows that a plot can show: all of them, or a stream's random sample."""
-        return self.whole() if self.census is None else self._preview
+        return self.whole("a plot or check") if self.preview is None else self._previewed
 
     @cached_property
-    def _preview(self) -> tuple[Matrix, Sample]:
-        assert self.census is not None
-        if self.census.preview is None:
-            self.dataset.whole("a plot or check")
-        assert self.census.preview is not None
-        sample = recoded(draw(self.dataset.recipe, self.census.preview.chunk()), self.spec)
-        return design_matrix(self.spec, sample, self.raw_shift), sample
+    def _previewed(self) -> tuple[Matrix, Sample]:
+        assert self.preview is not None
+        return self._on_sample(lambda *pair: pair)(draw(self.dataset.recipe, self.preview.chunk()))
 
     @cached_property
     def factor(self) -> Floats:
         """R in X = Q·R, for the design's shifted columns."""
-        factor = self.summary.fit.factor
+        factor = self.qr.factor
         if self.embedding is None:
             return factor
         return factor @ (
@@ -124,10 +169,9 @@ class Problem:
     @cached_property
     def ones(self) -> Floats:
         """The constant column at unit length, as far as Q spans it."""
-        summary = self.summary
         if indicators := self._indicators():  # their sum needs no cancelling
-            return summary.fit.factor[:, indicators].sum(axis=1) / math.sqrt(summary.total_weight)
-        return summary.sums @ summary.fit.root / math.sqrt(summary.total_weight)
+            return self.qr.factor[:, indicators].sum(axis=1) / math.sqrt(self.total_weight)
+        return self.sums.columns @ self.qr.root / math.sqrt(self.total_weight)
 
     @cached_property
     def has_constant(self) -> bool:
@@ -138,8 +182,8 @@ class Problem:
             return False
         if self.embedding is not None:
             return False  # so many columns can make anything
-        recipe_for_one = self.summary.fit.root @ self.ones * math.sqrt(self.summary.total_weight)
-        rounding = min(100 * EPS * math.sqrt(self.summary.fit.amplification), 1e-6)
+        recipe_for_one = self.qr.root @ self.ones * math.sqrt(self.total_weight)
+        rounding = min(100 * EPS * math.sqrt(self.qr.amplification), 1e-6)
         return bool(np.abs(self.visible[0].times(recipe_for_one) - 1).max() < max(rounding, 1e-9))
 
     def _indicators(self) -> range | None:
@@ -164,7 +208,7 @@ class Problem:
     @cached_property
     def spreads(self) -> Floats:
         """Each column's weighted standard deviation, with n as the divisor."""
-        length = math.sqrt(self.summary.total_weight)
+        length = math.sqrt(self.total_weight)
         means = self.ones @ self.factor / length
         spreads = row_norms(self.centred(self.factor).T) / length
         if not self.has_constant:
@@ -173,18 +217,27 @@ class Problem:
         return np.where(spreads > NOISE * np.abs(means + self.shift), spreads, 0.0)
 
     @cached_property
-    def design_penalty_scales(self) -> Floats:
-        """The root of D's diagonal."""
-        if self.embedding is not None:
-            return self.embedding_scales
-        return root_of_penalty(self.options, self.spec, lambda: self.spreads)
+    def column_sizes(self) -> Floats:
+        """The root mean square of each shifted column."""
+        sizes = row_norms(self.factor.T) / math.sqrt(self.total_weight)
+        # Absorbed effects may have taken all of a column.
+        return sizes if self.absorption is None else np.maximum(sizes, self.absorption.sizes)
 
     @cached_property
-    def penalty_scales(self) -> Floats:
-        """The same for the working columns. A basis of the row space has D built into it."""
-        if self.embedding is None:
-            return self.design_penalty_scales
-        return np.append(self.embedding_scales[:1] > 0, np.ones(self.embedding.shape[1] - 1))
+    def total_ss(self) -> float:
+        """Of the response: about its mean if there is a constant, and within absorbed effects."""
+        explained = self.centred(self.qr.target)
+        total = float(explained @ explained) + self.qr.rss
+        size = math.hypot(*self.qr.target[:1], self.y_shift * math.sqrt(self.total_weight))
+        return total if self.qr.rss or math.sqrt(total) > 4 * EPS * size else 0.0
+
+    @property
+    def response_sd(self) -> float:
+        """NaN if the response is constant."""
+        total = self.total_ss
+        if not self.has_constant:
+            total = max(total - self.sums.y_sum**2 / self.total_weight, 0.0)
+        return math.sqrt(total / self.total_weight) or math.nan
 
     @cached_property
     def time_kinds(self) -> dict[str, str]:
@@ -206,18 +259,12 @@ def design_matrix(spec: Spec, sample: Sample, raw_shift: Floats) -> Matrix:
     return Matrix(make_rows(spec.layout, sample, spec.sizes), spec.expansion, raw_shift)
 
 
-def on_sample(spec: Spec, shift: Floats, task: Callable[..., Any], sample: Sample) -> Any:
+def on_sample(
+    spec: Spec, parts: Mapping[str, Spec], shift: Floats, task: Callable[..., Any], sample: Sample
+) -> Any:
+    """A task on one chunk of a stream, with its levels coded as those of the whole data are."""
     if not sample.count:
         return None
     sample = recoded(sample, spec)
+    sample.parts = {name: recoded(sample.parts[name], own) for name, own in parts.items()}
     return task(design_matrix(spec, sample, shift), sample)
-
-
-def root_of_penalty(options: Options, spec: Spec, find_spreads: Callable[[], Floats]) -> Floats:
-    ridge, scales = options.ridge, np.ones(len(spec.names))
-    if ridge is not None and ridge.standardize:
-        spreads = find_spreads()
-        scales = np.where(spreads > 0, spreads, 1.0)
-    if spec.recipe.intercept:
-        scales[0] = ridge is not None and ridge.penalize_intercept
-    return scales

@@ -24,34 +24,33 @@ from formulareg.formula.zones import in_zones
 
 
 def open_new(
-    spec: Spec, data: Any, absorbed: Mapping[str, np.ndarray], with_weights: bool = False
+    specs: Sequence[Spec], data: Any, absorbed: Mapping[str, np.ndarray], weights: str | None = None
 ) -> Chunks:
     """The columns of `data` that a prediction needs. `absorbed` holds those columns' levels."""
-    recipe = spec.recipe
     if isinstance(data, pd.Series):  # one row of a frame
         data = pd.DataFrame([data])
-    for expression in recipe.predictors:
+    for expression in (e for spec in specs for e in spec.recipe.predictors):
         if not expression.rowwise:
-            raise expression.needs_all_rows()
-    extra = [recipe.roles.weights] if with_weights and recipe.roles.weights else []
-    source = Source(data, lambda: wanted_new(spec, absorbed, extra))
-    check_present(spec, source.names)
-    if extra and extra[0] not in source.names:
+            raise expression.all_rows_error()
+    extra = [weights] if weights else []
+    source = Source(data, lambda: wanted_new(specs, absorbed, extra))
+    check_present(specs, source.names)
+    if weights and weights not in source.names:
         raise FormulaRegError(
-            "a prediction interval after a weighted fit needs each new row's weight, in a column "
-            f'{extra[0]!r}. Add it, or use kind="confidence".',
+            "after a weighted fit, what depends on a row's spread needs each new row's weight, in "
+            f'a column {weights!r}. Add it, or for an interval use kind="confidence".',
             options=["kind"],
         )
-    return source.select(needed_columns(spec, extra) or list(source.names)[:1])
+    return source.select(needed_columns(specs, extra) or list(source.names)[:1])
 
 
-def needed_columns(spec: Spec, extra: Sequence[str] = ()) -> list[str]:
+def needed_columns(specs: Sequence[Spec], extra: Sequence[str] = ()) -> list[str]:
     """It can be empty, and some other column must then count the rows."""
-    return list(dict.fromkeys([*spec.recipe.inputs, *extra]))
+    return list(dict.fromkeys([*(name for spec in specs for name in spec.recipe.inputs), *extra]))
 
 
-def check_present(spec: Spec, columns: Collection[str]) -> None:
-    if absent := [name for name in needed_columns(spec) if name not in columns]:
+def check_present(specs: Sequence[Spec], columns: Collection[str]) -> None:
+    if absent := [name for name in needed_columns(specs) if name not in columns]:
         raise FormulaRegError(
             f"the new data has no column {listing(absent, 12)}, which the model needs. It has "
             f"{listing(columns, 12) or 'none'}. Add or rename them."
@@ -59,16 +58,20 @@ def check_present(spec: Spec, columns: Collection[str]) -> None:
 
 
 def wanted_new(
-    spec: Spec,
+    specs: Sequence[Spec],
     absorbed: Mapping[str, np.ndarray],
     extra: Sequence[str],
     as_text: Sequence[str] = (),
 ) -> Wanted:
     """The reader is told of text levels, or it would take the level 1.10 for 1.1."""
-    factors = [(spec.recipe.factors[n].program.column, known) for n, known in spec.levels.items()]
+    factors = [
+        (spec.recipe.factors[name].program.column, known)
+        for spec in specs
+        for name, known in spec.levels.items()
+    ]
     labels = [(name, known) for name, known in (*factors, *absorbed.items()) if name]
     return Wanted(
-        tuple(needed_columns(spec, extra)),
+        tuple(needed_columns(specs, extra)),
         frozenset([*dict(labels), *as_text]),
         blank_rows=True,
         verbatim=frozenset(as_text),
@@ -141,11 +144,12 @@ def _spelling(level: Any) -> str:
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
 
 
-def evaluate_new(spec: Spec, chunk: Chunk, given: Mapping[str, Column] | None = None) -> Sample:
+def evaluate_new(
+    spec: Spec, chunk: Chunk, given: Mapping[str, Column] | None = None, gone: Mask | None = None
+) -> Sample:
     """A sample of the complete rows, with no response. `given` factors are not evaluated."""
     recipe, given = spec.recipe, given or {}
     evaluated = [(e, given.get(e.name) or e.evaluate(chunk)) for e in recipe.predictors]
-    gone = None
     for _, column in evaluated:
         gone = either(gone, column.missing)
     for name in recipe.roles.absorb:

@@ -1,4 +1,4 @@
-"""From a dataset to a problem: freeze the design, choose the working columns, sum the rows."""
+"""From a dataset to `ModelData`: freeze the design, choose the working columns, sum the rows."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,58 +8,69 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.design import absorbed, first_pass
-from formulareg.design.dataset import Dataset, no_rows
-from formulareg.design.freezing import layout_of, make_spec
-from formulareg.design.model_data import Problem, on_sample
-from formulareg.design.raw_columns import make_rows
+from formulareg.design import absorbed
+from formulareg.design.dataset import Dataset
+from formulareg.design.first_pass import first_pass
+from formulareg.design.freezing import make_spec
+from formulareg.design.model_data import ModelData, design_matrix, on_sample
 from formulareg.design.sample import Dropped, Sample
 from formulareg.design.spec import Spec
 from formulareg.errors import FormulaRegError, counted
-from formulareg.estimators.least_squares.row_space import row_space
-from formulareg.estimators.options import NeweyWest, Options
 from formulareg.numerics.expansion import Expansion
 from formulareg.numerics.in_memory import summarise_matrix
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.sums import Columns, summarise
 
+# From a design with more columns than rows: fewer columns, their embedding and its scales.
+Narrowing = Callable[[Matrix, Spec, bool], tuple[Floats, Floats, Floats]]
 
-def prepare(dataset: Dataset, options: Options) -> Problem:
-    # Shifting the columns changes only the intercept, which must then be free to follow.
-    centre = dataset.recipe.intercept and not (options.ridge and options.ridge.penalize_intercept)
-    if dataset.sample is None:
-        return _prepare_stream(dataset, options, centre)
-    if options.roles.absorb:
+
+def prepare(
+    dataset: Dataset,
+    centre: bool = True,
+    may_be_wide: bool = False,
+    narrow: Narrowing | None = None,
+) -> ModelData:
+    """`centre` allows the columns to be shifted, for which the intercept must be free."""
+    if dataset.recipe.roles.absorb:
         dataset = absorbed.without_singletons(dataset)
-    recipe, sample = dataset.recipe, dataset.whole()
-    if not sample.count:
-        raise no_rows(sample.dropped)
-    spec = make_spec(recipe, layout_of(recipe, sample), sample.levels, sample.chunk)
-    _check_enough_rows(spec, sample.count, sample.dropped, options)
-    rows = make_rows(spec.layout, sample, spec.sizes)
-    shift = rows.provisional_means(centre)
-    matrix = Matrix(rows, spec.expansion, shift)
-    products, single = (
-        spec.layout.products(spec.sizes),
-        first_pass.single_columns(spec.layout, sample),
-    )
-    columns = Columns(spec.expansion, shift, products, sample.count, single)
-    changes: dict[str, Any] = {}
-    if options.roles.absorb:
-        within, noise, stored, changes["absorption"] = absorbed.absorb(dataset, matrix)
-        matrix, columns = _working(within, sample, True)
-        if single is not None:
-            single = np.append(spec.expansion.from_dense(single.astype(float)) > 0, False)
-        columns = replace(columns, single=single, noise=noise, stored=stored)
-    if len(spec.names) > sample.count and options.penalty is None:
-        basis, changes["embedding"], changes["embedding_scales"] = row_space(
-            matrix, spec, options, centre
-        )
-        matrix, columns = _working(basis, sample, centre)
-    summary = summarise_matrix(matrix, columns)
-    counted_rows = sample.count, sample.dropped, first_pass.log_weights(sample, dataset.counted)
-    return Problem(dataset, spec, options, *counted_rows, shift, summary, matrix, **changes)
+    recipe, sample, centre = dataset.recipe, dataset.sample, centre and dataset.recipe.intercept
+    pilot, found = first_pass(dataset, centre)
+    chunk = None if sample is None else sample.chunk
+    spec = make_spec(recipe, pilot.layout, found.levels, chunk, found.dropped)
+    is_wide = len(spec.names) > found.count
+    if is_wide and not may_be_wide:
+        raise _too_few_rows(spec, found.count, found.dropped)
+    products = spec.layout.products(spec.sizes)
+    columns = Columns(spec.expansion, pilot.shift, products, found.count, found.single)
+    held: dict[str, Any] = {}
+    if sample is None:
+        sums = summarise(partial(_scan, dataset, spec, pilot.shift), columns, found.raw)
+        held = {"known_variables": found.variables}
+        held["preview"] = None if dataset.parent else found.preview and found.preview.trimmed()
+    else:
+        matrix = design_matrix(spec, sample, pilot.shift)
+        if recipe.roles.absorb:
+            matrix, columns, held["absorption"] = _within(dataset, matrix, columns)
+        if is_wide and narrow is not None:
+            basis, held["embedding"], held["embedding_scales"] = narrow(matrix, spec, centre)
+            matrix, columns = _working(basis, sample, centre)
+        sums, held["matrix"] = summarise_matrix(matrix, columns), matrix
+    parts = {name: prepare(dataset.part(name)) for name in recipe.parts}
+    counts = found.count, found.dropped, found.log_weights
+    return ModelData(dataset, spec, *counts, pilot.shift, sums, parts, **held)
+
+
+def _within(
+    dataset: Dataset, matrix: Matrix, columns: Columns
+) -> tuple[Matrix, Columns, absorbed.Absorption]:
+    """The columns less the absorbed effects."""
+    within, noise, stored, absorption = absorbed.absorb(dataset, matrix)
+    if (single := columns.single) is not None:
+        single = np.append(matrix.expansion.from_dense(single.astype(float)) > 0, False)
+    matrix, columns = _working(within, dataset.whole(), True)
+    return matrix, replace(columns, single=single, noise=noise, stored=stored), absorption
 
 
 def _working(values: Floats, sample: Sample, intercept: bool) -> tuple[Matrix, Columns]:
@@ -71,41 +82,16 @@ def _working(values: Floats, sample: Sample, intercept: bool) -> tuple[Matrix, C
     return Matrix(rows, expansion, shift), columns
 
 
+def _scan(dataset: Dataset, spec: Spec, shift: Floats, task: Any, merge: Any) -> Any:
+    return dataset.reduce(partial(on_sample, spec, {}, shift, partial(_matrix_only, task)), merge)
+
+
 def _matrix_only(task: Callable[[Matrix], Any], matrix: Matrix, sample: Sample) -> Any:
     return task(matrix)
 
 
-def _prepare_stream(dataset: Dataset, options: Options, centre: bool) -> Problem:
-    for purpose, wanted in [
-        ("absorb=", options.roles.absorb),
-        (options.method, not options.is_least_squares),
-        ("NeweyWest", isinstance(options.se, NeweyWest)),
-        ('solver="sgd"', options.solver and options.solver.name == "sgd"),
-        ("k-fold cross-validation", options.ridge and options.ridge.folds),
-    ]:
-        if wanted:
-            dataset.whole(purpose)
-    pilot, counts = first_pass.take_census(dataset, centre)
-    assert counts.preview is not None
-    counts.preview = counts.preview.trimmed()
-    spec = make_spec(dataset.recipe, pilot.layout, counts.levels, None, counts.dropped)
-    _check_enough_rows(spec, counts.count, counts.dropped, options)
-
-    def scan(task: Callable[[Matrix], Any], merge: Callable[[Any, Any], Any]) -> Any:
-        task_on_sample = partial(on_sample, spec, pilot.shift, partial(_matrix_only, task))
-        return dataset.reduce(task_on_sample, merge)
-
-    products = spec.layout.products(spec.sizes)
-    columns = Columns(spec.expansion, pilot.shift, products, counts.count, pilot.single)
-    summary, counts.raw = summarise(scan, columns, counts.raw), None
-    counted_rows = counts.count, counts.dropped, counts.log_weights
-    return Problem(dataset, spec, options, *counted_rows, pilot.shift, summary, census=counts)
-
-
-def _check_enough_rows(spec: Spec, count: int, dropped: Dropped, options: Options) -> None:
-    if len(spec.names) <= count or options.ridge:
-        return
-    raise FormulaRegError(
+def _too_few_rows(spec: Spec, count: int, dropped: Dropped) -> FormulaRegError:
+    return FormulaRegError(
         f"the design has {len(spec.names):,} columns but only {counted(count, 'row')}"
         + (f", with {dropped}" if dropped.count else "")
         + ", so no single fit is best.\n"

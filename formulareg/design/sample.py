@@ -1,8 +1,10 @@
 """A recipe evaluated on one chunk, with the one mask that drops a row from every input."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +49,7 @@ class Dropped:
 
 @dataclass
 class Sample:
-    """`values`, `y` and `offset` span the chunk; `positions` picks the rows used (None is all)."""
+    """Responses, values and offsets span the chunk. `positions` picks the rows used, or is None."""
 
     chunk: Chunk
     values: dict[str, Column]
@@ -60,9 +62,38 @@ class Sample:
     codes: dict[str, Ints] = field(default_factory=dict)
     levels: dict[str, Levels] = field(default_factory=dict)
     groupings: dict[str, tuple[Ints, Levels]] = field(default_factory=dict)
+    outcome: Floats = field(default_factory=partial(np.empty, 0))  # the response as it is
+    parts: dict[str, "Sample"] = field(default_factory=dict)  # for each of the recipe's parts
 
     def used(self, values: Any) -> Any:
         return values if self.positions is None else values[self.positions]
+
+    @property
+    def gone(self) -> Mask | None:
+        """The chunk's rows that are not used."""
+        if self.positions is None:
+            return None
+        gone = np.ones(self.chunk.length, dtype=bool)
+        gone[self.positions] = False
+        return gone
+
+    def take(self, picks: Ints) -> "Sample":
+        """Some of the rows used."""
+        return replace(
+            self,
+            positions=picks if self.positions is None else self.positions[picks],
+            count=len(picks),
+            weights=None if self.weights is None else self.weights[picks],
+            codes={name: codes[picks] for name, codes in self.codes.items()},
+            groupings={},
+            parts={name: part.take(picks) for name, part in self.parts.items()},
+        )
+
+    def name_rows(self, chosen: Mask) -> str:
+        """Some of the rows used, as a message names them."""
+        mask = np.zeros(self.chunk.length, dtype=bool)
+        mask[self.used(np.arange(len(mask)))[chosen]] = True
+        return self.chunk.name_rows(mask)
 
     def index(self) -> pd.Index:
         return self.used(self.chunk.labels())
@@ -88,8 +119,12 @@ def _width(column: Column) -> int:
 def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | None = None) -> Sample:
     """Evaluate every input and drop incomplete rows, or with `strict` refuse them."""
     evaluated = [(expression, expression.evaluate(chunk)) for expression in recipe.expressions]
+    of_parts = {
+        name: [(expression, expression.evaluate(chunk)) for expression in part.predictors]
+        for name, part in recipe.parts.items()
+    }
     roles = {name: chunk.columns[name] for name in recipe.roles.columns}
-    causes = _causes(evaluated, chunk) | {
+    causes = _causes(itertools.chain(evaluated, *of_parts.values()), chunk) | {
         name: column.missing for name, column in roles.items() if column.missing is not None
     }
     gone = None
@@ -112,20 +147,30 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
     missing = {name: int(np.count_nonzero(mask)) for name, mask in causes.items()}
     dropped = Dropped(chunk.length - count, missing, 0 if zero is None else int(zero.sum()))
     sample = Sample(chunk, {}, np.empty(0), None, positions, count, dropped)
-    if not count:
+    if count:
+        check_valid(itertools.chain(evaluated, *of_parts.values()), chunk, gone)
+        sample.outcome = one_number(*evaluated[0], chunk, "the response")
+        sample.weights = None if weights is None else sample.used(weights)
+    sample.parts = {
+        name: _with_predictors(replace(sample), recipe.parts[name], predictors)
+        for name, predictors in of_parts.items()
+    }
+    return _with_predictors(sample, recipe, evaluated[1:])
+
+
+def _with_predictors(
+    sample: Sample, recipe: Recipe, evaluated: list[tuple[Expression, Column]]
+) -> Sample:
+    if not sample.count:
         return sample
-    check_valid(evaluated, chunk, gone)
-    _check_compared_text(recipe, chunk)
-    sample.values = {e.name: column for e, column in evaluated[1 : 1 + len(recipe.factors)]}
-    sample.offset = total_offset(evaluated[1 + len(recipe.factors) :], chunk)
-    sample.y = one_number(*evaluated[0], chunk, "the response")
-    if sample.offset is not None:
-        sample.y = sample.y - sample.offset
-    if weights is not None:
-        sample.weights = sample.used(weights)
+    _check_compared_text(recipe, sample.chunk)
+    sample.values = {e.name: column for e, column in evaluated[: len(recipe.factors)]}
+    sample.offset = total_offset(evaluated[len(recipe.factors) :], sample.chunk)
+    sample.y = sample.outcome if sample.offset is None else sample.outcome - sample.offset
+    sample.codes, sample.levels = {}, {}
     for name, column in sample.values.items():
         if column.levels is not None:
-            sample.codes[name], sample.levels[name] = present_levels(column, positions)
+            sample.codes[name], sample.levels[name] = present_levels(column, sample.positions)
     return sample
 
 

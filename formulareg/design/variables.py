@@ -139,9 +139,9 @@ def derived_factors(recipe: Recipe, with_levels: Collection[str], text: set[str]
     ]
 
 
-def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str, Variable]:
-    """The formula's columns, then its derived factors. If `counted`, the weights are counts."""
-    weights = None
+def describe(recipe: Recipe, sample: Sample) -> dict[str, Variable]:
+    """The formula's columns, then its derived factors."""
+    weights, counted = None, recipe.roles.weighting == "frequency"
     # A glimpse of a few rows still has the weights of all.
     if sample.weights is not None and (
         sample.positions is None or len(sample.positions) == sample.count
@@ -169,6 +169,8 @@ def describe(recipe: Recipe, sample: Sample, counted: bool = False) -> dict[str,
             columns[e.name] = sample.values.get(e.name) or e.evaluate(sample.chunk)
 
     stand_ins = _stand_ins(recipe, sample, {name: columns[name] for name in text})
+
+    counted = counted and weights is not None
 
     def of(name: str) -> Variable:
         if name in stand_ins:

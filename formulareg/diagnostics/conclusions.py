@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.inference import aliasing, linear
 from formulareg.inference.tukey import range_sf
 
@@ -24,12 +24,12 @@ class Targets:
     families: Ints  # for each target, the number of levels whose every pair its test allows for
 
     @classmethod
-    def coefficients(cls, fit: Fit) -> "Targets":
+    def coefficients(cls, fit: Estimate) -> "Targets":
         count = len(fit.spec.names)
         return cls(np.empty((0, count + 1)), np.full(count, 2))
 
-    def whitened(self, fit: Fit) -> Floats:
-        return np.vstack([fit.estimate.natural_root, self.rows[:, :-1] @ fit.estimate.root])
+    def whitened(self, fit: Estimate) -> Floats:
+        return np.vstack([fit.coefficients.root, self.rows[:, :-1] @ fit.coefficients.shifted_root])
 
     def moved(self, places: Ints, count: int) -> "Targets":
         """For a design of `count` columns, which has these columns at `places`, or not at −1."""
@@ -87,13 +87,13 @@ class Conclusion:
         return ", without which there is no valid test" if math.isnan(other.p) else ""
 
 
-def conclusions(fit: Fit, targets: Targets) -> list[Conclusion]:
+def conclusions(fit: Estimate, targets: Targets) -> list[Conclusion]:
     """For every target."""
-    values, whitened = fit.estimate.coefficients.copy(), targets.whitened(fit)
-    values[fit.estimate.aliased] = np.nan
+    values, whitened = fit.coefficients.values.copy(), targets.whitened(fit)
+    values[aliasing.is_lost(fit)] = np.nan
     rows = targets.rows[:, :-1]
-    is_known = aliasing.is_estimable(fit, rows @ fit.estimate.null) if len(rows) else True
-    differences = np.where(is_known, rows @ fit.estimate.centred + targets.rows[:, -1], np.nan)
+    is_known = aliasing.is_determined(fit, rows) if len(rows) else True
+    differences = np.where(is_known, rows @ fit.coefficients.shifted + targets.rows[:, -1], np.nan)
     errors, df = linear.errors_of(fit.covariance, whitened), linear.df_of(fit.covariance, whitened)
     parts = np.append(values, differences), errors, df, targets.families
     return list(map(Conclusion, *(part.tolist() for part in parts)))

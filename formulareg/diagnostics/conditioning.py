@@ -9,8 +9,7 @@ from scipy.linalg import eigh
 
 from formulareg.arrays import EPS, Floats, norm, row_norms
 from formulareg.errors import NotAvailableError
-from formulareg.estimate import Fit
-from formulareg.estimators.least_squares.coordinates import natural
+from formulareg.estimate import Estimate
 from formulareg.threads import blas_for
 
 # Belsley's rule: a direction this much weaker than the strongest, holding over half of the variance
@@ -20,12 +19,12 @@ _WEAK_DIRECTION, _VARIANCE_SHARE = 30.0, 0.5
 _RESOLVED = 1e-6
 
 
-def vif(fit: Fit) -> pd.Series:
+def vif(fit: Estimate) -> pd.Series:
     """Fox and Monette's generalised factor. It belongs to the design, whatever the estimator."""
-    problem, factorisation = fit.problem, fit.problem.summary.fit
-    if problem.embedding is not None:
+    data, factorisation = fit.data, fit.data.qr
+    if data.embedding is not None:
         raise NotAvailableError("vif() is infinite with more columns than rows. See stability().")
-    centred, aliased = problem.centred(factorisation.factor), set(factorisation.aliased.tolist())
+    centred, aliased = data.centred(factorisation.factor), set(factorisation.aliased.tolist())
     factors = {}
     for term, columns in fit.spec.term_columns().items():
         live = [column for column in columns if column not in aliased]
@@ -54,7 +53,7 @@ class Dependency:
 
 
 @dataclass(frozen=True)
-class Stability:
+class Conditioning:
     """The conditioning of a fit. Eigenvalues run from largest to smallest.
 
     A change in y of length 1 (weighted, in a weighted fit) moves the coefficients by at most
@@ -73,38 +72,36 @@ class Stability:
     sensitivity: pd.Series
 
 
-def stability(fit: Fit) -> Stability:
+def stability(fit: Estimate) -> Conditioning:
     """From the summary of the rows, so it serves a stream and a saved model too."""
     # Some BLAS builds share out even a tiny eigenproblem, and its last digits then vary.
-    with blas_for(len(fit.solution.root), smallest=0):
+    with blas_for(len(fit.coefficients.working_root), smallest=0):
         return _stability(fit)
 
 
-def _stability(fit: Fit) -> Stability:
-    problem, strength, shown = fit.problem, fit.solution.strength, fit.shown
-    fit.require_squared_loss(
-        "stability()", "Fit with squared loss to see the design's conditioning."
-    )
-    if fit.options.penalty is not None:
+def _stability(fit: Estimate) -> Conditioning:
+    data, strength, shown = fit.data, fit.ridge, fit.shown
+    fit.require_squares("stability()", "Fit with squared loss to see the design's conditioning.")
+    if fit.shrinkage and fit.shrinkage.is_custom:
         raise NotAvailableError(
             "stability() knows ridge, not a custom penalty. Fit without penalty=."
         )
-    factor = problem.factor
+    factor = data.factor
     if fit.effects:
         factor = factor[1:, 1:]
-    elif problem.shift.any():
-        factor = factor + np.outer(factor[:, 0], problem.shift)
+    elif data.shift.any():
+        factor = factor + np.outer(factor[:, 0], data.shift)
     count = factor.shape[1]
     plain = _singular_values(factor)
     plain = np.append(plain, np.zeros(count - len(plain)))
 
     # How the coefficients follow y's coordinates on Q.
-    root = fit.solution.root
-    moves = root @ (problem.summary.fit.factor @ root).T if strength else root
-    moves = natural(problem, moves, is_step=True)[shown]
+    root = fit.coefficients.working_root
+    moves = root @ (data.qr.factor @ root).T if strength else root
+    moves = data.unshifted(data.embed(moves))[shown]
     worst = _longest_image(moves)
     condition, dependencies = _dependencies(factor, fit.names)
-    return Stability(
+    return Conditioning(
         plain**2,
         _ridge_eigenvalues(fit, factor) if strength else plain**2,
         strength,
@@ -149,9 +146,10 @@ def _directions(unit: Floats) -> tuple[Floats, Floats]:
     return values[:rank], np.vstack([right[:strong], turn @ right[strong:]])[:rank]
 
 
-def _ridge_eigenvalues(fit: Fit, factor: Floats) -> Floats:
+def _ridge_eigenvalues(fit: Estimate, factor: Floats) -> Floats:
     count = factor.shape[1]
-    penalty = fit.solution.strength**0.5 * fit.problem.design_penalty_scales[fit.shown]
+    assert fit.shrinkage is not None
+    penalty = fit.ridge**0.5 * fit.shrinkage.scales[fit.shown]
     if count > len(factor) + 1 and np.ptp(penalty[1:]) == 0:
         # Directions that no row touches all have the eigenvalue λ, and need no decomposition.
         reduced = np.column_stack([factor[:, 0], np.linalg.qr(factor[:, 1:].T)[1].T])

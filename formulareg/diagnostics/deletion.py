@@ -5,7 +5,7 @@ its row of the root. Nothing n × n is built.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,7 @@ import numpy as np
 from formulareg.arrays import Floats, Ints, Mask, row_norms
 from formulareg.diagnostics import influence
 from formulareg.diagnostics.conclusions import Conclusion, Targets
-from formulareg.diagnostics.refit import least_squares
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.inference.covariance.meat import depends_on
 
 _BATCH_VALUES = 2**24
@@ -38,23 +37,19 @@ class Deletions:
     order, and only rank the units.
     """
 
-    def __init__(self, fit: Fit, cluster: str | None, targets: Targets) -> None:
-        self.fit, self.cluster, options = fit, cluster, fit.options
-        self.matrix, self.sample = fit.problem.whole(_PURPOSE)
-        weights, scores = self.sample.weights, fit.solution.scores
-        self.root_weights = None if weights is None else np.sqrt(weights)
-        self.is_exact = options.se == "classical" and len(fit.effects) < 2
-        # Leverages take in absorbed effects only where one row leaves one effect.
-        is_whole = options.is_least_squares and len(fit.effects) < (1 if cluster else 2)
-        plain = fit if is_whole else least_squares(fit, within=True)
-        self._plain, self.root = plain, np.ascontiguousarray(plain.solution.root)
+    def __init__(self, fit: Estimate, cluster: str | None, targets: Targets) -> None:
+        self.fit, self.cluster, scores = fit, cluster, fit.scores
+        self.matrix, self.sample = fit.data.whole(_PURPOSE)
+        curvatures, self.root = scores.curvatures_of(self.matrix), scores.whitener.root
+        self.root_weights = None if curvatures is None else np.sqrt(curvatures)
+        self.is_exact = fit.is_linear and not fit.covariance.is_robust and len(fit.effects) < 2
         # Each target at unit length, so that squares are safe in any units.
-        whitened = targets.whitened(plain)
+        whitened = scores.turned(targets.whitened(fit))[:, : scores.size]
         self.lengths = row_norms(whitened)
         self.targets = whitened / self.lengths.clip(1e-300)[:, None]
         self.errors = influence.weighted_residuals(fit)
-        if scores is not None:
-            self.errors = scores if self.root_weights is None else scores / self.root_weights
+        if scores.multipliers is not None and self.root_weights is not None:
+            self.errors = scores.multipliers / self.root_weights
         self.codes: Ints | None = None
         self.count = self.sample.count  # of units
         if cluster:
@@ -90,7 +85,11 @@ class Deletions:
     def forecasts(self, columns: Ints, own: Sequence[Conclusion]) -> Iterator[Forecast]:
         """For each of these targets, given what the fit concludes about them all."""
         size = max(_BATCH_VALUES // self.sample.count, 1)
-        slack = 1 - influence.leverages(self._plain) if self.codes is None else None
+        scores, slack = self.fit.scores, None
+        if self.codes is None:
+            # Leverages take in absorbed effects only where one row leaves one effect.
+            scores = replace(scores, effect_leverages=None) if len(self.fit.effects) > 1 else scores
+            slack = 1 - influence.row_leverages(scores, self.matrix)
         for start in range(0, len(columns), size):
             batch = columns[start : start + size]
             pulls = self.matrix.dense(_PURPOSE, self.root @ self.targets[batch].T).T
@@ -112,13 +111,11 @@ class Deletions:
         slack = np.where(slack < _CANCELLED, np.where(is_idle, np.inf, np.nan), slack)
         moves /= slack
         widening = 1 + shares / slack
-        if fit.options.se == "classical":
-            left = 1 - self.errors**2 / slack / fit.solution.rss
+        if fit.squares is not None and not fit.covariance.is_robust:
+            left = 1 - self.errors**2 / slack / fit.squares.rss
             left *= np.where(is_idle, 1.0, fit.df_resid / max(fit.df_resid - 1, 0.5))
         else:
             total = np.nansum(moves**2)
             left, widening = 1 - moves**2 / total, widening**2
-            if not fit.options.is_least_squares:  # the scores are not in the outcome's units
-                moves *= error / self.lengths[column] / np.sqrt(total)
         errors = error * np.sqrt(np.where(left < _CANCELLED, np.nan, left) * widening)
         return Forecast(own.estimate - moves * self.lengths[column], errors, shares)

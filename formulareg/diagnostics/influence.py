@@ -9,17 +9,14 @@ import pandas as pd
 from formulareg.arrays import Floats
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
-from formulareg.estimate import Fit, parameter_count
+from formulareg.estimate import Estimate
+from formulareg.estimate.scores import Scores
 from formulareg.inference import statistics
-from formulareg.inference.covariance.scores import Scores
 from formulareg.numerics.matrix import Matrix
 
 
-def _require_leverages(fit: Fit, member: str) -> None:
-    if not fit.options.is_least_squares:
-        raise NotAvailableError(
-            f"{member} is defined for least squares, not for {fit.options.method}."
-        )
+def _require_leverages(fit: Estimate, member: str) -> None:
+    fit.require_linear(member)
     if len(fit.effects) > 1:
         raise NotAvailableError(
             f"{member} needs leverages, which absorb= with several effects does not give. "
@@ -28,7 +25,7 @@ def _require_leverages(fit: Fit, member: str) -> None:
         )
 
 
-def _leverages(scores: Scores, matrix: Matrix) -> Floats:
+def row_leverages(scores: Scores, matrix: Matrix) -> Floats:
     leverages = np.empty(matrix.rows.count)
 
     def store(span: slice, block: Any) -> None:
@@ -39,26 +36,26 @@ def _leverages(scores: Scores, matrix: Matrix) -> Floats:
     return leverages
 
 
-def leverages(fit: Fit) -> Floats:
+def leverages(fit: Estimate) -> Floats:
     """On the rows that a plot can show. It is kept, since checks and plots all want it."""
     _require_leverages(fit, "leverage")
     if fit.leverages is None:
-        fit.leverages = _leverages(Scores.of(fit.problem, fit.solution), fit.problem.visible[0])
+        fit.leverages = row_leverages(fit.scores, fit.data.visible[0])
     return fit.leverages
 
 
-def weighted_residuals(fit: Fit) -> Floats:
+def weighted_residuals(fit: Estimate) -> Floats:
     """Residuals that the model takes to have one spread. A Laplace weight is 1 over a scale."""
-    weights = fit.problem.visible[1].weights
-    if weights is None or fit.options.weighting == "frequency":
+    weights = fit.data.visible[1].weights
+    if weights is None or fit.data.weighting == "frequency":
         return fit.residuals
-    return fit.residuals * (weights if fit.options.loss == "absolute" else np.sqrt(weights))
+    return fit.residuals * (weights if fit.quantile else np.sqrt(weights))
 
 
-def measures(fit: Fit) -> dict[str, Floats]:
+def measures(fit: Estimate) -> dict[str, Floats]:
     """Deletion diagnostics on the rows that a plot can show; NaN where a row fits itself."""
     _require_leverages(fit, "influence()")
-    if fit.options.ridge:
+    if fit.ridge:
         raise NotAvailableError(
             "influence() is not given for a ridge fit, whose residuals are biased."
         )
@@ -70,7 +67,7 @@ def measures(fit: Fit) -> dict[str, Floats]:
     return {
         "leverage": leverage,
         "student_resid": student,
-        "cooks_d": squares * odds / parameter_count(fit.problem, fit.solution),
+        "cooks_d": squares * odds / fit.coefficient_count,
         "std_resid": standardised,
         "dffits": student * np.sqrt(odds),
         "loo_resid": fit.residuals / slack,
@@ -79,21 +76,21 @@ def measures(fit: Fit) -> dict[str, Floats]:
     }
 
 
-def influence(fit: Fit) -> pd.DataFrame:
-    sample = fit.problem.dataset.whole("influence()")
+def influence(fit: Estimate) -> pd.DataFrame:
+    sample = fit.data.dataset.whole("influence()")
     columns = measures(fit)
     return pd.DataFrame(np.array([*columns.values()]).T, sample.index(), [*columns], copy=False)
 
 
-def loo_mse(fit: Fit) -> float:
+def loo_mse(fit: Estimate) -> float:
     """The mean squared error of predicting each row from the others. NaN if a row fits itself."""
     _require_leverages(fit, "loo_mse")
-    problem = fit.problem
-    if problem.matrix is not None:
-        total = _deleted_ss(fit.residuals, leverages(fit), problem.matrix)
+    data = fit.data
+    if data.matrix is not None:
+        total = _deleted_ss(fit.residuals, leverages(fit), data.matrix)
     else:
-        total = problem.scan(partial(_scan_deleted_ss, Scores.of(problem, fit.solution)), np.add)
-    return float(total) / problem.summary.total_weight
+        total = data.scan(partial(_scan_deleted_ss, fit.scores), np.add)
+    return float(total) / data.total_weight
 
 
 def _deleted_ss(residuals: Floats, leverage: Floats, matrix: Matrix) -> float:
@@ -102,5 +99,6 @@ def _deleted_ss(residuals: Floats, leverage: Floats, matrix: Matrix) -> float:
 
 
 def _scan_deleted_ss(scores: Scores, matrix: Matrix, sample: Sample) -> float:
+    assert scores.line is not None
     residuals = scores.line.residuals(matrix)
-    return _deleted_ss(residuals, _leverages(scores, matrix), matrix)
+    return _deleted_ss(residuals, row_leverages(scores, matrix), matrix)

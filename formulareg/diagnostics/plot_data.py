@@ -8,10 +8,9 @@ from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics import influence
-from formulareg.diagnostics.checks.outcome import Outcome
+from formulareg.diagnostics.checks.outcome import OutcomeValues
 from formulareg.errors import FormulaRegError, NotAvailableError
-from formulareg.estimate import Fit
-from formulareg.estimators.least_squares import coordinates, newton_check
+from formulareg.estimate import Estimate
 from formulareg.inference import coefficients
 from formulareg.inference.covariance.newey_west import time_order
 from formulareg.inference.effects import ALPHA
@@ -21,23 +20,23 @@ _TAIL, _BODY = 100, 400
 _RINGS = 6
 
 
-def coefficient_limits(fit: Fit) -> Floats:
+def coefficient_limits(fit: Estimate) -> Floats:
     """The estimate, lower and upper limit of each coefficient; no limits if penalised or exact."""
     estimates = coefficients.estimates(fit)
-    if fit.options.is_penalised or not fit.solution.rss:
+    if fit.is_penalised or fit.is_exact:
         return np.vstack([estimates, np.full((2, len(estimates)), np.nan)])
     return np.vstack([estimates, coefficients.intervals(fit, ALPHA).T])
 
 
-def column_steps(fit: Fit) -> Floats:
+def column_steps(fit: Estimate) -> Floats:
     """Each reported column's standard deviation; NaN where it only switches a level on."""
-    spec, rows = fit.spec, fit.problem.nobs
+    spec, rows = fit.spec, fit.data.nobs
     # The divisor is n - 1, as in the report's table of the data.
-    steps = fit.problem.spreads * math.sqrt(rows / max(rows - 1, 1))
+    steps = fit.data.spreads * math.sqrt(rows / max(rows - 1, 1))
 
     def is_switch(factor: str) -> bool:
         column = spec.recipe.factors[factor].program.column
-        return factor in spec.levels or bool(column and fit.problem.variables[column].is_indicator)
+        return factor in spec.levels or bool(column and fit.data.variables[column].is_indicator)
 
     for subterm, span in zip(spec.layout.subterms, spec.spans):
         if all(map(is_switch, subterm.factors)):
@@ -45,13 +44,13 @@ def column_steps(fit: Fit) -> Floats:
     return steps[fit.shown]
 
 
-def residuals_in_order(fit: Fit) -> Floats:
+def residuals_in_order(fit: Estimate) -> Floats:
     """Weighted residuals as the rows stand, or in time if NeweyWest names a column."""
-    residuals, time = influence.weighted_residuals(fit), fit.options.roles.time
-    return residuals[time_order(time, fit.problem.visible[1])] if time else residuals
+    residuals, time = influence.weighted_residuals(fit), fit.data.roles.time
+    return residuals[time_order(time, fit.data.visible[1])] if time else residuals
 
 
-def standardised_residuals(fit: Fit) -> Floats:
+def standardised_residuals(fit: Estimate) -> Floats:
     """Allowing for leverage where the fit has it; NaN where a row fits itself."""
     residuals = influence.weighted_residuals(fit)
     if not (fit.df_resid and residuals.any()):
@@ -62,9 +61,9 @@ def standardised_residuals(fit: Fit) -> Floats:
         return residuals / math.sqrt(np.mean(residuals**2))
 
 
-def outcome_bars(fit: Fit, most: int) -> tuple[Floats, Ints, float]:
+def outcome_bars(fit: Estimate, most: int) -> tuple[Floats, Ints, float]:
     """The places, counts and width of a histogram's bars. Each end value has a bar to itself."""
-    outcome = Outcome(fit)
+    outcome = OutcomeValues(fit)
     values, counts = outcome.distinct, outcome.counts
     if len(values) < 3:
         raise NotAvailableError("the outcome has too few values for a histogram.")
@@ -120,23 +119,23 @@ def normal_quantiles(values: Floats) -> Floats:
     return np.vstack([expected, values[ranks], special.ndtri(limits)])
 
 
-def added_variable(fit: Fit, name: str) -> tuple[Floats, Floats, float]:
+def added_variable(fit: Estimate, name: str) -> tuple[Floats, Floats, float]:
     """A column and the response, each less what the other columns explain, and their slope."""
-    if fit.options.is_penalised or fit.options.loss != "squared":
+    if fit.is_penalised or fit.squares is None:
         raise NotAvailableError(
-            f"an added-variable plot belongs to least squares, not to {fit.options.method}."
+            f"an added-variable plot belongs to least squares, not to {fit.method.label}."
         )
-    column, root = fit.spec.names.index(name), fit.solution.root
-    if column in fit.estimate.aliased:
+    column, root = fit.spec.names.index(name), fit.coefficients.working_root
+    if column in fit.coefficients.aliased:
         raise NotAvailableError(f"{name} is aliased: the other columns leave nothing of it.")
-    own = fit.problem.visible[0].times(root @ root[column]) / (root[column] @ root[column])
-    slope = float(fit.estimate.coefficients[column])
+    own = fit.data.visible[0].times(root @ root[column]) / (root[column] @ root[column])
+    slope = float(fit.coefficients.values[column])
     return own, fit.residuals + slope * own, slope
 
 
-def ridge_curves(fit: Fit) -> tuple[Floats, Floats, Floats]:
+def ridge_curves(fit: Estimate) -> tuple[Floats, Floats, Floats]:
     """Strengths, then at each the slopes per SD of their columns, and the cross-validated error."""
-    strength = fit.solution.strength
+    strength = fit.ridge
     try:
         path = fit.ridge_path()
     except FormulaRegError as error:
@@ -144,7 +143,7 @@ def ridge_curves(fit: Fit) -> tuple[Floats, Floats, Floats]:
     # The grid runs far into both flat ends, where there is nothing to see.
     moving = (path.df < path.df[0] - 0.002) & (path.df > path.df[-1] + 0.02)
     shown = moving | (np.abs(np.log10(path.strengths / strength)) < 1)
-    slopes = (path.coefficients[shown] * fit.problem.spreads)[:, int(fit.spec.recipe.intercept) :]
+    slopes = (path.coefficients[shown] * fit.data.spreads)[:, int(fit.spec.recipe.intercept) :]
     return path.strengths[shown], slopes, path.errors[shown]
 
 
@@ -159,35 +158,35 @@ class Surface:
     route: Floats  # 2 × the optimiser's points
 
 
-def likelihood_surface(fit: Fit, names: list[str]) -> Surface:
+def likelihood_surface(fit: Estimate, names: list[str]) -> Surface:
     """The contours are exact ellipses, since the sum of squares is quadratic."""
-    problem, solution = fit.problem, fit.solution
-    if not fit.options.is_least_squares or problem.embedding is not None:
+    data, squares = fit.data, fit.squares
+    if squares is None or not fit.is_linear or data.embedding is not None:
         raise NotAvailableError(
             "the likelihood surface is drawn for least squares and ridge, with no more columns "
             'than rows. See plot("convergence").'
         )
-    if fit.options.weighting == "sampling":
+    if fit.data.weighting == "sampling":
         raise NotAvailableError("the likelihood surface has no meaning with sampling weights.")
-    if not solution.rss or solution.route is None:
+    if fit.is_exact or fit.route is None:
         raise NotAvailableError(
             "the likelihood surface needs the optimiser's path and a finite maximum, which a "
             "saved model or an exact fit lacks."
         )
     pair = [fit.spec.names.index(name) for name in names]
-    penalty = solution.strength * np.sum((problem.penalty_scales * solution.coefficients) ** 2)
-    least = solution.rss + float(penalty)
-    peak = fit.estimate.coefficients[pair]
-    route = coordinates.natural(problem, solution.route.T)[pair]
-    axes = np.linalg.qr(fit.estimate.natural_root[pair].T).R.T
+    shrunk = fit.shrinkage.scales * fit.coefficients.shifted if fit.shrinkage else 0.0
+    least = squares.rss + fit.ridge * float(np.sum(shrunk**2))
+    peak = fit.coefficients.values[pair]
+    route = data.unshifted(fit.route.T, fit.coefficients.constant)[pair]
+    axes = np.linalg.qr(fit.coefficients.root[pair].T).R.T
     farthest = np.linalg.norm(np.linalg.solve(axes, route - peak[:, None]), axis=0).max()
-    radii = max(farthest, math.sqrt(6 * least / problem.nobs)) * np.linspace(1, 0.1, _RINGS)
+    radii = max(farthest, math.sqrt(6 * least / data.nobs)) * np.linspace(1, 0.1, _RINGS)
     angles = np.linspace(0, 2 * math.pi, 91)
     ellipse = axes @ np.array([np.cos(angles), np.sin(angles)])
     return Surface(
         peak,
-        newton_check.log_likelihood(problem.nobs, least, problem.log_weights),
+        fit.require_llf("the surface") - data.nobs / 2 * math.log(least / squares.rss),
         peak[:, None] + radii[:, None, None] * ellipse,
-        problem.nobs / 2 * np.log1p(radii**2 / least),
+        data.nobs / 2 * np.log1p(radii**2 / least),
         route,
     )

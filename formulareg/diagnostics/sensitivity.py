@@ -9,16 +9,14 @@ import numpy as np
 import pandas as pd
 
 from formulareg.diagnostics.conclusions import Conclusion, Targets, conclusions
-from formulareg.diagnostics.refit import by_observation, refit
+from formulareg.diagnostics.refit import by_observation
 from formulareg.diagnostics.threats import Threat, threats
-from formulareg.errors import FormulaRegError, without_warnings
-from formulareg.estimate import Fit
-from formulareg.estimators.options import NeweyWest
+from formulareg.errors import FormulaRegError, NotAvailableError, without_warnings
+from formulareg.estimate import Estimate
 from formulareg.inference import linear
-from formulareg.inference.covariance.sandwich import cautious_se, covariance
+from formulareg.inference.covariance.sandwich import cautious_se, sandwich
 
 HOLDS, PARTLY, CHANGES, NOT_TESTED = "holds", "holds where tried", "changes", "not tested"
-MAX_ABSOLUTE_COLUMNS, MAX_ABSOLUTE_WORK = 300, 5e8  # rows × columns²
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class _Scenario:
     note: str = ""
 
 
-def sensitivity(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
+def sensitivity(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     """By coefficient: `estimate` and `p`, and both again under each scenario.
 
     Those are `robust_`, `absolute_` and `left_out_`, where `left_out` is the label of the row or
@@ -41,7 +39,7 @@ def sensitivity(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
 
 
 def examine(
-    fit: Fit, targets: Targets, names: Sequence[str], alpha: float, discreet: bool
+    fit: Estimate, targets: Targets, names: Sequence[str], alpha: float, discreet: bool
 ) -> pd.DataFrame:
     """The same table, with a row for each of the targets' differences too, under these `names`.
 
@@ -49,7 +47,7 @@ def examine(
     """
     linear.check_alpha(alpha)
     fit.require_no_penalty("sensitivity()")
-    fit.problem.whole("sensitivity()")
+    fit.data.whole("sensitivity()")
     fit = by_observation(fit, "sensitivity()")
     own, shown = conclusions(fit, targets), range(fit.shown.start, len(targets.families))
     columns = np.array([column for column in shown if not math.isnan(own[column].p)], np.intp)
@@ -99,38 +97,27 @@ def _row(
     }
 
 
-def _robust(fit: Fit, targets: Targets, own: list[Conclusion]) -> _Scenario:
-    """The most cautious errors of the fit's own family. A fit that has them is its own scenario."""
-    options = fit.options
-    se = "jackknife" if options.roles.cluster or options.has_own_df else cautious_se(fit)
-    is_own = not (options.is_least_squares or options.roles.cluster)
-    if is_own or se == options.se or isinstance(options.se, NeweyWest):
+def _robust(fit: Estimate, targets: Targets, own: list[Conclusion]) -> _Scenario:
+    """The most cautious errors for rows grouped as these are. A fit that has them is its own."""
+    errors, is_clustered = fit.covariance, bool(fit.data.roles.cluster)
+    se = "jackknife" if is_clustered or errors.has_own_df else cautious_se(fit)
+    has_only_sandwich = not (fit.is_linear or fit.distribution or is_clustered)
+    if has_only_sandwich or se == errors.kind or errors.lags is not None:
         return _Scenario("the fit's own errors", own)
     name = f"robust errors ({se})"
     try:
-        errors = covariance(fit.problem, fit.solution, fit.estimate, se)
+        errors = sandwich(fit, se)
     except FormulaRegError:
         return _Scenario(name, None, "the jackknife was not tried on a design this large")
     return _Scenario(name, conclusions(replace(fit, covariance=errors), targets))
 
 
-def _absolute(fit: Fit, targets: Targets, own: list[Conclusion]) -> _Scenario:
-    name, options, width = "absolute loss", fit.options, len(fit.spec.names)
-    if options.loss == "absolute":
+def _absolute(fit: Estimate, targets: Targets, own: list[Conclusion]) -> _Scenario:
+    name = "absolute loss"
+    if fit.quantile is not None:
         return _Scenario(name, own)
-    if fit.effects:
-        return _Scenario(name, None, "absolute loss cannot be used with absorb=")
-    if width > MAX_ABSOLUTE_COLUMNS or fit.problem.nobs * width**2 > MAX_ABSOLUTE_WORK:
-        return _Scenario(name, None, "absolute loss was not tried on a design this large")
-    se = options.se if isinstance(options.se, NeweyWest) else "kernel"
-    options = replace(
-        options, loss="absolute", solver=None, se="jackknife" if options.roles.cluster else se
-    )
     try:
-        median = refit(replace(fit.problem, options=options))
-    except FormulaRegError as error:
-        return _Scenario(name, None, f"absolute loss failed: {error}")
-    if median.solution.ties:
-        note = "absolute loss has no valid test for a two-valued or coarse outcome"
-        return _Scenario(name, None, note)
+        median = fit.require_refits("sensitivity()").resistant(fit.data)
+    except NotAvailableError as reason:
+        return _Scenario(name, None, str(reason))
     return _Scenario(name, conclusions(median, targets))

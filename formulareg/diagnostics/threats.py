@@ -11,12 +11,10 @@ import pandas as pd
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
-from formulareg.design.preparing import prepare
 from formulareg.diagnostics.conclusions import Conclusion, Targets, conclusions
 from formulareg.diagnostics.deletion import Deletions, Forecast
-from formulareg.diagnostics.refit import refit
 from formulareg.errors import FormulaRegError
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.inference.means import tukey
 
 # Limits on the work, so that the search takes no more than some seconds.
@@ -42,16 +40,21 @@ class Threat:
 
 
 def threats(
-    fit: Fit, targets: Targets, own: list[Conclusion], columns: Ints, alpha: float, discreet: bool
+    fit: Estimate,
+    targets: Targets,
+    own: list[Conclusion],
+    columns: Ints,
+    alpha: float,
+    discreet: bool,
 ) -> dict[int, Threat]:
     """Over the rows, or in a clustered fit over the levels of each cluster column."""
-    matrix, sample = fit.problem.whole()
+    matrix, sample = fit.data.whole()
     values = sample.count * len(own)
     if values > MAX_DELETION_VALUES or (
         not matrix.is_sparse and values * len(own) > MAX_DELETION_WORK
     ):
         return dict.fromkeys(columns, Threat(note="nothing was left out of a design this large"))
-    clusters = fit.options.roles.cluster or (None,)
+    clusters = fit.data.roles.cluster or (None,)
     budget = _affordable_refits(fit) // len(clusters)
     found = [
         _Search(Deletions(fit, name, targets), targets, own, alpha, discreet).run(columns, budget)
@@ -65,12 +68,12 @@ def _severity(threat: Threat) -> tuple[bool, bool, float]:
     return threat.change is not None, not threat.is_settled, threat.closeness
 
 
-def _affordable_refits(fit: Fit) -> int:
+def _affordable_refits(fit: Estimate) -> int:
     width = len(fit.spec.names)
-    work = fit.problem.nobs * width + width**3 / 20
-    if not fit.options.is_least_squares:
+    work = fit.data.nobs * width + width**3 / 20
+    if not fit.is_linear:
         work *= 3 + width / 10
-    elif fit.options.se != "classical" or fit.effects:
+    elif fit.covariance.is_robust or fit.effects:
         work *= 3
     return min(int(MAX_REFIT_WORK / work), MAX_REFITS)
 
@@ -140,17 +143,17 @@ class _Search:
 
     def _without(self, unit: int) -> Sequence[Conclusion | None]:
         """A real refit. If it fails, a coefficient that can still be estimated gets None."""
-        fit, problem = self.fit, self.fit.problem
+        fit, data = self.fit, self.fit.data
         try:
-            dataset = problem.dataset.without(self.deletions.rows(unit), "excluded")
-            rest = refit(prepare(dataset, problem.options))
+            dataset = data.dataset.without(self.deletions.rows(unit), "excluded")
+            rest = fit.require_refits("sensitivity()").refit(dataset)
         except FormulaRegError:
             return [Conclusion() if is_lost else None for is_lost in self.deletions.is_lost(unit)]
         places = pd.Index(rest.spec.names).get_indexer(fit.spec.names)
         count = len(rest.spec.names)
         found = [*conclusions(rest, self.targets.moved(places, count)), Conclusion()]
         places = np.append(places, count + np.arange(len(self.targets.rows)))
-        if rest.solution.df < fit.solution.df:  # a name may now stand for another contrast
+        if rest.rank < fit.rank:  # a name may now stand for another contrast
             places[self.deletions.is_lost(unit)] = -1
         return [found[place] for place in places]
 

@@ -2,21 +2,27 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from formulareg.arrays import EPS, Floats, norm, row_norms
-from formulareg.design.model_data import Problem
+from formulareg.design.model_data import ModelData
 from formulareg.errors import FormulaRegError, listing
+from formulareg.estimate import Estimate
+from formulareg.estimate.scores import LEAST_CURVATURE
+from formulareg.estimate.words import Method, Verification
+from formulareg.estimators import least_squares, words
 from formulareg.estimators.least_squares import coordinates
-from formulareg.estimators.least_squares.newton_check import relative_gap
+from formulareg.estimators.least_squares.newton_check import log_likelihood, relative_gap
 from formulareg.estimators.least_squares.solution import (
-    LEAST_CURVATURE,
     Solution,
-    Verification,
+    as_estimate,
+    closed_form,
     residual_ss,
 )
+from formulareg.estimators.options import Options, refuse_closed_form_options
 from formulareg.numerics.solvers.base import MUST_BE_SMOOTH, VALUE_NOISE, Solver, Trace
 from formulareg.numerics.solvers.newton import Newton
 from formulareg.numerics.solvers.rowwise import RowObjective
@@ -27,36 +33,86 @@ _LARGEST_STEP = 1e-3
 _FLAT = 1e-9
 
 
-def minimise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solution:
+def _label(options: Options) -> str:
+    return "a custom penalty" if options.loss == "squared" else "a custom loss"
+
+
+def check(options: Options) -> None:
+    check_loss_options(options, _label(options))
+
+
+def check_loss_options(options: Options, label: str) -> None:
+    """For a loss that is no likelihood of the usual kind, so that it has only a sandwich."""
+    if options.se in ("classical", "HC2", "HC3", "CR2", "CR3"):
+        raise FormulaRegError(
+            f"se={options.se!r} is defined for least squares, not for {label}. Leave se= out, or "
+            'use "HC0", "HC1", cluster= or NeweyWest.',
+            options=["se", "cluster"],
+        )
+    refuse_closed_form_options(options, label)
+
+
+def default_se(options: Options) -> str:
+    return "sandwich"
+
+
+needs_all_rows = _label
+
+
+def describe(data: ModelData, options: Options) -> Method:
+    if isinstance(options.loss, str):
+        return least_squares.describe(data, options)
+    name = options.loss.name.replace("{", "{{").replace("}", "}}")
+    return words.method(
+        options,
+        data.spec,
+        name=f"Linear regression with the loss {options.loss.name!r}",
+        label=_label(options),
+        summed=f"Σ {'weight·' * bool(data.roles.weights)}loss(residual)",
+        estimation=f"The estimates minimised {{}} for the loss “{name}”.",
+    )
+
+
+def fit(data: ModelData, options: Options, strength: float) -> Estimate:
+    solution, scores, curvatures = _minimise(
+        data, options, closed_form(data, options.ridge, strength)
+    )
+    llf = log_likelihood(data.nobs, solution.rss, data.log_weights)
+    llf_if_any = llf if options.loss == "squared" else None
+    rows = row_scores(scores, curvatures)
+    return as_estimate(data, options, solution, describe(data, options), llf_if_any, rows)
+
+
+def row_scores(multipliers: Floats, curvatures: Floats) -> dict[str, Any]:
+    """Fields of `Scores`, from each row's weight times the loss's first and second derivatives."""
+    curvatures = curvatures.clip(LEAST_CURVATURE * np.abs(curvatures).mean())
+    typical = float(multipliers @ multipliers / curvatures.sum())
+    return {"typical": typical, "multipliers": multipliers, "curvatures": curvatures}
+
+
+def _minimise(
+    data: ModelData, options: Options, closed: Solution
+) -> tuple[Solution, Floats, Floats]:
     """The minimum by the chosen solver, or else Newton's, checked by one further Newton step."""
-    solver, options, aliased = chosen or Newton(), problem.options, problem.summary.fit.aliased
+    solver, aliased = options.chosen_solver or Newton(), data.qr.aliased
     if options.penalty is not None and len(aliased) and not closed.strength:
         raise FormulaRegError(
             "a custom penalty needs independent columns, and "
-            f"{listing(problem.spec.names[i] for i in aliased)} "
+            f"{listing(data.spec.names[i] for i in aliased)} "
             "can be made from others. Remove them, or add a small ridge=.",
             options=["ridge"],
         )
-    space = coordinates.whitened(closed) if solver.scale else coordinates.unscaled(problem, closed)
-    objective = coordinates.row_objective(problem, closed, space, options.method)
+    space = coordinates.whitened(closed) if solver.scale else coordinates.unscaled(data, closed)
+    objective = coordinates.row_objective(data, options, closed, space, _label(options))
     trace = solver.minimise(objective)
     point = trace.points[-1]
     value, gradient = objective.evaluate(point)
     hessian, scores, curvatures = objective.sandwich_parts(point)
     route = space.coefficients(np.array(trace.points))
-    rss = residual_ss(problem, route[-1])
+    rss = residual_ss(data, route[-1])
     if not (closed.rss or options.is_penalised) and rss <= EPS * norm(objective.response) ** 2:
         rss = 0.0
-    solution = replace(
-        closed,
-        coefficients=route[-1],
-        rss=rss,
-        scores=scores,
-        curvatures=curvatures.clip(LEAST_CURVATURE * np.abs(curvatures).mean()),
-        total_loss=value,
-        trace=trace,
-        route=route,
-    )
+    solution = replace(closed, coefficients=route[-1], rss=rss, trace=trace, route=route)
     solution = with_bread(solution, space, hessian, objective.penalty_hessian(point))
 
     # There is no closed form to compare with, so the check is that Newton would stay put.
@@ -82,13 +138,13 @@ def minimise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solut
     sides = (root * row_norms(reach.T)).T if rss else root[:0]
     if any(objective.evaluate(point + k * side)[0] < floor for side in sides for k in (-0.1, 0.1)):
         raise _no_minimum(solver, trace)
-    size = math.sqrt(scores @ scores / problem.summary.total_weight)
-    coef_gap = relative_gap(problem, solution, space.basis @ step, size)
+    size = math.sqrt(scores @ scores / data.total_weight)
+    coef_gap = relative_gap(data, solution, space.basis @ step, size)
     if not math.isfinite(coef_gap + gain):
         raise _no_minimum(solver, trace)
     gaps = coef_gap, gain, se_gap
     solution.verification = Verification(True, *gaps, "gradient", solver.name, len(trace.rows) - 1)
-    return solution
+    return solution, scores, curvatures
 
 
 def _largest_ratio(step: Floats, spread: Floats) -> float:

@@ -1,24 +1,165 @@
-"""Which estimator the options ask for."""
+"""A model: data that is ready to fit, and the estimator that its options choose."""
 
-from formulareg.design.model_data import Problem
-from formulareg.estimators import absolute, custom
-from formulareg.estimators.least_squares import newton_check
-from formulareg.estimators.least_squares.ridge_cv import RidgePath, ridge_path
-from formulareg.estimators.least_squares.solution import Solution, closed_form
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+from formulareg.design.dataset import Dataset
+from formulareg.design.model_data import ModelData
+from formulareg.design.preparing import prepare
+from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn, without_warnings
+from formulareg.estimate import Estimate
+from formulareg.estimate.capabilities import RidgePath
+from formulareg.estimators import absolute, custom, least_squares, likelihood
+from formulareg.estimators.least_squares.ridge_cv import ridge_path
+from formulareg.estimators.least_squares.row_space import row_space
+from formulareg.estimators.options import Options
+from formulareg.families import Gaussian
+from formulareg.inference.aliasing import dependencies
+from formulareg.inference.covariance.kinds import NeweyWest
+from formulareg.inference.covariance.sandwich import sandwich
+from formulareg.threads import blas_for
+
+MAX_ABSOLUTE_COLUMNS, MAX_ABSOLUTE_WORK = 300, 5e8  # rows × columns²
 
 
-def ridge_strength(problem: Problem) -> tuple[float, RidgePath | None]:
-    ridge = problem.options.ridge
-    if ridge is None or ridge.strength != "cv":
-        return 0.0 if ridge is None else float(ridge.strength), None
-    path = ridge_path(problem)
-    return path.best, path
+class Estimator(Protocol):
+    """Each is a module with these functions."""
+
+    def check(self, options: Options) -> None:
+        """Refuse, by name, the options that it does not accept."""
+
+    def default_se(self, options: Options) -> str:
+        """The kind of errors for independent rows, unless they are a weighted sample."""
+
+    def needs_all_rows(self, options: Options) -> str:
+        """The option that cannot work in chunks, if there is one."""
+
+    def fit(self, data: ModelData, options: Options, strength: float) -> Estimate:
+        """With the covariance that the model itself implies."""
 
 
-def solve(problem: Problem, strength: float) -> Solution:
-    options, closed = problem.options, closed_form(problem, strength)
-    if options.is_least_squares:
-        return newton_check.maximise(problem, closed, options.solver)
+def estimator_for(options: Options) -> Estimator:
+    if options.variance or options.reml or options.family not in (None, Gaussian()):
+        return likelihood
     if options.loss == "absolute":
-        return absolute.minimise(problem, closed)
-    return custom.minimise(problem, closed, options.solver)
+        return absolute
+    return least_squares if options.loss == "squared" and not options.penalty else custom
+
+
+def checked(options: Options) -> Options:
+    if options.family is not None and options.loss != "squared":
+        raise FormulaRegError(
+            "family= and loss= each say what is fitted. Give only one.", options=["family", "loss"]
+        )
+    estimator_for(options).check(options)
+    return options
+
+
+def errors_for(options: Options) -> str | NeweyWest:
+    """The kind of standard errors, as given or by default."""
+    if options.se is not None:
+        return options.se
+    if options.roles.cluster:
+        return "jackknife"
+    se = estimator_for(options).default_se(options)
+    trusts_weights = options.roles.weighting == "sampling" and se in ("classical", "information")
+    return "jackknife" if trusts_weights else se
+
+
+@dataclass(frozen=True)
+class Model:
+    data: ModelData
+    options: Options
+    strength: float = 0.0  # of ridge
+    path: RidgePath | None = None  # if it was needed to choose the strength
+
+    @classmethod
+    def open(cls, formula: str, data: Any, options: Options, scope: Mapping[str, Any]) -> "Model":
+        """`scope` holds the caller's names, for the formula to use."""
+        checked(options)
+        parts = {"variance": options.variance} if options.variance else {}
+        strict = options.missing == "raise"
+        return cls.of(Dataset.open(formula, data, options.roles, scope, strict, parts), options)
+
+    @classmethod
+    def of(cls, dataset: Dataset, options: Options) -> "Model":
+        data, ridge = _prepared(dataset, options), options.ridge
+        if ridge is None or ridge.strength != "cv":
+            return cls(data, options, float(ridge.strength) if ridge else 0.0)
+        path = ridge_path(data, ridge)
+        return cls(data, options, path.best, path)
+
+    def fit(self) -> Estimate:
+        found = self.estimate()
+        if len(found.coefficients.aliased):
+            warn(
+                "some columns add nothing to those before them, so their coefficients are NaN and "
+                f"listed in `aliased`: {listing(dependencies(found), 8, str)}. "
+                "Take them out of the formula to silence this."
+            )
+        return found
+
+    def estimate(self) -> Estimate:
+        """The same, with no word on aliased columns."""
+        with blas_for(len(self.data.sums.shift)):
+            found = estimator_for(self.options).fit(self.data, self.options, self.strength)
+        found.refits = self
+        if found.shrinkage is not None:
+            found.shrinkage.path = self.path
+        if (se := errors_for(self.options)) not in ("classical", "information"):
+            found.covariance = sandwich(found, se)
+        return found
+
+    # The methods of `Refits`.
+
+    @property
+    def loss(self) -> object:
+        return self.options.loss
+
+    def refit(self, dataset: Dataset) -> Estimate:
+        options = replace(self.options, roles=dataset.recipe.roles, se=errors_for(self.options))
+        with without_warnings():
+            return Model(_prepared(dataset, options), options, self.strength).estimate()
+
+    def without_penalty(self, data: ModelData) -> Estimate:
+        options = replace(self.options, ridge=None, penalty=None, solver="auto", se="classical")
+        with without_warnings():
+            return Model(data, options).estimate()
+
+    def resistant(self, data: ModelData) -> Estimate:
+        options, width = self.options, len(data.spec.names)
+        if estimator_for(options) is likelihood:
+            raise NotAvailableError(f"absolute loss does not apply to {likelihood.label(options)}")
+        if data.roles.absorb:
+            raise NotAvailableError("absolute loss cannot be used with absorb=", options=["absorb"])
+        if width > MAX_ABSOLUTE_COLUMNS or data.nobs * width**2 > MAX_ABSOLUTE_WORK:
+            raise NotAvailableError("absolute loss was not tried on a design this large")
+        se = options.se if isinstance(options.se, NeweyWest) else None
+        try:
+            with without_warnings():
+                found = Model(
+                    data, replace(options, loss="absolute", solver="auto", se=se)
+                ).estimate()
+        except FormulaRegError as error:
+            raise NotAvailableError(f"absolute loss failed: {error}") from None
+        if found.scores.obstacle:
+            raise NotAvailableError(
+                "absolute loss has no valid test for a two-valued or coarse outcome"
+            )
+        return found
+
+    def ridge_path(self) -> RidgePath:
+        assert self.options.ridge is not None
+        return ridge_path(self.data, self.options.ridge, include=self.strength)
+
+
+def _prepared(dataset: Dataset, options: Options) -> ModelData:
+    purpose = estimator_for(options).needs_all_rows(options)
+    if purpose := purpose or "NeweyWest" * isinstance(options.se, NeweyWest):
+        dataset.whole(purpose)
+    if (ridge := options.ridge) is None:
+        return prepare(dataset)
+    narrow = None if options.penalty else partial(row_space, ridge)
+    return prepare(dataset, not ridge.penalize_intercept, True, narrow)

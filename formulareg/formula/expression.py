@@ -120,7 +120,7 @@ class Expression:
         if is_same and trials.holds_alone(self.run, batch, whole):
             return column.take(new), None if compared is None else compared[new]
         if trials.same_values(known.values, self.run(known.rows)):
-            raise self.needs_all_rows()
+            raise self.all_rows_error()
         raise FormulaRegError(
             f"{self.name} no longer gives the values that it gave in the fit: a variable, table or "
             "object that it reads has changed.\nRestore that, or fit again. A value that the "
@@ -135,9 +135,9 @@ class Expression:
             a is b or trials.same_values(a, b) for a, b in pairs
         ):
             return values
-        raise self.needs_all_rows()
+        raise self.all_rows_error()
 
-    def needs_all_rows(self) -> NotAvailableError:
+    def all_rows_error(self) -> NotAvailableError:
         return NotAvailableError(
             f"{self.name} needs all the rows of the fit at once: it depends on the other rows, so "
             "it has no value for new ones or in chunks.\nCompute it as a column before fitting, or "

@@ -29,6 +29,7 @@ class Roles:
     cluster: tuple[str, ...] = ()
     absorb: tuple[str, ...] = ()
     time: str | None = None
+    weighting: str = "precision"  # what the weights mean: also "frequency" or "sampling"
 
     def by_option(self) -> list[tuple[str, str]]:
         pairs = [("cluster", name) for name in self.cluster] + [("absorb", n) for n in self.absorb]
@@ -52,6 +53,8 @@ class Recipe:
     # How the fit saw the columns that new rows must give.
     zones: Zones = field(default_factory=dict)
     labels: Labels = field(default_factory=dict)
+    # Further formulas on the same rows, by the option that gives each, such as `variance`.
+    parts: Mapping[str, "Recipe"] = field(default_factory=dict)
 
     @cached_property
     def predictors(self) -> tuple[Expression, ...]:
@@ -68,12 +71,17 @@ class Recipe:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(columns_of(self.expressions, self.roles.columns))
+        of_parts = (name for part in self.parts.values() for name in part.columns)
+        return tuple(columns_of(self.expressions, (*self.roles.columns, *of_parts)))
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The columns that a prediction needs."""
         return tuple(columns_of(self.predictors, self.roles.absorb))
+
+    def with_roles(self, roles: Roles) -> "Recipe":
+        parts = {name: part.with_roles(roles) for name, part in self.parts.items()}
+        return replace(self, roles=roles, parts=parts)
 
     def with_zones(self, zones: Zones) -> "Recipe":
         changed = {
@@ -113,8 +121,9 @@ def columns_of(expressions: Iterable[Expression], others: Iterable[str] = ()) ->
     return list(dict.fromkeys([*used, *others]))
 
 
-def wanted_columns(formula: str, roles: Roles) -> Wanted:
+def wanted_columns(formulas: Iterable[str], roles: Roles) -> Wanted:
     """What a file reader can know of the columns before it has found the header."""
+    formula = " + ".join(formulas)
     mentioned = [name for name in names.mentioned(formula) if name not in ("np", "pd")]
     labels = [*names.written_as_factors(formula), *roles.cluster, *roles.absorb]
     return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns])), frozenset(labels))
@@ -134,6 +143,17 @@ def make_recipe(
     if not _uses_scope(recipe, scope):
         _REUSABLE[syntax] = recipe
     return recipe
+
+
+def make_part(
+    option: str, formula: str, whole: Recipe, columns: Collection[str], scope: Mapping[str, Any]
+) -> Recipe:
+    """A one-sided formula, such as "~ arm", for the response and the rows of another."""
+    try:
+        text = f"{whole.response.program.code} {formula}"
+        return replace(make_recipe(text, columns, whole.roles, scope), formula=formula)
+    except FormulaRegError as error:
+        raise FormulaRegError(f"in {option}={formula!r}: {error}", options=[option]) from None
 
 
 def _unknown_role(roles: Roles, columns: Collection[str]) -> FormulaRegError:

@@ -1,25 +1,24 @@
 """The dependencies behind aliased columns: what they are, and which rows obey them."""
 
-import math
-
 import numpy as np
+from scipy.linalg import null_space
 
 from formulareg.arrays import Floats, Mask, row_norms
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 
 _MOST_TERMS = 6
 
 
-def dependencies(fit: Fit) -> list[str]:
+def dependencies(fit: Estimate) -> list[str]:
     """Each aliased column in terms of the earlier ones, as in 'total = a + b'."""
-    combinations = zip(fit.estimate.aliased, natural_null(fit).T)
+    combinations = zip(fit.coefficients.aliased, natural_null(fit).T)
     return [
         f"{fit.spec.names[column]} = {_sum_in_words(fit, -combination[:column])}"
         for column, combination in combinations
     ]
 
 
-def _sum_in_words(fit: Fit, multiples: Floats) -> str:
+def _sum_in_words(fit: Estimate, multiples: Floats) -> str:
     columns = [column for column in np.flatnonzero(multiples) if column >= fit.shown.start]
     parts = []
     for column in columns[:_MOST_TERMS]:
@@ -32,28 +31,44 @@ def _sum_in_words(fit: Fit, multiples: Floats) -> str:
     return "-" + text[2:] if text.startswith("- ") else text
 
 
-def column_sizes(fit: Fit) -> Floats:
-    """The root mean square of each shifted column."""
-    sizes = row_norms(fit.problem.factor.T) / math.sqrt(fit.problem.summary.total_weight)
-    if fit.effects:  # the effects may have taken all of a column
-        sizes = np.maximum(sizes, fit.problem.absorption.sizes)  # type: ignore[union-attr]
-    return sizes
+def is_estimable(fit: Estimate, leaks: Floats, null: Floats) -> Mask:
+    """Given shifted rows times the `null` directions: which rows have no part in any of those."""
+    slack = 1e-5 * fit.data.column_sizes + 1e-12 * np.abs(fit.data.shift)
+    return np.asarray((np.abs(leaks) <= slack @ np.abs(null)).all(axis=1))
 
 
-def is_estimable(fit: Fit, leaks: Floats) -> Mask:
-    """Given shifted rows times the null vectors: which rows obey every dependency in the design."""
-    slack = 1e-5 * column_sizes(fit) + 1e-12 * np.abs(fit.problem.shift)
-    return np.asarray((np.abs(leaks) <= slack @ np.abs(fit.estimate.null)).all(axis=1))
+def is_determined(fit: Estimate, rows: Floats) -> Mask:
+    """Which shifted rows have a finite estimate."""
+    null = fit.coefficients.undetermined
+    return is_estimable(fit, rows @ null, null)
 
 
-def natural_null(fit: Fit) -> Floats:
+def is_lost(fit: Estimate) -> Mask:
+    """Which coefficients are aliased, or have no finite estimate."""
+    lost = np.zeros(len(fit.spec.names), dtype=bool)
+    if fit.coefficients.unbounded.size:
+        lost[:] = fit.data.natural_directions(fit.coefficients.unbounded).any(axis=1)
+    lost[fit.coefficients.aliased] = True
+    return lost
+
+
+def natural_null(fit: Estimate) -> Floats:
     """The dependencies among the columns as they are, with rounding noise set to zero."""
-    shift, sizes, null = fit.problem.shift, column_sizes(fit), fit.estimate.null.copy()
-    parts = np.abs(null) * sizes[:, None]
-    null[(parts < 1e-7 * parts.max(axis=0)) & (parts > 0)] = 0.0
-    null[fit.estimate.aliased, np.arange(null.shape[1])] = 1.0
-    if shift.any():
-        null[0] -= shift @ null
-        noise = (1e-7 * sizes + 1e-12 * np.abs(shift))[1:] @ np.abs(null[1:])
-        null[0, np.abs(null[0]) <= noise] = 0.0
+    null = fit.data.natural_directions(fit.coefficients.null)
+    null[fit.coefficients.aliased, np.arange(null.shape[1])] = 1.0
     return null
+
+
+def estimable_part(fit: Estimate, constraints: Floats, with_unbounded: bool = True) -> Floats:
+    """As much of constraints·coefficients = 0 as the data give a finite estimate of."""
+    null = natural_null(fit) if len(fit.coefficients.aliased) else fit.coefficients.null
+    if with_unbounded and fit.coefficients.unbounded.size:
+        null = np.hstack([null, fit.data.natural_directions(fit.coefficients.unbounded)])
+    if not (null.shape[1] and len(constraints)):
+        return constraints
+    sizes = np.where(fit.data.column_sizes > 0, fit.data.column_sizes, 1.0)
+    constraints = constraints / row_norms(constraints / sizes)[:, None]
+    leaks = constraints @ (null / row_norms(null.T * sizes))
+    if (largest := np.abs(leaks).max()) <= 1e-8:
+        return constraints
+    return np.asarray(null_space(leaks.T, 1e-8 / largest).T @ constraints)

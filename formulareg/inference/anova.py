@@ -1,6 +1,6 @@
-"""Tests of whole terms, from the summary of the rows and with no refitting."""
+"""Tests of whole terms. Wald's need no refitting, and so no rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,32 +10,46 @@ from formulareg.arrays import Floats, Mask, row_norms
 from formulareg.design.cells import Nest, cell_rows, numbers_of, shape_of, with_parents
 from formulareg.design.layout import Names, Subterm
 from formulareg.design.spec import Spec
-from formulareg.errors import FormulaRegError
-from formulareg.estimate import Fit
-from formulareg.inference import aliasing, wald
+from formulareg.errors import FormulaRegError, check_choice
+from formulareg.estimate import Estimate
+from formulareg.inference import likelihood_ratio, wald
+from formulareg.inference.aliasing import estimable_part
 from formulareg.inference.nesting import nests
 
 # A sum of squares, and the Wald test under the fit's covariance.
 _Test = tuple[float, wald.Wald]
-# Orthonormal whitened directions, and how far the fit is along each.
+# Constraints that remove a term and those that it is tested before, and then only the latter.
 _Hypothesis = tuple[Floats, Floats]
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
-def anova(fit: Fit, kind: int | str) -> pd.DataFrame:
+def anova(fit: Estimate, kind: int | str, method: str = "wald") -> pd.DataFrame:
     """A row for each term."""
-    fit.require_squared_loss("anova()", "Use test() for a Wald test of a term.")
+    if fit.distribution is None:
+        fit.require_squares("anova()", "Use test() for a Wald test of a term.")
     fit.require_no_penalty("anova()")
     if not isinstance(kind, int | str | np.integer) or kind not in _TYPES:
         raise FormulaRegError(f"type={kind!r} is not a type of ANOVA. Choose 1, 2 or 3.")
-    tests = (_sequential, _respecting_margins, _equally_weighted)[_TYPES[kind] - 1](fit)
-    rows = [(t.df_num, sum_sq, t.fvalue, t.pvalue, t.df_denom) for sum_sq, t in tests]
+    check_choice("method", method, ("wald", "lr"))
+    hypotheses = (_sequential, _respecting_margins, _equally_weighted)[_TYPES[kind] - 1](fit)
     index = [":".join(term) for term in fit.spec.term_columns()]
-    names = ["df", "sum_sq", "F", "p", *["df_denom"] * fit.options.has_own_df]
-    return pd.DataFrame([row[: len(names)] for row in rows], index, names)
+    if method == "lr":
+        likelihood_ratio.require_likelihood(fit, 'anova(method="lr")')
+        ratios = (_by_likelihood(fit, *hypothesis) for hypothesis in hypotheses)
+        return pd.DataFrame(
+            [(t.df_num, lr, t.pvalue) for lr, t in ratios], index, ["df", "lr", "p"]
+        )
+    tests: Iterable[_Test] = (_by_wald(fit, *hypothesis) for hypothesis in hypotheses)
+    if _TYPES[kind] == 1 and fit.squares is not None:
+        tests = _along_basis(fit, fit.squares.target)
+    rows = [(t.df_num, sum_sq, t.fvalue, t.pvalue, t.df_denom) for sum_sq, t in tests]
+    table = pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p", "df_denom"])
+    if fit.squares is None:
+        return table.drop(columns="sum_sq")
+    return table if fit.covariance.has_own_df else table.iloc[:, :-1]
 
 
-def _test(fit: Fit, directions: Floats, distances: Floats) -> _Test:
+def _test(fit: Estimate, directions: Floats, distances: Floats) -> _Test:
     return float(distances @ distances), wald.test(fit.covariance, directions, distances)
 
 
@@ -45,47 +59,19 @@ def _units(count: int, picks: list[int]) -> Floats:
     return rows
 
 
-def _sequential(fit: Fit) -> Iterator[_Test]:
-    """Q was built in the order of the terms, so each term owns some of its columns."""
-    target = fit.problem.summary.fit.target
-    live = np.setdiff1d(np.arange(len(fit.spec.names)), fit.estimate.aliased)
+def _along_basis(fit: Estimate, target: Floats) -> Iterator[_Test]:
+    """Type I for least squares. Q was built in the order of the terms, so each owns some of it."""
+    live = np.setdiff1d(np.arange(len(fit.spec.names)), fit.coefficients.aliased)
     for columns in fit.spec.term_columns().values():
         own = np.flatnonzero(np.isin(live, columns)).tolist()
         yield _test(fit, _units(len(target), own), target[own])
 
 
-def _constrained(fit: Fit, null: Floats, constraints: Floats) -> _Hypothesis:
-    """As much of constraints·w = 0 as the data can estimate."""
-    if null.shape[1] and len(constraints):
-        sizes = aliasing.column_sizes(fit)
-        sizes[sizes == 0] = 1.0
-        constraints = constraints / row_norms(constraints / sizes)[:, None]
-        leaks = constraints @ (null / row_norms(null.T * sizes))
-        if (largest := np.abs(leaks).max()) > 1e-8:
-            constraints = null_space(leaks.T, 1e-8 / largest).T @ constraints
-    if not len(constraints):
-        return np.empty((0, fit.estimate.root.shape[1])), np.empty(0)
-    return wald.standardised(fit, constraints)
-
-
-def _null(fit: Fit) -> Floats:
-    return aliasing.natural_null(fit) if len(fit.estimate.aliased) else fit.estimate.null
-
-
-def _respecting_margins(fit: Fit) -> Iterator[_Test]:
-    """Each term after all others but those that contain it."""
-    terms, count, null = fit.spec.term_columns(), len(fit.spec.names), _null(fit)
-    interactions = [(frozenset(term), columns) for term, columns in terms.items() if len(term) > 1]
-    for term, own in terms.items():
-        above = [c for other, columns in interactions if other > frozenset(term) for c in columns]
-        both = _constrained(fit, null, _units(count, own + above))
-        rest = _constrained(fit, null, _units(count, above))
-        yield _beyond(fit, both, rest) if len(rest[1]) else _test(fit, *both)
-
-
-def _beyond(fit: Fit, both: _Hypothesis, rest: _Hypothesis) -> _Test:
-    """What one hypothesis adds to another that it contains."""
-    added = np.linalg.svd(rest[0] @ both[0].T)[2][len(rest[0]) :]
+def _by_wald(fit: Estimate, removed: Floats, before: Floats) -> _Test:
+    both, rest = (wald.standardised(fit, estimable_part(fit, own)) for own in (removed, before))
+    if not len(rest[1]):
+        return _test(fit, *both)
+    added = _beyond(both[0], rest[0])
     sum_sq, test = _test(fit, added @ both[0], added @ both[1])
     if fit.covariance.meat is None or fit.covariance.satterthwaite:
         return sum_sq, test
@@ -95,12 +81,46 @@ def _beyond(fit: Fit, both: _Hypothesis, rest: _Hypothesis) -> _Test:
     return sum_sq, wald.Wald.of(float(gain), len(added), fit.covariance.df)
 
 
-def _equally_weighted(fit: Fit) -> Iterator[_Test]:
+def _beyond(both: Floats, rest: Floats) -> Floats:
+    """The combinations of some directions that are orthogonal to others among them."""
+    return np.linalg.svd(rest @ both.T)[2][len(rest) :] if len(rest) else np.eye(len(both))
+
+
+def _by_likelihood(fit: Estimate, removed: Floats, before: Floats) -> tuple[float, wald.Wald]:
+    """A level with no finite estimate takes its full part in this test."""
+    pair = [estimable_part(fit, own, with_unbounded=False) for own in (removed, before)]
+    whole, part = (likelihood_ratio.deviance(fit, own, np.zeros(len(own))) for own in pair)
+    counts = [
+        np.linalg.matrix_rank(own / row_norms(own)[:, None]) if len(own) else 0 for own in pair
+    ]
+    both, rest = (wald.standardised(fit, estimable_part(fit, own))[0] for own in pair)
+    ratio, count = max(whole - part, 0.0), int(counts[0] - counts[1])
+    return ratio, likelihood_ratio.test(fit, ratio, count, _beyond(both, rest) @ both)
+
+
+def _sequential(fit: Estimate) -> Iterator[_Hypothesis]:
+    """Each term after those before it."""
+    terms, count = list(fit.spec.term_columns().values()), len(fit.spec.names)
+    for place, own in enumerate(terms):
+        later = [column for columns in terms[place + 1 :] for column in columns]
+        yield _units(count, own + later), _units(count, later)
+
+
+def _respecting_margins(fit: Estimate) -> Iterator[_Hypothesis]:
+    """Each term after all others but those that contain it."""
+    terms, count = fit.spec.term_columns(), len(fit.spec.names)
+    interactions = [(frozenset(term), columns) for term, columns in terms.items() if len(term) > 1]
+    for term, own in terms.items():
+        above = [c for other, columns in interactions if other > frozenset(term) for c in columns]
+        yield _units(count, own + above), _units(count, above)
+
+
+def _equally_weighted(fit: Estimate) -> Iterator[_Hypothesis]:
     """Each term's contrasts, averaged equally over the levels of other factors.
 
     A nested factor is averaged, and compared, within each cell of its parents.
     """
-    spec, null, nested = fit.spec, _null(fit), nests(fit)
+    spec, nested = fit.spec, nests(fit)
     by_numeric: dict[frozenset[str], list[tuple[Subterm, range]]] = {}
     by_term: dict[int, list[Subterm]] = {}
     for subterm, span in zip(spec.layout.subterms, spec.spans):
@@ -119,7 +139,7 @@ def _equally_weighted(fit: Fit) -> Iterator[_Test]:
             parts.append(_contrasts(cells, axes, _occupied(spec, factors, nested)))
         constraints = np.vstack(parts)
         constraints[np.abs(constraints) < 1e-13] = 0.0
-        yield _test(fit, *_constrained(fit, null, constraints[constraints.any(axis=1)]))
+        yield constraints[constraints.any(axis=1)], constraints[:0]
 
 
 def _occupied(spec: Spec, factors: Names, nested: Sequence[Nest]) -> Mask:
@@ -146,6 +166,7 @@ def _contrasts(cells: Floats, axes: list[int], occupied: Mask) -> Floats:
     return np.asarray(null_space(np.vstack(sums).astype(float)).T @ cells[occupied])
 
 
-def joint_test(fit: Fit, columns: list[int]) -> wald.Wald:
+def joint_test(fit: Estimate, columns: list[int]) -> wald.Wald:
     """That these coefficients are all zero, as far as they can be estimated."""
-    return _test(fit, *_constrained(fit, _null(fit), _units(len(fit.spec.names), columns)))[1]
+    constraints = _units(len(fit.spec.names), columns)
+    return _by_wald(fit, constraints, constraints[:0])[1]

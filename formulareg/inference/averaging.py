@@ -6,9 +6,9 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.data.columns import Column
-from formulareg.design.cells import Table, cell_sums, weighted_columns
+from formulareg.design.cells import CellWeights, cell_sums, weighted_columns
 from formulareg.design.grid import Grid
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.inference.nesting import column_means
 
 _SETTING = ""  # the name of an axis, which no factor can have
@@ -16,20 +16,20 @@ _MOST_ROWS = 20_000_000  # settings × rows
 
 
 def over_rows(
-    fit: Fit, grid: Grid, settings: Mapping[str, Column], count: int
+    fit: Estimate, grid: Grid, settings: Mapping[str, Column], count: int
 ) -> tuple[Floats, Floats] | None:
     """A row and an offset for each setting. None if the rows are needed, and out of reach."""
-    found, sample = _from_sums(fit, grid, settings, count), fit.problem.dataset.sample
+    found, sample = _from_sums(fit, grid, settings, count), fit.data.dataset.sample
     if found is None and sample is not None and count * sample.count <= _MOST_ROWS:
-        return grid.observed_rows(settings, count, fit.problem.dataset.whole())
+        return grid.observed_rows(settings, count, fit.data.dataset.whole())
     return found
 
 
 def _from_sums(
-    fit: Fit, grid: Grid, settings: Mapping[str, Column], count: int
+    fit: Estimate, grid: Grid, settings: Mapping[str, Column], count: int
 ) -> tuple[Floats, Floats] | None:
     """With arm set, arm:x needs only the mean of x. A model that has the term x holds that."""
-    spec, shift, means = fit.spec, fit.problem.shift, column_means(fit)
+    spec, shift, means = fit.spec, fit.data.shift, column_means(fit)
     touched = {name for name, inputs in grid.inputs.items() if settings.keys() & inputs}
     if means is None or any(set(grid.inputs[name]) - settings.keys() for name in touched):
         return None
@@ -41,7 +41,9 @@ def _from_sums(
         return sample.values[name].values.reshape(count, -1)
 
     for subterm, span in zip(spec.layout.subterms, spec.spans):
-        tables: list[Table] = [(values(n), (_SETTING, n)) for n in subterm.factors if n in touched]
+        tables: list[CellWeights] = [
+            (values(n), (_SETTING, n)) for n in subterm.factors if n in touched
+        ]
         if not tables:
             continue
         if rest := tuple(name for name in subterm.factors if name not in touched):

@@ -4,51 +4,64 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats
-from formulareg.errors import FormulaRegError, listing
-from formulareg.estimate import Fit
+from formulareg.errors import FormulaRegError, check_choice, listing
+from formulareg.estimate import Estimate
 from formulareg.formula.constraints import parse_constraints
-from formulareg.inference import linear, wald
-from formulareg.inference.statistics import response_sd
+from formulareg.inference import aliasing, likelihood_ratio, linear, wald
+from formulareg.inference.quantities import is_linear_in_coefficients
 
 
-def _reported(fit: Fit, values: Floats) -> Floats:
-    if len(fit.estimate.aliased):
-        values[fit.estimate.aliased] = np.nan
+def _reported(fit: Estimate, values: Floats) -> Floats:
+    values[aliasing.is_lost(fit)] = np.nan
     return values[fit.shown]
 
 
-def estimates(fit: Fit) -> Floats:
-    return _reported(fit, fit.estimate.coefficients.copy())
+def estimates(fit: Estimate) -> Floats:
+    return _reported(fit, fit.coefficients.values.copy())
 
 
-def errors(fit: Fit) -> Floats:
-    return _reported(fit, linear.errors_of(fit.covariance, fit.estimate.natural_root))
+def errors(fit: Estimate) -> Floats:
+    return _reported(fit, linear.errors_of(fit.covariance, fit.coefficients.root))
 
 
-def degrees_of_freedom(fit: Fit) -> Floats:
+def degrees_of_freedom(fit: Estimate) -> Floats:
     """NaN where there is no standard error."""
-    df = linear.df_of(fit.covariance, fit.estimate.natural_root[fit.shown])
+    df = linear.df_of(fit.covariance, fit.coefficients.root[fit.shown])
     return np.where(np.isnan(errors(fit)), np.nan, df)
 
 
-def t_values(fit: Fit) -> Floats:
+def t_values(fit: Estimate) -> Floats:
     fit.require_no_penalty("tvalues")
     return linear.t_values(estimates(fit), errors(fit))
 
 
-def p_values(fit: Fit) -> Floats:
+def p_values(fit: Estimate) -> Floats:
     fit.require_no_penalty("pvalues")
     return linear.two_sided_p(t_values(fit), degrees_of_freedom(fit))
 
 
-def intervals(fit: Fit, alpha: float) -> Floats:
+def intervals(fit: Estimate, alpha: float) -> Floats:
     fit.require_no_penalty("conf_int")
     margins = linear.critical_t(degrees_of_freedom(fit), alpha) * errors(fit)
     return estimates(fit)[:, None] + np.outer(margins, [-1, 1])
 
 
-def covariance_matrix(fit: Fit) -> Floats:
-    root, meat = fit.estimate.natural_root, fit.covariance.meat
+def profile_intervals(fit: Estimate, alpha: float) -> Floats:
+    """A coefficient with no finite estimate still has one finite limit."""
+    likelihood_ratio.require_likelihood(fit, 'conf_int(method="profile")')
+    linear.check_alpha(alpha)
+    own, is_lost = fit.coefficients, aliasing.is_lost(fit)
+    ends = [
+        (np.nan, np.nan)
+        if i in own.aliased
+        else likelihood_ratio.profile(fit, i, value, None if is_lost[i] else own.root[i], alpha)
+        for i, value in enumerate(own.values.tolist())
+    ]
+    return np.reshape(ends, (-1, 2))[fit.shown]
+
+
+def covariance_matrix(fit: Estimate) -> Floats:
+    root, meat = fit.coefficients.root, fit.covariance.meat
     matrix = fit.covariance.scale * (root @ root.T if meat is None else root @ meat @ root.T)
     matrix = ((matrix + matrix.T) / 2)[fit.shown, fit.shown]
     unknown = np.isnan(errors(fit))
@@ -56,36 +69,36 @@ def covariance_matrix(fit: Fit) -> Floats:
     return matrix
 
 
-def table(fit: Fit, alpha: float = 0.05) -> pd.DataFrame:
+def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     """A penalised fit has no tests or intervals, so those columns are left out."""
     columns = {"estimate": estimates(fit), "se": errors(fit)}
-    if not fit.options.is_penalised:
+    if not fit.is_penalised:
         df, t = degrees_of_freedom(fit), linear.t_values(*columns.values())
         margins = linear.critical_t(df, alpha) * columns["se"]
         columns |= {"lower": columns["estimate"] - margins, "upper": columns["estimate"] + margins}
         columns |= {"t": t, "p": linear.two_sided_p(t, df)}
-    spreads = fit.problem.spreads[fit.shown]
-    columns["std_estimate"] = (
-        columns["estimate"] * np.where(spreads > 0, spreads, np.nan) / response_sd(fit)
-    )
-    if not fit.options.is_penalised:
+    spreads = fit.data.spreads[fit.shown]
+    outcome = fit.data.response_sd if is_linear_in_coefficients(fit) else np.nan
+    columns["std_estimate"] = columns["estimate"] * np.where(spreads > 0, spreads, np.nan) / outcome
+    if not fit.is_penalised:
         columns["df"] = df
     return pd.DataFrame(columns, fit.names)
 
 
-def path_table(fit: Fit) -> pd.DataFrame:
+def path_table(fit: Estimate) -> pd.DataFrame:
     path = fit.ridge_path()
     values = [path.df - bool(fit.effects), path.errors, path.coefficients[:, fit.shown]]
     index = pd.Index(path.strengths, name="ridge", copy=True)
     return pd.DataFrame(np.column_stack(values), index, ["df", "cv_error", *fit.names])
 
 
-def test(fit: Fit, hypothesis: str) -> wald.Wald:
+def test(fit: Estimate, hypothesis: str, method: str = "wald") -> wald.Wald:
+    check_choice("method", method, ("wald", "lr"))
     fit.require_no_penalty("test()")
     given, values = parse_constraints(hypothesis, fit.names)
     constraints = np.zeros((len(given), len(fit.spec.names)))
     constraints[:, fit.shown] = given
-    if involved := [fit.spec.names[i] for i in fit.estimate.aliased if constraints[:, i].any()]:
+    if involved := [fit.spec.names[i] for i in fit.coefficients.aliased if constraints[:, i].any()]:
         raise FormulaRegError(
             f"{listing(involved)} is aliased and has no estimate. Test the others."
         )
@@ -93,4 +106,15 @@ def test(fit: Fit, hypothesis: str) -> wald.Wald:
         np.column_stack([given, values / (np.abs(values).max() or 1.0)])
     ) > np.linalg.matrix_rank(given):
         raise FormulaRegError(f"the constraints in {hypothesis!r} contradict each other. Drop one.")
+    finite = aliasing.estimable_part(fit, constraints) if fit.coefficients.unbounded.size else None
+    if method == "lr":
+        likelihood_ratio.require_likelihood(fit, 'test(method="lr")')
+        directions = wald.standardised(fit, constraints if finite is None else finite)[0]
+        ratio = likelihood_ratio.deviance(fit, constraints, values)
+        return likelihood_ratio.test(fit, ratio, int(np.linalg.matrix_rank(given)), directions)
+    if finite is not None and len(finite) < len(constraints):
+        raise FormulaRegError(
+            f"{hypothesis!r} is about a coefficient with no finite estimate, which Wald's test "
+            'needs. Use method="lr".'
+        )
     return wald.test(fit.covariance, *wald.standardised(fit, constraints, values))

@@ -13,11 +13,12 @@ from formulareg.arrays import Floats, Ints, Mask, norm
 from formulareg.data.columns import Column
 from formulareg.design.absorbed import effect_codes
 from formulareg.errors import FormulaRegError, NotAvailableError, suggestion
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.formula.levels import locate
 from formulareg.inference import aliasing, anova, coefficients, linear, means, statistics
 from formulareg.inference.averaging import over_rows
 from formulareg.inference.nesting import nests
+from formulareg.inference.reference_grid import estimate_rows, grid_of
 
 ALPHA = 0.05
 _CURVE_POINTS = 61
@@ -50,20 +51,20 @@ class Effect:
         return len(self.values) if self.is_factor else 2
 
 
-def _terms(fit: Fit) -> list[list[str]]:
+def _terms(fit: Estimate) -> list[list[str]]:
     """The variables of each term."""
-    inputs = means.grid_of(fit).inputs
+    inputs = grid_of(fit.data).inputs
     return [[name for factor in term for name in inputs[factor]] for term in fit.spec.recipe.terms]
 
 
-def predictors(fit: Fit) -> list[str]:
+def predictors(fit: Estimate) -> list[str]:
     """The variables that have coefficients, in the formula's order."""
     return list(dict.fromkeys(name for term in _terms(fit) for name in term))
 
 
-def chosen(fit: Fit, names: str | Sequence[str]) -> list[str]:
+def chosen(fit: Estimate, names: str | Sequence[str]) -> list[str]:
     """The variables that the user's names stand for. A term such as log(x) stands for x."""
-    inputs, known = means.grid_of(fit).inputs, predictors(fit)
+    inputs, known = grid_of(fit.data).inputs, predictors(fit)
     found: list[str] = []
     for name in names if pd.api.types.is_list_like(names) else [names]:
         own = [name] if name in known else list(inputs.get(str(name), ()))
@@ -76,18 +77,18 @@ def chosen(fit: Fit, names: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _reads(fit: Fit, factor: str, column: object) -> bool:
+def _reads(fit: Estimate, factor: str, column: object) -> bool:
     return column in fit.spec.recipe.factors[factor].program.columns
 
 
-def levels_of(fit: Fit, name: str) -> list[Any] | None:
+def levels_of(fit: Estimate, name: str) -> list[Any] | None:
     """A factor's levels, the values of a number that has only two, and None for any other."""
-    return fit.problem.variables[name].groups
+    return fit.data.variables[name].groups
 
 
-def level_counts(fit: Fit, name: str) -> dict[Any, int]:
+def level_counts(fit: Estimate, name: str) -> dict[Any, int]:
     """The observations in each of `levels_of`."""
-    variable = fit.problem.variables[name]
+    variable = fit.data.variables[name]
     if variable.levels is not None:
         return dict(zip(variable.levels.values.tolist(), variable.levels.counts.tolist()))
     moments = variable.moments[0]
@@ -95,26 +96,26 @@ def level_counts(fit: Fit, name: str) -> dict[Any, int]:
     return dict(zip(variable.two_values or (), (moments.count - highs, highs)))
 
 
-def _column(fit: Fit, name: str) -> Column:
-    sample = fit.problem.visible[1]
+def _column(fit: Estimate, name: str) -> Column:
+    sample = fit.data.visible[1]
     return sample.chunk.columns[name] if name in sample.chunk.columns else sample.values[name]
 
 
-def observed(fit: Fit, name: str) -> Any:
+def observed(fit: Estimate, name: str) -> Any:
     """A variable on the rows that a plot can show: numbers, or places among its levels."""
-    column, variable = _column(fit, name), fit.problem.variables[name]
+    column, variable = _column(fit, name), fit.data.variables[name]
     if (levels := variable.levels) is None:
-        values = fit.problem.visible[1].used(column.floats())
+        values = fit.data.visible[1].used(column.floats())
         return np.sign(values - variable.moments[0].low) if variable.two_values else values
     column = column.as_factor()
     assert column.levels is not None
     places = np.append(locate(variable.shown(column.levels), levels.values), -1)
-    return places[fit.problem.visible[1].used(column.values)]
+    return places[fit.data.visible[1].used(column.values)]
 
 
-def landmarks(fit: Fit, name: str) -> list[float]:
+def landmarks(fit: Estimate, name: str) -> list[float]:
     """A low, a middling and a high value of a number, rounded for reading."""
-    variable = fit.problem.variables[name]
+    variable = fit.data.variables[name]
     moments = variable.moments[0]
     try:
         values = np.nanquantile(observed(fit, name), [0.1, 0.5, 0.9], method="nearest")
@@ -127,21 +128,21 @@ def landmarks(fit: Fit, name: str) -> list[float]:
     return list(np.unique(rounded.clip(moments.low, moments.high)).tolist())
 
 
-def _span(fit: Fit, name: str) -> list[float]:
-    moments = fit.problem.variables[name].moments[0]
+def _span(fit: Estimate, name: str) -> list[float]:
+    moments = fit.data.variables[name].moments[0]
     values = np.linspace(moments.low, moments.high, _CURVE_POINTS)
     if 0 < 20 * moments.low < moments.high:  # a log bends most where an even grid is thinnest
         values = np.append(values, np.geomspace(moments.low, moments.high, _CURVE_POINTS)[1:-1])
     return list(np.unique(values).tolist())
 
 
-def _can_set(fit: Fit, name: str) -> bool:
-    variable = fit.problem.variables[name]
+def _can_set(fit: Estimate, name: str) -> bool:
+    variable = fit.data.variables[name]
     return variable.levels is not None or len(variable.moments) == 1
 
 
-def _nested(fit: Fit, name: str) -> tuple[tuple[str, str], ...]:
-    inputs = means.grid_of(fit).inputs
+def _nested(fit: Estimate, name: str) -> tuple[tuple[str, str], ...]:
+    inputs = grid_of(fit.data).inputs
     pairs = (
         (inner, outer)
         for nest in nests(fit)
@@ -151,19 +152,19 @@ def _nested(fit: Fit, name: str) -> tuple[tuple[str, str], ...]:
     return tuple(pair for pair in pairs if name in pair and pair[0] != pair[1])
 
 
-def partners(fit: Fit, name: str) -> list[str]:
+def partners(fit: Estimate, name: str) -> list[str]:
     """The variables that this one's effect can differ with."""
     apart = {name, *itertools.chain(*_nested(fit, name))}
     found = (other for term in _terms(fit) if name in term for other in term)
     return [other for other in dict.fromkeys(found) if other not in apart]
 
 
-def has_term(fit: Fit, *names: str) -> bool:
+def has_term(fit: Estimate, *names: str) -> bool:
     """Whether the design lets these variables act together without any other.
 
     `x` does in `g / x`, which gives every level a slope. `post` does not in `trt:post`.
     """
-    inputs = means.grid_of(fit).inputs
+    inputs = grid_of(fit.data).inputs
 
     def is_own(factor: str) -> bool:
         reads = set(inputs[factor])
@@ -177,7 +178,7 @@ def has_term(fit: Fit, *names: str) -> bool:
     )
 
 
-def is_swallowed(fit: Fit, found: Effect) -> bool:
+def is_swallowed(fit: Estimate, found: Effect) -> bool:
     """Whether absorbed effects leave a variable nothing but its interactions.
 
     Either its own columns are aliased, or the formula leaves them out for the effects to supply.
@@ -186,15 +187,15 @@ def is_swallowed(fit: Fit, found: Effect) -> bool:
         return False
     steps = found.rows[:, 1:] - found.rows[:, :1]
     steps = steps[~is_nil(found, steps)][:, :-1]
-    is_known = aliasing.is_estimable(fit, steps @ fit.estimate.null)
+    is_known = aliasing.is_determined(fit, steps)
     return not is_known.any() or (not has_term(fit, found.name) and is_absorbed(fit, found.name))
 
 
-def is_absorbed(fit: Fit, name: str) -> bool:
+def is_absorbed(fit: Estimate, name: str) -> bool:
     """Whether the effects account for a variable. Without the rows, they are taken to."""
     from formulareg.numerics.absorb import Absorber
 
-    dataset = fit.problem.dataset
+    dataset = fit.data.dataset
     if dataset.sample is None:
         return True
     values = np.nan_to_num(observed(fit, name)).astype(float)
@@ -211,7 +212,7 @@ def is_nil(found: Effect, steps: Floats) -> Mask:
 
 
 def effect(
-    fit: Fit,
+    fit: Estimate,
     name: str,
     values: Sequence[Any] | None = None,
     split: bool | tuple[str, list[Any]] = True,
@@ -234,7 +235,7 @@ def effect(
             break
     averaged, levels = tuple(other for other in others if other != by), levels_of(fit, name)
     values = list(values or levels or _span(fit, name))
-    grid, count = means.grid_of(fit), len(groups) * len(values)
+    grid, count = grid_of(fit.data), len(groups) * len(values)
     try:
         settings = grid.combinations({name: values} if by is None else {by: groups, name: values})
         # A row cannot move to another arm and keep its unit, so nested levels count equally.
@@ -250,19 +251,19 @@ def effect(
     return Effect(name, values, is_factor, by, groups, averaged, rows, bool(observed), nested)
 
 
-def interaction_p(fit: Fit, name: str, partner: str) -> float:
+def interaction_p(fit: Estimate, name: str, partner: str) -> float:
     """For every term that crosses the two. NaN if those also hold an effect of either alone."""
-    inputs, columns = means.grid_of(fit).inputs, list[int]()
+    inputs, columns = grid_of(fit.data).inputs, list[int]()
     for subterm, span in zip(fit.spec.layout.subterms, fit.spec.spans):
         first, second = ({f for f in subterm.factors if v in inputs[f]} for v in (name, partner))
         if first and second:
             if first & second or (first | second) & subterm.full:
                 return math.nan
             columns += span
-    return math.nan if fit.options.is_penalised else anova.joint_test(fit, columns).pvalue
+    return math.nan if fit.is_penalised else anova.joint_test(fit, columns).pvalue
 
 
-def with_noise(fit: Fit, rows: Floats, variance: float = 0.0, family: int = 2) -> Floats:
+def with_noise(fit: Estimate, rows: Floats, variance: float = 0.0, family: int = 2) -> Floats:
     """The estimate, and how far chance could move it down and up, along a new first axis.
 
     `variance` is added to the estimate's own. An exact fit has no noise to measure, so no limits.
@@ -270,53 +271,53 @@ def with_noise(fit: Fit, rows: Floats, variance: float = 0.0, family: int = 2) -
     return _tested(fit, rows, variance, family)[:3]
 
 
-def _tested(fit: Fit, rows: Floats, variance: float, family: int) -> Floats:
+def _tested(fit: Estimate, rows: Floats, variance: float, family: int) -> Floats:
     """The same, and then the p-value."""
     flat = rows.reshape(-1, rows.shape[-1])
-    estimates, errors, df = means.estimate_rows(fit, flat[:, :-1])
+    estimates, errors, df = estimate_rows(fit, flat[:, :-1])
     estimates += flat[:, -1]
     p, critical = means.tukey(linear.t_values(estimates, errors), df, family, ALPHA)
     margins = critical * np.sqrt(errors**2 + variance)
-    if not fit.solution.rss:
+    if fit.is_exact:
         margins[:] = np.nan
     estimates[np.isnan(margins) & is_rounding(fit, estimates)] = 0.0
     found = np.array([estimates, estimates - margins, estimates + margins, p])
     return found.reshape(4, *rows.shape[:-1])
 
 
-def is_rounding(fit: Fit, differences: Floats) -> Mask:
+def is_rounding(fit: Estimate, differences: Floats) -> Mask:
     """Which differences in the response are zeros that came out as rounding error."""
-    return np.abs(differences) < 1e-12 * statistics.response_sd(fit)
+    return np.abs(differences) < 1e-12 * fit.data.response_sd
 
 
-def is_withheld(fit: Fit, limits: Floats) -> Mask:
+def is_withheld(fit: Estimate, limits: Floats) -> Mask:
     """Which estimates lack limits because the fit can give them no valid error."""
-    has_noise = bool(fit.solution.rss) and not fit.options.is_penalised
+    has_noise = not (fit.is_exact or fit.is_penalised)
     return np.asarray(~np.isnan(limits[0]) & np.isnan(limits[1]) & has_noise)
 
 
-def with_intervals(fit: Fit, rows: Floats) -> Floats:
+def with_intervals(fit: Estimate, rows: Floats) -> Floats:
     """The same as confidence limits, which a penalty's bias leaves without meaning."""
     limits = with_noise(fit, rows)
-    if fit.options.is_penalised:
+    if fit.is_penalised:
         limits[1:] = np.nan
     return limits
 
 
-def curves(fit: Fit, found: Effect) -> Floats:
+def curves(fit: Estimate, found: Effect) -> Floats:
     """The fitted response and its confidence limits: 3 × groups × values."""
-    return with_intervals(fit, found.rows) + fit.problem.y_shift
+    return with_intervals(fit, found.rows) + fit.coefficients.constant
 
 
-def prediction_limits(fit: Fit, found: Effect) -> Floats | None:
+def prediction_limits(fit: Estimate, found: Effect) -> Floats | None:
     """Where a new row should fall, if the fit takes the noise to be the same for every row."""
-    options = fit.options
-    if options.se != "classical" or options.roles.weights or options.is_penalised or fit.effects:
+    is_uneven = fit.covariance.is_robust or fit.data.roles.weights
+    if fit.squares is None or is_uneven or fit.is_penalised or fit.effects:
         return None
-    return with_noise(fit, found.rows, statistics.sigma2(fit))[1:] + fit.problem.y_shift
+    return with_noise(fit, found.rows, statistics.sigma2(fit))[1:] + fit.coefficients.constant
 
 
-def differences(fit: Fit, found: Effect) -> Floats:
+def differences(fit: Estimate, found: Effect) -> Floats:
     """Each later level less each earlier one, with Tukey's limits and p: 4 × groups × pairs.
 
     That is how the coefficients run by default, and the reverse of `contrasts`. A difference that
@@ -327,7 +328,7 @@ def differences(fit: Fit, found: Effect) -> Floats:
     return np.where(is_nil(found, steps), np.nan, _tested(fit, steps, 0.0, found.family))
 
 
-def families(fit: Fit) -> Ints:
+def families(fit: Estimate) -> Ints:
     """For each column, as `Effect.family`: some coefficients are differences between levels."""
     spec, found = fit.spec, np.full(len(fit.spec.names), 2)
     for subterm, span in zip(spec.layout.subterms, spec.spans):
@@ -338,23 +339,23 @@ def families(fit: Fit) -> Ints:
     return found
 
 
-def adjusted_coefficients(fit: Fit) -> Floats:
+def adjusted_coefficients(fit: Estimate) -> Floats:
     """Estimates, limits and p-values. A difference between levels has those of `differences`."""
     estimates, errors = coefficients.estimates(fit), coefficients.errors(fit)
-    if fit.options.is_penalised or not fit.solution.rss:
+    if fit.is_penalised or fit.is_exact:
         return np.vstack([estimates, np.full((3, len(estimates)), np.nan)])
     t, df = linear.t_values(estimates, errors), coefficients.degrees_of_freedom(fit)
     p, critical = means.tukey(t, df, families(fit)[fit.shown], ALPHA)
     return np.array([estimates, estimates - critical * errors, estimates + critical * errors, p])
 
 
-def stands_alone(fit: Fit, found: Effect) -> bool:
+def stands_alone(fit: Estimate, found: Effect) -> bool:
     """Whether nothing else is held still, so that the curves pass through the data as they are."""
-    others = set(itertools.chain(*means.grid_of(fit).inputs.values())) - {found.name, found.by}
+    others = set(itertools.chain(*grid_of(fit.data).inputs.values())) - {found.name, found.by}
     return not (others or fit.effects or (found.by and levels_of(fit, found.by) is None))
 
 
-def partial_residuals(fit: Fit, found: Effect, fitted: Floats) -> tuple[Floats, Floats, Ints]:
+def partial_residuals(fit: Estimate, found: Effect, fitted: Floats) -> tuple[Floats, Floats, Ints]:
     """Each row's place along the variable, its residual added to its curve, and its group."""
     x = observed(fit, found.name)
     group = np.zeros(len(x), np.intp)

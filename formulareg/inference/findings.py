@@ -12,8 +12,8 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
-from formulareg.estimate import Fit
-from formulareg.inference import aliasing, effects
+from formulareg.estimate import Estimate
+from formulareg.inference import effects
 from formulareg.inference.effects import Effect
 from formulareg.inference.outcome import outcome_of
 
@@ -74,7 +74,7 @@ class Findings:
     refused: list[str]  # why others have no finding
 
 
-def leading(fit: Fit, count: int) -> list[str]:
+def leading(fit: Estimate, count: int) -> list[str]:
     """The formula's first variables. Beside absorbed effects, an interaction keeps its place."""
     names = effects.predictors(fit)
     if fit.effects and any(len(term) > 1 for term in fit.spec.recipe.terms):
@@ -84,7 +84,7 @@ def leading(fit: Fit, count: int) -> list[str]:
     return names[:count]
 
 
-def gather(fit: Fit, names: Sequence[str]) -> Findings:
+def gather(fit: Estimate, names: Sequence[str]) -> Findings:
     """What can be said of each variable, in order."""
     found, pairs = Findings([], [], []), set[tuple[str, str]]()
     for name in names:
@@ -104,7 +104,7 @@ def gather(fit: Fit, names: Sequence[str]) -> Findings:
     return found
 
 
-def _interaction(fit: Fit, name: str, other: str) -> list[Finding]:
+def _interaction(fit: Estimate, name: str, other: str) -> list[Finding]:
     """How a step in one variable differs between groups of the one that has fewer."""
     levels = {own: effects.levels_of(fit, own) or [] for own in (name, other)}
     by, inner = sorted(levels, key=lambda own: len(levels[own]) or effects.MOST_COMPARED)
@@ -128,12 +128,12 @@ def _interaction(fit: Fit, name: str, other: str) -> list[Finding]:
     return [Finding(effect, effect, shape, changes, [], interactions, groups[0])]
 
 
-def finding(fit: Fit, name: str) -> Finding:
+def finding(fit: Estimate, name: str) -> Finding:
     """One variable's own effect."""
     return _finding(fit, effects.effect(fit, name))
 
 
-def _finding(fit: Fit, effect: Effect) -> Finding:
+def _finding(fit: Estimate, effect: Effect) -> Finding:
     name, shape = effect.name, _shape(effect)
     # A number's steps need no curve, and each of its values can take a pass over the rows.
     ends = None if effect.is_factor else sorted({effect.values[0], effect.values[-1]})
@@ -156,7 +156,7 @@ def _shape(effect: Effect) -> Shape:
     return "log" if is_logarithmic(effect) else "curve"
 
 
-def _steps(fit: Fit, effect: Effect, shape: Shape) -> tuple[list[tuple[Any, Any]], Floats]:
+def _steps(fit: Estimate, effect: Effect, shape: Shape) -> tuple[list[tuple[Any, Any]], Floats]:
     """Where each step starts and ends, and its difference of rows in each group."""
     name, values, rows = effect.name, effect.values, effect.rows
     if shape == "levels":
@@ -182,7 +182,7 @@ def _steps(fit: Fit, effect: Effect, shape: Shape) -> tuple[list[tuple[Any, Any]
 
 
 def _changes(
-    fit: Fit,
+    fit: Estimate,
     effect: Effect,
     groups: list[Any],
     pairs: list[tuple[Any, Any]],
@@ -203,9 +203,9 @@ def _changes(
     ]
 
 
-def coefficient_of(fit: Fit, found: Finding, change: Change) -> str | None:
+def coefficient_of(fit: Estimate, found: Finding, change: Change) -> str | None:
     """The coefficient whose test and direction are this change's own, if there is one."""
-    parts = change.row[:-1] * aliasing.column_sizes(fit)
+    parts = change.row[:-1] * fit.data.column_sizes
     columns = np.flatnonzero(np.abs(parts) > 1e-10 * np.abs(parts).max())
     if len(columns) != 1 or parts[columns[0]] < 0 or change.row[-1]:
         return None
@@ -213,10 +213,10 @@ def coefficient_of(fit: Fit, found: Finding, change: Change) -> str | None:
     return fit.spec.names[columns[0]] if is_alike else None
 
 
-def overall_level(fit: Fit) -> Floats:
+def overall_level(fit: Estimate) -> Floats:
     """The outcome and its limits, in a model that has only an intercept."""
     limits = effects.with_intervals(fit, np.array([[1.0, 0.0]]))[:, 0]
-    return outcome_of(fit).level(limits + fit.problem.y_shift)
+    return outcome_of(fit).level(limits + fit.coefficients.constant)
 
 
 def is_logarithmic(effect: Effect) -> bool:
@@ -232,7 +232,7 @@ def _is_straight(rows: Floats, axis: Floats) -> bool:
     return bool((np.abs(rows - line) <= slack).all())
 
 
-def _reference(fit: Fit, name: str) -> int:
+def _reference(fit: Estimate, name: str) -> int:
     """The place of the level that the coefficients are measured from."""
     for (factor, _), contrast in fit.spec.contrasts.items():
         if name in (factor, fit.spec.recipe.factors[factor].program.column) and contrast.reference:
@@ -240,9 +240,9 @@ def _reference(fit: Fit, name: str) -> int:
     return 0
 
 
-def _step(fit: Fit, name: str) -> float:
+def _step(fit: Estimate, name: str) -> float:
     """One unit, unless that is most of the variable's range or next to none of it."""
-    variable = fit.problem.variables[name]
+    variable = fit.data.variables[name]
     moments = variable.moments[0]
     extent = moments.high - moments.low
     if variable.kind == "date" and extent >= 2:

@@ -8,7 +8,7 @@ from scipy import special
 
 from formulareg.arrays import Floats, row_norms
 from formulareg.errors import FormulaRegError
-from formulareg.estimate import Covariance
+from formulareg.estimate.parameters import Covariance
 from formulareg.inference.covariance.meat import depends_on
 
 _PRODUCT_ROUNDING = 1e-14
@@ -74,9 +74,8 @@ def t_values(estimates: Floats, errors: Floats) -> Floats:
 
 
 def interval_table(
-    estimates: Floats, errors: Floats, critical: Floats, index: pd.Index, **more: Floats
+    estimates: Floats, errors: Floats, limits: Floats, index: pd.Index, **more: Floats
 ) -> pd.DataFrame:
-    """Each estimate, with an interval of `critical` standard errors to either side."""
-    margin = critical * errors
-    values = np.array([estimates, errors, estimates - margin, estimates + margin, *more.values()])
+    """`limits` has the lower ones and then the upper."""
+    values = np.array([estimates, errors, *limits, *more.values()])
     return pd.DataFrame(values.T, index, ["estimate", "se", "lower", "upper", *more], copy=False)

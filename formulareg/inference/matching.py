@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats, Ints, Mask
+from formulareg.arrays import Ints, Mask
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError, listing
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 
 
-def _samples(fits: Sequence[Fit]) -> list[Sample]:
-    return [fit.problem.dataset.whole("compare()") for fit in fits]
+def _samples(fits: Sequence[Estimate]) -> list[Sample]:
+    return [fit.data.dataset.whole("compare()") for fit in fits]
 
 
 def _keys(samples: Sequence[Sample]) -> list[pd.Index]:
@@ -31,7 +31,7 @@ def _keys(samples: Sequence[Sample]) -> list[pd.Index]:
     return labels
 
 
-def unshared_rows(fits: Sequence[Fit]) -> list[Mask]:
+def unshared_rows(fits: Sequence[Estimate]) -> list[Mask]:
     """For each fit, its rows that some other fit lacks."""
     keys = _keys(_samples(fits))
     masks = [~np.all([own.isin(other) for other in keys], axis=0) for own in keys]
@@ -40,7 +40,7 @@ def unshared_rows(fits: Sequence[Fit]) -> list[Mask]:
     return masks
 
 
-def row_orders(fits: Sequence[Fit], names: Sequence[str]) -> list[Ints]:
+def row_orders(fits: Sequence[Estimate], names: Sequence[str]) -> list[Ints]:
     """Where each fit holds the first fit's rows. Fits that cannot be compared are an error."""
     samples = _samples(fits)
     keys, orders = _keys(samples), []
@@ -53,7 +53,7 @@ def row_orders(fits: Sequence[Fit], names: Sequence[str]) -> list[Ints]:
                 "likelihoods cannot be compared.\nPass common_rows=True to refit on the rows that "
                 "they share. Rows are matched by their index labels."
             )
-    responses = [_response(fit, sample)[order] for fit, sample, order in zip(fits, samples, orders)]
+    responses = [s.used(s.outcome)[order] for s, order in zip(samples, orders)]
     weights = [1.0 if s.weights is None else s.weights[order] for s, order in zip(samples, orders)]
     for i in range(1, len(fits)):
         pair = f"{names[0]} and {names[i]} have different"
@@ -64,18 +64,8 @@ def row_orders(fits: Sequence[Fit], names: Sequence[str]) -> list[Ints]:
                 f"{pair} responses ({what}), so their likelihoods cannot be compared. "
                 "Fit the same response, on the same rows of one table."
             )
-        if (
-            np.any(weights[0] != weights[i])
-            or fits[0].options.weighting != fits[i].options.weighting
-        ):
+        if np.any(weights[0] != weights[i]) or fits[0].data.weighting != fits[i].data.weighting:
             raise FormulaRegError(
                 f"{pair} weights. Fit both with the same weights=.", options=["weights"]
             )
     return orders
-
-
-def _response(fit: Fit, sample: Sample) -> Floats:
-    """With any offset left in, since that belongs to the model."""
-    if sample.offset is None:
-        return sample.used(sample.y)
-    return sample.used(fit.spec.recipe.response.evaluate(sample.chunk).floats())

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,26 +18,13 @@ from formulareg.errors import (
     listing,
     warn,
 )
-from formulareg.estimate import Fit
-from formulareg.inference import aliasing, linear
+from formulareg.estimate import Estimate
+from formulareg.inference import linear
 from formulareg.inference.nesting import nests
+from formulareg.inference.reference_grid import LinearMeans, LinkedMeans, grid_of, means_at
 
 ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
 _MOST_CONTRASTS, _MOST_DISTINCT_DF = 200_000, 50
-
-
-def grid_of(fit: Fit) -> Grid:
-    is_sampled = fit.options.weighting == "sampling"
-    return Grid(fit.spec, fit.problem.variables, fit.problem.raw_shift, is_sampled)
-
-
-@dataclass(frozen=True)
-class Reference:
-    """Design rows at chosen settings. The focal variable is the index's last level."""
-
-    index: pd.MultiIndex
-    rows: Floats
-    offsets: Floats
 
 
 def _settings(
@@ -67,9 +53,9 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _reference(
-    fit: Fit, grid: Grid, values: Mapping[str, list[Any]], labels: list[str], average: str
-) -> Reference:
-    """A nested level has a row only within its own parents."""
+    fit: Estimate, grid: Grid, values: Mapping[str, list[Any]], labels: list[str], average: str
+) -> tuple[pd.MultiIndex, LinearMeans | LinkedMeans]:
+    """The focal variable is the index's last level. A nested level is only within its parents."""
     check_choice("average", average, ("equal", "observed"))
     settings = grid.combinations(values)
     index = pd.MultiIndex.from_product([values[name] for name in labels], names=labels)
@@ -81,10 +67,8 @@ def _reference(
             )
         index = index[kept]
         settings = {name: own.take(np.flatnonzero(kept)) for name, own in settings.items()}
-    if average == "observed":
-        seen = fit.problem.dataset.whole('average="observed"')
-        return Reference(index, *grid.observed_rows(settings, len(index), seen))
-    return Reference(index, *grid.rows(settings, len(index), nests(fit)))
+    seen = fit.data.dataset.whole('average="observed"') if average == "observed" else None
+    return index, means_at(fit, settings, len(index), seen)
 
 
 def _levels(grid: Grid, name: str) -> list[Any]:
@@ -96,16 +80,6 @@ def _levels(grid: Grid, name: str) -> list[Any]:
     )
 
 
-def estimate_rows(fit: Fit, rows: Floats) -> tuple[Floats, Floats, Floats]:
-    """The estimate, standard error and df of each shifted row; NaN where the data cannot tell."""
-    estimates, whitened = rows @ fit.estimate.centred, rows @ fit.estimate.root
-    errors = linear.errors_of(fit.covariance, whitened)
-    unknown = ~aliasing.is_estimable(fit, rows @ fit.estimate.null)
-    estimates[unknown] = errors[unknown] = np.nan
-    df = linear.df_of(fit.covariance, whitened)
-    return estimates, errors, np.where(np.isnan(errors), np.nan, df)
-
-
 def _warn_if_unknown(estimates: Floats, noun: str) -> None:
     if count := int(np.isnan(estimates).sum()):
         warn(
@@ -114,15 +88,15 @@ def _warn_if_unknown(estimates: Floats, noun: str) -> None:
         )
 
 
-def _own(fit: Fit, df: Floats) -> dict[str, Floats]:
-    return {"df": df} if fit.options.has_own_df else {}
+def _own(fit: Estimate, df: Floats) -> dict[str, Floats]:
+    return {"df": df} if fit.covariance.has_own_df else {}
 
 
 def _flat(index: pd.MultiIndex) -> pd.Index:
     return index.get_level_values(0) if index.nlevels == 1 else index
 
 
-def means(fit: Fit, factor: str, by: Any, at: Any, average: str, alpha: float) -> pd.DataFrame:
+def means(fit: Estimate, factor: str, by: Any, at: Any, average: str, alpha: float) -> pd.DataFrame:
     fit.require_no_penalty("means()")
     if fit.effects:
         raise NotAvailableError(
@@ -130,42 +104,44 @@ def means(fit: Fit, factor: str, by: Any, at: Any, average: str, alpha: float) -
             "contrasts() gives the differences, in which the effects cancel.",
             options=["absorb"],
         )
-    grid = grid_of(fit)
-    reference = _reference(fit, grid, *_settings(grid, factor, by, at), average)
-    estimates, errors, df = estimate_rows(fit, reference.rows)
+    grid = grid_of(fit.data)
+    index, found = _reference(fit, grid, *_settings(grid, factor, by, at), average)
+    estimates, errors, df = found.means()
     _warn_if_unknown(estimates, "mean")
-    estimates += fit.problem.y_shift + reference.offsets
-    critical = linear.critical_t(df, alpha)
-    return linear.interval_table(
-        estimates, errors, critical, _flat(reference.index), **_own(fit, df)
-    )
+    limits = found.limits(estimates, linear.critical_t(df, alpha) * errors)
+    return linear.interval_table(estimates, errors, limits, _flat(index), **_own(fit, df))
 
 
 def contrasts(
-    fit: Fit, factor: str, by: Any, adjust: str, at: Any, against: Any, average: str, alpha: float
+    fit: Estimate,
+    factor: str,
+    by: Any,
+    adjust: str,
+    at: Any,
+    against: Any,
+    average: str,
+    alpha: float,
 ) -> pd.DataFrame:
     """Each group of `by` is a family of its own."""
     fit.require_no_penalty("contrasts()")
     check_choice("adjust", adjust, ADJUSTMENTS)
     linear.check_alpha(alpha)
-    grid = grid_of(fit)
+    grid = grid_of(fit.data)
     values, labels = _settings(grid, factor, by, at)
     values = {name: list(dict.fromkeys(own)) for name, own in values.items()}
     against = grid.level(labels[-1], against)
     groups = [len(values[name]) for name in labels[:-1]]
     _check_pairs(values[labels[-1]], 1 if nests(fit) else math.prod(groups), against, factor)
-    reference = _reference(fit, grid, values, labels, average)
-    index, rows, offsets = reference.index, reference.rows, reference.offsets
+    index, found = _reference(fit, grid, values, labels, average)
     levels = index.get_level_values(-1).tolist()
     families = _families(index, levels, against)
     first, second = np.hstack([pairs.reshape(2, -1) for _, pairs in families])
-    step = max(4_000_000 // rows.shape[1], 1)
+    step = max(4_000_000 // len(fit.spec.names), 1)
     parts = [
-        estimate_rows(fit, rows[first[i : i + step]] - rows[second[i : i + step]])
+        found.differences(first[i : i + step], second[i : i + step])
         for i in range(0, len(first), step)
     ]
     estimates, errors, df = map(np.concatenate, zip(*parts))
-    estimates += offsets[first] - offsets[second]
     t, adjusted, start = linear.t_values(estimates, errors), [], 0
     for size, pairs in families:
         own = start + np.arange(pairs[0].size).reshape(pairs[0].shape)
@@ -178,7 +154,8 @@ def contrasts(
             [*(index.get_level_values(name)[first] for name in labels[:-1]), names]
         )
     _warn_if_unknown(estimates, "contrast")
-    return linear.interval_table(estimates, errors, critical, names, p=p, **_own(fit, df))
+    limits = estimates + np.outer([-1, 1], critical * errors)
+    return linear.interval_table(estimates, errors, limits, names, p=p, **_own(fit, df))
 
 
 def _check_pairs(levels: list[Any], groups: int, against: Any, factor: str) -> None:

@@ -10,26 +10,26 @@ import numpy as np
 from formulareg.arrays import Floats, Ints
 from formulareg.design.cells import Nest, cell_sums, shape_of
 from formulareg.design.spec import Spec
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 
 _EMPTY = 1e-10  # a cell with this share of the weight holds only rounding
 _MOST_CELLS = 50_000_000
 _FOUND: WeakKeyDictionary[Spec, tuple[Nest, ...]] = WeakKeyDictionary()
 
 
-def column_means(fit: Fit) -> Floats | None:
+def column_means(fit: Estimate) -> Floats | None:
     """The weighted mean of each shifted column. None with more columns than rows."""
-    problem = fit.problem
-    if problem.absorption is not None:
-        return np.append(1.0, problem.absorption.means[:-1])
-    if problem.embedding is not None:
+    data = fit.data
+    if data.absorption is not None:
+        return np.append(1.0, data.absorption.means[:-1])
+    if data.embedding is not None:
         return None
-    return problem.summary.sums / problem.summary.total_weight
+    return data.sums.columns / data.total_weight
 
 
-def nests(fit: Fit) -> tuple[Nest, ...]:
+def nests(fit: Estimate) -> tuple[Nest, ...]:
     """A nest leaves cells empty, and so columns aliased. Without those there is nothing to find."""
-    if not len(fit.estimate.aliased):
+    if not len(fit.coefficients.aliased):
         return ()
     if fit.spec not in _FOUND:
         found = {nest.child: nest for nest in (*_in_formula(fit), *_in_data(fit))}
@@ -37,7 +37,7 @@ def nests(fit: Fit) -> tuple[Nest, ...]:
     return _FOUND[fit.spec]
 
 
-def _in_formula(fit: Fit) -> Iterator[Nest]:
+def _in_formula(fit: Estimate) -> Iterator[Nest]:
     """A factor that is in no term without certain others, as unit is in `arm / unit`."""
     spec, means = fit.spec, column_means(fit)
     company = {
@@ -52,13 +52,13 @@ def _in_formula(fit: Fit) -> Iterator[Nest]:
                 yield Nest(parents, child, shares > _EMPTY)
 
 
-def _in_data(fit: Fit) -> Iterator[Nest]:
+def _in_data(fit: Estimate) -> Iterator[Nest]:
     """A factor of which each level occurs with one level of a coarser factor."""
     spec = fit.spec
     if len(spec.levels) < 2:
         return
     # Each level's indicator on an orthonormal basis, so that their products count shared rows.
-    found = {name: cell_sums(spec, (name,), fit.problem.factor) for name in spec.levels}
+    found = {name: cell_sums(spec, (name,), fit.data.factor) for name in spec.levels}
     indicators = {name: own for name, own in found.items() if own is not None}
     homes: dict[str, dict[str, Ints]] = {}
     for child, parent in itertools.permutations(indicators, 2):
@@ -74,7 +74,7 @@ def _in_data(fit: Fit) -> Iterator[Nest]:
             yield Nest(tuple(own), child, cells)
 
 
-def _home(fit: Fit, children: Floats, parents: Floats) -> Ints | None:
+def _home(fit: Estimate, children: Floats, parents: Floats) -> Ints | None:
     """Each child's parent, if every parent's indicator is the sum of its children's."""
     if fit.effects:  # the effects have taken the constant, and part of every indicator
         children, parents = children[1:], parents[1:]

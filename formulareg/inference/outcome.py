@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 
 _BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 
@@ -34,14 +34,14 @@ class Outcome:
         return self.level(differences)
 
 
-def outcome_of(fit: Fit) -> Outcome:
+def outcome_of(fit: Estimate) -> Outcome:
     """Read the scale from the response's expression."""
     response = fit.spec.recipe.response
     program = response.program
     # Only a mean of zeros and ones is a share: their median is not.
-    two_valued: Literal["plain", "share"] = "share" if fit.options.loss == "squared" else "plain"
+    two_valued: Literal["plain", "share"] = "share" if fit.squares else "plain"
     if program.column is not None:
-        variable = fit.problem.variables[program.column]
+        variable = fit.data.variables[program.column]
         is_share = variable.kind == "boolean" or variable.is_indicator
         return Outcome(program.column, two_valued if is_share else "plain")
     node = ast.parse(program.code, mode="eval").body

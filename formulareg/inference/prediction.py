@@ -1,26 +1,28 @@
 """Predictions for new rows: one output for each row, in its place."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.data.frames import Chunk
-from formulareg.design.absorbed import Effect
-from formulareg.design.model_data import design_matrix
+from formulareg.design.absorbed import AbsorbedEffect
+from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.design.newdata import as_in_fit, evaluate_new, open_new, place_levels
 from formulareg.design.sample import Sample, read_weights
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted, warn
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
+from formulareg.estimate.scores import SPARSE_AMPLIFICATION
 from formulareg.formula.recipe import columns_of
 from formulareg.formula.transforms import CURVES
 from formulareg.inference import aliasing, linear, statistics
-from formulareg.inference.covariance.scores import SPARSE_AMPLIFICATION
+from formulareg.inference.quantities import Predictors, Quantity
 from formulareg.numerics.blocks import Whitener
 from formulareg.numerics.matrix import Matrix
 
@@ -32,7 +34,7 @@ _FAR, _FAR_FOR_CURVES = 0.5, 0.05
 class Predictor:
     """Predicts chunk by chunk. With `kind`, it also gives intervals."""
 
-    fit: Fit
+    fit: Estimate
     kind: str | None = None
     alpha: float = 0.05
     _warned: set[str] = field(default_factory=set)
@@ -50,56 +52,134 @@ class Predictor:
                 "does not estimate. Put them in the formula as C(...) terms.",
                 options=["absorb"],
             )
-        if self.kind == "prediction":
-            fit.require_squared_loss("a prediction interval", 'Use kind="confidence".')
+        if self.kind == "prediction" and fit.distribution is None:
+            fit.require_squares("a prediction interval", 'Use kind="confidence".')
+        elif self.kind == "prediction" and fit.distribution is not None:
+            fit.distribution.family.require_quantiles()
+
+    @cached_property
+    def quantity(self) -> Quantity | None:
+        """None if a prediction is the linear predictor, and its spread is σ."""
+        return None if self.fit.distribution is None else Quantity.mean(self.fit.distribution)
+
+    @property
+    def needs_spread(self) -> bool:
+        return self.kind == "prediction" or not (self.quantity is None or self.quantity.is_plain)
+
+    @property
+    def parts(self) -> Mapping[str, ModelData]:
+        """The further formulas that these predictions depend on."""
+        return self.fit.data.parts if self.needs_spread else {}
+
+    @property
+    def weights(self) -> str | None:
+        """The column of weights, if the predictions depend on it."""
+        fit = self.fit
+        has_precisions = (fit.distribution or fit.data).has_precisions
+        return fit.data.roles.weights if has_precisions and self.needs_spread else None
 
     def all(self, data: Any) -> Any:
-        with_weights = self.kind == "prediction" and self.fit.options.has_precisions
-        chunks = open_new(self.fit.spec, data, self.fit.absorbed_levels, with_weights)
+        specs = [self.fit.spec, *(part.spec for part in self.parts.values())]
+        chunks = open_new(specs, data, self.fit.absorbed_levels, self.weights)
         parts: list[Any] = []
         chunks.each(lambda chunk: parts.append(self._predict(chunk)))
         if not parts:
             raise FormulaRegError("the new data has no rows.")
         return parts[0] if len(parts) == 1 else pd.concat(parts)
 
+    def _sample(self, chunk: Chunk) -> Sample:
+        """The rows that have every input."""
+        fit, gone = self.fit, None
+        chunks = {n: as_in_fit(p.spec.recipe, p.glimpse, {}, chunk) for n, p in self.parts.items()}
+        for name, own in chunks.items():
+            gone = evaluate_new(self.parts[name].spec, own, gone=gone).gone
+        chunk = as_in_fit(fit.spec.recipe, fit.data.glimpse, fit.absorbed_levels, chunk)
+        sample = evaluate_new(fit.spec, chunk, gone=gone)
+        for name, own in chunks.items():
+            sample.parts[name] = evaluate_new(self.parts[name].spec, own, gone=sample.gone)
+        if self.weights and sample.count:
+            sample.weights = sample.used(read_weights(self.weights, chunk, None))
+        return sample
+
     def _predict(self, chunk: Chunk) -> Any:
-        fit = self.fit
-        chunk = as_in_fit(fit.spec.recipe, fit.problem.glimpse, fit.absorbed_levels, chunk)
-        sample = evaluate_new(fit.spec, chunk)
-        estimates = errors = critical = np.empty(0)
+        sample, found = self._sample(chunk), [np.empty(0)] * (1 if self.kind is None else 4)
         if sample.count:
             self._check_range(sample)
-            matrix = design_matrix(fit.spec, sample, fit.problem.raw_shift)
-            estimates = self._estimates(matrix, sample)
-            if self.kind is not None:
+            matrix = design_matrix(self.fit.spec, sample, self.fit.data.raw_shift)
+            found = [self._estimates(matrix, sample)]
+            if self.quantity is not None:
+                found = self._through_family(self.quantity, found[0], matrix, sample)
+            elif self.kind is not None:
                 errors, df = self._errors(matrix, sample)
-                errors[np.isnan(estimates)] = np.nan
-                critical = linear.critical_t(df, self.alpha)
-        spread = partial(_spread, sample)
+                errors[np.isnan(found[0])] = np.nan
+                margins = linear.critical_t(df, self.alpha) * errors
+                found += [errors, found[0] - margins, found[0] + margins]
+        estimates, *rest = (_spread(sample, values) for values in found)
         if self.kind is None:
-            return pd.Series(spread(estimates), chunk.labels(), copy=False)
-        estimates, errors, critical = map(spread, (estimates, errors, critical))
-        return linear.interval_table(estimates, errors, critical, chunk.labels())
+            return pd.Series(estimates, chunk.labels(), copy=False)
+        return linear.interval_table(estimates, rest[0], np.array(rest[1:]), chunk.labels())
+
+    def _through_family(
+        self, quantity: Quantity, eta: Floats, matrix: Matrix, sample: Sample
+    ) -> list[Floats]:
+        """The estimates, and for an interval their errors and limits."""
+        fit, distribution = self.fit, quantity.distribution
+        others = [own.values[0] for own in distribution.parameters]  # they may not matter
+        others = distribution.linked(sample) if self.needs_spread else others
+        if self.kind is None:
+            return [quantity.values(eta, others)]
+        found = np.empty((4, sample.count))
+        for span, block in matrix.blocks(sparse=True):
+            at = Predictors.on_span(fit, sample, eta, others, span, block)
+            linked, whitened = quantity.linked(at)
+            errors = linear.errors_of(fit.covariance, whitened)
+            errors[np.isnan(linked) | ~aliasing.is_determined(fit, block)] = np.nan
+            df, link = linear.df_of(fit.covariance, whitened), quantity.link
+            ends = linked + np.outer([-1, 1], linear.critical_t(df, self.alpha) * errors)
+            if self.kind == "prediction":
+                errors, ends = self._for_new_outcome(quantity, at, errors, df)
+            found[:2, span] = link.inverse(linked), errors * np.abs(link.slope(linked))
+            found[2:, span] = np.sort(link.inverse(ends), axis=0)
+        return list(found)
+
+    def _for_new_outcome(
+        self, quantity: Quantity, at: Predictors, errors: Floats, df: Floats
+    ) -> tuple[Floats, Floats]:
+        """On the link's scale: the outcome's own quantiles, widened for the error in the estimates.
+
+        For a bell curve, this is the usual t·√(σ² + se²).
+        """
+        distribution, (eta, *others) = quantity.distribution, at.values
+        normal, shares = -special.ndtri(self.alpha / 2), (self.alpha / 2, 0.5, 1 - self.alpha / 2)
+        low, middle, high = (
+            quantity.link.forward(
+                distribution.family.quantile(s, eta, **distribution.named(others))
+            )
+            for s in shares
+        )
+        spreads = np.hypot(np.array([middle - low, high - middle]) / normal, errors)
+        critical = linear.critical_t(np.minimum(df, self.fit.df_resid), self.alpha)
+        return spreads.mean(axis=0), middle + spreads * critical * [[-1], [1]]
 
     def _estimates(self, matrix: Matrix, sample: Sample) -> Floats:
-        fit, null = self.fit, self.fit.estimate.null
-        estimates = matrix.times(fit.estimate.centred)
-        estimates += fit.problem.y_shift
+        fit, null = self.fit, self.fit.coefficients.null
+        estimates = matrix.times(fit.coefficients.shifted)
+        estimates += fit.coefficients.constant
         if sample.offset is not None:
             estimates += sample.used(sample.offset)
         if not (fit.effects or null.shape[1]):
             return estimates
         codes = [
-            _effect_codes(effect, sample, fit.problem.dropped.singletons) for effect in fit.effects
+            _effect_codes(effect, sample, fit.data.dropped.singletons) for effect in fit.effects
         ]
         known = np.ones(sample.count, dtype=bool)
         if fit.effects:
             estimates += sum(effect.values[code] for effect, code in zip(fit.effects, codes))
-            estimates -= fit.estimate.coefficients[0]  # the effects hold their own average
+            estimates -= fit.coefficients.values[0]  # the effects hold their own average
             known = _is_determined(fit.effects, codes)
         for span, block in matrix.blocks(sparse=True) if null.shape[1] else ():
             absorbed = sum(e.aliases[:, code[span]].T for e, code in zip(fit.effects, codes))
-            known[span] &= aliasing.is_estimable(fit, block @ null - absorbed)
+            known[span] &= aliasing.is_estimable(fit, block @ null - absorbed, null)
         if not known.all():
             estimates[~known] = np.nan
             rows = counted(int((~known).sum()), "row")
@@ -114,8 +194,8 @@ class Predictor:
         """Standard errors, and their degrees of freedom."""
         fit, errors = self.fit, np.empty(sample.count)
         df = np.full(sample.count, float(fit.covariance.df))
-        whitener = Whitener(fit.estimate.root)
-        is_tame = fit.problem.summary.fit.amplification < SPARSE_AMPLIFICATION
+        whitener = Whitener(fit.coefficients.shifted_root)
+        is_tame = fit.data.qr.amplification < SPARSE_AMPLIFICATION
         is_plain = is_tame and fit.covariance.meat is None
         for span, block in matrix.blocks(sparse=True):
             if is_plain and not isinstance(block, np.ndarray) and sample.count > len(whitener.root):
@@ -126,9 +206,9 @@ class Predictor:
                 df[span] = linear.df_of(fit.covariance, whitened)
         if self.kind == "confidence":
             return errors, df
-        noise = statistics.sigma2(fit)
-        if fit.options.has_precisions:
-            noise /= sample.used(read_weights(str(fit.options.roles.weights), sample.chunk, None))
+        noise: Any = statistics.sigma2(fit)
+        if sample.weights is not None:
+            noise /= sample.weights
         variances = errors**2 + noise
         if fit.covariance.satterthwaite:  # only the mean's part has so few
             df = np.minimum(df * (variances / errors**2) ** 2, fit.covariance.df)
@@ -139,11 +219,11 @@ class Predictor:
         curves = [e for e in predictors if any(step.function in CURVES for step in e.program.steps)]
         curved = set(columns_of(curves))
         for name in columns_of(self.fit.spec.recipe.factors.values()):
-            problem, share = self.fit.problem, _FAR_FOR_CURVES if name in curved else _FAR
+            data, share = self.fit.data, _FAR_FOR_CURVES if name in curved else _FAR
             values = sample.used(sample.chunk.columns[name].values)
             # The true range takes a pass over the fit's rows, and a glimpse usually settles it.
-            if _count_far(values, problem.glimpse[name], share) and (
-                count := _count_far(values, variable := problem.variables[name], share)
+            if _count_far(values, data.glimpse[name], share) and (
+                count := _count_far(values, variable := data.variables[name], share)
             ):
                 low, high = map(variable.spell, (variable.moments[0].low, variable.moments[0].high))
                 self._warn_once(
@@ -167,18 +247,15 @@ def _count_far(values: Floats, variable: Variable, share: float) -> int:
     return int(np.count_nonzero((values < low - margin) | (values > high + margin)))
 
 
-def _effect_codes(effect: Effect, sample: Sample, singletons: int) -> Ints:
-    chunk, gone = sample.chunk, None
-    if sample.positions is not None:
-        gone = np.ones(chunk.length, dtype=bool)
-        gone[sample.positions] = False
+def _effect_codes(effect: AbsorbedEffect, sample: Sample, singletons: int) -> Ints:
+    chunk, gone = sample.chunk, sample.gone
     note = " Levels with only one row were left out of the fit." if singletons else ""
     return sample.used(
         place_levels(effect.name, chunk.columns[effect.name], effect.levels, chunk, gone, note)
     )
 
 
-def _is_determined(effects: Sequence[Effect], codes: list[Ints]) -> Mask:
+def _is_determined(effects: Sequence[AbsorbedEffect], codes: list[Ints]) -> Mask:
     pairs = list(zip(effects, codes))
     first, *others = (effect.components[code] for effect, code in pairs)
     slack = sum(effect.redundancy[code] for effect, code in pairs if effect.redundancy is not None)

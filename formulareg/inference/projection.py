@@ -7,17 +7,17 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.design.absorbed import effect_codes
-from formulareg.design.model_data import Problem
-from formulareg.inference.covariance.scores import outer_sum
+from formulareg.design.model_data import ModelData
+from formulareg.estimate.scores import outer_sum
 from formulareg.numerics.blocks import Whitener
 
 
 class Projection:
     """Columns are k × n, and already multiplied by the roots of the weights."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.matrix, self.sample = problem.visible
+    def __init__(self, data: ModelData) -> None:
+        self.data = data
+        self.matrix, self.sample = data.visible
         weights = self.sample.weights
         self.root_weights = np.ones(self.sample.count) if weights is None else np.sqrt(weights)
 
@@ -30,7 +30,7 @@ class Projection:
 
     def unexplained(self, columns: Floats) -> Floats:
         """What the columns and the absorbed effects leave."""
-        if self.problem.absorption is None:
+        if self.data.absorption is None:
             left = columns.copy()
         else:
             left = self._absorber.solve(columns / self.root_weights)[0] * self.root_weights
@@ -43,13 +43,13 @@ class Projection:
     def _absorber(self) -> Any:
         from formulareg.numerics.absorb import Absorber
 
-        return Absorber(effect_codes(self.problem.dataset, self.sample), self.sample.weights)
+        return Absorber(effect_codes(self.data.dataset, self.sample), self.sample.weights)
 
     @cached_property
     def _root(self) -> Floats:
         """It makes the columns orthonormal on the visible rows, which may be only a sample."""
-        root = self.problem.summary.fit.root
-        if self.sample.count == self.problem.rows:
+        root = self.data.qr.root
+        if self.sample.count == self.data.rows:
             return root
         gram = outer_sum(self.matrix, Whitener(root), self.root_weights, sparse=False)
         values, vectors = np.linalg.eigh(gram)

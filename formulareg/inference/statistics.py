@@ -1,65 +1,50 @@
 """Numbers that describe a whole fit."""
 
 import math
-import operator
 from functools import partial
 
 import numpy as np
 from scipy import special
 
-from formulareg.arrays import EPS
+from formulareg.arrays import Floats
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
-from formulareg.estimate import Fit, parameter_count
-from formulareg.estimators import absolute
-from formulareg.estimators.least_squares import newton_check
-from formulareg.estimators.least_squares.solution import line_of
-from formulareg.inference import linear, wald
+from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import Distribution
+from formulareg.inference import aliasing, linear, wald
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.residuals import Line
 
 _MOST_MISSES = 1.4  # times as often as an interval claims
+_SEE_SCALE = "See scale, other_params, mse and mae."
 
 
 def _ratio(top: float, bottom: float) -> float:
     return top / bottom if bottom else math.nan
 
 
-def _weight_unit(fit: Fit) -> float:
+def _weight_unit(fit: Estimate) -> float:
     """Sampling weights have no scale of their own, so they count as if their mean were 1."""
-    is_sampled = fit.options.weighting == "sampling"
-    return fit.problem.summary.total_weight / fit.problem.nobs if is_sampled else 1.0
+    return fit.data.total_weight / fit.data.nobs if fit.data.weighting == "sampling" else 1.0
 
 
-def has_likelihood(fit: Fit) -> bool:
-    return isinstance(fit.options.loss, str) and fit.options.weighting != "sampling"
+def sigma2(fit: Estimate) -> float:
+    return _ratio(fit.require_squares("sigma2", _SEE_SCALE).rss / _weight_unit(fit), fit.df_resid)
 
 
-def _require_likelihood(fit: Fit, member: str) -> None:
-    if not has_likelihood(fit):
-        cause = "a custom loss" if fit.options.weighting != "sampling" else "a weighted sample"
-        raise NotAvailableError(
-            f"{member} needs a likelihood, and {cause} has none. See mse and mae."
-        )
+def sigma2_mle(fit: Estimate) -> float:
+    if fit.distribution is not None and (sigma := fit.distribution.sigma) is not None:
+        return sigma**2
+    return fit.require_squares("sigma2_mle", _SEE_SCALE).rss / _weight_unit(fit) / fit.data.nobs
 
 
-def sigma2(fit: Fit) -> float:
-    fit.require_squared_loss("sigma2", "See scale, mse and mae.")
-    return _ratio(fit.solution.rss / _weight_unit(fit), fit.df_resid)
-
-
-def sigma2_mle(fit: Fit) -> float:
-    fit.require_squared_loss("sigma2_mle", "See scale, mse and mae.")
-    return fit.solution.rss / _weight_unit(fit) / fit.problem.nobs
-
-
-def sigma2_interval(fit: Fit, alpha: float, method: str) -> tuple[float, float]:
+def sigma2_interval(fit: Estimate, alpha: float, method: str) -> tuple[float, float]:
     """The values of σ² that a likelihood-ratio test keeps, or the exact χ² interval."""
-    fit.require_squared_loss("sigma2_interval()")
+    squares = fit.require_squares("sigma2_interval()", "See other_params.")
     fit.require_no_penalty("sigma2_interval()")
-    _require_likelihood(fit, "sigma2_interval()")
+    fit.require_llf("sigma2_interval()")
     linear.check_alpha(alpha)
-    nobs, df = fit.problem.nobs, fit.df_resid
+    nobs, df = fit.data.nobs, fit.df_resid
     if not df:
         return math.nan, math.nan
     # With u = σ̂²/σ², the deviance is n(u − 1 − log u): one root on each branch of Lambert's W.
@@ -69,117 +54,109 @@ def sigma2_interval(fit: Fit, alpha: float, method: str) -> tuple[float, float]:
     misses = special.chdtrc(df, divisors[0]) + special.chdtr(df, divisors[1])
     if method == "exact" or (method == "auto" and misses > _MOST_MISSES * alpha):
         divisors = special.chdtri(df, [alpha / 2, 1 - alpha / 2])
-    ends = fit.solution.rss / divisors
+    ends = squares.rss / divisors
     return float(ends[0]), float(ends[1])
 
 
-def scale(fit: Fit) -> float:
-    if fit.options.loss == "absolute":
-        return fit.solution.total_loss / _weight_unit(fit) / fit.problem.nobs
-    fit.require_squared_loss("scale")
+def scale(fit: Estimate) -> float:
+    if fit.scale is not None:
+        return fit.scale
+    fit.require_squares("scale", "See other_params, mse and mae.")
     return sigma2(fit)
 
 
-def llf(fit: Fit, member: str = "llf") -> float:
-    _require_likelihood(fit, member)
-    problem, solution = fit.problem, fit.solution
-    if fit.options.loss == "absolute":
-        return absolute.log_likelihood(
-            problem.nobs, solution.total_loss, scale(fit), problem.log_weights
-        )
-    return newton_check.log_likelihood(problem.nobs, solution.rss, problem.log_weights)
+def aic(fit: Estimate) -> float:
+    return 2 * fit.parameter_count - 2 * fit.require_llf("aic")
 
 
-def aic(fit: Fit) -> float:
-    return 2 * (parameter_count(fit.problem, fit.solution) + 1) - 2 * llf(fit, "aic")
+def bic(fit: Estimate) -> float:
+    return math.log(fit.data.nobs) * fit.parameter_count - 2 * fit.require_llf("bic")
 
 
-def bic(fit: Fit) -> float:
-    count = parameter_count(fit.problem, fit.solution) + 1
-    return math.log(fit.problem.nobs) * count - 2 * llf(fit, "bic")
+def df_model(fit: Estimate) -> float:
+    return max(fit.rank - fit.data.has_constant, 0)
 
 
-def df_model(fit: Fit) -> float:
-    return max(fit.solution.df - fit.problem.has_constant, 0)
-
-
-def total_ss(fit: Fit) -> float:
-    """About the mean if the model has a constant, and within any absorbed effects."""
-    problem, factorisation = fit.problem, fit.problem.summary.fit
-    explained = problem.centred(factorisation.target)
-    total = float(explained @ explained) + factorisation.rss
-    size = math.hypot(
-        *factorisation.target[:1], problem.y_shift * math.sqrt(problem.summary.total_weight)
-    )
-    return total if factorisation.rss or math.sqrt(total) > 4 * EPS * size else 0.0
-
-
-def response_sd(fit: Fit) -> float:
-    problem, total = fit.problem, total_ss(fit)
-    if not problem.has_constant:
-        total = max(total - problem.summary.y_sum**2 / problem.summary.total_weight, 0.0)
-    return math.sqrt(total / problem.summary.total_weight) or math.nan
-
-
-def _explained_share(fit: Fit, total: float) -> float:
-    problem, factorisation = fit.problem, fit.problem.summary.fit
-    if fit.solution.rss != factorisation.rss or fit.effects:
-        return 1 - _ratio(fit.solution.rss, total)
-    explained = problem.centred(factorisation.target)  # 1 − RSS/TSS would cancel at a small R²
+def _explained_share(fit: Estimate, member: str, total: float) -> float:
+    squares = fit.require_squares(member)
+    if squares.rss != squares.least or fit.effects:
+        return 1 - _ratio(squares.rss, total)
+    explained = fit.data.centred(squares.target)  # 1 − RSS/TSS would cancel at a small R²
     return _ratio(float(explained @ explained), total)
 
 
-def rsquared(fit: Fit, member: str = "rsquared") -> float:
-    fit.require_squared_loss(member)
-    absorption = fit.problem.absorption
-    return _explained_share(fit, total_ss(fit) if absorption is None else absorption.total_ss)
+def rsquared(fit: Estimate, member: str = "rsquared") -> float:
+    return _explained_share(fit, member, (fit.data.absorption or fit.data).total_ss)
 
 
-def rsquared_adj(fit: Fit) -> float:
+def rsquared_adj(fit: Estimate) -> float:
     unexplained = 1 - rsquared(fit, "rsquared_adj")
-    return 1 - unexplained * _ratio(fit.problem.nobs - fit.problem.has_constant, fit.df_resid)
+    return 1 - unexplained * _ratio(fit.data.nobs - fit.data.has_constant, fit.df_resid)
 
 
-def rsquared_within(fit: Fit) -> float:
+def rsquared_within(fit: Estimate) -> float:
     if not fit.effects:
         raise NotAvailableError(
             "rsquared_within needs absorbed effects: pass absorb=. See rsquared.",
             options=["absorb"],
         )
-    return _explained_share(fit, total_ss(fit))
+    return _explained_share(fit, "rsquared_within", fit.data.total_ss)
 
 
-def model_test(fit: Fit, member: str = "fvalue") -> wald.Wald:
+def model_test(fit: Estimate, member: str = "fvalue") -> wald.Wald:
     """That every coefficient but the constant is zero, under the fit's own covariance."""
-    fit.require_squared_loss(member, "Use test() for a Wald test.")
+    data = fit.data
+    if fit.distribution is not None:
+        fit.require_no_penalty(member)
+        slopes = data.centred(data.factor) @ data.shifted(np.eye(len(fit.spec.names)))
+        slopes = aliasing.estimable_part(fit, slopes)
+        return wald.test(fit.covariance, *wald.standardised(fit, slopes))
+    target = fit.require_squares(member, "Use test() for a Wald test.").target
     fit.require_no_penalty(member)
-    problem, target = fit.problem, fit.problem.summary.fit.target
-    distances = problem.centred(target)
     if fit.covariance.meat is not None:
-        directions = problem.centred(np.eye(len(target)))
+        directions = data.centred(np.eye(len(target)))
         if len(directions) > df_model(fit):
             directions = np.linalg.svd(directions)[2][:-1]
         return wald.test(fit.covariance, directions, directions @ target)
+    distances = data.centred(target)
     statistic = _ratio(float(distances @ distances), fit.covariance.scale)
     return wald.Wald.of(statistic, int(df_model(fit)), fit.covariance.df)
 
 
-def mse(fit: Fit) -> float:
-    return fit.solution.rss / fit.problem.summary.total_weight
+def mse(fit: Estimate) -> float:
+    return _mean_errors(fit)[0] if fit.mse is None else fit.mse
 
 
-def mae(fit: Fit) -> float:
-    """It takes a pass over the rows, so it is kept."""
-    if fit.mae is None:
-        problem = fit.problem
-        if problem.matrix is not None:
-            fit.mae = float(np.average(np.abs(fit.residuals), weights=problem.matrix.rows.weights))
-        else:
-            task = partial(_absolute_error, line_of(problem, fit.solution))
-            total = problem.scan(task, operator.add) if fit.solution.rss else 0.0
-            fit.mae = total / problem.summary.total_weight
-    return fit.mae
+def mae(fit: Estimate) -> float:
+    return _mean_errors(fit)[1] if fit.mae is None else fit.mae
 
 
-def _absolute_error(line: Line, matrix: Matrix, sample: Sample) -> float:
-    return line.absolute_error(matrix)
+def _mean_errors(fit: Estimate) -> tuple[float, float]:
+    """They take a pass over the rows, so they are kept."""
+    data = fit.data
+    if fit.distribution is not None:
+        fit.distribution.family.require_exact("a mean error")
+    if data.matrix is not None:
+        totals = _totals(fit.residuals, data.matrix)
+    elif fit.is_exact:
+        totals = np.zeros(2)
+    else:
+        totals = data.scan(partial(_chunk_totals, fit.distribution, fit.coefficients.line), np.add)
+    squared, absolute = (totals / data.total_weight).tolist()
+    fit.mse, fit.mae = squared if fit.mse is None else fit.mse, absolute
+    return fit.mse, fit.mae
+
+
+def _totals(residuals: Floats, matrix: Matrix) -> Floats:
+    sizes = np.abs(residuals)
+    weighted = sizes if matrix.rows.weights is None else sizes * matrix.rows.weights
+    return np.array([weighted @ sizes, weighted.sum()])
+
+
+def _chunk_totals(
+    distribution: Distribution | None, line: Line, matrix: Matrix, sample: Sample
+) -> Floats:
+    if distribution is None:
+        return _totals(line.residuals(matrix), matrix)
+    observed = distribution.family.observed(sample.used(sample.outcome))
+    return _totals(observed - distribution.fitted(line, matrix, sample), matrix)

@@ -8,7 +8,8 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from formulareg.arrays import Floats, row_norms
-from formulareg.estimate import Covariance, Fit
+from formulareg.estimate import Estimate
+from formulareg.estimate.parameters import Covariance
 from formulareg.inference import linear
 
 _RANK_TOLERANCE, _HAIR = 1e-12, 1e-6
@@ -17,7 +18,10 @@ _INDEPENDENT = 1e-6  # constraints this far apart need no SVD to tell their rank
 
 @dataclass(frozen=True)
 class Wald:
-    """A test of linear constraints: F on `df_num` and `df_denom` degrees of freedom."""
+    """A test of linear constraints: F on `df_num` and `df_denom` degrees of freedom.
+
+    Where `df_denom` is infinite it is a χ² test, of `chi2` on `df_num` degrees of freedom.
+    """
 
     fvalue: float
     pvalue: float
@@ -28,22 +32,28 @@ class Wald:
     def of(cls, statistic: float, count: int, df: float) -> "Wald":
         """From the χ² form of the statistic, for `count` constraints."""
         fvalue = statistic / count if count else math.nan
-        return cls(fvalue, float(special.fdtrc(count, df, fvalue)), count, df)
+        p = special.chdtrc(count, statistic) if math.isinf(df) else special.fdtrc(count, df, fvalue)
+        return cls(fvalue, float(p) if count else math.nan, count, df)
 
     F = property(lambda self: self.fvalue)
     p = property(lambda self: self.pvalue)
+    chi2 = property(lambda self: self.fvalue * self.df_num)
 
     def __str__(self) -> str:
+        if math.isinf(self.df_denom):
+            return f"chi2({self.df_num}) = {self.chi2:.4g}, p = {self.pvalue:.3g}"
         df = round(self.df_denom, 1)
         return f"F({self.df_num}, {df:g}) = {self.fvalue:.4g}, p = {self.pvalue:.3g}"
 
 
 def standardised(
-    fit: Fit, constraints: Floats, values: Floats | float = 0.0
+    fit: Estimate, constraints: Floats, values: Floats | float = 0.0
 ) -> tuple[Floats, Floats]:
     """Independent constraints as orthonormal directions, and how far the fit is along each."""
-    whitened = constraints @ fit.estimate.natural_root
-    gaps = constraints @ fit.estimate.coefficients - values
+    whitened = constraints @ fit.coefficients.root
+    if not len(whitened):
+        return whitened, np.empty(0)
+    gaps = constraints @ fit.coefficients.values - values
     if not np.isfinite(whitened).all():  # a loss with no curvature leaves no covariance
         return whitened, np.full(len(gaps), np.nan)
     lengths = row_norms(whitened)

@@ -11,12 +11,9 @@ from statsmodels.base.wrapper import populate_wrapper
 from statsmodels.regression import linear_model, quantile_regression
 
 from formulareg.arrays import Floats, Ints
-from formulareg.design.model_data import Problem, design_matrix
+from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.errors import NotAvailableError
-from formulareg.estimate import Estimate, Fit, make_estimate
-from formulareg.estimators.least_squares.solution import closed_form
-from formulareg.estimators.model import ridge_strength
-from formulareg.estimators.options import NeweyWest
+from formulareg.estimate import Estimate
 from formulareg.inference import coefficients, linear
 from formulareg.interop.patsy_view import PatsyView
 
@@ -72,31 +69,29 @@ class _Wrapper(linear_model.RegressionResultsWrapper):
 populate_wrapper(_Wrapper, _WLSResults)  # or it would call the parent's conf_int
 
 
-def _estimated(problem: Problem, estimate: Estimate) -> Ints:
-    columns = np.arange(bool(problem.absorption), len(problem.spec.names))
-    return np.setdiff1d(columns, estimate.aliased)
+def _estimated(fit: Estimate) -> Ints:
+    return np.setdiff1d(np.arange(fit.shown.start, len(fit.spec.names)), fit.coefficients.aliased)
 
 
-def _frames(problem: Problem, columns: Ints) -> tuple[pd.Series, pd.DataFrame]:
-    spec, sample = problem.spec, problem.dataset.whole(_PURPOSE)
-    design = design_matrix(spec, sample, np.zeros_like(problem.raw_shift)).dense(_PURPOSE)
+def _frames(data: ModelData, columns: Ints) -> tuple[pd.Series, pd.DataFrame]:
+    spec, sample = data.spec, data.dataset.whole(_PURPOSE)
+    design = design_matrix(spec, sample, np.zeros_like(data.raw_shift)).dense(_PURPOSE)
     return (
         pd.Series(sample.used(sample.y), sample.index(), name=spec.recipe.response.name, copy=True),
         pd.DataFrame(design[:, columns], sample.index(), [spec.names[i] for i in columns]),
     )
 
 
-def _check_representable(fit: Fit) -> None:
-    options = fit.options
+def _check_representable(fit: Estimate) -> None:
     for is_used, what, remedy in [
-        (options.ridge, "ridge=", "Fit without it."),
-        (options.penalty, "penalty=", "Fit without it."),
-        (not isinstance(options.loss, str), "a custom loss", "Fit with a built-in loss."),
-        (options.weighting == "frequency", "Frequency weights", "Repeat each row instead."),
+        (fit.ridge, "ridge=", "Fit without it."),
+        (fit.shrinkage, "penalty=", "Fit without it."),
+        (not (fit.is_linear or fit.quantile), fit.method.label, "Fit with a built-in loss."),
+        (fit.data.weighting == "frequency", "Frequency weights", "Repeat each row instead."),
         (fit.effects, "absorb=", "Put the effects in the formula as C(...) terms."),
         (fit.spec.recipe.offsets, "offset()", "Subtract it from the response: I(y - x) ~ ..."),
         (
-            options.loss == "absolute" and options.roles.weights,
+            fit.quantile and fit.data.roles.weights,
             'weights= with loss="absolute"',
             "Fit without one of them.",
         ),
@@ -108,18 +103,18 @@ def _check_representable(fit: Fit) -> None:
             )
 
 
-def as_results(fit: Fit) -> Any:
+def as_results(fit: Estimate) -> Any:
     """OLS, WLS or QuantReg results that hold our estimates and covariance, without refitting."""
-    problem, sample = fit.problem, fit.problem.dataset.whole(_PURPOSE)
+    data, sample = fit.data, fit.data.dataset.whole(_PURPOSE)
     _check_representable(fit)
-    live = _estimated(problem, fit.estimate)
-    endog, exog = _frames(problem, live)
-    params, root = fit.estimate.coefficients[live], fit.estimate.natural_root[live]
+    live = _estimated(fit)
+    endog, exog = _frames(data, live)
+    params, root = fit.coefficients.values[live], fit.coefficients.root[live]
     covariance = coefficients.covariance_matrix(fit)[np.ix_(live, live)]
 
     results_type: Any
-    settings: dict[str, Any] = {"hasconst": problem.has_constant}
-    if fit.options.loss == "absolute":
+    settings: dict[str, Any] = {"hasconst": data.has_constant}
+    if fit.quantile is not None:
         model_type, results_type = quantile_regression.QuantReg, _QuantRegResults
     elif sample.weights is None:
         model_type, results_type = linear_model.OLS, _OLSResults
@@ -130,9 +125,9 @@ def as_results(fit: Fit) -> Any:
     # Its own fit would judge the rank in the columns' units, and lose a column such as a date.
     model.rank, model.df_resid = len(live), float(fit.df_resid)
     model.df_model = float(len(live) - model.k_constant)
-    if fit.options.loss == "absolute":
+    if fit.quantile is not None:
         results = results_type(model, params, normalized_cov_params=covariance)
-        results.q, results.sparsity, results.bandwidth = 0.5, math.nan, math.nan
+        results.q, results.sparsity, results.bandwidth = fit.quantile, math.nan, math.nan
     else:
         model.normalized_cov_params, model.pinv_wexog = root @ root.T, root @ (model.wexog @ root).T
         results = results_type(model, params, normalized_cov_params=model.normalized_cov_params)
@@ -140,59 +135,56 @@ def as_results(fit: Fit) -> Any:
             results.effects = model.wendog @ np.linalg.qr(model.wexog)[0]
     results.df_by_coefficient = df = coefficients.degrees_of_freedom(fit)[live]
     results.df_resid_inference = float(np.fmin.reduce(df, initial=fit.covariance.df))
-    if fit.options.se != "classical":
+    if fit.covariance.is_robust:
         _set_covariance(results, fit, covariance)
-    if not len(fit.estimate.aliased):  # a formula would bring the aliased columns back
-        _set_formula(model, problem)
+    if not len(fit.coefficients.aliased):  # a formula would bring the aliased columns back
+        _set_formula(model, data)
     return _Wrapper(results)
 
 
-def _set_covariance(results: Any, fit: Fit, covariance: Floats) -> None:
-    se, sample = fit.options.se, fit.problem.dataset.whole(_PURPOSE)
+def _set_covariance(results: Any, fit: Estimate, covariance: Floats) -> None:
+    lags, sample = fit.covariance.lags, fit.data.dataset.whole(_PURPOSE)
     results.cov_params_default = covariance
-    results.cov_type = se
+    results.cov_type = fit.covariance.kind
     results.cov_kwds = {"description": f"Standard errors are {fit.covariance.description}."}
-    if isinstance(se, NeweyWest):
-        results.cov_type, results.cov_kwds["maxlags"] = "HAC", se.lags
-    elif fit.options.roles.cluster:
-        groups = np.array([sample.grouping(name)[0] for name in fit.options.roles.cluster], int)
+    if lags is not None:
+        results.cov_type, results.cov_kwds["maxlags"] = "HAC", lags
+    elif fit.data.roles.cluster:
+        groups = np.array([sample.grouping(name)[0] for name in fit.data.roles.cluster], int)
         results.cov_type, results.cov_kwds["groups"] = "cluster", groups.T.squeeze()
 
 
-def _set_formula(model: Any, problem: Problem) -> None:
-    data, sample = model.data, problem.dataset.whole(_PURPOSE)
-    data.__class__ = _Data
-    model.formula = data.formula = problem.spec.recipe.formula
+def _set_formula(model: Any, data: ModelData) -> None:
+    theirs, sample = model.data, data.dataset.whole(_PURPOSE)
+    theirs.__class__ = _Data
+    model.formula = theirs.formula = data.spec.recipe.formula
     # statsmodels 0.14 knows it by the first name, and later versions by the second.
-    data.design_info = data.model_spec = PatsyView(problem.spec, problem.variables)
-    data.frame = sample.chunk.frame().iloc[sample.used(np.arange(sample.chunk.length))]
+    theirs.design_info = theirs.model_spec = PatsyView(data.spec, data.variables)
+    theirs.frame = sample.chunk.frame().iloc[sample.used(np.arange(sample.chunk.length))]
 
 
 class LikelihoodModel(GenericLikelihoodModel):
     """A GaussianMLE's likelihood. The parameters are its estimable coefficients, then log σ²."""
 
-    def __init__(self, problem: Problem, likelihood: Any) -> None:
-        problem.dataset.whole(_PURPOSE)
-        solution = closed_form(problem, ridge_strength(problem)[0])
-        estimate = make_estimate(problem, solution)
-        shrunk = problem.design_penalty_scales * estimate.centred
-        squares = solution.rss + solution.strength * float(shrunk @ shrunk)
+    def __init__(self, fit: Estimate, likelihood: Any) -> None:
+        data = fit.data
+        data.dataset.whole(_PURPOSE)
+        shrunk = fit.shrinkage.scales * fit.coefficients.shifted if fit.shrinkage else 0.0
+        squares = fit.require_squares(_PURPOSE).rss + fit.ridge * float(np.sum(shrunk**2))
         if not squares:
             raise NotAvailableError(
                 f"{_PURPOSE} needs a likelihood with a maximum, and a perfect fit has none. "
                 "Use fewer terms, or more rows."
             )
-        live = _estimated(problem, estimate)
+        live = _estimated(fit)
         self._likelihood, self._size = likelihood, len(likelihood.names) + 1
-        self._places = np.append(live - bool(problem.absorption), self._size - 1)
-        self._weights = problem.dataset.whole(_PURPOSE).weights
-        self._is_by_row = not (solution.strength or problem.absorption or problem.dataset.counted)
-        hasconst = problem.has_constant and not problem.absorption
-        super().__init__(
-            *_frames(problem, live), hasconst=hasconst, extra_params_names=["log_sigma2"]
-        )
-        self.df_model, self.df_resid = len(live) - self.k_constant, problem.nobs - len(live) - 1
-        self.start_params = np.append(estimate.coefficients[live], math.log(squares / problem.nobs))
+        self._places = np.append(live - bool(data.absorption), self._size - 1)
+        self._weights = data.dataset.whole(_PURPOSE).weights
+        self._is_by_row = not (fit.ridge or data.absorption or data.dataset.counted)
+        hasconst = data.has_constant and not data.absorption
+        super().__init__(*_frames(data, live), hasconst=hasconst, extra_params_names=["log_sigma2"])
+        self.df_model, self.df_resid = len(live) - self.k_constant, data.nobs - len(live) - 1
+        self.start_params = np.append(fit.coefficients.values[live], math.log(squares / data.nobs))
 
     def _theta(self, params: Floats) -> Floats:
         theta = np.zeros(self._size)
@@ -226,8 +218,3 @@ class LikelihoodModel(GenericLikelihoodModel):
     def fit(self, start_params: Any = None, method: str = "newton", **settings: Any) -> Any:
         """As in statsmodels. The default start is the closed form, and the method Newton's."""
         return super().fit(start_params, method, **settings)
-
-
-def as_likelihood_model(problem: Problem, model: Any) -> LikelihoodModel:
-    """`model` is the GaussianMLE of this problem."""
-    return LikelihoodModel(problem, model)

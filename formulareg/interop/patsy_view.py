@@ -25,7 +25,7 @@ class _Factor:
         return self.code
 
     def eval(self, state: Any, data: Any) -> Any:
-        spec, chunk = self.spec, open_new(self.spec, data, {}).whole
+        spec, chunk = self.spec, open_new([self.spec], data, {}).whole
         assert chunk is not None
         chunk = as_in_fit(spec.recipe, self.variables, {}, chunk)
         column = spec.recipe.factors[self.code].evaluate(chunk)

@@ -58,6 +58,14 @@ class Expansion:
         rows, columns, values = self._entries()
         return np.bincount(rows, values * coefficients[columns], self.shape[0]).astype(float)
 
+    def times(self, matrix: Floats) -> Floats:
+        """T·matrix."""
+        if self.entries is not None:
+            return np.asarray(self.sparse() @ matrix)
+        raw = np.zeros((self.shape[0], matrix.shape[1]))
+        raw[self.picks] = matrix
+        return raw
+
     def from_raw(self, sums: Floats) -> Floats:
         if self.entries is None:
             return sums[self.picks]

@@ -12,12 +12,12 @@ from formulareg.arrays import Floats
 from formulareg.numerics.expansion import Expansion
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.rows import Rows
-from formulareg.numerics.sums import Columns, Summary, summarise
+from formulareg.numerics.sums import Columns, Sums, summarise
 
 _MANY_CROSSINGS = 8
 
 
-def summarise_matrix(matrix: Matrix, columns: Columns) -> Summary:
+def summarise_matrix(matrix: Matrix, columns: Columns) -> Sums:
     """From the raw columns, unless they far outnumber the design's, as in (a + b + c + ...)**3."""
     rows = matrix.rows
     if len(rows.crossings) > _MANY_CROSSINGS and rows.size > 2 * matrix.expansion.shape[1]:
@@ -25,7 +25,7 @@ def summarise_matrix(matrix: Matrix, columns: Columns) -> Summary:
     return summarise(lambda task, merge: task(matrix), columns)
 
 
-def _summarise_written_out(matrix: Matrix, columns: Columns) -> Summary:
+def _summarise_written_out(matrix: Matrix, columns: Columns) -> Sums:
     """Each block of the design stands as a chunk of numeric columns."""
     first = int(matrix.expansion.picks[0] == 0)  # an intercept is a raw column already
 

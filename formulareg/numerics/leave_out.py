@@ -86,7 +86,7 @@ class Adjusted:
 
 @dataclass(frozen=True)
 class LeftOut:
-    steps: Floats  # clusters × coefficients, in no set order
+    steps: Floats  # clusters × coefficients
     sole: Floats  # a row for each direction that one cluster alone determines
     adjusted: list[Adjusted]
     signs: Floats
@@ -106,8 +106,8 @@ def leave_out(
         values, vectors = np.linalg.eigh(coupling)
         signs, turn = np.sign(values), vectors * np.sqrt(np.abs(values))
         plain = len(coupling) // 2
-    steps, sole, adjusted = [np.empty((0, size))], [np.empty((0, size))], []
-    for _, stack in rows.stacks():
+    steps, sole, adjusted = np.zeros((len(rows.slots), size)), [np.empty((0, size))], []
+    for members, stack in rows.stacks():
         links = stack[..., :-1]
         if coupling is not None and turn is not None:
             stack = _turned(stack, links @ coupling @ links.swapaxes(1, 2))
@@ -116,7 +116,7 @@ def leave_out(
         is_sole = slack <= least_slack
         slack[is_sole] = 1.0
         pulls = stack[..., :size] * (~is_sole / slack**power)[..., None]
-        steps.append((stack[:, None, :, -1] @ pulls)[:, 0])
+        steps[members] = (stack[:, None, :, -1] @ pulls)[:, 0]
         sole.append(stack[is_sole][:, plain : plain + size])
         adjusted.append(Adjusted(links, slack, pulls))
-    return LeftOut(np.concatenate(steps), np.concatenate(sole), adjusted, signs)
+    return LeftOut(steps, np.concatenate(sole), adjusted, signs)

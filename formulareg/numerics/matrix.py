@@ -69,7 +69,7 @@ class Matrix:
     def blocks(self, sparse: bool = False) -> Iterator[tuple[slice, Any]]:
         """Each span of rows with its block of X, dense unless `sparse` allows otherwise."""
         sparse = sparse and self.is_sparse
-        return ((span, self._block(span, sparse)) for span in self._spans(sparse, 0))
+        return ((span, self.block(span, sparse)) for span in self._spans(sparse, 0))
 
     def sum_blocks(
         self, task: Callable[[slice, Any], Any], sparse: bool = False, width: int = 0
@@ -81,7 +81,7 @@ class Matrix:
         sparse = sparse and self.is_sparse
 
         def run(spans: Sequence[slice]) -> Any:
-            return _total(task(span, self._block(span, sparse)) for span in spans)
+            return _total(task(span, self.block(span, sparse)) for span in spans)
 
         values = self.rows.count * max(self.expansion.shape[1], width)
         return _total(share(run, self._spans(sparse, width), values))
@@ -110,7 +110,7 @@ class Matrix:
     def _sparse_expansion(self) -> Any:
         return self.expansion.sparse()
 
-    def _block(self, span: slice, sparse: bool) -> Any:
+    def block(self, span: slice, sparse: bool = False) -> Any:
         rows, expansion = self.rows, self.expansion
         if not rows.crossings:  # the design is every dense column in order, with or without the 1
             used = slice(len(rows.dense) - 1 - expansion.shape[1], -1)

@@ -1,4 +1,4 @@
-"""The p × p summary of the rows, made only as precisely as the problem needs."""
+"""The p × p sums over the rows, made only as precisely as the problem needs."""
 
 import math
 import operator
@@ -52,19 +52,19 @@ class Columns:
 
 
 @dataclass
-class Summary:
-    """The least-squares problem in X and y less their shifts, in the columns' own units."""
+class Sums:
+    """Sums over the rows of X and y less their shifts, in the columns' own units."""
 
-    fit: Factorisation
+    qr: Factorisation
     shift: Floats
     y_shift: float
     total_weight: float
-    sums: Floats  # Xᵀ1, weighted
+    columns: Floats  # Xᵀ1, weighted
     y_sum: float
     gram: Floats | None  # of [X y], if plain float64 was enough
 
 
-def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Summary:
+def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Sums:
     """`raw` is the cross-products, if a pass has made them already."""
     if raw is None:
         raw = scan(partial(_products, Precision(columns.shift)), _add)[0]
@@ -109,7 +109,7 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Summar
         _undo_units(fit, unit)
         gram = None
     y_shift, y_sum = float(shift[-1]), float(sums[-1])
-    return Summary(fit, shift[:-1], y_shift, total_weight, sums[:-1], y_sum, gram)
+    return Sums(fit, shift[:-1], y_shift, total_weight, sums[:-1], y_sum, gram)
 
 
 def _rebased(

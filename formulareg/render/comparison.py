@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import UNDEFINED, count, decimals, significant
@@ -29,7 +29,7 @@ _TESTS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def comparison(
-    fits: Sequence[Fit], table: pd.DataFrame, criteria: pd.DataFrame, tests: pd.DataFrame
+    fits: Sequence[Estimate], table: pd.DataFrame, criteria: pd.DataFrame, tests: pd.DataFrame
 ) -> Document:
     """Lay out the three tables of `inference.comparison`."""
     names = list(criteria.index)
@@ -51,28 +51,28 @@ def comparison(
     if rows:
         blocks.append(Table(["", *(label for label, _ in _TESTS.values())], rows))
     for name, fit in zip(names, fits):
-        if fit.problem.dropped.count:
-            notes.append(f"{name}: {fit.problem.dropped}.")
+        if fit.data.dropped.count:
+            notes.append(f"{name}: {fit.data.dropped}.")
     return Document(f"Models of {fits[0].spec.recipe.response.name}", [*blocks, *notes])
 
 
-def _description(fit: Fit) -> str:
-    options, parts = fit.options, [fit.spec.recipe.formula]
-    if options.loss != "squared" or options.penalty:
-        parts.append(options.method)
-    if options.ridge:
-        parts.append(f"ridge with λ = {fit.solution.strength:.4g}")
-    if options.roles.weights:
-        parts.append(f"{options.weighting} weights {options.roles.weights}")
-    if options.roles.absorb:
-        parts.append(f"absorbing {', '.join(options.roles.absorb)}")
-    if options.se != "classical":
+def _description(fit: Estimate) -> str:
+    roles, parts = fit.data.roles, [fit.spec.recipe.formula]
+    if not fit.is_linear:
+        parts.append(fit.method.label)
+    if fit.ridge:
+        parts.append(f"ridge with λ = {fit.ridge:.4g}")
+    if roles.weights:
+        parts.append(f"{roles.weighting} weights {roles.weights}")
+    if roles.absorb:
+        parts.append(f"absorbing {', '.join(roles.absorb)}")
+    if fit.covariance.is_robust:
         parts.append(f"errors {fit.covariance.description}")
     return "; ".join(parts)
 
 
 def _coefficient_rows(
-    fits: Sequence[Fit], names: Sequence[str], table: pd.DataFrame
+    fits: Sequence[Estimate], names: Sequence[str], table: pd.DataFrame
 ) -> list[list[str]]:
     """Two rows for each coefficient: its estimates, and their standard errors beneath."""
     columns = [[cell for term in table.index for cell in (term, "")]]

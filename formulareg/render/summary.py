@@ -1,14 +1,17 @@
 """The summary of a fit, and of its stability."""
 
 import math
+from contextlib import suppress
+
+import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.design.contrasts import label
-from formulareg.diagnostics.conditioning import Stability
-from formulareg.errors import counted, listing
-from formulareg.estimate import Fit
-from formulareg.estimators.least_squares.solution import Verification
-from formulareg.inference import aliasing, coefficients, statistics
+from formulareg.diagnostics.conditioning import Conditioning
+from formulareg.errors import NotAvailableError, counted, listing
+from formulareg.estimate import Estimate
+from formulareg.estimate.words import Verification
+from formulareg.inference import aliasing, coefficients, other_parameters, statistics
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
@@ -23,11 +26,12 @@ _SOLVER_NAMES = {
 }
 
 
-def summary(fit: Fit, alpha: float = 0.05) -> Document:
+def summary(fit: Estimate, alpha: float = 0.05) -> Document:
     """How the model was fitted, its coefficients, its measures of fit, and any cautions."""
     blocks: list[Block] = [
         Facts(setting(fit)),
         coefficient_table(fit, alpha),
+        *other_table(fit, alpha),
         Facts(fit_facts(fit)),
     ]
     if references := reference_levels(fit):
@@ -35,61 +39,27 @@ def summary(fit: Fit, alpha: float = 0.05) -> Document:
     return Document(fit.spec.recipe.formula, [*blocks, *time_notes(fit), *cautions(fit)])
 
 
-def model_name(fit: Fit) -> str:
-    """The loss and the penalties, in words."""
-    options = fit.options
-    if options.loss == "absolute":
-        name = "Least absolute deviations (Laplace maximum likelihood)"
-    elif isinstance(options.loss, str):
-        name = "Least squares (Gaussian maximum likelihood)"
-    else:
-        name = f"Linear regression with the loss {options.loss.name!r}"
-    if not statistics.has_likelihood(fit):
-        name = name.partition(" (")[0] if isinstance(options.loss, str) else name
-    penalties = ["ridge"] * bool(options.ridge)
-    penalties += [f"the penalty {options.penalty.name!r}"] if options.penalty else []
-    return name + (f", with {' and '.join(penalties)}" if penalties else "")
-
-
-def objective(fit: Fit) -> str:
-    """What was minimised, so that λ has one meaning."""
-    options, weight = fit.options, "weight·" if fit.options.roles.weights else ""
-    if isinstance(options.loss, str):
-        text = f"Σ {weight}|residual|" if options.loss == "absolute" else f"½·Σ {weight}residual²"
-    else:
-        text = f"Σ {weight}loss(residual)"
-    if options.penalty:
-        text += " + penalty(coefficients)"
-    if ridge := options.ridge:
-        text += f" + ½·λ·Σ {'(sd·coefficient)' if ridge.standardize else 'coefficient'}²"
-        if fit.spec.recipe.intercept and not fit.effects:
-            text += ", intercept " + ("included" if ridge.penalize_intercept else "not penalised")
-    return text
-
-
-def ridge_strength(fit: Fit) -> str:
+def ridge_strength(fit: Estimate) -> str:
     """λ, and how it was chosen."""
-    text, ridge = f"{fit.solution.strength:.6g}", fit.options.ridge
-    if ridge is None or ridge.strength != "cv":
-        return text
-    how = f"{ridge.folds}-fold" if ridge.folds else "leave-one-out"
-    return f"{text}, chosen by {how} cross-validation"
+    how = fit.shrinkage and fit.shrinkage.chosen_by
+    return f"{fit.ridge:.6g}" + f", chosen by {how} cross-validation" * bool(how)
 
 
-def weights(fit: Fit, name: str) -> str:
+def weights(fit: Estimate, name: str) -> str:
     """The kind of weights in use, since the same column gives other errors under each."""
     return {
         "precision": f"{name}, as precisions: a row's variance is σ² / weight",
-        "frequency": f"{name}, as frequencies: {counted(fit.problem.nobs, 'observation')} in all",
+        "frequency": f"{name}, as frequencies: {counted(fit.data.nobs, 'observation')} in all",
         "sampling": f"{name}, as sampling weights",
-    }[fit.options.weighting]
+    }[fit.data.weighting]
 
 
-def setting(fit: Fit) -> list[tuple[str, str]]:
+def setting(fit: Estimate) -> list[tuple[str, str]]:
     """What was fitted, to which rows, and with which standard errors."""
-    problem, roles = fit.problem, fit.options.roles
-    rows = f"{problem.rows:,} used" + (f"; {problem.dropped}" if problem.dropped.count else "")
-    facts = [("Model", model_name(fit)), ("Rows", rows)]
+    data, roles = fit.data, fit.data.roles
+    rows = f"{data.rows:,} used" + (f"; {data.dropped}" if data.dropped.count else "")
+    facts = [("Model", fit.method.name), ("Rows", rows)]
+    facts += fit.method.facts
     if roles.weights:
         facts.append(("Weights", weights(fit, roles.weights)))
     if fit.effects:
@@ -97,26 +67,28 @@ def setting(fit: Fit) -> list[tuple[str, str]]:
             f"{effect.name} ({counted(len(effect.levels), 'level')})" for effect in fit.effects
         )
         facts.append(("Absorbed", ", ".join(sizes)))
-    if fit.options.is_penalised:
-        facts.append(("Objective", objective(fit)))
-    if fit.options.ridge:
-        facts.append(("λ", f"{ridge_strength(fit)}; {count(fit.solution.df)} effective df"))
+    if fit.is_penalised:
+        facts.append(("Objective", fit.method.objective))
+    if fit.ridge:
+        facts.append(("λ", f"{ridge_strength(fit)}; {count(fit.rank)} effective df"))
     own_df = "; Satterthwaite's df" * bool(fit.covariance.satterthwaite)
+    if fit.covariance.kind == "information" and not fit.is_penalised:
+        own_df = f"; t on {_df(fit.covariance.df)} df"
     facts.append(("Std. errors", fit.covariance.description + own_df))
     return facts
 
 
-def coefficient_table(fit: Fit, alpha: float = 0.05) -> Table:
+def coefficient_table(fit: Estimate, alpha: float = 0.05) -> Table:
     """A penalised fit has no intervals or tests, so those columns are left out."""
     header = ["", "Estimate", "Std. error"]
     columns = [
         map(significant, coefficients.estimates(fit)),
         map(significant, coefficients.errors(fit)),
     ]
-    if not fit.options.is_penalised:
+    if not fit.is_penalised:
         lower, upper = coefficients.intervals(fit, alpha).T
         level = f"{100 * (1 - alpha):g}%"
-        header += [f"{level} from", "to", "t", "p"]
+        header += [f"{level} from", "to", "z" if math.isinf(fit.covariance.df) else "t", "p"]
         columns += [map(significant, lower), map(significant, upper)]
         columns.append(map(_t_value, coefficients.t_values(fit)))
         columns.append(map(numbers.p_value, coefficients.p_values(fit)))
@@ -124,9 +96,20 @@ def coefficient_table(fit: Fit, alpha: float = 0.05) -> Table:
         header.append("df")
         columns.append(map(_df, coefficients.degrees_of_freedom(fit)))
     rows = [list(row) for row in zip(fit.names, *columns)]
-    for column in fit.estimate.aliased:
-        rows[column - fit.shown.start][1] = "aliased"
+    for column in np.flatnonzero(aliasing.is_lost(fit)):
+        is_aliased = column in fit.coefficients.aliased
+        rows[column - fit.shown.start][1] = "aliased" if is_aliased else "not finite"
     return Table(header, rows)
+
+
+def other_table(fit: Estimate, alpha: float = 0.05) -> list[Table]:
+    """A family's other parameters, if it has any."""
+    if fit.distribution is None or not fit.distribution.parameters:
+        return []
+    header = ["", "Estimate", "Std. error", f"{100 * (1 - alpha):g}% from", "to"]
+    table = other_parameters.table(fit, alpha).iloc[:, : 2 if fit.is_penalised else 4]
+    rows = [[name, *map(significant, values)] for name, *values in table.itertuples()]
+    return [Table(header[: 1 + table.shape[1]], rows)]
 
 
 def _df(df: float) -> str:
@@ -137,7 +120,7 @@ def _t_value(t: float) -> str:
     return significant(t, 2) if abs(t) >= 1e5 else decimals(t)
 
 
-def _least_squares_facts(fit: Fit) -> list[tuple[str, str]]:
+def _least_squares_facts(fit: Estimate) -> list[tuple[str, str]]:
     unbiased, likeliest = statistics.sigma2(fit), statistics.sigma2_mle(fit)
     variance = (
         f"{significant(unbiased)} on {count(fit.df_resid)} df (σ = {significant(unbiased**0.5)}); "
@@ -147,11 +130,18 @@ def _least_squares_facts(fit: Fit) -> list[tuple[str, str]]:
     shares.append(f"adjusted {numbers.share(statistics.rsquared_adj(fit))}")
     if fit.effects:
         shares.append(f"within {numbers.share(statistics.rsquared_within(fit))}")
-    if not fit.problem.has_constant:
+    if not fit.data.has_constant:
         shares.append("about zero, with no constant")
-    facts = [("σ²", variance), ("R²", "; ".join(shares))]
-    test = None if fit.options.is_penalised else statistics.model_test(fit)
-    if test is not None and not math.isnan(test.fvalue):
+    return [("σ²", variance), ("R²", "; ".join(shares)), *_model_test(fit)]
+
+
+def _model_test(fit: Estimate) -> list[tuple[str, str]]:
+    facts = []
+    test = None if fit.is_penalised else statistics.model_test(fit)
+    if test is not None and math.isinf(test.df_denom) and not math.isnan(test.fvalue):
+        text = f"{significant(test.chi2)} on {test.df_num:,} df, for all slopes"
+        facts.append(("Wald χ²", f"{text}; {numbers.p_phrase(test.pvalue)}"))
+    elif test is not None and not math.isnan(test.fvalue):
         text = f"{significant(test.fvalue)} on {test.df_num:,} and {count(test.df_denom)} df"
         facts.append(("F", f"{text}; {numbers.p_phrase(test.pvalue)}"))
     elif test is not None and test.df_num and fit.covariance.scale > 0:
@@ -159,20 +149,23 @@ def _least_squares_facts(fit: Fit) -> list[tuple[str, str]]:
     return facts
 
 
-def fit_facts(fit: Fit) -> list[tuple[str, str]]:
+def fit_facts(fit: Estimate) -> list[tuple[str, str]]:
     """The measures of fit that its loss has. The verification comes last."""
-    loss = fit.options.loss
-    facts = _least_squares_facts(fit) if loss == "squared" else []
-    if loss == "absolute":
-        facts.append(("Laplace scale", significant(statistics.scale(fit))))
-    if statistics.has_likelihood(fit):
+    facts = _least_squares_facts(fit) if fit.squares else []
+    if fit.distribution is not None:
+        facts = _model_test(fit)
+    if fit.scale is not None:
+        facts.append(("Laplace scale", significant(fit.scale)))
+    if fit.llf is not None:
         criteria = f"AIC {decimals(statistics.aic(fit))}; BIC {decimals(statistics.bic(fit))}"
-        facts.append(("Log-likelihood", f"{decimals(statistics.llf(fit))}; {criteria}"))
-    errors = f"MSE {significant(statistics.mse(fit))}"
-    if fit.problem.matrix is not None or fit.mae is not None:  # a stream would need another pass
-        errors += f"; MAE {significant(statistics.mae(fit))}"
-    assert fit.solution.verification is not None
-    return [*facts, ("Error", errors), ("Verified", verdict(fit.solution.verification))]
+        facts.append(("Log-likelihood", f"{decimals(fit.llf)}; {criteria}"))
+    if fit.data.matrix is not None:  # a stream would need another pass
+        with suppress(NotAvailableError):
+            statistics.mae(fit)
+    errors = {"MSE": fit.mse, "MAE": fit.mae}
+    if known := [f"{name} {significant(e)}" for name, e in errors.items() if e is not None]:
+        facts.append(("Error", "; ".join(known)))
+    return [*facts, ("Verified", verdict(fit.verification))]
 
 
 def _gap(value: float) -> str:
@@ -191,13 +184,18 @@ def verdict(check: Verification) -> str:
     gap = _gap(check.coef_gap)
     if check.method == "gradient":
         return f"{solver} reached a minimum: a Newton step would move the coefficients by {gap}"
+    if check.method == "information":
+        return (
+            f"{solver} reached a maximum: within {_gap(check.se_gap)} standard errors, with a "
+            "positive definite information"
+        )
     likelihood = (
         "" if math.isnan(check.loglik_gap) else f", {_gap(check.loglik_gap)} in the log-likelihood"
     )
     return f"{solver} agrees with the closed form: gap {gap} in the coefficients{likelihood}"
 
 
-def reference_levels(fit: Fit) -> dict[str, str]:
+def reference_levels(fit: Estimate) -> dict[str, str]:
     """The level that each treatment-coded factor is compared with."""
     return {
         name: label(fit.spec.levels[name].tolist()[contrast.reference])
@@ -206,51 +204,47 @@ def reference_levels(fit: Fit) -> dict[str, str]:
     }
 
 
-def time_notes(fit: Fit) -> list[str]:
+def time_notes(fit: Estimate) -> list[str]:
     """The unit of each date and duration."""
     return [
         f"{name} is in days" + (" since 1970-01-01." if kind == "date" else ".")
-        for name, kind in fit.problem.time_kinds.items()
+        for name, kind in fit.data.time_kinds.items()
     ]
 
 
-def cautions(fit: Fit) -> list[str]:
+def cautions(fit: Estimate) -> list[str]:
     """What a reader must know before using the numbers."""
-    found, options = [], fit.options
-    if len(fit.estimate.aliased):
+    found = []
+    if len(fit.coefficients.aliased):
         found.append(f"Aliased, so not estimated: {listing(aliasing.dependencies(fit), 8, str)}.")
     found += fit.covariance.cautions
-    if not statistics.total_ss(fit) and fit.problem.has_constant:
+    if fit.squares and not fit.data.total_ss and fit.data.has_constant:
         within = " within the absorbed effects" if fit.effects else ""
         found.append(f"The response is constant{within}, so R² and the tests are undefined.")
-    if not fit.df_resid:
+    if not fit.df_resid and fit.is_exact:
         found.append(
             "Exact fit: there are as many coefficients as rows, so nothing is left to estimate the "
             "noise. Standard errors and tests are undefined, and the likelihood has no "
             "finite maximum."
         )
-    elif not fit.solution.rss:
+    elif fit.is_exact:
         found.append(
             "Perfect fit: the residuals are zero to rounding, so the likelihood has no finite "
             "maximum, and t, p and F are undefined."
         )
-    if options.is_penalised:
+    if fit.is_penalised:
         found.append(
             "No p-values or intervals are given: the penalty biases the estimates, the standard "
             "errors ignore that bias, and intervals built on them can miss the truth almost always."
         )
-    if fit.path is not None and fit.path.limit:
+    if fit.shrinkage and (path := fit.shrinkage.path) and path.limit:
         found.append(
             "Cross-validation finds no gain from shrinkage: λ is at its lower limit."
-            if fit.path.limit == "none"
+            if path.limit == "none"
             else "Cross-validation finds nothing to predict: λ is at its upper limit, and the "
             "slopes are near zero."
         )
-    if not fit.solution.unique:
-        found.append(
-            "Other coefficients reach the same absolute loss; this is one of the best fits."
-        )
-    return found
+    return [*found, *fit.method.cautions]
 
 
 def _extent(values: Floats) -> str:
@@ -259,7 +253,7 @@ def _extent(values: Floats) -> str:
     return f"{significant(values[0])} down to {significant(values[-1])}"
 
 
-def stability_summary(found: Stability) -> Document:
+def stability_summary(found: Conditioning) -> Document:
     """The eigenvalues, the dependencies and the most sensitive coefficients."""
     facts = [("Eigenvalues of XᵀX", _extent(found.eigenvalues))]
     worst = significant(found.amplification)

@@ -9,10 +9,10 @@ from typing import Any
 
 from formulareg.design.variables import named_values
 from formulareg.errors import FormulaRegError, suggestion, warn
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.inference.effects import Effect
-from formulareg.inference.means import grid_of
 from formulareg.inference.outcome import Outcome, outcome_of
+from formulareg.inference.reference_grid import grid_of
 from formulareg.render.numbers import plain_number
 
 NO_ERROR = "no valid standard error"
@@ -35,12 +35,12 @@ def in_words(items: list[str], most: int = 6) -> str:
 class Wording:
     """`labels` and `units` are keyed by column, or by an expression of the formula."""
 
-    fit: Fit
+    fit: Estimate
     labels: Mapping[str, str] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def checked(cls, fit: Fit, labels: Any, units: Any) -> "Wording":
+    def checked(cls, fit: Estimate, labels: Any, units: Any) -> "Wording":
         """One dictionary may serve many models, so a name that is not a likely slip is ignored."""
         recipe = fit.spec.recipe
         known = [*recipe.columns, *(e.name for e in recipe.expressions), outcome_of(fit).name]
@@ -81,12 +81,12 @@ class Wording:
 
     def is_date(self, name: str) -> bool:
         """Whether a variable is a date that the model takes as a number."""
-        variable = self.fit.problem.variables.get(name)
+        variable = self.fit.data.variables.get(name)
         return variable is not None and variable.kind == "date" and variable.levels is None
 
     def unit(self, name: str) -> str:
         """Empty if none was given. Dates and durations are always in days."""
-        variable = self.fit.problem.variables.get(name)
+        variable = self.fit.data.variables.get(name)
         if variable is not None and variable.kind in ("date", "duration"):
             return "days"
         return self.units.get(name, "")
@@ -103,7 +103,7 @@ class Wording:
 
     def value(self, name: str, value: Any) -> str:
         """A level, a date, or a number with its unit."""
-        variable = self.fit.problem.variables[name]
+        variable = self.fit.data.variables[name]
         if variable.levels is not None:
             value = self._masks.get(name, {}).get(value, value)
             return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
@@ -115,8 +115,8 @@ class Wording:
     def _masks(self) -> dict[str, dict[Any, str]]:
         """An older file holds all its uncoded text. Values that no term names are numbered."""
         found = {}
-        for name in grid_of(self.fit).uncoded:
-            own = self.fit.problem.variables[name]
+        for name in grid_of(self.fit.data).uncoded:
+            own = self.fit.data.variables[name]
             if own.levels is not None and own.stand_ins is None and own.shares is None:
                 named = named_values(self.fit.spec.recipe, name)
                 others = [value for value in own.levels.values.tolist() if value not in named]
@@ -134,16 +134,16 @@ class Wording:
     @property
     def centre(self) -> str:
         """What the fit estimates of the outcome."""
-        if self.fit.options.loss == "absolute":
+        if self.fit.quantile is not None:
             return "median"
-        is_mean = self.fit.options.loss == "squared" and self.outcome.scale != "log"
+        is_mean = self.fit.squares is not None and self.outcome.scale != "log"
         return "average" if is_mean else "typical"
 
     def averaging(self, effect: Effect) -> str:
         """How an effect treats the variables that it interacts with, to start a sentence."""
         if effect.over_rows:
-            return "over all the rows" + ", by their weights" * bool(self.fit.options.roles.weights)
-        factors = [n for n in effect.averaged if self.fit.problem.variables[n].levels is not None]
+            return "over all the rows" + ", by their weights" * bool(self.fit.data.roles.weights)
+        factors = [n for n in effect.averaged if self.fit.data.variables[n].levels is not None]
         numbers = [name for name in effect.averaged if name not in factors]
         held = f"{self.labelled(numbers)} at {'their means' if len(numbers) > 1 else 'its mean'}"
         equal = f"the levels of {self.labelled(factors)} counted equally"

@@ -1,7 +1,6 @@
 """The `covariance` of a file."""
 
-from formulareg.estimate import Covariance
-from formulareg.estimators.least_squares.solution import Solution
+from formulareg.estimate.parameters import Covariance
 from formulareg.numerics.satterthwaite import Satterthwaite
 from formulareg.storage.values import (
     Record,
@@ -13,13 +12,14 @@ from formulareg.storage.values import (
 )
 
 
-def write_covariance(covariance: Covariance, solution: Solution) -> Record:
-    is_shared = covariance.meat is not None and covariance.meat is solution.meat
+def write_covariance(covariance: Covariance) -> Record:
     return {
+        "kind": covariance.kind,
+        "lags": covariance.lags and int(covariance.lags),
         "description": covariance.description,
         "scale": write_number(covariance.scale),
         "df": write_number(covariance.df),
-        "meat": "solution" if is_shared else write_array(covariance.meat),
+        "meat": write_array(covariance.meat),
         "satterthwaite": list(map(_write_satterthwaite, covariance.satterthwaite)),
         "withheld": write_array(covariance.withheld),
         "borrowed": write_array(covariance.borrowed),
@@ -28,18 +28,19 @@ def write_covariance(covariance: Covariance, solution: Solution) -> Record:
     }
 
 
-def read_covariance(stored: Record, solution: Solution) -> Covariance:
-    meat, size = stored["meat"], solution.root.shape[1]
+def read_covariance(stored: Record, size: int) -> Covariance:
     return Covariance(
+        kind=str(stored["kind"]),
+        lags=None if stored["lags"] is None else int(stored["lags"]),
         description=str(stored["description"]),
         scale=read_number(stored["scale"]),
-        meat=solution.meat if meat == "solution" else read_optional(meat, size, size),
+        meat=read_optional(stored["meat"], size, size),
         df=read_number(stored["df"]),
-        satterthwaite=tuple(_read_satterthwaite(s, size) for s in stored.get("satterthwaite", ())),
-        withheld=read_optional(stored.get("withheld"), None, size),
-        borrowed=read_optional(stored.get("borrowed"), None, size),
-        rounding=read_number(stored.get("rounding", 0.0)),
-        cautions=tuple(map(str, stored.get("cautions", ()))),
+        satterthwaite=tuple(_read_satterthwaite(s, size) for s in stored["satterthwaite"]),
+        withheld=read_optional(stored["withheld"], None, size),
+        borrowed=read_optional(stored["borrowed"], None, size),
+        rounding=read_number(stored["rounding"]),
+        cautions=tuple(map(str, stored["cautions"])),
     )
 
 

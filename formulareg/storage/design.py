@@ -1,9 +1,9 @@
-"""The `options`, `variables` and `design` of a file: how new rows become the model's columns."""
+"""The `roles`, `variables` and `design` of a file: how new rows become the model's columns."""
 
 from collections.abc import Mapping
 from datetime import tzinfo
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +12,10 @@ from formulareg.design.contrasts import Contrast
 from formulareg.design.layout import make_layout
 from formulareg.design.spec import Spec, check_cells, check_size
 from formulareg.design.variables import Variable
-from formulareg.errors import FormulaRegError, NotAvailableError
-from formulareg.estimators.options import NeweyWest, Options, Ridge
+from formulareg.errors import FormulaRegError
 from formulareg.formula.levels import Levels
 from formulareg.formula.moments import Moments
 from formulareg.formula.recipe import Recipe, Roles
-from formulareg.numerics.solvers.choose import SOLVERS
-from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.storage.expressions import read_expression, write_expression
 from formulareg.storage.values import (
     Record,
@@ -34,59 +31,21 @@ from formulareg.storage.values import (
 )
 
 
-def write_options(options: Options) -> Record:
-    roles, se, ridge, loss = options.roles, options.se, options.ridge, options.loss
+def write_roles(roles: Roles) -> Record:
     return {
         "weights": roles.weights,
-        "weighting": options.weighting,
+        "weighting": roles.weighting,
         "cluster": list(roles.cluster),
         "absorb": list(roles.absorb),
-        "se": {"lags": int(se.lags), "time": se.time} if isinstance(se, NeweyWest) else se,
-        "ridge": ridge
-        and {
-            "strength": "cv" if isinstance(ridge.strength, str) else float(ridge.strength),
-            "standardize": bool(ridge.standardize),
-            "penalize_intercept": bool(ridge.penalize_intercept),
-            "folds": ridge.folds and int(ridge.folds),
-            "seed": int(ridge.seed),
-        },
-        "loss": loss if isinstance(loss, str) else {"name": str(loss.name)},
-        "penalty": options.penalty and {"name": str(options.penalty.name)},
-        "solver": options.solver and options.solver.name,
-        "missing": options.missing,
+        "time": roles.time,
     }
 
 
-def _not_saved(*_: Any) -> NoReturn:
-    raise NotAvailableError(
-        "this needs your own loss or penalty, and a saved model keeps only its name. Fit it again."
-    )
-
-
-def read_options(stored: Record) -> Options:
-    se, ridge, loss, penalty = (stored[key] for key in ("se", "ridge", "loss", "penalty"))
-    if not isinstance(se, str):
-        se = NeweyWest(se["lags"], se["time"])
-    time = se.time if isinstance(se, NeweyWest) else None
-    return Options(
-        roles=Roles(stored["weights"], tuple(stored["cluster"]), tuple(stored["absorb"]), time),
-        se=se,
-        ridge=ridge
-        and Ridge(
-            ridge["strength"],
-            standardize=ridge["standardize"],
-            penalize_intercept=ridge["penalize_intercept"],
-            folds=ridge["folds"],
-            seed=ridge["seed"],
-        ),
-        loss=loss
-        if loss in ("squared", "absolute")
-        else Loss(_not_saved, _not_saved, loss["name"]),
-        penalty=penalty and Penalty(_not_saved, _not_saved, penalty["name"]),
-        solver=SOLVERS.get(stored["solver"]),
-        missing=stored["missing"],
-        weighting=stored.get("weighting", "precision"),
-    )
+def read_roles(stored: Record) -> Roles:
+    if stored["weighting"] not in ("precision", "frequency", "sampling"):
+        raise ValueError("its kind of weights is not known")
+    groups = tuple(stored["cluster"]), tuple(stored["absorb"])
+    return Roles(stored["weights"], *groups, stored["time"], stored["weighting"])
 
 
 def write_levels(name: str, levels: np.ndarray) -> Record:

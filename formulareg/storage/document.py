@@ -3,24 +3,30 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from formulareg.errors import FormulaRegError
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.output import check_writable, replacing
-from formulareg.storage.model import read_fit, write_fit
+from formulareg.storage.estimate import read_estimate, write_estimate
 from formulareg.storage.values import Record
 from formulareg.version import __version__
 
-FORMAT, VERSION = "formulareg model", 1
+FORMAT, VERSION = "formulareg model", 2
 _REMEDY = "Get an intact copy, or fit and save the model again."
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> Path:
+def save(fit: Estimate, path: str | os.PathLike[str]) -> Path:
     """Write a fit. What could not be restored is refused before anything is written."""
     written = check_writable(path)  # first, since a stream needs a pass for what is saved
-    document = {"format": FORMAT, "version": VERSION, "written_by": __version__, **write_fit(fit)}
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": __version__,
+        **write_estimate(fit),
+    }
     document["checksum"] = checksum(document)
     lines = (f'"{key}": {json.dumps(part, allow_nan=False)}' for key, part in document.items())
     with replacing(path) as stream:
@@ -35,8 +41,8 @@ def checksum(document: Record) -> str:
     return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
 
 
-def read(path: str | os.PathLike[str]) -> Fit:
-    """Restore a fit from a file, which need not be trusted."""
+def read(path: str | os.PathLike[str], migrate: Callable[[Record], Record]) -> Estimate:
+    """Restore a fit from a file, which need not be trusted. `migrate` updates version 1."""
     name = repr(str(path))
     document = _parse(path, name)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
@@ -47,12 +53,12 @@ def read(path: str | os.PathLike[str]) -> Fit:
             f"{name} is in format version {version}, which is newer than this formulareg "
             f"({__version__}) can read. Upgrade: pip install --upgrade formulareg"
         )
-    if version != VERSION or document.get("checksum") != checksum(document):
+    if version not in (1, VERSION) or document.get("checksum") != checksum(document):
         raise FormulaRegError(
             f"{name} has been edited or damaged: its checksum does not match. {_REMEDY}"
         )
     try:
-        return read_fit(document)
+        return read_estimate(document if version == VERSION else migrate(document))
     except Exception as error:  # A field of the wrong form can raise an error of any type.
         found = str(error) if isinstance(error, ValueError) else repr(error)
         raise FormulaRegError(

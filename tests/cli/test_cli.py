@@ -138,7 +138,7 @@ def test_help_and_version(run):
     text = run("fit", "--help").out
     assert "examples:" in text and "examples:" in run("--help").out + run("predict", "-h").out
     options = inspect.signature(fit).parameters.keys() - {"formula", "data", "penalty"}
-    assert all(f"--{option} " in text for option in options)
+    assert all(re.search(rf"--{option}[ ,]", text) for option in options)
 
 
 @pytest.mark.parametrize(

@@ -324,7 +324,7 @@ def test_the_plot_sample_is_seeded_and_even(monkeypatch):
     monkeypatch.setattr(preview, "PREVIEW_ROWS", 400)
     frame = synthetic(20_000)
     source = Counted(split(frame, [*range(100, 5000, 100), 6000]))
-    first, second = (fit("y ~ x + g", source)._fit.problem.visible[1] for _ in range(2))
+    first, second = (fit("y ~ x + g", source)._fit.data.visible[1] for _ in range(2))
     rows = first.index()
     assert len(set(rows)) == 400 and rows.equals(second.index())
     assert np.array_equal(first.y, frame.y[rows])

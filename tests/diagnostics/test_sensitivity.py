@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from statsmodels.datasets import grunfeld
 
 from formulareg import FormulaRegError, FormulaRegWarning, NeweyWest, NotAvailableError, fit
-from formulareg.diagnostics import sensitivity, threats
+from formulareg.diagnostics import threats
+from formulareg.estimators import model
 
 FORMULA = "y ~ x + z + g"
 EXACT = [
@@ -213,7 +214,7 @@ def test_what_cannot_be_tried_is_nan_and_says_so(df, monkeypatch):
     monkeypatch.setattr(threats, "MAX_REFITS", 0)
     table = fit(FORMULA, df, se="HC1").sensitivity()
     assert table.note.str.contains("limit").all() and not table.survives.any()
-    monkeypatch.setattr(sensitivity, "MAX_ABSOLUTE_COLUMNS", 2)
+    monkeypatch.setattr(model, "MAX_ABSOLUTE_COLUMNS", 2)
     monkeypatch.setattr(threats, "MAX_DELETION_VALUES", 10)
     table = fit(FORMULA, df).sensitivity()
     assert table[["absolute_p", "left_out_p"]].isna().all(axis=None)

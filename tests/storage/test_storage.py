@@ -54,7 +54,7 @@ def test_every_kind_of_fit_comes_back_exactly(kind, saved, tmp_path):
     for question in ("params", "summary().to_html()", "mae", "predict(new)"):
         assert "Error: " not in found[kind][question]
     path = folder / f"{kind}.json"
-    assert strict_json(path.read_text())["version"] == 1
+    assert strict_json(path.read_text())["version"] == 2
     assert load(path).save(tmp_path / "again.json").read_bytes() == path.read_bytes()
 
 
@@ -241,7 +241,7 @@ def path(tmp_path):
         (lambda text: "", "truncated"),
         (lambda text: text.replace('"used": 200', '"used": 201'), "edited"),
         (lambda text: text.replace('"checksum"', '"sum"'), "edited"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*newer"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3.*newer"),
         (lambda text: '{"params": {"x": 1}}', "not a saved formulareg model"),
         (lambda text: "[1, 2]", "not a saved formulareg model"),
         (lambda text: "y,x\n" + "1,2\n" * 20, "not a saved formulareg model"),

@@ -19,8 +19,8 @@ from formulareg.diagnostics.checks.verdicts import (
     Label,
     not_checked,
 )
-from formulareg.diagnostics.refit import least_squares, unweighted
-from formulareg.estimate import Fit
+from formulareg.diagnostics.refit import unweighted
+from formulareg.estimate import Estimate
 
 NAMES = (
     "linearity",
@@ -45,33 +45,34 @@ _FEWEST_FOR_OK = {
 _FAULTLESS = {"linearity": 0.0, "constant variance": 1.0, "normality": 0.0}
 
 
-def checks(fit: Fit) -> pd.DataFrame:
+def checks(fit: Estimate) -> pd.DataFrame:
     """A row for each of `NAMES`, with the `COLUMNS`."""
     found = run_checks(fit).values()
     return pd.DataFrame({name: [getattr(c, name) for c in found] for name in COLUMNS}, list(NAMES))
 
 
-def run_checks(fit: Fit, label: Label = str) -> dict[str, Check]:
+def run_checks(fit: Estimate, label: Label = str) -> dict[str, Check]:
     """`label` words a variable's name in a finding. A remedy is code, and keeps the name."""
-    if fit.problem.census is None or fit.problem.census.preview is None:
-        fit.problem.dataset.whole("checks()")
-    is_counted, fit = fit.options.weighting == "frequency", unweighted(fit, "checks()")
+    if fit.data.preview is None:
+        fit.data.dataset.whole("checks()")
+    is_counted, fit = fit.data.weighting == "frequency", unweighted(fit, "checks()")
     # A penalty leaves signal in the residuals, so least squares is judged without it.
-    is_shrunk = fit.options.loss == "squared" and fit.options.is_penalised
-    found = _of_residuals(least_squares(fit) if is_shrunk else fit, label)
+    is_shrunk = fit.squares is not None and fit.is_penalised
+    plain = fit.require_refits("checks()").without_penalty(fit.data) if is_shrunk else fit
+    found = _of_residuals(plain, label)
     if is_counted:
         found["independence"] = not_checked("Counted rows do not show the observations' order.")
     found["collinearity"] = collinearity(fit, label)
     for name, check in found.items():
         needs_plain = "influence()" in check.remedy or (
-            fit.options.penalty and ('"absolute"' in check.remedy or '"HC3"' in check.remedy)
+            not fit.is_linear and ('"absolute"' in check.remedy or '"HC3"' in check.remedy)
         )
         if is_shrunk and needs_plain:
             found[name] = replace(check, remedy=f"Fit without the penalty for this. {check.remedy}")
     return {name: found[name] for name in NAMES}
 
 
-def _of_residuals(fit: Fit, label: Label) -> dict[str, Check]:
+def _of_residuals(fit: Estimate, label: Label) -> dict[str, Check]:
     if reason := obstacle(fit):
         return dict.fromkeys(_FEWEST_FOR_OK, not_checked(reason))
     residuals = Residuals(fit)
@@ -82,8 +83,8 @@ def _of_residuals(fit: Fit, label: Label) -> dict[str, Check]:
     for name, check in found.items():
         if check.verdict == OK and residuals.df < _FEWEST_FOR_OK[name]:
             found[name] = not_checked("There are too few rows to show any but a gross fault.")
-        elif check.verdict != NOT_CHECKED and residuals.count < fit.problem.nobs:
-            note = f" (in a random sample of {residuals.count:,} of the {fit.problem.nobs:,} rows)."
+        elif check.verdict != NOT_CHECKED and residuals.count < fit.data.nobs:
+            note = f" (in a random sample of {residuals.count:,} of the {fit.data.nobs:,} rows)."
             found[name] = replace(check, finding=check.finding[:-1] + note)
     return found
 

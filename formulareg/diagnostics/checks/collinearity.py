@@ -16,9 +16,9 @@ from formulareg.diagnostics.checks.verdicts import (
     not_checked,
 )
 from formulareg.errors import listing
-from formulareg.estimate import Fit
-from formulareg.estimators.least_squares.solution import closed_form
+from formulareg.estimate import Estimate
 from formulareg.inference import aliasing
+from formulareg.numerics.ridge import solve_ridge
 
 LIMITS = (5.0, 10.0)
 _MEASURE = "largest variance inflation factor between different variables"
@@ -27,21 +27,21 @@ _WIDEST = 300
 Blocks = dict[frozenset[str], list[int]]
 
 
-def collinearity(fit: Fit, label: Label) -> Check:
+def collinearity(fit: Estimate, label: Label) -> Check:
     """Exact dependencies if there are any, and otherwise the largest inflation."""
     blocks = _blocks(fit)
     if not blocks:
         return not_checked("The model has no predictors.")
-    if fit.problem.embedding is not None or len(fit.spec.names) > fit.problem.nobs:
+    if fit.data.embedding is not None or len(fit.spec.names) > fit.data.nobs:
         finding = "There are more columns than rows, so their effects cannot be told apart."
         return _of_dependency(fit, PROBLEM, finding, "Use fewer columns, or for prediction ridge=.")
     if repeats := _repeats(fit, blocks):
         finding = f"Some columns only repeat others ({listing(repeats, 3, str)})."
         remedy = "Take the repeats out of the formula, or merge the levels that have no rows."
         return _of_dependency(fit, PROBLEM if any(repeats.values()) else CAUTION, finding, remedy)
-    if fit.options.ridge and len(fit.problem.summary.fit.aliased):
+    if fit.ridge and len(fit.data.qr.aliased):
         return _of_dependency(fit, PROBLEM, "Some columns only repeat others.", "")
-    size, names = _worst_inflation(fit, blocks, fit.problem.summary.fit.root)
+    size, names = _worst_inflation(fit, blocks, fit.data.qr.root)
     if not names:
         return not_checked("The model has no two separate predictors to compare.")
     if size < LIMITS[0]:
@@ -52,8 +52,8 @@ def collinearity(fit: Fit, label: Label) -> Check:
         f"effect up to {math.sqrt(size):,.1f} times as uncertain"
     )
     remedy = "Drop or combine the overlapping predictors, if their separate effects matter."
-    if fit.options.ridge:
-        left = _worst_inflation(fit, blocks, closed_form(fit.problem, fit.solution.strength).root)
+    if fit.ridge:
+        left = _worst_inflation(fit, blocks, _ridge_root(fit))
         if left[0] < LIMITS[0]:
             finding += " without a penalty. Ridge steadies it, but does not tell the effects apart."
             return Check(size, _MEASURE, math.nan, ALLOWED, finding)
@@ -62,14 +62,20 @@ def collinearity(fit: Fit, label: Label) -> Check:
     return Check(size, _MEASURE, math.nan, verdict, finding + ".", remedy)
 
 
-def _of_dependency(fit: Fit, verdict: str, finding: str, remedy: str) -> Check:
-    if fit.options.ridge:
+def _ridge_root(fit: Estimate) -> Floats:
+    """Whatever the loss, since inflation belongs to the design."""
+    assert fit.shrinkage is not None
+    return solve_ridge(fit.data.qr, fit.ridge**0.5 * fit.shrinkage.scales).root
+
+
+def _of_dependency(fit: Estimate, verdict: str, finding: str, remedy: str) -> Check:
+    if fit.ridge:
         verdict, remedy = ALLOWED, ""
         finding += " Ridge shares their effects out by its penalty."
     return Check(math.inf, _MEASURE, math.nan, verdict, finding, remedy)
 
 
-def _blocks(fit: Fit) -> Blocks:
+def _blocks(fit: Estimate) -> Blocks:
     """The design's columns, grouped by the data's columns that they are made from."""
     blocks: Blocks = defaultdict(list)
     factors = fit.spec.recipe.factors
@@ -79,14 +85,14 @@ def _blocks(fit: Fit) -> Blocks:
     return blocks
 
 
-def _repeats(fit: Fit, blocks: Blocks) -> dict[str, bool]:
+def _repeats(fit: Estimate, blocks: Blocks) -> dict[str, bool]:
     """Each aliased column's dependency, and whether it ties different variables together."""
-    if not len(fit.estimate.aliased):
+    if not len(fit.coefficients.aliased):
         return {}
     sources = {column: names for names, columns in blocks.items() for column in columns}
     found = {}
     for column, combination, sentence in zip(
-        fit.estimate.aliased, aliasing.natural_null(fit).T, aliasing.dependencies(fit)
+        fit.coefficients.aliased, aliasing.natural_null(fit).T, aliasing.dependencies(fit)
     ):
         own = sources.get(column, frozenset())
         involved = np.flatnonzero(combination).tolist()
@@ -97,13 +103,13 @@ def _repeats(fit: Fit, blocks: Blocks) -> dict[str, bool]:
     return found
 
 
-def _worst_inflation(fit: Fit, blocks: Blocks, whole: Floats) -> tuple[float, list[str]]:
+def _worst_inflation(fit: Estimate, blocks: Blocks, whole: Floats) -> tuple[float, list[str]]:
     """For each block, in the model without the blocks that share a variable with it.
 
     `whole` is the root of the inverse Hessian. There are no names if no block could be judged.
     """
-    problem, factorisation = fit.problem, fit.problem.summary.fit
-    centred, aliased = problem.centred(factorisation.factor), set(factorisation.aliased.tolist())
+    data, factorisation = fit.data, fit.data.qr
+    centred, aliased = data.centred(factorisation.factor), set(factorisation.aliased.tolist())
     live = {names: [c for c in columns if c not in aliased] for names, columns in blocks.items()}
     users = defaultdict(set)
     for names in live:

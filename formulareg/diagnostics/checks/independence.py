@@ -23,7 +23,6 @@ from formulareg.diagnostics.checks.verdicts import (
     not_checked,
 )
 from formulareg.errors import counted
-from formulareg.estimators.options import NeweyWest
 
 LIMITS = (0.1, 0.3)
 _MEASURE = "Durbin–Watson statistic (2 if neighbouring errors are unrelated)"
@@ -65,8 +64,8 @@ class _Link(NamedTuple):
 
 def independence(residuals: Residuals) -> Check:
     """A correlation counts against the fit only if its standard errors do not allow for it."""
-    fit, is_timed = residuals.fit, bool(residuals.fit.options.roles.time)
-    if fit.problem.matrix is None:
+    fit, is_timed = residuals.fit, bool(residuals.fit.data.roles.time)
+    if fit.data.matrix is None:
         return not_checked("The data came in chunks, and the rows' neighbours were not kept.")
     order: Rows = np.argsort(residuals.places()) if is_timed else slice(None)
     pairs = (slice(-1), slice(1, None)) if isinstance(order, slice) else (order[:-1], order[1:])
@@ -104,7 +103,8 @@ def _described(link: _Link) -> str:
 
 
 def _of_neighbours(residuals: Residuals, order: Rows, link: _Link) -> Check:
-    errors, options = residuals.weighted[order], residuals.fit.options
+    errors, roles = residuals.weighted[order], residuals.fit.data.roles
+    lags = residuals.fit.covariance.lags
     steps = np.diff(errors)
     figures = float(steps @ steps / (errors @ errors)), _MEASURE, link.p
     finding = "Neighbouring rows have related errors"
@@ -115,25 +115,25 @@ def _of_neighbours(residuals: Residuals, order: Rows, link: _Link) -> Check:
         if link.verdict == ALLOWED:
             return Check(*figures, ALLOWED, finding)
         finding += " Only the order of the rows was tested, not whether they come in groups."
-        return Check(*figures, link.verdict, finding, "" if options.roles.cluster else _GROUPS)
+        return Check(*figures, link.verdict, finding, "" if roles.cluster else _GROUPS)
 
     size = min(abs(link.correlation), 0.99)
     # Far enough for a correlation that decays at this rate to fall to a quarter.
     needed = math.ceil(math.log(0.25) / math.log(size))
     is_long = residuals.count * (1 - size) / (1 + size) >= _LONG_SERIES
-    if isinstance(options.se, NeweyWest):
+    if lags is not None:
         finding += f" (correlation {link.correlation:.2f})"
         if not is_long:
             finding += ", in a series too short for Newey–West standard errors to be trusted."
             return Check(*figures, CAUTION, finding, f"With the rows in time order, {_LAGS}.")
-        if options.se.lags >= needed:
+        if lags >= needed:
             finding += ", which this fit's Newey–West standard errors allow for."
             return Check(*figures, ALLOWED, finding)
-        finding += f", for longer than the {counted(options.se.lags, 'lag')} that this fit allows."
+        finding += f", for longer than the {counted(lags, 'lag')} that this fit allows."
         return Check(*figures, CAUTION, finding, f"Raise NeweyWest's lags to {2 * needed}.")
     finding += _described(link)
     remedy = _GROUPS
-    if not (options.roles.cluster or options.roles.absorb):
+    if not (roles.cluster or roles.absorb):
         in_time = f"use se=NeweyWest({2 * needed})" if is_long else _LAGS
         remedy = f"For rows in time order, {in_time}. {remedy}"
     steps = np.diff(residuals.outcome.values[order])

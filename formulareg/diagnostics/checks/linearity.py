@@ -12,13 +12,12 @@ from formulareg.diagnostics.checks.verdicts import (
     OK,
     SLIGHT,
     UNCLEAR,
+    Axis,
     Check,
     Label,
-    Variable,
     grade,
     not_checked,
 )
-from formulareg.estimators.options import NeweyWest
 
 LIMITS = (0.01, 0.05)
 _MEASURE = "share of the residual variance that a curve explains"
@@ -31,7 +30,7 @@ _NEW_DIRECTION = 1e-10  # the squared length that a power must keep outside the 
 class _Curve(NamedTuple):
     p: float
     share: float
-    along: Variable
+    along: Axis
     basis: Floats
 
 
@@ -54,7 +53,7 @@ def linearity(residuals: Residuals, label: Label) -> Check:
         if len(basis := _orthonormal(columns[2 * index : 2 * index + 2])):
             share = min(float(np.sum((basis @ errors) ** 2)), 1.0)
             p = float(special.betainc((residuals.df - len(basis)) / 2, len(basis) / 2, 1 - share))
-            curves.append(_Curve(p, share, Variable(*suspect), basis))
+            curves.append(_Curve(p, share, Axis(*suspect), basis))
     if not curves:
         return not_checked("The model already fits any curve that this check could try.")
     # With one predictor the two curves are the same, and the predictor's name is of more use.
@@ -80,7 +79,7 @@ def linearity(residuals: Residuals, label: Label) -> Check:
     return Check(best.share, _MEASURE, p, verdict, finding, remedy, best.along)
 
 
-def _remedy(residuals: Residuals, along: Variable) -> str:
+def _remedy(residuals: Residuals, along: Axis) -> str:
     """A term that can be fitted to these values, and bends more than those that the model has."""
     if along.name == FITTED:
         return "Add an interaction, as in a * b, or let a predictor bend, as in bs(x, df=5)."
@@ -147,12 +146,12 @@ def _orthonormal(rows: Floats) -> Floats:
 
 def _sandwich_p(residuals: Residuals, basis: Floats, errors: Floats) -> float:
     """The same test with a robust covariance: uneven or linked errors must not pass for a curve."""
-    sizes, se = basis @ errors, residuals.fit.options.se
+    sizes, lags = basis @ errors, residuals.fit.covariance.lags
     slack = 1 - np.einsum("ij,ij->j", basis, basis)
     scores = basis * ((errors - sizes @ basis) / np.maximum(slack, 1e-8))
     df, groups = residuals.df - len(basis), residuals.clusters()
-    if isinstance(se, NeweyWest):  # runs of rows that outlast the lags stand in for clusters
-        groups = [residuals.places() // (2 * se.lags + 1)]
+    if lags is not None:  # runs of rows that outlast the lags stand in for clusters
+        groups = [residuals.places() // (2 * lags + 1)]
     if groups:
         codes = min(groups, key=np.max)
         scores = np.array([np.bincount(codes, row) for row in scores])

@@ -13,7 +13,7 @@ from formulareg.diagnostics.checks.verdicts import (
     grade,
     not_checked,
 )
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 
 LIMITS = (0.05, 0.2)
 _MEASURE = "share of the rows at the outcome's lowest or highest value"
@@ -23,14 +23,12 @@ _TIED = 0.02  # the chance that two rows have the same outcome
 _SCALE_POINTS = 11
 
 
-class Outcome:
+class OutcomeValues:
     """The response on the visible rows, with no offset taken out."""
 
-    def __init__(self, fit: Fit) -> None:
-        sample, self.response = fit.problem.visible[1], fit.spec.recipe.response
-        # Adding an offset back would round, and part the ties.
-        values = sample.y if sample.offset is None else self.response.evaluate(sample.chunk).values
-        self.values: Floats = np.asarray(sample.used(values), dtype=float)
+    def __init__(self, fit: Estimate) -> None:
+        sample, self.response = fit.data.visible[1], fit.spec.recipe.response
+        self.values: Floats = sample.used(sample.outcome)
         self.distinct, self.counts = np.unique(self.values, return_counts=True)
         self.is_binary = len(self.distinct) == 2
         rows = len(self.values)
@@ -38,7 +36,7 @@ class Outcome:
         self.is_rating = self.is_tied and len(self.distinct) <= _SCALE_POINTS
 
 
-def censoring(outcome: Outcome) -> Check:
+def censoring(outcome: OutcomeValues) -> Check:
     """A binomial test of the rows at each end against those at the values next to it."""
     if len(outcome.distinct) < 3:
         return not_checked("An outcome with two values has no tail that a limit could cut off.")

@@ -8,8 +8,8 @@ import numpy as np
 from formulareg.arrays import Floats, Ints
 from formulareg.design.absorbed import effect_codes
 from formulareg.diagnostics import influence
-from formulareg.diagnostics.checks.outcome import Outcome
-from formulareg.estimate import Fit
+from formulareg.diagnostics.checks.outcome import OutcomeValues
+from formulareg.estimate import Estimate
 from formulareg.inference.covariance.newey_west import time_order
 from formulareg.inference.projection import Projection
 
@@ -18,18 +18,18 @@ FEWEST_DF = 5
 _PILOT_ROWS = 20_000
 
 
-def spare_rows(fit: Fit) -> int:
+def spare_rows(fit: Estimate) -> int:
     """The residual degrees of freedom of the visible rows under least squares."""
-    problem = fit.problem
-    absorbed = problem.absorption.rank - 1 if problem.absorption else 0
-    return problem.visible[1].count - len(problem.summary.fit.target) - absorbed
+    data = fit.data
+    absorbed = data.absorption.rank - 1 if data.absorption else 0
+    return data.visible[1].count - len(data.qr.factor) - absorbed
 
 
-def obstacle(fit: Fit) -> str:
+def obstacle(fit: Estimate) -> str:
     """Why the residuals cannot be checked, if they cannot."""
     if spare_rows(fit) < FEWEST_DF:
         return f"The check needs at least {FEWEST_DF} more rows than there are coefficients."
-    if not (fit.solution.rss and fit.problem.summary.fit.rss):
+    if fit.is_exact or not fit.data.qr.rss:
         return "The model fits every row exactly, so there are no errors to examine."
     return ""
 
@@ -47,17 +47,17 @@ class Residuals:
     It is zero where `free` is false: at rows that the fit is bound to pass through.
     """
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Estimate) -> None:
         self.fit, self.df = fit, spare_rows(fit)
-        projection = Projection(fit.problem)
+        projection = Projection(fit.data)
         self.sample, self.count = projection.sample, projection.sample.count
         self.root_weights, self.unexplained = projection.root_weights, projection.unexplained
         self.coordinates, self.pilot = projection.coordinates, _pilot_rows(self.count)
-        self.is_squared, self.outcome = fit.options.loss == "squared", Outcome(fit)
+        self.is_squared, self.outcome = fit.squares is not None, OutcomeValues(fit)
         weighted = influence.weighted_residuals(fit)
         self.slack = self._slack(weighted)
         self.free = self.slack > 0
-        response = self.sample.used(self.sample.y) - fit.problem.y_shift
+        response = self.sample.used(self.sample.y) - fit.data.y_shift
         self._hold(response, fit.residuals, weighted)
 
     def _hold(self, response: Floats, errors: Floats, weighted: Floats) -> None:
@@ -75,7 +75,7 @@ class Residuals:
         column = self.outcome.response.program.column
         if column is None or self.sample.offset is not None or not self.is_squared:
             return None
-        moments = self.fit.problem.glimpse[column].moments  # of all the rows, even in a stream
+        moments = self.fit.data.glimpse[column].moments  # of all the rows, even in a stream
         if self.outcome.is_binary or not (moments and moments[0].low > 0):
             return None
         response = np.log(self.outcome.values)
@@ -87,12 +87,12 @@ class Residuals:
     def _slack(self, weighted: Floats) -> Floats:
         """One less the leverage: exact for least squares with at most one absorbed effect."""
         fit, slack = self.fit, np.ones(self.count)
-        if fit.options.loss == "absolute":  # it passes through a row for each coefficient
+        if fit.quantile is not None:  # it passes through a row for each coefficient
             nearest = np.argpartition(np.abs(weighted), self.count - self.df)
             slack[nearest[: self.count - self.df]] = 0.0
         elif len(fit.effects) > 1:
             weights = self.root_weights**2
-            for codes in effect_codes(fit.problem.dataset, self.sample):
+            for codes in effect_codes(fit.data.dataset, self.sample):
                 slack *= 1 - weights / np.bincount(codes, weights)[codes]
         elif self.is_squared:
             slack -= influence.leverages(fit)
@@ -113,11 +113,11 @@ class Residuals:
 
     def clusters(self) -> list[Ints]:
         """The rows' codes, for each cluster column."""
-        return [self.sample.grouping(name)[0] for name in self.fit.options.roles.cluster]
+        return [self.sample.grouping(name)[0] for name in self.fit.data.roles.cluster]
 
     def places(self) -> Ints:
         """Each row's place in time: as it stands in the data, unless NeweyWest names a column."""
-        places, time = np.arange(self.count), self.fit.options.roles.time
+        places, time = np.arange(self.count), self.fit.data.roles.time
         if time is not None:
             places[time_order(time, self.sample)] = places.copy()
         return places

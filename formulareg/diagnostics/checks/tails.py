@@ -22,7 +22,6 @@ from formulareg.diagnostics.checks.verdicts import (
     not_checked,
 )
 from formulareg.errors import counted, listing
-from formulareg.estimate import parameter_count
 from formulareg.inference.covariance.sandwich import cautious_se
 
 SHAPE_LIMITS = (0.7, 2.0)
@@ -98,7 +97,7 @@ def _of_two_values(residuals: Residuals) -> tuple[str, str, str]:
     if rarer < _AMPLE_EVENTS:
         finding += f". With the rarer one in only {counted(rarer, 'row')}, p-values are rough."
         return CAUTION, finding, "Confirm them with an exact test, from another package."
-    if residuals.fit.options.se == "classical":
+    if not residuals.fit.covariance.is_robust:
         remedy = f'Use se="{cautious_se(residuals.fit)}", and no prediction intervals.'
         return CAUTION, finding + ".", remedy
     finding += ". This fit's robust standard errors allow for that; prediction intervals do not."
@@ -170,7 +169,7 @@ def _pull(residuals: Residuals) -> tuple[Ints, str]:
     fit, slack, errors = residuals.fit, residuals.slack, residuals.weighted
     pulls = residuals.standard**2 * (1 - slack) / slack.clip(1e-300)
     row = np.argmax(pulls, keepdims=True)
-    scale = errors @ errors / residuals.df * parameter_count(fit.problem, fit.solution)
+    scale = errors @ errors / residuals.df * fit.coefficient_count
     if not (distance := pulls[row[0]] / (scale or 1.0)) >= 1:
         return row[:0], ""
     named = _named(residuals, row)

@@ -15,9 +15,9 @@ from formulareg.diagnostics.checks.verdicts import (
     OK,
     SLIGHT,
     UNCLEAR,
+    Axis,
     Check,
     Label,
-    Variable,
     grade,
     not_checked,
 )
@@ -59,7 +59,7 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
     if verdict == OK:
         finding = "There is no clear sign that the scatter around the fit is uneven."
         return Check(ratio, _MEASURE, p, OK, finding), None
-    is_robust = fit.options.se != "classical"
+    is_robust = fit.covariance.is_robust
     if verdict == UNCLEAR:
         finding += MAY_BE_CHANCE
         remedy = "" if is_robust else f'To be safe, use se="{cautious_se(fit)}".'
@@ -79,15 +79,15 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
     return check, spreads if p < EVIDENCE else None
 
 
-def _variables(residuals: Residuals) -> Iterator[Variable]:
+def _variables(residuals: Residuals) -> Iterator[Axis]:
     sample, spec = residuals.sample, residuals.fit.spec
     for name, codes in sample.codes.items():
-        yield Variable(name, codes, spec.levels[name].tolist())
-    yield from (Variable(*predictor) for predictor in residuals.predictors())
+        yield Axis(name, codes, spec.levels[name].tolist())
+    yield from (Axis(*predictor) for predictor in residuals.predictors())
     if sample.weights is not None:
-        yield Variable("the weight", sample.weights)
+        yield Axis("the weight", sample.weights)
     if len(spec.recipe.factors) > 1 or len(spec.names) > 2 or residuals.fit.effects:
-        yield Variable(FITTED, residuals.fitted)
+        yield Axis(FITTED, residuals.fitted)
 
 
 def _sizes(residuals: Residuals) -> Floats:
@@ -111,7 +111,7 @@ def _f_test(residuals: Residuals, between: float, total: float, rows: float, df:
     return float(special.betainc(max(rows - df - 1, 1) / 2, df / 2, 1 - share))
 
 
-def _glejser(residuals: Residuals, variable: Variable, sizes: Floats) -> float | None:
+def _glejser(residuals: Residuals, variable: Axis, sizes: Floats) -> float | None:
     """Against the number, and against its distance from its mean."""
     ordered = np.sort(variable.values[residuals.pilot])
     low, high = ordered[_SMALLEST_GROUP - 1], ordered[-_SMALLEST_GROUP]
@@ -128,7 +128,7 @@ def _glejser(residuals: Residuals, variable: Variable, sizes: Floats) -> float |
     return min(ps)
 
 
-def _levene(residuals: Residuals, variable: Variable, sizes: Floats) -> float | None:
+def _levene(residuals: Residuals, variable: Axis, sizes: Floats) -> float | None:
     codes = variable.values.astype(np.intp)
     counts, means = _group_means(residuals, codes, sizes)
     kept = counts >= _SMALLEST_GROUP
@@ -146,7 +146,7 @@ def _levene(residuals: Residuals, variable: Variable, sizes: Floats) -> float | 
 
 def _breusch_pagan(residuals: Residuals) -> float:
     """Koenker's form, on all the model's columns. It runs small with skewed predictors."""
-    df = len(residuals.fit.spec.names) - len(residuals.fit.problem.summary.fit.aliased) - 1
+    df = len(residuals.fit.spec.names) - len(residuals.fit.data.qr.aliased) - 1
     is_plain = residuals.fit.spec.recipe.intercept and residuals.sample.weights is None
     if df < 1 or not (is_plain and residuals.is_squared):
         return 1.0
@@ -162,7 +162,7 @@ def _group_means(residuals: Residuals, codes: Ints, values: Floats) -> tuple[Int
     return counts, np.bincount(codes, values) / counts.clip(1)
 
 
-def _compare_groups(residuals: Residuals, along: Variable) -> tuple[float, str, str, Floats]:
+def _compare_groups(residuals: Residuals, along: Axis) -> tuple[float, str, str, Floats]:
     """The widest scatter over the narrowest, those two groups, and each row's relative width."""
     codes = (along.values if along.levels else _thirds(residuals, along.values)).astype(np.intp)
     sizes, labels = np.abs(residuals.standard), along.levels or _THIRDS

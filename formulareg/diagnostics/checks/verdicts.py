@@ -18,7 +18,7 @@ HINT = 0.05
 MAY_BE_CHANCE = ", but chance could explain it."
 
 
-class Variable(NamedTuple):
+class Axis(NamedTuple):
     """What a departure runs along, on the visible rows. With `levels`, the values are codes."""
 
     name: str
@@ -39,7 +39,7 @@ class Check:
     verdict: str
     finding: str
     remedy: str = ""
-    along: Variable | None = None
+    along: Axis | None = None
     pairs: tuple[Ints, Ints] | None = None
 
 
@@ -49,7 +49,7 @@ def not_checked(reason: str) -> Check:
 
 
 def grade(size: float, limits: tuple[float, float], p: float, textbook_p: float = 1.0) -> str:
-    """`limits` are the sizes at which a departure earns a caution, and counts as a problem.
+    """`limits` are the sizes at which a departure earns a caution, and counts as a data.
 
     `textbook_p` is from the usual test, which assumes more. It can withhold "ok", and no more.
     """

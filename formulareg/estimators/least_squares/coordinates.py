@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulareg.arrays import Floats, Ints, row_norms
-from formulareg.design.model_data import Problem
+from formulareg.design.model_data import ModelData
 from formulareg.estimators.least_squares.solution import Solution
+from formulareg.estimators.options import Options
 from formulareg.numerics.solvers.losses import SQUARED, Loss
 from formulareg.numerics.solvers.rowwise import RowObjective
 
@@ -43,12 +44,10 @@ class Coordinates:
         return matrix @ self.basis if self.basis.ndim == 2 else matrix[:, self.live] * self.basis
 
 
-def stacked(problem: Problem, strength: float) -> tuple[Floats, Floats]:
+def stacked(data: ModelData, closed: Solution) -> tuple[Floats, Floats]:
     """The factor and target whose squared distance is the RSS plus the ridge penalty."""
-    fit = problem.summary.fit
-    return stack(
-        fit.factor, fit.target, strength**0.5 * problem.penalty_scales if strength else None
-    )
+    penalty = closed.strength**0.5 * closed.scales if closed.strength else None
+    return stack(data.qr.factor, data.qr.target, penalty)
 
 
 def stack(factor: Floats, target: Floats, penalty: Floats | None) -> tuple[Floats, Floats]:
@@ -57,8 +56,8 @@ def stack(factor: Floats, target: Floats, penalty: Floats | None) -> tuple[Float
     return np.vstack([factor, np.diag(penalty)]), np.append(target, np.zeros(len(penalty)))
 
 
-def _live(problem: Problem, closed: Solution) -> Ints | slice:
-    aliased = problem.summary.fit.aliased
+def _live(data: ModelData, closed: Solution) -> Ints | slice:
+    aliased = data.qr.aliased
     if closed.strength or not len(aliased):
         return slice(None)
     return np.setdiff1d(np.arange(len(closed.coefficients)), aliased)
@@ -70,9 +69,9 @@ def whitened(closed: Solution) -> Coordinates:
     return Coordinates(closed.root, np.eye(rank), size, slice(None), condition=max(rank, 1))
 
 
-def scaled(problem: Problem, closed: Solution, factor: Floats, whiten: bool = True) -> Coordinates:
+def scaled(data: ModelData, closed: Solution, factor: Floats, whiten: bool = True) -> Coordinates:
     """Centred columns of unit length, or whitened ones if those are very correlated."""
-    live = _live(problem, closed)
+    live = _live(data, closed)
     lengths = row_norms(factor[:, live].T)
     root = closed.root[live] * lengths[:, None]
     condition = max(float(np.vdot(root, root)), 1.0)
@@ -81,49 +80,32 @@ def scaled(problem: Problem, closed: Solution, factor: Floats, whiten: bool = Tr
     return Coordinates(1 / lengths, root, len(closed.root), live, None, condition)
 
 
-def unscaled(problem: Problem, closed: Solution) -> Coordinates:
+def unscaled(data: ModelData, closed: Solution) -> Coordinates:
     """The coefficients of the columns as they are."""
-    summary, live, size = problem.summary, _live(problem, closed), len(closed.root)
+    summary, live, size = data.sums, _live(data, closed), len(closed.root)
     basis, root, origin = np.eye(size), closed.root.copy(), np.zeros(size)
     basis[0] += summary.shift
     root[0] -= summary.shift @ closed.root
     origin[0] = -summary.y_shift
-    balanced = (root * row_norms((stacked(problem, closed.strength)[0] @ basis).T)[:, None])[live]
+    balanced = (root * row_norms((stacked(data, closed)[0] @ basis).T)[:, None])[live]
     condition = max(float(np.vdot(balanced, balanced)), 1.0)
     return Coordinates(basis[:, live], root[live], size, live, origin, condition)
 
 
-def natural(problem: Problem, coefficients: Floats, is_step: bool = False) -> Floats:
-    """Working coefficients (one set to a column) as those of the design's unshifted columns."""
-    values = problem.embed(coefficients).copy()
-    if len(values):
-        values[0] += (0.0 if is_step else problem.y_shift) - problem.shift @ values
-    return values
-
-
-def shifted(problem: Problem, reported: Floats) -> Floats:
-    """Coefficients as users see them, as those of the design's shifted columns."""
-    if problem.absorption is not None:
-        return np.append(0.0, reported)
-    values = reported.copy()
-    values[0] += problem.shift @ reported - problem.y_shift
-    return values
-
-
 def row_objective(
-    problem: Problem, closed: Solution, space: Coordinates, purpose: str
+    data: ModelData, options: Options, closed: Solution, space: Coordinates, purpose: str
 ) -> RowObjective:
     """The loss summed over the rows, for a custom loss or penalty and for minibatches."""
-    matrix, sample = problem.whole(purpose)
-    options, response = problem.options, matrix.response()
+    matrix, sample = data.whole(purpose)
+    response = matrix.response()
     origin = np.zeros(space.size) if space.origin is None else space.origin
     if space.origin is not None:
         response -= matrix.times(origin)
     to_coefficients, start = space.basis, origin
     if options.penalty is not None:  # it is written in the coefficients that users see
-        to_coefficients, start = natural(problem, space.basis, True), natural(problem, origin)
+        to_coefficients, start = data.unshifted(space.basis), data.unshifted(origin, data.y_shift)
     loss = options.loss if isinstance(options.loss, Loss) else SQUARED
-    ridge = closed.strength * problem.penalty_scales**2
+    ridge = closed.strength * closed.scales**2
     design = matrix.dense(purpose, space.basis)
     return RowObjective(
         design, response, sample.weights, loss, to_coefficients, start, ridge, options.penalty

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from formulareg.arrays import EPS, Floats, row_norms
-from formulareg.design.model_data import Problem
+from formulareg.design.model_data import ModelData
 from formulareg.errors import FormulaRegError
+from formulareg.estimate.words import Verification
 from formulareg.estimators.least_squares import coordinates
-from formulareg.estimators.least_squares.solution import Solution, Verification, residual_ss
+from formulareg.estimators.least_squares.solution import Solution, residual_ss
+from formulareg.estimators.options import Options
 from formulareg.numerics.solvers.base import Objective, Solver
 from formulareg.numerics.solvers.newton import Newton
 from formulareg.numerics.solvers.quadratic import Quadratic
@@ -92,42 +94,42 @@ class NegativeLogLikelihood:
         return self.squares.converged(self._half_ss, gradient[:-1] * self._variance, tolerance)
 
 
-def in_design_columns(problem: Problem, strength: float) -> NegativeLogLikelihood:
+def in_design_columns(data: ModelData, penalty: Floats | None) -> NegativeLogLikelihood:
     """The same objective in the design's shifted columns, to be evaluated and not optimised."""
-    fit = problem.summary.fit
-    penalty = strength**0.5 * problem.design_penalty_scales if strength else None
-    factor, target = coordinates.stack(problem.factor, fit.target, penalty)
-    squares = Quadratic(factor, target, fit.rss, np.empty((0, 0)), problem.nobs, 1.0)
-    return NegativeLogLikelihood(squares, problem.log_weights)
+    fit = data.qr
+    factor, target = coordinates.stack(data.factor, fit.target, penalty)
+    squares = Quadratic(factor, target, fit.rss, np.empty((0, 0)), data.nobs, 1.0)
+    return NegativeLogLikelihood(squares, data.log_weights)
 
 
-def maximise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solution:
+def maximise(data: ModelData, options: Options, closed: Solution) -> Solution:
     """Run the optimiser from a cold start and hold it to the closed form.
 
     By default the closed form is reported: it has been refined where that matters, so it is never
     the less accurate of the two. A solver that the user chose reports its own answer.
     """
+    chosen = options.chosen_solver
     solver = chosen or _NEWTON
-    factor, target = coordinates.stacked(problem, closed.strength)
-    gram = problem.summary.gram if chosen is None and not closed.strength else None
+    factor, target = coordinates.stacked(data, closed)
+    gram = data.sums.gram if chosen is None and not closed.strength else None
     if not solver.scale:
-        space = coordinates.unscaled(problem, closed)
+        space = coordinates.unscaled(data, closed)
     elif solver.name == "sgd":
         space = coordinates.whitened(closed)
     else:
-        space = coordinates.scaled(problem, closed, factor, whiten=gram is None)
-    squares = _sum_of_squares(problem, factor, target, space, gram)
+        space = coordinates.scaled(data, closed, factor, whiten=gram is None)
+    squares = _sum_of_squares(data, factor, target, space, gram)
 
     best = closed.rss
     if closed.strength:
-        best += closed.strength * float(np.sum((problem.penalty_scales * closed.coefficients) ** 2))
+        best += closed.strength * float(np.sum((closed.scales * closed.coefficients) ** 2))
     # A perfect fit leaves the likelihood unbounded in σ², so only the coefficients are sought.
     bounded = best > (squares.rounding if closed.strength else 0.0) ** 2
     objective: Objective = squares
     if solver.name == "sgd":
-        objective = coordinates.row_objective(problem, closed, space, 'solver="sgd"')
+        objective = coordinates.row_objective(data, options, closed, space, 'solver="sgd"')
     elif bounded and isinstance(solver, Newton):
-        objective = NegativeLogLikelihood(squares, problem.log_weights)
+        objective = NegativeLogLikelihood(squares, data.log_weights)
     trace = solver.minimise(objective)
 
     route = space.coefficients(np.array(trace.points)[:, : squares.factor.shape[1]])
@@ -135,11 +137,9 @@ def maximise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solut
     if isinstance(objective, NegativeLogLikelihood):
         reached = -trace.rows[-1][0]
     else:
-        reached = log_likelihood(problem.nobs, 2 * trace.rows[-1][0], problem.log_weights)
-    gap = (
-        abs(reached - log_likelihood(problem.nobs, best, problem.log_weights)) if bounded else None
-    )
-    gaps = _verify(problem, closed, found - closed.coefficients, factor, best, gap, squares, solver)
+        reached = log_likelihood(data.nobs, 2 * trace.rows[-1][0], data.log_weights)
+    gap = abs(reached - log_likelihood(data.nobs, best, data.log_weights)) if bounded else None
+    gaps = _verify(data, closed, found - closed.coefficients, factor, best, gap, squares, solver)
     check = Verification(*gaps, "closed form", solver.name, len(trace.rows) - 1)
     if not check.agrees:
         raise FormulaRegError(
@@ -151,36 +151,35 @@ def maximise(problem: Problem, closed: Solution, chosen: Solver | None) -> Solut
     closed.trace, closed.route, closed.verification = trace, route, check
     if chosen is None:
         return closed
-    rss = residual_ss(problem, found) if closed.rss else 0.0
+    rss = residual_ss(data, found) if closed.rss else 0.0
     return replace(closed, coefficients=found, rss=rss, is_closed_form=False)
 
 
 def _sum_of_squares(
-    problem: Problem,
+    data: ModelData,
     factor: Floats,
     target: Floats,
     space: coordinates.Coordinates,
     gram: Floats | None,
 ) -> Quadratic:
     target = target if space.origin is None else target - factor @ space.origin
-    parts = space.columns(factor), target, problem.summary.fit.rss, space.root, problem.nobs
+    parts = space.columns(factor), target, data.qr.rss, space.root, data.nobs
     if gram is None:
         return Quadratic(*parts, space.condition)
     rows = space.columns(gram[:, :-1])
     return NormalEquations(*parts, space.condition**2, space.columns(rows[:-1].T), rows[-1])
 
 
-def relative_gap(problem: Problem, at: Solution, step: Floats, sigma: float) -> float:
+def relative_gap(data: ModelData, at: Solution, step: Floats, sigma: float) -> float:
     """A step's largest part, relative to each coefficient or its standard error."""
-    steps, values = problem.embed(step).tolist(), problem.embed(at.coefficients)
-    sizes, errors = values.tolist(), row_norms(problem.embed(at.root)).tolist()
-    steps[0] -= float(problem.shift @ problem.embed(step))
-    sizes[0] += problem.y_shift - float(problem.shift @ values)
+    steps = data.unshifted(data.embed(step)).tolist()
+    sizes = data.unshifted(data.embed(at.coefficients), data.y_shift).tolist()
+    errors = row_norms(data.embed(at.root)).tolist()
     return max(abs(a) / (max(abs(b), sigma * c) or 1.0) for a, b, c in zip(steps, sizes, errors))
 
 
 def _verify(
-    problem: Problem,
+    data: ModelData,
     closed: Solution,
     step: Floats,
     factor: Floats,
@@ -190,17 +189,15 @@ def _verify(
     solver: Solver,
 ) -> tuple[bool, float, float, float]:
     image = factor @ step
-    distance, sigma = math.sqrt(image @ image), math.sqrt(best / problem.nobs)
+    distance, sigma = math.sqrt(image @ image), math.sqrt(best / data.nobs)
     # Whitening a badly conditioned design rounds its columns, which moves their optimum a little.
     size = squares.size
-    rounding = 10 * squares.rounding + 100 * EPS * size * math.sqrt(
-        problem.summary.fit.amplification
-    )
+    rounding = 10 * squares.rounding + 100 * EPS * size * math.sqrt(data.qr.amplification)
     allowed = 10 * solver.tolerance * sigma + rounding
     agrees = distance <= allowed
     if loglik_gap is not None:
-        in_value = problem.nobs * (1e-13 * (10 + abs(math.log(sigma))) + rounding / math.sqrt(best))
-        agrees &= loglik_gap <= (allowed / sigma) ** 2 + in_value + 1e-13 * abs(problem.log_weights)
-    coef_gap = relative_gap(problem, closed, step, max(sigma, math.sqrt(EPS) * size))
+        in_value = data.nobs * (1e-13 * (10 + abs(math.log(sigma))) + rounding / math.sqrt(best))
+        agrees &= loglik_gap <= (allowed / sigma) ** 2 + in_value + 1e-13 * abs(data.log_weights)
+    coef_gap = relative_gap(data, closed, step, max(sigma, math.sqrt(EPS) * size))
     loglik_gap = math.nan if loglik_gap is None else loglik_gap
     return bool(agrees), coef_gap, loglik_gap, distance / sigma if sigma else math.nan

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,10 +9,12 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 
 from formulareg.arrays import Floats
-from formulareg.design.model_data import Problem
+from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError
-from formulareg.estimators.least_squares.coordinates import natural
+from formulareg.estimate.capabilities import RidgePath
+from formulareg.estimators.options import Ridge
+from formulareg.estimators.ridge import working_scales
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.ridge import Spectrum, spectrum
 
@@ -26,50 +27,36 @@ _MARGIN = 1e4
 _FOLD_FLOOR = 1e-12
 
 
-@dataclass(frozen=True)
-class RidgePath:
-    """Effective df, cross-validated error and coefficients, at each of a grid of strengths."""
-
-    strengths: Floats
-    df: Floats
-    errors: Floats
-    coefficients: Floats  # strengths × p
-    best: float
-    limit: str | None  # "none" or "all" if the error falls all the way to no or total shrinkage
-
-
-def ridge_path(problem: Problem, include: float | None = None) -> RidgePath:
+def ridge_path(data: ModelData, ridge: Ridge, include: float | None = None) -> RidgePath:
     """A grid from no shrinkage to total shrinkage, with the best strength or `include` added."""
-    ridge = problem.options.ridge
-    assert ridge is not None
-    directions = spectrum(problem.summary.fit, problem.penalty_scales)
-    strengths = _grid(directions, problem)
+    directions = spectrum(data.qr, working_scales(data, ridge))
+    strengths = _grid(directions, data)
     if include is not None:
         strengths = np.union1d(strengths, [include])
-    if problem.absorption is not None:
+    if data.absorption is not None:
         errors = np.full(len(strengths), np.nan)
     elif ridge.folds is None:
-        errors = problem.scan(
-            partial(_leave_one_out, directions, strengths, problem.least_slack), operator.add
+        errors = data.scan(
+            partial(_leave_one_out, directions, strengths, data.least_slack), operator.add
         )
     else:
-        errors = _k_fold(problem, directions, strengths, ridge.folds, ridge.seed)
-    errors = errors / problem.summary.total_weight
+        errors = _k_fold(data, directions, strengths, ridge.folds, ridge.seed)
+    errors = errors / data.total_weight
     best, limit = include, None
     if best is None:
         best, error, limit = _minimum(strengths, errors)
         if limit is None:
             place = np.searchsorted(strengths, best)
             strengths, errors = np.insert(strengths, place, best), np.insert(errors, place, error)
-    coefficients = natural(problem, directions.coefficients(strengths)).T
+    coefficients = data.unshifted(data.embed(directions.coefficients(strengths)), data.y_shift).T
     return RidgePath(
         strengths, directions.kept(strengths).sum(axis=0), errors, coefficients, best, limit
     )
 
 
-def _grid(directions: Spectrum, problem: Problem) -> Floats:
+def _grid(directions: Spectrum, data: ModelData) -> Floats:
     penalised = np.isfinite(directions.squares) & (directions.squares > 0)
-    if not penalised.any() or problem.nobs < 3:
+    if not penalised.any() or data.nobs < 3:
         raise FormulaRegError(
             "a ridge path needs three rows or more, and a predictor that varies. Drop ridge=.",
             options=["ridge"],
@@ -77,7 +64,7 @@ def _grid(directions: Spectrum, problem: Problem) -> Floats:
     squares, target = directions.squares[penalised], directions.target[penalised]
     low, high = squares.min() / _MARGIN, squares.max() * _MARGIN**1.5
     # With little noise the best strength is near σ² over the coefficients' mean square.
-    noise = problem.summary.fit.rss / problem.nobs
+    noise = data.qr.rss / data.nobs
     if noise:
         low = max(min(low, noise / np.sum(target**2 / squares) / _MARGIN), low * 1e-12)
     count = min(math.ceil(math.log(high / low) / _LOG_STEP), _MOST_STRENGTHS)
@@ -134,15 +121,15 @@ def _leave_one_out(
 
 
 def _k_fold(
-    problem: Problem, directions: Spectrum, strengths: Floats, folds: int, seed: int
+    data: ModelData, directions: Spectrum, strengths: Floats, folds: int, seed: int
 ) -> Floats:
     """Each fold's fit is a downdate of the whole, so the rows are read once."""
-    matrix, _ = problem.whole("k-fold cross-validation")
-    if folds > problem.nobs:
+    matrix, _ = data.whole("k-fold cross-validation")
+    if folds > data.nobs:
         raise FormulaRegError(
-            f"folds={folds} is more than the {problem.nobs:,} rows. Use fewer.", options=["folds"]
+            f"folds={folds} is more than the {data.nobs:,} rows. Use fewer.", options=["folds"]
         )
-    fold = np.random.default_rng(seed).permutation(problem.nobs) % folds
+    fold = np.random.default_rng(seed).permutation(data.nobs) % folds
     parts = [_whitened(directions, matrix, *block) for block in matrix.blocks()]
     every_row, every_residual = map(np.concatenate, zip(*parts))
     total = np.zeros(len(strengths))

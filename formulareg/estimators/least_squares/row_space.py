@@ -4,21 +4,21 @@ import numpy as np
 from scipy.linalg import lapack
 
 from formulareg.arrays import Floats, row_norms
-from formulareg.design.model_data import root_of_penalty
 from formulareg.design.spec import Spec
-from formulareg.estimators.options import Options
+from formulareg.estimators.options import Ridge
+from formulareg.estimators.ridge import root_of_penalty
 from formulareg.numerics.matrix import Matrix
 from formulareg.threads import blas_for
 
 
 def row_space(
-    matrix: Matrix, spec: Spec, options: Options, centre: bool
+    ridge: Ridge, matrix: Matrix, spec: Spec, centre: bool
 ) -> tuple[Floats, Floats, Floats]:
     """The working columns and y, the map to the design's coefficients, and the root of D."""
     weights, free = matrix.rows.weights, int(centre)
     design = matrix.dense("ridge with more columns than rows")
     count, width = design.shape
-    scales = root_of_penalty(options, spec, lambda: _spreads(design, weights))[free:]
+    scales = root_of_penalty(ridge, spec, lambda: _spreads(design, weights))[free:]
     columns = design.T[free:]
     columns /= scales[:, None]
     order = np.argsort(-row_norms(columns))  # longest first keeps short columns accurate

@@ -1,15 +1,15 @@
 """A pass over the rows of chosen clusters, which leaving them out needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.sample import Sample
+from formulareg.estimate.scores import Scores
 from formulareg.formula.levels import locate
-from formulareg.inference.covariance.scores import Scores
 from formulareg.numerics.leave_out import ClusterRows
 from formulareg.numerics.matrix import Matrix
 from formulareg.threads import share
@@ -45,6 +45,7 @@ class RowReader:
         self, labels: np.ndarray, counts: Floats, matrix: Matrix, sample: Sample
     ) -> ClusterRows:
         codes, levels = sample.grouping(self.name)
+        reader = replace(self, scores=self.scores.on(matrix, sample))
         places = locate(levels.values, labels).astype(np.min_scalar_type(-len(labels)))[codes]
         picks, step = np.flatnonzero(places >= 0), max(_BATCH_VALUES // (self.width + 1), 2048)
         # Rows are sorted within stretches: long enough to hold many of each cluster, and no longer.
@@ -56,7 +57,7 @@ class RowReader:
                 some = picks[start : start + stretch]
                 some = some[np.argsort(places[some], kind="stable")]
                 for batch in np.split(some, range(step, len(some), step)):
-                    found.add(self.rows(matrix, batch), places[batch].astype(np.intp))
+                    found.add(reader.rows(matrix, batch), places[batch].astype(np.intp))
             return found
 
         parts = share(read, range(0, len(picks), stretch), len(picks) * self.width)

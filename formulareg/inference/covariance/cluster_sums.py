@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints, Mask, row_norms
-from formulareg.design.model_data import Problem
+from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError
+from formulareg.estimate.scores import Scores, outer_sum
 from formulareg.formula.levels import locate
 from formulareg.formula.text_checks import check_types
 from formulareg.inference.covariance.cluster_rows import RowReader
-from formulareg.inference.covariance.scores import FEW_UNITS, Scores, outer_sum
+from formulareg.inference.covariance.kinds import FEW_UNITS
 from formulareg.numerics.blocks import Whitener, add_by_group
 from formulareg.numerics.matrix import MAX_DENSE_VALUES, Matrix
 
@@ -30,8 +31,10 @@ class ClusterSums:
     labels: list[np.ndarray]  # one array for each clustering column
     sums: Floats
     grams: Floats | None = None  # of each cluster's whitened rows, which spare another pass
+    size: int = 0  # of the rows' whitened x
 
-    scores = property(lambda self: self.sums[:-2], doc="Whitened.")
+    scores = property(lambda self: self.sums[: self.size], doc="Whitened.")
+    others = property(lambda self: self.sums[self.size : -2], doc="For the other parameters.")
     leverages = property(lambda self: self.sums[-2], doc="Less the absorbed effects' part.")
     counts = property(lambda self: self.sums[-1])
 
@@ -41,7 +44,7 @@ class ClusterSums:
         sums = np.zeros((len(self.sums), len(firsts)))
         sums[:, : self.sums.shape[1]] = self.sums
         sums[:, codes[self.sums.shape[1] :]] += other.sums
-        merged = ClusterSums([values[firsts] for values in labels], sums)
+        merged = ClusterSums([values[firsts] for values in labels], sums, size=self.size)
         if self.grams is not None and other.grams is not None and len(firsts) <= FEW_UNITS:
             merged.grams = np.zeros((len(firsts), *self.grams.shape[1:]))
             merged.grams[: len(self.grams)] = self.grams
@@ -49,14 +52,14 @@ class ClusterSums:
         return merged
 
 
-def cluster_sums(problem: Problem, scores: Scores, se: str) -> list[ClusterSums]:
+def cluster_sums(data: ModelData, scores: Scores, se: str) -> list[ClusterSums]:
     """For each cluster column, and with two, for their intersections too."""
-    names = problem.options.roles.cluster
-    size, with_grams = len(problem.spec.names), se != "CR1" and len(problem.spec.names) <= _NARROW
-    if problem.matrix is not None:  # the rows of small clusters are less work than their Grams
-        sample = problem.whole()[1]
+    names = data.roles.cluster
+    size, with_grams = len(data.spec.names), se != "CR1" and len(data.spec.names) <= _NARROW
+    if data.matrix is not None:  # the rows of small clusters are less work than their Grams
+        sample = data.whole()[1]
         with_grams &= sample.count > size * max(len(sample.grouping(n)[1].counts) for n in names)
-    tables = problem.scan(partial(_sums, scores, names, with_grams), _merge_all)
+    tables = data.scan(partial(_sums, scores, names, with_grams), _merge_all)
     for name, table in zip(names, tables):
         check_types(f"cluster={name!r}", table.labels[0])
         if len(table.counts) < 2:
@@ -96,9 +99,14 @@ def _sums(
         joint, rows = _joint_codes(codes)
         labels.append([levels.values[found[rows]] for found, levels in groupings])
         codes.append(joint)
-    size = scores.whitener.root.shape[1]
+    scores, size = scores.on(matrix, sample), scores.size
+    others = np.empty((0, sample.count)) if scores.others is None else scores.others
     check_size(len(labels[-1][0]) * len(scores.whitener.root))
-    tables = [ClusterSums(keys, np.zeros((size + 2, len(keys[0])))) for keys in labels]
+    height = size + len(others) + 2
+    tables = [ClusterSums(keys, np.zeros((height, len(keys[0]))), size=size) for keys in labels]
+    for table, groups in zip(tables, codes):
+        for total, values in zip(table.others, others):
+            total[:] = np.bincount(groups, values)
     for name, table, (_, levels) in zip(names, tables, groupings):
         table.counts[:] = levels.counts
         if with_grams and len(levels.counts) <= FEW_UNITS:
@@ -128,11 +136,11 @@ def _add_up(scores: Scores, matrix: Matrix, tables: list[tuple[ClusterSums, Ints
         table.scores[:] = root.T @ total
 
 
-def largest_shares(problem: Problem, scores: Scores, name: str, targets: Floats) -> Floats:
+def largest_shares(data: ModelData, scores: Scores, name: str, targets: Floats) -> Floats:
     """The most that each cluster holds of any of these whitened combinations' weights."""
     targets = targets / row_norms(targets).clip(1e-300)[:, None]
     task = partial(_shares, scores, name, scores.within_root @ targets.T)
-    return np.asarray(problem.scan(task, ClusterSums.merge).sums.max(axis=0))
+    return np.asarray(data.scan(task, ClusterSums.merge).sums.max(axis=0))
 
 
 def _shares(
@@ -140,7 +148,8 @@ def _shares(
 ) -> ClusterSums:
     from scipy.sparse import csr_array
 
-    (codes, levels), curvatures = sample.grouping(name), scores.curvatures_of(matrix)
+    codes, levels = sample.grouping(name)
+    curvatures = scores.on(matrix, sample).curvatures_of(matrix)
     curvatures = np.ones(sample.count) if curvatures is None else curvatures
     sums = np.zeros((len(levels.values), pulls.shape[1]))
     for span in matrix.rows.spans(pulls.shape[1]):
@@ -151,7 +160,7 @@ def _shares(
 
 
 def may_be_sole(
-    problem: Problem, scores: Scores, name: str, table: ClusterSums, least_slack: float
+    data: ModelData, scores: Scores, name: str, table: ClusterSums, least_slack: float
 ) -> Mask:
     """Rules out, in one pass, nearly every cluster that alone determines no direction.
 
@@ -161,12 +170,13 @@ def may_be_sole(
     whitener, marks = Whitener(scores.within_root), np.linspace(0, 1, len(table.counts) + 1)[1:]
 
     def of_chunk(matrix: Matrix, sample: Sample) -> Any:
-        (codes, levels), curvatures = sample.grouping(name), scores.curvatures_of(matrix)
+        codes, levels = sample.grouping(name)
+        curvatures = scores.on(matrix, sample).curvatures_of(matrix)
         squares = marks[locate(levels.values, table.labels[0])][codes]
         roots = np.sqrt(squares if curvatures is None else squares * curvatures)
         return outer_sum(matrix, whitener, roots, scores.sparse)
 
-    values = np.linalg.eigvalsh(whitener.finish(problem.scan(of_chunk, operator.add)))
+    values = np.linalg.eigvalsh(whitener.finish(data.scan(of_chunk, operator.add)))
     reach = 2 * np.sqrt(least_slack)
     return np.searchsorted(values, marks - reach) < np.searchsorted(values, marks + reach)
 

@@ -6,33 +6,32 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.design.absorbed import effect_codes
-from formulareg.design.model_data import Problem
 from formulareg.estimate import Estimate
-from formulareg.estimators.least_squares.solution import Solution
 from formulareg.inference.covariance.cluster_sums import cluster_sums
 from formulareg.inference.covariance.jackknife import Jackknife
+from formulareg.inference.covariance.kinds import small_sample_factor
 from formulareg.inference.covariance.meat import Meat, degrees_of_freedom
-from formulareg.inference.covariance.scores import Scores, small_sample_factor
 from formulareg.numerics.satterthwaite import Satterthwaite
 
 _LEAST_SHARE = 0.5  # of the intersections' meat, under which the default never falls
 _NOTICEABLE = 1e-10  # a negative eigenvalue, as a share of the largest
 
 
-def clustered(
-    problem: Problem, solution: Solution, estimate: Estimate, scores: Scores, se: str
-) -> Meat:
+def clustered(fit: Estimate, se: str) -> Meat:
     """With two columns, it is the sum of their meats less CR1's for their intersections."""
-    names, tables = problem.options.roles.cluster, cluster_sums(problem, scores, se)
-    ways = [Jackknife(problem, scores, name, table, se) for name, table in zip(names, tables)]
-    fewest, size = min(way.count for way in ways), solution.root.shape[1]
+    data, scores = fit.data, fit.scores
+    names, tables = data.roles.cluster, cluster_sums(data, scores, se)
+    ways = [Jackknife(data, scores, name, table, se) for name, table in zip(names, tables)]
+    fewest, size = min(way.count for way in ways), scores.size + len(tables[0].others)
+    targets = scores.turned(fit.coefficients.root[fit.shown])
     is_plain = [se == "CR1" or (se == "jackknife" and way.makes_no_difference()) for way in ways]
-    spare = problem.nobs - _clustered_parameters(problem, solution)
+    spare = data.nobs - _clustered_parameters(fit)
 
     def plain(table: int) -> Floats:
         count = fewest if all(is_plain) else len(tables[table].counts)
-        factor = small_sample_factor("CR1", problem.nobs, spare, count)
-        return factor * (tables[table].scores @ tables[table].scores.T)
+        factor = small_sample_factor("CR1", data.nobs, spare, count)
+        sums = tables[table].sums[:-2]
+        return factor * (sums @ sums.T)
 
     matrix, sole = np.zeros((size, size)), []
     found: list[Satterthwaite] = []
@@ -41,13 +40,14 @@ def clustered(
             matrix += plain(place)
             sole.append(way.sole())
             continue
-        left_out, rest = way.run(estimate.natural_root[bool(problem.absorption) :])
-        factor = small_sample_factor(se, problem.nobs, spare, way.count)
-        matrix += factor * (left_out.steps.T @ left_out.steps)
+        left_out, rest = way.run(targets[:, : scores.size])
+        factor = small_sample_factor(se, data.nobs, spare, way.count)
+        steps = np.hstack([left_out.steps, way.table.others.T])
+        matrix += factor * (steps.T @ steps)
         sole.append(left_out.sole)
         if se != "CR3":
             parts = left_out.adjusted, left_out.signs, left_out.sole, rest
-            found += degrees_of_freedom(problem, estimate, *parts)
+            found += degrees_of_freedom(fit, *parts)
     by = " and ".join(f"{way.name} ({way.count:,})" for way in ways)
     description = f"clustered ({'CR1' if all(is_plain) else se}) by {by}"
     meat = Meat(description, matrix, 1.0, fewest - 1, np.vstack(sole), tuple(found))
@@ -57,23 +57,23 @@ def clustered(
         return meat
     shared = plain(2)
     if se == "CR1":
-        shown = estimate.natural_root[bool(problem.absorption) :]
+        others = [own.root for own in fit.distribution.parameters] if fit.distribution else []
+        shown = np.vstack([targets, *map(scores.turned, others)])
         return _as_in_fixest(replace(meat, matrix=matrix - shared), shown[shown.any(axis=1)])
     # A difference that falls near zero by chance would reject a true null far too often.
     floor = _LEAST_SHARE * shared
     return replace(meat, matrix=floor + _positive_part(matrix - shared - floor))
 
 
-def _clustered_parameters(problem: Problem, solution: Solution) -> float:
-    if problem.absorption is None:
-        return solution.df
+def _clustered_parameters(fit: Estimate) -> float:
+    data = fit.data
+    if data.absorption is None:
+        return fit.rank
     from formulareg.numerics.panel import cluster_parameter_count
 
-    sample = problem.dataset.whole("absorb=")
-    clusters = [sample.grouping(name)[0] for name in problem.options.roles.cluster]
-    return (
-        solution.df - 1 + cluster_parameter_count(effect_codes(problem.dataset, sample), clusters)
-    )
+    sample = data.dataset.whole("absorb=")
+    clusters = [sample.grouping(name)[0] for name in data.roles.cluster]
+    return fit.rank - 1 + cluster_parameter_count(effect_codes(data.dataset, sample), clusters)
 
 
 def _positive_part(matrix: Floats) -> Floats:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from formulareg.arrays import Floats, Ints, Mask
-from formulareg.design.model_data import Problem
+from formulareg.design.model_data import ModelData
 from formulareg.errors import FormulaRegError
+from formulareg.estimate.scores import Scores
 from formulareg.inference.covariance.cluster_rows import RowReader
 from formulareg.inference.covariance.cluster_sums import (
     MOST_VALUES,
@@ -18,8 +19,8 @@ from formulareg.inference.covariance.cluster_sums import (
     largest_shares,
     may_be_sole,
 )
+from formulareg.inference.covariance.kinds import FEW_UNITS, LEVERAGE_POWERS, LOW_LEVERAGE
 from formulareg.inference.covariance.meat import rest_of
-from formulareg.inference.covariance.scores import FEW_UNITS, LEVERAGE_POWERS, LOW_LEVERAGE, Scores
 from formulareg.numerics.leave_out import ClusterRows, LeftOut, leave_out
 from formulareg.numerics.satterthwaite import Rest
 
@@ -38,25 +39,24 @@ class Jackknife:
     """The clusters of one column, with any absorbed effects that cross them."""
 
     def __init__(
-        self, problem: Problem, scores: Scores, name: str, table: ClusterSums, se: str
+        self, data: ModelData, scores: Scores, name: str, table: ClusterSums, se: str
     ) -> None:
-        self.problem, self.name, self.table, self.se = problem, name, table, se
-        options, root = problem.options, scores.whitener.root
-        self.size, self.count = root.shape[1], len(table.counts)
+        self.data, self.name, self.table, self.se = data, name, table, se
+        self.size, self.count = scores.size, len(table.counts)
         # As in estimatr, CR2 takes the errors to have equal variances whatever the weights.
-        is_uneven = se == "CR2" and bool(options.roles.weights) and not scores.counted
+        is_uneven = se == "CR2" and bool(data.roles.weights) and not scores.counted
         self.effects: CrossedEffects | None = None
         # Rounding builds up over a cluster's rows.
         self.least_slack = scores.least_slack * min(math.sqrt(table.counts.max()), 100)
-        if scores.curvatures is not None:
+        if scores.line is None:
             self.least_slack = scores.least_slack
-        if problem.absorption is not None:
+        if data.absorption is not None:
             from formulareg.inference.covariance import crossed_effects
 
             self.effects = crossed_effects.CrossedEffects.of(
-                problem.whole()[1], options.roles.absorb, problem.absorption.rank, name, is_uneven
+                data.whole()[1], data.roles.absorb, data.absorption.rank, name, is_uneven
             )
-        mean_weight = problem.summary.total_weight / problem.nobs if is_uneven else None
+        mean_weight = data.total_weight / data.nobs if is_uneven else None
         self._reader = RowReader(scores, name, mean_weight)
 
     def makes_no_difference(self) -> bool:
@@ -74,7 +74,7 @@ class Jackknife:
         order = np.flatnonzero(leverages > (0.99 if self.effects is None else _DOMINANT))
         if len(order) and self.effects is None:
             suspects = may_be_sole(
-                self.problem, self._reader.scores, self.name, self.table, self.least_slack
+                self.data, self._reader.scores, self.name, self.table, self.least_slack
             )
             order = order[suspects[order]]
         order = order[np.argsort(-leverages[order])]
@@ -119,7 +119,7 @@ class Jackknife:
         chosen = every if self.count <= FEW_UNITS else leverages > LOW_LEVERAGE
         if values[chosen].sum() > _EASY_VALUES:
             # In a wide design, leverage adds up over many coefficients, each of which has little.
-            leverages += largest_shares(self.problem, self._reader.scores, self.name, targets)
+            leverages += largest_shares(self.data, self._reader.scores, self.name, targets)
             leverages -= self.table.leverages
             choices = [leverages > least for least in _LEVERAGES]
             chosen = next((c for c in choices if values[c].sum() <= _EASY_VALUES), choices[-1])
@@ -131,8 +131,10 @@ class Jackknife:
         if chosen.all():
             return found, None
         scores, leverages = scores[:, ~chosen], leverages[~chosen]
-        spare = 1 - self.size / self.problem.nobs  # what the other coefficients leave, on average
-        steps = np.vstack([found.steps, (scores * gain / np.sqrt(spare * (1 - leverages))).T])
+        spare = 1 - self.size / self.data.nobs  # what the other coefficients leave, on average
+        steps = np.empty((self.count, self.size))
+        steps[chosen] = found.steps
+        steps[~chosen] = (scores * gain / np.sqrt(spare * (1 - leverages))).T
         exact = [stack.links[..., : self.size].reshape(-1, self.size) for stack in found.adjusted]
         totals = leverages.sum(), leverages @ leverages, leverages.max()
         return replace(found, steps=steps), rest_of(exact, self.size, *totals)
@@ -163,7 +165,7 @@ class Jackknife:
         return leave_out(rows, self.size, power, self.least_slack, coupling)
 
     def _all_rows(self) -> Floats:
-        matrix = self.problem.whole()[0]
+        matrix = self.data.whole()[0]
         return self._reader.rows(matrix, np.arange(matrix.rows.count))
 
     def _gather(self, reader: RowReader, chosen: Mask) -> ClusterRows:
@@ -172,7 +174,7 @@ class Jackknife:
             return ClusterRows.empty(counts, reader.width + 1)
         if self.table.grams is not None and reader.width == self.size:
             return ClusterRows(np.arange(len(labels)), self.table.grams[chosen])
-        return self.problem.scan(partial(reader.gather, labels, counts), ClusterRows.merge)
+        return self.data.scan(partial(reader.gather, labels, counts), ClusterRows.merge)
 
     def _chosen(self, chosen: Mask, shifts: list[tuple[Floats, Ints]]) -> LeftOut:
         """Leave out some clusters. What crossing effects add must be exact for dominant ones."""

@@ -1,14 +1,13 @@
 """What each kind of robust errors makes of the scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from formulareg.arrays import Floats, Mask, row_norms
-from formulareg.design.model_data import Problem
 from formulareg.estimate import Estimate
-from formulareg.inference.covariance.scores import LOW_LEVERAGE
+from formulareg.inference.covariance.kinds import LOW_LEVERAGE
 from formulareg.numerics.leave_out import Adjusted
 from formulareg.numerics.satterthwaite import Rest, Satterthwaite, satterthwaite
 
@@ -28,6 +27,12 @@ class Meat:
     warnings: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()  # for the summary alone
 
+    def turned_back(self, turn: Floats, size: int) -> "Meat":
+        """From the scores' coordinates, of which the first `size` are the rows' x."""
+        parts = tuple(replace(own, root=turn[:size].T @ own.root) for own in self.satterthwaite)
+        matrix, sole = turn.T @ self.matrix @ turn, self.sole @ turn[:size]
+        return replace(self, matrix=matrix, sole=sole, satterthwaite=parts)
+
 
 def depends_on(directions: Floats, whitened: Floats) -> Mask:
     """Which combinations have weight on any of these directions."""
@@ -43,20 +48,20 @@ def rest_of(exact: Sequence[Floats], size: int, total: float, squares: float, mo
 
 
 def degrees_of_freedom(
-    problem: Problem,
-    estimate: Estimate,
+    fit: Estimate,
     stacks: Sequence[Adjusted],
     signs: Floats,
     sole: Floats,
     rest: Rest | None,
 ) -> tuple[Satterthwaite, ...]:
     """Nothing if there is no test to make."""
-    if problem.options.is_penalised or not (stacks or rest):
+    if fit.is_penalised or not (stacks or rest):
         return ()
-    size = estimate.root.shape[1]
+    size = fit.scores.size
     stacks = stacks or [Adjusted(np.zeros((1, 1, size)), np.ones((1, 1)), np.zeros((1, 1, size)))]
     # A term of few columns is more likely to be the one of interest than a large factor is.
-    spans = sorted(problem.spec.spans, key=len)
-    targets = estimate.natural_root[[column for span in spans for column in span]]
+    spans = sorted(fit.spec.spans, key=len)
+    targets = fit.coefficients.root[[column for span in spans for column in span]]
+    targets = fit.scores.turned(targets)[:, :size]
     targets = targets[targets.any(axis=1) & ~depends_on(sole, targets)]
     return (satterthwaite(stacks, signs, targets, rest),)

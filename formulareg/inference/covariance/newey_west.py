@@ -6,15 +6,12 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
-from formulareg.design.model_data import Problem
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError, counted
 from formulareg.estimate import Estimate
-from formulareg.estimators.least_squares.solution import Solution
-from formulareg.estimators.options import NeweyWest
+from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.covariance.meat import Meat
 from formulareg.inference.covariance.robust import robust
-from formulareg.inference.covariance.scores import Scores
 
 _TOO_MANY = 0.1
 _SHORT = (
@@ -24,23 +21,25 @@ _SHORT = (
 )
 
 
-def newey_west(
-    problem: Problem, solution: Solution, estimate: Estimate, scores: Scores, se: NeweyWest
-) -> Meat:
+def newey_west(fit: Estimate, se: NeweyWest) -> Meat:
     """HC0's meat, with the autocovariances added."""
-    matrix, sample = problem.whole("NeweyWest")
-    if se.lags >= problem.nobs:
+    data, scores = fit.data, fit.scores
+    matrix, sample = data.whole("NeweyWest")
+    if se.lags >= data.nobs:
         raise FormulaRegError(
-            f"NeweyWest's {se.lags:,} lags need more than {problem.nobs:,} rows. Use fewer."
+            f"NeweyWest's {se.lags:,} lags need more than {data.nobs:,} rows. Use fewer."
         )
     rows = matrix.dense("NeweyWest", scores.whitener.root)
     for span, _, multipliers in scores.blocks(matrix):
         rows[span] *= multipliers[:, None]
+    if scores.others is not None:
+        rows = np.hstack([rows, scores.others.T])
     if se.time is not None:
         rows = rows[time_order(se.time, sample)]
-    is_short = _false_positives(rows @ estimate.natural_root[1:].T, se.lags) > _TOO_MANY
+    slopes = scores.turned(fit.coefficients.root[1:])
+    is_short = _false_positives(rows @ slopes.T, se.lags) > _TOO_MANY
     return replace(
-        robust(problem, solution, estimate, scores, "HC0"),
+        robust(fit, "HC0"),
         description=f"Newey–West ({counted(se.lags, 'lag')})",
         matrix=bartlett_sum(rows, se.lags),
         cautions=(_SHORT,) * is_short,

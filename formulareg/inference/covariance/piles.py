@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.design.model_data import Problem
+from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Sample
-from formulareg.inference.covariance.scores import Scores, outer_sum
+from formulareg.estimate.scores import Scores, outer_sum
 from formulareg.numerics.matrix import Matrix
 
 _PILE = 0.3  # of the rows, at the lowest or highest outcome
 _UNSEEN = 0.02  # of the share that the other rows have of a typical direction
 
 
-def piled_directions(problem: Problem, scores: Scores) -> Floats:
+def piled_directions(data: ModelData, scores: Scores) -> Floats:
     """Orthonormal whitened directions on which only the rows of a pile bear."""
-    sample = problem.visible[1]
+    sample = data.visible[1]
     outcomes, found = sample.used(sample.y), [np.empty((0, scores.whitener.root.shape[1]))]
     for value in (outcomes.min(), outcomes.max()):
         if _PILE * sample.count <= np.count_nonzero(outcomes == value) < sample.count:
-            total = problem.scan(partial(_gram_of_others, scores, value), operator.add)
+            total = data.scan(partial(_gram_of_others, scores, value), operator.add)
             values, vectors = np.linalg.eigh(scores.whitener.finish(total))
             found.append(vectors.T[values < _UNSEEN * values.mean()])
     return np.vstack(found)

@@ -1,9 +1,11 @@
 """Newton's method with a backtracking line search."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 from formulareg.numerics.solvers.base import MUST_BE_SMOOTH, VALUE_NOISE, Objective, Solver, Trace
+from formulareg.progress import progress
 
 _SUFFICIENT_DECREASE = 1e-4
 _SHORTEST_STEP = 1e-12
@@ -19,6 +21,11 @@ class Newton(Solver):
 
     def minimise(self, objective: Objective) -> Trace:
         trace = Trace()
+        for _ in progress(self._iterate(objective, trace), "Newton's method", unit="iteration"):
+            pass
+        return trace
+
+    def _iterate(self, objective: Objective, trace: Trace) -> Iterator[None]:
         point = objective.start()
         value, gradient = objective.evaluate(point)
         trace.record(point, value, gradient, 0.0)
@@ -48,4 +55,4 @@ class Newton(Solver):
                     )
             point = candidate
             trace.record(point, value, gradient, step)
-        return trace
+            yield

@@ -22,9 +22,13 @@ def check_positive(name: str, value: Any) -> None:
         )
 
 
+def is_whole(value: Any, least: int) -> bool:
+    return isinstance(value, _WHOLE) and not isinstance(value, bool) and bool(value >= least)
+
+
 def check_whole(name: str, value: Any, least: int = 1) -> None:
     """Refuse anything but an integer from `least` up."""
-    if isinstance(value, bool) or not isinstance(value, _WHOLE) or value < least:
+    if not is_whole(value, least):
         raise FormulaRegError(
             f"{name}={value!r} cannot be used. Give an integer, {least} or more.", options=[name]
         )

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from formulareg.errors import FormulaRegError, check_choice, suggestion
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.render.plots import coefficients, effects, panel, residuals, solving
 from formulareg.render.plots.panel import Panel
 from formulareg.render.wording import Wording
@@ -44,7 +44,7 @@ class NotebookFigure(Figure):
         return image.getvalue()
 
 
-def plot(fit: Fit, kind: str, ax: Any = None, **options: Any) -> Figure:
+def plot(fit: Estimate, kind: str, ax: Any = None, **options: Any) -> Figure:
     """Draw one kind of plot. Given axes take its panels in order, as far as they go."""
     if isinstance(kind, str):
         kind = re.sub(r"[\s_-]+", "_", kind.strip().lower())

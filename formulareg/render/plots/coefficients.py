@@ -20,7 +20,7 @@ _MOST_ROWS = 20
 
 def slopes(words: Wording) -> list[str]:
     """The coefficients that have estimates, without the intercept."""
-    spec, aliased = words.fit.spec, set(words.fit.estimate.aliased.tolist())
+    spec, aliased = words.fit.spec, set(words.fit.coefficients.aliased.tolist())
     return [
         name for i, name in enumerate(spec.names) if i >= spec.recipe.intercept and i not in aliased
     ]
@@ -95,9 +95,9 @@ def _row(words: Wording, name: str, step: float) -> tuple[str, float, bool]:
     label = words.coefficients[name]
     if not step > 0:
         return label, 1.0, False
-    if name not in words.fit.problem.variables:
+    if name not in words.fit.data.variables:
         return f"{label}, per SD", step, True
-    if values := words.fit.problem.variables[name].two_values:
+    if values := words.fit.data.variables[name].two_values:
         low, high = (words.value(name, value) for value in values)
         return f"{label}: {high} against {low}", values[1] - values[0], False
     return f"{label}, per {words.amount(name, plain_number(step, 3))}", step, True

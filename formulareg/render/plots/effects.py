@@ -103,7 +103,7 @@ def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
     fit, note = words.fit, ""
     if effect.averaged:
         note += f" Values are {words.averaged(effect)}."
-    if fit.options.is_penalised:
+    if fit.is_penalised:
         note += " A penalised fit has no interval to draw, so a pattern here may be only noise."
     elif fit.effects:
         note += " The uncertainty of the absorbed effects is left out."

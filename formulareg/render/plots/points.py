@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from formulareg.arrays import Floats, Ints
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.render.plots.panel import FONT, GREY, plain_text, series
 
 _MOST_DOTS = 2_500
@@ -63,19 +63,19 @@ def _cells(values: Floats, side: int) -> tuple[Ints, float, float]:
     return np.minimum(((values - low) * (side / (high - low))).astype(np.intp), side - 1), low, high
 
 
-def mark_sample(ax: Axes, fit: Fit) -> None:
+def mark_sample(ax: Axes, fit: Estimate) -> None:
     """Say on the picture itself that a stream's dots are a sample, since captions get lost."""
     shown = len(fit.residuals)
-    if shown < fit.problem.rows:
-        text = f"random sample of {shown:,} of {fit.problem.rows:,} rows"
+    if shown < fit.data.rows:
+        text = f"random sample of {shown:,} of {fit.data.rows:,} rows"
         style = plain_text(FONT - 1.5, GREY)
         ax.text(1, 0.01, text, transform=ax.transAxes, ha="right", va="bottom", **style)
 
 
-def rows_note(fit: Fit) -> str:
+def rows_note(fit: Estimate) -> str:
     """What a caption must add about the dots."""
     shown, note = len(fit.residuals), ""
-    if shown < fit.problem.rows:
+    if shown < fit.data.rows:
         note += f" Drawn from a seeded random sample of {shown:,} rows."
     if shown > _MOST_DOTS:
         note += " Darker shading holds more rows; isolated and extreme rows are dots."

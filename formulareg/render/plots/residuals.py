@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics import influence, plot_data
-from formulareg.diagnostics.checks.verdicts import Variable
+from formulareg.diagnostics.checks.verdicts import Axis
 from formulareg.diagnostics.influence import weighted_residuals
 from formulareg.errors import NotAvailableError, check_choice
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.coefficients import slopes
@@ -23,7 +23,7 @@ _MOST_JOINED, _MOST_NAMED_LEVELS, _BARS = 300, 8, 40
 
 
 def _with_trend(
-    fit: Fit,
+    fit: Estimate,
     title: str,
     x: Floats,
     y: Floats,
@@ -49,8 +49,8 @@ def _with_trend(
     return Panel(title, description, draw, "The line is the local average." + points.rows_note(fit))
 
 
-def _residual_axis(fit: Fit) -> str:
-    return "weighted residual" if fit.options.roles.weights else "residual"
+def _residual_axis(fit: Estimate) -> str:
+    return "weighted residual" if fit.data.roles.weights else "residual"
 
 
 def residual_panels(words: Wording) -> list[Panel]:
@@ -72,14 +72,14 @@ def scale_location_panels(words: Wording) -> list[Panel]:
 def order_panels(words: Wording) -> list[Panel]:
     """Residuals in the order of the rows, or of time."""
     fit = words.fit
-    residuals, time = plot_data.residuals_in_order(fit), fit.options.roles.time
+    residuals, time = plot_data.residuals_in_order(fit), fit.data.roles.time
     places = np.arange(1.0, len(residuals) + 1)
     is_short = len(residuals) <= _MOST_JOINED
     axes = f"rows in order of {words.label(time)}" if time else "rows in order", _residual_axis(fit)
     return [_with_trend(fit, "Residuals in order", places, residuals, axes, joined=is_short)]
 
 
-def along_panels(words: Wording, along: Variable, name: str, of_size: bool) -> list[Panel]:
+def along_panels(words: Wording, along: Axis, name: str, of_size: bool) -> list[Panel]:
     """Residuals, or their size, against the variable that a check names."""
     fit, x = words.fit, along.values.astype(float)
     if not of_size:
@@ -151,7 +151,7 @@ def influence_panels(words: Wording) -> list[Panel]:
     top = np.argpartition(-distinct, min(_NAMED_ROWS, len(distinct) - 1))[:_NAMED_ROWS]
     top = top[np.argsort(-distinct[top])]
     # A stream's rows have no labels that the reader could look up.
-    names = [str(n) for n in fit.problem.visible[1].index()[top]] * (fit.problem.census is None)
+    names = [str(n) for n in fit.data.visible[1].index()[top]] * (fit.data.matrix is not None)
 
     def draw(ax: Axes) -> None:
         points.scatter(ax, leverage, residuals)

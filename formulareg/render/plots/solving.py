@@ -22,7 +22,7 @@ _MOST_STEPS = 500
 def ridge_panels(words: Wording) -> list[Panel]:
     """Coefficients by ridge strength, then the cross-validated error if there is one."""
     fit = words.fit
-    strength, first = fit.solution.strength, int(fit.spec.recipe.intercept)
+    strength, first = fit.ridge, int(fit.spec.recipe.intercept)
     strengths, paths, errors = plot_data.ridge_curves(fit)
     order = np.argsort(-np.abs(paths).max(axis=0), kind="stable")[:_MOST_PATHS]
     names = [words.coefficients[fit.spec.names[first + i]] for i in order[:_NAMED_PATHS]]
@@ -65,8 +65,8 @@ def _steps_shown(count: int) -> Ints:
 
 def convergence_panels(words: Wording) -> list[Panel]:
     """The gradient norm and the objective, by iteration."""
-    trace, check = words.fit.solution.trace, words.fit.solution.verification
-    if trace is None or check is None or not trace.rows:
+    trace, check = words.fit.trace, words.fit.verification
+    if not trace.rows:
         raise NotAvailableError("this model holds no trace of its solver. Fit it again.")
     steps, table = _steps_shown(len(trace.rows)), np.array(trace.rows)
     unit = "epoch" if check.solver == "sgd" else "iteration"
@@ -122,7 +122,7 @@ def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None)
         panel.frame(ax, f"coefficient of {across}", f"coefficient of {up}")
         panel.legend(ax, marks, ["start", "optimiser", "estimate"])
 
-    what = "penalised log-likelihood" if fit.options.ridge else "log-likelihood"
+    what = "penalised log-likelihood" if fit.ridge else "log-likelihood"
     inner, outer = (plain_number(drop, 2) for drop in surface.drops[[-1, 0]])
     note = (
         f"Contours of the {what}, from {inner} to {outer} below its peak of "

@@ -9,7 +9,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from formulareg.errors import counted
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.inference import effects, findings
 from formulareg.output import check_writable
 from formulareg.render.document import Document
@@ -25,13 +25,13 @@ from formulareg.render.report.page import (
     optional,
     write_page,
 )
-from formulareg.render.wording import Wording, in_words
+from formulareg.render.wording import Wording, capitalised, in_words
 
 _LONGEST_FORMULA = 160
 
 
 def write_report(
-    fit: Fit,
+    fit: Estimate,
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
@@ -60,20 +60,22 @@ def write_report(
     formula = fit.spec.recipe.formula
     if len(formula) > _LONGEST_FORMULA:
         formula = formula[:_LONGEST_FORMULA] + " …"
-    size = counted(fit.problem.rows, "row")
-    if fit.options.weighting == "frequency":
-        size = f"{counted(fit.problem.nobs, 'observation')} in {size}"
-    subtitle = Markup("Linear regression on {}: <code>{}</code>").format(size, formula)
+    size = counted(fit.data.rows, "row")
+    if fit.data.weighting == "frequency":
+        size = f"{counted(fit.data.nobs, 'observation')} in {size}"
+    subtitle = Markup("{} on {}: <code>{}</code>").format(
+        capitalised(fit.method.regression), size, formula
+    )
     return write_page(path, title or _title(words, names), subtitle, sections)
 
 
-def _public(fit: Fit) -> Fit:
+def _public(fit: Estimate) -> Estimate:
     """The fit without the values of text that its formula does not name."""
-    if all(variable.stand_ins is None for variable in fit.problem.variables.values()):
+    if all(variable.stand_ins is None for variable in fit.data.variables.values()):
         return fit
-    problem = copy.copy(fit.problem)
-    problem.variables = {name: own.public for name, own in fit.problem.variables.items()}
-    return replace(fit, problem=problem)
+    data = copy.copy(fit.data)
+    data.variables = {name: own.public for name, own in fit.data.variables.items()}
+    return replace(fit, data=data)
 
 
 def _title(words: Wording, focus: Sequence[str]) -> str:
@@ -85,7 +87,7 @@ def _title(words: Wording, focus: Sequence[str]) -> str:
 
 def write_comparison(
     document: Document,
-    fits: Sequence[Fit],
+    fits: Sequence[Estimate],
     names: Sequence[str],
     path: str | os.PathLike[str],
     *,
@@ -103,5 +105,5 @@ def write_comparison(
         Section("Coefficients", [Pictures([picture])] if picture else []),
         Section("To reproduce them", calls),
     ]
-    subtitle = f"{counted(len(fits), 'linear regression')}: {in_words(list(names), 8)}"
+    subtitle = f"{counted(len(fits), 'regression')}: {in_words(list(names), 8)}"
     return write_page(path, title or document.title, subtitle, sections)

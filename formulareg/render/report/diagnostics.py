@@ -111,9 +111,9 @@ class Diagnostics:
         except NotAvailableError as error:
             self.obstacle = str(error)
         self.is_large = (
-            fit.problem.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
+            fit.data.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
         )
-        is_wanted = bool(fit.df_resid and fit.solution.rss) and not self.is_large
+        is_wanted = bool(fit.df_resid) and not (fit.is_exact or self.is_large)
         self.scenarios = Scenarios(words, findings, is_wanted)
 
     def _label(self, name: str) -> str:
@@ -136,7 +136,7 @@ class Diagnostics:
         counts = Counter(check.verdict for check in self.checks.values())
         parts = [f"{counts[verdict]} {text}" for verdict, text in _TALLY.items() if counts[verdict]]
         line = Markup('<a href="#assumptions">Checks of the assumptions</a>: {}.')
-        is_open = not self.fit.options.roles.cluster and self.checks["independence"].pairs is None
+        is_open = not self.fit.data.roles.cluster and self.checks["independence"].pairs is None
         grouping = " Whether the rows come in groups was not checked." * is_open
         return line.format(in_words(parts, len(parts))) + grouping
 
@@ -152,7 +152,7 @@ class Diagnostics:
 
     def _assumptions(self) -> list[Block]:
         if self.checks is None:
-            if self.fit.problem.dataset.chunks.columns:
+            if self.fit.data.dataset.chunks.columns:
                 return [f"The assumptions cannot be checked here: {self.obstacle}"]
             return ["A saved model holds no rows, so its assumptions cannot be checked here."]
         made, unmade = {}, defaultdict(list)
@@ -168,11 +168,11 @@ class Diagnostics:
                 "A verdict weighs both the size of a departure and the evidence for it. “ok” means "
                 "that none was found, which in a small table is weak evidence that there is none."
             )
-            if self.fit.options.is_penalised and self.fit.options.loss == "squared":
+            if self.fit.is_penalised and self.fit.squares:
                 text += " The verdicts are for the model without its penalty; the plots keep it."
-            if self.fit.options.weighting == "sampling":
+            if self.fit.data.weighting == "sampling":
                 text += " Verdicts and plots are for the model without its sampling weights."
-            if self.fit.problem.matrix is not None:
+            if self.fit.data.matrix is not None:
                 text += " Rows are numbered by their position in the data, from 0."
             blocks.append(text)
         blocks += [self._card(name, check) for name, check in made.items()]
@@ -223,7 +223,7 @@ class Diagnostics:
 
     def _sensitivity(self) -> list[Block]:
         fit, slopes, blocks = self.fit, self.scenarios.slopes, self.scenarios.blocks()
-        if self.is_large and fit.problem.matrix is not None and not fit.options.is_penalised:
+        if self.is_large and fit.data.matrix is not None and not fit.is_penalised:
             blocks.append("The refits are left out at this size. result.sensitivity() runs them.")
         if len(slopes) > 1 and fit.df_resid:
             added = optional(residuals.added_variable_panels, self.words, slopes[:_MOST_ADDED])
@@ -238,7 +238,7 @@ class Diagnostics:
 
     def _shrinkage(self) -> list[Block]:
         # For a stream the path costs a pass over the rows, unless choosing λ has made it already.
-        if self.fit.path is None and self.fit.problem.matrix is None:
+        if not self.fit.shrinkage or not (self.fit.shrinkage.path or self.fit.data.matrix):
             return []
         panels = optional(solving.ridge_panels, self.words)
         text = (
@@ -248,8 +248,8 @@ class Diagnostics:
         return [text, Pictures(panels)] if panels else []
 
     def _convergence(self) -> list[Block]:
-        options, check = self.fit.options, self.fit.solution.verification
-        if check is None or (options.solver is None and options.is_least_squares):
+        check = self.fit.verification
+        if self.fit.is_linear and "solver" not in self.fit.method.arguments:
             return []
         panels = optional(solving.convergence_panels, self.words)
         return [summary.verdict(check) + ".", Pictures(panels)] if panels else []
@@ -257,8 +257,8 @@ class Diagnostics:
     def _stability(self) -> list[Block]:
         fit, width = self.fit, len(self.fit.spec.names)
         verdict = None if self.checks is None else self.checks["collinearity"].verdict
-        is_wanted = fit.options.ridge or verdict in verdicts.FLAGGED
-        if not is_wanted or width * min(width, fit.problem.nobs) ** 2 > _MOST_STABILITY_WORK:
+        is_wanted = fit.ridge or verdict in verdicts.FLAGGED
+        if not is_wanted or width * min(width, fit.data.nobs) ** 2 > _MOST_STABILITY_WORK:
             return []
         found = optional(conditioning.stability, fit)
         text = (

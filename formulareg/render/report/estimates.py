@@ -11,9 +11,8 @@ from markupsafe import Markup
 
 from formulareg.arrays import Floats
 from formulareg.diagnostics import influence
-from formulareg.estimate import Fit
-from formulareg.estimators.options import NeweyWest
-from formulareg.inference import aliasing, anova, effects, statistics
+from formulareg.estimate import Estimate
+from formulareg.inference import anova, effects, statistics
 from formulareg.inference.effects import Effect
 from formulareg.render import numbers, summary
 from formulareg.render.document import Facts, Table
@@ -41,10 +40,10 @@ def coefficient_section(words: Wording) -> Section:
         if span and len(subterm.factors) == 1 and not subterm.full
     }
     # The interval comes before the standard error, so that a phone shows it without scrolling.
-    order = [1, 2] if fit.options.is_penalised else [1, 3, 4, 2, *range(5, len(table.header))]
+    order = [1, 2] if fit.is_penalised else [1, 3, 4, 2, *range(5, len(table.header))]
     adjusted = effects.adjusted_coefficients(fit)
     is_adjusted = (effects.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
-    sizes = aliasing.column_sizes(fit)[fit.shown]
+    sizes = fit.data.column_sizes[fit.shown]
     is_zero = np.isnan(adjusted[1]) & (sizes > 0) & effects.is_rounding(fit, adjusted[0] * sizes)
     rows = []
     for row, mark, zero, (_, lower, upper, p) in zip(
@@ -101,7 +100,7 @@ def _how_to_read(words: Wording) -> str:
     return text
 
 
-def _withheld_note(fit: Fit, limits: Floats) -> list[str]:
+def _withheld_note(fit: Estimate, limits: Floats) -> list[str]:
     text = (
         f"An estimate without an interval has {NO_ERROR}: the data cannot show how far chance "
         "could move it."
@@ -112,7 +111,7 @@ def _withheld_note(fit: Fit, limits: Floats) -> list[str]:
 def _named(words: Wording, name: str, mark: str) -> str:
     """In the reader's words, over the name that `params` has."""
     label = words.coefficients[name]
-    if name in words.fit.problem.variables and words.unit(name):
+    if name in words.fit.data.variables and words.unit(name):
         label = f"{label} ({words.unit(name)})"
     if label == name:
         return name + mark
@@ -128,7 +127,7 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
     blocks: list[Block] = []
     panels = [optional(effect_panel, words, effect) for effect in found if len(every) > 1]
     if drawn := [panel for panel in panels if panel is not None]:
-        weighted = "weighted " * (fit.options.weighting == "sampling")
+        weighted = "weighted " * (fit.data.weighting == "sampling")
         text = f"Each plot moves one variable. Other numbers stay at their {weighted}means"
         text += ", and the levels of other categories count equally." if fit.spec.levels else "."
         if any(effect.over_rows for effect in found):
@@ -137,7 +136,7 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
             text += f" {len(names)} of the {len(every):,} variables are shown; focus= picks others."
         blocks += [text, Pictures(drawn)]
     for effect in found:
-        if effect.is_factor and not fit.options.is_penalised and len(effect.values) > 1:
+        if effect.is_factor and not fit.is_penalised and len(effect.values) > 1:
             blocks += _means(words, effect) + _differences(words, effect)
     return Section("Effects", blocks + (optional(_term_tests, words) or []))
 
@@ -181,7 +180,7 @@ def _averaging_note(words: Wording, effect: Effect) -> list[str]:
 def _differences(words: Wording, effect: Effect) -> list[Block]:
     """Over all the partners, as the finding has them, and then in each group."""
     fit, pairs, scale = words.fit, math.comb(len(effect.values), 2), words.outcome.scale
-    if pairs > _MOST_PAIRS or not fit.solution.rss:
+    if pairs > _MOST_PAIRS or fit.is_exact:
         return []
     parts = [effect if effect.by is None else effects.effect(fit, effect.name, split=False)]
     parts += [effect] * (effect.by is not None and pairs * len(effect.groups) <= _MOST_PAIRS)
@@ -243,7 +242,7 @@ def fit_section(words: Wording) -> Section:
     facts = [fact for fact in summary.setting(fit) if fact[0] in ("Model", "Objective", "λ")]
     *measures, verified = summary.fit_facts(fit)
     share = optional(statistics.rsquared, fit)
-    if share is not None and share >= 0 and fit.problem.has_constant:
+    if share is not None and share >= 0 and fit.data.has_constant:
         absorbed = ", with its absorbed effects," * bool(fit.effects)
         text.append(
             f"The model{absorbed} accounts for {_percent(share)} of the variation in "
@@ -253,15 +252,15 @@ def fit_section(words: Wording) -> Section:
     if held_out is not None:
         error, own = (plain_number(math.sqrt(mse), 3) for mse in (held_out, statistics.mse(fit)))
         name = words.outcome.name if words.outcome.scale == "plain" else ""
-        unit = "observation" if fit.options.weighting == "frequency" else "row"
+        unit = "observation" if fit.data.weighting == "frequency" else "row"
         text.append(
             f"Predicting each {unit} from all the others misses by about "
             f"{words.amount(name, error)} (root mean square), against {own} on the {unit}s that "
             "were fitted."
         )
-        if fit.options.ridge and fit.options.ridge.strength == "cv":
+        if fit.shrinkage and fit.shrinkage.chosen_by:
             text.append("That is a little hopeful, since λ was chosen on the same rows.")
-        elif fit.options.roles.cluster or isinstance(fit.options.se, NeweyWest):
+        elif fit.data.roles.cluster or fit.covariance.lags is not None:
             text.append("Rows that are related help to predict each other, so new data may differ.")
         measures.append(("Leave-one-out", f"MSE {significant(held_out)}"))
     pictures = [optional(observed_panel, words)] if effects.predictors(fit) else []
@@ -278,8 +277,8 @@ def _percent(share: float) -> str:
     return "over 99%" if 0.99 < share < 1 else f"{plain_number(100 * share, 2)}%"
 
 
-def _leave_one_out(fit: Fit) -> float | None:
-    if fit.problem.matrix is None:  # a stream would be read all over again
+def _leave_one_out(fit: Estimate) -> float | None:
+    if fit.data.matrix is None:  # a stream would be read all over again
         return None
     error = optional(influence.loo_mse, fit)
     return error if error is not None and 0 < error < math.inf else None

@@ -1,15 +1,12 @@
 """A methods paragraph for a paper, the call that makes the fit again, and versions."""
 
-import dataclasses
 import json
 import platform
 import sys
-from typing import Any
 
 from formulareg.errors import counted
-from formulareg.estimate import Fit
+from formulareg.estimate import Estimate
 from formulareg.inference import effects
-from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.render import summary
 from formulareg.render.numbers import count
 from formulareg.render.report.page import Block, Code, Heading, Note, Section
@@ -30,36 +27,30 @@ def methods_section(words: Wording) -> Section:
 def paragraph(words: Wording) -> str:
     """The analysis in the past tense, as a paper would give it."""
     fit = words.fit
-    problem, roles, outcome = fit.problem, fit.options.roles, words.outcome
+    data, roles, outcome = fit.data, fit.data.roles, words.outcome
     response = "the logarithm of " * (outcome.scale == "log") + words.label(outcome.name)
     predictors = in_words([words.label(name) for name in effects.predictors(fit)], 12)
-    model = summary.model_name(fit)
     text = [
-        f"We modelled {response}{f' on {predictors}' * bool(predictors)} by linear regression, "
-        f"with the formula “{fit.spec.recipe.formula}”.",
-        f"Estimation was by {model[0].lower()}{model[1:]}."
-        if isinstance(fit.options.loss, str)
-        else f"The estimates minimised {summary.objective(fit)} for the loss "
-        f"“{fit.options.loss.name}”.",
-        f"The analysis used {counted(problem.nobs, 'observation')}"
-        + (f", with {problem.dropped}." if problem.dropped.count else "."),
+        f"We modelled {response}{f' on {predictors}' * bool(predictors)} by "
+        f"{fit.method.regression}, with the formula “{fit.spec.recipe.formula}”.",
+        fit.method.estimation,
+        f"The analysis used {counted(data.nobs, 'observation')}"
+        + (f", with {data.dropped}." if data.dropped.count else "."),
     ]
     if roles.weights:
-        text.append(
-            f"Observations had {fit.options.weighting} weights, {words.label(roles.weights)}."
-        )
+        text.append(f"Observations had {fit.data.weighting} weights, {words.label(roles.weights)}.")
     if roles.absorb:
         text.append(
             f"Fixed effects were absorbed for {in_words([*map(words.label, roles.absorb)])}."
         )
-    if fit.options.ridge:
+    if fit.ridge:
         text.append(
-            f"The objective was {summary.objective(fit)}, with λ = {summary.ridge_strength(fit)}, "
-            f"which leaves {count(fit.solution.df)} effective df."
+            f"The objective was {fit.method.objective}, with λ = {summary.ridge_strength(fit)}, "
+            f"which leaves {count(fit.rank)} effective df."
         )
-    if fit.options.is_penalised:
+    if fit.is_penalised:
         text.append("The penalty biases the estimates, so no intervals or tests are reported.")
-    elif not fit.solution.rss:
+    elif fit.is_exact:
         text.append("The fit was exact, which left no noise to base intervals or tests on.")
     else:
         errors = fit.covariance
@@ -70,50 +61,20 @@ def paragraph(words: Wording) -> str:
             if errors.scale > 0
             else "No valid standard errors could be given, so there are no intervals or tests."
         )
-    is_tested = fit.covariance.scale > 0 and not fit.options.is_penalised
+    is_tested = fit.covariance.scale > 0 and not fit.is_penalised
     if is_tested and (effects.families(fit) > 2).any():
         text.append(f"Those for differences among three or more levels {TUKEY}.")
     text.append(f"Computations used formulareg {__version__}.")
     return " ".join(text)
 
 
-def call(fit: Fit) -> str:
+def call(fit: Estimate) -> str:
     """Python that repeats the fit on a table named `data`. Defaults are left out."""
-    options, roles, ridge = fit.options, fit.options.roles, fit.options.ridge
-    usual = "jackknife" if roles.cluster or options.weighting == "sampling" else "classical"
-    is_simple = ridge is not None and ridge == type(ridge)(ridge.strength)
-    given = {
-        "weights": options.given_weights,
-        "se": None if options.se in (usual, "kernel", "sandwich") else options.se,
-        "cluster": roles.cluster,
-        "absorb": roles.absorb,
-        "ridge": ridge.strength if ridge and is_simple else ridge,
-        "loss": None if options.loss == "squared" else options.loss,
-        "penalty": options.penalty,
-        "solver": options.solver,
-        "missing": None if options.missing == "drop" else options.missing,
-    }
-    given = {name: value for name, value in given.items() if value}
-    classes = {type(value).__name__ for value in given.values() if dataclasses.is_dataclass(value)}
-    arguments = [_spelt(fit.spec.recipe.formula), "data"]
-    arguments += [f"{name}={_spelt(value)}" for name, value in given.items()]
+    arguments = [json.dumps(fit.spec.recipe.formula, ensure_ascii=False), "data"]
+    arguments += [f"{option}={code}" for option, code in fit.method.arguments.items()]
     line = f"result = fit({', '.join(arguments)})"
     if len(line) > 80:
         line = "result = fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
-    if fit.problem.dropped.excluded:
+    if fit.data.dropped.excluded:
         line = "# data must hold only the rows that every compared fit could use\n" + line
-    return f"from formulareg import {', '.join([*sorted(classes), 'fit'])}\n\n{line}"
-
-
-def _spelt(value: Any) -> str:
-    if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, tuple):
-        return _spelt(value[0]) if len(value) == 1 else f"[{', '.join(map(_spelt, value))}]"
-    if isinstance(value, Loss | Penalty):
-        return f"{type(value).__name__}(value, gradient, name={_spelt(value.name)})"
-    if dataclasses.is_dataclass(value):
-        settings = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
-        changed = [f"{f.name}={_spelt(own)}" for f, own in settings if own != f.default]
-        return f"{type(value).__name__}({', '.join(changed)})"
-    return "schedule" if callable(value) else str(value)
+    return f"from formulareg import {', '.join([*fit.method.imports, 'fit'])}\n\n{line}"

@@ -9,7 +9,8 @@ from markupsafe import Markup
 from formulareg.design.variables import Variable
 from formulareg.errors import counted
 from formulareg.formula.recipe import columns_of
-from formulareg.inference import effects, findings, means
+from formulareg.inference import effects, findings
+from formulareg.inference.reference_grid import grid_of
 from formulareg.render import summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, plain_number
@@ -98,11 +99,11 @@ def _without_predictors(words: Wording) -> str:
 
 
 def _warnings(words: Wording) -> list[str]:
-    problem = words.fit.problem
-    found, total = summary.cautions(words.fit), problem.rows + problem.dropped.count
-    if problem.dropped.count >= _MANY_DROPPED * total:
+    data = words.fit.data
+    found, total = summary.cautions(words.fit), data.rows + data.dropped.count
+    if data.dropped.count >= _MANY_DROPPED * total:
         found.append(
-            f"{problem.dropped.count / total:.0%} of the rows were left out. If they differ from "
+            f"{data.dropped.count / total:.0%} of the rows were left out. If they differ from "
             "the rest, the finding may not hold for them."
         )
     return found
@@ -111,14 +112,14 @@ def _warnings(words: Wording) -> list[str]:
 def data_section(words: Wording) -> Section:
     """The rows used and left out, and what each variable looks like on those used."""
     fit = words.fit
-    problem, roles, dropped = fit.problem, fit.options.roles, fit.problem.dropped
-    total = problem.rows + dropped.count
-    text = f"All {problem.rows:,} rows were used." if total > 1 else "There is one row."
+    data, roles, dropped = fit.data, fit.data.roles, fit.data.dropped
+    total = data.rows + dropped.count
+    text = f"All {data.rows:,} rows were used." if total > 1 else "There is one row."
     if dropped.count:
-        text = f"{problem.rows:,} of {total:,} rows were used, and {dropped.count:,} left out."
-    weighting = fit.options.weighting if roles.weights else None
+        text = f"{data.rows:,} of {total:,} rows were used, and {dropped.count:,} left out."
+    weighting = fit.data.weighting if roles.weights else None
     if weighting == "frequency":
-        text += f" They stand for {counted(problem.nobs, 'observation')}, which the tables count."
+        text += f" They stand for {counted(data.nobs, 'observation')}, which the tables count."
     elif weighting:
         text += " The tables here count each row once, whatever its weight."
     blocks: list[Block] = [text]
@@ -130,9 +131,9 @@ def data_section(words: Wording) -> Section:
             blocks.append(Note("A row can have more than one reason."))
     outcomes = columns_of([fit.spec.recipe.response])
     numbers, factors = [], []
-    grid = means.grid_of(fit)
+    grid = grid_of(fit.data)
     for name in (*columns_of(fit.spec.recipe.expressions), *grid.derived):
-        variable = problem.variables[name]
+        variable = data.variables[name]
         if name in grid.uncoded and variable.shares is None:
             continue
         label = words.axis(name) + ", the outcome" * (outcomes == [name])

@@ -95,7 +95,7 @@ def _blocks(
     words: Wording, table: pd.DataFrame, label: Mapping[str, str], is_adjusted: bool
 ) -> list[Block]:
     """`table` holds rows of `sensitivity`, the most important first."""
-    unit = "cluster" if words.fit.options.roles.cluster else "row"
+    unit = "cluster" if words.fit.data.roles.cluster else "row"
     scenarios = {
         "robust_": ("Robust errors", "under more cautious standard errors"),
         "absolute_": ("Absolute loss", "under a loss that resists outliers"),

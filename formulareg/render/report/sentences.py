@@ -115,7 +115,7 @@ def _without_direction(words: Wording, found: Finding, change: Change) -> str | 
             f"the difference in {outcome} for {step} is estimated at {size}, but has "
             f"{NO_ERROR}, so the data cannot tell it from chance."
         )
-    if words.fit.options.is_penalised and change.is_open:
+    if words.fit.is_penalised and change.is_open:
         return f"the difference in {outcome} for {step} cannot be told from noise."
     if change.estimate or not math.isnan(change.lower):
         return None
@@ -155,7 +155,7 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
         return capitalised(where + text)
     numbers = rounded(change.estimate, change.lower, change.upper)
     size, lower, upper = (number.removeprefix("−") for number in numbers)
-    has_interval = not (words.fit.options.is_penalised or math.isnan(change.lower))
+    has_interval = not (words.fit.is_penalised or math.isnan(change.lower))
     interval = _interval(words, found, change, lower, upper) if has_interval else ""
     is_settled, falls = has_interval and not change.is_open, change.estimate < 0
     outcome, step = outcome_phrase(words), _step(words, found, change)
@@ -234,9 +234,9 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
         bar = ", apart from those that are nested" * any(own.effect.nested for own in findings)
         notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}{bar}.")
     notes.append("These are associations: the fit alone cannot show cause and effect.")
-    if words.outcome.scale == "log" and fit.options.loss == "squared":
+    if words.outcome.scale == "log" and fit.squares:
         notes.append("“Typical” is the geometric mean.")
-    is_penalised = fit.options.is_penalised
+    is_penalised = fit.is_penalised
     if not is_penalised and any(not math.isnan(change.lower) for change in changes):
         notes.append(
             "A 95% CI, or confidence interval, is the range that the data leave plausible."

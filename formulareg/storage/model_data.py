@@ -1,20 +1,16 @@
-"""The `rows` and `least_squares` of a file: counts and sums over the rows, never the rows."""
-
-from collections.abc import Mapping
+"""The `ModelData` of a file: its design, and counts and sums over the rows, never the rows."""
 
 import numpy as np
 
 from formulareg.data.sources import Chunks
 from formulareg.design.absorbed import Absorption
 from formulareg.design.dataset import Dataset
-from formulareg.design.first_pass import Census
-from formulareg.design.model_data import Problem
+from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Dropped
-from formulareg.design.spec import Spec
-from formulareg.design.variables import Variable
-from formulareg.estimators.options import Options
+from formulareg.formula.recipe import Roles
 from formulareg.numerics.factorise import Factorisation
-from formulareg.numerics.sums import Summary
+from formulareg.numerics.sums import Sums
+from formulareg.storage import design
 from formulareg.storage.values import (
     Record,
     read_array,
@@ -25,24 +21,27 @@ from formulareg.storage.values import (
 )
 
 
-def write_problem(problem: Problem) -> Record:
-    dropped, absorption = problem.dropped, problem.absorption
+def write_data(data: ModelData) -> Record:
+    dropped, absorption = data.dropped, data.absorption
     return {
+        "formula": data.spec.recipe.formula,
+        "variables": [design.write_variable(*named) for named in data.variables.items()],
+        "design": design.write_design(data.spec, data.variables),
         "rows": {
-            "used": int(problem.rows),
+            "used": int(data.rows),
             "dropped": int(dropped.count),
             "missing": [[name, int(count)] for name, count in dropped.columns.items()],
             "zero_weight": int(dropped.zero_weight),
             "singletons": int(dropped.singletons),
             "excluded": int(dropped.excluded),
-            "log_weights": write_number(problem.log_weights),
+            "log_weights": write_number(data.log_weights),
         },
         "columns": {
-            "shift": write_array(problem.shift),
-            "response_shift": write_number(problem.y_shift),
-            "has_constant": bool(problem.has_constant),
-            "embedding": write_array(problem.embedding),
-            "penalty_scales": write_array(problem.embedding_scales),
+            "shift": write_array(data.shift),
+            "response_shift": write_number(data.y_shift),
+            "has_constant": bool(data.has_constant),
+            "embedding": write_array(data.embedding),
+            "penalty_scales": write_array(data.embedding_scales),
         },
         "absorption": absorption
         and {
@@ -51,13 +50,14 @@ def write_problem(problem: Problem) -> Record:
             "sizes": write_array(absorption.sizes),
             "total_ss": write_number(absorption.total_ss),
         },
-        "least_squares": _write_summary(problem.summary),
+        "sums": _write_sums(data.sums),
+        "parts": {name: write_data(part) for name, part in data.parts.items()},
     }
 
 
-def read_problem(
-    document: Record, spec: Spec, options: Options, variables: Mapping[str, Variable]
-) -> Problem:
+def read_data(document: Record, roles: Roles) -> ModelData:
+    variables = {stored["name"]: design.read_variable(stored) for stored in document["variables"]}
+    spec = design.read_design(document["design"], document["formula"], roles, variables)
     rows, columns, absorbed = document["rows"], document["columns"], document["absorption"]
     count, used, log_weights = len(spec.names), int(rows["used"]), read_number(rows["log_weights"])
     dropped = Dropped(
@@ -72,17 +72,14 @@ def read_problem(
     is_dense = raw < spec.layout.response
     raw_shift[raw[is_dense]] = shift[is_dense]
     embedding = read_optional(columns["embedding"], count, None)
-    problem = Problem(
-        dataset=Dataset(spec.recipe, Chunks(None), strict=options.missing == "raise", sample=None),
+    data = ModelData(
+        dataset=Dataset(spec.recipe, Chunks(None), strict=False, sample=None),
         spec=spec,
-        options=options,
         rows=used,
         dropped=dropped,
         log_weights=log_weights,
         raw_shift=raw_shift,
-        summary=_read_summary(
-            document["least_squares"], count if embedding is None else embedding.shape[1]
-        ),
+        sums=_read_sums(document["sums"], count if embedding is None else embedding.shape[1]),
         absorption=absorbed
         and Absorption(
             rank=absorbed["rank"],
@@ -94,38 +91,39 @@ def read_problem(
         ),
         embedding=embedding,
         embedding_scales=read_array(columns["penalty_scales"], None),
-        census=Census(used, dropped, log_weights, variables=dict(variables)),
+        known_variables=variables,
+        parts={name: read_data(part, roles) for name, part in document["parts"].items()},
     )
-    problem.has_constant = bool(columns["has_constant"])  # finding it out can take the rows
-    return problem
+    data.has_constant = bool(columns["has_constant"])  # finding it out can take the rows
+    return data
 
 
-def _write_summary(summary: Summary) -> Record:
-    fit = summary.fit
+def _write_sums(sums: Sums) -> Record:
+    qr = sums.qr
     return {
-        "shift": write_array(summary.shift),
-        "response_shift": write_number(summary.y_shift),
-        "total_weight": write_number(summary.total_weight),
-        "sums": write_array(summary.sums),
-        "response_sum": write_number(summary.y_sum),
-        "factor": write_array(fit.factor),
-        "root": write_array(fit.root),
-        "target": write_array(fit.target),
-        "rss": write_number(fit.rss),
-        "solution": write_array(fit.solution),
-        "aliased": fit.aliased.tolist(),
-        "null": write_array(fit.null),
-        "amplification": write_number(fit.amplification),
-        "intercept": write_number(fit.intercept),
-        "intercept_root": write_array(fit.origin),
+        "shift": write_array(sums.shift),
+        "response_shift": write_number(sums.y_shift),
+        "total_weight": write_number(sums.total_weight),
+        "sums": write_array(sums.columns),
+        "response_sum": write_number(sums.y_sum),
+        "factor": write_array(qr.factor),
+        "root": write_array(qr.root),
+        "target": write_array(qr.target),
+        "rss": write_number(qr.rss),
+        "solution": write_array(qr.solution),
+        "aliased": qr.aliased.tolist(),
+        "null": write_array(qr.null),
+        "amplification": write_number(qr.amplification),
+        "intercept": write_number(qr.intercept),
+        "intercept_root": write_array(qr.origin),
     }
 
 
-def _read_summary(stored: Record, count: int) -> Summary:
+def _read_sums(stored: Record, count: int) -> Sums:
     aliased = np.arange(count)[np.array(stored["aliased"], np.intp)]
     rank = count - len(aliased)
-    return Summary(
-        fit=Factorisation(
+    return Sums(
+        qr=Factorisation(
             factor=read_array(stored["factor"], rank, count),
             root=read_array(stored["root"], count, rank),
             target=read_array(stored["target"], rank),
@@ -140,7 +138,7 @@ def _read_summary(stored: Record, count: int) -> Summary:
         shift=read_array(stored["shift"], count),
         y_shift=read_number(stored["response_shift"]),
         total_weight=read_number(stored["total_weight"]),
-        sums=read_array(stored["sums"], count),
+        columns=read_array(stored["sums"], count),
         y_sum=read_number(stored["response_sum"]),
         gram=None,
     )

@@ -1,42 +1,22 @@
 """The rows of a fit in blocks, each with its score: the narrow interface under robust inference."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
-from formulareg.design.model_data import Problem
-from formulareg.estimators.least_squares.solution import LEAST_CURVATURE, Solution, line_of
+from formulareg.design.model_data import ModelData
+from formulareg.design.sample import Sample
 from formulareg.numerics.blocks import Whitener
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.residuals import Line
 
 # Sparse blocks square the conditioning, so they serve only where that costs few digits.
 SPARSE_AMPLIFICATION = 1e6
-LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0, "CR2": 0.5, "CR3": 1.0, "jackknife": 1.0}
-# A row or cluster with less leverage widens no interval by over about 2%, so it needs no exact
-# treatment. Among no more than `FEW_UNITS`, every one gets it.
-LOW_LEVERAGE, FEW_UNITS = 0.01, 500
-
-
-def small_sample_factor(se: str, rows: int, spare: float, clusters: int = 0) -> float:
-    """What multiplies the scores' outer products. `spare` is the rows less the parameters."""
-    if clusters and se in ("CR3", "jackknife"):
-        return (clusters - 1) / clusters
-    if se not in ("HC1", "CR1"):
-        return 1.0
-    if spare <= 0 or clusters == 1:
-        return math.nan
-    return clusters / (clusters - 1) * (rows - 1) / spare if se == "CR1" else rows / spare
-
-
-def leverage_adjusted(scores: Floats, slack: Floats, least_slack: float, se: str) -> Floats:
-    """Scores for HC2 or HC3, given one less each leverage. A row with no slack is left out."""
-    return scores / np.where(slack < least_slack, np.inf, slack) ** LEVERAGE_POWERS[se]
+LEAST_CURVATURE = 1e-7  # as a share of the mean, so that every row has some leverage
 
 
 def outer_sum(matrix: Matrix, whitener: Whitener, roots: Floats, sparse: bool) -> Any:
@@ -46,47 +26,67 @@ def outer_sum(matrix: Matrix, whitener: Whitener, roots: Floats, sparse: bool) -
     )
 
 
+# For some rows: their multipliers, their curvatures, and their scores for the other parameters.
+RowScores = tuple[Floats, Floats, Floats | None]
+
+
 @dataclass
 class Scores:
-    """A row's score is its x times a multiplier: weight × residual under squared loss.
+    """A row's score is x times a multiplier, and its part of the Hessian x·xᵀ times a curvature.
 
-    Its part of the Hessian is x·xᵀ times a curvature: the weight under squared loss.
+    Under squared loss those are weight × residual and the weight, and come from the `line`. Other
+    fits give them as arrays, or for a stream as a function of each chunk: see `on`.
     """
 
-    line: Line
-    whitener: Whitener
+    whitener: Whitener  # its root is that of the inverse of the Hessian so made
     sparse: bool
     least_slack: float
-    multipliers: Floats | None  # this and the curvatures are set if the loss is not squared
-    curvatures: Floats | None
+    typical: float  # the variance of a whitened score
     effect_leverages: Floats | None  # what absorbed effects add to each row's leverage
     is_absorbed: bool
     counted: bool  # whether a row stands for as many copies as its weight says
+    line: Line | None = None
+    multipliers: Floats | None = None
+    curvatures: Floats | None = None
+    others: Floats | None = None  # other parameters × rows
+    of_chunk: Callable[[Matrix, Sample], RowScores] | None = None
+    # From the estimate's whitened coordinates to these, the other parameters' last, if they differ.
+    turn: Floats | None = None
+    # Whitened directions in which the loss is flat, each as long as its error must be stretched.
+    stretches: Floats | None = None
+    obstacle: str = ""  # why no sandwich is valid, if none is
 
     @classmethod
-    def of(cls, problem: Problem, solution: Solution) -> "Scores":
-        added, sample, absorb = None, problem.dataset.sample, problem.options.roles.absorb
-        if (
-            sample is not None
-            and absorb
-            and (len(absorb) == 1 or not problem.options.roles.cluster)
-        ):
+    def of(cls, data: ModelData, root: Floats, typical: float, **given: Any) -> "Scores":
+        added, sample, absorb = None, data.dataset.sample, data.roles.absorb
+        if sample is not None and absorb and (len(absorb) == 1 or not data.roles.cluster):
             weights = np.ones(sample.count) if sample.weights is None else sample.weights
             codes = [sample.grouping(name)[0] for name in absorb]
             shares = [weights / np.bincount(code, weights)[code] for code in codes]
             # Exact for one effect, and for a balanced panel.
             added = reduce(lambda a, b: a + b - a * b, shares) - weights / weights.sum()
-        return cls(
-            line_of(problem, solution),
-            Whitener(solution.root),
-            problem.summary.fit.amplification < SPARSE_AMPLIFICATION,
-            problem.least_slack if solution.curvatures is None else 100 * LEAST_CURVATURE,
-            solution.scores,
-            solution.curvatures,
-            added,
-            bool(absorb),
-            problem.options.weighting == "frequency",
+        sparse = data.qr.amplification < SPARSE_AMPLIFICATION
+        slack = data.least_slack if "line" in given else 100 * LEAST_CURVATURE
+        counted = data.weighting == "frequency"
+        return cls(Whitener(root), sparse, slack, typical, added, bool(absorb), counted, **given)
+
+    def on(self, matrix: Matrix, sample: Sample) -> "Scores":
+        """The same, with the arrays of one chunk."""
+        if self.of_chunk is None:
+            return self
+        multipliers, curvatures, others = self.of_chunk(matrix, sample)
+        return replace(
+            self, multipliers=multipliers, curvatures=curvatures, others=others, of_chunk=None
         )
+
+    @property
+    def size(self) -> int:
+        """The number of whitened coordinates that the rows' x have."""
+        return int(self.whitener.root.shape[1])
+
+    def turned(self, whitened: Floats) -> Floats:
+        """Whitened combinations of the estimate, in the scores' coordinates."""
+        return whitened if self.turn is None else whitened @ self.turn.T
 
     @property
     def within_root(self) -> Floats:
@@ -103,6 +103,7 @@ class Scores:
         """The multipliers of one block's rows."""
         if self.multipliers is not None:
             return self.multipliers[span]
+        assert self.line is not None
         residuals, weights = self.line.on_block(matrix, span, block), matrix.rows.weights
         return residuals if weights is None else residuals * weights[span]
 
@@ -133,7 +134,8 @@ class Scores:
         rows = np.empty((len(picks), root.shape[1] + 1))
         for span, block in some.blocks(sparse=True):
             rows[span, :-1] = block @ root
-            rows[span, -1] = self.line.on_block(some, span, block)
+            if self.line is not None:
+                rows[span, -1] = self.line.on_block(some, span, block)
         if self.multipliers is not None and curvatures is not None:
             rows[:, -1] = self.multipliers[picks] / curvatures[picks]
         if curvatures is not None:

@@ -1,0 +1,86 @@
+"""The coefficients, and their covariance as a root and a meat.
+
+A combination of coefficients, as a row times the root, is "whitened". Tests and intervals need
+only such rows, so they keep their digits however the columns are scaled or correlated.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from formulareg.arrays import Floats, Ints
+from formulareg.design.model_data import ModelData
+from formulareg.numerics.residuals import Line
+from formulareg.numerics.satterthwaite import Satterthwaite
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """On the design's columns. Aliased columns hold zeros.
+
+    `shifted` and `shifted_root` are for rows less the data's shift, which keeps digits when a
+    column has a large offset. With absorbed effects, the intercept is their unreported average.
+    """
+
+    values: Floats
+    root: Floats
+    shifted: Floats
+    shifted_root: Floats
+    constant: float  # added to a shifted row's product with `shifted`
+    line: Line  # this and `working_root` are for the working columns
+    working_root: Floats
+    aliased: Ints
+    null: Floats  # p × aliased, for shifted rows
+    # Columns like those of `null`, along which the likelihood rises without end.
+    unbounded: Floats
+
+    @property
+    def undetermined(self) -> Floats:
+        """Every direction that the data leave open."""
+        return np.hstack([self.null, self.unbounded]) if self.unbounded.size else self.null
+
+    @classmethod
+    def of(
+        cls, data: ModelData, line: Line, root: Floats, constant: float, is_ridge: bool
+    ) -> "Coefficients":
+        """From those of the working columns. Ridge estimates every column, so none is aliased."""
+        shifted, shifted_root = data.embed(line.coefficients), data.embed(root)
+        if data.absorption is not None:
+            means = data.absorption.means
+            shifted, shifted_root = shifted.copy(), shifted_root.copy()
+            shifted[0] = means[-1] - means[:-1] @ shifted[1:]
+            shifted_root[0] -= means[:-1] @ shifted_root[1:]
+        aliased, null = data.qr.aliased, data.qr.null
+        if is_ridge:
+            aliased, null = aliased[:0], np.empty((len(shifted), 0))
+        natural = data.unshifted(shifted, constant), data.unshifted(shifted_root)
+        return cls(
+            *natural, shifted, shifted_root, constant, line, root, aliased, null, null[:, :0]
+        )
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """It is scale·root·meat·rootᵀ, and a meat of None is the identity."""
+
+    kind: str  # such as "classical", "HC1", "jackknife" or "NeweyWest"
+    description: str
+    scale: float
+    meat: Floats | None
+    df: float  # of the t and F distributions, or the most that a combination can have
+    satterthwaite: tuple[Satterthwaite, ...] = ()  # a combination has the least df of these
+    withheld: Floats | None = None  # a combination with weight on one of these rows has no error
+    borrowed: Floats | None = None  # a root of the meat's part that no row of its own showed
+    rounding: float = 0.0  # an entry of the meat that counts as zero
+    cautions: tuple[str, ...] = ()
+    lags: int | None = None  # how far apart the rows may be whose correlation it allows for
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether it holds although the model is wrong about the outcome's spread."""
+        return self.kind not in ("classical", "information")
+
+    @property
+    def has_own_df(self) -> bool:
+        """Whether each combination of coefficients has degrees of freedom of its own."""
+        return self.kind in ("jackknife", "sandwich", "CR2")

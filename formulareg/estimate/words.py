@@ -1,0 +1,38 @@
+"""What an estimator says of its own work, for the summary and the report to pass on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str  # "Least squares (Gaussian maximum likelihood), with ridge"
+    label: str  # what sets it apart in a message, as the user wrote it: 'loss="absolute"'
+    regression: str  # the kind, in a sentence: "linear regression"
+    estimation: str  # a sentence for a paper's methods
+    objective: str  # what was minimised
+    arguments: Mapping[str, str]  # as code: the options of `fit` that differ from their defaults
+    imports: tuple[str, ...]  # the names that those need
+    facts: tuple[tuple[str, str], ...] = ()  # labelled lines for the summary
+    cautions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The check on a fit's optimum. A fit that fails it raises an error.
+
+    With `method` "closed form", `coef_gap` is the optimiser's largest distance from that form,
+    relative to the coefficient or its standard error, whichever is larger; `se_gap` bounds every
+    coefficient's distance in standard errors; and `loglik_gap` is the difference in log-likelihood.
+    With "duality" (absolute loss) they are the violation of the optimality conditions, NaN, and a
+    bound on the log-likelihood left to gain. With "gradient" (a custom loss or penalty) and
+    "information" (a family) the gaps are those of one further Newton step.
+    """
+
+    agrees: bool
+    coef_gap: float
+    loglik_gap: float
+    se_gap: float
+    method: str
+    solver: str
+    iterations: int

@@ -1,0 +1,187 @@
+"""From a family and data to an `Estimate`: climb to the maximum, and verify it."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from formulareg.arrays import Floats, row_norms
+from formulareg.design.model_data import ModelData
+from formulareg.design.sample import Sample
+from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import VARIANCE, Distribution, Parameter
+from formulareg.estimate.parameters import Coefficients, Covariance
+from formulareg.estimate.scores import Scores
+from formulareg.estimate.words import Verification
+from formulareg.estimators.likelihood.account import describe, family_of, no_maximum
+from formulareg.estimators.likelihood.maximum import (
+    Maximum,
+    NoMaximum,
+    maximise,
+    whitening,
+)
+from formulareg.estimators.likelihood.objective import NEAR
+from formulareg.estimators.likelihood.rows import RowLikelihood
+from formulareg.estimators.likelihood.setting import Profile, Setting, newton_for, tally_outcomes
+from formulareg.estimators.likelihood.start import (
+    Batch,
+    cold_start,
+    least_squares,
+    pilot_rows,
+    warmed,
+)
+from formulareg.estimators.options import Options
+from formulareg.estimators.ridge import shrinkage, working_scales
+from formulareg.families import Family, is_built_in
+from formulareg.families.integrated import Integrated
+from formulareg.families.own import check_smooth
+from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.residuals import Line
+from formulareg.numerics.solvers.newton import Newton
+
+# A t quantile at the 5% level is about 1 + 1.21 / df times the normal one.
+_T_EXCESS = 1.21
+_ZERO_SIGMA = 1e-13  # as a share of eta, where only rounding is left
+
+
+def setting_of(data: ModelData, options: Options, strength: float) -> Setting:
+    penalty = strength**0.5 * working_scales(data, options.ridge) if strength else None
+    return Setting(data, family_of(options), penalty)
+
+
+def fit(data: ModelData, options: Options, strength: float) -> Estimate:
+    setting, rows = setting_of(data, options, strength), pilot_rows(data)
+    problem, family = setting.problem, setting.family
+    tally, likelihood = tally_outcomes(data, family), problem.likelihood
+    start = cold = cold_start(data, problem, rows)
+    if data.matrix is None or rows[1].count < data.rows:
+        start = warmed(problem, cold, rows, rows[1].count / data.rows)
+    chosen = options.chosen_solver
+    newton = chosen if isinstance(chosen, Newton) else newton_for(data.rows)
+    try:
+        best = maximise(problem, start, newton)
+        is_lost = best.unbounded[0].shape[1] == likelihood.spans[0].stop
+        if is_lost or _is_sigma_zero(likelihood, best.point, rows):
+            raise NoMaximum(best.trace, best.point)
+    except NoMaximum as failure:
+        is_sigma_zero = _is_sigma_zero(likelihood, failure.point, rows)
+        raise no_maximum(setting, failure, cold, newton, is_sigma_zero) from None
+    if not is_built_in(family):
+        family = _completed(family, likelihood, best.point, data.visible)
+    span, eta = likelihood.spans[0], likelihood.predictors[0]
+    line, root = Line(eta.basis @ best.point[span]), eta.basis @ best.root[span]
+    coefficients = Coefficients.of(data, line, root, 0.0, bool(strength))
+    llf, meat, rank = -best.value, None, float(span.stop)
+    if problem.penalty is not None:
+        penalty, _, hessian = problem.penalty.at(best.point)
+        shrunk = best.root[span].T @ hessian[span, span] @ best.root[span]
+        llf, meat, rank = llf + penalty, np.eye(len(shrunk)) - shrunk, rank - shrunk.trace()
+    df = _small_sample_df(data.nobs, rank) if family.parameters and options.se is None else math.inf
+    kind = "classical" if math.isinf(df) else "information"
+    return Estimate(
+        data,
+        describe(setting, options, tally, best),
+        replace(coefficients, unbounded=data.embed(eta.basis @ best.unbounded[0])),
+        Covariance(kind, "from the observed information", 1.0, meat, df),
+        rank,
+        None if data.weighting == "sampling" else llf,
+        _verify(setting, best, rows, newton),
+        best.trace,
+        distribution=Distribution(family, _parameters(setting, best), likelihood.has_precisions),
+        shrinkage=shrinkage(data, options, strength),
+        likelihood=Profile(setting, best, cold),
+        find_scores=partial(_scores, setting, best),
+    )
+
+
+def _completed(family: Family, likelihood: RowLikelihood, point: Floats, rows: Batch) -> Family:
+    y, eta, parameters = likelihood.arguments(point, *rows)
+    check_smooth(family, y, eta, parameters)
+    return Integrated(family, y, eta, {name: float(np.median(v)) for name, v in parameters.items()})
+
+
+def _parameters(setting: Setting, best: Maximum) -> tuple[Parameter, ...]:
+    likelihood, found = setting.problem.likelihood, []
+    for own, span, lost in [*zip(likelihood.predictors, likelihood.spans, best.unbounded)][1:]:
+        is_lost = np.array([lost.size > 0])
+        if own.spec is not None:
+            part = setting.data.parts[VARIANCE]
+            is_lost = np.asarray(part.natural_directions(own.basis @ lost).any(axis=1))
+            is_lost[part.qr.aliased] = True
+        values, root = own.basis @ best.point[span], own.basis @ best.root[span]
+        design = own.spec, own.raw_shift
+        found.append(Parameter(own.name, own.link, values, root, len(lost), is_lost, *design))
+    return tuple(found)
+
+
+def _small_sample_df(rows: int, rank: float) -> float:
+    """Those on which a 95% interval from a maximum-likelihood σ equals least squares' exact one."""
+    return max(rows - rank, 0) / (1 + rank / (2 * _T_EXCESS))
+
+
+def _scores(setting: Setting, best: Maximum) -> Scores:
+    """Eta's part is whitened on its own, so that its rows have leverages as in least squares."""
+    data, problem, likelihood = setting.data, setting.problem, setting.problem.likelihood
+    spans, hessian, eta = likelihood.spans, best.state.hessian, likelihood.predictors[0]
+    roots = [whitening(hessian[span, span], lost) for span, lost in zip(spans, best.unbounded)]
+    turn = block_diag(*roots[1:]) if len(roots) > 1 else np.empty((0, 0))
+    of_chunk = partial(likelihood.scores, best.point, turn)
+    if not best.state.is_concave:
+        own = data.scan(partial(_curvature, likelihood, best.point), np.add)
+        if problem.penalty is not None:
+            own += problem.penalty.at(best.point)[2][spans[0], spans[0]]
+        roots[0] = whitening(own, best.unbounded[0])
+    back = np.vstack([np.linalg.pinv(root) @ best.root[span] for root, span in zip(roots, spans)])
+    scores = Scores.of(data, eta.basis @ roots[0], problem.weight, of_chunk=of_chunk, turn=back)
+    return scores if data.matrix is None else scores.on(*data.whole())
+
+
+def _curvature(likelihood: RowLikelihood, point: Floats, matrix: Matrix, sample: Sample) -> Floats:
+    """Eta's Hessian as the sandwich's curvatures make it."""
+    eta = likelihood.predictors[0]
+    curvatures = likelihood.scores(point, np.empty((0, 0)), matrix, sample)[1]
+    blocks = ((eta.block(matrix, s), curvatures[s]) for s in matrix.rows.spans(len(eta.on_block)))
+    total = sum(block.products(block, weights) for block, weights in blocks if block)
+    return np.asarray(eta.on_block.T @ total @ eta.on_block)
+
+
+def _verify(setting: Setting, best: Maximum, rows: Batch, newton: Newton) -> Verification:
+    """The climb has ended at a positive definite information. A closed form must agree too."""
+    data, likelihood, step, method = (
+        setting.data,
+        setting.problem.likelihood,
+        best.step,
+        "information",
+    )
+    is_plain = not data.parts or len(data.parts[VARIANCE].spec.names) == 1
+    distance = best.distance
+    if setting.family.has_closed_form and is_plain and rows[1].count == data.rows:
+        (response,) = setting.family.working_responses(rows[1].used(rows[1].outcome))
+        if not any(
+            part.spec.recipe.offsets or not part.has_constant for part in data.parts.values()
+        ):
+            span, step, method = likelihood.spans[0], np.zeros(len(step)), "closed form"
+            step[span] = best.point[span] - least_squares(data, setting.problem, response, rows)[0]
+            distance = math.sqrt(
+                abs(float(step @ best.state.hessian @ step)) / setting.problem.weight
+            )
+    if not distance <= max(NEAR, newton.tolerance):
+        raise best.trace.failure(
+            f"Newton's method and the closed form disagree by {distance:.1e} standard errors, so "
+            "neither can be trusted. Centre the columns, and please report this."
+        )
+    to_coefficients = setting.to_reported[: len(data.spec.names)]
+    sizes = np.maximum(np.abs(to_coefficients @ best.point), row_norms(to_coefficients @ best.root))
+    gap = float(np.max(np.abs(to_coefficients @ step) / np.where(sizes > 0, sizes, 1.0)))
+    steps = len(best.trace.rows) - 1
+    return Verification(True, gap, distance**2 / 2, distance, method, newton.name, steps)
+
+
+def _is_sigma_zero(likelihood: RowLikelihood, point: Floats, rows: Batch) -> bool:
+    if likelihood.family.sigma is None:
+        return False
+    _, eta, parameters = likelihood.arguments(point, *rows)
+    sigma = parameters[likelihood.family.sigma]
+    return bool(np.min(sigma) <= _ZERO_SIGMA * max(np.abs(eta).max(), np.max(sigma)))

@@ -1,0 +1,79 @@
+"""The words that every estimator's `Method` shares: its penalties, and its options as code."""
+
+import dataclasses
+import json
+from typing import Any
+
+from formulareg.design.spec import Spec
+from formulareg.estimate.words import Method
+from formulareg.estimators.options import WEIGHTINGS, Options
+from formulareg.families import Family
+from formulareg.numerics.solvers.losses import Loss, Penalty
+
+
+def method(
+    options: Options,
+    spec: Spec,
+    *,
+    name: str,
+    label: str,
+    summed: str,
+    per: str = "",
+    regression: str = "linear regression",
+    estimation: str = "",
+    facts: tuple[tuple[str, str], ...] = (),
+    cautions: tuple[str, ...] = (),
+) -> Method:
+    """`name` and `summed` are the method's and the objective's before any penalty is added."""
+    penalties = ["ridge"] * bool(options.ridge)
+    if options.penalty:
+        penalties.append(f"the penalty {options.penalty.name!r}")
+        summed += " + penalty(coefficients)"
+    if ridge := options.ridge:
+        summed += f" + ½·λ·Σ {'(sd·coefficient)' if ridge.standardize else 'coefficient'}²{per}"
+        if spec.recipe.intercept and not options.roles.absorb:
+            summed += ", intercept " + ("included" if ridge.penalize_intercept else "not penalised")
+    name += f", with {' and '.join(penalties)}" if penalties else ""
+    estimation = estimation.format(summed) or f"Estimation was by {name[0].lower()}{name[1:]}."
+    given = _given(options)
+    ours = (type(v) for v in given.values() if type(v).__module__.startswith("formulareg."))
+    arguments = {option: as_code(value) for option, value in given.items()}
+    imports = tuple(sorted({kind.__name__ for kind in ours}))
+    return Method(name, label, regression, estimation, summed, arguments, imports, facts, cautions)
+
+
+def _given(options: Options) -> dict[str, Any]:
+    roles, ridge, family = options.roles, options.ridge, options.family
+    weighting: Any = WEIGHTINGS.get(roles.weighting)
+    is_simple = ridge is not None and ridge == type(ridge)(ridge.strength)
+    given = {
+        "family": family and family.argument,
+        "variance": options.variance,
+        "weights": roles.weights if weighting is None else weighting(roles.weights),
+        "se": options.se,
+        "cluster": roles.cluster,
+        "absorb": roles.absorb,
+        "ridge": ridge.strength if ridge and is_simple else ridge,
+        "loss": None if options.loss == "squared" else options.loss,
+        "penalty": options.penalty,
+        "solver": options.chosen_solver,
+        "missing": None if options.missing == "drop" else options.missing,
+    }
+    reml = {} if options.reml is None else {"reml": options.reml}
+    return {option: value for option, value in given.items() if value} | reml
+
+
+def as_code(value: Any) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, tuple):
+        return as_code(value[0]) if len(value) == 1 else f"[{', '.join(map(as_code, value))}]"
+    if isinstance(value, Loss | Penalty):
+        return f"{type(value).__name__}(value, gradient, name={as_code(value.name)})"
+    if dataclasses.is_dataclass(value) and type(value).__module__.startswith("formulareg."):
+        settings = [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        changed = [f"{f.name}={as_code(own)}" for f, own in settings if own != f.default]
+        return f"{type(value).__name__}({', '.join(changed)})"
+    if isinstance(value, Family):  # its own repr could hold anything
+        return f"{type(value).__name__}()"
+    return "schedule" if callable(value) else str(value)

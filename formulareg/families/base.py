@@ -1,0 +1,179 @@
+"""What a family is: the distribution of one row's outcome, given its linear predictor."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from formulareg.arrays import Floats, Mask
+from formulareg.errors import NotAvailableError
+from formulareg.families.differences import Derivatives, RowFunction, differentiate, find_step
+from formulareg.families.links import LINKS
+
+_PARAMETER_STEP = 3e-3  # on the scale of a link, which has no units
+
+
+class Family:
+    """A likelihood of your own. Subclass it, and write `logpdf`:
+
+        class Logistic(Family):
+            name, parameters = "logistic", {"scale": "log"}
+
+            def logpdf(self, y, eta, scale):
+                return scipy.stats.logistic.logpdf(y, eta, scale)
+
+    `parameters` gives each other parameter's link: "log", "logit" or "identity". One that is called
+    "sigma" or "scale" is the family's σ, on which `variance=` and precision weights act. Methods
+    get arrays with a value for each row, or one number for a parameter that all rows share. They
+    run in threads, so they must change nothing. All but `logpdf` are optional.
+    """
+
+    name: str = ""
+    parameters: Mapping[str, str] = {}
+    link: str | None = None  # from the mean to eta; worked out from the density if not given
+    is_discrete: bool = False
+    # Whether the spread is tied to the mean, which real outcomes seldom obey.
+    needs_robust_errors: bool = False
+    # Whether the maximum is the least-squares fit of the working response.
+    has_closed_form: bool = False
+    # Why coefficients can lack a finite estimate, and what to do about it.
+    separation: str = "Merge sparse levels, use fewer terms, or add a small ridge=."
+
+    def logpdf(self, y: Any, eta: Any, *parameters: Any, **named: Any) -> Any:
+        """Each row's log-density, or log-probability, with every constant."""
+        raise NotImplementedError
+
+    def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
+        """`logpdf`, its first derivatives in a list, and its second in a list of lists.
+
+        They are by eta, and then by each parameter on the scale of its link.
+        """
+        return self.differentiated(self.logpdf, y, eta, parameters)
+
+    def mean(self, eta: Floats, **parameters: Any) -> Floats:
+        """The outcome's mean. By default it is found by integrating the density."""
+        return np.asarray(LINKS[self.link or "identity"].inverse(eta))
+
+    def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
+        """The outcome's quantile, for prediction intervals."""
+        raise self._lacks("quantile(self, share, eta, …)")
+
+    def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        """The log of the chance of at most y, for checks and for censored outcomes."""
+        raise self._lacks("logcdf(self, y, eta, …)")
+
+    def logsf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        """The log of the chance of more than y. Write it for accuracy far into that tail."""
+        return np.log(-np.expm1(self.logcdf(y, eta, **parameters)))
+
+    def faults(self, y: Floats) -> Sequence[tuple[Mask, str]]:
+        """Outcomes that cannot be: their rows, and a sentence in which {rows} names those."""
+        return ()
+
+    def tally(self, y: Floats) -> Mapping[str, Floats]:
+        """What the summary counts, such as events: how many of each there are in each row."""
+        return {}
+
+    def working_responses(self, y: Floats) -> Sequence[Floats]:
+        """Rough values of eta, whose least-squares fit is the start. The likeliest one is taken."""
+        guesses = {"identity": y, "log": np.log(np.maximum(y, np.abs(y).mean() / 10))}
+        return [guesses[self.link]] if self.link in guesses else [*guesses.values(), 0 * y]
+
+    def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
+        """Guesses at the other parameters, from that fit's residuals. The likeliest is taken."""
+        spread = float(np.sqrt(np.mean(residuals**2))) or 1.0
+        sizes = [spread, 5.0, 1.0, spread**2, 1 / spread, spread**-2]
+        guesses: list[dict[str, float]] = [{}]
+        for name, link in self.parameters.items():
+            own = {"identity": [0.0, 1.0, spread], "logit": [0.5, 0.1], "probit": [0.5, 0.1]}
+            values = [spread, 1.0] if name == self.sigma else own.get(link, sizes)
+            guesses = [{**guess, name: value} for guess in guesses[:12] for value in values]
+        return guesses
+
+    def contains(self, other: "Family") -> Literal["same", "inside", "boundary"] | None:
+        """Whether another family is this one, or this one with a parameter held, and where."""
+        is_same = type(other) is type(self) and repr(vars(other)) == repr(vars(self))
+        return "same" if is_same else None
+
+    def limit(self, parameter: str, is_upper: bool) -> str:
+        """What it means that a parameter's best value is at an end of its range, if anything."""
+        return ""
+
+    @property
+    def title(self) -> str:
+        """The model's name, to start a line."""
+        return f"Regression with the family {self.name or type(self).__name__!r}"
+
+    @property
+    def regression(self) -> str:
+        """The same within a sentence."""
+        return self.title[0].lower() + self.title[1:]
+
+    @property
+    def argument(self) -> Any:
+        """What `family=` takes to get this family."""
+        return self
+
+    @property
+    def sigma(self) -> str | None:
+        """The name of the parameter that is σ."""
+        named = (name for name in ("sigma", "scale") if name in self.parameters)
+        return next((name for name in named if self.parameters[name].startswith("log")), None)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the mean is just the inverse link of eta."""
+        return type(self).mean is Family.mean
+
+    def observed(self, y: Floats) -> Floats:
+        """The outcome as one number, on the scale of its mean."""
+        return y
+
+    def require_quantiles(self) -> None:
+        """Refuse a prediction interval, unless the family has what that takes."""
+        if self.is_discrete:
+            raise NotAvailableError(
+                "a prediction interval is not given for an outcome in whole numbers. Use "
+                'kind="confidence" for an interval on its mean.',
+                options=["kind"],
+            )
+        if type(self).quantile is Family.quantile:
+            raise self._lacks("quantile(self, share, eta, …)")
+
+    def require_exact(self, member: str) -> None:
+        """Refuse what needs every outcome's value, where some are known only to lie in a range."""
+
+    def differentiated(
+        self, method: Any, y: Floats, eta: Floats, parameters: Mapping[str, Any], size: float = 1.0
+    ) -> Derivatives:
+        """One of the methods of y and eta, with derivatives by steps of this relative `size`."""
+        links = {name: LINKS[link] for name, link in self.parameters.items()}
+
+        def function(rows: Any, at: Sequence[Any]) -> Floats:
+            named = {name: links[name].inverse(value) for name, value in zip(links, at[1:])}
+            return np.asarray(method(y[rows], at[0], **named), dtype=float)
+
+        at = [eta, *(link.forward(parameters[name]) for name, link in links.items())]
+        steps = [find_step(function, at, parameters[self.sigma] if self.sigma else 1.0)]
+        for place, link in enumerate(self.parameters.values(), 1):
+            has_units = link == "identity"
+            steps.append(_own_step(function, at, place) if has_units else _PARAMETER_STEP)
+        return differentiate(function, at, [size * step for step in steps])
+
+    def _lacks(self, method: str) -> NotAvailableError:
+        return NotAvailableError(
+            f"this needs the method {method}, which the family {type(self).__name__} does not "
+            "have. Add it to the class."
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+def _own_step(function: RowFunction, at: Sequence[Any], place: int) -> Any:
+    def swapped(rows: Any, values: Sequence[Any]) -> Floats:
+        first, *others = values
+        return function(rows, [*others[:place], first, *others[place:]])
+
+    first = np.full(len(at[0]), at[place])
+    return find_step(swapped, [first, *at[:place], *at[place + 1 :]], 1.0)

@@ -1,0 +1,64 @@
+"""Derivatives of a function of each row, by finite differences whose steps find their own units."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulareg.arrays import Floats
+
+# A step changes the function by about this much. Five points then leave about ten digits.
+_CHANGE = 3e-3
+_PROBED_ROWS, _MOST_PROBES = 64, 40
+
+# Takes the rows to use, and each argument on those rows.
+RowFunction = Callable[[Any, Sequence[Any]], Floats]
+
+
+class Derivatives(NamedTuple):
+    """By row: a value, its derivative by each argument, and by each pair of them."""
+
+    value: Floats
+    first: Sequence[Floats]
+    second: Sequence[Sequence[Floats]]
+
+
+def differentiate(function: RowFunction, at: Sequence[Any], steps: Sequence[Any]) -> Derivatives:
+    """Each argument is an array by row, or one number. So is each step."""
+    value, count = function(slice(None), at), len(at)
+
+    def along(*moved: int) -> tuple[Floats, Floats]:
+        """The first and second derivatives, in steps, as these arguments move together."""
+        far_below, below, above, far_above = (
+            function(slice(None), [x + k * steps[i] if i in moved else x for i, x in enumerate(at)])
+            - value
+            for k in (-2, -1, 1, 2)
+        )
+        slope = (8 * (above - below) - (far_above - far_below)) / 12
+        return slope, (16 * (above + below) - (far_above + far_below)) / 12
+
+    slopes, bends = zip(*map(along, range(count)))
+    second = [[bends[i] / steps[i] ** 2] * count for i in range(count)]
+    for i in range(count):
+        for j in range(i):
+            cross = (along(i, j)[1] - bends[i] - bends[j]) / (2 * steps[i] * steps[j])
+            second[i][j] = second[j][i] = cross
+    return Derivatives(value, [slope / step for slope, step in zip(slopes, steps)], second)
+
+
+def find_step(function: RowFunction, at: Sequence[Any], unit: Any) -> Any:
+    """A step for the first argument, as a multiple of `unit`, over which a typical row bends."""
+    rows = slice(None, None, len(at[0]) // _PROBED_ROWS + 1)
+    first, *others = (x[rows] if np.ndim(x) else x for x in at)
+    value, scale = function(rows, [first, *others]), unit[rows] if np.ndim(unit) else unit
+    step = _CHANGE
+    for _ in range(_MOST_PROBES):
+        below, above = (function(rows, [first + k * step * scale, *others]) for k in (-1, 1))
+        # Where a row is nearly straight, its slope shows the unit instead.
+        sizes = np.sqrt(np.abs(above + below - 2 * value))
+        sizes = np.maximum(sizes, np.abs(above - below) / 2 / (1 + np.abs(value)))
+        change = float(np.median(np.nan_to_num(sizes, nan=np.inf, posinf=np.inf)))
+        if _CHANGE / 3 <= change <= 3 * _CHANGE:
+            break
+        step *= float(np.clip(_CHANGE / (change or 1e-300), 1e-3, 1e3))
+    return step * unit

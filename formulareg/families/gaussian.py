@@ -1,0 +1,26 @@
+"""The bell curve. On its own it is fitted by least squares, and otherwise as any family is."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from formulareg.arrays import Floats
+from formulareg.families.location_scale import Curve, LocationScale
+
+_LOG_ROOT_2PI = math.log(2 * math.pi) / 2
+
+
+class Gaussian(LocationScale):
+    name, title, regression = "gaussian", "Gaussian regression", "linear regression"
+    has_closed_form = True
+
+    def density(self, z: Floats, **shape: Any) -> Curve:
+        return -0.5 * z * z - _LOG_ROOT_2PI, -z, np.full(len(z), -1.0)
+
+    def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Floats:
+        return np.asarray(special.log_ndtr(-z if is_upper else z))
+
+    def standard_quantile(self, share: Any, **shape: Any) -> Any:
+        return special.ndtri(share)

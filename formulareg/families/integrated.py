@@ -1,0 +1,120 @@
+"""The mean and the link of a user's family, worked out from its density."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Floats
+from formulareg.errors import NotAvailableError
+from formulareg.families.base import Family
+from formulareg.families.links import LINKS
+
+# The trapezoid rule in t, where the outcome is a sinh(t) from eta, resolves a peak of any width.
+_T = np.linspace(-22, 22, 1_761)
+_MOST_COUNTS, _MOST_VALUES = 200_000, 2_000_000
+_WHOLE = 1e-3  # how near to 1 the chances must add up
+_CONSTANT = 1e-6  # as a share of eta's range
+
+
+class Integrated(Family):
+    """It stands in for a family once that is fitted, and adds what the family left unsaid."""
+
+    def __init__(self, family: Family, y: Floats, eta: Floats, at: Mapping[str, float]) -> None:
+        self.family, self.name, self.parameters = family, family.name, family.parameters
+        self.link, self.is_discrete = family.link, family.is_discrete
+        self._spread = float(np.std(y - eta)) or 1.0
+        self._counts = np.arange(min(20 * np.abs(y).max() + 200, _MOST_COUNTS))
+        self._support: str | None = None
+        self._anchor = float(np.median(eta))
+        self._is_plain = False
+        width = float(np.ptp(eta)) / 2 or 1.0
+        probes = self._anchor + width * np.array([0, -0.5, 0.5])
+        if type(family).mean is Family.mean:
+            supports = ["counts"] * bool((y % 1 == 0).all()) + ["real", "positive"]
+            self._support = next((s for s in supports if self._adds_up(s, probes, at)), None)
+            self.is_discrete |= self._support == "counts"
+            if self._support is None:
+                self._is_plain = family.link is not None
+                return
+        means = self._means(probes, at)
+        for link in [family.link] if family.link else ["identity", "log", "logit", "probit"]:
+            gaps = LINKS[link].forward(means) - probes
+            if np.ptp(gaps) <= _CONSTANT * width:
+                self.link, self._is_plain = link, bool(abs(gaps[0]) <= _CONSTANT * width)
+                return
+        self.link = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self._is_plain
+
+    def _nodes(self, support: str, eta: Floats) -> tuple[Floats, Any]:
+        """rows × nodes: values of the outcome, and the width that each stands for."""
+        if support == "counts":
+            return np.broadcast_to(self._counts, (len(eta), len(self._counts))), 1.0
+        unit = 1e-3 * self._spread if support == "real" else 1e-7
+        nodes, widths = eta[:, None] + unit * np.sinh(_T), unit * np.cosh(_T) * (_T[1] - _T[0])
+        return (nodes, widths) if support == "real" else (np.exp(nodes), np.exp(nodes) * widths)
+
+    def _chances(self, support: str, eta: Floats, at: Mapping[str, Any]) -> tuple[Floats, Floats]:
+        nodes, widths = self._nodes(support, eta)
+        size = nodes.shape[1]
+        repeated = {name: np.repeat(v, size) if np.ndim(v) else v for name, v in at.items()}
+        logs = self.family.logpdf(nodes.ravel().copy(), np.repeat(eta, size), **repeated)
+        return nodes, np.nan_to_num(np.exp(logs).reshape(nodes.shape) * widths, posinf=0.0)
+
+    def _adds_up(self, support: str, eta: Floats, at: Mapping[str, float]) -> bool:
+        # A wide density adds up over the whole numbers too, so a count's must vanish between them.
+        if support == "counts" and self._adds_up("real", eta, at):
+            return False
+        try:
+            return bool((np.abs(self._chances(support, eta, at)[1].sum(axis=1) - 1) < _WHOLE).all())
+        except (ValueError, IndexError):  # the user's code may refuse what cannot occur
+            return False
+
+    def _means(self, eta: Floats, at: Mapping[str, Any]) -> Floats:
+        if self._support is None:
+            return np.asarray(self.family.mean(eta, **at))
+        means, step = np.empty(len(eta)), _MOST_VALUES // max(len(_T), len(self._counts))
+        for rows in (slice(start, start + step) for start in range(0, len(eta), step)):
+            own = {name: value[rows] if np.ndim(value) else value for name, value in at.items()}
+            nodes, chances = self._chances(self._support, eta[rows], own)
+            totals = chances.sum(axis=1)
+            found = np.nansum(nodes * chances, axis=1) / totals
+            means[rows] = np.where(np.abs(totals - 1) < _WHOLE, found, np.nan)
+        return means
+
+    def mean(self, eta: Floats, **parameters: Any) -> Floats:
+        if self.is_plain:
+            return super().mean(eta)
+        if self._support is None and type(self.family).mean is Family.mean:
+            raise NotAvailableError(
+                f"the density of the family {type(self.family).__name__} does not add up to 1, so "
+                "its mean cannot be worked out. Give it a method mean(self, eta, …)."
+            )
+        if self.link is None or self._support is None or any(map(np.ndim, parameters.values())):
+            return self._means(eta, parameters)
+        link, anchor = LINKS[self.link], np.array([self._anchor])
+        return np.asarray(
+            link.inverse(eta + link.forward(self._means(anchor, parameters)) - anchor)
+        )
+
+    def logpdf(self, y: Any, eta: Any, *parameters: Any, **named: Any) -> Any:
+        return self.family.logpdf(y, eta, *parameters, **named)
+
+    def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
+        return self.family.quantile(share, eta, **parameters)
+
+    def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.family.logcdf(y, eta, **parameters)
+
+    def logsf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.family.logsf(y, eta, **parameters)
+
+    def require_quantiles(self) -> None:
+        super().require_quantiles()
+        self.family.require_quantiles()
+
+    def contains(self, other: Family) -> Any:
+        return self.family.contains(other.family if isinstance(other, Integrated) else other)

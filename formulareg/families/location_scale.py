@@ -1,0 +1,83 @@
+"""Families in which the outcome, or its log, is eta plus σ times a standard variable z."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from formulareg.arrays import Floats
+from formulareg.families.base import Family
+from formulareg.families.differences import Derivatives
+from formulareg.families.links import LINKS
+
+# A function of z, and its first two derivatives.
+Curve = tuple[Floats, Floats, Floats]
+
+
+@dataclass(frozen=True)
+class LocationScale(Family):
+    """A subclass describes z alone. Any further parameters are those of z's shape."""
+
+    link: ClassVar[str] = "identity"  # type: ignore[misc]
+    parameters: ClassVar[Mapping[str, str]] = {"sigma": "log_square"}  # type: ignore[misc]
+
+    def density(self, z: Floats, **shape: Any) -> Curve:
+        """Of its log."""
+        raise NotImplementedError
+
+    def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Floats:
+        """The log of the chance of lying beyond z."""
+        raise NotImplementedError
+
+    def standard_quantile(self, share: Any, **shape: Any) -> Any:
+        raise NotImplementedError
+
+    def standardised(self, y: Floats, eta: Floats, sigma: Any) -> Floats:
+        return np.asarray((LINKS[self.link].forward(y) - eta) / sigma)
+
+    def log_jacobian(self, y: Floats, sigma: Any) -> Any:
+        """From z to the outcome as it was observed."""
+        return -np.log(sigma) - (np.log(y) if self.link == "log" else 0.0)
+
+    def logpdf(self, y: Floats, eta: Floats, sigma: Any, **shape: Any) -> Floats:
+        density = self.density(self.standardised(y, eta, sigma), **shape)[0]
+        return np.asarray(density + self.log_jacobian(y, sigma))
+
+    def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
+        sigma = parameters.pop("sigma")
+        z = self.standardised(y, eta, sigma)
+        return chained(self.density(z, **parameters), z, sigma, self.log_jacobian(y, sigma), 1.0)
+
+    def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.tail(self.standardised(y, eta, parameters.pop("sigma")), False, **parameters)
+
+    def logsf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.tail(self.standardised(y, eta, parameters.pop("sigma")), True, **parameters)
+
+    def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
+        sigma = parameters.pop("sigma")
+        z = self.standard_quantile(share, **parameters)
+        return np.asarray(LINKS[self.link].inverse(eta + sigma * z))
+
+    def working_responses(self, y: Floats) -> Sequence[Floats]:
+        return [LINKS[self.link].forward(y)]
+
+    def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
+        return [{"sigma": float(np.sqrt(np.mean(residuals**2))) or 1.0}]
+
+    @property
+    def argument(self) -> Any:
+        return self.name if self == type(self)() else self
+
+
+def chained(
+    curve: Curve, z: Floats, sigma: Any, log_jacobian: Any, has_jacobian: Any
+) -> Derivatives:
+    """From derivatives by z to those by eta and log σ². A tail's chance has no Jacobian."""
+    value, slope, bend = curve
+    mixed = bend * z + slope
+    cross = mixed * (0.5 / sigma)
+    first = [slope * (-1 / sigma), (slope * z + has_jacobian) * -0.5]
+    second = [[bend * sigma**-2.0, cross], [cross, mixed * z * 0.25]]
+    return Derivatives(value + log_jacobian, first, second)

@@ -1,0 +1,109 @@
+"""Student's t, whose heavy tails give wild rows little say."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy import special
+
+from formulareg.arrays import Floats
+from formulareg.families.base import Family
+from formulareg.families.differences import Derivatives
+from formulareg.families.gaussian import Gaussian
+from formulareg.families.location_scale import Curve, LocationScale
+from formulareg.numerics.solvers.settings import check_positive
+
+# Beyond this, the log-gamma functions cancel, and their series in 1/df is exact to rounding.
+_LARGE_DF = 100.0
+_SERIES = {1: -1 / 4, 3: 1 / 24, 5: -1 / 20, 7: 17 / 112}
+
+
+@dataclass(frozen=True)
+class Student(LocationScale):
+    """Noise with Student's t distribution, on `df` degrees of freedom. None estimates them."""
+
+    df: float | None = None
+
+    name, regression = "student", "linear regression with Student's t errors"
+
+    def __post_init__(self) -> None:
+        if self.df is not None:
+            check_positive("df", self.df)
+
+    @property
+    def parameters(self) -> Mapping[str, str]:  # type: ignore[override]
+        return {"sigma": "log_square"} | ({} if self.df else {"df": "log"})
+
+    @property
+    def title(self) -> str:
+        return "Student's t regression" + (f" on {self.df:g} df" if self.df else "")
+
+    def density(self, z: Floats, **shape: Any) -> Curve:
+        df: Any = shape.get("df", self.df)
+        squares = z * z
+        totals = df + squares
+        weights = (df + 1) / totals
+        value = _constant(df)[0] - (df + 1) / 2 * np.log1p(squares / df)
+        return value, -weights * z, weights * (squares - df) / totals
+
+    def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
+        value, first, second = super().derivatives(y, eta, **parameters)
+        if self.df:
+            return Derivatives(value, first, second)
+        df, sigma = parameters["df"], parameters["sigma"]
+        z = self.standardised(y, eta, sigma)
+        squares, (_, slope, bend) = z * z, _constant(df)
+        shares, logs = squares / (df + squares), df / 2 * np.log1p(squares / df)
+        mixed = z * df * (squares - 1) / (df + squares) ** 2
+        with_df = [mixed / sigma, mixed * z / 2]
+        twice = bend - logs + shares * (df - (df + 1) / 2 * (1 - shares))
+        return Derivatives(
+            value,
+            [*first, slope - logs + (df + 1) / 2 * shares],
+            [*([*row, cross] for row, cross in zip(second, with_df)), [*with_df, twice]],
+        )
+
+    def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Floats:
+        df, z = shape.get("df", self.df), -z if is_upper else z
+        nearer = special.stdtr(df, -np.abs(z))
+        logs = np.log(nearer)
+        if (is_far := nearer < 1e-290).any():  # there the tail is the density over its log's slope
+            value, slope, bend = self.density(np.abs(z[is_far]), df=df)
+            logs[is_far] = value - np.log(bend / slope - slope)
+        return np.where(z < 0, logs, np.log1p(-nearer))
+
+    def standard_quantile(self, share: Any, **shape: Any) -> Any:
+        return special.stdtrit(shape.get("df", self.df), share)
+
+    def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
+        (start,) = super().starts(residuals)
+        return [start if self.df else {"sigma": 0.8 * start["sigma"], "df": 5.0}]
+
+    def contains(self, other: Family) -> Literal["same", "inside", "boundary"] | None:
+        if self.df is None and other != self:
+            return {Gaussian: "boundary", Student: "inside"}.get(type(other))  # type: ignore[return-value]
+        return super().contains(other)
+
+    def limit(self, parameter: str, is_upper: bool) -> str:
+        if parameter == "df" and is_upper:
+            return "The tails are no heavier than a bell curve's, so this is the Gaussian fit."
+        return "" if self.df else "Fix the degrees of freedom, as in family=Student(df=4)."
+
+
+def _constant(df: float) -> tuple[float, float, float]:
+    """The log of the density at zero, and its two derivatives by log df."""
+    if df > _LARGE_DF:
+        value, slope, bend = (
+            sum(factor * (-power) ** order * df**-power for power, factor in _SERIES.items())
+            for order in range(3)
+        )
+        return value - math.log(2 * math.pi) / 2, slope, bend
+    halves = np.array([(df + 1) / 2, df / 2])
+    logs, digammas, trigammas = (
+        float(values[0] - values[1])
+        for values in (special.gammaln(halves), special.psi(halves), special.zeta(2, halves))
+    )
+    slope = df * digammas / 2
+    return logs - float(np.log(df * math.pi)) / 2, slope - 0.5, slope + df * df * trigammas / 4

@@ -1,0 +1,94 @@
+"""Tests and intervals from how far the likelihood falls under a constraint."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from formulareg.arrays import Floats, norm
+from formulareg.errors import NotAvailableError
+from formulareg.estimate import Estimate
+from formulareg.inference import linear, wald
+
+_FARTHEST = 1e4  # standard errors, beyond which a limit is taken to be infinite
+
+
+def require_likelihood(fit: Estimate, member: str) -> None:
+    fit.require_no_penalty(member)
+    fit.require_llf(member)
+    if fit.distribution is not None:
+        fit.require_refits(member)
+    elif not fit.is_linear or fit.covariance.is_robust:
+        cause = f"{fit.covariance.description} errors" if fit.is_linear else fit.method.label
+        raise NotAvailableError(f"{member} is not given with {cause}. Use the default, Wald's.")
+
+
+def deviance(fit: Estimate, constraints: Floats, values: Floats) -> float:
+    """Twice the fall in log-likelihood. The constraints' first columns are the coefficients'."""
+    if not len(constraints):
+        return 0.0
+    if fit.likelihood is not None:
+        return fit.likelihood.deviance(constraints, values)
+    distances = wald.standardised(fit, constraints, values)[1]
+    rss = fit.require_squares("a likelihood ratio").rss
+    return fit.data.nobs * math.log1p(float(distances @ distances) / rss) if rss else math.nan
+
+
+def test(fit: Estimate, statistic: float, count: int, directions: Floats) -> wald.Wald:
+    """`directions` are the whitened ones that the hypothesis is about, as far as it has any.
+
+    Under robust errors, the statistic is divided by the variance that those have in excess of the
+    likelihood's own, and has the df of Wald's test. That is Rao and Scott's correction.
+    """
+    errors = fit.covariance
+    if errors.meat is None:
+        return wald.Wald.of(statistic, count, math.inf)
+    if not len(directions):
+        return wald.Wald.of(
+            statistic / (errors.scale * errors.meat.diagonal().mean()), count, errors.df
+        )
+    excess = float(np.mean(linear.errors_of(errors, directions) ** 2))
+    df = wald.test(errors, directions, np.zeros(len(directions))).df_denom
+    return wald.Wald.of(statistic / excess, count, df)
+
+
+def profile(
+    fit: Estimate, place: int, estimate: float, whitened: Floats | None, alpha: float
+) -> tuple[float, float]:
+    """The values of one parameter that a likelihood-ratio test keeps.
+
+    A parameter with no finite estimate has no whitened row, and `estimate` is far out on its way.
+    """
+    constraint, errors = np.eye(1, place + 1, place), fit.covariance
+    if fit.likelihood is None:
+        constraint = np.eye(1, len(fit.spec.names), place)
+    unit = abs(estimate) / 20 if whitened is None else norm(whitened)
+    critical = -float(special.ndtri(alpha / 2))
+    if errors.meat is not None:
+        row = np.ones((1, len(errors.meat))) if whitened is None else whitened[None]
+        excess = linear.errors_of(errors, row)[0] / norm(row[0])
+        critical = float(excess * linear.critical_t(linear.df_of(errors, row), alpha)[0])
+    if fit.likelihood is None:
+        unit *= math.sqrt(errors.scale)
+    if not (unit > 0 and math.isfinite(critical)):
+        return math.nan, math.nan
+
+    def end(sign: int) -> float:
+        from scipy.optimize import brentq
+
+        def excess(steps: float) -> float:
+            at = np.array([estimate + sign * steps * unit])
+            return math.sqrt(deviance(fit, constraint, at) if steps else 0.0) - critical
+
+        if whitened is None and sign * estimate > 0:
+            return sign * math.inf
+        near, far = 0.0, critical
+        while (found := excess(far)) < 0:
+            if far > _FARTHEST:
+                return sign * math.inf
+            near, far = far, 1.5 * far
+        if math.isnan(found):
+            return math.nan
+        return estimate + sign * unit * float(brentq(excess, near, far, xtol=1e-6))
+
+    return end(-1), end(1)

@@ -1,0 +1,100 @@
+"""Smooth functions of a row's distribution, such as its mean, with errors by the delta method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Floats, row_norms
+from formulareg.design.sample import Sample
+from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import Distribution, per_log_variance
+from formulareg.families.links import LINKS, Link
+
+_STEP = 1e-3  # in standard errors, so that it suits any units
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """At some rows: eta and then each other parameter on its link's scale, also whitened."""
+
+    values: list[Any]
+    whitened: list[Floats]
+
+    @classmethod
+    def of(
+        cls, fit: Estimate, eta: Floats, whitened: Floats, others: list[Any], rows: Any
+    ) -> "Predictors":
+        """`rows` are the shifted rows of the formula for σ, if it has one and it matters."""
+        assert fit.distribution is not None
+        roots = [
+            own.root[:1] if own.spec is None or rows is None else rows @ own.root
+            for own in fit.distribution.parameters
+        ]
+        gains = [per_log_variance(p.link) if p.spec else 1.0 for p in fit.distribution.parameters]
+        return cls([eta, *others], [whitened, *(g * root for g, root in zip(gains, roots))])
+
+    @classmethod
+    def on_span(
+        cls, fit: Estimate, sample: Sample, eta: Floats, others: list[Any], span: slice, block: Any
+    ) -> "Predictors":
+        """For one block of a sample, given the values on all its rows."""
+        assert fit.distribution is not None
+        own = [p for p in fit.distribution.parameters if p.spec is not None and sample.parts]
+        rows = own[0].matrix(sample).block(span) if own else None
+        others = [value[span] if np.ndim(value) else value for value in others]
+        return cls.of(fit, eta[span], block @ fit.coefficients.shifted_root, others, rows)
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """Its intervals are made on the scale of the `link`, on which it is nearly linear."""
+
+    distribution: Distribution
+    function: Callable[..., Floats]
+    link: Link
+    is_plain: bool = False  # whether it is just the inverse link of eta
+
+    @classmethod
+    def mean(cls, distribution: Distribution) -> "Quantity":
+        family = distribution.family
+        return cls(distribution, family.mean, LINKS[family.link or "identity"], family.is_plain)
+
+    def values(self, eta: Floats, others: list[Any]) -> Floats:
+        return self.function(eta, **self.distribution.named(others))
+
+    def linked(self, at: Predictors) -> tuple[Floats, Floats]:
+        """On the link's scale: the values, and the whitened rows that give their errors."""
+        if self.is_plain:
+            return at.values[0], at.whitened[0]
+
+        def moved(place: int, step: Any) -> Floats:
+            eta, *others = (v + step * (i == place) for i, v in enumerate(at.values))
+            return np.asarray(self.link.forward(self.values(eta, others)))
+
+        total = np.zeros(at.whitened[0].shape)
+        for place, whitened in enumerate(at.whitened):
+            if whitened.any():
+                step = _STEP * row_norms(whitened).clip(1e-300)
+                step = step if np.ndim(at.values[place]) else float(step[0])
+                slopes = (moved(place, step) - moved(place, -step)) / (2 * step)
+                total += slopes[:, None] * whitened
+        return moved(0, 0.0), total
+
+    def linearised(self, at: Predictors) -> tuple[Floats, Floats]:
+        """The same on the quantity's own scale."""
+        values, whitened = self.linked(at)
+        return self.link.inverse(values), self.link.slope(values)[:, None] * whitened
+
+    def limits(self, values: Floats, margins: Floats) -> Floats:
+        """From estimates and half-widths on the quantity's own scale, limits that stay in range."""
+        linked = self.link.forward(values)
+        margins = margins / self.link.slope(linked)
+        return np.sort(self.link.inverse(np.array([linked - margins, linked + margins])), axis=0)
+
+
+def is_linear_in_coefficients(fit: Estimate) -> bool:
+    """Whether the outcome's mean is the linear predictor itself."""
+    own = fit.distribution
+    return own is None or (own.family.is_plain and own.family.link == "identity")

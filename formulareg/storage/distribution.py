@@ -1,0 +1,96 @@
+"""The `distribution` of a file: a family, and its other parameters."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Floats
+from formulareg.design.model_data import ModelData
+from formulareg.errors import NotAvailableError
+from formulareg.estimate.distribution import VARIANCE, Distribution, Parameter
+from formulareg.families import FAMILIES, Family
+from formulareg.families.links import LINKS
+from formulareg.storage.values import Record, read_array, read_number, write_array, write_number
+
+
+class _Unsaved(Family):
+    """A user's family, of which a file keeps the declaration and none of the code."""
+
+    def __init__(self, stored: Record) -> None:
+        self.name, self.link = str(stored["name"]), stored["link"]
+        self.parameters = {str(name): str(link) for name, link in stored["parameters"].items()}
+        self.is_discrete, self._is_plain = bool(stored["discrete"]), bool(stored["plain"])
+        if not {self.link or "identity", *self.parameters.values()} <= LINKS.keys():
+            raise ValueError("its family has a link that is not known")
+
+    @property
+    def is_plain(self) -> bool:
+        return self._is_plain
+
+    def mean(self, eta: Floats, **parameters: Any) -> Floats:
+        if not self.is_plain:
+            raise self._lacks("")
+        return super().mean(eta)
+
+    def _lacks(self, method: str) -> NotAvailableError:
+        return NotAvailableError(
+            "this needs the code of your own family, and a saved model keeps only its name and "
+            "link. Fit it again, or pickle the result."
+        )
+
+
+def _write_family(family: Family) -> Record:
+    if type(family) is FAMILIES.get(family.name):
+        settings = dataclasses.asdict(family)  # type: ignore[call-overload]
+        given = {name: write_number(value) for name, value in settings.items() if value is not None}
+        return {"name": family.name, "settings": given}
+    return {
+        "name": str(family.name),
+        "link": family.link,
+        "parameters": dict(family.parameters),
+        "discrete": bool(family.is_discrete),
+        "plain": bool(family.is_plain),
+    }
+
+
+def _read_family(stored: Record) -> Family:
+    if "settings" not in stored:
+        return _Unsaved(stored)
+    settings: Mapping[str, Any] = stored["settings"]
+    return FAMILIES[stored["name"]](**{name: read_number(v) for name, v in settings.items()})
+
+
+def write_distribution(distribution: Distribution) -> Record:
+    return {
+        "family": _write_family(distribution.family),
+        "parameters": [
+            {
+                "values": write_array(own.values),
+                "root": write_array(own.root),
+                "rank": own.rank,
+                "lost": own.is_lost.tolist(),
+            }
+            for own in distribution.parameters
+        ],
+    }
+
+
+def read_distribution(stored: Record, data: ModelData, size: int) -> Distribution:
+    family, parameters = _read_family(stored["family"]), []
+    for (name, link), own in zip(family.parameters.items(), stored["parameters"], strict=True):
+        part = data.parts.get(VARIANCE) if name == family.sigma else None
+        count = len(part.spec.names) if part else 1
+        parameters.append(
+            Parameter(
+                name,
+                link,
+                read_array(own["values"], count),
+                read_array(own["root"], count, size),
+                int(own["rank"]),
+                np.array(own["lost"], dtype=bool).reshape(count),
+                *((part.spec, part.raw_shift) if part else (None, None)),
+            )
+        )
+    return Distribution(family, tuple(parameters), data.has_precisions and bool(family.sigma))
