@@ -52,9 +52,13 @@ def fit(
     """Fit a regression by maximum likelihood, and check the optimum.
 
     formula: such as "y ~ x + group". It is Python code, so take it only from someone you trust.
+        The response can be Surv(time, event), censored(y, left=…, right=…), interval(lower, upper)
+        or cbind(successes, failures).
     data: a pandas, Polars, Arrow or Dask table, a dict of columns, a path or File, or a function
         that returns a fresh iterator of frames.
-    family: the outcome's distribution: "gaussian", "student", or a Family of your own.
+    family: the outcome's distribution: "gaussian", "student", "lognormal", "weibull",
+        "loglogistic", "binomial", "probit", "poisson", "negative_binomial", "gamma", or a Family.
+        It is Gaussian by default, or Weibull under Surv and binomial under cbind.
     variance: a formula for log σ², such as "~ arm".
     reml: False is maximum likelihood, as every fit is.
     weights: the column of precision weights; Frequency(column) for counts of identical rows; or

@@ -16,7 +16,7 @@ from formulareg.diagnostics import conditioning, influence
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import Verification
-from formulareg.inference import anova, coefficients, means, other_parameters, statistics
+from formulareg.inference import anova, coefficients, means, other_parameters, ratios, statistics
 from formulareg.inference.prediction import Predictor
 from formulareg.inference.wald import Wald
 from formulareg.render import summary
@@ -147,6 +147,14 @@ class Results:
         """`estimate`, `se`, `lower`, `upper`, `t`, `p`, the standardised `std_estimate`, `df`."""
         return coefficients.table(self._fit, alpha)
 
+    @user_facing
+    def ratios(self, kind: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """`estimate`, `lower`, `upper` and `p` of each slope as a ratio of odds, rates or times.
+
+        kind="hazard" gives a Weibull fit's hazard ratios.
+        """
+        return ratios.table(self._fit, kind, alpha)
+
     @_member
     def aliased(self) -> list[str]:
         """Columns that add nothing to those before them, and so have no estimate."""
@@ -273,6 +281,11 @@ class Results:
         return self._by_row("resid", lambda fit: fit.residuals)
 
     @_member
+    def quantile_resid(self) -> pd.Series:
+        """Each outcome's place in its fitted distribution: standard normal, if that fits."""
+        return self._by_row("quantile_resid", lambda fit: fit.quantile_residuals)
+
+    @_member
     def fittedvalues(self) -> pd.Series:
         """The fitted values, on the rows used."""
         return self._by_row("fittedvalues", lambda fit: fit.fitted_values)
@@ -302,17 +315,32 @@ class Results:
     # Predictions, tests and means
 
     @user_facing
-    def predict(self, new: Any) -> pd.Series:
-        """A value for each row of `new`, in order and on its index; NaN if an input is missing."""
-        return Predictor(self._fit).all(new)
+    def predict(
+        self, new: Any, *, quantile: float | None = None, time: float | None = None
+    ) -> pd.Series:
+        """A value for each row of `new`, in order and on its index; NaN if an input is missing.
+
+        It is the outcome's mean, or the median time under Surv. With a continuous family it can
+        instead be a `quantile`, or the chance of being event-free at a `time`.
+        """
+        return Predictor(self._fit, quantile=quantile, time=time).all(new)
 
     @user_facing
     def predict_interval(
-        self, new: Any, kind: str = "prediction", alpha: float = 0.05
+        self,
+        new: Any,
+        kind: str = "prediction",
+        alpha: float = 0.05,
+        *,
+        quantile: float | None = None,
+        time: float | None = None,
     ) -> pd.DataFrame:
-        """`estimate`, `se`, `lower`, `upper`: for a new outcome, or the mean ("confidence")."""
+        """`estimate`, `se`, `lower`, `upper`: for a new outcome, or the mean ("confidence").
+
+        With `quantile` or `time`, as in `predict`, it is a confidence interval for that.
+        """
         check_choice("kind", kind, ("prediction", "confidence"))
-        return Predictor(self._fit, kind, alpha).all(new)
+        return Predictor(self._fit, kind, alpha, quantile, time).all(new)
 
     @user_facing
     def anova(self, type: int = 2, *, method: str = "wald") -> pd.DataFrame:

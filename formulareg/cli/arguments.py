@@ -13,12 +13,17 @@ _ITERATIVE = ("newton", "lbfgs", "cg", "gd", "sgd")
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
 _FILE_HELP = "CSV, Excel, Parquet, Feather, Stata, SPSS or SAS; a folder or a pattern; - is stdin"
 
+_FAMILY_HELP = (
+    "gaussian (default), student, lognormal, weibull (default under Surv), loglogistic, binomial, "
+    "probit, poisson, negative_binomial or gamma"
+)
 _EXAMPLES = """examples:
   formulareg demo
   formulareg fit "y ~ tumor_size" trial.csv --report trial.html --save model.json
   formulareg predict model.json new.csv -o predictions.csv"""
 _FIT_EXAMPLES = """examples:
   formulareg fit "y ~ tumor_size + treatment" trial.csv --cluster site --json
+  formulareg fit "Surv(days, remitted) ~ treatment" trial.csv --family lognormal
   formulareg fit "y ~ ." trial.parquet --ridge cv --standardize --save model.json
   formulareg fit "y ~ tumor_size" trial.csv --report trial.html --unit tumor_size=mm y=days
   cat sales.csv | formulareg fit "log(sales) ~ price" - --se NeweyWest --lags 4 --time week"""
@@ -83,7 +88,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--frequency", metavar="COL", help="counts of identical observations")
     add("--sampling", metavar="COL", help="survey weights: one over the chance of being sampled")
     add = model.add_argument
-    add("--family", metavar="NAME", help="gaussian (default) or student")
+    add("--family", metavar="NAME", help=_FAMILY_HELP)
     add("--df", metavar="N", type=float, help="fix the degrees of freedom of --family student")
     add("--variance", metavar="FORMULA", help='a formula for the log of the variance: "~ arm"')
     add("--reml", action=argparse.BooleanOptionalAction, help="--no-reml is maximum likelihood")
@@ -129,6 +134,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         help="the interval: for a new outcome (default, where the fit has it), or for the mean",
     )
     add("--alpha", type=float, help="0.05 (default) gives 95%% intervals")
+    add("--quantile", metavar="Q", type=float, help="predict this quantile of the outcome")
+    add("--time", metavar="T", type=float, help="predict the chance of being event-free then")
     _file_options(parser)
 
 

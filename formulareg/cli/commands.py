@@ -51,8 +51,9 @@ def predict(given: Namespace) -> None:
     output = None if given.output == "-" else given.output
     check_apart([given.model, given.file], [output])
     model, file = load(given.model)._fit, _file(given)
+    target = {"quantile": given.quantile, "time": given.time}
     with csv_stream(output) as stream:
-        write_predictions(model, file, stream, given.keep, given.kind, given.alpha)
+        write_predictions(model, file, stream, given.keep, given.kind, given.alpha, target)
 
 
 @user_facing

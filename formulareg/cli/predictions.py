@@ -1,7 +1,7 @@
 """Predictions as CSV, a chunk at a time, with one row for each row of the file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 import pandas as pd
@@ -29,8 +29,12 @@ def write_predictions(
     keep: Sequence[str],
     kind: str | None,
     alpha: float | None,
+    target: Mapping[str, Any],
 ) -> None:
-    """The kept columns, `estimate`, and with an interval `se`, `lower` and `upper`."""
+    """The kept columns, `estimate`, and with an interval `se`, `lower` and `upper`.
+
+    `target` holds the `quantile` and the `time` to predict, each of which may be None.
+    """
     if taken := [name for name in keep if name in _OUTPUTS]:
         raise FormulaRegError(f"--keep {listing(taken)}: the output has such a column. Rename it.")
     if kind == "none" and alpha is not None:
@@ -43,7 +47,8 @@ def write_predictions(
     wanted = wanted_new(specs, fit.absorbed_levels, [*spread, *keep], labels)
     source = Source(file, lambda: wanted)
     check_present(specs[:1], source.names)
-    predictor = _predictor(fit, kind, alpha, [name for name in spread if name not in source.names])
+    absent = [name for name in spread if name not in source.names]
+    predictor = _predictor(fit, kind, alpha, target, absent)
     spread = [name for name in spread if name in source.names and predictor.needs_spread]
     inputs = needed_columns(specs[:1], spread)
     has_header = False
@@ -68,23 +73,32 @@ def write_predictions(
 
 
 def _predictor(
-    fit: Estimate, kind: str | None, alpha: float | None, absent: list[str]
+    fit: Estimate,
+    kind: str | None,
+    alpha: float | None,
+    target: Mapping[str, Any],
+    absent: list[str],
 ) -> Predictor:
     """An interval that was asked for is given or refused. The default gives way, and says so."""
+    plain = Predictor(fit, **target)
     if kind == "none":
-        return Predictor(fit)
+        return plain
+    # A count or a yes has no interval of its own, but its mean has.
+    usual = (
+        "confidence" if fit.distribution and fit.distribution.family.is_discrete else "prediction"
+    )
     if kind is not None or alpha is not None:
-        return Predictor(fit, kind or "prediction", 0.05 if alpha is None else alpha)
+        return Predictor(fit, kind or usual, 0.05 if alpha is None else alpha, **target)
     try:
-        predictor = Predictor(fit, "prediction")
+        predictor = Predictor(fit, usual, **target)
     except NotAvailableError as refusal:
         reason, options = str(refusal), refusal.options
     else:
-        if not absent:
+        if not (absent and predictor.needs_spread):
             return predictor
         reason, options = f"the file has no column {listing(absent)}, for the rows' spread.", ()
     warn(f"only estimates are written (--kind none silences this): {reason}", options)
-    return Predictor(fit)
+    return plain
 
 
 def _cells(column: Column) -> pd.Series:

@@ -17,6 +17,7 @@ from formulareg.errors import FormulaRegError, counted, listing
 from formulareg.formula.expression import Expression
 from formulareg.formula.levels import Levels, present_levels
 from formulareg.formula.recipe import Recipe
+from formulareg.formula.responses import Form, combined, with_open_ends
 from formulareg.formula.text_checks import check_spelling, check_text_column
 
 
@@ -62,7 +63,9 @@ class Sample:
     codes: dict[str, Ints] = field(default_factory=dict)
     levels: dict[str, Levels] = field(default_factory=dict)
     groupings: dict[str, tuple[Ints, Levels]] = field(default_factory=dict)
-    outcome: Floats = field(default_factory=partial(np.empty, 0))  # the response as it is
+    outcome: Floats = field(
+        default_factory=partial(np.empty, 0)
+    )  # as it is: two columns under a form
     parts: dict[str, "Sample"] = field(default_factory=dict)  # for each of the recipe's parts
 
     def used(self, values: Any) -> Any:
@@ -119,6 +122,11 @@ def _width(column: Column) -> int:
 def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | None = None) -> Sample:
     """Evaluate every input and drop incomplete rows, or with `strict` refuse them."""
     evaluated = [(expression, expression.evaluate(chunk)) for expression in recipe.expressions]
+    count = len(recipe.responses)
+    responses, predictors = evaluated[:count], evaluated[count:]
+    if recipe.form is not None:
+        opened = with_open_ends(recipe.form, [column for _, column in responses])
+        evaluated[:count] = responses = list(zip(recipe.responses, opened))
     of_parts = {
         name: [(expression, expression.evaluate(chunk)) for expression in part.predictors]
         for name, part in recipe.parts.items()
@@ -141,6 +149,9 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
     if (name := recipe.roles.weights) is not None and not (gone is not None and gone.all()):
         weights = read_weights(name, chunk, gone)
         zero = any_or_none(weights == 0 if gone is None else (weights == 0) & ~gone)
+    if recipe.form is not None and recipe.form.kind == "cbind":  # no trials carry no weight
+        is_empty = np.all([column.values == 0 for _, column in responses], axis=0)
+        zero = either(zero, any_or_none(is_empty if gone is None else is_empty & ~gone))
     gone = either(either(gone, zero), exclude)
     positions = None if gone is None else np.flatnonzero(~gone)
     count = chunk.length if positions is None else len(positions)
@@ -149,13 +160,33 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
     sample = Sample(chunk, {}, np.empty(0), None, positions, count, dropped)
     if count:
         check_valid(itertools.chain(evaluated, *of_parts.values()), chunk, gone)
-        sample.outcome = one_number(*evaluated[0], chunk, "the response")
+        sample.outcome, sample.y = _outcome(recipe.form, responses, chunk, gone)
         sample.weights = None if weights is None else sample.used(weights)
     sample.parts = {
-        name: _with_predictors(replace(sample), recipe.parts[name], predictors)
-        for name, predictors in of_parts.items()
+        name: _with_predictors(replace(sample), recipe.parts[name], own)
+        for name, own in of_parts.items()
     }
-    return _with_predictors(sample, recipe, evaluated[1:])
+    return _with_predictors(sample, recipe, predictors)
+
+
+def _outcome(
+    form: Form | None, responses: list[tuple[Expression, Column]], chunk: Chunk, gone: Mask | None
+) -> tuple[Floats, Floats]:
+    """As it is, and as one number a row."""
+    first, *others = (one_number(*pair, chunk, "the response") for pair in responses)
+    if form is None:
+        return first, first
+    if any(column.kind == "date" for _, column in responses) and form.kind == "Surv":
+        raise FormulaRegError(
+            f"in {form.name}, the time is a date, and must be the time since each row's start, as "
+            "in Surv(end - start, event)."
+        )
+    values = iter(others)
+    given = {
+        role: next(values) if isinstance(own, Expression) else own
+        for role, own in form.arguments.items()
+    }
+    return combined(form, first, given, chunk, gone)
 
 
 def _with_predictors(
@@ -166,7 +197,7 @@ def _with_predictors(
     _check_compared_text(recipe, sample.chunk)
     sample.values = {e.name: column for e, column in evaluated[: len(recipe.factors)]}
     sample.offset = total_offset(evaluated[len(recipe.factors) :], sample.chunk)
-    sample.y = sample.outcome if sample.offset is None else sample.outcome - sample.offset
+    sample.y = sample.y if sample.offset is None else sample.y - sample.offset
     sample.codes, sample.levels = {}, {}
     for name, column in sample.values.items():
         if column.levels is not None:

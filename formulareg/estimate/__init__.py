@@ -157,6 +157,16 @@ class Estimate:
             return self.distribution.fitted(self.coefficients.line, matrix, sample)
         return sample.used(sample.outcome) - self.residuals
 
+    @cached_property
+    def quantile_residuals(self) -> Floats:
+        """On the same rows. They are standard normal if the family is right."""
+        if self.distribution is None:
+            raise NotAvailableError(
+                f"quantile_resid needs a family, and is not given for {self.method.label}. See "
+                "resid and influence()."
+            )
+        return self.distribution.quantile_residuals(self.coefficients.line, *self.data.visible)
+
     def ridge_path(self) -> RidgePath:
         """It takes a pass over the rows, so it is kept."""
         if not (self.shrinkage and self.is_linear):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from formulareg.arrays import Floats, Mask
 from formulareg.design.model_data import design_matrix
@@ -15,6 +16,7 @@ from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.residuals import Line
 
 VARIANCE = "variance"  # the part of the data whose formula is for log σ²
+_SEED = 1996  # not one that made-up data is likely to share
 
 
 def per_log_variance(link: str) -> float:
@@ -79,6 +81,22 @@ class Distribution:
     def fitted(self, line: Line, matrix: Matrix, sample: Sample) -> Floats:
         eta = linear_predictor(line, matrix, sample)
         return self.family.mean(eta, **self.named(self.linked(sample)))
+
+    def quantile_residuals(self, line: Line, matrix: Matrix, sample: Sample) -> Floats:
+        """Each outcome's place in its fitted distribution, as a standard normal score.
+
+        A count, or a censored outcome, spans a range of places, and gets a seeded draw from it.
+        """
+        y, eta = sample.used(sample.outcome), linear_predictor(line, matrix, sample)
+        parameters = self.named(self.linked(sample))
+        below, above = self.family.tails(y, eta, **parameters)
+        if np.any(is_lumped := self.family.is_lumped(y)):
+            own = np.where(is_lumped, self.family.logpdf(y, eta, **parameters), -np.inf)
+            draws = np.random.default_rng(_SEED).random(len(eta))
+            below = np.logaddexp(below, own + np.log(draws))
+            above = np.logaddexp(above, own + np.log1p(-draws))
+        scores = special.ndtri_exp(np.minimum(below, above).clip(-1e300))
+        return np.where(below < above, scores, -scores)
 
 
 def linear_predictor(line: Line, matrix: Matrix, sample: Sample) -> Floats:

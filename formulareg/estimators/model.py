@@ -15,13 +15,17 @@ from formulareg.estimators import absolute, custom, least_squares, likelihood
 from formulareg.estimators.least_squares.ridge_cv import ridge_path
 from formulareg.estimators.least_squares.row_space import row_space
 from formulareg.estimators.options import Options
-from formulareg.families import Gaussian
+from formulareg.families import Gaussian, for_response
 from formulareg.inference.aliasing import dependencies
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.covariance.sandwich import sandwich
 from formulareg.threads import blas_for
 
 MAX_ABSOLUTE_COLUMNS, MAX_ABSOLUTE_WORK = 300, 5e8  # rows × columns²
+_SATURATED = (
+    "There is a coefficient for each row, so the errors take the family's spread on trust: nothing "
+    "is left to show overdispersion."
+)
 
 
 class Estimator(Protocol):
@@ -81,7 +85,15 @@ class Model:
         checked(options)
         parts = {"variance": options.variance} if options.variance else {}
         strict = options.missing == "raise"
-        return cls.of(Dataset.open(formula, data, options.roles, scope, strict, parts), options)
+        dataset = Dataset.open(formula, data, options.roles, scope, strict, parts)
+        if (form := dataset.recipe.form) is not None:
+            if options.loss != "squared":
+                raise FormulaRegError(
+                    f"{form.name} is fitted by a likelihood, so leave loss= out.",
+                    options=["loss"],
+                )
+            options = checked(replace(options, family=for_response(options.family, form)))
+        return cls.of(dataset, options)
 
     @classmethod
     def of(cls, dataset: Dataset, options: Options) -> "Model":
@@ -108,7 +120,15 @@ class Model:
         found.refits = self
         if found.shrinkage is not None:
             found.shrinkage.path = self.path
-        if (se := errors_for(self.options)) not in ("classical", "information"):
+        se = errors_for(self.options)
+        if (
+            self.options.se is None
+            and found.distribution
+            and not (found.df_resid or found.data.roles.cluster)
+        ):
+            # A table with a row for each coefficient has nothing but its family to go by.
+            found.covariance = replace(found.covariance, cautions=(_SATURATED,))
+        elif se not in ("classical", "information"):
             found.covariance = sandwich(found, se)
         return found
 
@@ -119,7 +139,9 @@ class Model:
         return self.options.loss
 
     def refit(self, dataset: Dataset) -> Estimate:
-        options = replace(self.options, roles=dataset.recipe.roles, se=errors_for(self.options))
+        options = replace(self.options, roles=dataset.recipe.roles)
+        if self.data.weighting == "sampling":
+            options = replace(options, se=errors_for(self.options))
         with without_warnings():
             return Model(_prepared(dataset, options), options, self.strength).estimate()
 

@@ -2,18 +2,60 @@
 
 from formulareg.errors import FormulaRegError, check_choice
 from formulareg.families.base import Family
+from formulareg.families.binomial import Binomial, Probit
+from formulareg.families.censored import Censored
+from formulareg.families.counts import NegativeBinomial, Poisson
+from formulareg.families.gamma import Gamma
 from formulareg.families.gaussian import Gaussian
 from formulareg.families.own import check_declaration
 from formulareg.families.student import Student
+from formulareg.families.times import LogLogistic, Lognormal, Weibull
+from formulareg.formula.responses import Form
 
-__all__ = ["FAMILIES", "Family", "Gaussian", "Student", "is_built_in", "resolve_family"]
+__all__ = [
+    "FAMILIES",
+    "Family",
+    "Gaussian",
+    "Student",
+    "for_response",
+    "is_built_in",
+    "resolve_family",
+]
 
-FAMILIES: dict[str, type[Family]] = {kind.name: kind for kind in (Gaussian, Student)}
+FAMILIES: dict[str, type[Family]] = {
+    kind.name: kind
+    for kind in (
+        *(Gaussian, Student, Lognormal, Weibull, LogLogistic),
+        *(Binomial, Probit, Poisson, NegativeBinomial, Gamma),
+    )
+}
 
 
 def is_built_in(family: Family) -> bool:
     """A user's subclass of one of ours is not."""
-    return type(family).__module__.startswith(__name__)
+    own = family.family if isinstance(family, Censored) else family
+    return type(own).__module__.startswith(__name__)
+
+
+def for_response(family: Family | None, form: Form | None) -> Family | None:
+    """The family for a response of this form, which also settles the default."""
+    if form is None:
+        return family
+    if form.kind == "cbind":
+        if not isinstance(family := family or Binomial(), Binomial):
+            raise FormulaRegError(
+                f'{form.name} counts successes and failures, for family="binomial" or "probit".',
+                options=["family"],
+            )
+        return type(family)(is_grouped=True)
+    family = family or (Weibull() if form.kind == "Surv" else Gaussian())
+    if family.is_discrete or type(family).logcdf is Family.logcdf:
+        raise FormulaRegError(
+            f"{form.name} needs a continuous family with a distribution function, such as "
+            'family="weibull", "lognormal" or "gaussian". One of your own needs a method logcdf.',
+            options=["family"],
+        )
+    return Censored(family, is_time=form.kind == "Surv")
 
 
 def resolve_family(value: object) -> Family:

@@ -36,6 +36,8 @@ class Family:
     needs_robust_errors: bool = False
     # Whether the maximum is the least-squares fit of the working response.
     has_closed_form: bool = False
+    ratio: str = ""  # what the exponential of a coefficient is, such as "odds ratio"
+    has_proportional_hazards: bool = False
     # Why coefficients can lack a finite estimate, and what to do about it.
     separation: str = "Merge sparse levels, use fewer terms, or add a small ridge=."
 
@@ -66,13 +68,41 @@ class Family:
         """The log of the chance of more than y. Write it for accuracy far into that tail."""
         return np.log(-np.expm1(self.logcdf(y, eta, **parameters)))
 
+    def tail_derivatives(
+        self, y: Floats, eta: Floats, is_upper: bool, **parameters: Any
+    ) -> Derivatives:
+        """As `derivatives`, but of `logsf` or `logcdf`."""
+        return self.differentiated(self.logsf if is_upper else self.logcdf, y, eta, parameters)
+
+    def tails(self, y: Floats, eta: Floats, **parameters: Any) -> tuple[Floats, Floats]:
+        """The logs of the chances of a lower outcome than each row's, and of a higher one."""
+        return self.logcdf(y - self.is_discrete, eta, **parameters), self.logsf(
+            y, eta, **parameters
+        )
+
+    def is_lumped(self, y: Floats) -> Any:
+        """For which rows `logpdf` is the log of a chance, and not of a density."""
+        return self.is_discrete
+
     def faults(self, y: Floats) -> Sequence[tuple[Mask, str]]:
         """Outcomes that cannot be: their rows, and a sentence in which {rows} names those."""
         return ()
 
-    def tally(self, y: Floats) -> Mapping[str, Floats]:
+    def tally(self, y: Floats) -> Mapping[str, Any]:
         """What the summary counts, such as events: how many of each there are in each row."""
         return {}
+
+    def objection(self, tally: Mapping[str, float]) -> str:
+        """Given those counts: why the log-likelihood is not that of any distribution, if so."""
+        return ""
+
+    def information(self, tally: Mapping[str, float], rows: float) -> float:
+        """How many rows' worth these are, for the small-sample degrees of freedom."""
+        return rows
+
+    def dispersion(self, y: Floats) -> float:
+        """Roughly, how much less the outcomes vary than the family says, in their units."""
+        return 1.0
 
     def working_responses(self, y: Floats) -> Sequence[Floats]:
         """Rough values of eta, whose least-squares fit is the start. The likeliest one is taken."""

@@ -8,8 +8,7 @@ from scipy import special
 
 from formulareg.arrays import Floats
 from formulareg.families.location_scale import Curve, LocationScale
-
-_LOG_ROOT_2PI = math.log(2 * math.pi) / 2
+from formulareg.families.stirling import LOG_ROOT_2PI
 
 
 class Gaussian(LocationScale):
@@ -17,10 +16,13 @@ class Gaussian(LocationScale):
     has_closed_form = True
 
     def density(self, z: Floats, **shape: Any) -> Curve:
-        return -0.5 * z * z - _LOG_ROOT_2PI, -z, np.full(len(z), -1.0)
+        return -0.5 * z * z - LOG_ROOT_2PI, -z, np.full(len(z), -1.0)
 
-    def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Floats:
-        return np.asarray(special.log_ndtr(-z if is_upper else z))
+    def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Curve:
+        out = z if is_upper else -z
+        hazards = math.sqrt(2 / math.pi) / special.erfcx(out / math.sqrt(2))
+        bend = np.clip(hazards * (out - hazards), -1.0, 0.0)
+        return special.log_ndtr(-out), -hazards if is_upper else hazards, bend
 
     def standard_quantile(self, share: Any, **shape: Any) -> Any:
         return special.ndtri(share)

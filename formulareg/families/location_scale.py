@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -19,22 +19,22 @@ Curve = tuple[Floats, Floats, Floats]
 class LocationScale(Family):
     """A subclass describes z alone. Any further parameters are those of z's shape."""
 
-    link: ClassVar[str] = "identity"  # type: ignore[misc]
-    parameters: ClassVar[Mapping[str, str]] = {"sigma": "log_square"}  # type: ignore[misc]
+    link = "identity"
+    parameters = {"sigma": "log_square"}  # noqa: RUF012
 
     def density(self, z: Floats, **shape: Any) -> Curve:
         """Of its log."""
         raise NotImplementedError
 
-    def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Floats:
-        """The log of the chance of lying beyond z."""
+    def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Curve:
+        """Of the log of the chance of lying beyond z."""
         raise NotImplementedError
 
     def standard_quantile(self, share: Any, **shape: Any) -> Any:
         raise NotImplementedError
 
     def standardised(self, y: Floats, eta: Floats, sigma: Any) -> Floats:
-        return np.asarray((LINKS[self.link].forward(y) - eta) / sigma)
+        return np.asarray((LINKS[str(self.link)].forward(y) - eta) / sigma)
 
     def log_jacobian(self, y: Floats, sigma: Any) -> Any:
         """From z to the outcome as it was observed."""
@@ -50,18 +50,26 @@ class LocationScale(Family):
         return chained(self.density(z, **parameters), z, sigma, self.log_jacobian(y, sigma), 1.0)
 
     def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
-        return self.tail(self.standardised(y, eta, parameters.pop("sigma")), False, **parameters)
+        return self.tail(self.standardised(y, eta, parameters.pop("sigma")), False, **parameters)[0]
 
     def logsf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
-        return self.tail(self.standardised(y, eta, parameters.pop("sigma")), True, **parameters)
+        return self.tail(self.standardised(y, eta, parameters.pop("sigma")), True, **parameters)[0]
+
+    def tail_derivatives(
+        self, y: Floats, eta: Floats, is_upper: bool, **parameters: Any
+    ) -> Derivatives:
+        if len(parameters) > 1:  # no formula gives a tail's derivative by its shape
+            return super().tail_derivatives(y, eta, is_upper, **parameters)
+        z = self.standardised(y, eta, parameters["sigma"])
+        return chained(self.tail(z, is_upper), z, parameters["sigma"], 0.0, 0.0)
 
     def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
         sigma = parameters.pop("sigma")
         z = self.standard_quantile(share, **parameters)
-        return np.asarray(LINKS[self.link].inverse(eta + sigma * z))
+        return np.asarray(LINKS[str(self.link)].inverse(eta + sigma * z))
 
     def working_responses(self, y: Floats) -> Sequence[Floats]:
-        return [LINKS[self.link].forward(y)]
+        return [LINKS[str(self.link)].forward(y)]
 
     def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
         return [{"sigma": float(np.sqrt(np.mean(residuals**2))) or 1.0}]

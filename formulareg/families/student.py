@@ -1,6 +1,5 @@
 """Student's t, whose heavy tails give wild rows little say."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,11 +12,8 @@ from formulareg.families.base import Family
 from formulareg.families.differences import Derivatives
 from formulareg.families.gaussian import Gaussian
 from formulareg.families.location_scale import Curve, LocationScale
+from formulareg.families.stirling import LOG_ROOT_2PI, stirling_error
 from formulareg.numerics.solvers.settings import check_positive
-
-# Beyond this, the log-gamma functions cancel, and their series in 1/df is exact to rounding.
-_LARGE_DF = 100.0
-_SERIES = {1: -1 / 4, 3: 1 / 24, 5: -1 / 20, 7: 17 / 112}
 
 
 @dataclass(frozen=True)
@@ -65,14 +61,17 @@ class Student(LocationScale):
             [*([*row, cross] for row, cross in zip(second, with_df)), [*with_df, twice]],
         )
 
-    def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Floats:
-        df, z = shape.get("df", self.df), -z if is_upper else z
-        nearer = special.stdtr(df, -np.abs(z))
-        logs = np.log(nearer)
-        if (is_far := nearer < 1e-290).any():  # there the tail is the density over its log's slope
-            value, slope, bend = self.density(np.abs(z[is_far]), df=df)
-            logs[is_far] = value - np.log(bend / slope - slope)
-        return np.where(z < 0, logs, np.log1p(-nearer))
+    def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Curve:
+        nearer, (density, slope, bend) = (
+            special.stdtr(shape.get("df", self.df), -np.abs(z)),
+            self.density(z, **shape),
+        )
+        # Where the chance underflows, it is near the density over the slope of the density's log.
+        far = density - np.log(np.abs(slope) * (1 - bend / slope**2))
+        logs = np.where(nearer > 1e-290, np.log(nearer), far)
+        value = np.where(z > 0 if is_upper else z < 0, logs, np.log1p(-nearer))
+        rate = np.exp(density - value) * (-1 if is_upper else 1)
+        return value, rate, rate * (slope - rate)
 
     def standard_quantile(self, share: Any, **shape: Any) -> Any:
         return special.stdtrit(shape.get("df", self.df), share)
@@ -94,16 +93,7 @@ class Student(LocationScale):
 
 def _constant(df: float) -> tuple[float, float, float]:
     """The log of the density at zero, and its two derivatives by log df."""
-    if df > _LARGE_DF:
-        value, slope, bend = (
-            sum(factor * (-power) ** order * df**-power for power, factor in _SERIES.items())
-            for order in range(3)
-        )
-        return value - math.log(2 * math.pi) / 2, slope, bend
-    halves = np.array([(df + 1) / 2, df / 2])
-    logs, digammas, trigammas = (
-        float(values[0] - values[1])
-        for values in (special.gammaln(halves), special.psi(halves), special.zeta(2, halves))
-    )
-    slope = df * digammas / 2
-    return logs - float(np.log(df * math.pi)) / 2, slope - 0.5, slope + df * df * trigammas / 4
+    half, logs = df / 2, df / 2 * np.log1p(1 / df)
+    error, slope, bend = (float(a - b) for a, b in stirling_error([half + 0.5, half]))
+    first = half * slope + logs - half / (df + 1)
+    return error + logs - 0.5 - LOG_ROOT_2PI, first, first + half * (half * bend - (df + 1) ** -2)

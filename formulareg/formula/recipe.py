@@ -13,6 +13,7 @@ from formulareg.formula import names
 from formulareg.formula.binding import bind, callers_values
 from formulareg.formula.expression import Expression
 from formulareg.formula.recoding import Labels
+from formulareg.formula.responses import Form, bind_response
 from formulareg.formula.syntax import Factor, Syntax, parse
 from formulareg.formula.zones import Zones
 
@@ -53,6 +54,7 @@ class Recipe:
     # How the fit saw the columns that new rows must give.
     zones: Zones = field(default_factory=dict)
     labels: Labels = field(default_factory=dict)
+    form: Form | None = None  # of a response such as Surv(time, event), whose first is `response`
     # Further formulas on the same rows, by the option that gives each, such as `variance`.
     parts: Mapping[str, "Recipe"] = field(default_factory=dict)
 
@@ -62,7 +64,15 @@ class Recipe:
 
     @cached_property
     def expressions(self) -> tuple[Expression, ...]:
-        return (self.response, *self.predictors)
+        return (*self.responses, *self.predictors)
+
+    @cached_property
+    def responses(self) -> tuple[Expression, ...]:
+        return (self.response, *(self.form.expressions if self.form else ()))
+
+    @property
+    def response_name(self) -> str:
+        return self.form.name if self.form else self.response.name
 
     @cached_property
     def computed(self) -> tuple[Expression, ...]:
@@ -93,16 +103,17 @@ class Recipe:
         changed = {
             e.name: replace(e, labels=only(labels, e.program.columns)) for e in self.predictors
         }
-        # The response is its codes, even if each has a label.
-        own = only(labels, self.response.program.columns)
-        response = replace(self.response, labels={n: replace(own[n], complete=False) for n in own})
-        inputs = only(labels, self.inputs)
-        return replace(self.with_expressions(changed), response=response, labels=inputs)
+        for e in self.responses:  # a response is its codes, even if each has a label
+            own = only(labels, e.program.columns)
+            codes = replace(e, labels={name: replace(own[name], complete=False) for name in own})
+            changed.setdefault(e.name, codes)
+        return replace(self.with_expressions(changed), labels=only(labels, self.inputs))
 
     def with_expressions(self, changed: Mapping[str, Expression]) -> "Recipe":
         return replace(
             self,
             response=changed.get(self.response.name, self.response),
+            form=self.form and self.form.with_each(lambda e: changed.get(e.name, e)),
             factors={name: changed.get(name, factor) for name, factor in self.factors.items()},
             offsets=tuple(changed.get(offset.name, offset) for offset in self.offsets),
         )
@@ -140,7 +151,7 @@ def make_recipe(
     if known and known.roles == roles and not _uses_scope(known, scope):
         return known
     recipe = _bind(formula, syntax, columns, roles, scope)
-    if not _uses_scope(recipe, scope):
+    if recipe.form is None and not _uses_scope(recipe, scope):  # a limit can be a variable
         _REUSABLE[syntax] = recipe
     return recipe
 
@@ -177,7 +188,7 @@ def _bind(
     def bound(factor: Factor) -> Expression:
         return bind(factor, syntax.columns, scope, formula, columns)
 
-    response = bound(syntax.response)
+    response, form = bind_response(syntax.response, scope, bound)
     for factor in syntax.removed:  # a misspelt `- id` would leave id in the model
         bound(factor)
     distinct = dict.fromkeys(factor for term in syntax.terms for factor in term)
@@ -190,4 +201,4 @@ def _bind(
     offsets = tuple(map(bound, syntax.offsets))
     # Absorbed effects hold the constant, so factors are coded as they are beside an intercept.
     intercept = syntax.intercept or bool(roles.absorb)
-    return Recipe(formula, response, factors, offsets, terms, intercept, roles)
+    return Recipe(formula, response, factors, offsets, terms, intercept, roles, form=form)

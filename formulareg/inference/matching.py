@@ -58,7 +58,7 @@ def row_orders(fits: Sequence[Estimate], names: Sequence[str]) -> list[Ints]:
     for i in range(1, len(fits)):
         pair = f"{names[0]} and {names[i]} have different"
         if not np.array_equal(responses[0], responses[i]):
-            first, other = (fits[k].spec.recipe.response.name for k in (0, i))
+            first, other = (fits[k].spec.recipe.response_name for k in (0, i))
             what = f"{first} and {other}" if first != other else f"other values of {first}"
             raise FormulaRegError(
                 f"{pair} responses ({what}), so their likelihoods cannot be compared. "

@@ -1,5 +1,7 @@
 """Predictions for new rows: one output for each row, in its place."""
 
+import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,9 +39,14 @@ class Predictor:
     fit: Estimate
     kind: str | None = None
     alpha: float = 0.05
+    quantile: float | None = None  # this or `time` asks for something other than the mean
+    time: float | None = None
     _warned: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        if self.quantile is not None or self.time is not None:
+            self._check_target()
+            self.kind = self.kind and "confidence"
         if self.kind is None:
             return
         fit = self.fit
@@ -57,10 +64,35 @@ class Predictor:
         elif self.kind == "prediction" and fit.distribution is not None:
             fit.distribution.family.require_quantiles()
 
+    def _check_target(self) -> None:
+        option, value = ("quantile", self.quantile) if self.time is None else ("time", self.time)
+        if self.fit.distribution is None or self.fit.distribution.family.is_discrete:
+            raise NotAvailableError(
+                f"{option}= needs a continuous family, such as a censored outcome's, and is not "
+                f"given for {self.fit.method.label}.",
+                options=["quantile", "time"],
+            )
+        low = 0 if self.time is None or self.fit.distribution.family.link == "log" else -math.inf
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not (is_number and low < value < (1 if self.time is None else math.inf)) or (  # type: ignore[operator]
+            self.quantile is not None and self.time is not None
+        ):
+            raise FormulaRegError(
+                "give either quantile=, one number between 0 and 1, or time=, one number that the "
+                "outcome can take. A duration is in days.",
+                options=["quantile", "time"],
+            )
+
     @cached_property
     def quantity(self) -> Quantity | None:
         """None if a prediction is the linear predictor, and its spread is σ."""
-        return None if self.fit.distribution is None else Quantity.mean(self.fit.distribution)
+        if (distribution := self.fit.distribution) is None:
+            return None
+        if self.time is not None:
+            return Quantity.event_free(distribution, self.time)
+        if self.quantile is not None:
+            return Quantity.quantile(distribution, self.quantile)
+        return Quantity.mean(distribution)
 
     @property
     def needs_spread(self) -> bool:

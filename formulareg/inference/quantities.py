@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from formulareg.estimate.distribution import Distribution, per_log_variance
 from formulareg.families.links import LINKS, Link
 
 _STEP = 1e-3  # in standard errors, so that it suits any units
+_LOG_HAZARD = Link(
+    lambda x: np.log(-np.log(x)), lambda x: np.exp(-np.exp(x)), lambda x: -np.exp(x - np.exp(x))
+)
 
 
 @dataclass(frozen=True)
@@ -52,17 +56,33 @@ class Quantity:
     """Its intervals are made on the scale of the `link`, on which it is nearly linear."""
 
     distribution: Distribution
-    function: Callable[..., Floats]
+    function: Callable[..., Floats]  # of eta and the other parameters, on the link's scale
     link: Link
     is_plain: bool = False  # whether it is just the inverse link of eta
 
     @classmethod
     def mean(cls, distribution: Distribution) -> "Quantity":
         family = distribution.family
-        return cls(distribution, family.mean, LINKS[family.link or "identity"], family.is_plain)
+        link = LINKS[family.link or "identity"]
+        return cls(distribution, partial(_forward, link, family.mean), link, family.is_plain)
+
+    @classmethod
+    def quantile(cls, distribution: Distribution, share: float) -> "Quantity":
+        family, link = distribution.family, LINKS[distribution.family.link or "identity"]
+        return cls(distribution, partial(_forward, link, partial(family.quantile, share)), link)
+
+    @classmethod
+    def event_free(cls, distribution: Distribution, time: float) -> "Quantity":
+        """The chance of an outcome above `time`. Its link is the log of the cumulative hazard."""
+
+        def function(eta: Floats, **parameters: Any) -> Floats:
+            return np.log(-distribution.family.logsf(np.full(len(eta), time), eta, **parameters))
+
+        return cls(distribution, function, _LOG_HAZARD)
 
     def values(self, eta: Floats, others: list[Any]) -> Floats:
-        return self.function(eta, **self.distribution.named(others))
+        linked = eta if self.is_plain else self.function(eta, **self.distribution.named(others))
+        return np.asarray(self.link.inverse(linked))
 
     def linked(self, at: Predictors) -> tuple[Floats, Floats]:
         """On the link's scale: the values, and the whitened rows that give their errors."""
@@ -71,7 +91,7 @@ class Quantity:
 
         def moved(place: int, step: Any) -> Floats:
             eta, *others = (v + step * (i == place) for i, v in enumerate(at.values))
-            return np.asarray(self.link.forward(self.values(eta, others)))
+            return self.function(eta, **self.distribution.named(others))
 
         total = np.zeros(at.whitened[0].shape)
         for place, whitened in enumerate(at.whitened):
@@ -92,6 +112,10 @@ class Quantity:
         linked = self.link.forward(values)
         margins = margins / self.link.slope(linked)
         return np.sort(self.link.inverse(np.array([linked - margins, linked + margins])), axis=0)
+
+
+def _forward(link: Link, function: Callable[..., Floats], eta: Floats, **parameters: Any) -> Floats:
+    return np.asarray(link.forward(function(eta, **parameters)))
 
 
 def is_linear_in_coefficients(fit: Estimate) -> bool:

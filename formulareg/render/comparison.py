@@ -53,7 +53,7 @@ def comparison(
     for name, fit in zip(names, fits):
         if fit.data.dropped.count:
             notes.append(f"{name}: {fit.data.dropped}.")
-    return Document(f"Models of {fits[0].spec.recipe.response.name}", [*blocks, *notes])
+    return Document(f"Models of {fits[0].spec.recipe.response_name}", [*blocks, *notes])
 
 
 def _description(fit: Estimate) -> str:

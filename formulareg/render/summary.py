@@ -11,7 +11,7 @@ from formulareg.diagnostics.conditioning import Conditioning
 from formulareg.errors import NotAvailableError, counted, listing
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import Verification
-from formulareg.inference import aliasing, coefficients, other_parameters, statistics
+from formulareg.inference import aliasing, coefficients, other_parameters, ratios, statistics
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
@@ -31,6 +31,7 @@ def summary(fit: Estimate, alpha: float = 0.05) -> Document:
     blocks: list[Block] = [
         Facts(setting(fit)),
         coefficient_table(fit, alpha),
+        *ratio_tables(fit, alpha),
         *other_table(fit, alpha),
         Facts(fit_facts(fit)),
     ]
@@ -100,6 +101,17 @@ def coefficient_table(fit: Estimate, alpha: float = 0.05) -> Table:
         is_aliased = column in fit.coefficients.aliased
         rows[column - fit.shown.start][1] = "aliased" if is_aliased else "not finite"
     return Table(header, rows)
+
+
+def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
+    """The slopes as ratios, where they are on a log scale."""
+    kinds = {ratios.name_of(fit): None, "hazard ratio" * ratios.has_hazard_ratios(fit): "hazard"}
+    header, columns, names = [""], [], fit.names[int(fit.spec.recipe.intercept) :]
+    for name in filter(None, kinds):
+        table = ratios.table(fit, kinds[name], alpha).iloc[:, : 1 if fit.is_penalised else 3]
+        header += [name.capitalize(), f"{100 * (1 - alpha):g}% from", "to"][: table.shape[1]]
+        columns += [[significant(value, 3) for value in table[key]] for key in table]
+    return [Table(header, list(map(list, zip(names, *columns))))] * bool(columns and names)
 
 
 def other_table(fit: Estimate, alpha: float = 0.05) -> list[Table]:

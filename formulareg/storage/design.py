@@ -1,6 +1,7 @@
 """The `roles`, `variables` and `design` of a file: how new rows become the model's columns."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import tzinfo
 from functools import partial
 from typing import Any
@@ -13,9 +14,11 @@ from formulareg.design.layout import make_layout
 from formulareg.design.spec import Spec, check_cells, check_size
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError
+from formulareg.formula.expression import Expression
 from formulareg.formula.levels import Levels
 from formulareg.formula.moments import Moments
 from formulareg.formula.recipe import Recipe, Roles
+from formulareg.formula.responses import FORMS, Form
 from formulareg.storage.expressions import read_expression, write_expression
 from formulareg.storage.values import (
     Record,
@@ -140,6 +143,15 @@ def write_design(spec: Spec, variables: Mapping[str, Variable]) -> Record:
             for name, own in recipe.labels.items()
         },
         "response": expression(recipe.response),
+        "form": recipe.form
+        and {
+            "kind": recipe.form.kind,
+            "name": recipe.form.name,
+            "arguments": {
+                role: expression(own) if isinstance(own, Expression) else write_number(own)
+                for role, own in recipe.form.arguments.items()
+            },
+        },
         "factors": [
             expression(factor)
             | {
@@ -180,6 +192,14 @@ def read_design(
         intercept=bool(stored["intercept"]),
         roles=roles,
     )
+    if form := stored.get("form"):
+        if form["kind"] not in FORMS:
+            raise ValueError("its form of response is not known")
+        arguments = {
+            role: expression(own) if isinstance(own, dict) else read_number(own)
+            for role, own in form["arguments"].items()
+        }
+        recipe = replace(recipe, form=Form(form["kind"], str(form["name"]), arguments))
     recipe = recipe.with_zones(zones).with_labels(labels)
     widths = {name: abs(int(factor["width"])) for name, factor in factors.items()}
     levels = {name: read_labels(factors[name]["levels"]) for name in factors if not widths[name]}

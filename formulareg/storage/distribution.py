@@ -10,8 +10,10 @@ from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
 from formulareg.errors import NotAvailableError
 from formulareg.estimate.distribution import VARIANCE, Distribution, Parameter
-from formulareg.families import FAMILIES, Family
+from formulareg.families import FAMILIES, Family, for_response
+from formulareg.families.censored import Censored
 from formulareg.families.links import LINKS
+from formulareg.formula.responses import Form
 from formulareg.storage.values import Record, read_array, read_number, write_array, write_number
 
 
@@ -42,8 +44,10 @@ class _Unsaved(Family):
 
 
 def _write_family(family: Family) -> Record:
-    if type(family) is FAMILIES.get(family.name):
-        settings = dataclasses.asdict(family)  # type: ignore[call-overload]
+    """What the form of the response adds to a family is added again as it is read."""
+    own = family.family if isinstance(family, Censored) else family
+    if type(own) is FAMILIES.get(own.name):
+        settings = {} if isinstance(own.argument, str) else dataclasses.asdict(own.argument)
         given = {name: write_number(value) for name, value in settings.items() if value is not None}
         return {"name": family.name, "settings": given}
     return {
@@ -55,11 +59,12 @@ def _write_family(family: Family) -> Record:
     }
 
 
-def _read_family(stored: Record) -> Family:
+def _read_family(stored: Record, form: Form | None) -> Family:
     if "settings" not in stored:
         return _Unsaved(stored)
     settings: Mapping[str, Any] = stored["settings"]
-    return FAMILIES[stored["name"]](**{name: read_number(v) for name, v in settings.items()})
+    family = FAMILIES[stored["name"]](**{name: read_number(v) for name, v in settings.items()})
+    return for_response(family, form) or family
 
 
 def write_distribution(distribution: Distribution) -> Record:
@@ -78,7 +83,7 @@ def write_distribution(distribution: Distribution) -> Record:
 
 
 def read_distribution(stored: Record, data: ModelData, size: int) -> Distribution:
-    family, parameters = _read_family(stored["family"]), []
+    family, parameters = _read_family(stored["family"], data.spec.recipe.form), []
     for (name, link), own in zip(family.parameters.items(), stored["parameters"], strict=True):
         part = data.parts.get(VARIANCE) if name == family.sigma else None
         count = len(part.spec.names) if part else 1

@@ -11,6 +11,7 @@ from formulareg.estimators.likelihood.maximum import Maximum, NoMaximum
 from formulareg.estimators.likelihood.setting import Setting
 from formulareg.estimators.options import Options
 from formulareg.families import Family, Gaussian
+from formulareg.families.censored import Censored
 from formulareg.numerics.solvers.newton import Newton
 
 _FAR = 10.0  # on the scale of log σ²
@@ -24,13 +25,20 @@ def label(options: Options) -> str:
     family = family_of(options)
     if family == Gaussian():
         return "variance=" if options.variance else "reml="
-    return f"family={words.as_code(family.argument)}"
+    return (
+        "a censored outcome with " * isinstance(family, Censored)
+        + f"family={words.as_code(family.argument)}"
+    )
 
 
 def describe(setting: Setting, options: Options, tally: dict[str, float], best: Maximum) -> Method:
     family, data = setting.family, setting.data
     variance = f", with log σ² {options.variance}" * bool(options.variance)
-    how = "weighted pseudo-likelihood" if data.weighting == "sampling" else "maximum likelihood"
+    is_pseudo = data.weighting == "sampling" or family.objection(tally)
+    how = "pseudo-likelihood" if is_pseudo else "maximum likelihood"
+    names = [*family.tally(data.visible[1].outcome[:0])]
+    names += sorted(tally.keys() - names)  # so that the order of the chunks does not show
+    counts = "; ".join(f"{name.lower()} {tally[name]:,.0f}" for name in names)
     return words.method(
         options,
         data.spec,
@@ -40,8 +48,8 @@ def describe(setting: Setting, options: Options, tally: dict[str, float], best: 
         per="/σ²" * (family.sigma is not None),
         regression=family.regression + variance,
         estimation=f"Estimation was by {'penalised ' * bool(options.ridge)}{how}.",
-        facts=tuple((name, f"{count:,.0f}") for name, count in tally.items()),
-        cautions=_unbounded(setting, best),
+        facts=(("Outcomes", counts),) * bool(counts),
+        cautions=(*_unbounded(setting, best), *filter(None, [family.objection(tally)])),
     )
 
 

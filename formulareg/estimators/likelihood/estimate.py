@@ -35,6 +35,7 @@ from formulareg.estimators.likelihood.start import (
 from formulareg.estimators.options import Options
 from formulareg.estimators.ridge import shrinkage, working_scales
 from formulareg.families import Family, is_built_in
+from formulareg.families.censored import Censored
 from formulareg.families.integrated import Integrated
 from formulareg.families.own import check_smooth
 from formulareg.numerics.matrix import Matrix
@@ -78,7 +79,9 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         penalty, _, hessian = problem.penalty.at(best.point)
         shrunk = best.root[span].T @ hessian[span, span] @ best.root[span]
         llf, meat, rank = llf + penalty, np.eye(len(shrunk)) - shrunk, rank - shrunk.trace()
-    df = _small_sample_df(data.nobs, rank) if family.parameters and options.se is None else math.inf
+    df = math.inf
+    if family.parameters and options.se is None:
+        df = _small_sample_df(family.information(tally, data.nobs), rank)
     kind = "classical" if math.isinf(df) else "information"
     return Estimate(
         data,
@@ -86,7 +89,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         replace(coefficients, unbounded=data.embed(eta.basis @ best.unbounded[0])),
         Covariance(kind, "from the observed information", 1.0, meat, df),
         rank,
-        None if data.weighting == "sampling" else llf,
+        None if data.weighting == "sampling" or family.objection(tally) else llf,
         _verify(setting, best, rows, newton),
         best.trace,
         distribution=Distribution(family, _parameters(setting, best), likelihood.has_precisions),
@@ -99,7 +102,10 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
 def _completed(family: Family, likelihood: RowLikelihood, point: Floats, rows: Batch) -> Family:
     y, eta, parameters = likelihood.arguments(point, *rows)
     check_smooth(family, y, eta, parameters)
-    return Integrated(family, y, eta, {name: float(np.median(v)) for name, v in parameters.items()})
+    typical = {name: float(np.median(values)) for name, values in parameters.items()}
+    if isinstance(family, Censored):
+        return Censored(Integrated(family.family, family.observed(y), eta, typical), family.is_time)
+    return Integrated(family, y, eta, typical)
 
 
 def _parameters(setting: Setting, best: Maximum) -> tuple[Parameter, ...]:
@@ -116,9 +122,9 @@ def _parameters(setting: Setting, best: Maximum) -> tuple[Parameter, ...]:
     return tuple(found)
 
 
-def _small_sample_df(rows: int, rank: float) -> float:
+def _small_sample_df(rows: float, rank: float) -> float:
     """Those on which a 95% interval from a maximum-likelihood σ equals least squares' exact one."""
-    return max(rows - rank, 0) / (1 + rank / (2 * _T_EXCESS))
+    return max(rows - rank, 1) / (1 + rank / (2 * _T_EXCESS))
 
 
 def _scores(setting: Setting, best: Maximum) -> Scores:

@@ -45,7 +45,7 @@ class Problem:
     likelihood: RowLikelihood
     scan: Pass
     penalty: RidgePenalty | None = None
-    weight: float = 1.0  # the mean of weights that multiply the log-likelihood, and have no scale
+    weight: float = 1.0  # a factor in the log-likelihood that is only a matter of units
 
     def at(self, point: Floats) -> "Evaluation":
         task = partial(self.likelihood.totals, point)

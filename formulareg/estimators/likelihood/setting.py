@@ -84,6 +84,7 @@ class Setting:
             penalty = RidgePenalty(shrunk, np.concatenate(log_variance))
         is_scaled = has_precisions or data.weighting == "frequency"
         weight = 1.0 if is_scaled else data.total_weight / data.rows
+        weight *= family.dispersion(sample.used(sample.outcome)[:: sample.count // 1_000 + 1])
         return Problem(likelihood, data.scan, penalty, weight)
 
     @cached_property

@@ -23,6 +23,7 @@ _SOLE_REMEDIES = {
     "cluster": "A test needs two or more clusters on each side of a comparison.",
     "row": "That happens to a level's only row, or a wild value: merge levels, or check the row.",
 }
+_OR_CLASSICAL = ' Or take the spread that the family implies on trust, with se="classical".'
 _FLAT = "No standard error is given: the loss has no curvature in some direction. Soften it."
 
 
@@ -60,6 +61,8 @@ def sandwich(fit: Estimate, se: str | NeweyWest) -> Covariance:
         cautions.append(
             f"{_OPENINGS[is_cautious]} for {sole}: one {unit} alone determines the estimate, so "
             f"the data cannot show how it varies by chance. {_SOLE_REMEDIES[unit]}"
+            + _OR_CLASSICAL
+            * (unit == "row" and fit.distribution is not None)
         )
     if scores.obstacle:
         found = replace(found, scale=math.nan) if is_cautious else found

@@ -1,0 +1,195 @@
+"""Censoring, for any family with a distribution function. An outcome is the ends of its range."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Floats, Ints, Mask
+from formulareg.errors import NotAvailableError
+from formulareg.families.base import Family
+from formulareg.families.differences import Derivatives
+from formulareg.families.location_scale import LocationScale
+from formulareg.formula.responses import recorded
+
+
+class Censored(Family):
+    """With `is_time`, the outcome is a time to an event, and its median stands for its mean."""
+
+    separation = (
+        "That happens where every row of a level is censored, so that it has no events. Merge such "
+        "levels, use fewer terms, or add a small ridge=."
+    )
+
+    def __init__(self, family: Family, is_time: bool) -> None:
+        self.family, self.is_time = family, is_time
+        self.name, self.link, self.parameters = family.name, family.link, family.parameters
+        self.needs_robust_errors = family.needs_robust_errors
+        self.has_proportional_hazards = family.has_proportional_hazards
+        self.ratio = "time ratio" if is_time and family.ratio else family.ratio
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{self.family.title} for {'times to an event' if self.is_time else 'censored values'}"
+        )
+
+    @property
+    def regression(self) -> str:
+        return f"{self.family.regression} with censoring"
+
+    @property
+    def argument(self) -> Any:
+        return self.family.argument
+
+    @property
+    def is_plain(self) -> bool:
+        is_symmetric = isinstance(self.family, LocationScale) and self.link == "identity"
+        return self.family.is_plain and (is_symmetric or not self.is_time)
+
+    def mean(self, eta: Floats, **parameters: Any) -> Floats:
+        if self.is_time and not self.is_plain:
+            return self.family.quantile(0.5, eta, **parameters)
+        return self.family.mean(eta, **parameters)
+
+    def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
+        return self.family.quantile(share, eta, **parameters)
+
+    def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.family.logcdf(y, eta, **parameters)
+
+    def logsf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.family.logsf(y, eta, **parameters)
+
+    def logpdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.derivatives(y, eta, **parameters).value
+
+    def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
+        size = 1 + len(self.parameters)
+        pairs = [(i, j) for i in range(size) for j in range(i, size)]
+        lines = np.zeros((1 + size + len(pairs), len(eta)))
+        for rows, (value, first, second) in self._by_kind(*self.ends(y), eta, parameters):
+            for line, values in zip(lines, [value, *first, *(second[i][j] for i, j in pairs)]):
+                line[rows] = values
+        second = [
+            [lines[1 + size + pairs.index((min(i, j), max(i, j)))] for j in range(size)]
+            for i in range(size)
+        ]
+        return Derivatives(lines[0], list(lines[1 : 1 + size]), second)
+
+    def _by_kind(
+        self, lower: Floats, upper: Floats, eta: Floats, parameters: Mapping[str, Any]
+    ) -> Iterator[tuple[Ints, Derivatives]]:
+        def at(rows: Ints) -> dict[str, Any]:
+            return {name: v[rows] if np.ndim(v) else v for name, v in parameters.items()}
+
+        def tail(ends: Floats, rows: Ints, is_upper: bool) -> Derivatives:
+            return self.family.tail_derivatives(ends[rows], eta[rows], is_upper, **at(rows))
+
+        has_lower, has_upper = lower > -np.inf, upper < np.inf
+        if len(rows := np.flatnonzero(lower == upper)):
+            yield rows, self.family.derivatives(lower[rows], eta[rows], **at(rows))
+        if len(rows := np.flatnonzero(has_lower & ~has_upper)):
+            yield rows, tail(lower, rows, True)
+        if len(rows := np.flatnonzero(has_upper & ~has_lower)):
+            yield rows, tail(upper, rows, False)
+        if len(both := np.flatnonzero(has_lower & has_upper & (lower < upper))):
+            # A difference of two chances keeps its digits in the tail where both are small.
+            is_high = self.family.logsf(lower[both], eta[both], **at(both)) < np.log(0.5)
+            if len(rows := both[is_high]):
+                yield rows, _difference(tail(lower, rows, True), tail(upper, rows, True))
+            if len(rows := both[~is_high]):
+                yield rows, _difference(tail(upper, rows, False), tail(lower, rows, False))
+
+    def ends(self, y: Floats) -> tuple[Floats, Floats]:
+        """An outcome that is always positive has no lower end at zero."""
+        lower, upper = y.T
+        return np.where(lower > 0, lower, -np.inf) if self.link == "log" else lower, upper
+
+    def tails(self, y: Floats, eta: Floats, **parameters: Any) -> tuple[Floats, Floats]:
+        lower, upper = self.ends(y)
+        within = self.observed(y)  # any value that the family can give, in place of an open end
+        below = self.logcdf(np.where(np.isinf(lower), within, lower), eta, **parameters)
+        above = self.logsf(np.where(np.isinf(upper), within, upper), eta, **parameters)
+        return np.where(np.isinf(lower), -np.inf, below), np.where(np.isinf(upper), -np.inf, above)
+
+    def is_lumped(self, y: Floats) -> Any:
+        return y[:, 0] < y[:, 1]
+
+    def observed(self, y: Floats) -> Floats:
+        return recorded(*y.T)
+
+    def faults(self, y: Floats) -> Sequence[tuple[Mask, str]]:
+        lower = y[:, 0]
+        if self.link != "log":
+            return self.family.faults(self.observed(y))
+        is_wrong = (self.observed(y) <= 0) | ((lower < 0) & (lower > -np.inf))
+        if not self.is_time:
+            text = (
+                f'family="{self.name}" is for outcomes above zero, and the outcome or its limit is '
+                'zero or less in {rows}. Give the true detection limit, or use family="gaussian".'
+            )
+            return [(is_wrong, text)]
+        text = (
+            "a time must be above zero, and is not in {rows}. An event on the day of entry came "
+            "after some part of that day: give it that, as in Surv(time.clip(0.5), event). "
+            "Otherwise correct those rows, or filter them out."
+        )
+        return [(is_wrong, text)]
+
+    def tally(self, y: Floats) -> Mapping[str, Any]:
+        lower, upper = self.ends(y)
+        if self.is_time:
+            return {"Events": lower == upper, "Censored": lower < upper}
+        kinds = {
+            "Censored below": np.isinf(lower),
+            "Censored above": np.isinf(upper),
+            "In an interval": np.isfinite(upper - lower) & (lower < upper),
+        }
+        return {"Exact": lower == upper} | {name: own for name, own in kinds.items() if own.any()}
+
+    def information(self, tally: Mapping[str, float], rows: float) -> float:
+        """A row that is censored on one side says little."""
+        return rows - sum(count for name, count in tally.items() if name.startswith("Censored"))
+
+    def working_responses(self, y: Floats) -> Sequence[Floats]:
+        return self.family.working_responses(self.observed(y))
+
+    def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
+        return self.family.starts(residuals)
+
+    def contains(self, other: Family) -> Any:
+        return self.family.contains(other.family) if isinstance(other, Censored) else None
+
+    def limit(self, parameter: str, is_upper: bool) -> str:
+        return self.family.limit(parameter, is_upper)
+
+    def require_quantiles(self) -> None:
+        self.family.require_quantiles()
+
+    def require_exact(self, member: str) -> None:
+        raise NotAvailableError(
+            f"{member} needs each row's outcome, and a censored one is known only to a range. To "
+            "compare models, use aic."
+        )
+
+
+def _difference(larger: Derivatives, smaller: Derivatives) -> Derivatives:
+    """Of log(exp(larger) − exp(smaller))."""
+    gaps = smaller.value - larger.value
+    own = -1 / np.expm1(gaps)
+    other = np.exp(gaps) * own
+
+    def scaled(values: Floats) -> Floats:
+        return np.where(other > 0, other * values, 0.0)  # an end far out may have overflowed
+
+    apart = [one - two for one, two in zip(larger.first, smaller.first)]
+    first = [one + scaled(step) for one, step in zip(larger.first, apart)]
+    second = [
+        [
+            one + scaled(one - two - own * apart[i] * apart[j])
+            for j, (one, two) in enumerate(zip(*rows))
+        ]
+        for i, rows in enumerate(zip(larger.second, smaller.second))
+    ]
+    return Derivatives(larger.value - np.log(own), first, second)

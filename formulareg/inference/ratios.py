@@ -1,0 +1,60 @@
+"""Coefficients on a log scale as ratios: of odds, rates, times or hazards."""
+
+import numpy as np
+import pandas as pd
+
+from formulareg.errors import NotAvailableError, check_choice
+from formulareg.estimate import Estimate
+from formulareg.inference import aliasing, linear
+
+
+def name_of(fit: Estimate) -> str:
+    """What the exponential of a coefficient is, or nothing if that has no meaning."""
+    if fit.distribution is None:
+        return ""
+    family = fit.distribution.family
+    return family.ratio or {"log": "ratio of means", "logit": "odds ratio"}.get(
+        str(family.link), ""
+    )
+
+
+def has_hazard_ratios(fit: Estimate) -> bool:
+    """With a σ that differs from row to row, hazards are not in proportion."""
+    own = fit.distribution
+    return bool(
+        own and own.family.has_proportional_hazards and own.sigma and not own.has_precisions
+    )
+
+
+def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+    """Without the intercept, which is no ratio. A penalised fit has no limits or p-values."""
+    check_choice("kind", kind, (None, "hazard"))
+    if not name_of(fit):
+        raise NotAvailableError(
+            f"ratios() needs coefficients on a log scale, which {fit.method.label} does not have. "
+            "See contrasts()."
+        )
+    logs, whitened = fit.coefficients.values, fit.coefficients.root
+    if kind == "hazard":
+        if not has_hazard_ratios(fit):
+            raise NotAvailableError(
+                'hazard ratios need family="weibull" with one σ for all rows: no variance= or '
+                "precision weights. Otherwise they change with time.",
+                options=["family", "variance"],
+            )
+        assert fit.distribution is not None and fit.distribution.sigma is not None
+        (own,), sigma = fit.distribution.parameters, fit.distribution.sigma
+        logs, whitened = -logs / sigma, (np.outer(logs / 2, own.root[0]) - whitened) / sigma
+    logs = np.where(aliasing.is_lost(fit), np.nan, logs)
+    errors = np.where(
+        np.isnan(logs) | fit.is_penalised, np.nan, linear.errors_of(fit.covariance, whitened)
+    )
+    df = linear.df_of(fit.covariance, np.nan_to_num(whitened))
+    margins = linear.critical_t(df, alpha) * errors
+    columns = {
+        "estimate": np.exp(logs),
+        "lower": np.exp(logs - margins),
+        "upper": np.exp(logs + margins),
+    }
+    columns["p"] = linear.two_sided_p(linear.t_values(logs, errors), df)
+    return pd.DataFrame(columns, fit.names).iloc[int(fit.spec.recipe.intercept) :]
