@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy import signal
+from scipy import signal, special
 
-from formulareg import Frequency, Loss, NeweyWest, Sampling, fit
+from formulareg import ConvergenceError, Frequency, Loss, NeweyWest, Sampling, fit
 
 ALPHA = 0.05
 HUBER = Loss(
@@ -25,7 +25,7 @@ HUBER = Loss(
 
 def coefficient(result):
     """The p-value and the limits of what is tested."""
-    return result.table().loc["x", ["p", "lower", "upper"]].tolist()
+    return [result.pvalues["x"], *result.conf_int().loc["x"]]
 
 
 def joint(result):
@@ -164,6 +164,63 @@ def series(count, correlation):
     return draw
 
 
+def outcome(draw, make):
+    """The rows of another design, with the outcome that `make` gives from their noise."""
+
+    def drawn(random):
+        data = dict(draw(random))
+        count = len(data["x"])
+        shared = random.normal(size=count)[data["g"]] if "g" in data else np.zeros(count)
+        others = {f"z{i}": random.normal(size=count) for i in range(5)}
+        return data | others | make(random, shared + 0.3 * others["z0"])
+
+    return drawn
+
+
+def times(noise, censored):
+    """Follow-up ends at random, for about this share of the rows."""
+
+    def make(random, eta):
+        logs = eta + 0.7 * noise(random, len(eta))
+        ends = random.normal(size=len(eta))
+        ends += np.quantile(logs - ends, 1 - censored)
+        return {"y": np.exp(np.minimum(logs, ends)), "seen": logs <= ends}
+
+    return make
+
+
+def yes_or_no(share):
+    return lambda random, eta: {
+        "y": random.random(len(eta)) < special.expit(eta + special.logit(share))
+    }
+
+
+def counts(mean, extra=0.0, zeros=0.0):
+    """`extra` is the variance of each row's own rate, as a share of its mean's square."""
+
+    def make(random, eta):
+        rates = mean * np.exp(eta) * (random.random(len(eta)) >= zeros)
+        rates *= random.gamma(1 / extra, extra, len(eta)) if extra else 1.0
+        return {"y": random.poisson(rates)}
+
+    return make
+
+
+def litters(random, eta):
+    yes = random.binomial(20, special.expit(eta + random.normal(size=len(eta))))
+    return {"yes": yes, "no": 20 - yes}
+
+
+def costs(random, eta):
+    return {"y": np.exp(eta + random.normal(size=len(eta)))}
+
+
+def by_family(name, draw, family, formula="y ~ x + z0", is_known_miss=False, **options):
+    usual = {"se": "CR1" if "cluster" in options else "classical"}
+    options |= {"family": family}
+    return Design(name, draw, options, usual, formula, is_known_miss=is_known_miss)
+
+
 def clustered(name, draw, usual=None, **more):
     options = {"cluster": "g"} | more.pop("options", {})
     return Design(name, draw, options, usual or {"se": "CR1"}, **more)
@@ -171,6 +228,10 @@ def clustered(name, draw, usual=None, **more):
 
 EFFECTS, MEDIAN = {"absorb": ["g", "t"]}, {"loss": "absolute"}
 BOTH, ARMS = {"cluster": ["g", "t"]}, "y ~ arm"
+EXTREME = lambda random, n: np.log(random.exponential(size=n))  # noqa: E731
+LOGISTIC = lambda random, n: random.logistic(size=n)  # noqa: E731
+SURV, SURV_WIDE = "Surv(y, seen) ~ x + z0", "Surv(y, seen) ~ x + z0 + z1 + z2 + z3 + z4"
+WIDE = "y ~ x + z0 + z1 + z2 + z3 + z4"
 DESIGNS = {
     "Independent rows": [
         Design("12 rows", rows(12)),
@@ -274,6 +335,144 @@ DESIGNS = {
         Design("50 rows, clustered in 5 blocks", series(50, 0.7), {"cluster": "block"}),
         Design("1,000 rows, `NeweyWest(25)`", series(1000, 0.7), {"se": NeweyWest(25)}),
     ],
+    "Student's t and `variance=`": [
+        by_family("Student, 30 rows, heavy tails", rows(30, 15, "heavy"), "student", "y ~ x"),
+        by_family("Student, 20 rows, bell curve", rows(20), "student", "y ~ x"),
+        by_family(
+            "Student, 4 treated of 100, heavy tails", rows(100, 4, "heavy"), "student", "y ~ x"
+        ),
+        by_family("Student, 200 rows, x skewed", rows(200, noise="heavy"), "student", "y ~ x"),
+        by_family(
+            "`variance=`, 4 of 44 with three times the spread",
+            rows(44, 4, spread=3),
+            None,
+            "y ~ x",
+            variance="~ x",
+        ),
+        by_family("`variance=`, 30 rows, x skewed", rows(30), None, "y ~ x", variance="~ log(x)"),
+    ],
+    "Censored": [
+        by_family(
+            "Weibull, 20 rows, 30% censored",
+            outcome(rows(20, 10), times(EXTREME, 0.3)),
+            "weibull",
+            SURV,
+        ),
+        by_family(
+            "Weibull, 40 rows, 7 coefficients",
+            outcome(rows(40, 20), times(EXTREME, 0.3)),
+            "weibull",
+            SURV_WIDE,
+        ),
+        by_family(
+            "Weibull, 200 rows, 85% censored",
+            outcome(rows(200, 100), times(EXTREME, 0.85)),
+            "weibull",
+            SURV,
+        ),
+        by_family(
+            "Weibull, 5 treated of 100", outcome(rows(100, 5), times(EXTREME, 0.3)), "weibull", SURV
+        ),
+        by_family(
+            "Weibull for lognormal times, 200 rows",
+            outcome(rows(200, 100), times(NOISE["normal"], 0.3)),
+            "weibull",
+            SURV,
+        ),
+        by_family(
+            "Weibull, 12 clusters",
+            outcome(clusters([10] * 12, 6), times(EXTREME, 0.3)),
+            "weibull",
+            SURV,
+            cluster="g",
+        ),
+        by_family(
+            "Lognormal, 25 rows, half censored",
+            outcome(rows(25), times(NOISE["normal"], 0.5)),
+            "lognormal",
+            SURV,
+        ),
+        by_family(
+            "Log-logistic, 30 rows",
+            outcome(rows(30, 10), times(LOGISTIC, 0.3)),
+            "loglogistic",
+            SURV,
+        ),
+        by_family(
+            "Gaussian, 30 rows, half under a limit",
+            rows(30, 15),
+            "gaussian",
+            "censored(y, left=0) ~ x",
+        ),
+        by_family(
+            "Student, 60 rows, a ceiling",
+            rows(60, 30, "heavy"),
+            "student",
+            "censored(y, right=1) ~ x",
+        ),
+    ],
+    "Yes or no": [
+        by_family("Logistic, 40 rows", outcome(rows(40, 20), yes_or_no(0.4)), "binomial"),
+        by_family(
+            "Logistic, 60 rows, 7 coefficients",
+            outcome(rows(60, 30), yes_or_no(0.5)),
+            "binomial",
+            WIDE,
+        ),
+        by_family(
+            "Logistic, 5% events, 60 treated of 600",
+            outcome(rows(600, 60), yes_or_no(0.05)),
+            "binomial",
+        ),
+        by_family(
+            "Logistic, 3 treated clusters of 30",
+            outcome(clusters([20] * 30, 3), yes_or_no(0.4)),
+            "binomial",
+            cluster="g",
+        ),
+        by_family("Probit, 60 rows, x skewed", outcome(rows(60), yes_or_no(0.3)), "probit"),
+        by_family(
+            "`cbind`, 20 overdispersed groups",
+            outcome(rows(20, 10), litters),
+            "binomial",
+            "cbind(yes, no) ~ x + z0",
+        ),
+    ],
+    "Counts and amounts": [
+        by_family("Poisson, 30 rows", outcome(rows(30, 15), counts(2)), "poisson"),
+        by_family(
+            "Poisson, rare events, 50 treated of 500",
+            outcome(rows(500, 50), counts(0.06)),
+            "poisson",
+        ),
+        by_family(
+            "Poisson, overdispersed, 60 rows", outcome(rows(60, 30), counts(5, 1)), "poisson"
+        ),
+        by_family("Poisson, overdispersed, x skewed", outcome(rows(200), counts(5, 1)), "poisson"),
+        by_family(
+            "Poisson, overdispersed, 10 treated of 200",
+            outcome(rows(200, 10), counts(5, 1)),
+            "poisson",
+        ),
+        by_family(
+            "Poisson, 20 clusters",
+            outcome(clusters([10] * 20, 10), counts(3)),
+            "poisson",
+            cluster="g",
+        ),
+        by_family(
+            "Negative binomial, 30 rows", outcome(rows(30, 15), counts(5, 1)), "negative_binomial"
+        ),
+        by_family(
+            "Negative binomial, 40% extra zeros",
+            outcome(rows(100, 50), counts(5, 0.3, 0.4)),
+            "negative_binomial",
+        ),
+        by_family("Gamma for lognormal costs, 60 rows", outcome(rows(60, 30), costs), "gamma"),
+        by_family(
+            "Gamma for lognormal costs, 10 treated of 200", outcome(rows(200, 10), costs), "gamma"
+        ),
+    ],
 }
 
 
@@ -283,8 +482,12 @@ def simulate(design, runs, options=None):
     with warnings.catch_warnings(action="ignore"):
         for seed in range(runs):
             data = design.draw(np.random.default_rng(seed))
-            result = fit(design.formula, data, **design.options | (options or {}))
-            found.append(design.measure(result))
+            try:
+                result = fit(design.formula, data, **design.options | (options or {}))
+            except ConvergenceError:  # a small sample's likelihood can lack a maximum
+                found.append([np.nan] * 3)
+            else:
+                found.append(design.measure(result))
     p, lower, upper = np.array(found, float).T
     is_given = ~np.isnan(lower)
     withheld = np.mean(np.isnan(p) & ~is_given)

@@ -74,6 +74,7 @@ class Covariance:
     rounding: float = 0.0  # an entry of the meat that counts as zero
     cautions: tuple[str, ...] = ()
     lags: int | None = None  # how far apart the rows may be whose correlation it allows for
+    is_erratic: bool = False  # whether a few rows can sway it, as they do a heavy-tailed family's
 
     @property
     def is_robust(self) -> bool:
@@ -83,4 +84,4 @@ class Covariance:
     @property
     def has_own_df(self) -> bool:
         """Whether each combination of coefficients has degrees of freedom of its own."""
-        return self.kind in ("jackknife", "sandwich", "CR2")
+        return self.kind in ("jackknife", "sandwich", "CR2") or bool(self.satterthwaite)

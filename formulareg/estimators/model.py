@@ -18,7 +18,7 @@ from formulareg.estimators.options import Options
 from formulareg.families import Gaussian, for_response
 from formulareg.inference.aliasing import dependencies
 from formulareg.inference.covariance.kinds import NeweyWest
-from formulareg.inference.covariance.sandwich import sandwich
+from formulareg.inference.covariance.sandwich import sandwich, with_row_df
 from formulareg.threads import blas_for
 
 MAX_ABSOLUTE_COLUMNS, MAX_ABSOLUTE_WORK = 300, 5e8  # rows × columns²
@@ -130,6 +130,8 @@ class Model:
             found.covariance = replace(found.covariance, cautions=(_SATURATED,))
         elif se not in ("classical", "information"):
             found.covariance = sandwich(found, se)
+        elif se == "information" and found.covariance.is_erratic and not found.is_penalised:
+            found.covariance = with_row_df(found)
         return found
 
     # The methods of `Refits`.

@@ -41,7 +41,7 @@ def test(fit: Estimate, statistic: float, count: int, directions: Floats) -> wal
     likelihood's own, and has the df of Wald's test. That is Rao and Scott's correction.
     """
     errors = fit.covariance
-    if errors.meat is None:
+    if not errors.is_robust or errors.meat is None:
         return wald.Wald.of(statistic, count, math.inf)
     if not len(directions):
         return wald.Wald.of(
@@ -64,7 +64,7 @@ def profile(
         constraint = np.eye(1, len(fit.spec.names), place)
     unit = abs(estimate) / 20 if whitened is None else norm(whitened)
     critical = -float(special.ndtri(alpha / 2))
-    if errors.meat is not None:
+    if errors.is_robust and errors.meat is not None:
         row = np.ones((1, len(errors.meat))) if whitened is None else whitened[None]
         excess = linear.errors_of(errors, row)[0] / norm(row[0])
         critical = float(excess * linear.critical_t(linear.df_of(errors, row), alpha)[0])

@@ -73,7 +73,7 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
     if fit.ridge:
         facts.append(("λ", f"{ridge_strength(fit)}; {count(fit.rank)} effective df"))
     own_df = "; Satterthwaite's df" * bool(fit.covariance.satterthwaite)
-    if fit.covariance.kind == "information" and not fit.is_penalised:
+    if fit.covariance.kind == "information" and not (own_df or fit.is_penalised):
         own_df = f"; t on {_df(fit.covariance.df)} df"
     facts.append(("Std. errors", fit.covariance.description + own_df))
     return facts

@@ -1,7 +1,7 @@
 """The `covariance` of a file."""
 
 from formulareg.estimate.parameters import Covariance
-from formulareg.numerics.satterthwaite import Satterthwaite
+from formulareg.numerics.satterthwaite import Finished, Forms, Satterthwaite, Singles
 from formulareg.storage.values import (
     Record,
     read_array,
@@ -45,27 +45,26 @@ def read_covariance(stored: Record, size: int) -> Covariance:
 
 
 def _write_satterthwaite(part: Satterthwaite) -> Record:
+    singles, forms = part.singles, part.source.forms
     return {
-        "root": write_array(part.root),
-        "basis": write_array(part.basis),
-        "quartic": write_array(part.quartic),
-        "singles": write_array(part.singles),
-        "single_norms": write_array(part.single_norms),
-        "bounds": write_array(part.bounds),
-        "rest": write_array(part.rest),
+        "root": write_array(singles.root),
+        "basis": write_array(forms.basis),
+        "quartic": write_array(forms.quartic),
+        "singles": write_array(singles.directions),
+        "single_norms": write_array(singles.norms),
+        "bounds": write_array(forms.bounds),
+        "rest": write_array(singles.rest),
     }
 
 
 def _read_satterthwaite(stored: Record, size: int) -> Satterthwaite:
     root = read_array(stored["root"], size, None)
-    basis, singles = (read_array(stored[key], root.shape[1], None) for key in ("basis", "singles"))
+    basis, own = (read_array(stored[key], root.shape[1], None) for key in ("basis", "singles"))
     pairs = basis.shape[1] * (basis.shape[1] + 1) // 2
-    return Satterthwaite(
-        root=root,
-        basis=basis,
-        quartic=read_array(stored["quartic"], pairs, pairs),
-        singles=singles,
-        single_norms=read_array(stored["single_norms"], singles.shape[1]),
-        bounds=read_array(stored["bounds"], None, root.shape[1]),
-        rest=read_array(stored["rest"], None, None),
+    norms, rest = (
+        read_array(stored["single_norms"], own.shape[1]),
+        read_array(stored["rest"], None, None),
     )
+    quartic = read_array(stored["quartic"], pairs, pairs)
+    forms = Forms(basis, quartic, read_array(stored["bounds"], None, root.shape[1]))
+    return Satterthwaite(Finished(Singles(root, own, norms, rest), forms))

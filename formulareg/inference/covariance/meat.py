@@ -29,7 +29,7 @@ class Meat:
 
     def turned_back(self, turn: Floats, size: int) -> "Meat":
         """From the scores' coordinates, of which the first `size` are the rows' x."""
-        parts = tuple(replace(own, root=turn[:size].T @ own.root) for own in self.satterthwaite)
+        parts = tuple(replace(own, turn=turn[:size].T) for own in self.satterthwaite)
         matrix, sole = turn.T @ self.matrix @ turn, self.sole @ turn[:size]
         return replace(self, matrix=matrix, sole=sole, satterthwaite=parts)
 

@@ -34,7 +34,6 @@ def sandwich(fit: Estimate, se: str | NeweyWest) -> Covariance:
     """
     scores, root = fit.scores, fit.coefficients.root
     meat = _meat(fit, se)
-    meat = meat if scores.turn is None else meat.turned_back(scores.turn, scores.size)
     scale = meat.scale * (not fit.is_exact) if fit.df_resid else math.nan
     kind, lags = ("NeweyWest", se.lags) if isinstance(se, NeweyWest) else (se, None)
     found = Covariance(
@@ -78,13 +77,23 @@ def sandwich(fit: Estimate, se: str | NeweyWest) -> Covariance:
     return replace(found, cautions=(*cautions, *meat.cautions))
 
 
+def with_row_df(fit: Estimate) -> Covariance:
+    """The fit's own errors, on the degrees of freedom that the jackknife would have."""
+    meat = _meat(fit, "jackknife")
+    return replace(fit.covariance, meat=np.eye(len(meat.matrix)), satterthwaite=meat.satterthwaite)
+
+
 def _meat(fit: Estimate, se: str | NeweyWest) -> Meat:
-    if isinstance(se, NeweyWest):
-        return newey_west(fit, se)
     is_clustered, scores = bool(fit.data.roles.cluster), fit.scores
-    if scores.line is None and (fit.is_exact or not np.isfinite(scores.whitener.root).all()):
-        se = "CR1" if is_clustered else se if se == "kernel" else "HC1"  # there are no leverages
-    return (clustered if is_clustered else robust)(fit, se)
+    if isinstance(se, NeweyWest):
+        meat = newey_west(fit, se)
+    else:
+        if scores.line is None and (fit.is_exact or not np.isfinite(scores.whitener.root).all()):
+            se = (
+                "CR1" if is_clustered else se if se == "kernel" else "HC1"
+            )  # there are no leverages
+        meat = (clustered if is_clustered else robust)(fit, se)
+    return meat if scores.turn is None else meat.turned_back(scores.turn, scores.size)
 
 
 def _widened(found: Covariance, fit: Estimate) -> Covariance:
