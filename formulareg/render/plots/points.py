@@ -1,35 +1,68 @@
 """Rows as dots, or as shading where there are too many for dots."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, Mask
+from formulareg.data.columns import any_or_none
 from formulareg.estimate import Estimate
-from formulareg.render.plots.panel import FONT, GREY, plain_text, series
+from formulareg.render.plots.panel import FONT, GREY, INK, plain_text, series
 
 _MOST_DOTS = 2_500
 _MOST_STRAYS = 400
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#e6eaee", "#7b8794"])
 
 
-def scatter(ax: Axes, x: Floats, y: Floats, groups: Ints | None = None) -> None:
-    """Draw the rows. Groups take their series' colours, unless there are too many rows for dots."""
+def scatter(
+    ax: Axes, x: Floats, y: Floats, groups: Ints | None = None, *, censored: Mask | None = None
+) -> None:
+    """Draw the rows. Groups take their series' colours, unless there are too many rows for dots.
+
+    Censored rows are hollow. Shading would hide that, so among many rows some stand for the rest.
+    """
     known = np.isfinite(x) & np.isfinite(y)
-    if not known.all():
-        x, y, groups = x[known], y[known], None if groups is None else groups[known]
-    count = len(x)
-    if count > _MOST_DOTS:
-        strays = _shade(ax, x, y)
-        x, y, groups = x[strays], y[strays], None
+    is_hollow = np.zeros(len(x), bool) if censored is None else censored
+    solid, hollow = np.flatnonzero(known & ~is_hollow), np.flatnonzero(known & is_hollow)
+    count = len(solid) + len(hollow)
     size, alpha = (4.5, 0.7) if count <= 60 else (3.4, 0.5) if count <= 500 else (2.4, 0.4)
+    if count > _MOST_DOTS:
+        groups, alpha = None, 0.6
+        if len(solid) > _MOST_STRAYS:
+            solid = solid[_shade(ax, x[solid], y[solid])]
+        if len(hollow) > _MOST_STRAYS:
+            some = np.random.default_rng(0).choice(len(hollow), _MOST_STRAYS, replace=False)
+            hollow = hollow[np.union1d(some, _extremes(x[hollow], y[hollow]))]
+
+    def draw(own: Mask, marker: str, colour: str, edge: str, alpha: float) -> None:
+        dots, rings = solid[own[solid]], hollow[own[hollow]]
+        ax.plot(x[dots], y[dots], marker, color=colour, ms=size, alpha=alpha, mew=0, zorder=1)
+        if len(rings):
+            style: dict[str, Any] = {"mfc": "none", "mec": edge, "mew": 0.6, "ms": size + 0.6}
+            ax.plot(x[rings], y[rings], marker, alpha=alpha + 0.1, zorder=1, **style)
+
     if groups is None:
-        alpha = alpha if count <= _MOST_DOTS else 0.6
-        ax.plot(x, y, "o", color=GREY, markersize=size, alpha=alpha, mew=0, zorder=1)
+        draw(known, "o", GREY, INK, alpha)
         return
-    for index in np.unique(groups):
-        own, (colour, _, marker) = groups == index, series(index)
-        ax.plot(x[own], y[own], marker, color=colour, ms=size, alpha=0.8 * alpha, mew=0, zorder=1)
+    for index in np.unique(groups[known]):
+        colour, _, marker = series(index)
+        draw(groups == index, marker, colour, colour, 0.8 * alpha)
+
+
+def censored_rows(fit: Estimate) -> Mask | None:
+    """Which of the rows that a plot can show are known only to a range. None if none is."""
+    form = fit.spec.recipe.form
+    if form is None or form.kind == "cbind":
+        return None
+    sample = fit.data.visible[1]
+    lower, upper = sample.used(sample.outcome).T
+    return any_or_none(lower < upper)
+
+
+def _extremes(x: Floats, y: Floats) -> Ints:
+    return np.array([x.argmin(), x.argmax(), y.argmin(), y.argmax()])
 
 
 def _shade(ax: Axes, x: Floats, y: Floats) -> Ints:
@@ -52,8 +85,7 @@ def _shade(ax: Axes, x: Floats, y: Floats) -> Ints:
     )
     shading.sticky_edges.x[:] = shading.sticky_edges.y[:] = []
     ax.autoscale()
-    extremes = [x.argmin(), x.argmax(), y.argmin(), y.argmax()]
-    return np.union1d(np.flatnonzero(counts[cells] < crowded), extremes)
+    return np.union1d(np.flatnonzero(counts[cells] < crowded), _extremes(x, y))
 
 
 def _cells(values: Floats, side: int) -> tuple[Ints, float, float]:
@@ -79,4 +111,8 @@ def rows_note(fit: Estimate) -> str:
         note += f" Drawn from a seeded random sample of {shown:,} rows."
     if shown > _MOST_DOTS:
         note += " Darker shading holds more rows; isolated and extreme rows are dots."
+    if (censored := censored_rows(fit)) is not None:
+        note += " Hollow marks are censored rows, whose true values were not seen"
+        is_thinned = shown > _MOST_DOTS and censored.sum() > _MOST_STRAYS
+        note += f"; about {_MOST_STRAYS} of them are drawn." if is_thinned else "."
     return note
