@@ -1,15 +1,18 @@
 """How often checks() flags a sound model, and how often it finds a planted fault.
 
-`python benchmarks/check_rates.py` prints the tables in docs/checks.md. All the data is synthetic.
+`python benchmarks/check_rates.py` prints the tables in docs/checks.md. With the argument `families`
+it prints only those for the families. All the data is synthetic.
 """
 
+import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy import signal
+from scipy import signal, special, stats
 
-from formulareg import FormulaRegWarning, fit
+from formulareg import ConvergenceError, FormulaRegWarning, fit
 
 FORMULA = "y ~ x + z + g"
 RUNS = {20: 400, 50: 1000, 200: 400, 1_000: 200, 20_000: 20}
@@ -151,22 +154,177 @@ FAULTS = {
 }
 
 
-def flags(model, rows, runs):
-    """Runs × checks: was the verdict a caution or a problem?"""
-    verdicts = [model(rows, np.random.default_rng([rows, i])).checks().verdict for i in range(runs)]
-    return pd.DataFrame(verdicts).isin(["caution", "problem"])
+# Each family's outcome, from its linear predictor, a uniform draw, and a multiple of its σ.
+OUTCOMES = {
+    "gaussian": lambda eta, u, s: eta + s * special.ndtri(u),
+    "student": lambda eta, u, s: eta + s * special.stdtrit(4, u),
+    "lognormal": lambda eta, u, s: np.exp(eta + 0.7 * s * special.ndtri(u)),
+    "weibull": lambda eta, u, s: np.exp(eta) * (-np.log1p(-u)) ** (0.7 * s),
+    "loglogistic": lambda eta, u, s: np.exp(eta + 0.4 * s * special.logit(u)),
+    "gamma": lambda eta, u, s: np.exp(eta) * special.gammaincinv(2, u) / 2,
+    "binomial": lambda eta, u, s: 1 * (u > special.expit(-2 * eta)),
+    "probit": lambda eta, u, s: 1 * (u > special.ndtr(-eta)),
+    "poisson": lambda eta, u, s: stats.poisson.ppf(u, np.exp(eta)),
+    "negative_binomial": lambda eta, u, s: stats.nbinom.ppf(u, 2, 2 / (2 + np.exp(eta))),
+    "of ten": lambda eta, u, s: stats.binom.ppf(u, 10, special.expit(eta)),
+}
 
 
-def print_table(title, rates):
-    print(f"\n| {title} | " + " | ".join(f"{rows:,}" for rows in RUNS) + " |")
-    print("|:--|" + "--:|" * len(RUNS))
+def drawn(family, truth=None, response="y", *, censor=0.0, level=0.0, fault=None, **options):
+    """A family's fit to outcomes from `truth`. A `fault` changes the columns behind them.
+
+    `censor` is the share of times cut short, or with censored() of values under the limit.
+    """
+
+    def model(rows, random):
+        frame, mean, noise = study(rows, random)
+        frame = frame.assign(eta=level + (mean - 1.25) / 2, noise=noise, width=1.0, kept=1.0)
+        frame = frame.assign(**(fault(frame, random) if fault else {}))
+        draws = special.ndtr(frame.noise).clip(1e-15, 1 - 1e-15)
+        y = OUTCOMES[truth or family](frame.eta, draws, frame.width) * frame.kept
+        frame = frame.assign(y=y, limit=y.quantile(censor))
+        if response.startswith("Surv"):
+            ends = random.uniform(0.5, 1.5, rows)
+            ends *= np.quantile(y / ends, 1 - censor)
+            frame = frame.assign(y=np.minimum(y, ends), seen=y <= ends)
+        return fit(response + FORMULA[1:], frame, family=family, **options)
+
+    return model
+
+
+def curved(frame, random):
+    return {"eta": frame.eta + 0.25 * (frame.z**2 - 1)}
+
+
+def wider(frame, random):
+    return {"width": np.where(frame.g == "c", 2.0, 1.0)}
+
+
+def linked(frame, random):
+    return {"noise": series(frame.noise.to_numpy(), 0.6)}
+
+
+def scattered(frame, random):
+    return {"eta": frame.eta + 0.6 * random.normal(size=len(frame))}
+
+
+def zeroed(frame, random):
+    return {"kept": 1.0 * (random.random(len(frame)) > 0.2)}
+
+
+def mistyped(frame, random):
+    return {"kept": np.where(frame.index == frame.noise.abs().idxmin(), 30.0, 1.0)}
+
+
+TIMES, LIMIT, GROUPED = "Surv(y, seen)", "censored(y, left=limit)", "cbind(y, 10 - y)"
+SOUND_FAMILIES = {
+    **{name: drawn(name) for name in list(OUTCOMES)[1:-1]},
+    "binomial, 10% events": drawn("binomial", level=-1.4),
+    "binomial, out of ten": drawn("binomial", "of ten", GROUPED),
+    "probit, out of ten": drawn("probit", "of ten", GROUPED),
+    "poisson, mean 0.2": drawn("poisson", level=-1.8),
+    "poisson, mean 25": drawn("poisson", level=3),
+    "weibull, 30% censored": drawn("weibull", response=TIMES, censor=0.3),
+    "weibull, 80% censored": drawn("weibull", response=TIMES, censor=0.8),
+    "lognormal, 50% censored": drawn("lognormal", response=TIMES, censor=0.5),
+    "loglogistic, 50% censored": drawn("loglogistic", response=TIMES, censor=0.5),
+    "gaussian, 40% under a limit": drawn("gaussian", response=LIMIT, censor=0.4),
+    "gaussian, with variance=": drawn("gaussian", fault=wider, variance="~ g"),
+}
+HALF = {"response": TIMES, "censor": 0.5}
+FAMILY_FAULTS = {
+    **{
+        f"{name}: z² left out": ("linearity", drawn(name, fault=curved))
+        for name in ("binomial", "poisson", "negative_binomial", "gamma", "student")
+    },
+    "weibull, 50% censored: z² left out": ("linearity", drawn("weibull", fault=curved, **HALF)),
+    "poisson: negative binomial counts": ("spread", drawn("poisson", "negative_binomial")),
+    "binomial, out of ten: uneven chances": (
+        "spread",
+        drawn("binomial", "of ten", GROUPED, fault=scattered),
+    ),
+    "lognormal: σ × 2 in one level": ("spread", drawn("lognormal", fault=wider)),
+    "weibull, 50% censored: the same": ("spread", drawn("weibull", fault=wider, **HALF)),
+    "poisson: a fifth set to zero": ("distribution", drawn("poisson", level=1, fault=zeroed)),
+    "negative_binomial: the same": (
+        "distribution",
+        drawn("negative_binomial", level=2, fault=zeroed),
+    ),
+    "gamma: log-logistic amounts": ("distribution", drawn("gamma", "loglogistic")),
+    "lognormal: Weibull amounts": ("distribution", drawn("lognormal", "weibull")),
+    "weibull, 50% censored: lognormal times": (
+        "distribution",
+        drawn("weibull", "lognormal", **HALF),
+    ),
+    "loglogistic, 50% censored: Weibull times": (
+        "distribution",
+        drawn("loglogistic", "weibull", **HALF),
+    ),
+    **{
+        f"{name}: AR(1) draws, 0.6": ("independence", drawn(name, fault=linked))
+        for name in ("probit", "poisson")
+    },
+    "weibull, 50% censored: AR(1) draws": ("independence", drawn("weibull", fault=linked, **HALF)),
+    "gamma: one amount × 30": ("outliers", drawn("gamma", fault=mistyped)),
+}
+FAMILY_RUNS = {50: 200, 200: 200, 1_000: 100}
+# A family's default errors often allow for a fault, so that verdict counts as finding it too.
+FLAGGED, FOUND = ["caution", "problem"], ["caution", "problem", "allowed for"]
+
+
+def verdicts(model, rows, runs):
+    """Runs × checks. A small table with no finite fit is left out."""
+    found = []
+    for run in range(runs):
+        try:
+            result = model(rows, np.random.default_rng([rows, run]))
+        except ConvergenceError:
+            continue
+        found.append(result.checks().verdict)
+    return pd.DataFrame(found)
+
+
+def flags(model, rows, runs, kinds=FLAGGED):
+    return verdicts(model, rows, runs).isin(kinds)
+
+
+def false_alarms(model, kinds, rows, runs):
+    """By any test, and by the one with most. Few events and collinearity are facts, not tests."""
+    found = verdicts(model, rows, runs).drop(columns=["events", "collinearity"], errors="ignore")
+    found = found.isin(kinds)
+    return f"{found.any(axis=1).mean():.0%} ({found.mean().max():.0%})"
+
+
+def print_table(title, rates, runs=RUNS):
+    print(f"\n| {title} | " + " | ".join(f"{rows:,}" for rows in runs) + " |")
+    print("|:--|" + "--:|" * len(runs))
     for name, rate in rates.items():
-        print(f"| {name} | " + " | ".join(f"{rate(*size):.0%}" for size in RUNS.items()) + " |")
+        cells = (rate(*size) for size in runs.items())
+        cells = (cell if isinstance(cell, str) else f"{cell:.0%}" for cell in cells)
+        print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
 
 
-def main():
-    # The smallest tables sometimes alias a level. That counts as a flag.
-    warnings.simplefilter("ignore", FormulaRegWarning)
+def of_families():
+    print("\nRuns at each number of rows:", FAMILY_RUNS)
+    print_table(
+        "Sound model: any test finds a fault (the test that finds most)",
+        {
+            name: partial(false_alarms, model, FLAGGED if "variance=" in name else FOUND)
+            for name, model in SOUND_FAMILIES.items()
+        },
+        FAMILY_RUNS,
+    )
+    print_table(
+        "Fault: its check finds it",
+        {
+            f"{name} ({check})": lambda *a, m=model, c=check: flags(m, *a, FOUND)[c].mean()
+            for name, (check, model) in FAMILY_FAULTS.items()
+        },
+        FAMILY_RUNS,
+    )
+
+
+def of_least_squares():
     print("Runs at each number of rows:", RUNS)
     print_table(
         "Sound model: any check flags it",
@@ -182,6 +340,14 @@ def main():
             for name, (check, model) in FAULTS.items()
         },
     )
+
+
+def main():
+    # The smallest tables sometimes alias a level. That counts as a flag.
+    warnings.simplefilter("ignore", FormulaRegWarning)
+    if "families" not in sys.argv:
+        of_least_squares()
+    of_families()
 
 
 if __name__ == "__main__":

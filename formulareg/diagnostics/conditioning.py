@@ -19,17 +19,34 @@ _WEAK_DIRECTION, _VARIANCE_SHARE = 30.0, 0.5
 _RESOLVED = 1e-6
 
 
+def overlap(fit: Estimate) -> tuple[Floats, Floats]:
+    """The centred columns on an orthonormal basis, and the root of their inverse cross-products.
+
+    Under a family, rows count by their information, which the fit's own covariance holds. A penalty
+    or an estimate with no finite value distorts that, and the plain design stands in.
+    """
+    data, root = fit.data, fit.coefficients.working_root
+    if fit.distribution is None or fit.is_penalised or fit.coefficients.unbounded.size:
+        return data.centred(data.qr.factor), data.qr.root
+    basis, spreads, _ = np.linalg.svd(data.qr.factor @ root, full_matrices=False)
+    turn = (basis / spreads).T
+    columns, ones = turn @ data.qr.factor, turn @ data.ones
+    if data.has_constant:
+        columns -= np.outer(ones, ones @ columns) / (ones @ ones)
+    return columns, root
+
+
 def vif(fit: Estimate) -> pd.Series:
-    """Fox and Monette's generalised factor. It belongs to the design, whatever the estimator."""
+    """Fox and Monette's generalised factor."""
     data, factorisation = fit.data, fit.data.qr
     if data.embedding is not None:
         raise NotAvailableError("vif() is infinite with more columns than rows. See stability().")
-    centred, aliased = data.centred(factorisation.factor), set(factorisation.aliased.tolist())
+    (centred, whole), aliased = overlap(fit), set(factorisation.aliased.tolist())
     factors = {}
     for term, columns in fit.spec.term_columns().items():
         live = [column for column in columns if column not in aliased]
         lengths = row_norms(centred[:, live].T)
-        own, root = centred[:, live] / lengths, factorisation.root[live] * lengths[:, None]
+        own, root = centred[:, live] / lengths, whole[live] * lengths[:, None]
         if not live or (
             not fit.spec.recipe.intercept and np.linalg.matrix_rank(own, 1e-8) < len(live)
         ):

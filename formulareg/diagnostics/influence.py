@@ -8,6 +8,7 @@ import pandas as pd
 
 from formulareg.arrays import Floats
 from formulareg.design.sample import Sample
+from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.scores import Scores
@@ -16,7 +17,8 @@ from formulareg.numerics.matrix import Matrix
 
 
 def _require_leverages(fit: Estimate, member: str) -> None:
-    fit.require_linear(member)
+    if fit.distribution is None:
+        fit.require_linear(member)
     if len(fit.effects) > 1:
         raise NotAvailableError(
             f"{member} needs leverages, which absorb= with several effects does not give. "
@@ -40,12 +42,14 @@ def leverages(fit: Estimate) -> Floats:
     """On the rows that a plot can show. It is kept, since checks and plots all want it."""
     _require_leverages(fit, "leverage")
     if fit.leverages is None:
-        fit.leverages = row_leverages(fit.scores, fit.data.visible[0])
+        fit.leverages = row_leverages(fit.scores.on(*fit.data.visible), fit.data.visible[0])
     return fit.leverages
 
 
 def weighted_residuals(fit: Estimate) -> Floats:
     """Residuals that the model takes to have one spread. A Laplace weight is 1 over a scale."""
+    if fit.distribution is not None:
+        return FamilyRows(fit).residuals
     weights = fit.data.visible[1].weights
     if weights is None or fit.data.weighting == "frequency":
         return fit.residuals
@@ -59,6 +63,8 @@ def measures(fit: Estimate) -> dict[str, Floats]:
         raise NotAvailableError(
             "influence() is not given for a ridge fit, whose residuals are biased."
         )
+    if fit.distribution is not None:
+        return _one_step(FamilyRows(fit))
     leverage, df = leverages(fit), fit.df_resid
     slack = np.where(leverage < 1, 1 - leverage, np.nan)
     standardised = weighted_residuals(fit) / np.sqrt(statistics.sigma2(fit) * slack)
@@ -76,6 +82,31 @@ def measures(fit: Estimate) -> dict[str, Floats]:
     }
 
 
+def cooks_distances(rows: FamilyRows) -> Floats:
+    """From one Newton step without each row, with the other parameters held."""
+    leverage = leverages(rows.fit)
+    slack = np.where(leverage < 1, 1 - leverage, np.nan)
+    return np.asarray((rows.working / slack) ** 2 * leverage / rows.fit.coefficient_count)
+
+
+def _one_step(rows: FamilyRows) -> dict[str, Floats]:
+    fit, family, leverage = rows.fit, rows.family, leverages(rows.fit)
+    slack = np.where(leverage < 1, 1 - leverage, np.nan)
+    residuals = rows.score_residuals
+    steps = rows.working / slack * np.sqrt(leverage)  # of the row's eta, in its standard errors
+    without = rows.eta - steps * np.sqrt(leverage / rows.curvatures)
+    return {
+        "leverage": leverage,
+        "student_resid": (residuals if rows.obstacle else rows.normal_scores(0.5)) / np.sqrt(slack),
+        "cooks_d": cooks_distances(rows),
+        "std_resid": residuals / np.sqrt(slack),
+        "dffits": steps,
+        "loo_resid": family.observed(rows.y) - family.mean(without, **rows.parameters),
+        "resid": fit.residuals,
+        "fitted": fit.fitted_values,
+    }
+
+
 def influence(fit: Estimate) -> pd.DataFrame:
     sample = fit.data.dataset.whole("influence()")
     columns = measures(fit)
@@ -84,6 +115,7 @@ def influence(fit: Estimate) -> pd.DataFrame:
 
 def loo_mse(fit: Estimate) -> float:
     """The mean squared error of predicting each row from the others. NaN if a row fits itself."""
+    fit.require_linear("loo_mse")
     _require_leverages(fit, "loo_mse")
     data = fit.data
     if data.matrix is not None:

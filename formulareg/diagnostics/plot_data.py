@@ -8,7 +8,7 @@ from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics import influence
-from formulareg.diagnostics.checks.outcome import OutcomeValues
+from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.inference import coefficients

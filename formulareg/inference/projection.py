@@ -13,17 +13,20 @@ from formulareg.numerics.blocks import Whitener
 
 
 class Projection:
-    """Columns are k × n, and already multiplied by the roots of the weights."""
+    """Columns are k × n, and already multiplied by the roots of the weights.
 
-    def __init__(self, data: ModelData) -> None:
+    A family's `curvatures` take the place of the data's own weights.
+    """
+
+    def __init__(self, data: ModelData, curvatures: Floats | None = None) -> None:
         self.data = data
         self.matrix, self.sample = data.visible
-        weights = self.sample.weights
+        self.weights = weights = self.sample.weights if curvatures is None else curvatures
         self.root_weights = np.ones(self.sample.count) if weights is None else np.sqrt(weights)
 
     def coordinates(self, columns: Floats) -> Floats:
         """On Q, the orthonormal basis of the model's columns within any absorbed effects."""
-        if self.sample.weights is not None:
+        if self.weights is not None:
             columns = columns * self.root_weights
         sums = sum(columns[:, span] @ block for span, block in self.matrix.blocks(sparse=True))
         return sums @ self._root
@@ -43,13 +46,13 @@ class Projection:
     def _absorber(self) -> Any:
         from formulareg.numerics.absorb import Absorber
 
-        return Absorber(effect_codes(self.data.dataset, self.sample), self.sample.weights)
+        return Absorber(effect_codes(self.data.dataset, self.sample), self.weights)
 
     @cached_property
     def _root(self) -> Floats:
         """It makes the columns orthonormal on the visible rows, which may be only a sample."""
         root = self.data.qr.root
-        if self.sample.count == self.data.rows:
+        if self.sample.count == self.data.rows and self.weights is self.sample.weights:
             return root
         gram = outer_sum(self.matrix, Whitener(root), self.root_weights, sparse=False)
         values, vectors = np.linalg.eigh(gram)

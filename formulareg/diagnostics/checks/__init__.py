@@ -4,12 +4,16 @@ from dataclasses import replace
 
 import pandas as pd
 
+from formulareg.diagnostics.checks import advice
 from formulareg.diagnostics.checks.collinearity import collinearity
+from formulareg.diagnostics.checks.distribution import distribution
+from formulareg.diagnostics.checks.events import events
 from formulareg.diagnostics.checks.independence import independence
 from formulareg.diagnostics.checks.linearity import linearity
-from formulareg.diagnostics.checks.outcome import censoring
-from formulareg.diagnostics.checks.residuals import Residuals, obstacle
-from formulareg.diagnostics.checks.tails import normality, outliers
+from formulareg.diagnostics.checks.piles import censoring
+from formulareg.diagnostics.checks.residuals import FamilyResiduals, Residuals, obstacle
+from formulareg.diagnostics.checks.spread import spread
+from formulareg.diagnostics.checks.tails import improbable_rows, normality, outliers
 from formulareg.diagnostics.checks.variance import constant_variance
 from formulareg.diagnostics.checks.verdicts import (
     FLAGGED,
@@ -20,6 +24,7 @@ from formulareg.diagnostics.checks.verdicts import (
     not_checked,
 )
 from formulareg.diagnostics.refit import unweighted
+from formulareg.errors import ConvergenceError
 from formulareg.estimate import Estimate
 
 NAMES = (
@@ -31,6 +36,8 @@ NAMES = (
     "collinearity",
     "censoring",
 )
+# A family's spread need not be constant, nor its shape normal.
+_FAMILY_NAMES = {"constant variance": "spread", "normality": "distribution"}
 COLUMNS = ("statistic", "measure", "p", "verdict", "finding", "remedy")
 # With fewer residual degrees of freedom a check misses nearly every fault, so it cannot say "ok".
 _FEWEST_FOR_OK = {
@@ -46,9 +53,10 @@ _FAULTLESS = {"linearity": 0.0, "constant variance": 1.0, "normality": 0.0}
 
 
 def checks(fit: Estimate) -> pd.DataFrame:
-    """A row for each of `NAMES`, with the `COLUMNS`."""
-    found = run_checks(fit).values()
-    return pd.DataFrame({name: [getattr(c, name) for c in found] for name in COLUMNS}, list(NAMES))
+    """A row for each check, with the `COLUMNS`."""
+    found = run_checks(fit)
+    columns = {name: [getattr(check, name) for check in found.values()] for name in COLUMNS}
+    return pd.DataFrame(columns, list(found))
 
 
 def run_checks(fit: Estimate, label: Label = str) -> dict[str, Check]:
@@ -56,10 +64,9 @@ def run_checks(fit: Estimate, label: Label = str) -> dict[str, Check]:
     if fit.data.preview is None:
         fit.data.dataset.whole("checks()")
     is_counted, fit = fit.data.weighting == "frequency", unweighted(fit, "checks()")
-    # A penalty leaves signal in the residuals, so least squares is judged without it.
-    is_shrunk = fit.squares is not None and fit.is_penalised
-    plain = fit.require_refits("checks()").without_penalty(fit.data) if is_shrunk else fit
-    found = _of_residuals(plain, label)
+    # A penalty leaves signal in the residuals, so the model is judged without it.
+    is_shrunk = is_judged_unpenalised(fit)
+    found = _without_penalty(fit, label) if is_shrunk else _of_residuals(fit, label)
     if is_counted:
         found["independence"] = not_checked("Counted rows do not show the observations' order.")
     found["collinearity"] = collinearity(fit, label)
@@ -69,15 +76,35 @@ def run_checks(fit: Estimate, label: Label = str) -> dict[str, Check]:
         )
         if is_shrunk and needs_plain:
             found[name] = replace(check, remedy=f"Fit without the penalty for this. {check.remedy}")
-    return {name: found[name] for name in NAMES}
+    if fit.distribution is None:
+        return {name: found[name] for name in NAMES}
+    found = {_FAMILY_NAMES.get(name, name): found[name] for name in NAMES}
+    if fit.distribution.family.is_discrete or fit.spec.recipe.form is not None:
+        found["events"] = events(fit, fit.distribution.family)
+    return found
+
+
+def is_judged_unpenalised(fit: Estimate) -> bool:
+    return fit.is_penalised and (fit.squares is not None or fit.distribution is not None)
+
+
+def _without_penalty(fit: Estimate, label: Label) -> dict[str, Check]:
+    try:
+        plain = fit.require_refits("checks()").without_penalty(fit.data)
+    except ConvergenceError:
+        reason = "Without its penalty the model has no finite fit, whose residuals could be judged."
+        return dict.fromkeys(_FEWEST_FOR_OK, not_checked(reason))
+    if fit.distribution is not None:  # the errors say what is allowed for
+        plain = replace(plain, covariance=fit.covariance)
+    return _of_residuals(plain, label)
 
 
 def _of_residuals(fit: Estimate, label: Label) -> dict[str, Check]:
     if reason := obstacle(fit):
         return dict.fromkeys(_FEWEST_FOR_OK, not_checked(reason))
-    residuals = Residuals(fit)
+    residuals = FamilyResiduals(fit) if fit.distribution else Residuals(fit)
     found = _of_scale(residuals, label)
-    found |= {"independence": independence(residuals), "censoring": censoring(residuals.outcome)}
+    found |= {"independence": independence(residuals), "censoring": censoring(residuals)}
     if found["censoring"].verdict not in FLAGGED:  # no scale takes a pile apart
         found = _with_log_advice(residuals, found)
     for name, check in found.items():
@@ -86,17 +113,32 @@ def _of_residuals(fit: Estimate, label: Label) -> dict[str, Check]:
         elif check.verdict != NOT_CHECKED and residuals.count < fit.data.nobs:
             note = f" (in a random sample of {residuals.count:,} of the {fit.data.nobs:,} rows)."
             found[name] = replace(check, finding=check.finding[:-1] + note)
+    return _with_family_advice(residuals, found)
+
+
+def _with_family_advice(residuals: Residuals, found: dict[str, Check]) -> dict[str, Check]:
+    """A discrete outcome's own family comes first: under its shape, and under each fault it causes."""
+    if not (remedy := advice.for_outcome(residuals.fit, residuals.outcome)[1]):
+        return found
+    for name in ("normality", "constant variance", "censoring"):
+        if name == "normality" or found[name].verdict in FLAGGED:
+            found[name] = replace(found[name], remedy=f"{remedy} {found[name].remedy}".strip())
     return found
 
 
 def _of_scale(residuals: Residuals, label: Label) -> dict[str, Check]:
     """The checks that depend on the scale on which the outcome is modelled."""
-    variance, spreads = constant_variance(residuals, label)
+    if isinstance(residuals, FamilyResiduals):
+        variance, spreads = spread(residuals, label)
+        shape, wild = distribution(residuals, spreads), improbable_rows(residuals, spreads)
+    else:
+        variance, spreads = constant_variance(residuals, label)
+        shape, wild = normality(residuals, spreads), outliers(residuals, spreads)
     return {
         "linearity": linearity(residuals, label),
         "constant variance": variance,
-        "normality": normality(residuals, spreads),
-        "outliers": outliers(residuals, spreads),
+        "normality": shape,
+        "outliers": wild,
     }
 
 
@@ -109,10 +151,10 @@ def _with_log_advice(residuals: Residuals, found: dict[str, Check]) -> dict[str,
     trial = _of_scale(logged, str)
     if any(trial[name].verdict in FLAGGED for name in _FAULTLESS.keys() - faults):
         return found
-    advice = f"Model log({residuals.outcome.response.name}), which lessens this here. Or else "
+    opening = f"Model log({residuals.outcome.response.name}), which lessens this here. Or else "
     for name in faults:
         before, after = (each[name].statistic - _FAULTLESS[name] for each in (found, trial))
         if after < (before / 2 if trial[name].verdict in FLAGGED else before):
             remedy = found[name].remedy
-            found[name] = replace(found[name], remedy=advice + remedy[0].lower() + remedy[1:])
+            found[name] = replace(found[name], remedy=opening + remedy[0].lower() + remedy[1:])
     return found

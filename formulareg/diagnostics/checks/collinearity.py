@@ -15,6 +15,8 @@ from formulareg.diagnostics.checks.verdicts import (
     Label,
     not_checked,
 )
+from formulareg.diagnostics.conditioning import overlap
+from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.errors import listing
 from formulareg.estimate import Estimate
 from formulareg.inference import aliasing
@@ -41,7 +43,8 @@ def collinearity(fit: Estimate, label: Label) -> Check:
         return _of_dependency(fit, PROBLEM if any(repeats.values()) else CAUTION, finding, remedy)
     if fit.ridge and len(fit.data.qr.aliased):
         return _of_dependency(fit, PROBLEM, "Some columns only repeat others.", "")
-    size, names = _worst_inflation(fit, blocks, fit.data.qr.root)
+    centred, root = overlap(fit)
+    size, names = _worst_inflation(fit, blocks, centred, root)
     if not names:
         return not_checked("The model has no two separate predictors to compare.")
     if size < LIMITS[0]:
@@ -53,7 +56,7 @@ def collinearity(fit: Estimate, label: Label) -> Check:
     )
     remedy = "Drop or combine the overlapping predictors, if their separate effects matter."
     if fit.ridge:
-        left = _worst_inflation(fit, blocks, _ridge_root(fit))
+        left = _worst_inflation(fit, blocks, centred, _ridge_root(fit))
         if left[0] < LIMITS[0]:
             finding += " without a penalty. Ridge steadies it, but does not tell the effects apart."
             return Check(size, _MEASURE, math.nan, ALLOWED, finding)
@@ -65,7 +68,13 @@ def collinearity(fit: Estimate, label: Label) -> Check:
 def _ridge_root(fit: Estimate) -> Floats:
     """Whatever the loss, since inflation belongs to the design."""
     assert fit.shrinkage is not None
-    return solve_ridge(fit.data.qr, fit.ridge**0.5 * fit.shrinkage.scales).root
+    strength = fit.ridge
+    if fit.distribution is not None and fit.distribution.family.sigma is None:
+        # The penalty is set against the rows' curvatures, where least squares has their weights.
+        rows = FamilyRows(fit)
+        weights = rows.sample.weights
+        strength *= (len(rows.eta) if weights is None else weights.sum()) / rows.curvatures.sum()
+    return solve_ridge(fit.data.qr, strength**0.5 * fit.shrinkage.scales).root
 
 
 def _of_dependency(fit: Estimate, verdict: str, finding: str, remedy: str) -> Check:
@@ -103,13 +112,14 @@ def _repeats(fit: Estimate, blocks: Blocks) -> dict[str, bool]:
     return found
 
 
-def _worst_inflation(fit: Estimate, blocks: Blocks, whole: Floats) -> tuple[float, list[str]]:
+def _worst_inflation(
+    fit: Estimate, blocks: Blocks, centred: Floats, whole: Floats
+) -> tuple[float, list[str]]:
     """For each block, in the model without the blocks that share a variable with it.
 
     `whole` is the root of the inverse Hessian. There are no names if no block could be judged.
     """
-    data, factorisation = fit.data, fit.data.qr
-    centred, aliased = data.centred(factorisation.factor), set(factorisation.aliased.tolist())
+    aliased = set(fit.data.qr.aliased.tolist())
     live = {names: [c for c in columns if c not in aliased] for names, columns in blocks.items()}
     users = defaultdict(set)
     for names in live:

@@ -136,7 +136,7 @@ def _of_neighbours(residuals: Residuals, order: Rows, link: _Link) -> Check:
     if not (roles.cluster or roles.absorb):
         in_time = f"use se=NeweyWest({2 * needed})" if is_long else _LAGS
         remedy = f"For rows in time order, {in_time}. {remedy}"
-    steps = np.diff(residuals.outcome.values[order])
+    steps = np.diff(residuals.outcome.recorded[order])
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     if min(rises, falls) <= _UNSORTED * (rises + falls):
         finding += " But the outcome rises or falls with the rows: mere sorting by it does no harm."

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats
+from formulareg.diagnostics.checks.advice import as_code
 from formulareg.diagnostics.checks.residuals import FITTED, Residuals
 from formulareg.diagnostics.checks.verdicts import (
     OK,
@@ -42,17 +43,15 @@ def linearity(residuals: Residuals, label: Label) -> Check:
     columns = np.empty((2 * len(suspects) + 1, residuals.count))
     for index, (_, values) in enumerate(suspects):
         columns[2 * index : 2 * index + 2] = _powers(values[None], residuals.root_weights, 2)[0]
-    columns[-1] = residuals.weighted
-    if not residuals.is_squared:  # such a fit ignores wild rows, and so must its check
-        limit = 4 * np.median(np.abs(residuals.weighted[residuals.free])) or 1.0
-        np.clip(columns[-1], -limit, limit, out=columns[-1])
+    columns[-1] = residuals.misfit()
     columns = residuals.unexplained(columns)
-    errors = columns[-1] / np.linalg.norm(columns[-1])
+    errors = columns[-1] / residuals.length(columns[-1])
     curves = []
     for index, suspect in enumerate(suspects):
         if len(basis := _orthonormal(columns[2 * index : 2 * index + 2])):
             share = min(float(np.sum((basis @ errors) ** 2)), 1.0)
             p = float(special.betainc((residuals.df - len(basis)) / 2, len(basis) / 2, 1 - share))
+            share = min(share * (residuals.count / residuals.worth), 1.0)
             curves.append(_Curve(p, share, Axis(*suspect), basis))
     if not curves:
         return not_checked("The model already fits any curve that this check could try.")
@@ -91,7 +90,7 @@ def _remedy(residuals: Residuals, along: Axis) -> str:
         for term, columns in spec.term_columns().items()
         if len(term) == 1 and set(factors[term[0]].program.columns) == sources
     )
-    code = name if name in factors or name.isidentifier() else f"Q({name!r})"
+    code = as_code(residuals.fit, name)
     df = max(5, 2 * width)
     is_coarse = len(np.unique(along.values[residuals.pilot])) <= max(_FEW_VALUES, df + 1)
     term = f"C({code})" if is_coarse else f"bs({code}, df={df})"
@@ -103,12 +102,11 @@ def _suspects(residuals: Residuals) -> tuple[list[tuple[str, Floats]], int]:
     rows, predictors = residuals.pilot, residuals.predictors()
     ranked: list[tuple[float, tuple[str, Floats]]] = []
     tried = 0
+    errors = residuals.misfit() if residuals.fit.distribution else residuals.weighted
     while batch := list(islice(predictors, _BATCH)):
         tried += len(batch)
         values = np.array([column[rows] for _, column in batch])
-        ranked += zip(
-            _promise(values, residuals.root_weights[rows], residuals.weighted[rows]), batch
-        )
+        ranked += zip(_promise(values, residuals.root_weights[rows], errors[rows]), batch)
         ranked = sorted(ranked, key=lambda pair: -pair[0])[:_SUSPECTS]
     suspects = [predictor for _, predictor in ranked]
     if residuals.fitted.any():

@@ -1,6 +1,7 @@
 """A fit's residuals in the forms that the checks need, and what they are checked against."""
 
 import copy
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from formulareg.arrays import Floats, Ints
 from formulareg.design.absorbed import effect_codes
 from formulareg.diagnostics import influence
-from formulareg.diagnostics.checks.outcome import OutcomeValues
+from formulareg.diagnostics.checks.events import scarcest
+from formulareg.diagnostics.family_rows import FamilyRows
+from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.estimate import Estimate
 from formulareg.inference.covariance.newey_west import time_order
 from formulareg.inference.projection import Projection
@@ -41,6 +44,13 @@ def _pilot_rows(count: int) -> slice | Ints:
     return np.unique(np.random.default_rng(0).integers(count, size=_PILOT_ROWS))
 
 
+def _rescaled(fitted: Floats, noise: float) -> Floats:
+    """About zero, and rounded, so that equal predictions tie."""
+    fitted = fitted - fitted.mean()
+    size = np.abs(fitted).max()
+    return np.zeros(len(fitted)) if size <= 1e-9 * noise else np.round(fitted / size, 9)
+
+
 class Residuals:
     """On the visible rows. In a sound model, `standard` has one variance throughout.
 
@@ -48,27 +58,43 @@ class Residuals:
     """
 
     def __init__(self, fit: Estimate) -> None:
-        self.fit, self.df = fit, spare_rows(fit)
-        projection = Projection(fit.data)
-        self.sample, self.count = projection.sample, projection.sample.count
-        self.root_weights, self.unexplained = projection.root_weights, projection.unexplained
-        self.coordinates, self.pilot = projection.coordinates, _pilot_rows(self.count)
-        self.is_squared, self.outcome = fit.squares is not None, OutcomeValues(fit)
+        self._open(fit, Projection(fit.data))
         weighted = influence.weighted_residuals(fit)
         self.slack = self._slack(weighted)
         self.free = self.slack > 0
         response = self.sample.used(self.sample.y) - fit.data.y_shift
         self._hold(response, fit.residuals, weighted)
 
+    def _open(self, fit: Estimate, projection: Projection) -> None:
+        self.fit, self.df = fit, spare_rows(fit)
+        self.sample, self.count = projection.sample, projection.sample.count
+        self.root_weights, self.unexplained = projection.root_weights, projection.unexplained
+        self.coordinates, self.pilot = projection.coordinates, _pilot_rows(self.count)
+        self.is_squared, self.outcome = fit.squares is not None, OutcomeValues(fit)
+        self.worth: float = self.count  # how many rows' worth of information these are
+
     def _hold(self, response: Floats, errors: Floats, weighted: Floats) -> None:
         self.weighted = weighted / (np.abs(weighted).max() or 1.0)
         self.standard = np.where(self.free, self.weighted / np.sqrt(self.slack), 0.0)
-        fitted = response - errors
-        fitted -= fitted.mean()
-        size = np.abs(fitted).max()
-        # Rounded, so that equal predictions tie.
-        is_flat = size <= 1e-9 * np.abs(errors).max()
-        self.fitted = np.zeros(self.count) if is_flat else np.round(fitted / size, 9)
+        self.fitted = _rescaled(response - errors, np.abs(errors).max())
+
+    def misfit(self) -> Floats:
+        """What a further column would be fitted to."""
+        if self.is_squared:
+            return self.weighted
+        # Another loss ignores wild rows, and so must its check.
+        limit = 4 * np.median(np.abs(self.weighted[self.free])) or 1.0
+        return np.clip(self.weighted, -limit, limit)
+
+    def length(self, misfit: Floats) -> float:
+        """The root of the sum of squares that a curve could explain a share of."""
+        return float(np.linalg.norm(misfit))
+
+    def pulls(self) -> Floats:
+        """Cook's distances."""
+        pulls = self.standard**2 * (1 - self.slack) / self.slack.clip(1e-300)
+        scale = self.weighted @ self.weighted / self.df * self.fit.coefficient_count
+        return np.asarray(pulls / (scale or 1.0))
 
     def of_log(self) -> "Residuals | None":
         """Those of the same model for the outcome's log, if that is open to this fit."""
@@ -121,3 +147,36 @@ class Residuals:
         if time is not None:
             places[time_order(time, self.sample)] = places.copy()
         return places
+
+
+class FamilyResiduals(Residuals):
+    """`standard` holds quantile residuals, and `weighted` score residuals.
+
+    The latter need no random draw, and have a mean of zero even if only the fitted mean is right.
+    """
+
+    def __init__(self, fit: Estimate) -> None:
+        self.rows = rows = FamilyRows(fit)
+        self._open(fit, Projection(fit.data, rows.curvatures))
+        self.worth = min(self.count, max(2 * scarcest(rows.family, rows.tally, self.count)[0], 1))
+        self.slack = 1 - influence.leverages(fit)
+        self.free = self.slack > 0
+        self.weighted = rows.score_residuals
+        self.standard = np.where(self.free, rows.residuals, 0.0)
+        self.fitted = _rescaled(rows.matrix.times(fit.coefficients.line.coefficients), 0.0)
+        self.fitted *= len(fit.spec.names) > fit.spec.recipe.intercept
+
+    def of_log(self) -> None:
+        return None
+
+    def misfit(self) -> Floats:
+        return self.rows.working
+
+    def length(self, misfit: Floats) -> float:
+        """A small curvature can make one row's misfit huge, so the scores give the scale."""
+        return math.sqrt(self.count * self.rows.dispersion)
+
+    def pulls(self) -> Floats:
+        """In robust standard errors, if the fit has those and they are larger."""
+        scale = max(self.rows.dispersion, 1.0) if self.fit.covariance.is_robust else 1.0
+        return np.nan_to_num(influence.cooks_distances(self.rows) / scale)

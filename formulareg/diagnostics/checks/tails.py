@@ -6,7 +6,8 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
-from formulareg.diagnostics.checks.residuals import Residuals
+from formulareg.diagnostics.checks.advice import proviso
+from formulareg.diagnostics.checks.residuals import FamilyResiduals, Residuals
 from formulareg.diagnostics.checks.verdicts import (
     ALLOWED,
     CAUTION,
@@ -26,9 +27,9 @@ from formulareg.inference.covariance.sandwich import cautious_se
 
 SHAPE_LIMITS = (0.7, 2.0)
 # With this many spare rows, tests and confidence intervals hardly depend on the errors' shape.
-_AMPLE_DF = 200
+AMPLE_DF = 200
 _AMPLE_EVENTS = 30  # the same, for the rows with the rarer of two outcomes
-_FEWEST_FOR_SHAPE = 8
+FEWEST_FOR_SHAPE = 8
 _MOST_OUTLIERS = 0.1  # as a share of the spare rows
 # Absolute loss passes through a wild row whose leverage is much higher than this.
 _RESISTED_LEVERAGE = 0.2
@@ -40,17 +41,13 @@ def normality(residuals: Residuals, spreads: Floats | None) -> Check:
     """`spreads` takes out uneven scatter, which would otherwise show here as heavy tails."""
     if not residuals.is_squared:
         return not_checked("This fit's loss does not assume a bell curve.")
-    evened = residuals.standard if spreads is None else residuals.standard / spreads
-    values = evened[residuals.free]
-    values = (values - values.mean()) / (values.std() or 1.0)
-    squares, count = values * values, len(values)
-    skewness, kurtosis = float(squares @ values) / count, float(squares @ squares) / count - 3
+    skewness, kurtosis = shape_of(residuals, spreads)
     size, measure = math.hypot(skewness, kurtosis / 2), _SHAPE + _EVENED * (spreads is not None)
     if residuals.outcome.is_binary:
         return Check(size, measure, math.nan, *_of_two_values(residuals))
     # Residuals that share their rows with many coefficients hold less evidence than their count.
-    rows = min(residuals.df + 1, count)
-    if rows < _FEWEST_FOR_SHAPE:
+    rows = min(residuals.df + 1, int(np.count_nonzero(residuals.free)))
+    if rows < FEWEST_FOR_SHAPE:
         return not_checked("There are too few rows to judge the shape of the errors.")
     p = doornik_hansen(skewness, kurtosis, rows)
     verdict = grade(size, SHAPE_LIMITS, p)
@@ -66,14 +63,25 @@ def normality(residuals: Residuals, spreads: Floats | None) -> Check:
         finding += MAY_BE_CHANCE if verdict == UNCLEAR else ", but only slightly."
         return Check(size, measure, p, verdict, finding)
     harm = "p-values and intervals are only rough"
-    if residuals.df >= _AMPLE_DF:
+    if residuals.df >= AMPLE_DF:
         verdict, harm = CAUTION, "with this many rows that mainly harms prediction intervals"
     remedy = "Do not rely on prediction intervals."
     if kurtosis < 0 and not residuals.outcome.is_tied:
         remedy += " If the errors fall in two humps, add the predictor that tells them apart."
     elif _suits_absolute_loss(residuals):
         remedy += ' loss="absolute" fits the median, and assumes no bell curve.'
+    if kurtosis > 0 and not (is_lopsided or residuals.outcome.is_tied):
+        remedy += f' To model the heavy tails, use family="student"{proviso(residuals.fit)}.'
     return Check(size, measure, p, verdict, f"{finding}; {harm}.", remedy)
+
+
+def shape_of(residuals: Residuals, spreads: Floats | None) -> tuple[float, float]:
+    """The skewness and the excess kurtosis."""
+    evened = residuals.standard if spreads is None else residuals.standard / spreads
+    values = evened[residuals.free]
+    values = (values - values.mean()) / (values.std() or 1.0)
+    squares, count = values * values, len(values)
+    return float(squares @ values) / count, float(squares @ squares) / count - 3
 
 
 def doornik_hansen(skewness: float, excess_kurtosis: float, n: int) -> float:
@@ -96,7 +104,7 @@ def _of_two_values(residuals: Residuals) -> tuple[str, str, str]:
     rarer = int(residuals.outcome.counts.min())
     if rarer < _AMPLE_EVENTS:
         finding += f". With the rarer one in only {counted(rarer, 'row')}, p-values are rough."
-        return CAUTION, finding, "Confirm them with an exact test, from another package."
+        return CAUTION, finding, "Confirm them with an exact test, such as Fisher's."
     if not residuals.fit.covariance.is_robust:
         remedy = f'Use se="{cautious_se(residuals.fit)}", and no prediction intervals.'
         return CAUTION, finding + ".", remedy
@@ -106,7 +114,7 @@ def _of_two_values(residuals: Residuals) -> tuple[str, str, str]:
 
 def _suits_absolute_loss(residuals: Residuals) -> bool:
     """The median of tied values moves in jumps, and absolute loss takes no absorb= or penalty=."""
-    return not (residuals.outcome.is_tied or residuals.fit.effects)
+    return residuals.is_squared and not (residuals.outcome.is_tied or residuals.fit.effects)
 
 
 def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
@@ -138,7 +146,34 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
     decisive = int(wild[0]) if count else 0
     p = min(float(tests * special.stdtr(dfs[decisive], -t[decisive])), 1.0)
     size, measure = float(t[0]), "largest studentised residual" + _EVENED * (spreads is not None)
-    puller, pull = _pull(residuals)
+    # The most that leaving a row out can move any estimate, in standard errors.
+    slack = residuals.slack[rows[:count]]
+    shifts = t[:count] * np.sqrt((1 - slack) / slack)
+    return _of_wild_rows(residuals, rows, shifts, size, measure, p)
+
+
+def improbable_rows(residuals: FamilyResiduals, spreads: Floats | None) -> Check:
+    """Bonferroni's test of each row's chance of an outcome at least as extreme as its own."""
+    if residuals.rows.obstacle:
+        return not_checked(residuals.rows.obstacle)
+    sizes = np.abs(residuals.rows.normal_scores(1.0)) * residuals.free
+    sizes /= 1.0 if spreads is None else np.maximum(spreads, 1.0)
+    tests = 2 * np.count_nonzero(residuals.free)
+    wild = np.flatnonzero(sizes > -special.ndtri(EVIDENCE / tests))
+    wild = wild[np.argsort(-sizes[wild])]
+    shifts = np.sqrt(residuals.pulls()[wild] * residuals.fit.coefficient_count)
+    rows = wild if len(wild) else np.argmax(sizes, keepdims=True)
+    size = float(sizes[rows[0]])
+    measure = "largest quantile residual" + _EVENED * (spreads is not None)
+    p = min(float(tests * special.ndtr(-size)), 1.0)
+    return _of_wild_rows(residuals, rows, shifts, size, measure, p)
+
+
+def _of_wild_rows(
+    residuals: Residuals, rows: Ints, shifts: Floats, size: float, measure: str, p: float
+) -> Check:
+    """`rows` has the furthest first. Those that are wild have `shifts`, in standard errors."""
+    count, (puller, pull) = len(shifts), _pull(residuals)
     remedy = "Look for recording errors there; see influence() and sensitivity()."
     if not count:
         finding = "No row lies further from the fit than chance allows."
@@ -150,9 +185,7 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
     named = _named(residuals, rows[:count])
     finding = f"Row {named} lies" if count == 1 else f"{counted(count, 'row')} ({named}) lie"
     finding += " much further from the fit than chance allows"
-    # The most that leaving a row out can move any estimate, in standard errors.
-    slack = residuals.slack[rows[:count]]
-    shift = np.nanmax(t[:count] * np.sqrt((1 - slack) / slack), initial=0.0)
+    shift = np.nanmax(shifts, initial=0.0)
     leverage = 1 - residuals.slack[np.append(rows[:count], puller)].min()
     if _suits_absolute_loss(residuals) and leverage < _RESISTED_LEVERAGE:
         remedy += ' loss="absolute" gives such rows less say.'
@@ -166,11 +199,9 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
 
 def _pull(residuals: Residuals) -> tuple[Ints, str]:
     """The row with the largest Cook's distance and a sentence on it, if that is 1 or more."""
-    fit, slack, errors = residuals.fit, residuals.slack, residuals.weighted
-    pulls = residuals.standard**2 * (1 - slack) / slack.clip(1e-300)
+    pulls = residuals.pulls()
     row = np.argmax(pulls, keepdims=True)
-    scale = errors @ errors / residuals.df * fit.coefficient_count
-    if not (distance := pulls[row[0]] / (scale or 1.0)) >= 1:
+    if not (distance := pulls[row[0]]) >= 1:
         return row[:0], ""
     named = _named(residuals, row)
     return row, f" Row {named} pulls the fit to itself (Cook's distance {distance:.1f})."

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
-from formulareg.diagnostics.checks.residuals import FITTED, Residuals
+from formulareg.diagnostics.checks import advice
+from formulareg.diagnostics.checks.moments import departure, polynomials
+from formulareg.diagnostics.checks.residuals import FITTED, FamilyResiduals, Residuals
 from formulareg.diagnostics.checks.verdicts import (
     ALLOWED,
     EVIDENCE,
@@ -28,6 +30,7 @@ _MEASURE = "widest scatter over narrowest, among groups of rows"
 _SMALLEST_GROUP = 5
 # Among more groups than this the extremes are mostly chance, so a tenth is cut from each end.
 _MANY_GROUPS = 12
+_WEIGHT = "the weight"
 _THIRDS = ("low", "middling", "high")
 # A number's share of false alarms that goes to a steady trend. The rest goes to a bow-tie.
 _TREND = 0.8
@@ -41,6 +44,10 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
         for variable in _variables(residuals)
         if (p := (_levene if variable.levels else _glejser)(residuals, variable, sizes)) is not None
     ]
+    is_censored = False
+    if isinstance(residuals, FamilyResiduals) and (is_censored := residuals.rows.is_censored):
+        widths = polynomials(residuals.rows, [2])[0] if not residuals.rows.obstacle else sizes
+        tests = [(_of_ranges(residuals, axis, widths, p), axis) for p, axis in tests]
     if not tests:
         reason = (
             f"No predictor splits the rows into groups of {_SMALLEST_GROUP} or more to compare."
@@ -59,10 +66,13 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
     if verdict == OK:
         finding = "There is no clear sign that the scatter around the fit is uneven."
         return Check(ratio, _MEASURE, p, OK, finding), None
-    is_robust = fit.covariance.is_robust
+    # Under censoring a wrong σ biases the estimates, which no standard error mends.
+    is_robust = fit.covariance.is_robust and not is_censored
+    modelled = advice.for_spread(fit, None if along.name in (FITTED, _WEIGHT) else along.name)
     if verdict == UNCLEAR:
         finding += MAY_BE_CHANCE
         remedy = "" if is_robust else f'To be safe, use se="{cautious_se(fit)}".'
+        remedy = modelled if is_censored else remedy
     elif verdict == SLIGHT:
         finding += ", which is a small difference."
     elif is_robust:
@@ -70,11 +80,21 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
         finding += (
             ". This fit's robust standard errors allow for that; prediction intervals do not."
         )
+        if fit.distribution is not None:
+            finding, remedy = (
+                finding.replace("prediction intervals", "AIC and predictions"),
+                modelled,
+            )
+    elif is_censored:
+        finding += ". With censored rows, that can bias the estimates."
+        remedy = modelled or 'Try family="weibull", which takes a formula for σ in variance=.'
     else:
         finding += ", so the standard errors may be wrong."
         remedy = f'Use se="{cautious_se(fit)}".'
         if not residuals.outcome.is_tied:
-            remedy += " If each row's variance is known, give its inverse as weights=."
+            remedy += f" {modelled}" * bool(modelled)
+            if fit.distribution is None:
+                remedy += " If each row's variance is known, give its inverse as weights=."
     check = Check(ratio, _MEASURE, p, verdict, finding, remedy, along)
     return check, spreads if p < EVIDENCE else None
 
@@ -85,7 +105,7 @@ def _variables(residuals: Residuals) -> Iterator[Axis]:
         yield Axis(name, codes, spec.levels[name].tolist())
     yield from (Axis(*predictor) for predictor in residuals.predictors())
     if sample.weights is not None:
-        yield Axis("the weight", sample.weights)
+        yield Axis(_WEIGHT, sample.weights)
     if len(spec.recipe.factors) > 1 or len(spec.names) > 2 or residuals.fit.effects:
         yield Axis(FITTED, residuals.fitted)
 
@@ -142,6 +162,18 @@ def _levene(residuals: Residuals, variable: Axis, sizes: Floats) -> float | None
     # A level's own coefficient ties its residuals together, which adds up over many levels.
     between = (counts - 1) @ (means - overall) ** 2
     return _f_test(residuals, between, sizes @ sizes - rows * overall**2, rows, len(counts) - 1)
+
+
+def _of_ranges(residuals: FamilyResiduals, variable: Axis, widths: Floats, drawn: float) -> float:
+    """A test that takes a censored row as its range. `drawn` is the p-value from random draws."""
+    if variable.levels and len(variable.levels) > _MANY_GROUPS:
+        return drawn
+    codes = variable.values if variable.levels else _thirds(residuals, variable.values)
+    columns = np.array([codes == code for code in np.unique(codes)], dtype=float)
+    contrasts = columns[1:] if variable.levels else columns[-1:] - columns[:1]
+    contrasts = contrasts - contrasts.mean(axis=1, keepdims=True)
+    along = contrasts if variable.levels else [*contrasts, variable.values - variable.values.mean()]
+    return 2 * min(departure(residuals, contrasts * widths, *along).p, drawn)
 
 
 def _breusch_pagan(residuals: Residuals) -> float:
