@@ -7,10 +7,8 @@ import numpy as np
 
 from formulareg.arrays import Floats, Mask
 from formulareg.errors import NotAvailableError
-from formulareg.families.differences import Derivatives, RowFunction, differentiate, find_step
+from formulareg.families.differences import STEP, Derivatives, RowFunction, differentiate, find_step
 from formulareg.families.links import LINKS
-
-_PARAMETER_STEP = 3e-3  # on the scale of a link, which has no units
 
 
 class Family:
@@ -177,18 +175,27 @@ class Family:
         self, method: Any, y: Floats, eta: Floats, parameters: Mapping[str, Any], size: float = 1.0
     ) -> Derivatives:
         """One of the methods of y and eta, with derivatives by steps of this relative `size`."""
+        links = [LINKS[link] for link in self.parameters.values()]
+        at = [eta, *(link.forward(parameters[name]) for name, link in zip(self.parameters, links))]
+        steps = [self.step(y, at, parameters)]
+        for place, link in enumerate(self.parameters.values(), 1):
+            has_units = link == "identity"
+            steps.append(_own_step(self._by_row(self.logpdf, y), at, place) if has_units else STEP)
+        return differentiate(self._by_row(method, y), at, [size * step for step in steps])
+
+    def step(self, y: Floats, at: Sequence[Any], parameters: Mapping[str, Any]) -> Any:
+        """For eta. It comes from the density, since a tail's chance can be flat at 0 or 1."""
+        unit = parameters[self.sigma] if self.sigma else 1.0
+        return find_step(self._by_row(self.logpdf, y), at, unit)
+
+    def _by_row(self, method: Any, y: Floats) -> RowFunction:
         links = {name: LINKS[link] for name, link in self.parameters.items()}
 
         def function(rows: Any, at: Sequence[Any]) -> Floats:
             named = {name: links[name].inverse(value) for name, value in zip(links, at[1:])}
             return np.asarray(method(y[rows], at[0], **named), dtype=float)
 
-        at = [eta, *(link.forward(parameters[name]) for name, link in links.items())]
-        steps = [find_step(function, at, parameters[self.sigma] if self.sigma else 1.0)]
-        for place, link in enumerate(self.parameters.values(), 1):
-            has_units = link == "identity"
-            steps.append(_own_step(function, at, place) if has_units else _PARAMETER_STEP)
-        return differentiate(function, at, [size * step for step in steps])
+        return function
 
     def _lacks(self, method: str) -> NotAvailableError:
         return NotAvailableError(

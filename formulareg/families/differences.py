@@ -8,7 +8,8 @@ import numpy as np
 from formulareg.arrays import Floats
 
 # A step changes the function by about this much. Five points then leave about ten digits.
-_CHANGE = 3e-3
+STEP = 3e-3
+_NEARLY_CERTAIN = -0.01  # the log of a chance
 _PROBED_ROWS, _MOST_PROBES = 64, 40
 
 # Takes the rows to use, and each argument on those rows.
@@ -51,14 +52,16 @@ def find_step(function: RowFunction, at: Sequence[Any], unit: Any) -> Any:
     rows = slice(None, None, len(at[0]) // _PROBED_ROWS + 1)
     first, *others = (x[rows] if np.ndim(x) else x for x in at)
     value, scale = function(rows, [first, *others]), unit[rows] if np.ndim(unit) else unit
-    step = _CHANGE
-    for _ in range(_MOST_PROBES):
+    # A chance near 1 is flat however small the true unit is, so such rows are passed over.
+    is_telling = ~((value <= 0) & (value > _NEARLY_CERTAIN))
+    step = STEP
+    for _ in range(_MOST_PROBES * bool(is_telling.any())):
         below, above = (function(rows, [first + k * step * scale, *others]) for k in (-1, 1))
         # Where a row is nearly straight, its slope shows the unit instead.
         sizes = np.sqrt(np.abs(above + below - 2 * value))
         sizes = np.maximum(sizes, np.abs(above - below) / 2 / (1 + np.abs(value)))
-        change = float(np.median(np.nan_to_num(sizes, nan=np.inf, posinf=np.inf)))
-        if _CHANGE / 3 <= change <= 3 * _CHANGE:
+        change = float(np.median(np.nan_to_num(sizes[is_telling], nan=np.inf, posinf=np.inf)))
+        if STEP / 3 <= change <= 3 * STEP:
             break
-        step *= float(np.clip(_CHANGE / (change or 1e-300), 1e-3, 1e3))
+        step *= float(np.clip(STEP / (change or 1e-300), 1e-3, 1e3))
     return step * unit

@@ -8,7 +8,7 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.families.base import Family
-from formulareg.families.differences import Derivatives
+from formulareg.families.differences import STEP, Derivatives
 from formulareg.families.links import LINKS
 
 # A function of z, and its first two derivatives.
@@ -67,6 +67,9 @@ class LocationScale(Family):
         sigma = parameters.pop("sigma")
         z = self.standard_quantile(share, **parameters)
         return np.asarray(LINKS[str(self.link)].inverse(eta + sigma * z))
+
+    def step(self, y: Floats, at: Sequence[Any], parameters: Mapping[str, Any]) -> Any:
+        return STEP * parameters["sigma"]
 
     def working_responses(self, y: Floats) -> Sequence[Floats]:
         return [LINKS[str(self.link)].forward(y)]

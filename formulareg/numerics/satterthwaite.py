@@ -109,7 +109,9 @@ class Satterthwaite:
 
     def _norms(self, whitened: Floats) -> Floats:
         singles = self.singles
-        z = _at_unit_length(_at_unit_length(whitened) @ singles.root)
+        z = _at_unit_length(whitened) @ singles.root
+        # A parameter such as σ can have no part in these clusters' terms but rounding.
+        z = _at_unit_length(z * (row_norms(z) ** 2 > _UNSEEN)[:, None])
         norms = np.where(z.any(axis=1), np.nan, 0.0)
         rows, places = np.nonzero(np.abs(z @ singles.directions) >= _PARALLEL)
         norms[rows] = singles.norms[places]
