@@ -28,3 +28,31 @@ def remission(rows: int = 200, seed: int = 0) -> pd.DataFrame:
             "site": random.choice([f"site {number:02}" for number in range(1, 21)], rows),
         }
     )
+
+
+def censored_remission(rows: int = 300, seed: int = 0) -> pd.DataFrame:
+    """A synthetic study that ends before every patient remits, the same for the same seed.
+
+    days: to remission, or to the last visit. remitted: whether remission was seen.
+    treatment: "standard" or "new". tumor_size: in mm. age: in years, with no effect.
+
+    The true times are Weibull with shape 2 (σ = 0.5). The median is 120 days on the standard
+    treatment with a 30 mm tumour. The time ratio is 0.7 for the new treatment, which is a hazard
+    ratio of 2.04, and 1.02 for each mm. Follow-up ends at random, between 60 and 270 days.
+    """
+    random = np.random.default_rng(seed)
+    size = (5 + random.gamma(6.0, 4.0, rows)).round(1)
+    age = random.normal(60, 10, rows).clip(25, 90).round().astype(int)
+    arm = random.integers(2, size=rows)
+    medians = 120 * 0.7**arm * 1.02 ** (size - 30)
+    days = medians * random.weibull(2.0, rows) / np.sqrt(np.log(2))
+    ends = random.uniform(60, 270, rows)
+    return pd.DataFrame(
+        {
+            "days": np.minimum(days, ends).round(1).clip(0.1),
+            "remitted": days <= ends,
+            "treatment": pd.Categorical.from_codes(arm, ["standard", "new"]),
+            "tumor_size": size,
+            "age": age,
+        }
+    )

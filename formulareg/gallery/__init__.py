@@ -19,6 +19,16 @@ PAGES = {
         "Time to remission by treatment (synthetic data)",
         "Factors and numbers together, with adjusted means and their differences.",
     ),
+    "survival": (
+        examples.survival,
+        "Time to remission, with some patients still waiting (synthetic data)",
+        "Censored times: medians, time ratios, hazard ratios and Kaplan–Meier curves.",
+    ),
+    "affairs": (
+        examples.affairs,
+        "Who reports an affair (Fair's data)",
+        "A real yes-or-no outcome: risks, risk differences, odds ratios and calibration.",
+    ),
     "carbon": (
         examples.carbon,
         "Carbon dioxide at Mauna Loa (Keeling and Whorf's data)",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from statsmodels.datasets import co2, grunfeld, longley
+from statsmodels.datasets import co2, fair, grunfeld, longley
 
 from formulareg import NeweyWest, Ridge, datasets, fit
 
@@ -15,7 +15,10 @@ SOURCES = (
     "Investment: Grunfeld's eleven US firms, 1935 to 1954, as recreated by Kleiber and Zeileis "
     "(2008).",
     "Employment: J. W. Longley (1967), Journal of the American Statistical Association 62.",
-    "The three real data sets come with statsmodels, which lists them as public domain.",
+    "Affairs: a survey of married women, from R. C. Fair (1978), A Theory of Extramarital Affairs, "
+    "Journal of Political Economy, February, 45-61.",
+    "The real data sets come with statsmodels, which includes Fair's with his permission and lists "
+    "the others as public domain.",
 )
 _LABELS = {"y": "time to remission", "tumor_size": "tumour size"}
 _UNITS = {"y": "days", "tumor_size": "mm", "age": "years"}
@@ -31,6 +34,27 @@ def treatment(path: Path, title: str) -> Path:
     """Factors and numbers, on synthetic data."""
     result = fit("y ~ treatment + tumor_size + age + sex", datasets.remission())
     return result.report(path, title=title, labels=_LABELS, units=_UNITS)
+
+
+def survival(path: Path, title: str) -> Path:
+    """Censored times, on synthetic data."""
+    formula = "Surv(days, remitted) ~ treatment + tumor_size + age"
+    result = fit(formula, datasets.censored_remission())
+    labels, units = _LABELS | {"days": _LABELS["y"]}, _UNITS | {"days": "days"}
+    return result.report(path, title=title, labels=labels, units=units)
+
+
+def affairs(path: Path, title: str) -> Path:
+    """A yes-or-no outcome."""
+    data = fair.load_pandas().data
+    data = data.assign(
+        affair=data.affairs > 0,
+        marriage=pd.cut(data.rate_marriage, [0, 3, 5], labels=["fair or worse", "good"]),
+    )
+    result = fit("affair ~ marriage + log(yrs_married) + age", data, family="binomial")
+    labels = {"affair": "an affair", "yrs_married": "time married"}
+    units = {"yrs_married": "years", "age": "years"}
+    return result.report(path, title=title, labels=labels, units=units)
 
 
 def carbon(path: Path, title: str) -> Path:

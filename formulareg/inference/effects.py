@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,9 @@ from formulareg.formula.levels import locate
 from formulareg.inference import aliasing, anova, coefficients, linear, means, statistics
 from formulareg.inference.averaging import over_rows
 from formulareg.inference.nesting import nests
-from formulareg.inference.reference_grid import estimate_rows, grid_of
+from formulareg.inference.outcome import outcome_of
+from formulareg.inference.quantities import is_linear_in_coefficients
+from formulareg.inference.reference_grid import Estimates, estimate_rows, grid_of
 
 ALPHA = 0.05
 _CURVE_POINTS = 61
@@ -44,6 +46,7 @@ class Effect:
     rows: Floats
     over_rows: bool
     nested: tuple[tuple[str, str], ...]
+    settings: Mapping[str, Column]
 
     @property
     def family(self) -> int:
@@ -238,8 +241,7 @@ def effect(
     grid, count = grid_of(fit.data), len(groups) * len(values)
     try:
         settings = grid.combinations({name: values} if by is None else {by: groups, name: values})
-        # A row cannot move to another arm and keep its unit, so nested levels count equally.
-        is_free = averaged and not nested and (by is None or not _nested(fit, by))
+        is_free = averaged and can_move(fit, name, by)
         observed = over_rows(fit, grid, settings, count) if is_free else None
         rows = np.column_stack(observed or grid.rows(settings, count, nests(fit)))
     except FormulaRegError as error:
@@ -247,8 +249,17 @@ def effect(
             f"{name} cannot be varied with the other variables held still: {error}"
         ) from None
     rows = rows.reshape(len(groups), len(values), -1)
+    if outcome_of(fit).exposure is not None:  # a rate leaves the exposure out
+        rows[..., -1] = 0.0
     is_factor = levels is not None
-    return Effect(name, values, is_factor, by, groups, averaged, rows, bool(observed), nested)
+    return Effect(
+        name, values, is_factor, by, groups, averaged, rows, bool(observed), nested, settings
+    )
+
+
+def can_move(fit: Estimate, name: str, by: str | None) -> bool:
+    """A row cannot move to another arm and keep its unit, so nested levels count equally."""
+    return not _nested(fit, name) and (by is None or not _nested(fit, by))
 
 
 def interaction_p(fit: Estimate, name: str, partner: str) -> float:
@@ -264,30 +275,31 @@ def interaction_p(fit: Estimate, name: str, partner: str) -> float:
 
 
 def with_noise(fit: Estimate, rows: Floats, variance: float = 0.0, family: int = 2) -> Floats:
-    """The estimate, and how far chance could move it down and up, along a new first axis.
+    """The estimate, how far chance could move it down and up, and p, along a new first axis.
 
     `variance` is added to the estimate's own. An exact fit has no noise to measure, so no limits.
     """
-    return _tested(fit, rows, variance, family)[:3]
-
-
-def _tested(fit: Estimate, rows: Floats, variance: float, family: int) -> Floats:
-    """The same, and then the p-value."""
     flat = rows.reshape(-1, rows.shape[-1])
     estimates, errors, df = estimate_rows(fit, flat[:, :-1])
-    estimates += flat[:, -1]
+    found = tested(fit, (estimates + flat[:, -1], errors, df), family, variance)
+    return found.reshape(4, *rows.shape[:-1])
+
+
+def tested(fit: Estimate, found: Estimates, family: Ints | int, variance: float = 0.0) -> Floats:
+    """Estimates, limits and p-values, for differences among so many levels."""
+    estimates, errors, df = found
     p, critical = means.tukey(linear.t_values(estimates, errors), df, family, ALPHA)
     margins = critical * np.sqrt(errors**2 + variance)
     if fit.is_exact:
         margins[:] = np.nan
-    estimates[np.isnan(margins) & is_rounding(fit, estimates)] = 0.0
-    found = np.array([estimates, estimates - margins, estimates + margins, p])
-    return found.reshape(4, *rows.shape[:-1])
+    estimates = np.where(np.isnan(margins) & is_rounding(fit, estimates), 0.0, estimates)
+    return np.array([estimates, estimates - margins, estimates + margins, p])
 
 
 def is_rounding(fit: Estimate, differences: Floats) -> Mask:
     """Which differences in the response are zeros that came out as rounding error."""
-    return np.abs(differences) < 1e-12 * fit.data.response_sd
+    size = fit.data.response_sd if is_linear_in_coefficients(fit) else 1.0
+    return np.abs(differences) < 1e-12 * size
 
 
 def is_withheld(fit: Estimate, limits: Floats) -> Mask:
@@ -296,36 +308,12 @@ def is_withheld(fit: Estimate, limits: Floats) -> Mask:
     return np.asarray(~np.isnan(limits[0]) & np.isnan(limits[1]) & has_noise)
 
 
-def with_intervals(fit: Estimate, rows: Floats) -> Floats:
-    """The same as confidence limits, which a penalty's bias leaves without meaning."""
-    limits = with_noise(fit, rows)
-    if fit.is_penalised:
-        limits[1:] = np.nan
-    return limits
-
-
-def curves(fit: Estimate, found: Effect) -> Floats:
-    """The fitted response and its confidence limits: 3 × groups × values."""
-    return with_intervals(fit, found.rows) + fit.coefficients.constant
-
-
 def prediction_limits(fit: Estimate, found: Effect) -> Floats | None:
     """Where a new row should fall, if the fit takes the noise to be the same for every row."""
     is_uneven = fit.covariance.is_robust or fit.data.roles.weights
     if fit.squares is None or is_uneven or fit.is_penalised or fit.effects:
         return None
-    return with_noise(fit, found.rows, statistics.sigma2(fit))[1:] + fit.coefficients.constant
-
-
-def differences(fit: Estimate, found: Effect) -> Floats:
-    """Each later level less each earlier one, with Tukey's limits and p: 4 × groups × pairs.
-
-    That is how the coefficients run by default, and the reverse of `contrasts`. A difference that
-    is zero by construction is NaN.
-    """
-    earlier, later = np.triu_indices(len(found.values), 1)
-    steps = found.rows[:, later] - found.rows[:, earlier]
-    return np.where(is_nil(found, steps), np.nan, _tested(fit, steps, 0.0, found.family))
+    return with_noise(fit, found.rows, statistics.sigma2(fit))[1:3] + fit.coefficients.constant
 
 
 def families(fit: Estimate) -> Ints:
@@ -349,6 +337,14 @@ def adjusted_coefficients(fit: Estimate) -> Floats:
     return np.array([estimates, estimates - critical * errors, estimates + critical * errors, p])
 
 
+def observed_outcome(fit: Estimate) -> Floats:
+    """On the rows that a plot can show, and on the scale of the fitted values."""
+    if fit.distribution is None:
+        return fit.fitted_values + fit.residuals
+    sample = fit.data.visible[1]
+    return fit.distribution.family.observed(sample.used(sample.outcome))
+
+
 def stands_alone(fit: Estimate, found: Effect) -> bool:
     """Whether nothing else is held still, so that the curves pass through the data as they are."""
     others = set(itertools.chain(*grid_of(fit.data).inputs.values())) - {found.name, found.by}
@@ -356,7 +352,7 @@ def stands_alone(fit: Estimate, found: Effect) -> bool:
 
 
 def partial_residuals(fit: Estimate, found: Effect, fitted: Floats) -> tuple[Floats, Floats, Ints]:
-    """Each row's place along the variable, its residual added to its curve, and its group."""
+    """Each row's place along the variable, its residual applied to its curve, and its group."""
     x = observed(fit, found.name)
     group = np.zeros(len(x), np.intp)
     if found.by is not None and levels_of(fit, found.by) is not None:
@@ -365,10 +361,12 @@ def partial_residuals(fit: Estimate, found: Effect, fitted: Floats) -> tuple[Flo
         marks = np.array(found.groups)
         group = np.searchsorted((marks[1:] + marks[:-1]) / 2, observed(fit, found.by))
     if stands_alone(fit, found):
-        return x, fit.fitted_values + fit.residuals, group
+        return x, observed_outcome(fit), group
     places = np.arange(len(found.values)) if found.is_factor else found.values
     y = np.full(len(x), np.nan)
     for index, curve in enumerate(fitted):
         own = group == index if len(fitted) > 1 else slice(None)
         y[own] = np.interp(x[own], places, curve, left=np.nan)
+    if outcome_of(fit).is_multiplicative:
+        return x, y * observed_outcome(fit) / fit.fitted_values, group
     return x, y + fit.residuals, group

@@ -4,20 +4,21 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Ints
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.inference import effects
 from formulareg.inference.effects import Effect
+from formulareg.inference.measures import Fitted, other_ratios
 from formulareg.inference.outcome import outcome_of
 
-Shape = Literal["line", "log", "curve", "levels"]
+Shape = Literal["line", "log", "curve", "span", "levels"]
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,25 @@ class Change:
     A line has the same change everywhere, so it starts at 0 and ends at its step. So has a
     logarithm, which starts at 1 and ends at its ratio. Under a penalty the limits show only how
     far chance could move the estimate, and are no confidence interval.
+
+    Through a link, a line gives no one difference, so that is stated over a span of values.
     """
 
     group: Any
     start: Any
     end: Any
-    row: Floats  # the difference of design rows, and of offsets
+    row: Floats  # the difference of design rows, and of offsets, on the link's scale
     is_withheld: bool  # the fit can give it no valid error
     estimate: float
     lower: float
     upper: float
+    other_ratio: Floats | None = None  # as Outcome names it, with its limits
+    fitted: Floats | None = None  # at `start` and at `end`
+
+    @property
+    def ratio(self) -> Floats:
+        """A change in percent as a ratio, with its limits."""
+        return 1 + np.array([self.estimate, self.lower, self.upper]) / 100
 
     @property
     def is_open(self) -> bool:
@@ -120,8 +130,8 @@ def _interaction(fit: Estimate, name: str, other: str) -> list[Finding]:
         return []
     effect = effects.effect(fit, inner, split=(by, groups))
     shape = _shape(effect)
-    pairs, rows = _steps(fit, effect, shape)
-    changes = _changes(fit, effect, groups[1:], pairs, rows[1:] - rows[:1], 2)
+    steps = _steps(fit, effect, shape)
+    changes = _changes(fit, replace(steps, rows=steps.rows[1:] - steps.rows[:1]), groups[1:], 2)
     if all(math.isnan(change.estimate) for change in changes):
         return []
     interactions = {by: effects.interaction_p(fit, inner, by)}
@@ -134,17 +144,25 @@ def finding(fit: Estimate, name: str) -> Finding:
 
 
 def _finding(fit: Estimate, effect: Effect) -> Finding:
-    name, shape = effect.name, _shape(effect)
+    name, shape, outcome = effect.name, _shape(effect), outcome_of(fit)
+    is_curved = not (outcome.is_linear or outcome.is_relative)
+    if is_curved and shape in ("line", "log") and len(effect.values) > 1:
+        shape = "span"
     # A number's steps need no curve, and each of its values can take a pass over the rows.
     ends = None if effect.is_factor else sorted({effect.values[0], effect.values[-1]})
     whole = effect if effect.by is None else effects.effect(fit, name, ends, split=False)
-
-    def changes(own: Effect) -> list[Change]:
-        return _changes(fit, own, own.groups, *_steps(fit, own, shape), own.family)
-
-    by_group = [] if effect.by is None else changes(effect)
     interactions = {other: effects.interaction_p(fit, name, other) for other in whole.averaged}
-    return Finding(effect, whole, shape, changes(whole), by_group, interactions)
+
+    def state(own: Effect) -> tuple[Effect, list[Change]]:
+        steps = _steps(fit, own, shape)
+        if is_curved and steps.fitted is not None:
+            taken = steps.fitted.taken
+            own = replace(own, averaged=taken.averaged, over_rows=taken.over_rows)
+        return own, _changes(fit, steps, own.groups, own.family)
+
+    whole, changes = state(whole)
+    effect, by_group = (whole, []) if effect.by is None else state(effect)
+    return Finding(effect, whole, shape, changes, by_group, interactions)
 
 
 def _shape(effect: Effect) -> Shape:
@@ -156,49 +174,72 @@ def _shape(effect: Effect) -> Shape:
     return "log" if is_logarithmic(effect) else "curve"
 
 
-def _steps(fit: Estimate, effect: Effect, shape: Shape) -> tuple[list[tuple[Any, Any]], Floats]:
-    """Where each step starts and ends, and its difference of rows in each group."""
+@dataclass(frozen=True)
+class _Steps:
+    """Where each step starts and ends, and its difference of rows in each group.
+
+    Steps between particular values also have the fit there, and their places among its values.
+    """
+
+    effect: Effect
+    pairs: list[tuple[Any, Any]]
+    rows: Floats
+    fitted: Fitted | None = None
+    places: Ints | None = None
+
+
+def _steps(fit: Estimate, effect: Effect, shape: Shape) -> _Steps:
     name, values, rows = effect.name, effect.values, effect.rows
     if shape == "levels":
         base = _reference(fit, name)
-        others = [place for place in range(len(values)) if place != base]
-        return [(values[base], values[i]) for i in others], rows[:, others] - rows[:, [base]]
+        return _between(fit, effect, [(base, i) for i in range(len(values)) if i != base])
     if len(values) == 1:  # a constant column
-        return [(0, 1)], np.full_like(rows, np.nan)
+        return _Steps(effect, [(0, 1)], np.full_like(rows, np.nan))
     rise = rows[:, -1:] - rows[:, :1]
     if shape == "line":
         step = _step(fit, name)
-        return [(0, step)], rise * (step / (values[-1] - values[0]))
+        return _Steps(effect, [(0, step)], rise * (step / (values[-1] - values[0])))
     if shape == "log":
         extent = values[-1] / values[0]
         ratio = 2 if extent >= 4 else 1.1 if extent >= 1.2 else 1.01
-        return [(1, ratio)], rise * math.log(ratio, extent)
-    # Two steps, since a single one across a peak or a trough would show nothing.
+        return _Steps(effect, [(1, ratio)], rise * math.log(ratio, extent))
+    # A curve takes two steps, since a single one across a peak or a trough would show nothing.
     marks = effects.landmarks(fit, name)
-    rows = effects.effect(
-        fit, name, marks, False if effect.by is None else (effect.by, effect.groups)
-    ).rows
-    return list(pairwise(marks)), np.diff(rows, axis=1)
+    marks = marks if shape == "curve" else [marks[0], marks[-1]]
+    split = False if effect.by is None else (effect.by, effect.groups)
+    return _between(fit, effects.effect(fit, name, marks, split), [*pairwise(range(len(marks)))])
 
 
-def _changes(
-    fit: Estimate,
-    effect: Effect,
-    groups: list[Any],
-    pairs: list[tuple[Any, Any]],
-    rows: Floats,
-    family: int,
-) -> list[Change]:
+def _between(fit: Estimate, effect: Effect, pairs: list[tuple[int, int]]) -> _Steps:
+    places = np.array(pairs, np.intp).reshape(-1, 2).T
+    rows = effect.rows[:, places[1]] - effect.rows[:, places[0]]
+    ends = [(effect.values[start], effect.values[end]) for start, end in pairs]
+    return _Steps(effect, ends, rows, Fitted(fit, effect), places)
+
+
+def _changes(fit: Estimate, steps: _Steps, groups: list[Any], family: int) -> list[Change]:
     """Group by group, then step by step, without those that are zero by construction."""
-    if not 0 < len(pairs) * len(rows) < effects.MOST_COMPARED:
+    rows, outcome, fitted = steps.rows, outcome_of(fit), None
+    if not 0 < len(steps.pairs) * len(rows) < effects.MOST_COMPARED:
         return []
-    limits = effects.with_noise(fit, rows, family=family)
-    withheld, limits = effects.is_withheld(fit, limits), outcome_of(fit).change(limits)
-    is_nil = effects.is_nil(effect, rows)
+    if outcome.is_linear or steps.fitted is None or steps.places is None:
+        limits = effects.with_noise(fit, rows, family=family)[:3]
+    else:
+        limits = steps.fitted.differences(*steps.places)[:3]
+        # A ratio that is averaged over the rows is not that of any two fitted values.
+        if not (outcome.is_relative and steps.effect.over_rows):
+            with suppress(NotAvailableError):
+                fitted = steps.fitted.curves[0][:, steps.places.T]
+    withheld, limits = effects.is_withheld(fit, limits), outcome.change(limits)
+    is_nil, others = effects.is_nil(steps.effect, rows), other_ratios(fit, rows, family)
     return [
-        Change(group, start, end, rows[i, j], bool(withheld[i, j]), *limits[:, i, j].tolist())
+        replace(
+            Change(group, start, end, rows[i, j], bool(withheld[i, j]), *limits[:, i, j].tolist()),
+            other_ratio=None if others is None else others[:, i, j],
+            fitted=None if fitted is None else fitted[i, j],
+        )
         for i, group in enumerate(groups)
-        for j, (start, end) in enumerate(pairs)
+        for j, (start, end) in enumerate(steps.pairs)
         if not is_nil[i, j]
     ]
 
@@ -211,12 +252,6 @@ def coefficient_of(fit: Estimate, found: Finding, change: Change) -> str | None:
         return None
     is_alike = effects.families(fit)[columns[0]] == found.family
     return fit.spec.names[columns[0]] if is_alike else None
-
-
-def overall_level(fit: Estimate) -> Floats:
-    """The outcome and its limits, in a model that has only an intercept."""
-    limits = effects.with_intervals(fit, np.array([[1.0, 0.0]]))[:, 0]
-    return outcome_of(fit).level(limits + fit.coefficients.constant)
 
 
 def is_logarithmic(effect: Effect) -> bool:

@@ -9,6 +9,7 @@ from formulareg.estimate import Estimate
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import UNDEFINED, count, decimals, significant
+from formulareg.render.wording import Wording
 
 _CRITERIA: dict[str, tuple[str, Callable[[float], str]]] = {
     "nobs": ("Rows", count),
@@ -33,7 +34,10 @@ def comparison(
 ) -> Document:
     """Lay out the three tables of `inference.comparison`."""
     names = list(criteria.index)
+    criteria = criteria.assign(df=[fit.parameter_count for fit in fits])  # as AIC counts them
     measures = [[label, *map(show, criteria[key])] for key, (label, show) in _CRITERIA.items()]
+    has_families = any(fit.distribution for fit in fits)
+    measures = [row for row in measures if not has_families or set(row[1:]) != {UNDEFINED}]
     blocks: list[Block] = [
         Facts(list(zip(names, map(_description, fits)))),
         Table(["", *names], _coefficient_rows(fits, names, table)),
@@ -41,6 +45,8 @@ def comparison(
         Table(["", *names], measures),
     ]
     rows, notes = [], []
+    if len({scale_of(fit) for fit in fits}) > 1:
+        notes.append("The models' coefficients are on different scales, so do not compare sizes.")
     for test in tests.to_dict("records"):
         pair = f"{test['larger']} against {test['smaller']}"
         cells = [UNDEFINED if math.isnan(test[k]) else f(test[k]) for k, (_, f) in _TESTS.items()]
@@ -56,9 +62,19 @@ def comparison(
     return Document(f"Models of {fits[0].spec.recipe.response_name}", [*blocks, *notes])
 
 
+def scale_of(fit: Estimate) -> str:
+    """The same for fits whose coefficients can be compared. An unknown link is its family's own."""
+    family = fit.distribution.family if fit.distribution else None
+    return "identity" if family is None else family.link or family.title
+
+
 def _description(fit: Estimate) -> str:
     roles, parts = fit.data.roles, [fit.spec.recipe.formula]
-    if not fit.is_linear:
+    if fit.distribution is not None:
+        parts.append(fit.method.regression)
+        if (words := Wording(fit)).outcome.link != "identity":
+            parts.append(f"coefficients for {words.linked}")
+    elif not fit.is_linear:
         parts.append(fit.method.label)
     if fit.ridge:
         parts.append(f"ridge with λ = {fit.ridge:.4g}")
@@ -77,10 +93,11 @@ def _coefficient_rows(
     """Two rows for each coefficient: its estimates, and their standard errors beneath."""
     columns = [[cell for term in table.index for cell in (term, "")]]
     for fit, name in zip(fits, names):
-        own, cells = set(fit.names), []
+        own, cells = dict.fromkeys(fit.names, "not finite"), []
+        own |= {fit.spec.names[column]: "aliased" for column in fit.coefficients.aliased}
         for term, estimate, se in table[name][["estimate", "se"]].itertuples():
             if math.isnan(estimate):
-                cells += ["aliased" if term in own else "", ""]
+                cells += [own.get(term, ""), ""]
             else:
                 cells += [significant(estimate), f"({significant(se)})"]
         columns.append(cells)

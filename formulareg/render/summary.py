@@ -12,9 +12,11 @@ from formulareg.errors import NotAvailableError, counted, listing
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import Verification
 from formulareg.inference import aliasing, coefficients, other_parameters, ratios, statistics
+from formulareg.inference.outcome import outcome_of
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
+from formulareg.render.wording import Wording
 
 _MOST_SENSITIVE = 25
 _SOLVER_NAMES = {
@@ -37,7 +39,23 @@ def summary(fit: Estimate, alpha: float = 0.05) -> Document:
     ]
     if references := reference_levels(fit):
         blocks.append(f"Reference levels: {listing(references.items(), 20, ' = '.join)}.")
-    return Document(fit.spec.recipe.formula, [*blocks, *time_notes(fit), *cautions(fit)])
+    return Document(
+        fit.spec.recipe.formula, [*blocks, *_scale_notes(fit), *time_notes(fit), *cautions(fit)]
+    )
+
+
+def _scale_notes(fit: Estimate) -> list[str]:
+    words = Wording(fit)
+    notes = [f"Coefficients are differences in {words.linked}."] * (
+        words.outcome.link != "identity"
+    )
+    text = "Figures are for the underlying value, as if it could always be measured exactly."
+    return notes + [text] * (words.outcome.kind == "bounded")
+
+
+def uses_z(fit: Estimate) -> bool:
+    """Whether tests and intervals use the normal distribution, and not a t."""
+    return math.isinf(fit.covariance.df) and not fit.covariance.satterthwaite
 
 
 def ridge_strength(fit: Estimate) -> str:
@@ -74,7 +92,7 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
         facts.append(("λ", f"{ridge_strength(fit)}; {count(fit.rank)} effective df"))
     own_df = "; Satterthwaite's df" * bool(fit.covariance.satterthwaite)
     if fit.covariance.kind == "information" and not fit.is_penalised:
-        own_df = f"; t on {_df(fit.covariance.df)} df"
+        own_df = f"; t on {degrees(fit.covariance.df)} df"
     facts.append(("Std. errors", fit.covariance.description + own_df))
     return facts
 
@@ -89,13 +107,13 @@ def coefficient_table(fit: Estimate, alpha: float = 0.05) -> Table:
     if not fit.is_penalised:
         lower, upper = coefficients.intervals(fit, alpha).T
         level = f"{100 * (1 - alpha):g}%"
-        header += [f"{level} from", "to", "z" if math.isinf(fit.covariance.df) else "t", "p"]
+        header += [f"{level} from", "to", "z" if uses_z(fit) else "t", "p"]
         columns += [map(significant, lower), map(significant, upper)]
         columns.append(map(_t_value, coefficients.t_values(fit)))
         columns.append(map(numbers.p_value, coefficients.p_values(fit)))
     if fit.covariance.satterthwaite:
         header.append("df")
-        columns.append(map(_df, coefficients.degrees_of_freedom(fit)))
+        columns.append(map(degrees, coefficients.degrees_of_freedom(fit)))
     rows = [list(row) for row in zip(fit.names, *columns)]
     for column in np.flatnonzero(aliasing.is_lost(fit)):
         is_aliased = column in fit.coefficients.aliased
@@ -105,7 +123,8 @@ def coefficient_table(fit: Estimate, alpha: float = 0.05) -> Table:
 
 def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     """The slopes as ratios, where they are on a log scale."""
-    kinds = {ratios.name_of(fit): None, "hazard ratio" * ratios.has_hazard_ratios(fit): "hazard"}
+    outcome = outcome_of(fit)
+    kinds = {outcome.ratio: None, "hazard ratio" * outcome.has_hazards: "hazard"}
     header, columns, names = [""], [], fit.names[int(fit.spec.recipe.intercept) :]
     for name in filter(None, kinds):
         table = ratios.table(fit, kinds[name], alpha).iloc[:, : 1 if fit.is_penalised else 3]
@@ -124,7 +143,8 @@ def other_table(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     return [Table(header[: 1 + table.shape[1]], rows)]
 
 
-def _df(df: float) -> str:
+def degrees(df: float) -> str:
+    """Degrees of freedom that need not be whole."""
     return numbers.UNDEFINED if math.isnan(df) else f"{df:.1f}" if df < 99.95 else f"{df:,.0f}"
 
 

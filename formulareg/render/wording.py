@@ -24,6 +24,11 @@ def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def plural(ratio: str) -> str:
+    """'odds ratios', or 'ratios of means'."""
+    return ratio.replace("ratio", "ratios")
+
+
 def in_words(items: list[str], most: int = 6) -> str:
     """'a, b and c'."""
     if len(items) > most:
@@ -89,6 +94,8 @@ class Wording:
         variable = self.fit.data.variables.get(name)
         if variable is not None and variable.kind in ("date", "duration"):
             return "days"
+        if name not in self.units and name == self.fit.spec.recipe.response_name:
+            name = self.fit.spec.recipe.response.name  # a range has the unit of its ends
         return self.units.get(name, "")
 
     def axis(self, name: str) -> str:
@@ -111,6 +118,10 @@ class Wording:
             return variable.spell(value)
         return self.amount(name, plain_number(value, 10))
 
+    def group(self, name: str, value: Any) -> str:
+        """A word speaks for itself in a legend, and a number does not."""
+        return f"{self.label(name)} = " * (not isinstance(value, str)) + self.value(name, value)
+
     @cached_property
     def _masks(self) -> dict[str, dict[Any, str]]:
         """An older file holds all its uncoded text. Values that no term names are numbered."""
@@ -125,19 +136,61 @@ class Wording:
 
     @property
     def modelled(self) -> str:
-        """The response on the scale of the residuals and coefficients."""
+        """The response on the scale of the residuals and fitted values."""
         if self.outcome.scale == "log":
             return self.label(self.fit.spec.recipe.response.name)
         name = self.outcome.name
         return f"{self.label(name)} (days)" if self.is_date(name) else self.axis(name)
 
     @property
+    def linked(self) -> str:
+        """What a coefficient is a difference in."""
+        label = self.label(self.outcome.name)
+        if self.outcome.link == "identity":
+            return self.modelled
+        names = {"log": "the log of", "logit": "the log odds of", "probit": "the probit of"}
+        if self.outcome.is_relative:
+            return f"the log of {self.fitted}"
+        return f"{names.get(str(self.outcome.link), 'the linear predictor of')} {label}"
+
+    @property
     def centre(self) -> str:
         """What the fit estimates of the outcome."""
-        if self.fit.quantile is not None:
+        if self.fit.quantile is not None or self.outcome.kind == "time":
             return "median"
-        is_mean = self.fit.squares is not None and self.outcome.scale != "log"
-        return "average" if is_mean else "typical"
+        is_mean, distribution = self.fit.squares is not None, self.fit.distribution
+        if distribution is not None:  # a centre with tails of its own discounts far rows
+            is_mean = not (self.outcome.is_linear and len(distribution.parameters) > 1)
+        return "average" if is_mean and self.outcome.scale != "log" else "typical"
+
+    @property
+    def noun(self) -> str:
+        """The same as a word of its own."""
+        if self.outcome.kind == "risk":
+            return "risk"
+        if self.outcome.exposure is not None:
+            return "rate"
+        return "median" if self.centre == "median" else "mean"
+
+    @property
+    def fitted(self) -> str:
+        """'average weight', or 'the risk of relapse'."""
+        label = self.label(self.outcome.name)
+        if self.noun in ("risk", "rate"):
+            return f"the {self.noun} of {label}"
+        if self.outcome.scale == "share":
+            return f"the share with {label}"
+        return f"{self.centre} {'underlying ' * (self.outcome.kind == 'bounded')}{label}"
+
+    @property
+    def fitted_unit(self) -> str:
+        """'days', '%', or 'per unit of time at risk'."""
+        exposure = self.outcome.exposure
+        if exposure is None:
+            return "%" if self.outcome.scale == "share" else self.unit(self.outcome.name)
+        if unit := self.unit(exposure):
+            return f"per {unit.removesuffix('s')}"
+        return f"per unit of {self.label(exposure) or 'exposure'}"
 
     def averaging(self, effect: Effect) -> str:
         """How an effect treats the variables that it interacts with, to start a sentence."""

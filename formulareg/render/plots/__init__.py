@@ -13,13 +13,15 @@ from matplotlib.figure import Figure
 
 from formulareg.errors import FormulaRegError, check_choice, suggestion
 from formulareg.estimate import Estimate
-from formulareg.render.plots import coefficients, effects, panel, residuals, solving
+from formulareg.render.plots import coefficients, effects, outcomes, panel, residuals, solving
 from formulareg.render.plots.panel import Panel
 from formulareg.render.wording import Wording
 
 KINDS: dict[str, Callable[..., list[Panel]]] = {
     "fit": effects.fit_panels,
     "effects": effects.effect_panels,
+    "survival": outcomes.survival_panels,
+    "calibration": outcomes.calibration_panels,
     "coefficients": coefficients.coefficient_panels,
     "residuals": residuals.residual_panels,
     "qq": residuals.qq_panels,

@@ -9,21 +9,26 @@ from matplotlib.axes import Axes
 
 from formulareg.diagnostics import conditioning, plot_data
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice
-from formulareg.inference import effects
+from formulareg.inference import aliasing, effects
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
-from formulareg.render.wording import NO_ERROR, TUKEY, Wording
+from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised, plural
 
 _MOST_ROWS = 20
 
 
 def slopes(words: Wording) -> list[str]:
     """The coefficients that have estimates, without the intercept."""
-    spec, aliased = words.fit.spec, set(words.fit.coefficients.aliased.tolist())
+    spec, is_lost = words.fit.spec, aliasing.is_lost(words.fit)
     return [
-        name for i, name in enumerate(spec.names) if i >= spec.recipe.intercept and i not in aliased
+        name for i, name in enumerate(spec.names) if i >= spec.recipe.intercept and not is_lost[i]
     ]
+
+
+def ratio_of(words: Wording) -> str:
+    """What every slope's exponential is, if anything. With no intercept, some are not ratios."""
+    return words.outcome.ratio * words.fit.spec.recipe.intercept
 
 
 def coefficient_panels(words: Wording, scale: str = "sd", most: int = _MOST_ROWS) -> list[Panel]:
@@ -40,7 +45,8 @@ def forest(
 ) -> Panel:
     """A coefficient takes its name and its step from the first model that has it.
 
-    With `adjust`, differences between levels have the intervals of the report's tables.
+    With `adjust`, differences between levels have the intervals of the report's tables. The models
+    must share a link.
     """
     check_choice("scale", scale, ("sd", "raw"))
     if not isinstance(most, int | np.integer) or most < 1:
@@ -64,8 +70,10 @@ def forest(
         [effects.is_withheld(w.fit, own[:, kept]) for w, own in zip(models, limits)]
     )
     every = [label for label, *_ in rows.values()]
-    names, responses = [every[place] for place in kept], {words.modelled for words in models}
+    names, responses = [every[place] for place in kept], {words.linked for words in models}
     axis = f"difference in {responses.pop() if len(responses) == 1 else 'the response'}"
+    if ratio := ratio_of(models[0]):
+        axis = f"{ratio}, log scale"
     cut = f"the {len(kept)} largest of {len(rows):,}" if len(kept) < len(rows) else ""
 
     def draw(ax: Axes) -> None:
@@ -73,6 +81,8 @@ def forest(
         marks = [panel.intervals(ax, own[:, kept], i, len(models)) for i, own in enumerate(limits)]
         panel.mark_withheld(ax, limits[:, 0, kept], withheld)
         panel.frame(ax, axis, cut)
+        if ratio:
+            panel.as_powers(ax.xaxis, math.e)
         panel.name_rows(ax, names)
         if titles:
             panel.legend(ax, marks, titles)
@@ -87,7 +97,8 @@ def forest(
     note += f"Shown: {cut}. Among so many, some stand out by chance." if cut else ""
     description = f"Forest plot of the coefficients. The largest is {every[sizes.argmax()]}."
     height = panel.rows_height(names, len(models)) + panel.legend_height(titles)
-    return Panel("Coefficients on one scale", description, draw, note.strip(), height)
+    title = plural(ratio) if ratio else "Coefficients"
+    return Panel(f"{capitalised(title)} on one scale", description, draw, note.strip(), height)
 
 
 def _row(words: Wording, name: str, step: float) -> tuple[str, float, bool]:

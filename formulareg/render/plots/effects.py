@@ -10,9 +10,11 @@ from formulareg.arrays import Floats, Ints
 from formulareg.errors import NotAvailableError
 from formulareg.inference import effects, findings
 from formulareg.inference.effects import Effect
+from formulareg.inference.measures import Fitted
+from formulareg.inference.outcome import follow_up
 from formulareg.render.numbers import plain_number
-from formulareg.render.plots import panel, points
-from formulareg.render.plots.panel import BLUE, HEIGHT, Panel
+from formulareg.render.plots import outcomes, panel, points
+from formulareg.render.plots.panel import BLUE, GREY, HEIGHT, Panel
 from formulareg.render.wording import NO_ERROR, Wording
 
 MOST_EFFECTS = 6
@@ -25,6 +27,8 @@ def fit_panels(words: Wording) -> list[Panel]:
     """The line through the data if one picture can hold it, and else observed against fitted."""
     fit = words.fit
     names = effects.predictors(fit)
+    if words.outcome.kind == "time":
+        return outcomes.survival_panels(words)
     if 1 <= len(names) <= 2:
         name = min(names, key=lambda name: effects.levels_of(fit, name) is not None)
         try:
@@ -36,15 +40,23 @@ def fit_panels(words: Wording) -> list[Panel]:
 
 
 def observed_panel(words: Wording) -> Panel:
-    """Observed against fitted values."""
-    fit = words.fit
-    fitted = fit.fitted_values
+    """Observed against fitted values, or what stands for that where dots would show nothing."""
+    if words.outcome.kind == "risk":
+        return outcomes.calibration_panels(words)[0]
+    if words.outcome.kind == "time":
+        return outcomes.survival_panel(words, None)
+    fit, censored = words.fit, points.censored_rows(words.fit)
+    fitted, seen = _drawn(words, fit.fitted_values), _drawn(words, effects.observed_outcome(fit))
+    if not np.isfinite(fitted).any():
+        raise NotAvailableError("the fitted distribution has no finite mean to draw.")
+    # These are counts, whatever the exposure.
+    axis = _axis(words) if words.outcome.exposure is None else words.modelled
 
     def draw(ax: Axes) -> None:
-        points.scatter(ax, fitted, fitted + fit.residuals)
-        ends = [fitted.min(), fitted.max()]
+        points.scatter(ax, fitted, seen, censored=censored)
+        ends = [np.nanmin(fitted), np.nanmax(fitted)]
         ax.plot(ends, ends, color=BLUE, linewidth=1.6)
-        panel.frame(ax, f"fitted {_axis(words)}", _axis(words))
+        panel.frame(ax, f"fitted {axis}", axis)
         _mark_outcome(words, ax.xaxis, ax.yaxis)
         points.mark_sample(ax, fit)
 
@@ -71,15 +83,14 @@ def effect_panels(words: Wording, variable: str | Sequence[str] | None = None) -
 def effect_panel(words: Wording, effect: Effect) -> Panel:
     """A number's curves or a factor's adjusted means, over the partial residuals."""
     fit, name = words.fit, words.label(effect.name)
-    limits = effects.curves(fit, effect)
+    fitted = Fitted(fit, effect)
+    limits = fitted.curves
     if not np.isfinite(limits[0]).any():
         raise NotAvailableError(f"the effect of {effect.name} cannot be estimated: see `aliased`.")
-    try:
-        dots: _Dots = effects.partial_residuals(fit, effect, limits[0])
-    except NotAvailableError:  # a saved model
-        dots = None
-    groups = [_group(words, effect.by, group) for group in effect.groups] if effect.by else []
-    title = f"Fitted {words.label(words.outcome.name)} by {name}"
+    dots = _dots(words, effect, limits[0])
+    groups = [words.group(effect.by, group) for group in effect.groups] if effect.by else []
+    subject = f"{words.noun} of " * (words.noun in ("risk", "rate"))
+    title = f"Fitted {subject}{words.label(words.outcome.name)} by {name}"
     title += f" and {words.label(effect.by)}" if effect.by else ""
     low, high = words.outcome.level(np.array([np.nanmin(limits[0]), np.nanmax(limits[0])]))
     description = f"{title}."
@@ -89,14 +100,42 @@ def effect_panel(words: Wording, effect: Effect) -> Panel:
             f" It ranges from {plain_number(low, 3)} to {plain_number(high, 3)}{percent}."
         )
     make = _levels if effect.is_factor else _curves
-    draw, note, height = make(words, effect, limits, dots, groups)
+    draw, note, height = make(words, effect, _drawn(words, limits), dots, groups)
+    if np.nanmax(limits[0]) > (longest := follow_up(fit)):
+        draw = _with_follow_up(draw, float(_drawn(words, np.array(longest))), effect.is_factor)
+        note += " Past the grey line, the longest follow-up, a median is an extrapolation."
     height += panel.legend_height(groups)
-    return Panel(title, description, draw, note + _conditions(words, effect, dots), height)
+    return Panel(title, description, draw, note + _conditions(words, fitted.taken, dots), height)
 
 
-def _group(words: Wording, name: str, value: Any) -> str:
-    """A word speaks for itself in a legend, and a number does not."""
-    return f"{words.label(name)} = " * (not isinstance(value, str)) + words.value(name, value)
+def _dots(words: Wording, effect: Effect, curves: Floats) -> _Dots:
+    """A count or a yes cannot be adjusted for the other variables, so it is drawn only as it is."""
+    outcome, is_alone = words.outcome, effects.stands_alone(words.fit, effect)
+    can_adjust = outcome.link == "identity" or outcome.is_multiplicative
+    if not (can_adjust or is_alone) or (outcome.kind == "risk" and effect.is_factor):
+        return None
+    try:
+        x, y, groups = effects.partial_residuals(words.fit, effect, curves)
+    except NotAvailableError:  # a saved model
+        return None
+    return x, _drawn(words, y), groups
+
+
+def _drawn(words: Wording, values: Floats) -> Floats:
+    """Fitted or observed values as the outcome's axis takes them."""
+    if words.outcome.is_multiplicative:
+        return np.log(np.where(values > 0, values, np.nan))
+    return 100 * values if words.outcome.kind == "risk" else values
+
+
+def _with_follow_up(
+    draw: Callable[[Axes], None], place: float, is_upright: bool
+) -> Callable[[Axes], None]:
+    def marked(ax: Axes) -> None:
+        (ax.axvline if is_upright else ax.axhline)(place, color=GREY, linewidth=0.8)
+        draw(ax)
+
+    return marked
 
 
 def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
@@ -116,17 +155,26 @@ def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
 
 def _axis(words: Wording) -> str:
     outcome = words.outcome
+    if words.noun in ("risk", "rate"):
+        return f"{words.noun} ({words.fitted_unit})"
     if outcome.scale == "share":
         return f"share with {words.label(outcome.name)}"
-    return words.axis(outcome.name) + ", log scale" * (outcome.scale == "log")
+    is_log = outcome.scale == "log" or outcome.is_multiplicative
+    return words.axis(outcome.name) + ", log scale" * is_log
 
 
 def _mark_outcome(words: Wording, *axes: Any) -> None:
     for axis in axes:
-        if words.outcome.scale == "log":
+        if words.outcome.scale == "log" or words.outcome.is_multiplicative:
             panel.as_powers(axis, words.outcome.base)
         elif words.is_date(words.outcome.name):
             panel.as_dates(axis)
+
+
+def _shown(words: Wording) -> str:
+    if words.noun in ("risk", "rate"):
+        return f"fitted {words.noun}"
+    return f"{words.centre} {'underlying ' * (words.outcome.kind == 'bounded')}value"
 
 
 def _curves(
@@ -141,7 +189,8 @@ def _curves(
     def draw(ax: Axes) -> None:
         if dots is not None:
             across = np.log(dots[0]) if is_log else dots[0]
-            points.scatter(ax, across, dots[1], dots[2] if groups else None)
+            censored = points.censored_rows(fit)
+            points.scatter(ax, across, dots[1], dots[2] if groups else None, censored=censored)
             points.mark_sample(ax, fit)
         lines = []
         for index, (middle, lower, upper) in enumerate(limits.transpose(1, 0, 2)):
@@ -165,7 +214,7 @@ def _curves(
         if groups:
             panel.legend(ax, lines, groups)
 
-    note = f"{'Each' if groups else 'The'} line is the {words.centre} value"
+    note = f"{'Each' if groups else 'The'} line is the {_shown(words)}"
     if np.isfinite(limits[1]).any():
         note += ", and the band its 95% confidence interval"
         if spread is not None:
@@ -178,7 +227,7 @@ def _levels(
     words: Wording, effect: Effect, limits: Floats, dots: _Dots, groups: list[str]
 ) -> _Drawing:
     count, kept = limits.shape[1], np.arange(len(effect.values))
-    note = f"Each marker is the {words.centre} value"
+    note = f"Each marker is the {_shown(words)}"
     note += ", and the bar its 95% confidence interval." if np.isfinite(limits[1]).any() else "."
     if len(kept) > _MOST_LEVELS:
         order = np.argsort(-np.nan_to_num(limits[0]).mean(axis=0), kind="stable")
@@ -195,7 +244,8 @@ def _levels(
             rows[kept] = np.arange(len(kept))
             jitter = np.random.default_rng(0).uniform(-0.22, 0.22, len(dots[0])) / count
             places = rows[np.nan_to_num(dots[0], nan=-1).astype(int)] + panel.dodge(dots[2], count)
-            points.scatter(ax, dots[1], places + jitter, dots[2] if groups else None)
+            series, censored = dots[2] if groups else None, points.censored_rows(words.fit)
+            points.scatter(ax, dots[1], places + jitter, series, censored=censored)
             points.mark_sample(ax, words.fit)
         marks = [panel.intervals(ax, limits[:, i, kept], i, count) for i in range(count)]
         panel.mark_withheld(ax, limits[0][:, kept], withheld)

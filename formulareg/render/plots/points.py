@@ -97,18 +97,22 @@ def _cells(values: Floats, side: int) -> tuple[Ints, float, float]:
 
 def mark_sample(ax: Axes, fit: Estimate) -> None:
     """Say on the picture itself that a stream's dots are a sample, since captions get lost."""
-    shown = len(fit.residuals)
+    shown = fit.data.visible[1].count
     if shown < fit.data.rows:
         text = f"random sample of {shown:,} of {fit.data.rows:,} rows"
         style = plain_text(FONT - 1.5, GREY)
         ax.text(1, 0.01, text, transform=ax.transAxes, ha="right", va="bottom", **style)
 
 
+def sample_note(fit: Estimate) -> str:
+    """What a caption must add about a stream."""
+    shown = fit.data.visible[1].count
+    return f" Drawn from a seeded random sample of {shown:,} rows." * (shown < fit.data.rows)
+
+
 def rows_note(fit: Estimate) -> str:
     """What a caption must add about the dots."""
-    shown, note = len(fit.residuals), ""
-    if shown < fit.data.rows:
-        note += f" Drawn from a seeded random sample of {shown:,} rows."
+    shown, note = fit.data.visible[1].count, sample_note(fit)
     if shown > _MOST_DOTS:
         note += " Darker shading holds more rows; isolated and extreme rows are dots."
     if (censored := censored_rows(fit)) is not None:

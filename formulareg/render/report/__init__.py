@@ -12,8 +12,9 @@ from formulareg.errors import counted
 from formulareg.estimate import Estimate
 from formulareg.inference import effects, findings
 from formulareg.output import check_writable
+from formulareg.render.comparison import scale_of
 from formulareg.render.document import Document
-from formulareg.render.plots.coefficients import forest
+from formulareg.render.plots.coefficients import forest, ratio_of
 from formulareg.render.report import diagnostics, estimates, methods, opening
 from formulareg.render.report.page import (
     Block,
@@ -50,7 +51,7 @@ def write_report(
     examined = diagnostics.Diagnostics(words, found.stated)
     sections = [
         opening.finding_section(words, found, examined.warnings(), examined.standing()),
-        opening.data_section(words),
+        opening.data_section(words, names),
         estimates.coefficient_section(words),
         estimates.effect_section(words, names),
         estimates.fit_section(words),
@@ -93,16 +94,23 @@ def write_comparison(
     *,
     title: str | None = None,
 ) -> Path:
-    """Write models side by side: the document's tables, and their coefficients in one plot."""
+    """Write models side by side: the document's tables, and a forest plot for each scale."""
     check_title(title)
     check_writable(path)
-    picture = optional(forest, [Wording(fit) for fit in fits], list(names))
+    scales: dict[object, list[int]] = {}
+    for place, fit in enumerate(fits):
+        scales.setdefault((scale_of(fit), ratio_of(Wording(fit))), []).append(place)
+    drawn = (
+        optional(forest, [Wording(fits[i]) for i in own], [names[i] for i in own])
+        for own in scales.values()
+    )
+    pictures = [picture for picture in drawn if picture is not None]
     calls: list[Block] = []
     for name, fit in zip(names, fits):
         calls += [Heading(name), Code(methods.call(fit))]
     sections = [
         Section("Side by side", document.blocks),
-        Section("Coefficients", [Pictures([picture])] if picture else []),
+        Section("Coefficients", [Pictures(pictures)] if pictures else []),
         Section("To reproduce them", calls),
     ]
     subtitle = f"{counted(len(fits), 'regression')}: {in_words(list(names), 8)}"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,19 @@ from markupsafe import Markup
 from formulareg.arrays import Floats
 from formulareg.diagnostics import influence
 from formulareg.estimate import Estimate
-from formulareg.inference import anova, effects, statistics
+from formulareg.inference import anova, effects, measures, statistics
 from formulareg.inference.effects import Effect
+from formulareg.inference.measures import Fitted
+from formulareg.inference.outcome import follow_up
 from formulareg.render import numbers, summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, plain_number, significant
-from formulareg.render.plots.coefficients import forest, slopes
+from formulareg.render.plots.coefficients import forest, ratio_of, slopes
 from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
 from formulareg.render.plots.solving import likelihood_panels
 from formulareg.render.report.page import Beside, Block, Heading, Note, Pictures, Section, optional
-from formulareg.render.report.sentences import outcome_phrase, rounded
-from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised
+from formulareg.render.report.sentences import rounded, rounded_ratio
+from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised, plural
 
 _MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
 MOST_COLUMNS = 600  # past this, a part that decomposes a whole term takes seconds
@@ -41,14 +43,21 @@ def coefficient_section(words: Wording) -> Section:
     }
     # The interval comes before the standard error, so that a phone shows it without scrolling.
     order = [1, 2] if fit.is_penalised else [1, 3, 4, 2, *range(5, len(table.header))]
+    header, ratios = list(table.header), _ratio_columns(words)
+    if ratios:  # they take the place of the interval on the log scale
+        first, *others = ([len(header) + i, len(header) + i + 1] for i in range(0, len(ratios), 2))
+        order = [*first, 6, *chain(*others), 1, 2, 5, *range(7, len(header))]
+        if fit.is_penalised:
+            order = [*range(len(header), len(header) + len(ratios), 2), 1, 2]
+        header += [title for title, *_ in ratios]
+        header[1] = "Log ratio"
+    cells = [[*row, *(own[i] for own in ratios)] for i, row in enumerate(table.rows, 1)]
     adjusted = effects.adjusted_coefficients(fit)
     is_adjusted = (effects.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
     sizes = fit.data.column_sizes[fit.shown]
     is_zero = np.isnan(adjusted[1]) & (sizes > 0) & effects.is_rounding(fit, adjusted[0] * sizes)
     rows = []
-    for row, mark, zero, (_, lower, upper, p) in zip(
-        map(list, table.rows), is_adjusted, is_zero, adjusted.T
-    ):
+    for row, mark, zero, (_, lower, upper, p) in zip(cells, is_adjusted, is_zero, adjusted.T):
         if zero:
             row[1] = "0"
         if mark:
@@ -61,19 +70,45 @@ def coefficient_section(words: Wording) -> Section:
     if is_adjusted.any():
         notes.append(
             f"† The interval and p {TUKEY}, here as everywhere on this page. The other rows are "
-            "not adjusted, nor is result.summary()."
+            "not adjusted, nor is result.summary()" + " or result.ratios()" * bool(ratios) + "."
         )
     notes += _withheld_note(fit, adjusted)
     notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
     notes += summary.time_notes(fit)
     blocks: list[Block] = [
-        Table(["Coefficient", *(table.header[place] for place in order)], rows),
+        Table(["Coefficient", *(header[place] for place in order)], rows),
         Note(" ".join(notes)),
     ]
     picture = (
         optional(partial(forest, adjust=True), [words], []) if len(slopes(words)) > 1 else None
     )
-    return Section("Coefficients", [Beside([_how_to_read(words)], picture), *blocks])
+    return Section(
+        "Coefficients", [Beside([_how_to_read(words)], picture), *blocks, *_other_parameters(words)]
+    )
+
+
+def _ratio_columns(words: Wording) -> list[list[str]]:
+    """For each kind of ratio, a column of estimates and one of intervals, under their titles."""
+    columns = []
+    for name, limits in measures.coefficient_ratios(words.fit).items():
+        estimates, intervals = zip(*(_ratio_limits(*own) for own in limits.T))
+        columns += [[capitalised(name), *estimates], ["95% CI", *intervals]]
+    return columns
+
+
+def _other_parameters(words: Wording) -> list[Block]:
+    fit, tables = words.fit, summary.other_table(words.fit)
+    if fit.distribution is None or not tables:
+        return []
+    text = "These describe how the outcome scatters about its fitted value."
+    for own in fit.distribution.parameters:
+        if own.name == fit.distribution.family.sigma:
+            text += f" The scale of that scatter is {own.name}, or σ"
+            text += ", in logs." if words.outcome.link == "log" else "."
+        if own.spec is not None:
+            text += " The rows log_sigma2 are coefficients for log σ²: 1.39 more doubles σ."
+    table = Table(["Parameter", *tables[0].header[1:]], tables[0].rows)
+    return [Heading("Other parameters"), table, Note(text)]
 
 
 def _how_to_read(words: Wording) -> str:
@@ -82,10 +117,14 @@ def _how_to_read(words: Wording) -> str:
         return "The model has no predictors, so the intercept is its only coefficient."
     has_references = bool(summary.reference_levels(words.fit))
     text = (
-        f"A coefficient is the difference in {words.modelled} that goes with one more unit of its "
+        f"A coefficient is the difference in {words.linked} that goes with one more unit of its "
         f"column{', or with a level in place of the reference' * has_references}"
         f"{', when the other columns stay the same' * (len(spec.names) > 2)}."
     )
+    if ratio := ratio_of(words):
+        text += f" Its exponential is the {ratio}, for which 1 means no difference."
+    elif words.outcome.link == "log" and not words.outcome.ratio:
+        text += f" Since σ varies too, its exponential need not be a ratio of {words.noun}s."
     for (name, is_full), contrast in spec.contrasts.items():
         if contrast.matrix is not None:
             text += f" The columns of {words.factor(name)} are contrasts, not single levels."
@@ -94,6 +133,7 @@ def _how_to_read(words: Wording) -> str:
     if any(len(term) > 1 for term in spec.recipe.terms):
         text += " Where variables interact (×), a variable's own row holds only where its"
         text += " partners' columns are zero, so it can differ from the finding."
+        text += " An interaction's row is a ratio of ratios." * bool(ratio)
         text += " The effect plots are easier to read." * (not words.fit.effects)
     if any(width > 1 for width in spec.layout.widths.values()):
         text += " The numbered columns of a curve mean little one at a time: see its plot."
@@ -125,24 +165,35 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
     found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
     found = [effect for effect in found if not effects.is_swallowed(fit, effect)]
     blocks: list[Block] = []
-    panels = [optional(effect_panel, words, effect) for effect in found if len(every) > 1]
+    # The finding has the only variable's plot, unless survival curves took its place.
+    is_new = len(every) > 1 or words.outcome.kind == "time"
+    panels = [optional(effect_panel, words, effect) for effect in found if is_new]
     if drawn := [panel for panel in panels if panel is not None]:
         weighted = "weighted " * (fit.data.weighting == "sampling")
         text = f"Each plot moves one variable. Other numbers stay at their {weighted}means"
         text += ", and the levels of other categories count equally." if fit.spec.levels else "."
-        if any(effect.over_rows for effect in found):
+        if not words.outcome.is_linear:
+            text = "Each plot moves one variable, and says how it treats any others."
+        elif any(effect.over_rows for effect in found):
             text += " A plot that uses the mix of values in the rows instead says so."
         if len(names) < len(every):
             text += f" {len(names)} of the {len(every):,} variables are shown; focus= picks others."
         blocks += [text, Pictures(drawn)]
     for effect in found:
         if effect.is_factor and not fit.is_penalised and len(effect.values) > 1:
-            blocks += _means(words, effect) + _differences(words, effect)
+            fitted = Fitted(fit, effect)
+            for table in (_means, _differences):
+                blocks += optional(table, words, fitted) or []
     return Section("Effects", blocks + (optional(_term_tests, words) or []))
 
 
 def _limits(estimate: float, lower: float, upper: float) -> list[str]:
     value, low, high = rounded(estimate, lower, upper, in_table=True)
+    return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
+
+
+def _ratio_limits(estimate: float, lower: float, upper: float) -> list[str]:
+    value, low, high = rounded_ratio(estimate, lower, upper)
     return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
 
 
@@ -153,23 +204,25 @@ def _cell(words: Wording, effect: Effect, group: Any, text: str) -> str:
     return Markup("{}<small>{}</small>").format(text, where)
 
 
-def _means(words: Wording, effect: Effect) -> list[Block]:
-    name = words.outcome.name
+def _means(words: Wording, fitted: Fitted) -> list[Block]:
+    name, effect = words.outcome.name, fitted.taken
     if words.fit.effects or len(effect.values) * len(effect.groups) > _MOST_MEANS:
         return []
-    limits = words.outcome.level(effects.curves(words.fit, effect))
+    limits = words.outcome.level(fitted.curves)
     rows = [
         [_cell(words, effect, group, words.value(effect.name, level)), *_limits(*limits[:, i, j])]
         for i, group in enumerate(effect.groups)
         for j, level in enumerate(effect.values)
     ]
-    unit = "%" if words.outcome.scale == "share" else words.unit(name)
-    unit += " since 1970-01-01" * words.is_date(name)
-    column = capitalised(outcome_phrase(words).removeprefix("the ")) + f" ({unit})" * bool(unit)
+    unit = words.fitted_unit + " since 1970-01-01" * words.is_date(name)
+    column = capitalised(words.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
     label = words.label(effect.name)
-    centres = "medians" if words.centre == "median" else "means"
     notes = _averaging_note(words, effect) + _withheld_note(words.fit, limits)
-    heading = Heading(f"Adjusted {centres} by {label}")
+    if (is_late := fitted.curves[0].ravel() > follow_up(words.fit)).any():
+        for place in np.flatnonzero(is_late):
+            rows[place][1] += " ‡"
+        notes.append("‡ Beyond the longest follow-up, so an extrapolation.")
+    heading = Heading(f"Adjusted {words.noun}s by {label}")
     return [heading, Table([label, column, "95% CI"], rows), *[Note(" ".join(notes))] * bool(notes)]
 
 
@@ -177,39 +230,56 @@ def _averaging_note(words: Wording, effect: Effect) -> list[str]:
     return [f"Values are {words.averaged(effect)}."] * bool(effect.averaged)
 
 
-def _differences(words: Wording, effect: Effect) -> list[Block]:
+def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     """Over all the partners, as the finding has them, and then in each group."""
-    fit, pairs, scale = words.fit, math.comb(len(effect.values), 2), words.outcome.scale
+    fit, outcome, effect = words.fit, words.outcome, fitted.effect
+    pairs = math.comb(len(effect.values), 2)
     if pairs > _MOST_PAIRS or fit.is_exact:
         return []
-    parts = [effect if effect.by is None else effects.effect(fit, effect.name, split=False)]
-    parts += [effect] * (effect.by is not None and pairs * len(effect.groups) <= _MOST_PAIRS)
-    found = np.hstack([effects.differences(fit, part).reshape(4, -1) for part in parts])
+    parts = [fitted]
+    if effect.by is not None:
+        whole = Fitted(fit, effects.effect(fit, effect.name, split=False))
+        parts = [whole] + parts * (pairs * len(effect.groups) <= _MOST_PAIRS)
+    earlier, later = np.triu_indices(len(effect.values), 1)
+    found = np.hstack([part.differences(earlier, later).reshape(4, -1) for part in parts])
     levels = [words.value(effect.name, level) for level in effect.values]
-    between = "relative to" if scale == "log" else "minus"
+    between = "relative to" if outcome.scale == "log" or outcome.is_relative else "minus"
     names = [
-        _cell(words, part, group, f"{later} {between} {earlier}")
+        _cell(words, part.effect, group, f"{second} {between} {first}")
         for part in parts
-        for group in part.groups
-        for earlier, later in combinations(levels, 2)
+        for group in part.effect.groups
+        for first, second in combinations(levels, 2)
     ]
-    rows = [
-        [name, *_limits(*own), numbers.p_value(p)]
-        for name, own, p in zip(names, words.outcome.change(found[:3]).T, found[3])
-        if not math.isnan(own[0])  # an empty cell: the plot shows which
-    ]
-    unit = {"log": "%", "share": "points"}.get(scale, words.unit(words.outcome.name))
-    header = ["Comparison", "Difference" + f" ({unit})" * bool(unit), "95% CI", "p"]
-    notes = [
-        "Positive means that the first level named is higher.",
-        "result.contrasts() names each pair the other way round, so has the opposite sign.",
-    ]
-    if parts[0].averaged:
-        notes.append(f"Those that name no group are taken {words.averaging(parts[0])}.")
+    if outcome.is_relative:
+        title, column = plural(outcome.ratio), outcome.ratio
+        cells = [_ratio_limits(*own) for own in np.exp(found[:3]).T]
+        notes = ["Above 1 means that the first level named is higher."]
+    else:
+        unit = {"log": "%", "share": "points"}.get(outcome.scale, words.unit(outcome.name))
+        word = "risk " * (outcome.kind == "risk") + "difference"
+        title, column = f"{word}s", word + f" ({unit})" * bool(unit)
+        cells = [_limits(*own) for own in outcome.change(found[:3]).T]
+        notes = [
+            "Positive means that the first level named is higher.",
+            "result.contrasts() names each pair the other way round, so has the opposite sign.",
+        ]
+    header = ["Comparison", capitalised(column), "95% CI", "p"]
+    rows = [[name, *own, numbers.p_value(p)] for name, own, p in zip(names, cells, found[3])]
+    steps = np.vstack([p.effect.rows[:, later] - p.effect.rows[:, earlier] for p in parts])
+    if (others := measures.other_ratios(fit, steps, effect.family)) is not None:
+        header += [capitalised(outcome.other_ratio), "95% CI"]
+        rows = [row + _ratio_limits(*own) for row, own in zip(rows, others.reshape(3, -1).T)]
+        notes.append(f"The p is for the {column.partition(' (')[0]}.")
+    # The plot shows which cells are empty.
+    rows = [row for row, estimate in zip(rows, found[0]) if not math.isnan(estimate)]
+    taken = parts[0].effect if outcome.is_relative else parts[0].taken
+    if taken.averaged:
+        subject = "Those that name no group" if effect.averaged or effect.by else "They"
+        notes.append(f"{subject} are taken {words.averaging(taken)}.")
     if pairs > 1 and not np.isnan(found[3]).all():
         notes.append(f"Intervals and p-values {TUKEY}.")
     notes += _withheld_note(fit, found)
-    heading = Heading(f"Differences by {words.label(effect.name)}")
+    heading = Heading(f"{capitalised(title)} by {words.label(effect.name)}")
     return [heading, Table(header, rows), Note(" ".join(notes))] if rows else []
 
 
@@ -231,6 +301,8 @@ def _term_tests(words: Wording) -> list[Block]:
     )
     if any(len(term) > 1 for term in terms):
         note += " A variable that interacts is not averaged here as it is in the finding."
+    if summary.uses_z(words.fit):
+        note += " F is Wald's χ² divided by its df."
     if table["p"].isna().any():
         note += " A dash means that the data allow no valid test of the term."
     return [Heading("Tests of whole terms"), Table(["Term", "df", "F", "p"], rows), Note(note)]
@@ -240,7 +312,7 @@ def fit_section(words: Wording) -> Section:
     """How well the model describes the rows, and how well it predicts them."""
     fit, text = words.fit, []
     facts = [fact for fact in summary.setting(fit) if fact[0] in ("Model", "Objective", "λ")]
-    *measures, verified = summary.fit_facts(fit)
+    *sizes, verified = summary.fit_facts(fit)
     share = optional(statistics.rsquared, fit)
     if share is not None and share >= 0 and fit.data.has_constant:
         absorbed = ", with its absorbed effects," * bool(fit.effects)
@@ -262,11 +334,11 @@ def fit_section(words: Wording) -> Section:
             text.append("That is a little hopeful, since λ was chosen on the same rows.")
         elif fit.data.roles.cluster or fit.covariance.lags is not None:
             text.append("Rows that are related help to predict each other, so new data may differ.")
-        measures.append(("Leave-one-out", f"MSE {significant(held_out)}"))
+        sizes.append(("Leave-one-out", f"MSE {significant(held_out)}"))
     pictures = [optional(observed_panel, words)] if effects.predictors(fit) else []
     pictures += optional(likelihood_panels, words) or []
     blocks: list[Block] = [" ".join(text)] * bool(text)
-    blocks.append(Facts([*facts, *measures, verified]))
+    blocks.append(Facts([*facts, *sizes, verified]))
     drawn = [picture for picture in pictures if picture is not None]
     return Section("Fit", blocks + [Pictures(drawn)] * bool(drawn))
 

@@ -10,7 +10,7 @@ from formulareg.inference import effects
 from formulareg.render import summary
 from formulareg.render.numbers import count
 from formulareg.render.report.page import Block, Code, Heading, Note, Section
-from formulareg.render.wording import TUKEY, Wording, in_words
+from formulareg.render.wording import TUKEY, Wording, in_words, plural
 from formulareg.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "patsy", "matplotlib")
@@ -37,6 +37,9 @@ def paragraph(words: Wording) -> str:
         f"The analysis used {counted(data.nobs, 'observation')}"
         + (f", with {data.dropped}." if data.dropped.count else "."),
     ]
+    if fit.distribution is not None:
+        text += [f"The {name.lower()} were: {counts}." for name, counts in fit.method.facts]
+        text += _measures(words)
     if roles.weights:
         text.append(f"Observations had {fit.data.weighting} weights, {words.label(roles.weights)}.")
     if roles.absorb:
@@ -54,10 +57,16 @@ def paragraph(words: Wording) -> str:
         text.append("The fit was exact, which left no noise to base intervals or tests on.")
     else:
         errors = fit.covariance
-        df = "Satterthwaite's" if errors.satterthwaite else f"{errors.df:,.0f}"
+        df = (
+            "Satterthwaite's"
+            if errors.satterthwaite
+            else summary.degrees(errors.df).removesuffix(".0")
+        )
+        test = f"the t distribution on {df} degrees of freedom"
+        test = "the normal distribution (z tests)" if summary.uses_z(fit) else test
         text.append(
             f"Standard errors were {errors.description}; 95% confidence intervals and two-sided "
-            f"tests used the t distribution on {df} degrees of freedom."
+            f"tests used {test}."
             if errors.scale > 0
             else "No valid standard errors could be given, so there are no intervals or tests."
         )
@@ -66,6 +75,20 @@ def paragraph(words: Wording) -> str:
         text.append(f"Those for differences among three or more levels {TUKEY}.")
     text.append(f"Computations used formulareg {__version__}.")
     return " ".join(text)
+
+
+def _measures(words: Wording) -> list[str]:
+    """What a family's fit assumes of censoring, and how its effects are given."""
+    outcome, text = words.outcome, []
+    if outcome.kind in ("time", "bounded"):
+        text.append("Censoring was taken to be independent of the outcome, given the predictors.")
+    if outcome.exposure is not None:
+        text.append(f"An offset made the counts into rates {words.fitted_unit}.")
+    if outcome.is_linear or not effects.predictors(words.fit):
+        return text
+    measures = [f"differences in {words.fitted} (by the delta method)"] * (not outcome.is_relative)
+    measures += map(plural, dict.fromkeys(filter(None, [outcome.ratio, outcome.other_ratio])))
+    return [*text, f"Effects are given as {in_words(measures)}."]
 
 
 def call(fit: Estimate) -> str:

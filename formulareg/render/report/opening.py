@@ -9,12 +9,14 @@ from markupsafe import Markup
 from formulareg.design.variables import Variable
 from formulareg.errors import counted
 from formulareg.formula.recipe import columns_of
-from formulareg.inference import effects, findings
+from formulareg.inference import effects, findings, measures, observed
+from formulareg.inference.outcome import follow_up
 from formulareg.inference.reference_grid import grid_of
 from formulareg.render import summary
 from formulareg.render.document import Facts, Table
-from formulareg.render.numbers import UNDEFINED, plain_number
+from formulareg.render.numbers import UNDEFINED, count, plain_number
 from formulareg.render.plots.effects import effect_panel, observed_panel
+from formulareg.render.plots.outcomes import survival_panel
 from formulareg.render.report import sentences
 from formulareg.render.report.page import Alert, Beside, Block, Lead, Note, Section, optional
 from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
@@ -34,9 +36,15 @@ def finding_section(
         lead = sentences.statement(words, found[0])
         # The effects hold the levels about which a difference in differences would be drawn.
         picture = optional(effect_panel, words, found[0].effect) if found[0].base is None else None
+        if words.outcome.kind == "time":
+            picture = optional(survival_panel, words, found[0].effect.name) or picture
     else:
         lead, unstated = unstated or [_without_predictors(words)], []
-        picture = optional(observed_panel, words) if every or fit.effects else None
+        picture = (
+            optional(observed_panel, words)
+            if every or fit.effects or words.outcome.kind == "time"
+            else None
+        )
     first = sentences.qualification(words, found[0]) if found else []
     rest: list[Block] = []
     for own in found[1:]:
@@ -51,9 +59,11 @@ def finding_section(
         if more := len(every) - len(covered):
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
-    warned = [*_warnings(words), *warnings]
+    else:
+        closing += map(Note, sentences.outcome_notes(words))
+    changes = [change for own in found for change in (*own.changes, *own.by_group)]
+    warned = [*_warnings(words), *_beyond_follow_up(words, changes), *warnings]
     # The fit explains its coefficients, and every one of them may have an error.
-    changes = (change for own in found for change in (*own.changes, *own.by_group))
     if not fit.covariance.cautions and any(change.is_withheld for change in changes):
         warned.insert(0, f"A figure has {NO_ERROR} if the rows that bear on it do not vary.")
     under: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
@@ -80,9 +90,10 @@ def _unstated(words: Wording, gathered: findings.Findings) -> list[Block]:
 
 def _without_predictors(words: Wording) -> str:
     fit = words.fit
-    if fit.effects or fit.spec.recipe.offsets:
+    has_offset = fit.spec.recipe.offsets and words.outcome.exposure is None
+    if fit.effects or has_offset or (fitted := optional(measures.overall, fit)) is None:
         return "The model has no predictors, so there is no link to describe."
-    limits, name = findings.overall_level(fit), words.outcome.name
+    limits, name = words.outcome.level(fitted), words.outcome.name
     if words.is_date(name):
         value, lower, upper = (UNDEFINED if np.isnan(v) else words.value(name, v) for v in limits)
     else:
@@ -90,12 +101,32 @@ def _without_predictors(words: Wording) -> str:
         if words.outcome.scale == "share":
             value, lower, upper = f"{value}%", f"{lower}%", f"{upper}%"
         else:
-            value = words.amount(name, value)
+            value = sentences.fitted_amount(words, value)
     interval = "" if math.isnan(limits[1]) else f" (95% CI {lower} to {upper})"
-    subject = capitalised(sentences.outcome_phrase(words))
+    subject = capitalised(words.fitted)
     if effects.is_withheld(fit, limits):
         return f"{subject} is estimated at {value}, but has {NO_ERROR}."
     return Markup("{} is <strong>{}</strong>{}.").format(subject, value, interval)
+
+
+def _beyond_follow_up(words: Wording, changes: Sequence[findings.Change]) -> list[str]:
+    if math.isinf(longest := follow_up(words.fit)):
+        return []
+    medians = [value for own in changes if own.fitted is not None for value in own.fitted]
+    if not medians and (overall := optional(measures.overall, words.fit)) is not None:
+        medians = [overall[0]]
+
+    def spelt(time: float) -> str:
+        return sentences.fitted_amount(
+            words, plain_number(float(words.outcome.level(np.array(time))), 3)
+        )
+
+    late = list(dict.fromkeys(spelt(time) for time in medians if longest < time < math.inf))
+    text = (
+        f"A fitted median lies beyond the longest follow-up, {spelt(longest)}: {in_words(late)}. "
+        "That is an extrapolation, which rests on the model's shape where there are no data."
+    )
+    return [text] * bool(late)
 
 
 def _warnings(words: Wording) -> list[str]:
@@ -109,7 +140,7 @@ def _warnings(words: Wording) -> list[str]:
     return found
 
 
-def data_section(words: Wording) -> Section:
+def data_section(words: Wording, focus: Sequence[str]) -> Section:
     """The rows used and left out, and what each variable looks like on those used."""
     fit = words.fit
     data, roles, dropped = fit.data, fit.data.roles, fit.data.dropped
@@ -123,26 +154,31 @@ def data_section(words: Wording) -> Section:
     elif weighting:
         text += " The tables here count each row once, whatever its weight."
     blocks: list[Block] = [text]
-    causes = [(f"missing {words.label(name)}", count) for name, count in dropped.columns.items()]
+    causes = [(f"missing {words.label(name)}", n) for name, n in dropped.columns.items()]
     if causes := causes + dropped.reasons()[len(causes) :]:
         rows = [[capitalised(cause), f"{n:,}", f"{n / total:.1%}"] for cause, n in causes]
         blocks.append(Table(["Why rows were left out", "Rows", "Share"], rows))
-        if sum(count for _, count in causes) > dropped.count:
+        if sum(n for _, n in causes) > dropped.count:
             blocks.append(Note("A row can have more than one reason."))
+    blocks += _outcome_counts(words, focus)
     outcomes = columns_of([fit.spec.recipe.response])
+    is_censored = words.outcome.kind in ("time", "bounded")
+    role = ", as recorded" if is_censored else ", the outcome"
     numbers, factors = [], []
     grid = grid_of(fit.data)
     for name in (*columns_of(fit.spec.recipe.expressions), *grid.derived):
         variable = data.variables[name]
         if name in grid.uncoded and variable.shares is None:
             continue
-        label = words.axis(name) + ", the outcome" * (outcomes == [name])
+        label = words.axis(name) + role * (outcomes == [name])
         if variable.groups:
             factors.append([label, _level_counts(words, name)])
         elif len(variable.moments) == 1:
             numbers.append([label, *_moments(variable)])
     if numbers:
         blocks.append(Table(["Number", "Mean", "SD", "Lowest", "Highest"], numbers))
+        note = "A recorded value that is censored is only a bound, so its mean is no estimate."
+        blocks += [Note(note)] * is_censored
     if factors:
         noun = "Observations" if weighting == "frequency" else "Rows"
         blocks.append(Table(["Category", f"{noun} in each level"], factors, labels=2))
@@ -158,14 +194,40 @@ def data_section(words: Wording) -> Section:
     return Section("Data", blocks + [Facts(spelt)] * bool(spelt))
 
 
+def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
+    """Events and the like: in all, and by each category in the finding if every row is at hand."""
+    fit = words.fit
+    whole = optional(observed.groups_of, fit, None) if fit.distribution else None
+    if whole is None or len(whole.members[0]) < fit.data.rows:
+        return [Facts(fit.method.facts)] if fit.distribution and fit.method.facts else []
+    parts = [(["All"], whole)]
+    for name in focus:
+        if 0 < len(levels := effects.levels_of(fit, name) or []) <= _MOST_LEVELS:
+            names = [f"{words.label(name)}: {words.value(name, level)}" for level in levels]
+            parts.append((names, observed.groups_of(fit, name)))
+    rows: list[list[str]] = []
+    for names, groups in parts:
+        tallies = observed.tallies(fit, groups)
+        columns = {key: [*map(count, own)] for key, own in tallies.items()}
+        if words.outcome.kind == "time":
+            medians = np.array([observed.kaplan_meier(fit, own).median for own in groups.members])
+            columns["Kaplan–Meier median"] = [
+                "not reached"
+                if np.isnan(own)
+                else sentences.fitted_amount(words, plain_number(own, 4))
+                for own in words.outcome.level(medians)
+            ]
+        rows += map(list, zip(names, *columns.values()))
+    return [Table(["Outcomes", *columns], rows)] * bool(columns)
+
+
 def _level_counts(words: Wording, name: str) -> str:
     counts = effects.level_counts(words.fit, name)
     sizes = counts.values()
     if len(counts) > _MOST_LEVELS:
         return f"{len(counts):,} levels, with {min(sizes):,} to {max(sizes):,} in each"
     return ", ".join(
-        f"{words.value(name, level)}: {count:,} ({count / sum(sizes):.0%})"
-        for level, count in counts.items()
+        f"{words.value(name, level)}: {n:,} ({n / sum(sizes):.0%})" for level, n in counts.items()
     )
 
 

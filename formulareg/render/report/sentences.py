@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Sequence
 
+import numpy as np
 from markupsafe import Markup
 
-from formulareg.inference.effects import MOST_COMPARED
+from formulareg.inference.effects import MOST_COMPARED, predictors
 from formulareg.inference.findings import Change, Finding
 from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number
 from formulareg.render.report.page import Block, Bullets
@@ -45,19 +46,35 @@ def rounded(estimate: float, lower: float, upper: float, in_table: bool = False)
 
 
 def _amount(words: Wording, number: str) -> str:
-    text = number + ("%" if words.outcome.scale == "log" else " percentage points")
+    if words.outcome.scale == "log" or words.outcome.is_relative:
+        return number + "%"
+    text = number + " percentage points"
     if words.outcome.scale == "plain":
         text = words.amount(words.outcome.name, number)
     is_one = number == "1" and _COUNTABLE.fullmatch(text.split()[-1])
     return text.removesuffix("s") if is_one else text
 
 
-def outcome_phrase(words: Wording) -> str:
-    """'average weight', or 'the share with relapse'."""
-    label = words.label(words.outcome.name)
-    if words.outcome.scale == "share":
-        return f"the share with {label}"
-    return f"{words.centre} {label}"
+def rounded_ratio(estimate: float, lower: float, upper: float) -> list[str]:
+    """Two decimals, and more where the interval is narrow. No limit is rounded onto one."""
+    gaps = [abs(upper - lower) / 2, 2 * abs(lower - 1), 2 * abs(upper - 1)]
+    gap = min((own for own in gaps if own > 0), default=abs(estimate - 1) / 10)
+    places = min(max(2, -math.floor(math.log10(gap))), 8) if 0 < gap < math.inf else 2
+
+    def spell(value: float) -> str:
+        if math.isnan(value):
+            return UNDEFINED
+        if 0.1 <= value < 10:
+            return f"{value:.{places}f}"
+        return plain_number(value, places + (value > 1))
+
+    return [spell(value) for value in (estimate, lower, upper)]
+
+
+def fitted_amount(words: Wording, number: str) -> str:
+    """'30%', or '12 days'."""
+    unit = words.fitted_unit
+    return number + (unit if unit in ("", "%") else f" {unit}")
 
 
 def _each(words: Wording, found: Finding, step: float) -> str:
@@ -106,7 +123,7 @@ def _compared(words: Wording, found: Finding, change: Change, quote: str = "“{
 
 def _without_direction(words: Wording, found: Finding, change: Change) -> str | None:
     """The sentence for a change that has no size and direction to give."""
-    outcome, step = outcome_phrase(words), _compared(words, found, change)
+    outcome, step = words.fitted, _compared(words, found, change)
     if math.isnan(change.estimate):
         return f"the difference for {step} cannot be estimated."
     if change.is_withheld:
@@ -128,6 +145,11 @@ def _without_direction(words: Wording, found: Finding, change: Change) -> str | 
 
 def _interval(words: Wording, found: Finding, change: Change, lower: str, upper: str) -> str:
     """The end of a sentence. `lower` and `upper` are the limits without their signs."""
+    if words.outcome.is_relative:
+        doubt = ", but the direction is uncertain" * change.is_open
+        return "{} ({} {}, 95% CI {} to {})".format(
+            doubt, words.outcome.ratio, *rounded_ratio(*change.ratio)
+        )
     percent = "%" * (words.outcome.scale == "log")
     ends = [lower + percent, upper + percent]
     if change.is_open:
@@ -157,8 +179,12 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
     size, lower, upper = (number.removeprefix("−") for number in numbers)
     has_interval = not (words.fit.is_penalised or math.isnan(change.lower))
     interval = _interval(words, found, change, lower, upper) if has_interval else ""
+    if words.outcome.is_relative and not has_interval:
+        interval = (
+            f" ({words.outcome.ratio} {rounded_ratio(change.ratio[0], math.nan, math.nan)[0]})"
+        )
     is_settled, falls = has_interval and not change.is_open, change.estimate < 0
-    outcome, step = outcome_phrase(words), _step(words, found, change)
+    outcome, step = words.fitted, _step(words, found, change)
     amount, hedge = _amount(words, size), "an estimated " * (not is_settled)
     if found.base is not None:
         gap = "ratio of" if words.outcome.scale == "log" else "difference in"
@@ -169,13 +195,43 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
         after = f" for {_groups(words, found, change, 'than for', '“{}”')}"
     elif found.shape == "levels":
         before = f"{where}{outcome} is {hedge}"
-        main, after = f"{amount} {'lower' if falls else 'higher'}", f" for {step}"
+        up, down = ("longer", "shorter") if words.outcome.kind == "time" else ("higher", "lower")
+        main, after = f"{amount} {down if falls else up}", f" for {step}"
     else:
         before = f"{where}{step} goes with {hedge or 'a '}"
         main, after = f"{'fall' if falls else 'rise'} of {amount}", f" in {outcome}"
     # Only a settled direction is set in bold, so that a skimming eye is not misled.
     shown = Markup("<strong>{}</strong>").format(main) if is_settled else main
-    return Markup("{}{}{}{}.").format(capitalised(before), shown, after, interval)
+    sentence = Markup("{}{}{}{}.").format(capitalised(before), shown, after, interval)
+    if more := _in_other_terms(words, found, change):
+        sentence += Markup(" <small>{}</small>").format(more)
+    return sentence
+
+
+def _in_other_terms(words: Wording, found: Finding, change: Change) -> str:
+    """The two fitted values, in the sentence's order, and the odds or hazard ratio."""
+    text = []
+    if change.fitted is not None and np.isfinite(change.fitted).all():
+        start, end = _apart(*words.outcome.level(change.fitted))
+        first, last = (end, start) if found.shape == "levels" else (start, end)
+        first, last = first + "%" * (words.fitted_unit == "%"), fitted_amount(words, last)
+        pattern = (
+            "The {}s are {} against {}."
+            if found.shape == "levels"
+            else "The {} goes from {} to {}."
+        )
+        text.append(pattern.format(words.noun, first, last))
+    if change.other_ratio is not None and not math.isnan(change.other_ratio[0]):
+        ratio, lower, upper = rounded_ratio(*change.other_ratio)
+        interval = f" (95% CI {lower} to {upper})" * (lower != UNDEFINED)
+        text.append(f"The {words.outcome.other_ratio} is {ratio}{interval}.")
+    return " ".join(text)
+
+
+def _apart(start: float, end: float) -> list[str]:
+    """Three digits, or as many as tell the two apart."""
+    spelt = ([plain_number(value, digits) for value in (start, end)] for digits in range(3, 9))
+    return next((pair for pair in spelt if pair[0] != pair[1]), [plain_number(start, 3)] * 2)
 
 
 def statement(words: Wording, found: Finding) -> list[Block]:
@@ -183,7 +239,7 @@ def statement(words: Wording, found: Finding) -> list[Block]:
     effect, label, opening = found.effect, words.label(found.effect.name), ""
     if found.shape == "curve" and found.base is None:
         opening = (
-            f"The model lets {outcome_phrase(words)} follow a curve in {label}, so no one number "
+            f"The model lets {words.fitted} follow a curve in {label}, so no one number "
             "describes it: see its plot."
         )
     elif not found.changes and (found.shape != "levels" or len(effect.values) <= MOST_COMPARED):
@@ -215,7 +271,7 @@ def qualification(words: Wording, found: Finding) -> list[Block]:
         words.label(name) + ("" if math.isnan(p) else f" (interaction {p_phrase(p, UNBROKEN)})")
         for name, p in found.interactions.items()
     ]:
-        link = f"the link between {label} and {outcome_phrase(words)}"
+        link = f"the link between {label} and {words.fitted}"
         if found.base is not None:
             text.append("That is a difference in differences.")
         text.append(f"The model lets {link} differ with {in_words(partners)}.")
@@ -224,6 +280,47 @@ def qualification(words: Wording, found: Finding) -> list[Block]:
     sentences = [_sentence(words, found, change) for change in found.by_group]
     blocks: list[Block] = [" ".join(text)] * bool(text)
     return blocks + [Bullets(sentences)] * bool(sentences)
+
+
+def outcome_notes(words: Wording) -> list[str]:
+    """What the fitted value is, where that is not plain."""
+    notes = {
+        "time": "The median is the time by which half have had the event. Censored rows are taken "
+        "to have the same outlook as like rows that were still followed.",
+        "bounded": "Figures are for the underlying value, as if it could always be measured "
+        "exactly. Where it could not, they rest on the model's distribution.",
+        "risk": "A risk is the chance of the outcome, whether that is good or bad.",
+    }
+    if words.outcome.exposure is not None:
+        return [f"Rates are {words.fitted_unit}."]
+    return [notes[words.outcome.kind]] if words.outcome.kind in notes else []
+
+
+def _measure_notes(
+    words: Wording, findings: Sequence[Finding], changes: Sequence[Change]
+) -> list[str]:
+    outcome, notes = words.outcome, []
+    if any(change.other_ratio is not None for change in changes):
+        notes.append(
+            "A hazard ratio above 1 means that the event comes sooner."
+            if outcome.is_relative
+            else f"An odds ratio is not a ratio of {words.noun}s: it lies further from 1."
+        )
+    if outcome.is_linear:
+        return notes
+    has_others = len(predictors(words.fit)) > 1
+    if outcome.is_relative and has_others and any(own.fitted is not None for own in changes):
+        notes.append(
+            f"The {words.noun}s given have other numbers at their means, and other categories' "
+            "levels counted equally."
+        )
+    if any(own.whole.over_rows for own in findings):
+        notes.append(
+            "A ratio over all the rows is the geometric mean of their own ratios."
+            if outcome.is_relative
+            else "A risk over all the rows is their average, if each had the value named."
+        )
+    return notes
 
 
 def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[str]) -> str:
@@ -236,6 +333,9 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
     notes.append("These are associations: the fit alone cannot show cause and effect.")
     if words.outcome.scale == "log" and fit.squares:
         notes.append("“Typical” is the geometric mean.")
+    elif words.centre == "typical" and fit.distribution is not None:
+        notes.append("“Typical” is the centre of the fitted distribution, not the rows' average.")
+    notes += outcome_notes(words) + _measure_notes(words, findings, changes)
     is_penalised = fit.is_penalised
     if not is_penalised and any(not math.isnan(change.lower) for change in changes):
         notes.append(
@@ -248,6 +348,8 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
             "A small interaction p is evidence that a link does differ; without one, the figures "
             "for groups may differ by chance alone."
         )
+        if not (words.outcome.is_linear or words.outcome.is_relative):
+            notes.append(f"It is a test on the scale of {words.linked}.")
     if any(change.is_open for change in changes):
         doubt = "A difference lost in noise" if is_penalised else "An uncertain direction"
         notes.append(f"{doubt} is not evidence that there is no link.")

@@ -1,0 +1,107 @@
+"""The fit against outcomes that dots cannot show: survival curves, and the calibration of risks."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from formulareg.errors import NotAvailableError
+from formulareg.inference import effects, observed
+from formulareg.render.plots import panel, points
+from formulareg.render.plots.panel import BLUE, GREY, HEIGHT, Panel
+from formulareg.render.wording import Wording
+
+MOST_CURVES = 6
+_MOST_STEPS, _MOST_TICKS = 600, 80
+
+
+def survival_panels(words: Wording, variable: str | Sequence[str] | None = None) -> list[Panel]:
+    """By each variable named, or else by the formula's first that has few enough groups."""
+    fit = words.fit
+    if variable is not None:
+        return [survival_panel(words, name) for name in effects.chosen(fit, variable)]
+    names = (
+        n for n in effects.predictors(fit) if len(effects.levels_of(fit, n) or ()) <= MOST_CURVES
+    )
+    return [survival_panel(words, next(names, None))]
+
+
+def survival_panel(words: Wording, name: str | None) -> Panel:
+    """Each group's Kaplan–Meier curve, under the average of its rows' fitted curves."""
+    fit = words.fit
+    if name is not None and len(effects.levels_of(fit, name) or ()) > MOST_CURVES:
+        raise NotAvailableError(f"{name} has over {MOST_CURVES} levels: too many curves to read.")
+    groups = observed.groups_of(fit, name)
+    kept = [place for place, rows in enumerate(groups.members) if rows.any()]
+    members, every = [groups.members[place] for place in kept], _names(words, name, groups)
+    names = [every[place] for place in kept] if every else []
+    seen = [observed.kaplan_meier(fit, rows) for rows in members]
+    fitted = observed.fitted_survival(fit, members)
+    start = min(0.0, *(own.times[0] for own in seen))
+
+    def draw(ax: Axes) -> None:
+        lines = []
+        for index, own, (times, chances) in zip(kept, seen, fitted):
+            colour, steps = panel.series(index)[0], _some(len(own.times), _MOST_STEPS)
+            x, y = np.append(start, own.times[steps]), 100 * np.append(1, own.shares[steps])
+            ax.step(x, y, where="post", color=colour, linewidth=0.9, alpha=0.75)
+            ticks = np.flatnonzero(own.is_censored)
+            ticks = ticks[_some(len(ticks), _MOST_TICKS)]
+            ax.plot(own.times[ticks], 100 * own.shares[ticks], "|", color=colour, ms=5, mew=0.7)
+            lines.append(panel.line(ax, times, 100 * chances, index))
+        ax.axhline(50, color=GREY, linewidth=0.7, linestyle=panel.GUIDE, zorder=0)
+        ax.set(xlim=(start, None), ylim=(0, 102))
+        panel.frame(ax, words.modelled, "yet to have the event (%)")
+        points.mark_sample(ax, fit)
+        if names:
+            panel.legend(ax, lines, names)
+
+    title = "Observed and fitted times" + (f" by {words.label(name)}" if name else "")
+    note = (
+        "Steps are the data (Kaplan–Meier), with ticks where rows were censored. A smooth curve is "
+        "the model, averaged over the same rows, and should follow its steps."
+    )
+    if names and len(effects.predictors(fit)) > 1:
+        note += " Neither is adjusted: the groups can differ in the other variables too."
+    if any(own.is_censored.sum() > _MOST_TICKS for own in seen):
+        note += f" A curve shows at most {_MOST_TICKS} ticks."
+    if any(rows.sum() > observed.MOST_AVERAGED for rows in members):
+        note += f" The model's average is over a seeded sample of {observed.MOST_AVERAGED:,} rows."
+    description = f"{title}: the share of rows yet to have the event, as time passes."
+    height = HEIGHT + panel.legend_height(names)
+    return Panel(title, description, draw, note + points.sample_note(fit), height)
+
+
+def _some(count: int, most: int) -> list[int]:
+    """Evenly spread, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def _names(words: Wording, name: str | None, groups: observed.Groups) -> list[str]:
+    if name is None or not groups.cuts:
+        return [words.group(str(name), level) for level in groups.levels]
+    cuts = [words.value(name, cut) for cut in groups.cuts]
+    return [f"up to {cuts[0]}", *(f"{a} to {b}" for a, b in pairwise(cuts)), f"over {cuts[-1]}"]
+
+
+def calibration_panels(words: Wording) -> list[Panel]:
+    """The share seen against the fitted risk, in groups of like risk."""
+    fit, label = words.fit, words.label(words.outcome.name)
+    fitted, shares, lower, upper = 100 * observed.calibration(fit)
+    ends = [min(fitted.min(), lower.min()), max(fitted.max(), upper.max())]
+
+    def draw(ax: Axes) -> None:
+        ax.plot(ends, ends, color=GREY, linewidth=0.9, linestyle=panel.GUIDE)
+        ax.vlines(fitted, lower, upper, color=BLUE, linewidth=1.2)
+        ax.plot(fitted, shares, "o", color=BLUE, markersize=6, mec="white", mew=0.7)
+        panel.frame(ax, f"fitted risk of {label} (%)", "observed share (%)")
+        points.mark_sample(ax, fit)
+
+    note = (
+        "Rows are grouped by their fitted risk. If the model holds, the markers lie near the "
+        "diagonal. Bars are 95% intervals that take every outcome as independent. The model was "
+        "fitted to these rows, so new ones may agree less well."
+    )
+    description = f"The observed share with {label} against its fitted risk."
+    return [Panel("Calibration", description, draw, note + points.sample_note(fit))]
