@@ -6,6 +6,7 @@ its row of the root. Nothing n × n is built.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from formulareg.arrays import Floats, Ints, Mask, row_norms
 from formulareg.diagnostics import influence
 from formulareg.diagnostics.conclusions import Conclusion, Targets
 from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import per_log_variance
 from formulareg.inference.covariance.meat import depends_on
 
 _BATCH_VALUES = 2**24
@@ -44,18 +46,37 @@ class Deletions:
         self.root_weights = None if curvatures is None else np.sqrt(curvatures)
         self.is_exact = fit.is_linear and not fit.covariance.is_robust and len(fit.effects) < 2
         # Each target at unit length, so that squares are safe in any units.
-        whitened = scores.turned(targets.whitened(fit))[:, : scores.size]
+        whitened = targets.whitened(fit)
         self.lengths = row_norms(whitened)
-        self.targets = whitened / self.lengths.clip(1e-300)[:, None]
-        self.errors = influence.weighted_residuals(fit)
+        self.targets, self.on_others = self._weights(whitened / self.lengths.clip(1e-300)[:, None])
         if scores.multipliers is not None and self.root_weights is not None:
             self.errors = scores.multipliers / self.root_weights
+        else:
+            self.errors = influence.weighted_residuals(fit)
         self.codes: Ints | None = None
         self.count = self.sample.count  # of units
         if cluster:
             codes, levels = self.sample.grouping(cluster)
             self.codes, self._levels = codes.astype(np.intp), levels.values
             self.count = len(levels.values)
+
+    def _weights(self, whitened: Floats) -> list[Floats]:
+        """Some combinations' weights on eta's scores, and on those of the other parameters."""
+        return np.split(self.fit.scores.turned(whitened), [self.fit.scores.size], axis=1)
+
+    def _by_unit(self, values: Floats) -> Floats:
+        return values if self.codes is None else np.bincount(self.codes, values).astype(float)
+
+    @cached_property
+    def _narrowing(self) -> Floats:
+        """The share of σ² that is left without each unit, where the errors rest on one σ."""
+        fit, others = self.fit, self.fit.scores.others
+        if fit.distribution is None or fit.distribution.sigma is None or others is None:
+            return np.ones(self.count)
+        (own,) = (p for p in fit.distribution.parameters if p.name == fit.distribution.family.sigma)
+        on_eta, on_others = self._weights(own.root / per_log_variance(own.link))
+        moves = self.matrix.times(self.root @ on_eta[0]) * np.asarray(fit.scores.multipliers)
+        return (1 - self._by_unit(moves + on_others[0] @ others)).clip(0.01)
 
     def rows(self, unit: int) -> Mask:
         """Which rows belong to a unit."""
@@ -102,10 +123,10 @@ class Deletions:
         self, column: int, pull: Floats, slack: Floats | None, own: Conclusion
     ) -> Forecast:
         fit, error, moves, shares = self.fit, own.se, pull * self.errors, pull * pull
-        if slack is None:
-            assert self.codes is not None
-            moves, shares = np.array([np.bincount(self.codes, v) for v in (moves, shares)], float)
-            slack = 1 - shares
+        if fit.scores.others is not None:  # under censoring, a row also acts through σ
+            moves += self.on_others[column] @ fit.scores.others
+        moves, shares = self._by_unit(moves), self._by_unit(shares)
+        slack = 1 - shares if slack is None else slack
         # A unit with no slack fits itself. If it has no share either, it changes nothing.
         is_idle = (slack < _CANCELLED) & (shares < 1e-12)
         slack = np.where(slack < _CANCELLED, np.where(is_idle, np.inf, np.nan), slack)
@@ -114,6 +135,8 @@ class Deletions:
         if fit.squares is not None and not fit.covariance.is_robust:
             left = 1 - self.errors**2 / slack / fit.squares.rss
             left *= np.where(is_idle, 1.0, fit.df_resid / max(fit.df_resid - 1, 0.5))
+        elif fit.distribution is not None and not fit.covariance.is_robust:
+            left = self._narrowing
         else:
             total = np.nansum(moves**2)
             left, widening = 1 - moves**2 / total, widening**2

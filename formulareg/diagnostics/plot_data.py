@@ -8,6 +8,7 @@ from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics import influence
+from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
@@ -44,35 +45,47 @@ def column_steps(fit: Estimate) -> Floats:
     return steps[fit.shown]
 
 
-def residuals_in_order(fit: Estimate) -> Floats:
-    """Weighted residuals as the rows stand, or in time if NeweyWest names a column."""
-    residuals, time = influence.weighted_residuals(fit), fit.data.roles.time
-    return residuals[time_order(time, fit.data.visible[1])] if time else residuals
+def row_order(fit: Estimate) -> Ints:
+    """As the rows stand, or in time if NeweyWest names a column."""
+    sample, time = fit.data.visible[1], fit.data.roles.time
+    return time_order(time, sample) if time else np.arange(sample.count)
+
+
+def predictions(fit: Estimate) -> Floats:
+    """To set residuals against. A family's are on its link's scale, where they spread evenly."""
+    return fit.fitted_values if fit.distribution is None else FamilyRows(fit).eta
 
 
 def standardised_residuals(fit: Estimate) -> Floats:
-    """Allowing for leverage where the fit has it; NaN where a row fits itself."""
+    """Allowing for leverage where least squares has it; NaN where a row fits itself."""
     residuals = influence.weighted_residuals(fit)
     if not (fit.df_resid and residuals.any()):
         raise NotAvailableError("the fit is exact, so there are no residuals to examine.")
+    if fit.distribution is not None:
+        return np.where(influence.leverages(fit) < 1, residuals, np.nan)
     try:
         return influence.measures(fit)["std_resid"]
     except NotAvailableError:
         return residuals / math.sqrt(np.mean(residuals**2))
 
 
-def outcome_bars(fit: Estimate, most: int) -> tuple[Floats, Ints, float]:
-    """The places, counts and width of a histogram's bars. Each end value has a bar to itself."""
+def outcome_bars(fit: Estimate, most: int) -> tuple[Floats, Ints, Ints, float]:
+    """A histogram's places, its counts of exact and of censored rows, and the width of a bar.
+
+    Each end value has a bar to itself.
+    """
     outcome = OutcomeValues(fit)
-    values, counts = outcome.distinct, outcome.counts
+    values, bars = np.unique(outcome.recorded, return_inverse=True)
     if len(values) < 3:
         raise NotAvailableError("the outcome has too few values for a histogram.")
-    if np.ptp(values) <= most * (gap := float(np.diff(values).min())):
-        return values, counts, gap
-    inner, edges = np.histogram(values[1:-1], most, (values[0], values[-1]), weights=counts[1:-1])
-    width = float(edges[1] - edges[0])
-    places = np.append(edges - width / 2, edges[-1] + width / 2)
-    return places, np.concatenate([counts[:1], inner, counts[-1:]]), width
+    places, width = values, float(np.diff(values).min())
+    if np.ptp(values) > most * width:
+        edges, width = np.linspace(values[0], values[-1], most + 1), float(np.ptp(values)) / most
+        places = np.append(edges - width / 2, edges[-1] + width / 2)
+        bars = np.append(0, np.searchsorted(edges, values[1:], side="right"))[bars]
+    hidden = bars[:0] if outcome.is_censored is None else bars[outcome.is_censored]
+    every, censored = (np.bincount(each, minlength=len(places)) for each in (bars, hidden))
+    return places, every - censored, censored, width
 
 
 def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
@@ -105,10 +118,13 @@ def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return x.min() + at * np.ptp(x), weights @ y - slopes * centres
 
 
-def normal_quantiles(values: Floats) -> Floats:
-    """Expected and observed quantiles, then pointwise limits. Of many, the tails are kept whole."""
-    values = np.sort(values[np.isfinite(values)])
-    count = len(values)
+def normal_quantiles(values: Floats) -> tuple[Ints, Floats]:
+    """The rows shown; and their expected and observed quantiles, then pointwise limits.
+
+    Of many rows, the tails are kept whole.
+    """
+    rows = np.flatnonzero(np.isfinite(values))
+    rows, count = rows[np.argsort(values[rows])], len(rows)
     ranks = np.arange(count)
     if count > 2 * _TAIL + _BODY:
         reach = special.ndtri(_TAIL / count)
@@ -116,14 +132,15 @@ def normal_quantiles(values: Floats) -> Floats:
         ranks = np.unique(np.concatenate([ranks[:_TAIL], body, ranks[-_TAIL:]]))
     limits = special.betaincinv(ranks + 1, count - ranks, np.array([[ALPHA / 2], [1 - ALPHA / 2]]))
     expected = special.ndtri((ranks + 0.625) / (count + 0.25))
-    return np.vstack([expected, values[ranks], special.ndtri(limits)])
+    return rows[ranks], np.vstack([expected, values[rows[ranks]], special.ndtri(limits)])
 
 
 def added_variable(fit: Estimate, name: str) -> tuple[Floats, Floats, float]:
     """A column and the response, each less what the other columns explain, and their slope."""
     if fit.is_penalised or fit.squares is None:
         raise NotAvailableError(
-            f"an added-variable plot belongs to least squares, not to {fit.method.label}."
+            f"an added-variable plot belongs to least squares, not to {fit.method.label}. For the "
+            'rows behind a coefficient, see plot("influence") and sensitivity().'
         )
     column, root = fit.spec.names.index(name), fit.coefficients.working_root
     if column in fit.coefficients.aliased:

@@ -26,6 +26,7 @@ class _Scenario:
     name: str
     found: list[Conclusion] | None = None
     note: str = ""
+    applies: bool = True  # one that has no meaning for this fit leaves no gap in the evidence
 
 
 def sensitivity(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
@@ -54,7 +55,12 @@ def examine(
     with without_warnings():  # they would speak of fits that the user never made
         scenarios = {"robust": _robust(fit, targets, own), "absolute": _absolute(fit, targets, own)}
         worst = threats(fit, targets, own, columns, alpha, discreet)
-    rows = [_row(own[column], column, scenarios, worst.get(column), alpha) for column in shown]
+    is_bounded = not fit.coefficients.unbounded.size
+    lacking = {c: "aliased" for c in shown if is_bounded or c in fit.coefficients.aliased}
+    rows = [
+        _row(own[c], c, scenarios, worst.get(c), alpha, lacking.get(c, "no finite estimate"))
+        for c in shown
+    ]
     frame = pd.DataFrame(
         rows, [*fit.names, *names], list(_row(Conclusion(), 0, scenarios, None, alpha))
     )
@@ -68,12 +74,16 @@ def _row(
     scenarios: dict[str, _Scenario],
     threat: Threat | None,
     alpha: float,
+    lacking: str = "",
 ) -> dict[str, Any]:
+    """`lacking` says why there is no estimate, if there is none."""
     row: dict[str, Any] = {"estimate": own.estimate, "p": own.adjusted_p}
     changes, notes = [], []
     for prefix, scenario in scenarios.items():
         after = Conclusion() if scenario.found is None else scenario.found[column]
         row |= {f"{prefix}_estimate": after.estimate, f"{prefix}_p": after.adjusted_p}
+        if not scenario.applies:
+            continue
         if math.isnan(after.p):
             notes.append(scenario.note or f"there is no p-value under {scenario.name}")
         elif (change := own.change(after, alpha)) is not None:
@@ -81,7 +91,7 @@ def _row(
     is_complete = not notes
     if threat is None:
         threat, changes = Threat(), []
-        notes = ["aliased" if math.isnan(own.estimate) else "the fit gives no p-value"]
+        notes = [lacking if math.isnan(own.estimate) else "the fit gives no p-value"]
     if threat.change is not None:
         changes.append(f"leaving out {threat.phrase}{threat.change}")
     verdict = HOLDS if is_complete else PARTLY
@@ -116,6 +126,8 @@ def _absolute(fit: Estimate, targets: Targets, own: list[Conclusion]) -> _Scenar
     name = "absolute loss"
     if fit.quantile is not None:
         return _Scenario(name, own)
+    if fit.distribution is not None:
+        return _Scenario(name, applies=False)
     try:
         median = fit.require_refits("sensitivity()").resistant(fit.data)
     except NotAvailableError as reason:

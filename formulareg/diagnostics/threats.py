@@ -13,7 +13,7 @@ from scipy import special
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics.conclusions import Conclusion, Targets, conclusions
 from formulareg.diagnostics.deletion import Deletions, Forecast
-from formulareg.errors import FormulaRegError
+from formulareg.errors import ConvergenceError, FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.inference.means import tukey
 
@@ -23,6 +23,9 @@ MAX_REFITS, MAX_REFIT_WORK = 400, 6e8  # refits × rows × columns
 # All of a few units are refitted. Among more, only suspects are: several, if it is a near thing.
 FEW_UNITS, _SUSPECTS = 60, 10
 _NEAR = 0.3  # of the critical t
+# In standard errors. One step understates a family's larger moves, and separation has no end.
+_CURVED_MOVE = 0.3
+_FAMILY_WIDTH = 10  # a row's density and its derivatives cost as much as this many columns
 _WEIGHTY = 0.05  # a share of the estimate, which bears on its degrees of freedom too
 
 
@@ -71,7 +74,10 @@ def _severity(threat: Threat) -> tuple[bool, bool, float]:
 def _affordable_refits(fit: Estimate) -> int:
     width = len(fit.spec.names)
     work = fit.data.nobs * width + width**3 / 20
-    if not fit.is_linear:
+    if fit.distribution is not None:
+        work += fit.data.nobs * _FAMILY_WIDTH
+        work *= (3 + width / 10) * (1 + len(fit.distribution.parameters))
+    elif not fit.is_linear:
         work *= 3 + width / 10
     elif fit.covariance.is_robust or fit.effects:
         work *= 3
@@ -125,6 +131,8 @@ class _Search:
             return list(dict.fromkeys(map(int, units)))
         critical = tukey(np.ones(1), np.array([own.df]), own.family, self.alpha)[1, 0]
         edge = -(1 + _NEAR) * critical if direction else (1 - _NEAR) * critical
+        if self.fit.distribution is not None:
+            units += _leaders(moves, _CURVED_MOVE)
         units += _leaders(closeness, edge) + _leaders(forecast.shares, _WEIGHTY)
         return list(dict.fromkeys(map(int, units)))
 
@@ -147,7 +155,9 @@ class _Search:
         try:
             dataset = data.dataset.without(self.deletions.rows(unit), "excluded")
             rest = fit.require_refits("sensitivity()").refit(dataset)
-        except FormulaRegError:
+        except FormulaRegError as error:
+            if isinstance(error, ConvergenceError) and fit.distribution is not None:
+                return [Conclusion()] * len(self.own)  # the rest have no finite maximum
             return [Conclusion() if is_lost else None for is_lost in self.deletions.is_lost(unit)]
         places = pd.Index(rest.spec.names).get_indexer(fit.spec.names)
         count = len(rest.spec.names)

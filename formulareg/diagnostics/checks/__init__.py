@@ -117,7 +117,7 @@ def _of_residuals(fit: Estimate, label: Label) -> dict[str, Check]:
 
 
 def _with_family_advice(residuals: Residuals, found: dict[str, Check]) -> dict[str, Check]:
-    """A discrete outcome's own family comes first: under its shape, and under each fault it causes."""
+    """A discrete outcome's own family comes first: under its shape, and each fault it causes."""
     if not (remedy := advice.for_outcome(residuals.fit, residuals.outcome)[1]):
         return found
     for name in ("normality", "constant variance", "censoring"):
@@ -130,7 +130,8 @@ def _of_scale(residuals: Residuals, label: Label) -> dict[str, Check]:
     """The checks that depend on the scale on which the outcome is modelled."""
     if isinstance(residuals, FamilyResiduals):
         variance, spreads = spread(residuals, label)
-        shape, wild = distribution(residuals, spreads), improbable_rows(residuals, spreads)
+        shape = distribution(residuals, variance, spreads)
+        wild = improbable_rows(residuals, spreads)
     else:
         variance, spreads = constant_variance(residuals, label)
         shape, wild = normality(residuals, spreads), outliers(residuals, spreads)

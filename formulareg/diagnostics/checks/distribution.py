@@ -26,7 +26,7 @@ LIMITS = (0.15, 0.5)
 _MEASURE = "distance from the family's shape, √(χ² / rows)"
 
 
-def distribution(residuals: FamilyResiduals, spreads: Floats | None) -> Check:
+def distribution(residuals: FamilyResiduals, spread: Check, spreads: Floats | None) -> Check:
     """The least of up to three p-values, times their number."""
     rows, family = residuals.rows, residuals.rows.family
     if rows.is_binary:
@@ -40,18 +40,23 @@ def distribution(residuals: FamilyResiduals, spreads: Floats | None) -> Check:
     ps = [tails.doornik_hansen(skewness, kurtosis, residuals.df + 1)]
     size, lean, weight = math.hypot(skewness, kurtosis / 2) / 6**0.5, skewness, kurtosis / 2
     if rows.is_lumped.any():
-        smooth = departure(residuals, polynomials(rows, [2, 3, 4]))
+        smooth = departure(residuals, polynomials(rows, [3, 4]))
         if smooth.p < ps[0]:
-            size, lean, weight = math.sqrt(smooth.statistic / residuals.worth), *smooth.z[1:]
+            size, lean, weight = math.sqrt(smooth.statistic / residuals.worth), *smooth.z
         ps.append(smooth.p)
     zeros_p, zeros = _excess_zeros(residuals) if family.is_discrete else (1.0, "")
+    if zeros_p < EVIDENCE:
+        size = max(size, -special.ndtri(max(zeros_p, 1e-300)) / math.sqrt(residuals.worth))
     p = min(min(*ps, zeros_p) * (len(ps) + family.is_discrete), 1.0)
+    if family.is_discrete and spreads is not None and spread.verdict != SLIGHT:
+        # A count's spread is part of its shape, which the tests above take as given.
+        size, p = max(size, LIMITS[0]), min(p, spread.p)
     verdict = grade(size, LIMITS, p)
     if verdict == OK:
         finding = "The outcomes show no clear departure from the family's distribution."
         return Check(size, _MEASURE, p, OK, finding)
     is_lopsided = abs(lean) > abs(weight) or (rows.is_censored and lean * weight < 0)
-    if has_zeros := zeros_p < EVIDENCE or zeros_p < min(ps):
+    if has_zeros := zeros_p < EVIDENCE or zeros_p < min(*ps, spread.p):
         finding = zeros
     elif family.is_discrete:
         finding = "The counts are not distributed as the family says"

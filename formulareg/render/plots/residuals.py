@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, Mask
 from formulareg.diagnostics import influence, plot_data
 from formulareg.diagnostics.checks.verdicts import Axis
+from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.influence import weighted_residuals
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate import Estimate
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.coefficients import slopes
-from formulareg.render.plots.panel import BLUE, FONT, GREY, RED, Panel
+from formulareg.render.plots.panel import BLUE, FONT, GREY, INK, RED, Panel
 from formulareg.render.wording import Wording, in_words
 
 _MOST_ADDED = 6
@@ -31,11 +32,14 @@ def _with_trend(
     zero: bool = True,
     joined: bool = False,
     levels: Sequence[str] = (),
+    rows: Ints | slice = slice(None),
 ) -> Panel:
+    """`rows` says which row each dot is."""
+
     def draw(ax: Axes) -> None:
         if joined:
             ax.plot(x, y, color=GREY, linewidth=0.6, zorder=0.5)
-        points.scatter(ax, x, y)
+        points.scatter(ax, x, y, censored=_censored(fit, rows))
         if zero:
             ax.axhline(0, color=GREY, linewidth=0.7)
         ax.plot(*plot_data.trend(x, y), color=RED, linewidth=1.6)
@@ -46,37 +50,67 @@ def _with_trend(
         points.mark_sample(ax, fit)
 
     description = f"Scatter plot of {axes[1]} against {axes[0]}, with its local average."
-    return Panel(title, description, draw, "The line is the local average." + points.rows_note(fit))
+    return Panel(title, description, draw, "The line is the local average." + _dots_note(fit))
 
 
-def _residual_axis(fit: Estimate) -> str:
+def _censored(fit: Estimate, rows: Ints | slice) -> Mask | None:
+    censored = points.censored_rows(fit)
+    return None if censored is None else censored[rows]
+
+
+def _dots_note(fit: Estimate) -> str:
+    note = points.rows_note(fit)
+    rows = fit.distribution and FamilyRows(fit)
+    if rows and rows.is_lumped.any() and not rows.obstacle:
+        kind = "A censored row" if rows.is_censored else "An outcome in whole numbers"
+        note += f" {kind} spans a range of residuals, and its dot is a seeded draw from that."
+    return note
+
+
+def _residual_axis(fit: Estimate, standardised: bool = False) -> str:
+    if fit.distribution is not None:
+        return "score residual" if FamilyRows(fit).obstacle else "quantile residual"
+    if standardised:
+        return "standardised residual"
     return "weighted residual" if fit.data.roles.weights else "residual"
+
+
+def _fitted_axis(words: Wording) -> str:
+    link = words.fit.distribution.family.link if words.fit.distribution else "identity"
+    if link == "identity":
+        return f"fitted {words.modelled}"
+    return "linear predictor" + f" ({link} scale)" * bool(link)
 
 
 def residual_panels(words: Wording) -> list[Panel]:
     """Residuals against fitted values."""
     fit = words.fit
-    axes = f"fitted {words.modelled}", _residual_axis(fit)
-    residuals = weighted_residuals(fit)
-    return [_with_trend(fit, "Residuals against fitted", fit.fitted_values, residuals, axes)]
+    axes = _fitted_axis(words), _residual_axis(fit)
+    fitted, residuals = plot_data.predictions(fit), weighted_residuals(fit)
+    return [_with_trend(fit, "Residuals against fitted", fitted, residuals, axes)]
 
 
 def scale_location_panels(words: Wording) -> list[Panel]:
     """The residuals' size against fitted values."""
     fit = words.fit
     sizes = np.sqrt(np.abs(plot_data.standardised_residuals(fit)))
-    axes = f"fitted {words.modelled}", "√|standardised residual|"
-    return [_with_trend(fit, "Scale and location", fit.fitted_values, sizes, axes, zero=False)]
+    axes = _fitted_axis(words), f"√|{_residual_axis(fit, standardised=True)}|"
+    return [
+        _with_trend(fit, "Scale and location", plot_data.predictions(fit), sizes, axes, zero=False)
+    ]
 
 
 def order_panels(words: Wording) -> list[Panel]:
     """Residuals in the order of the rows, or of time."""
     fit = words.fit
-    residuals, time = plot_data.residuals_in_order(fit), fit.data.roles.time
+    rows, time = plot_data.row_order(fit), fit.data.roles.time
+    residuals = weighted_residuals(fit)[rows]
     places = np.arange(1.0, len(residuals) + 1)
     is_short = len(residuals) <= _MOST_JOINED
     axes = f"rows in order of {words.label(time)}" if time else "rows in order", _residual_axis(fit)
-    return [_with_trend(fit, "Residuals in order", places, residuals, axes, joined=is_short)]
+    return [
+        _with_trend(fit, "Residuals in order", places, residuals, axes, joined=is_short, rows=rows)
+    ]
 
 
 def along_panels(words: Wording, along: Axis, name: str, of_size: bool) -> list[Panel]:
@@ -87,7 +121,8 @@ def along_panels(words: Wording, along: Axis, name: str, of_size: bool) -> list[
         return [_with_trend(fit, f"Residuals against {name}", x, weighted_residuals(fit), axes)]
     sizes, levels = np.abs(plot_data.standardised_residuals(fit)), along.levels or ()
     named = list(map(str, levels)) if len(levels) <= _MOST_NAMED_LEVELS else []
-    axes = name + ", by level number" * (len(levels) > len(named)), "|standardised residual|"
+    across = name + ", by level number" * (len(levels) > len(named))
+    axes = across, f"|{_residual_axis(fit, standardised=True)}|"
     return [_with_trend(fit, f"Scatter against {name}", x, sizes, axes, zero=False, levels=named)]
 
 
@@ -96,45 +131,54 @@ def pair_panels(words: Wording, pairs: tuple[Ints, Ints]) -> list[Panel]:
     fit = words.fit
     before, after = (weighted_residuals(fit)[rows] for rows in pairs)
     axes = f"{_residual_axis(fit)} one block earlier", _residual_axis(fit)
-    return [_with_trend(fit, "Residuals from block to block", before, after, axes)]
+    return [_with_trend(fit, "Residuals from block to block", before, after, axes, rows=pairs[1])]
 
 
 def outcome_panels(words: Wording) -> list[Panel]:
     """A histogram of the outcome, in which a pile at either end stands out."""
     fit = words.fit
-    places, counts, width = plot_data.outcome_bars(fit, _BARS)
+    places, exact, censored, width = plot_data.outcome_bars(fit, _BARS)
+    counts = exact + censored
 
     def draw(ax: Axes) -> None:
-        ax.bar(places, counts, 0.85 * width, color=BLUE, linewidth=0)
+        ax.bar(places, exact, 0.85 * width, color=BLUE, linewidth=0)
+        if (some := censored > 0).any():
+            ax.bar(places[some], censored[some], 0.75 * width, exact[some], fc="w", ec=INK, lw=0.5)
+            ax.set_ylim(0, 1.05 * counts.max())
         panel.frame(ax, words.modelled, "rows")
         points.mark_sample(ax, fit)
 
     note = "The first and last bars count only the lowest and the highest value."
     description = f"Histogram of {words.modelled}. {note} They hold {counts[0]} and {counts[-1]}."
+    note += " Hollow bars are censored rows, at the values recorded." * bool(censored.any())
     return [Panel("The outcome's values", description, draw, note)]
 
 
 def qq_panels(words: Wording) -> list[Panel]:
     """Standardised residuals against normal quantiles."""
     fit = words.fit
-    expected, observed, lower, upper = plot_data.normal_quantiles(
-        plot_data.standardised_residuals(fit)
-    )
+    if fit.distribution is not None and (obstacle := FamilyRows(fit).obstacle):
+        raise NotAvailableError(f"a Q-Q plot needs quantile residuals. {obstacle}")
+    residuals, name = plot_data.standardised_residuals(fit), _residual_axis(fit, standardised=True)
+    rows, (expected, observed, lower, upper) = plot_data.normal_quantiles(residuals)
 
     def draw(ax: Axes) -> None:
         ax.fill_between(expected, lower, upper, color=BLUE, alpha=0.15, linewidth=0)
         ax.plot(expected[[0, -1]], expected[[0, -1]], color=BLUE, linewidth=1)
-        points.scatter(ax, expected, observed)
-        panel.frame(ax, "expected under a normal distribution", "standardised residual")
+        points.scatter(ax, expected, observed, censored=_censored(fit, rows))
+        panel.frame(ax, "expected under a normal distribution", name)
         points.mark_sample(ax, fit)
 
     description = (
-        "Sorted standardised residuals against normal quantiles. They run from "
+        f"Sorted {name}s against normal quantiles. They run from "
         f"{plain_number(observed[0], 2)} to {plain_number(observed[-1], 2)}."
     )
-    note = "Under normal noise each dot falls in the band 95% of the time."
-    if len(observed) < np.count_nonzero(fit.residuals):
+    premise = "If the family is right," if fit.distribution else "Under normal noise"
+    note = f"{premise} each dot falls in the band 95% of the time."
+    if len(observed) < np.count_nonzero(np.isfinite(residuals)):
         note += " The middle is thinned, and the tails are whole."
+    if points.censored_rows(fit) is not None:
+        note += " Hollow marks are censored rows, each a seeded draw from its range."
     return [Panel("Normal Q-Q", description, draw, note)]
 
 
@@ -142,7 +186,11 @@ def influence_panels(words: Wording) -> list[Panel]:
     """Residuals against leverage, with the largest Cook's distances ringed."""
     fit = words.fit
     measures = influence.measures(fit)
-    leverage, residuals = measures["leverage"], measures["std_resid"]
+    leverage, residuals = measures["leverage"], plot_data.standardised_residuals(fit)
+    name = _residual_axis(fit, standardised=True)
+    # Under a family, a row's outcome bears on its leverage too.
+    meaning = "the row's weight in its own fit"
+    meaning = meaning if fit.distribution else "how unusual the row's predictors are"
     distances = np.nan_to_num(measures["cooks_d"])
     if not distances.any():
         raise NotAvailableError("the fit is exact, so no row pulls on it.")
@@ -154,20 +202,20 @@ def influence_panels(words: Wording) -> list[Panel]:
     names = [str(n) for n in fit.data.visible[1].index()[top]] * (fit.data.matrix is not None)
 
     def draw(ax: Axes) -> None:
-        points.scatter(ax, leverage, residuals)
+        points.scatter(ax, leverage, residuals, censored=points.censored_rows(fit))
         ax.axhline(0, color=GREY, linewidth=0.7)
         ax.plot(leverage[top], residuals[top], "o", mfc="none", mec=RED, markersize=8, mew=1.2)
         ax.margins(0.08, 0.1)
         ax.set_xlim(left=0)
         _name_dots(ax, leverage[top], residuals[top], names)
-        panel.frame(ax, "leverage: how unusual the row's predictors are", "standardised residual")
+        panel.frame(ax, f"leverage: {meaning}", name)
         points.mark_sample(ax, fit)
 
     largest = plain_number(distances[top[0]], 2)
     note = f"Rings mark the rows that move the fit most{': ' * bool(names)}{in_words(names)}."
     note += f" The largest Cook's distance is {largest}."
-    description = f"Standardised residuals against leverage. {note}"
-    return [Panel("Influence", description, draw, note + points.rows_note(fit))]
+    description = f"{name.capitalize()}s against leverage. {note}"
+    return [Panel("Influence", description, draw, note + _dots_note(fit))]
 
 
 def _name_dots(ax: Axes, x: Floats, y: Floats, names: list[str]) -> None:

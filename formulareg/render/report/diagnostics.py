@@ -10,10 +10,11 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from formulareg.diagnostics import conditioning
-from formulareg.diagnostics.checks import run_checks, verdicts
+from formulareg.diagnostics.checks import advice, is_judged_unpenalised, run_checks, verdicts
 from formulareg.diagnostics.checks.collinearity import LIMITS as INFLATION_LIMITS
 from formulareg.diagnostics.checks.residuals import FITTED
 from formulareg.diagnostics.checks.verdicts import Check
+from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.diagnostics.refit import unweighted
 from formulareg.errors import NotAvailableError
 from formulareg.inference.findings import Finding
@@ -37,6 +38,11 @@ from formulareg.render.wording import Wording, capitalised, in_words
 # Past these sizes a part would take longer than all the rest, and is left for the user to ask for.
 _MOST_SENSITIVITY_VALUES, _MOST_SENSITIVITY_COLUMNS, _MOST_STABILITY_WORK = 1e6, 100, 2e8
 _MOST_ADDED = 2
+_RESIDUALS = "each row's observed value less its fitted one"
+_QUANTILE_RESIDUALS = (
+    "how far each row's outcome lies from what the model expects. A quantile residual gives that "
+    "on a scale that is bell-shaped, with a spread of 1, if the family is right"
+)
 _TALLY = {
     verdicts.PROBLEM: "found a problem",
     verdicts.CAUTION: "called for caution",
@@ -95,6 +101,17 @@ _ASSUMPTIONS = {
         "bars that taper off at both ends.",
         residuals.outcome_panels,
     ),
+    "spread": _Assumption(
+        "Do the outcomes vary as much as the model says?",
+        "a level line near 0.8, with no funnel opening to either side.",
+        residuals.scale_location_panels,
+    ),
+    "distribution": _Assumption(
+        "Does the family's distribution fit the outcomes?",
+        "dots along the diagonal.",
+        residuals.qq_panels,
+    ),
+    "events": _Assumption("Are there enough events for the coefficients?", "", lambda words: []),
 }
 
 
@@ -125,8 +142,15 @@ class Diagnostics:
         found: list[str] = []
         if self.checks is not None:
             link = Markup('{} <a href="#assumptions">See the check.</a>')
-            problems = (c for c in self.checks.values() if c.verdict == verdicts.PROBLEM)
-            found += (link.format(check.finding) for check in problems)
+            what, remedy = advice.for_outcome(self.fit, OutcomeValues(self.fit))
+            found += [f"{what} {remedy}"] * bool(remedy)
+            for name, check in self.checks.items():
+                # A pile calls for another model, so its call belongs beside the finding.
+                if name == "censoring" and check.verdict in verdicts.FLAGGED and not remedy:
+                    call = check.remedy.partition(" Otherwise")[0]
+                    found.append(link.format(f"{check.finding} {call}"))
+                elif check.verdict == verdicts.PROBLEM:
+                    found.append(link.format(check.finding))
         return found + self.scenarios.warnings()
 
     def standing(self) -> str:
@@ -163,12 +187,13 @@ class Diagnostics:
                 made[name] = check
         blocks: list[Block] = []
         if made:
+            meaning = _RESIDUALS if self.fit.distribution is None else _QUANTILE_RESIDUALS
             text = (
-                "The checks look at the residuals: each row's observed value less its fitted one. "
+                f"The checks look at the residuals: {meaning}. "
                 "A verdict weighs both the size of a departure and the evidence for it. “ok” means "
                 "that none was found, which in a small table is weak evidence that there is none."
             )
-            if self.fit.is_penalised and self.fit.squares:
+            if is_judged_unpenalised(self.fit):
                 text += " The verdicts are for the model without its penalty; the plots keep it."
             if self.fit.data.weighting == "sampling":
                 text += " Verdicts and plots are for the model without its sampling weights."
@@ -189,6 +214,8 @@ class Diagnostics:
             blocks.append(Markup("<strong>What to do.</strong> {}").format(check.remedy))
         if panels:
             good = assumption.good if check.pairs is None else "a round cloud, and a level line."
+            if name == "censoring" and self.fit.distribution is not None:
+                good = "no solid bar that towers at the far end of a tail."
             blocks.append(Note(f"What good looks like: {good}"))
         if math.isfinite(check.statistic):
             p = "" if math.isnan(check.p) else f"; {p_phrase(check.p, UNBROKEN)}"
@@ -249,7 +276,8 @@ class Diagnostics:
 
     def _convergence(self) -> list[Block]:
         check = self.fit.verification
-        if self.fit.is_linear and "solver" not in self.fit.method.arguments:
+        is_routine = self.fit.is_linear or self.fit.distribution is not None
+        if is_routine and "solver" not in self.fit.method.arguments:
             return []
         panels = optional(solving.convergence_panels, self.words)
         return [summary.verdict(check) + ".", Pictures(panels)] if panels else []

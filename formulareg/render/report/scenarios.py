@@ -129,7 +129,11 @@ def _blocks(
         "left_out_" in tried
     )
     notes += [f"Tests of differences between levels {TUKEY}."] * is_adjusted
-    notes += ["Estimates are on the log scale."] * (words.outcome.scale == "log")
+    link = words.fit.distribution.family.link if words.fit.distribution else "identity"
+    if link != "identity":
+        notes.append(f"Estimates are differences in {words.linked}.")
+    elif words.outcome.scale == "log":
+        notes.append("Estimates are on the log scale.")
     notes += [f"{capitalised(note)}." for note in table["note"].unique() if note][:3]
     notes += [f"The table shows the first {len(shown)}."] * (len(shown) < len(table))
     blocks: list[Block] = [text, Table(header, rows)]
