@@ -35,29 +35,26 @@ class FamilyRows:
         self.has_free_weights = fit.data.has_precisions and not self.distribution.has_precisions
 
     @cached_property
-    def working(self) -> Floats:
-        """Least squares on these, weighted by the curvatures, is a Newton step."""
-        return np.asarray(self.multipliers / np.sqrt(self.curvatures))
-
-    @cached_property
     def dispersion(self) -> float:
         """The scores' variance over what the family implies."""
         return float(self.multipliers @ self.multipliers / self.curvatures.sum())
 
     @cached_property
+    def score_variances(self) -> Floats:
+        """A continuous outcome's curvature follows its own residual, so σ takes its place."""
+        if self.family.is_discrete:
+            return self.curvatures
+        sigmas, weights = self.parameters.get(self.family.sigma or "", 1.0), self.sample.weights
+        shares = np.broadcast_to(sigmas**-2.0, self.sample.count)
+        if self.has_free_weights and weights is not None:
+            shares = shares * weights
+        counts = weights if self.scores.counted else None
+        return np.asarray(shares * np.average(self.multipliers**2 / shares, weights=counts))
+
+    @cached_property
     def score_residuals(self) -> Floats:
         """Pearson's for counts, and martingale residuals for times. They need no random draw."""
-        if self.family.is_discrete:
-            return self.working
-        # A continuous outcome's curvature follows its own residual, so it cannot be the scale.
-        scaled = self.multipliers * self.parameters.get(self.family.sigma or "", 1.0)
-        if self.has_free_weights and self.sample.weights is not None:
-            scaled = scaled / np.sqrt(self.sample.weights)
-        return np.asarray(scaled / np.sqrt(np.average(scaled**2, weights=self._counts)))
-
-    @property
-    def _counts(self) -> Floats | None:
-        return self.sample.weights if self.scores.counted else None
+        return np.asarray(self.multipliers / np.sqrt(self.score_variances))
 
     @cached_property
     def first_derivatives(self) -> Floats:

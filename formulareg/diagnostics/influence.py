@@ -84,16 +84,20 @@ def measures(fit: Estimate) -> dict[str, Floats]:
 
 def cooks_distances(rows: FamilyRows) -> Floats:
     """From one Newton step without each row, with the other parameters held."""
+    return _steps(rows) ** 2 / rows.fit.coefficient_count
+
+
+def _steps(rows: FamilyRows) -> Floats:
+    """How far each row moves its own eta, in the standard errors that the family implies."""
     leverage = leverages(rows.fit)
     slack = np.where(leverage < 1, 1 - leverage, np.nan)
-    return np.asarray((rows.working / slack) ** 2 * leverage / rows.fit.coefficient_count)
+    return np.asarray(rows.multipliers / slack * np.sqrt(leverage / rows.curvatures))
 
 
 def _one_step(rows: FamilyRows) -> dict[str, Floats]:
     fit, family, leverage = rows.fit, rows.family, leverages(rows.fit)
     slack = np.where(leverage < 1, 1 - leverage, np.nan)
-    residuals = rows.score_residuals
-    steps = rows.working / slack * np.sqrt(leverage)  # of the row's eta, in its standard errors
+    residuals, steps = rows.score_residuals, _steps(rows)
     without = rows.eta - steps * np.sqrt(leverage / rows.curvatures)
     return {
         "leverage": leverage,

@@ -132,7 +132,8 @@ class _Search:
         critical = tukey(np.ones(1), np.array([own.df]), own.family, self.alpha)[1, 0]
         edge = -(1 + _NEAR) * critical if direction else (1 - _NEAR) * critical
         if self.fit.distribution is not None:
-            units += _leaders(moves, _CURVED_MOVE)
+            # A family's errors follow its estimates, so in a near thing any move may decide it.
+            units += _leaders(moves, 0.0 if closeness.max() > edge else _CURVED_MOVE)
         units += _leaders(closeness, edge) + _leaders(forecast.shares, _WEIGHTY)
         return list(dict.fromkeys(map(int, units)))
 

@@ -9,10 +9,12 @@ from formulareg.arrays import Floats
 from formulareg.diagnostics.checks import advice, tails
 from formulareg.diagnostics.checks.moments import departure, polynomials
 from formulareg.diagnostics.checks.residuals import FamilyResiduals
+from formulareg.diagnostics.checks.skew import skew_statistic
 from formulareg.diagnostics.checks.verdicts import (
     ALLOWED,
     CAUTION,
     EVIDENCE,
+    FLAGGED,
     MAY_BE_CHANCE,
     OK,
     SLIGHT,
@@ -35,15 +37,24 @@ def distribution(residuals: FamilyResiduals, spread: Check, spreads: Floats | No
         return not_checked(rows.obstacle)
     if residuals.df + 1 < tails.FEWEST_FOR_SHAPE:
         return not_checked("There are too few rows to judge the distribution's shape.")
+    if rows.is_censored and spread.verdict in FLAGGED:
+        return not_checked("An uneven spread distorts the shape too. Model that, and check again.")
     # Skewness and kurtosis see the far tails best, but a lumped row's random draw blurs them.
     skewness, kurtosis = tails.shape_of(residuals, spreads)
     ps = [tails.doornik_hansen(skewness, kurtosis, residuals.df + 1)]
     size, lean, weight = math.hypot(skewness, kurtosis / 2) / 6**0.5, skewness, kurtosis / 2
-    if rows.is_lumped.any():
+    if family.is_discrete:
         smooth = departure(residuals, polynomials(rows, [3, 4]))
-        if smooth.p < ps[0]:
-            size, lean, weight = math.sqrt(smooth.statistic / residuals.worth), *smooth.z
         ps.append(smooth.p)
+        size = math.sqrt(smooth.statistic / residuals.worth) if ps[1] < ps[0] else size
+    elif rows.is_censored:
+        z = skew_statistic(rows, residuals.pilot)
+        ps.append(2 * float(special.ndtr(-abs(z))))
+        if ps[1] < max(ps[0], EVIDENCE):
+            share = len(residuals.free[residuals.pilot]) / residuals.count
+            size = max(size, abs(z) / math.sqrt(share * residuals.worth))
+        # The draws follow the family, so only the skew's test can tell which way it errs.
+        lean, weight = (z, 0.0) if ps[1] < ps[0] else (lean, weight)
     zeros_p, zeros = _excess_zeros(residuals) if family.is_discrete else (1.0, "")
     if zeros_p < EVIDENCE:
         size = max(size, -special.ndtri(max(zeros_p, 1e-300)) / math.sqrt(residuals.worth))
@@ -55,7 +66,7 @@ def distribution(residuals: FamilyResiduals, spread: Check, spreads: Floats | No
     if verdict == OK:
         finding = "The outcomes show no clear departure from the family's distribution."
         return Check(size, _MEASURE, p, OK, finding)
-    is_lopsided = abs(lean) > abs(weight) or (rows.is_censored and lean * weight < 0)
+    is_lopsided = abs(lean) > abs(weight)
     if has_zeros := zeros_p < EVIDENCE or zeros_p < min(*ps, spread.p):
         finding = zeros
     elif family.is_discrete:

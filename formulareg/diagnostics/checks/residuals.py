@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, norm
 from formulareg.design.absorbed import effect_codes
 from formulareg.diagnostics import influence
 from formulareg.diagnostics.checks.events import scarcest
@@ -157,7 +157,9 @@ class FamilyResiduals(Residuals):
 
     def __init__(self, fit: Estimate) -> None:
         self.rows = rows = FamilyRows(fit)
-        self._open(fit, Projection(fit.data, rows.curvatures))
+        # Only its curvature shows how much less a censored row says.
+        weights = rows.curvatures if rows.is_censored else rows.score_variances
+        self._open(fit, Projection(fit.data, weights))
         self.worth = min(self.count, max(2 * scarcest(rows.family, rows.tally, self.count)[0], 1))
         self.slack = 1 - influence.leverages(fit)
         self.free = self.slack > 0
@@ -170,11 +172,11 @@ class FamilyResiduals(Residuals):
         return None
 
     def misfit(self) -> Floats:
-        return self.rows.working
+        return np.asarray(self.rows.multipliers / self.root_weights)
 
     def length(self, misfit: Floats) -> float:
         """A small curvature can make one row's misfit huge, so the scores give the scale."""
-        return math.sqrt(self.count * self.rows.dispersion)
+        return math.sqrt(self.count) * norm(self.rows.multipliers) / norm(self.root_weights)
 
     def pulls(self) -> Floats:
         """In robust standard errors, if the fit has those and they are larger."""

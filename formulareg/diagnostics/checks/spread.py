@@ -34,12 +34,11 @@ def spread(residuals: FamilyResiduals, label: Label) -> tuple[Check, Floats | No
     rows = residuals.rows
     if rows.is_binary:
         return not_checked("A yes or a no can have no other spread than its chance implies."), None
-    if rows.family.is_discrete:
-        # A parameter at its limit leaves the spread tied to the mean.
-        if all(own.is_lost.all() for own in rows.distribution.parameters):
-            return _dispersion(residuals)
-        if rows.obstacle:
-            return not_checked(rows.obstacle), None
+    # A parameter at its limit leaves the spread tied to the mean.
+    if rows.family.is_discrete and all(own.is_lost.all() for own in rows.distribution.parameters):
+        return _dispersion(residuals)
+    if rows.obstacle and (rows.family.is_discrete or rows.family.sigma is None):
+        return not_checked(rows.obstacle), None  # no σ puts its scores on one scale
     check, spreads = constant_variance(residuals, label)
     return (_with_formula(rows, check) if check.verdict == OK else check), spreads
 

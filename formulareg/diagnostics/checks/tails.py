@@ -177,6 +177,8 @@ def _of_wild_rows(
     remedy = "Look for recording errors there; see influence() and sensitivity()."
     if not count:
         finding = "No row lies further from the fit than chance allows."
+        if residuals.fit.distribution is not None and measure.endswith(_EVENED):
+            finding = finding[:-1] + ", given the spread that was found."
         if p < HINT:
             finding = f"Row {_named(residuals, rows[:1])} lies far from the fit{MAY_BE_CHANCE}"
         elif not pull:
