@@ -8,10 +8,20 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import accuracy, features, processes, targets
+from benchmarks import accuracy, families, features, processes, targets
 from benchmarks.harness import race
 
-SUITES = ["targets", "fits", "members", "commands", "memory", "streaming", "solvers", "nist"]
+SUITES = [
+    "targets",
+    "families",
+    "fits",
+    "members",
+    "commands",
+    "memory",
+    "streaming",
+    "solvers",
+    "nist",
+]
 PACKAGES = [
     "numpy",
     "scipy",
@@ -22,6 +32,7 @@ PACKAGES = [
     "glum",
     "pyfixest",
     "polars-ds",
+    "rustystats",
 ]
 
 
@@ -42,6 +53,7 @@ def main() -> None:
         folder, only, sizes = Path(name), arguments.only, features.SIZES
         suites = {
             "targets": lambda: race(targets.workloads(folder), only),
+            "families": lambda: race(families.workloads(folder), only),
             "fits": lambda: race((w for rows in sizes for w in features.fits(rows)), only),
             "members": lambda: race(
                 (w for rows in sizes for w in features.members(rows, folder)), only

@@ -27,6 +27,8 @@ class Contender:
     run: Callable[[Any], Any]
     prepare: Callable[[Any], Any] = lambda data: data
     answer: Callable[[Any], Any] = lambda result: result
+    # From a call's seconds and its result, the seconds to report, as when R times itself.
+    timing: Callable[[float, Any], float] = lambda spent, result: spent
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Workload:
     make: Callable[[int], Any]
     ours: Contender
     peers: list[Contender] = field(default_factory=list)
-    target: tuple[str, float] | None = None  # by default, twice the fastest peer
+    target: tuple[str | None, float] | None = None  # a peer, or the fastest; by default twice that
     note: Callable[[], str] | None = None  # something else that the last call measured
     floor: Contender | None = None  # the bare library calls beneath ours
 
@@ -50,7 +52,7 @@ def measure(contender: Contender, make: Callable[[int], Any]) -> tuple[float, An
         data = contender.prepare(make(seed))
         start = time.perf_counter()
         result = contender.run(data)
-        times.append(time.perf_counter() - start)
+        times.append(contender.timing(time.perf_counter() - start, result))
         answer = answer if seed else contender.answer(result)
         del result  # or freeing it would be timed with the next call
         spent = time.perf_counter() - began
@@ -103,7 +105,8 @@ def race(workloads: Iterable[Workload], only: str = "") -> None:
             note = f", {workload.note()}" if workload.note else ""
             row(workload.name, seconds(ours) + note, ", ".join(failed) or "none", *[""] * 4)
             continue
-        name, goal = workload.target or (min(peers, key=lambda name: peers[name][0]), 2)
+        name, goal = workload.target or (None, 2)
+        name = name or min(peers, key=lambda name: peers[name][0])
         ratio, difference = peers[name][0] / ours, gap(answer, peers[name][1])
         row(
             workload.name,

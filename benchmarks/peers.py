@@ -66,10 +66,10 @@ def polars(columns: list[str], **options: Any) -> Contender:
     )
 
 
-def glum_with_covariance(formula: Formula, weights: str | None = None) -> Contender:
+def glum_with_covariance(formula: Formula, weights: str | None = None, **options: Any) -> Contender:
     def run(data: Any) -> Any:
         model = glum.GeneralizedLinearRegressor(
-            formula=_text(formula, data), alpha=0, drop_first=True, robust=False
+            formula=_text(formula, data), alpha=0, drop_first=True, robust=False, **options
         )
         model.fit(
             data,

@@ -1,6 +1,7 @@
 """What needs a process of its own: start-up, the command line, files, streams and peak memory."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks import families, synthetic
 from benchmarks.harness import Contender, Workload, header, row, seconds
 from benchmarks.synthetic import formula, numeric, predictors, with_factors
 from formulareg import File, fit
@@ -114,21 +116,29 @@ def commands(folder: Path, sizes: tuple[int, ...]) -> Iterator[Workload]:
 
 
 def memory() -> None:
-    header("Workload", "Columns used", "Extra peak memory", "Share (goal: under 50%)")
-    for name, make, text in [
-        ("1,000,000 × 20 numeric", "numeric(1_000_000, 20, 0)", formula(20)),
+    header("Workload", "Columns used", "Extra peak memory", "Share", "Goal")
+    numbers, kinds = "1,000,000 × 20 numeric", "outcomes(1_000_000, 0)"
+    factors = "with_factors(numeric(1_000_000, 5, 0), 0, f=50, g=10)"
+    for name, make, text, family, goal in [
+        (numbers, "numeric(1_000_000, 20, 0)", formula(20), None, 0.5),
         (
             "1,000,000 rows, 5 numeric, two text factors",
-            "with_factors(numeric(1_000_000, 5, 0), 0, f=50, g=10)",
+            factors,
             formula(5, "f", "g", "x0:g"),
+            None,
+            0.5,
         ),
+        ("Logistic, 1,000,000 rows", kinds, families.text("yes"), "binomial", 2),
+        ("Poisson, 1,000,000 rows", kinds, families.text("count"), "poisson", 2),
+        ("Weibull, 1,000,000 rows", kinds, families.text("Surv(time, seen)"), None, 2),
     ]:
         setup = f"from benchmarks.synthetic import *; from formulareg import fit; data = {make}"
-        size = eval(make).memory_usage(deep=True).sum() / 2**20
-        _, before, peak = _measured(
-            setup + f"; fit({text!r}, data[:5000])", f"fit({text!r}, data).bse"
-        )
-        row(name, f"{size:.0f} MB", f"{peak - before:.0f} MB", f"{(peak - before) / size:.0%}")
+        sizes = eval(make, vars(synthetic)).memory_usage(deep=True) / 2**20
+        size = sizes[sizes.index.isin(re.findall(r"\w+", text))].sum()
+        job = f"fit({text!r}, data{{}}, family={family!r}).bse"
+        _, before, peak = _measured(f"{setup}; {job.format('[:5000]')}", job.format(""))
+        extra = f"{peak - before:.0f} MB", f"{(peak - before) / size:.0%}"
+        row(name, f"{size:.0f} MB", *extra, f"under {goal:.0%}")
 
 
 def streaming(sizes: tuple[int, ...] = (5_000_000, 50_000_000)) -> None:

@@ -26,6 +26,25 @@ def with_factors(frame: pd.DataFrame, seed: int, **levels: int) -> pd.DataFrame:
     return frame
 
 
+def outcomes(rows: int, seed: int) -> pd.DataFrame:
+    """Ten numbers and a text factor of 20 levels, with an outcome of each kind."""
+    frame, random = (
+        with_factors(numeric(rows, 10, seed, 0), seed, g=20),
+        np.random.default_rng(seed + 1),
+    )
+    eta = 0.7 * ((frame.y - frame.y.mean()) / frame.y.std()).to_numpy()
+    times, ends = np.exp(eta) * random.weibull(1.5, rows), random.exponential(3, rows)
+    return frame.drop(columns="y").assign(
+        yes=1.0 * (random.logistic(size=rows) < eta - 0.5),
+        count=random.poisson(2 * np.exp(eta)),
+        visits=random.poisson(np.exp(eta) * random.gamma(2, 1, rows)),
+        cost=np.exp(eta) * random.gamma(3, 100, rows),
+        wild=eta + random.standard_t(4, rows),
+        time=np.minimum(times, ends),
+        seen=times <= ends,
+    )
+
+
 def panel(rows: int, workers: int, firms: int, seed: int) -> pd.DataFrame:
     random, frame = np.random.default_rng([seed, 2]), numeric(rows, 3, seed)
     for name, count in {"worker": workers, "firm": firms}.items():

@@ -34,7 +34,7 @@ FAMILIES: dict[str, type[Family]] = {
 def is_built_in(family: Family) -> bool:
     """A user's subclass of one of ours is not."""
     own = family.family if isinstance(family, Censored) else family
-    return type(own).__module__.startswith(__name__)
+    return type(own) in FAMILIES.values()
 
 
 def for_response(family: Family | None, form: Form | None) -> Family | None:

@@ -67,6 +67,8 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         if is_lost or _is_sigma_zero(likelihood, best.point, rows):
             raise NoMaximum(best.trace, best.point)
     except NoMaximum as failure:
+        if not is_built_in(family) and np.isfinite(failure.trace.rows[-1][0]):
+            check_smooth(family, *likelihood.arguments(failure.point, *rows))
         is_sigma_zero = _is_sigma_zero(likelihood, failure.point, rows)
         raise no_maximum(setting, failure, cold, newton, is_sigma_zero) from None
     if not is_built_in(family):
