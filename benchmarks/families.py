@@ -26,7 +26,8 @@ _SURVREG = """
 library(survival); arguments <- commandArgs(TRUE)
 data <- read.csv(arguments[2], stringsAsFactors = TRUE)
 run <- function() vcov(survreg(as.formula(arguments[1]), data))
-first <- system.time(run())[["elapsed"]]; calls <- if (first > 3) 0 else ceiling(1 / (first + 0.005))
+first <- system.time(run())[["elapsed"]]
+calls <- if (first > 3) 0 else ceiling(1 / (first + 0.005))
 cat(if (calls) system.time(for (i in seq_len(calls)) run())[["elapsed"]] / calls else first)
 """
 
@@ -87,11 +88,12 @@ def _times(rows: int, folder: Path) -> Iterator[Contender]:
     if shutil.which("Rscript"):
 
         def write(data: Any) -> Path:
-            pl.from_pandas(data).write_csv(path := folder / "times.csv")
+            pl.from_pandas(data.astype({"seen": int})).write_csv(path := folder / "times.csv")
             return path
 
         def survreg(path: Path) -> float:
-            command = ["Rscript", "-e", _SURVREG, text("Surv(time, seen)"), str(path)]
+            (script := folder / "survreg.R").write_text(_SURVREG)
+            command = ["Rscript", str(script), text("Surv(time, seen)"), str(path)]
             return float(subprocess.run(command, check=True, capture_output=True).stdout)
 
         yield Contender("survreg", survreg, write, lambda result: None, lambda spent, own: own)

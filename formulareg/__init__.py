@@ -1,4 +1,4 @@
-"""Linear regression by formula and maximum likelihood."""
+"""Regression by formula and maximum likelihood."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
