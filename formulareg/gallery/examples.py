@@ -50,10 +50,11 @@ def affairs(path: Path, title: str) -> Path:
     data = data.assign(
         affair=data.affairs > 0,
         marriage=pd.cut(data.rate_marriage, [0, 3, 5], labels=["fair or worse", "good"]),
+        religion=pd.cut(data.religious, [0, 2, 4], labels=["none or mild", "fair or strong"]),
     )
-    result = fit("affair ~ marriage + log(yrs_married) + age", data, family="binomial")
+    result = fit("affair ~ marriage + religion + log(yrs_married)", data, family="binomial")
     labels = {"affair": "an affair", "yrs_married": "time married"}
-    units = {"yrs_married": "years", "age": "years"}
+    units = {"yrs_married": "years"}
     return result.report(path, title=title, labels=labels, units=units)
 
 

@@ -189,7 +189,7 @@ class Wording:
         if exposure is None:
             return "%" if self.outcome.scale == "share" else self.unit(self.outcome.name)
         if unit := self.unit(exposure):
-            return f"per {unit.removesuffix('s')}"
+            return f"per {unit.removesuffix('s') if len(unit) > 2 else unit}"
         return f"per unit of {self.label(exposure) or 'exposure'}"
 
     def averaging(self, effect: Effect) -> str:

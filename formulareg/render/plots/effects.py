@@ -169,6 +169,9 @@ def _mark_outcome(words: Wording, *axes: Any) -> None:
             panel.as_powers(axis, words.outcome.base)
         elif words.is_date(words.outcome.name):
             panel.as_dates(axis)
+        elif words.outcome.kind in ("risk", "count"):  # a cut axis would magnify a difference
+            limits = axis.get_view_interval()
+            axis.axes.set(**{f"{axis.axis_name}lim": (min(limits[0], 0), limits[1])})
 
 
 def _shown(words: Wording) -> str:
@@ -255,4 +258,4 @@ def _levels(
         if groups:
             panel.legend(ax, marks, groups)
 
-    return draw, note, max(panel.rows_height(names, count), HEIGHT)
+    return draw, note, max(panel.rows_height(names, count), 0 if dots is None else HEIGHT)

@@ -177,7 +177,7 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
             numbers.append([label, *_moments(variable)])
     if numbers:
         blocks.append(Table(["Number", "Mean", "SD", "Lowest", "Highest"], numbers))
-        note = "A recorded value that is censored is only a bound, so its mean is no estimate."
+        note = "A recorded value that is censored is only a bound, so this mean is not the outcome's."
         blocks += [Note(note)] * is_censored
     if factors:
         noun = "Observations" if weighting == "frequency" else "Rows"
@@ -211,7 +211,7 @@ def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
         columns = {key: [*map(count, own)] for key, own in tallies.items()}
         if words.outcome.kind == "time":
             medians = np.array([observed.kaplan_meier(fit, own).median for own in groups.members])
-            columns["Kaplan–Meier median"] = [
+            columns["Kaplan–Meier median" + ", weighted" * (fit.data.weighting == "sampling")] = [
                 "not reached"
                 if np.isnan(own)
                 else sentences.fitted_amount(words, plain_number(own, 4))

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from formulareg.inference.effects import MOST_COMPARED, predictors
 from formulareg.inference.findings import Change, Finding
-from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number
+from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number, significant
 from formulareg.render.report.page import Block, Bullets
 from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised, in_words
 
@@ -57,8 +57,8 @@ def _amount(words: Wording, number: str) -> str:
 
 def rounded_ratio(estimate: float, lower: float, upper: float) -> list[str]:
     """Two decimals, and more where the interval is narrow. No limit is rounded onto one."""
-    gaps = [abs(upper - lower) / 2, 2 * abs(lower - 1), 2 * abs(upper - 1)]
-    gap = min((own for own in gaps if own > 0), default=abs(estimate - 1) / 10)
+    gaps = [(upper - lower) / (estimate or math.nan) / 10, 2 * abs(lower - 1), 2 * abs(upper - 1)]
+    gap = min((own for own in gaps if own > 0), default=abs(estimate - 1) / 2)
     places = min(max(2, -math.floor(math.log10(gap))), 8) if 0 < gap < math.inf else 2
 
     def spell(value: float) -> str:
@@ -145,11 +145,6 @@ def _without_direction(words: Wording, found: Finding, change: Change) -> str | 
 
 def _interval(words: Wording, found: Finding, change: Change, lower: str, upper: str) -> str:
     """The end of a sentence. `lower` and `upper` are the limits without their signs."""
-    if words.outcome.is_relative:
-        doubt = ", but the direction is uncertain" * change.is_open
-        return "{} ({} {}, 95% CI {} to {})".format(
-            doubt, words.outcome.ratio, *rounded_ratio(*change.ratio)
-        )
     percent = "%" * (words.outcome.scale == "log")
     ends = [lower + percent, upper + percent]
     if change.is_open:
@@ -157,6 +152,17 @@ def _interval(words: Wording, found: Finding, change: Change, lower: str, upper:
         span = "{} lower to {} higher" if is_gap else "a fall of {} to a rise of {}"
         return f", but the direction is uncertain (95% CI from {span.format(*ends)})"
     return f" (95% CI {' to '.join(ends[::-1] if change.estimate < 0 else ends)})"
+
+
+def _as_ratio(words: Wording, change: Change, has_interval: bool) -> tuple[str, str]:
+    """The size in percent, from the ratio as it is rounded so that they agree, and the ending."""
+    estimate, *limits = change.ratio
+    ratio, lower, upper = rounded_ratio(estimate, *(limits if has_interval else [math.nan] * 2))
+    size = plain_number(100 * abs(float(ratio.replace(",", "")) - 1))
+    if not has_interval:
+        return size, f" ({words.outcome.ratio} {ratio})"
+    doubt = ", but the direction is uncertain" * change.is_open
+    return size, f"{doubt} ({words.outcome.ratio} {ratio}, 95% CI {lower} to {upper})"
 
 
 def _where(words: Wording, found: Finding, change: Change) -> str:
@@ -174,15 +180,14 @@ def name_of(words: Wording, found: Finding, change: Change) -> str:
 def _sentence(words: Wording, found: Finding, change: Change) -> str:
     where = _where(words, found, change)
     if text := _without_direction(words, found, change):
-        return capitalised(where + text)
+        more = _in_other_terms(words, found, change) if math.isnan(change.estimate) else ""
+        return _continued(capitalised(where + text), more)
     numbers = rounded(change.estimate, change.lower, change.upper)
     size, lower, upper = (number.removeprefix("−") for number in numbers)
     has_interval = not (words.fit.is_penalised or math.isnan(change.lower))
     interval = _interval(words, found, change, lower, upper) if has_interval else ""
-    if words.outcome.is_relative and not has_interval:
-        interval = (
-            f" ({words.outcome.ratio} {rounded_ratio(change.ratio[0], math.nan, math.nan)[0]})"
-        )
+    if words.outcome.is_relative:
+        size, interval = _as_ratio(words, change, has_interval)
     is_settled, falls = has_interval and not change.is_open, change.estimate < 0
     outcome, step = words.fitted, _step(words, found, change)
     amount, hedge = _amount(words, size), "an estimated " * (not is_settled)
@@ -203,9 +208,11 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
     # Only a settled direction is set in bold, so that a skimming eye is not misled.
     shown = Markup("<strong>{}</strong>").format(main) if is_settled else main
     sentence = Markup("{}{}{}{}.").format(capitalised(before), shown, after, interval)
-    if more := _in_other_terms(words, found, change):
-        sentence += Markup(" <small>{}</small>").format(more)
-    return sentence
+    return _continued(sentence, _in_other_terms(words, found, change))
+
+
+def _continued(sentence: str, more: str) -> str:
+    return Markup('{} <small class="note">{}</small>').format(sentence, more) if more else sentence
 
 
 def _in_other_terms(words: Wording, found: Finding, change: Change) -> str:
@@ -224,14 +231,20 @@ def _in_other_terms(words: Wording, found: Finding, change: Change) -> str:
     if change.other_ratio is not None and not math.isnan(change.other_ratio[0]):
         ratio, lower, upper = rounded_ratio(*change.other_ratio)
         interval = f" (95% CI {lower} to {upper})" * (lower != UNDEFINED)
-        text.append(f"The {words.outcome.other_ratio} is {ratio}{interval}.")
+        adjusted = "adjusted " * (len(predictors(words.fit)) > 1)
+        text.append(f"The {adjusted}{words.outcome.other_ratio} is {ratio}{interval}.")
     return " ".join(text)
 
 
 def _apart(start: float, end: float) -> list[str]:
     """Three digits, or as many as tell the two apart."""
-    spelt = ([plain_number(value, digits) for value in (start, end)] for digits in range(3, 9))
-    return next((pair for pair in spelt if pair[0] != pair[1]), [plain_number(start, 3)] * 2)
+
+    def spell(value: float, digits: int) -> str:
+        is_small = 1e-4 < abs(value) < 100  # which keeps its trailing zeros
+        return (significant if is_small else plain_number)(value, digits).replace("-", "−")
+
+    pairs = [[spell(start, digits), spell(end, digits)] for digits in range(3, 9)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
 
 
 def statement(words: Wording, found: Finding) -> list[Block]:
@@ -301,8 +314,9 @@ def _measure_notes(
 ) -> list[str]:
     outcome, notes = words.outcome, []
     if any(change.other_ratio is not None for change in changes):
+        sooner = "the event comes sooner" if outcome.kind == "time" else "values are lower"
         notes.append(
-            "A hazard ratio above 1 means that the event comes sooner."
+            f"A hazard ratio above 1 means that {sooner}."
             if outcome.is_relative
             else f"An odds ratio is not a ratio of {words.noun}s: it lies further from 1."
         )
