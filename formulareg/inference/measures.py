@@ -27,6 +27,10 @@ class Fitted:
     fit: Estimate
     effect: Effect
 
+    @classmethod
+    def of(cls, fit: Estimate, name: str) -> "Fitted":
+        return cls(fit, effects.effect(fit, name))
+
     @cached_property
     def _rows(self) -> Sample | None:
         """A risk is averaged over the rows of the fit, if they are at hand and not too many."""

@@ -33,7 +33,7 @@ def fit_panels(words: Wording) -> list[Panel]:
         name = min(names, key=lambda name: effects.levels_of(fit, name) is not None)
         try:
             if effects.stands_alone(fit, effect := effects.effect(fit, name)):
-                return [effect_panel(words, effect)]
+                return [effect_panel(words, Fitted(fit, effect))]
         except NotAvailableError:
             pass
     return [observed_panel(words)]
@@ -69,10 +69,10 @@ def effect_panels(words: Wording, variable: str | Sequence[str] | None = None) -
     """A panel for each variable named, or else for those of the first few that can be drawn."""
     fit, panels = words.fit, []
     if variable is not None:
-        return [effect_panel(words, effects.effect(fit, n)) for n in effects.chosen(fit, variable)]
+        return [effect_panel(words, Fitted.of(fit, name)) for name in effects.chosen(fit, variable)]
     for name in effects.predictors(fit)[:MOST_EFFECTS]:
         try:
-            panels.append(effect_panel(words, effects.effect(fit, name)))
+            panels.append(effect_panel(words, Fitted.of(fit, name)))
         except NotAvailableError:
             continue
     if not panels:
@@ -80,11 +80,10 @@ def effect_panels(words: Wording, variable: str | Sequence[str] | None = None) -
     return panels
 
 
-def effect_panel(words: Wording, effect: Effect) -> Panel:
+def effect_panel(words: Wording, fitted: Fitted) -> Panel:
     """A number's curves or a factor's adjusted means, over the partial residuals."""
-    fit, name = words.fit, words.label(effect.name)
-    fitted = Fitted(fit, effect)
-    limits = fitted.curves
+    fit, effect, limits = words.fit, fitted.effect, fitted.curves
+    name = words.label(effect.name)
     if not np.isfinite(limits[0]).any():
         raise NotAvailableError(f"the effect of {effect.name} cannot be estimated: see `aliased`.")
     dots = _dots(words, effect, limits[0])

@@ -163,25 +163,24 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
     fit, every = words.fit, effects.predictors(words.fit)
     names = list(dict.fromkeys([*focus, *every]))[: max(MOST_EFFECTS, len(focus))]
     found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
-    found = [effect for effect in found if not effects.is_swallowed(fit, effect)]
+    shown = [Fitted(fit, effect) for effect in found if not effects.is_swallowed(fit, effect)]
     blocks: list[Block] = []
     # The finding has the only variable's plot, unless survival curves took its place.
     is_new = len(every) > 1 or words.outcome.kind == "time"
-    panels = [optional(effect_panel, words, effect) for effect in found if is_new]
+    panels = [optional(effect_panel, words, own) for own in shown if is_new]
     if drawn := [panel for panel in panels if panel is not None]:
         weighted = "weighted " * (fit.data.weighting == "sampling")
         text = f"Each plot moves one variable. Other numbers stay at their {weighted}means"
         text += ", and the levels of other categories count equally." if fit.spec.levels else "."
         if not words.outcome.is_linear:
             text = "Each plot moves one variable, and says how it treats any others."
-        elif any(effect.over_rows for effect in found):
+        elif any(own.effect.over_rows for own in shown):
             text += " A plot that uses the mix of values in the rows instead says so."
         if len(names) < len(every):
             text += f" {len(names)} of the {len(every):,} variables are shown; focus= picks others."
         blocks += [text, Pictures(drawn)]
-    for effect in found:
-        if effect.is_factor and not fit.is_penalised and len(effect.values) > 1:
-            fitted = Fitted(fit, effect)
+    for fitted in shown:
+        if fitted.effect.is_factor and not fit.is_penalised and len(fitted.effect.values) > 1:
             for table in (_means, _differences):
                 blocks += optional(table, words, fitted) or []
     return Section("Effects", blocks + (optional(_term_tests, words) or []))

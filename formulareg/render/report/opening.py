@@ -17,6 +17,7 @@ from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, count, plain_number
 from formulareg.render.plots.effects import effect_panel, observed_panel
 from formulareg.render.plots.outcomes import survival_panel
+from formulareg.render.plots.panel import Panel
 from formulareg.render.report import sentences
 from formulareg.render.report.page import Alert, Beside, Block, Lead, Note, Section, optional
 from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
@@ -35,9 +36,7 @@ def finding_section(
     if found:
         lead = sentences.statement(words, found[0])
         # The effects hold the levels about which a difference in differences would be drawn.
-        picture = optional(effect_panel, words, found[0].effect) if found[0].base is None else None
-        if words.outcome.kind == "time":
-            picture = optional(survival_panel, words, found[0].effect.name) or picture
+        picture = _picture(words, found[0].effect) if found[0].base is None else None
     else:
         lead, unstated = unstated or [_without_predictors(words)], []
         picture = (
@@ -73,6 +72,11 @@ def finding_section(
     (beside if lines <= (3 if warned else 5) else under).extend(rest)
     (beside if lines <= 2 else under).extend(closing)
     return Section("Finding", [Beside(beside, picture), *under])
+
+
+def _picture(words: Wording, effect: effects.Effect) -> Panel | None:
+    curves = optional(survival_panel, words, effect.name) if words.outcome.kind == "time" else None
+    return curves or optional(effect_panel, words, measures.Fitted(words.fit, effect))
 
 
 def _unstated(words: Wording, gathered: findings.Findings) -> list[Block]:
@@ -177,7 +181,9 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
             numbers.append([label, *_moments(variable)])
     if numbers:
         blocks.append(Table(["Number", "Mean", "SD", "Lowest", "Highest"], numbers))
-        note = "A recorded value that is censored is only a bound, so this mean is not the outcome's."
+        note = (
+            "A recorded value that is censored is only a bound, so this mean is not the outcome's."
+        )
         blocks += [Note(note)] * is_censored
     if factors:
         noun = "Observations" if weighting == "frequency" else "Rows"
