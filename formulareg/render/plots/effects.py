@@ -237,6 +237,7 @@ def _levels(
         note += f" Of {len(order):,} levels, the highest and lowest {len(kept) // 2} are shown."
     withheld = effects.is_withheld(words.fit, limits)[:, kept]
     note += f" A marker without a bar has {NO_ERROR}." * bool(withheld.any())
+    note += " A missing marker cannot be estimated." * bool(np.isnan(limits[0][:, kept]).any())
     names = [words.value(effect.name, effect.values[place]) for place in kept]
     cut = f" ({len(kept)} of {len(effect.values):,})" * (len(kept) < len(effect.values))
 

@@ -50,7 +50,7 @@ def coefficient_section(words: Wording) -> Section:
         if fit.is_penalised:
             order = [*range(len(header), len(header) + len(ratios), 2), 1, 2]
         header += [title for title, *_ in ratios]
-        header[1] = "On log scale"
+        header[1] = f"Log {words.outcome.ratio}"
     cells = [[*row, *(own[i] for own in ratios)] for i, row in enumerate(table.rows, 1)]
     adjusted = effects.adjusted_coefficients(fit)
     is_adjusted = (effects.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])

@@ -50,6 +50,8 @@ def finding_section(
         rest += sentences.statement(words, own) + sentences.qualification(words, own)
     rest += unstated
     closing: list[Block] = [Note(standing)] * bool(standing)
+    if meanings := sentences.outcome_notes(words, found):
+        closing.append(Note(meanings))
     if found:
         others = ["the model's other variables"] * (len(every) > 1)
         others += [words.label(effect.name) for effect in fit.effects]
@@ -58,8 +60,6 @@ def finding_section(
         if more := len(every) - len(covered):
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
-    else:
-        closing += map(Note, sentences.outcome_notes(words))
     changes = [change for own in found for change in (*own.changes, *own.by_group)]
     warned = [*_warnings(words), *_beyond_follow_up(words, changes), *warnings]
     # The fit explains its coefficients, and every one of them may have an error.

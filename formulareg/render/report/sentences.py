@@ -295,8 +295,12 @@ def qualification(words: Wording, found: Finding) -> list[Block]:
     return blocks + [Bullets(sentences)] * bool(sentences)
 
 
-def outcome_notes(words: Wording) -> list[str]:
-    """What the fitted value is, where that is not plain."""
+def outcome_notes(words: Wording, findings: Sequence[Finding]) -> str:
+    """What the fitted value and the measures of its change are, where that is not plain."""
+    return " ".join(_kind_notes(words) + _measure_notes(words, findings))
+
+
+def _kind_notes(words: Wording) -> list[str]:
     notes = {
         "time": "The median is the time by which half have had the event. Censored rows are taken "
         "to have the same outlook as like rows that were still followed.",
@@ -309,10 +313,9 @@ def outcome_notes(words: Wording) -> list[str]:
     return [notes[words.outcome.kind]] if words.outcome.kind in notes else []
 
 
-def _measure_notes(
-    words: Wording, findings: Sequence[Finding], changes: Sequence[Change]
-) -> list[str]:
+def _measure_notes(words: Wording, findings: Sequence[Finding]) -> list[str]:
     outcome, notes = words.outcome, []
+    changes = [change for found in findings for change in (*found.changes, *found.by_group)]
     if any(change.other_ratio is not None for change in changes):
         sooner = "the event comes sooner" if outcome.kind == "time" else "values are lower"
         notes.append(
@@ -349,7 +352,6 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
         notes.append("“Typical” is the geometric mean.")
     elif words.centre == "typical" and fit.distribution is not None:
         notes.append("“Typical” is the centre of the fitted distribution, not the rows' average.")
-    notes += outcome_notes(words) + _measure_notes(words, findings, changes)
     is_penalised = fit.is_penalised
     if not is_penalised and any(not math.isnan(change.lower) for change in changes):
         notes.append(
