@@ -61,6 +61,9 @@ class Finding:
     `changes` are those of `whole`, which is averaged over all the variable's partners, and
     `by_group` those of `effect`, which one of them divides. With a `base`, the changes are
     differences in differences: each group's change less that in the base group.
+
+    `taken` has `whole` and `effect` again, saying how the changes treat the other variables. A
+    difference through a link depends on them all.
     """
 
     effect: Effect
@@ -69,6 +72,7 @@ class Finding:
     changes: list[Change]
     by_group: list[Change]
     interactions: dict[str, float]  # each partner's p-value
+    taken: tuple[Effect, Effect]
     base: Any = None
 
     @property
@@ -135,7 +139,7 @@ def _interaction(fit: Estimate, name: str, other: str) -> list[Finding]:
     if all(math.isnan(change.estimate) for change in changes):
         return []
     interactions = {by: effects.interaction_p(fit, inner, by)}
-    return [Finding(effect, effect, shape, changes, [], interactions, groups[0])]
+    return [Finding(effect, effect, shape, changes, [], interactions, (effect, effect), groups[0])]
 
 
 def finding(fit: Estimate, name: str) -> Finding:
@@ -155,14 +159,12 @@ def _finding(fit: Estimate, effect: Effect) -> Finding:
 
     def state(own: Effect) -> tuple[Effect, list[Change]]:
         steps = _steps(fit, own, shape)
-        if is_curved and steps.fitted is not None:
-            taken = steps.fitted.taken
-            own = replace(own, averaged=taken.averaged, over_rows=taken.over_rows)
-        return own, _changes(fit, steps, own.groups, own.family)
+        taken = steps.fitted.taken if is_curved and steps.fitted else own
+        return taken, _changes(fit, steps, own.groups, own.family)
 
-    whole, changes = state(whole)
-    effect, by_group = (whole, []) if effect.by is None else state(effect)
-    return Finding(effect, whole, shape, changes, by_group, interactions)
+    overall, changes = state(whole)
+    within, by_group = (overall, []) if effect.by is None else state(effect)
+    return Finding(effect, whole, shape, changes, by_group, interactions, (overall, within))
 
 
 def _shape(effect: Effect) -> Shape:
@@ -248,7 +250,7 @@ def coefficient_of(fit: Estimate, found: Finding, change: Change) -> str | None:
     """The coefficient whose test and direction are this change's own, if there is one."""
     parts = change.row[:-1] * fit.data.column_sizes
     columns = np.flatnonzero(np.abs(parts) > 1e-10 * np.abs(parts).max())
-    if len(columns) != 1 or parts[columns[0]] < 0 or change.row[-1]:
+    if len(columns) != 1 or parts[columns[0]] < 0 or change.row[-1] or found.shape == "span":
         return None
     is_alike = effects.families(fit)[columns[0]] == found.family
     return fit.spec.names[columns[0]] if is_alike else None

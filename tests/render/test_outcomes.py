@@ -45,7 +45,7 @@ def data():
     columns = {"arm": arm, "g": g, "age": age, "years": years, "cost": time, "seen": time < end}
     return pd.DataFrame(columns).assign(
         t=np.ceil(np.minimum(time, end)),
-        y=random.binomial(1, special.expit(eta)),
+        y=random.binomial(1, special.expit(1.5 * eta)),
         s=random.binomial(10, special.expit(eta)),
         k=random.poisson(np.exp(eta) * years),
         z=eta + random.standard_t(3, n),
@@ -169,6 +169,14 @@ def test_odds_ratios_and_z_tests_are_named(write, data):
     assert_allclose(np.exp(ax.lines[-1].get_xdata()), odds[:, 0])
     marks = [float(label.get_text()) for label in ax.get_xticklabels()]
     assert_allclose(np.exp(ax.get_xticks()), marks)
+
+
+def test_the_sensitivity_table_sizes_the_step_that_it_names(write, data):
+    result = fit("y ~ arm + age", data, family="binomial")
+    source = write(result)
+    low, high = map(int, figures(source, "step in age from # to # goes"))
+    cell = table_row(section(source, "sensitivity"), f"a step in age from {low} to {high}</th>")[1]
+    assert_rounded([cell.partition("<")[0]], [(high - low) * result.params["age"]])
 
 
 def test_three_levels_have_the_intervals_of_contrasts(write, data):

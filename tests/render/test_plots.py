@@ -43,7 +43,10 @@ def test_every_kind_draws_hostile_names_and_into_given_axes(df, kind):
     data = df.rename(columns={"x": "$x^{$"}).assign(
         g=df.g.map({"a": "_a", "b": "$\\b{$", "c": "c"})
     )
-    response = {"survival": "Surv(abs(y), z > 0)", "calibration": "cbind(y > x, 1 + (z > 0))"}
+    response = {
+        "survival": "Surv(abs(y), z > 0)",
+        "calibration": "cbind(y > y.median(), 1 + (z > 0))",
+    }
     formula = response.get(kind, "y") + ' ~ Q("$x^{$") * g'
     result = fit(formula, data, ridge=1.0 if kind == "ridge_path" else 0.0)
     assert isinstance(result.plot(kind), Figure)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.inference.effects import MOST_COMPARED, predictors
+from formulareg.inference.effects import MOST_COMPARED, Effect, predictors
 from formulareg.inference.findings import Change, Finding
 from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number, significant
 from formulareg.render.report.page import Block, Bullets
@@ -165,20 +165,20 @@ def _as_ratio(words: Wording, change: Change, has_interval: bool) -> tuple[str, 
     return size, f"{doubt} ({words.outcome.ratio} {ratio}, 95% CI {lower} to {upper})"
 
 
-def _where(words: Wording, found: Finding, change: Change) -> str:
+def _where(words: Wording, found: Finding, change: Change, whole: Effect) -> str:
     if (by := found.effect.by) is not None and change.group is not None and found.base is None:
         return f"where {words.label(by)} is {words.value(by, change.group)}, "
-    return f"{words.averaging(found.whole)}, " if found.whole.averaged else ""
+    return f"{words.averaging(whole)}, " if whole.averaged else ""
 
 
 def name_of(words: Wording, found: Finding, change: Change) -> str:
-    """The quantity that a sentence states."""
-    where = _where(words, found, change).removesuffix(", ")
+    """The quantity that a sentence states, as `Change.row` has it."""
+    where = _where(words, found, change, found.whole).removesuffix(", ")
     return _compared(words, found, change, "{}").removesuffix(",") + f" ({where})" * bool(where)
 
 
 def _sentence(words: Wording, found: Finding, change: Change) -> str:
-    where = _where(words, found, change)
+    where = _where(words, found, change, found.taken[0])
     if text := _without_direction(words, found, change):
         more = _in_other_terms(words, found, change) if math.isnan(change.estimate) else ""
         return _continued(capitalised(where + text), more)
@@ -288,8 +288,8 @@ def qualification(words: Wording, found: Finding) -> list[Block]:
         if found.base is not None:
             text.append("That is a difference in differences.")
         text.append(f"The model lets {link} differ with {in_words(partners)}.")
-    if found.by_group and effect.averaged:
-        text.append(f"Below, figures are {words.averaged(effect)}.")
+    if found.by_group and found.taken[1].averaged:
+        text.append(f"Below, figures are {words.averaged(found.taken[1])}.")
     sentences = [_sentence(words, found, change) for change in found.by_group]
     blocks: list[Block] = [" ".join(text)] * bool(text)
     return blocks + [Bullets(sentences)] * bool(sentences)
@@ -331,7 +331,7 @@ def _measure_notes(words: Wording, findings: Sequence[Finding]) -> list[str]:
             f"The {words.noun}s given have other numbers at their means, and other categories' "
             "levels counted equally."
         )
-    if any(own.whole.over_rows for own in findings):
+    if any(own.taken[0].over_rows for own in findings):
         notes.append(
             "A ratio over all the rows is the geometric mean of their own ratios."
             if outcome.is_relative
