@@ -16,7 +16,7 @@ SOURCES = (
     "(2008).",
     "Employment: J. W. Longley (1967), Journal of the American Statistical Association 62.",
     "Affairs: a survey of married women, from R. C. Fair (1978), A Theory of Extramarital Affairs, "
-    "Journal of Political Economy, February, 45-61.",
+    "Journal of Political Economy, February, 45-61. Its rows are shuffled here.",
     "The real data sets come with statsmodels, which includes Fair's with his permission and lists "
     "the others as public domain.",
 )
@@ -46,7 +46,8 @@ def survival(path: Path, title: str) -> Path:
 
 def affairs(path: Path, title: str) -> Path:
     """A yes-or-no outcome."""
-    data = fair.load_pandas().data
+    # The file is sorted by the outcome, which would look like a link between neighbouring rows.
+    data = fair.load_pandas().data.sample(frac=1, random_state=0)
     data = data.assign(
         affair=data.affairs > 0,
         marriage=pd.cut(data.rate_marriage, [0, 3, 5], labels=["fair or worse", "good"]),

@@ -45,7 +45,7 @@ def data():
     columns = {"arm": arm, "g": g, "age": age, "years": years, "cost": time, "seen": time < end}
     return pd.DataFrame(columns).assign(
         t=np.ceil(np.minimum(time, end)),
-        y=random.binomial(1, special.expit(1.5 * eta)),
+        y=random.binomial(1, special.expit(eta)),
         s=random.binomial(10, special.expit(eta)),
         k=random.poisson(np.exp(eta) * years),
         z=eta + random.standard_t(3, n),
@@ -143,7 +143,8 @@ def test_risk_differences_are_averaged_over_the_rows(write, data, formula, optio
     result = fit(formula, data, **options)
     source, rows = write(result), {"average": "observed"}
     gap = 100 * result.contrasts("arm", **rows)[LIMITS].iloc[0]
-    found = figures(source, "Over all the rows, the risk…is # percentage points lower…CI # to #)")
+    opening = "Over all the rows" + ", by their weights" * ("weights" in options)
+    found = figures(source, opening + ", the risk…is # percentage points lower…CI # to #)")
     assert_rounded(found, gap)
     assert_rounded(cells(source, "effects", "drug minus control</th>")[:3], -gap.iloc[[0, 2, 1]])
     weights = data.w if "weights" in options else None

@@ -15,7 +15,7 @@ from formulareg.output import check_writable
 from formulareg.render.comparison import scale_of
 from formulareg.render.document import Document
 from formulareg.render.plots.coefficients import forest, ratio_of
-from formulareg.render.report import diagnostics, estimates, methods, opening
+from formulareg.render.report import coefficients, diagnostics, estimates, methods, opening
 from formulareg.render.report.page import (
     Block,
     Code,
@@ -52,7 +52,7 @@ def write_report(
     sections = [
         opening.finding_section(words, found, examined.warnings(), examined.standing()),
         opening.data_section(words, names),
-        estimates.coefficient_section(words),
+        coefficients.coefficient_section(words),
         estimates.effect_section(words, names),
         estimates.fit_section(words),
         *examined.sections(),

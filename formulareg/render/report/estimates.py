@@ -1,15 +1,13 @@
-"""The coefficients, the effects, and the fit as a whole."""
+"""The effects, and the fit as a whole."""
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from itertools import chain, combinations
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.arrays import Floats
 from formulareg.diagnostics import influence
 from formulareg.estimate import Estimate
 from formulareg.inference import anova, effects, measures, statistics
@@ -19,143 +17,15 @@ from formulareg.inference.outcome import follow_up
 from formulareg.render import numbers, summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, plain_number, significant
-from formulareg.render.plots.coefficients import forest, ratio_of, slopes
 from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
 from formulareg.render.plots.solving import likelihood_panels
-from formulareg.render.report.page import Beside, Block, Heading, Note, Pictures, Section, optional
-from formulareg.render.report.sentences import rounded, rounded_ratio
-from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised, plural
+from formulareg.render.report.coefficients import ratio_limits, withheld_note
+from formulareg.render.report.page import Block, Heading, Note, Pictures, Section, optional
+from formulareg.render.report.sentences import rounded
+from formulareg.render.wording import TUKEY, Wording, capitalised, plural
 
 _MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
 MOST_COLUMNS = 600  # past this, a part that decomposes a whole term takes seconds
-
-
-def coefficient_section(words: Wording) -> Section:
-    """The forest plot, and the table with a row for each reference level."""
-    fit, spec = words.fit, words.fit.spec
-    if not fit.names:
-        return Section("Coefficients", [])
-    table, references = summary.coefficient_table(fit), summary.reference_levels(fit)
-    first_columns = {
-        spec.names[span.start]: subterm.factors[0]
-        for subterm, span in zip(spec.layout.subterms, spec.spans)
-        if span and len(subterm.factors) == 1 and not subterm.full
-    }
-    # The interval comes before the standard error, so that a phone shows it without scrolling.
-    order = [1, 2] if fit.is_penalised else [1, 3, 4, 2, *range(5, len(table.header))]
-    header, ratios = list(table.header), _ratio_columns(words)
-    if ratios:  # they take the place of the interval on the log scale
-        first, *others = ([len(header) + i, len(header) + i + 1] for i in range(0, len(ratios), 2))
-        order = [*first, 6, *chain(*others), 1, 2, 5, *range(7, len(header))]
-        if fit.is_penalised:
-            order = [*range(len(header), len(header) + len(ratios), 2), 1, 2]
-        header += [title for title, *_ in ratios]
-        header[1] = f"Log {words.outcome.ratio}"
-    cells = [[*row, *(own[i] for own in ratios)] for i, row in enumerate(table.rows, 1)]
-    adjusted = effects.adjusted_coefficients(fit)
-    is_adjusted = (effects.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
-    sizes = fit.data.column_sizes[fit.shown]
-    is_zero = np.isnan(adjusted[1]) & (sizes > 0) & effects.is_rounding(fit, adjusted[0] * sizes)
-    rows = []
-    for row, mark, zero, (_, lower, upper, p) in zip(cells, is_adjusted, is_zero, adjusted.T):
-        if zero:
-            row[1] = "0"
-        if mark:
-            row[3], row[4], row[6] = significant(lower), significant(upper), numbers.p_value(p)
-        if (factor := first_columns.get(row[0])) in references:
-            level = f"{words.factor(factor)}: {references.pop(factor)}"
-            rows.append([level, "reference", *[""] * (len(order) - 1)])
-        rows.append([_named(words, row[0], " †" * bool(mark)), *(row[place] for place in order)])
-    notes = [f"Standard errors: {fit.covariance.description}."]
-    if is_adjusted.any():
-        notes.append(
-            f"† The interval and p {TUKEY}, here as everywhere on this page. The other rows are "
-            "not adjusted, nor is result.summary()" + " or result.ratios()" * bool(ratios) + "."
-        )
-    notes += _withheld_note(fit, adjusted)
-    notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
-    notes += summary.time_notes(fit)
-    blocks: list[Block] = [
-        Table(["Coefficient", *(header[place] for place in order)], rows),
-        Note(" ".join(notes)),
-    ]
-    picture = (
-        optional(partial(forest, adjust=True), [words], []) if len(slopes(words)) > 1 else None
-    )
-    return Section(
-        "Coefficients", [Beside([_how_to_read(words)], picture), *blocks, *_other_parameters(words)]
-    )
-
-
-def _ratio_columns(words: Wording) -> list[list[str]]:
-    """For each kind of ratio, a column of estimates and one of intervals, under their titles."""
-    columns = []
-    for name, limits in measures.coefficient_ratios(words.fit).items():
-        estimates, intervals = zip(*(_ratio_limits(*own) for own in limits.T))
-        columns += [[capitalised(name), *estimates], ["95% CI", *intervals]]
-    return columns
-
-
-def _other_parameters(words: Wording) -> list[Block]:
-    fit, tables = words.fit, summary.other_table(words.fit)
-    if fit.distribution is None or not tables:
-        return []
-    text = "These describe how the outcome scatters about its fitted value."
-    for own in fit.distribution.parameters:
-        if own.name == fit.distribution.family.sigma:
-            text += f" The scale of that scatter is {own.name}, or σ"
-            text += ", in logs." if words.outcome.link == "log" else "."
-        if own.spec is not None:
-            text += " The rows log_sigma2 are coefficients for log σ²: 1.39 more doubles σ."
-    table = Table(["Parameter", *tables[0].header[1:]], tables[0].rows)
-    return [Heading("Other parameters"), table, Note(text)]
-
-
-def _how_to_read(words: Wording) -> str:
-    spec = words.fit.spec
-    if not spec.recipe.terms:
-        return "The model has no predictors, so the intercept is its only coefficient."
-    has_references = bool(summary.reference_levels(words.fit))
-    text = (
-        f"A coefficient is the difference in {words.linked} that goes with one more unit of its "
-        f"column{', or with a level in place of the reference' * has_references}"
-        f"{', when the other columns stay the same' * (len(spec.names) > 2)}."
-    )
-    if ratio := ratio_of(words):
-        text += f" Its exponential is the {ratio}, for which 1 means no difference."
-    elif words.outcome.link == "log" and not words.outcome.ratio:
-        text += f" Since σ varies too, its exponential need not be a ratio of {words.noun}s."
-    for (name, is_full), contrast in spec.contrasts.items():
-        if contrast.matrix is not None:
-            text += f" The columns of {words.factor(name)} are contrasts, not single levels."
-        elif is_full and (name,) in spec.recipe.terms and not spec.recipe.intercept:
-            text += f" Each level of {words.factor(name)} has an intercept, not a difference."
-    if any(len(term) > 1 for term in spec.recipe.terms):
-        text += " Where variables interact (×), a variable's own row holds only where its"
-        text += " partners' columns are zero, so it can differ from the finding."
-        text += " An interaction's row is a ratio of ratios." * bool(ratio)
-        text += " The effect plots are easier to read." * (not words.fit.effects)
-    if any(width > 1 for width in spec.layout.widths.values()):
-        text += " The numbered columns of a curve mean little one at a time: see its plot."
-    return text
-
-
-def _withheld_note(fit: Estimate, limits: Floats) -> list[str]:
-    text = (
-        f"An estimate without an interval has {NO_ERROR}: the data cannot show how far chance "
-        "could move it."
-    )
-    return [text] * bool(effects.is_withheld(fit, limits).any())
-
-
-def _named(words: Wording, name: str, mark: str) -> str:
-    """In the reader's words, over the name that `params` has."""
-    label = words.coefficients[name]
-    if name in words.fit.data.variables and words.unit(name):
-        label = f"{label} ({words.unit(name)})"
-    if label == name:
-        return name + mark
-    return Markup("{}<small>{}</small>").format(label + mark, name)
 
 
 def effect_section(words: Wording, focus: Sequence[str]) -> Section:
@@ -191,11 +61,6 @@ def _limits(estimate: float, lower: float, upper: float) -> list[str]:
     return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
 
 
-def _ratio_limits(estimate: float, lower: float, upper: float) -> list[str]:
-    value, low, high = rounded_ratio(estimate, lower, upper)
-    return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
-
-
 def _cell(words: Wording, effect: Effect, group: Any, text: str) -> str:
     if effect.by is None:
         return text
@@ -216,7 +81,7 @@ def _means(words: Wording, fitted: Fitted) -> list[Block]:
     unit = words.fitted_unit + " since 1970-01-01" * words.is_date(name)
     column = capitalised(words.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
     label = words.label(effect.name)
-    notes = _averaging_note(words, effect) + _withheld_note(words.fit, limits)
+    notes = _averaging_note(words, effect) + withheld_note(words.fit, limits)
     if (is_late := fitted.curves[0].ravel() > follow_up(words.fit)).any():
         for place in np.flatnonzero(is_late):
             rows[place][1] += " ‡"
@@ -251,7 +116,7 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     ]
     if outcome.is_relative:
         title, column = plural(outcome.ratio), outcome.ratio
-        cells = [_ratio_limits(*own) for own in np.exp(found[:3]).T]
+        cells = [ratio_limits(*own) for own in np.exp(found[:3]).T]
         notes = ["Above 1 means that the first level named is higher."]
     else:
         unit = {"log": "%", "share": "points"}.get(outcome.scale, words.unit(outcome.name))
@@ -267,7 +132,7 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     steps = np.vstack([p.effect.rows[:, later] - p.effect.rows[:, earlier] for p in parts])
     if (others := measures.other_ratios(fit, steps, effect.family)) is not None:
         header += [capitalised(outcome.other_ratio), "95% CI"]
-        rows = [row + _ratio_limits(*own) for row, own in zip(rows, others.reshape(3, -1).T)]
+        rows = [row + ratio_limits(*own) for row, own in zip(rows, others.reshape(3, -1).T)]
         notes.append(f"The p is for the {column.partition(' (')[0]}.")
     # The plot shows which cells are empty.
     rows = [row for row, estimate in zip(rows, found[0]) if not math.isnan(estimate)]
@@ -277,7 +142,7 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
         notes.append(f"{subject} are taken {words.averaging(taken)}.")
     if pairs > 1 and not np.isnan(found[3]).all():
         notes.append(f"Intervals and p-values {TUKEY}.")
-    notes += _withheld_note(fit, found)
+    notes += withheld_note(fit, found)
     heading = Heading(f"{capitalised(title)} by {words.label(effect.name)}")
     return [heading, Table(header, rows), Note(" ".join(notes))] if rows else []
 

@@ -19,6 +19,7 @@ from formulareg.render.plots.effects import effect_panel, observed_panel
 from formulareg.render.plots.outcomes import survival_panel
 from formulareg.render.plots.panel import Panel
 from formulareg.render.report import sentences
+from formulareg.render.report.notes import outcome_notes, reading_notes
 from formulareg.render.report.page import Alert, Beside, Block, Lead, Note, Section, optional
 from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
@@ -50,12 +51,12 @@ def finding_section(
         rest += sentences.statement(words, own) + sentences.qualification(words, own)
     rest += unstated
     closing: list[Block] = [Note(standing)] * bool(standing)
-    if meanings := sentences.outcome_notes(words, found):
+    if meanings := outcome_notes(words, found):
         closing.append(Note(meanings))
     if found:
         others = ["the model's other variables"] * (len(every) > 1)
         others += [words.label(effect.name) for effect in fit.effects]
-        notes = sentences.reading_notes(words, found, others)
+        notes = reading_notes(words, found, others)
         covered = {*gathered.swallowed, *(own.effect.name for own in found)}
         if more := len(every) - len(covered):
             notes += f" The coefficients cover {counted(more, 'more variable')}."
