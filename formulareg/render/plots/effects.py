@@ -33,7 +33,7 @@ def fit_panels(words: Wording) -> list[Panel]:
         name = min(names, key=lambda name: effects.levels_of(fit, name) is not None)
         try:
             if effects.stands_alone(fit, effect := effects.effect(fit, name)):
-                return [effect_panel(words, effect)]
+                return [effect_panel(words, Fitted(fit, effect))]
         except NotAvailableError:
             pass
     return [observed_panel(words)]
@@ -69,10 +69,10 @@ def effect_panels(words: Wording, variable: str | Sequence[str] | None = None) -
     """A panel for each variable named, or else for those of the first few that can be drawn."""
     fit, panels = words.fit, []
     if variable is not None:
-        return [effect_panel(words, effects.effect(fit, n)) for n in effects.chosen(fit, variable)]
+        return [effect_panel(words, Fitted.of(fit, name)) for name in effects.chosen(fit, variable)]
     for name in effects.predictors(fit)[:MOST_EFFECTS]:
         try:
-            panels.append(effect_panel(words, effects.effect(fit, name)))
+            panels.append(effect_panel(words, Fitted.of(fit, name)))
         except NotAvailableError:
             continue
     if not panels:
@@ -80,11 +80,10 @@ def effect_panels(words: Wording, variable: str | Sequence[str] | None = None) -
     return panels
 
 
-def effect_panel(words: Wording, effect: Effect) -> Panel:
+def effect_panel(words: Wording, fitted: Fitted) -> Panel:
     """A number's curves or a factor's adjusted means, over the partial residuals."""
-    fit, name = words.fit, words.label(effect.name)
-    fitted = Fitted(fit, effect)
-    limits = fitted.curves
+    fit, effect, limits = words.fit, fitted.effect, fitted.curves
+    name = words.label(effect.name)
     if not np.isfinite(limits[0]).any():
         raise NotAvailableError(f"the effect of {effect.name} cannot be estimated: see `aliased`.")
     dots = _dots(words, effect, limits[0])
@@ -169,6 +168,9 @@ def _mark_outcome(words: Wording, *axes: Any) -> None:
             panel.as_powers(axis, words.outcome.base)
         elif words.is_date(words.outcome.name):
             panel.as_dates(axis)
+        elif words.outcome.kind in ("risk", "count"):  # a cut axis would magnify a difference
+            limits = axis.get_view_interval()
+            axis.axes.set(**{f"{axis.axis_name}lim": (min(limits[0], 0), limits[1])})
 
 
 def _shown(words: Wording) -> str:
@@ -235,6 +237,7 @@ def _levels(
         note += f" Of {len(order):,} levels, the highest and lowest {len(kept) // 2} are shown."
     withheld = effects.is_withheld(words.fit, limits)[:, kept]
     note += f" A marker without a bar has {NO_ERROR}." * bool(withheld.any())
+    note += " A missing marker cannot be estimated." * bool(np.isnan(limits[0][:, kept]).any())
     names = [words.value(effect.name, effect.values[place]) for place in kept]
     cut = f" ({len(kept)} of {len(effect.values):,})" * (len(kept) < len(effect.values))
 
@@ -255,4 +258,4 @@ def _levels(
         if groups:
             panel.legend(ax, marks, groups)
 
-    return draw, note, max(panel.rows_height(names, count), HEIGHT)
+    return draw, note, max(panel.rows_height(names, count), 0 if dots is None else HEIGHT)

@@ -17,7 +17,9 @@ from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, count, plain_number
 from formulareg.render.plots.effects import effect_panel, observed_panel
 from formulareg.render.plots.outcomes import survival_panel
+from formulareg.render.plots.panel import Panel
 from formulareg.render.report import sentences
+from formulareg.render.report.notes import outcome_notes, reading_notes
 from formulareg.render.report.page import Alert, Beside, Block, Lead, Note, Section, optional
 from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
@@ -35,9 +37,7 @@ def finding_section(
     if found:
         lead = sentences.statement(words, found[0])
         # The effects hold the levels about which a difference in differences would be drawn.
-        picture = optional(effect_panel, words, found[0].effect) if found[0].base is None else None
-        if words.outcome.kind == "time":
-            picture = optional(survival_panel, words, found[0].effect.name) or picture
+        picture = _picture(words, found[0].effect) if found[0].base is None else None
     else:
         lead, unstated = unstated or [_without_predictors(words)], []
         picture = (
@@ -51,16 +51,16 @@ def finding_section(
         rest += sentences.statement(words, own) + sentences.qualification(words, own)
     rest += unstated
     closing: list[Block] = [Note(standing)] * bool(standing)
+    if meanings := outcome_notes(words, found):
+        closing.append(Note(meanings))
     if found:
         others = ["the model's other variables"] * (len(every) > 1)
         others += [words.label(effect.name) for effect in fit.effects]
-        notes = sentences.reading_notes(words, found, others)
+        notes = reading_notes(words, found, others)
         covered = {*gathered.swallowed, *(own.effect.name for own in found)}
         if more := len(every) - len(covered):
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
-    else:
-        closing += map(Note, sentences.outcome_notes(words))
     changes = [change for own in found for change in (*own.changes, *own.by_group)]
     warned = [*_warnings(words), *_beyond_follow_up(words, changes), *warnings]
     # The fit explains its coefficients, and every one of them may have an error.
@@ -73,6 +73,11 @@ def finding_section(
     (beside if lines <= (3 if warned else 5) else under).extend(rest)
     (beside if lines <= 2 else under).extend(closing)
     return Section("Finding", [Beside(beside, picture), *under])
+
+
+def _picture(words: Wording, effect: effects.Effect) -> Panel | None:
+    curves = optional(survival_panel, words, effect.name) if words.outcome.kind == "time" else None
+    return curves or optional(effect_panel, words, measures.Fitted(words.fit, effect))
 
 
 def _unstated(words: Wording, gathered: findings.Findings) -> list[Block]:
@@ -177,7 +182,9 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
             numbers.append([label, *_moments(variable)])
     if numbers:
         blocks.append(Table(["Number", "Mean", "SD", "Lowest", "Highest"], numbers))
-        note = "A recorded value that is censored is only a bound, so its mean is no estimate."
+        note = (
+            "A recorded value that is censored is only a bound, so this mean is not the outcome's."
+        )
         blocks += [Note(note)] * is_censored
     if factors:
         noun = "Observations" if weighting == "frequency" else "Rows"
@@ -211,7 +218,7 @@ def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
         columns = {key: [*map(count, own)] for key, own in tallies.items()}
         if words.outcome.kind == "time":
             medians = np.array([observed.kaplan_meier(fit, own).median for own in groups.members])
-            columns["Kaplan–Meier median"] = [
+            columns["Kaplan–Meier median" + ", weighted" * (fit.data.weighting == "sampling")] = [
                 "not reached"
                 if np.isnan(own)
                 else sentences.fitted_amount(words, plain_number(own, 4))

@@ -2,16 +2,15 @@
 
 import math
 import re
-from collections.abc import Sequence
 
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.inference.effects import MOST_COMPARED, predictors
+from formulareg.inference.effects import MOST_COMPARED, Effect, predictors
 from formulareg.inference.findings import Change, Finding
-from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number
+from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number, significant
 from formulareg.render.report.page import Block, Bullets
-from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised, in_words
+from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
 # Units that read well after "each extra". Any other is put in brackets.
 _COUNTABLE = re.compile(
@@ -57,8 +56,8 @@ def _amount(words: Wording, number: str) -> str:
 
 def rounded_ratio(estimate: float, lower: float, upper: float) -> list[str]:
     """Two decimals, and more where the interval is narrow. No limit is rounded onto one."""
-    gaps = [abs(upper - lower) / 2, 2 * abs(lower - 1), 2 * abs(upper - 1)]
-    gap = min((own for own in gaps if own > 0), default=abs(estimate - 1) / 10)
+    gaps = [(upper - lower) / (estimate or math.nan) / 10, 2 * abs(lower - 1), 2 * abs(upper - 1)]
+    gap = min((own for own in gaps if own > 0), default=abs(estimate - 1) / 2)
     places = min(max(2, -math.floor(math.log10(gap))), 8) if 0 < gap < math.inf else 2
 
     def spell(value: float) -> str:
@@ -145,11 +144,6 @@ def _without_direction(words: Wording, found: Finding, change: Change) -> str | 
 
 def _interval(words: Wording, found: Finding, change: Change, lower: str, upper: str) -> str:
     """The end of a sentence. `lower` and `upper` are the limits without their signs."""
-    if words.outcome.is_relative:
-        doubt = ", but the direction is uncertain" * change.is_open
-        return "{} ({} {}, 95% CI {} to {})".format(
-            doubt, words.outcome.ratio, *rounded_ratio(*change.ratio)
-        )
     percent = "%" * (words.outcome.scale == "log")
     ends = [lower + percent, upper + percent]
     if change.is_open:
@@ -159,30 +153,40 @@ def _interval(words: Wording, found: Finding, change: Change, lower: str, upper:
     return f" (95% CI {' to '.join(ends[::-1] if change.estimate < 0 else ends)})"
 
 
-def _where(words: Wording, found: Finding, change: Change) -> str:
+def _as_ratio(words: Wording, change: Change, has_interval: bool) -> tuple[str, str]:
+    """The size in percent, from the ratio as it is rounded so that they agree, and the ending."""
+    estimate, *limits = change.ratio
+    ratio, lower, upper = rounded_ratio(estimate, *(limits if has_interval else [math.nan] * 2))
+    size = plain_number(100 * abs(float(ratio.replace(",", "")) - 1))
+    if not has_interval:
+        return size, f" ({words.outcome.ratio} {ratio})"
+    doubt = ", but the direction is uncertain" * change.is_open
+    return size, f"{doubt} ({words.outcome.ratio} {ratio}, 95% CI {lower} to {upper})"
+
+
+def _where(words: Wording, found: Finding, change: Change, whole: Effect) -> str:
     if (by := found.effect.by) is not None and change.group is not None and found.base is None:
         return f"where {words.label(by)} is {words.value(by, change.group)}, "
-    return f"{words.averaging(found.whole)}, " if found.whole.averaged else ""
+    return f"{words.averaging(whole)}, " if whole.averaged else ""
 
 
 def name_of(words: Wording, found: Finding, change: Change) -> str:
-    """The quantity that a sentence states."""
-    where = _where(words, found, change).removesuffix(", ")
+    """The quantity that a sentence states, as `Change.row` has it."""
+    where = _where(words, found, change, found.whole).removesuffix(", ")
     return _compared(words, found, change, "{}").removesuffix(",") + f" ({where})" * bool(where)
 
 
 def _sentence(words: Wording, found: Finding, change: Change) -> str:
-    where = _where(words, found, change)
+    where = _where(words, found, change, found.taken[0])
     if text := _without_direction(words, found, change):
-        return capitalised(where + text)
+        more = _in_other_terms(words, found, change) if math.isnan(change.estimate) else ""
+        return _continued(capitalised(where + text), more)
     numbers = rounded(change.estimate, change.lower, change.upper)
     size, lower, upper = (number.removeprefix("−") for number in numbers)
     has_interval = not (words.fit.is_penalised or math.isnan(change.lower))
     interval = _interval(words, found, change, lower, upper) if has_interval else ""
-    if words.outcome.is_relative and not has_interval:
-        interval = (
-            f" ({words.outcome.ratio} {rounded_ratio(change.ratio[0], math.nan, math.nan)[0]})"
-        )
+    if words.outcome.is_relative:
+        size, interval = _as_ratio(words, change, has_interval)
     is_settled, falls = has_interval and not change.is_open, change.estimate < 0
     outcome, step = words.fitted, _step(words, found, change)
     amount, hedge = _amount(words, size), "an estimated " * (not is_settled)
@@ -203,9 +207,11 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
     # Only a settled direction is set in bold, so that a skimming eye is not misled.
     shown = Markup("<strong>{}</strong>").format(main) if is_settled else main
     sentence = Markup("{}{}{}{}.").format(capitalised(before), shown, after, interval)
-    if more := _in_other_terms(words, found, change):
-        sentence += Markup(" <small>{}</small>").format(more)
-    return sentence
+    return _continued(sentence, _in_other_terms(words, found, change))
+
+
+def _continued(sentence: str, more: str) -> str:
+    return Markup('{} <small class="note">{}</small>').format(sentence, more) if more else sentence
 
 
 def _in_other_terms(words: Wording, found: Finding, change: Change) -> str:
@@ -224,14 +230,20 @@ def _in_other_terms(words: Wording, found: Finding, change: Change) -> str:
     if change.other_ratio is not None and not math.isnan(change.other_ratio[0]):
         ratio, lower, upper = rounded_ratio(*change.other_ratio)
         interval = f" (95% CI {lower} to {upper})" * (lower != UNDEFINED)
-        text.append(f"The {words.outcome.other_ratio} is {ratio}{interval}.")
+        adjusted = "adjusted " * (len(predictors(words.fit)) > 1)
+        text.append(f"The {adjusted}{words.outcome.other_ratio} is {ratio}{interval}.")
     return " ".join(text)
 
 
 def _apart(start: float, end: float) -> list[str]:
     """Three digits, or as many as tell the two apart."""
-    spelt = ([plain_number(value, digits) for value in (start, end)] for digits in range(3, 9))
-    return next((pair for pair in spelt if pair[0] != pair[1]), [plain_number(start, 3)] * 2)
+
+    def spell(value: float, digits: int) -> str:
+        is_small = 1e-4 < abs(value) < 100  # which keeps its trailing zeros
+        return (significant if is_small else plain_number)(value, digits).replace("-", "−")
+
+    pairs = [[spell(start, digits), spell(end, digits)] for digits in range(3, 9)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
 
 
 def statement(words: Wording, found: Finding) -> list[Block]:
@@ -275,82 +287,8 @@ def qualification(words: Wording, found: Finding) -> list[Block]:
         if found.base is not None:
             text.append("That is a difference in differences.")
         text.append(f"The model lets {link} differ with {in_words(partners)}.")
-    if found.by_group and effect.averaged:
-        text.append(f"Below, figures are {words.averaged(effect)}.")
+    if found.by_group and found.taken[1].averaged:
+        text.append(f"Below, figures are {words.averaged(found.taken[1])}.")
     sentences = [_sentence(words, found, change) for change in found.by_group]
     blocks: list[Block] = [" ".join(text)] * bool(text)
     return blocks + [Bullets(sentences)] * bool(sentences)
-
-
-def outcome_notes(words: Wording) -> list[str]:
-    """What the fitted value is, where that is not plain."""
-    notes = {
-        "time": "The median is the time by which half have had the event. Censored rows are taken "
-        "to have the same outlook as like rows that were still followed.",
-        "bounded": "Figures are for the underlying value, as if it could always be measured "
-        "exactly. Where it could not, they rest on the model's distribution.",
-        "risk": "A risk is the chance of the outcome, whether that is good or bad.",
-    }
-    if words.outcome.exposure is not None:
-        return [f"Rates are {words.fitted_unit}."]
-    return [notes[words.outcome.kind]] if words.outcome.kind in notes else []
-
-
-def _measure_notes(
-    words: Wording, findings: Sequence[Finding], changes: Sequence[Change]
-) -> list[str]:
-    outcome, notes = words.outcome, []
-    if any(change.other_ratio is not None for change in changes):
-        notes.append(
-            "A hazard ratio above 1 means that the event comes sooner."
-            if outcome.is_relative
-            else f"An odds ratio is not a ratio of {words.noun}s: it lies further from 1."
-        )
-    if outcome.is_linear:
-        return notes
-    has_others = len(predictors(words.fit)) > 1
-    if outcome.is_relative and has_others and any(own.fitted is not None for own in changes):
-        notes.append(
-            f"The {words.noun}s given have other numbers at their means, and other categories' "
-            "levels counted equally."
-        )
-    if any(own.whole.over_rows for own in findings):
-        notes.append(
-            "A ratio over all the rows is the geometric mean of their own ratios."
-            if outcome.is_relative
-            else "A risk over all the rows is their average, if each had the value named."
-        )
-    return notes
-
-
-def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[str]) -> str:
-    """What the sentences take for granted."""
-    fit, notes = words.fit, []
-    changes = [change for found in findings for change in (*found.changes, *found.by_group)]
-    if others:
-        bar = ", apart from those that are nested" * any(own.effect.nested for own in findings)
-        notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}{bar}.")
-    notes.append("These are associations: the fit alone cannot show cause and effect.")
-    if words.outcome.scale == "log" and fit.squares:
-        notes.append("“Typical” is the geometric mean.")
-    elif words.centre == "typical" and fit.distribution is not None:
-        notes.append("“Typical” is the centre of the fitted distribution, not the rows' average.")
-    notes += outcome_notes(words) + _measure_notes(words, findings, changes)
-    is_penalised = fit.is_penalised
-    if not is_penalised and any(not math.isnan(change.lower) for change in changes):
-        notes.append(
-            "A 95% CI, or confidence interval, is the range that the data leave plausible."
-        )
-        if names := [own.effect.name for own in findings if own.changes and own.family > 2]:
-            notes.append(f"Those for {words.labelled(names)} {TUKEY}.")
-    if any(not math.isnan(p) for own in findings for p in own.interactions.values()):
-        notes.append(
-            "A small interaction p is evidence that a link does differ; without one, the figures "
-            "for groups may differ by chance alone."
-        )
-        if not (words.outcome.is_linear or words.outcome.is_relative):
-            notes.append(f"It is a test on the scale of {words.linked}.")
-    if any(change.is_open for change in changes):
-        doubt = "A difference lost in noise" if is_penalised else "An uncertain direction"
-        notes.append(f"{doubt} is not evidence that there is no link.")
-    return " ".join(notes)
