@@ -75,17 +75,17 @@ def outcome_bars(fit: Estimate, most: int) -> tuple[Floats, Ints, Ints, float]:
     Each end value has a bar to itself.
     """
     outcome = OutcomeValues(fit)
-    values, bars = np.unique(outcome.recorded, return_inverse=True)
+    values, counts = np.unique(outcome.recorded, return_counts=True)
     if len(values) < 3:
         raise NotAvailableError("the outcome has too few values for a histogram.")
-    places, width = values, float(np.diff(values).min())
+    places, bars, width = values, np.arange(len(values)), float(np.diff(values).min())
     if np.ptp(values) > most * width:
         edges, width = np.linspace(values[0], values[-1], most + 1), float(np.ptp(values)) / most
         places = np.append(edges - width / 2, edges[-1] + width / 2)
-        bars = np.append(0, np.searchsorted(edges, values[1:], side="right"))[bars]
-    hidden = bars[:0] if outcome.is_censored is None else bars[outcome.is_censored]
-    every, censored = (np.bincount(each, minlength=len(places)) for each in (bars, hidden))
-    return places, every - censored, censored, width
+        bars = np.append(0, np.searchsorted(edges, values[1:], side="right"))
+    hidden = values[:0] if outcome.is_censored is None else outcome.recorded[outcome.is_censored]
+    censored = np.bincount(bars[np.searchsorted(values, hidden)], minlength=len(places))
+    return places, np.bincount(bars, counts).astype(np.intp) - censored, censored, width
 
 
 def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:

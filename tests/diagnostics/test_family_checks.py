@@ -156,9 +156,9 @@ def test_the_advised_variance_formula_mends_an_uneven_spread(model):
     table = fitted(model, frame, variance=re.search('variance="(.*?)"', row.remedy)[1]).checks()
     assert table.verdict.spread == "allowed for" and not table.verdict.isin(FLAGGED).any()
     assert table.statistic.spread == pytest.approx(2, abs=0.3)
-    # Robust errors do not undo the bias that a wrong σ causes under censoring.
+    # Robust errors do not undo the bias that a wrong σ causes under censoring or on logs.
     robust = fitted(model, frame, se="HC3").checks().verdict.spread
-    assert (robust == "allowed for") == (model in ("student", "lognormal"))
+    assert (robust == "allowed for") == (model == "student")
 
 
 @pytest.mark.parametrize(
@@ -215,7 +215,7 @@ def test_few_events_and_separation_are_said():
 
 def test_what_has_no_meaning_or_cannot_be_made_is_not_checked():
     class Logistic(Family):
-        name, parameters = "logistic", {"scale": "log"}  # noqa: RUF012
+        name, parameters = "logistic", {"scale": "log"}
 
         def logpdf(self, y, eta, scale):
             return stats.logistic.logpdf(y, eta, scale)

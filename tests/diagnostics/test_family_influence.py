@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from test_family_checks import every_model, fitted, outcomes
 
 from formulareg import Frequency, NotAvailableError, fit
+from formulareg.render.plots.residuals import outcome_panels
+from formulareg.render.wording import Wording
 
 
 @pytest.mark.parametrize(
@@ -118,6 +121,15 @@ def test_plots_show_quantile_residuals_with_censored_rows_hollow(kind):
     assert "quantile residual" in ax.get_ylabel() and hollow.get_markerfacecolor() == "none"
     assert_allclose(np.sort(solid.get_ydata()), np.sort(expected[frame.seen]))
     assert_allclose(np.sort(hollow.get_ydata()), np.sort(expected[~frame.seen]))
+
+
+@pytest.mark.parametrize(("model", "hidden"), [("times", "~seen"), ("limit", "y <= 0")])
+def test_the_histogram_counts_censored_rows_apart(model, hidden):
+    frame = outcomes()
+    ax = Figure().add_subplot()
+    outcome_panels(Wording(fitted(model, frame)._fit))[0].draw(ax)
+    solid, hollow = (sum(bars.datavalues) for bars in ax.containers)
+    assert (solid + hollow, hollow) == (len(frame), frame.eval(hidden).sum())
 
 
 def test_an_added_variable_plot_is_refused_with_a_way_on():

@@ -120,10 +120,16 @@ def _with_family_advice(residuals: Residuals, found: dict[str, Check]) -> dict[s
     """A discrete outcome's own family comes first: under its shape, and each fault it causes."""
     if not (remedy := advice.for_outcome(residuals.fit, residuals.outcome)[1]):
         return found
-    for name in ("normality", "constant variance", "censoring"):
+    for name in ("linearity", "constant variance", "normality", "censoring"):
         if name == "normality" or found[name].verdict in FLAGGED:
-            found[name] = replace(found[name], remedy=f"{remedy} {found[name].remedy}".strip())
+            found[name] = _preferring(remedy, found[name])
     return found
+
+
+def _preferring(remedy: str, check: Check) -> Check:
+    """With a better remedy before its own."""
+    own = check.remedy and f" Or else {check.remedy[0].lower()}{check.remedy[1:]}"
+    return replace(check, remedy=remedy + own)
 
 
 def _of_scale(residuals: Residuals, label: Label) -> dict[str, Check]:
@@ -152,10 +158,9 @@ def _with_log_advice(residuals: Residuals, found: dict[str, Check]) -> dict[str,
     trial = _of_scale(logged, str)
     if any(trial[name].verdict in FLAGGED for name in _FAULTLESS.keys() - faults):
         return found
-    opening = f"Model log({residuals.outcome.response.name}), which lessens this here. Or else "
+    remedy = f"Model log({residuals.outcome.response.name}), which lessens this here."
     for name in faults:
         before, after = (each[name].statistic - _FAULTLESS[name] for each in (found, trial))
         if after < (before / 2 if trial[name].verdict in FLAGGED else before):
-            remedy = found[name].remedy
-            found[name] = replace(found[name], remedy=opening + remedy[0].lower() + remedy[1:])
+            found[name] = _preferring(remedy, found[name])
     return found

@@ -164,7 +164,8 @@ def improbable_rows(residuals: FamilyResiduals, spreads: Floats | None) -> Check
     shifts = np.sqrt(residuals.pulls()[wild] * residuals.fit.coefficient_count)
     rows = wild if len(wild) else np.argmax(sizes, keepdims=True)
     size = float(sizes[rows[0]])
-    measure = "largest quantile residual" + _EVENED * (spreads is not None)
+    mildest = ", with a range taken at its mildest" * bool(residuals.rows.is_lumped.any())
+    measure = f"largest quantile residual{mildest}" + _EVENED * (spreads is not None)
     p = min(float(tests * special.ndtr(-size)), 1.0)
     return _of_wild_rows(residuals, rows, shifts, size, measure, p)
 

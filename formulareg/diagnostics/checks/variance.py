@@ -44,10 +44,14 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
         for variable in _variables(residuals)
         if (p := (_levene if variable.levels else _glejser)(residuals, variable, sizes)) is not None
     ]
-    is_censored = False
-    if isinstance(residuals, FamilyResiduals) and (is_censored := residuals.rows.is_censored):
-        widths = polynomials(residuals.rows, [2])[0] if not residuals.rows.obstacle else sizes
-        tests = [(_of_ranges(residuals, axis, widths, p), axis) for p, axis in tests]
+    is_biasing = False
+    if isinstance(residuals, FamilyResiduals):
+        rows = residuals.rows
+        # Where σ bears on the fitted mean, a wrong one is a bias that no standard error mends.
+        is_biasing = rows.is_censored or not rows.family.is_plain
+        if rows.is_censored and not rows.obstacle:
+            widths = polynomials(rows, [2])[0]
+            tests = [(_of_ranges(residuals, axis, widths, p), axis) for p, axis in tests]
     if not tests:
         reason = (
             f"No predictor splits the rows into groups of {_SMALLEST_GROUP} or more to compare."
@@ -66,28 +70,22 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
     if verdict == OK:
         finding = "There is no clear sign that the scatter around the fit is uneven."
         return Check(ratio, _MEASURE, p, OK, finding), None
-    # Under censoring a wrong σ biases the estimates, which no standard error mends.
-    is_robust = fit.covariance.is_robust and not is_censored
+    is_robust = fit.covariance.is_robust and not is_biasing
     modelled = advice.for_spread(fit, None if along.name in (FITTED, _WEIGHT) else along.name)
     if verdict == UNCLEAR:
         finding += MAY_BE_CHANCE
         remedy = "" if is_robust else f'To be safe, use se="{cautious_se(fit)}".'
-        remedy = modelled if is_censored else remedy
+        remedy = modelled if is_biasing else remedy
     elif verdict == SLIGHT:
         finding += ", which is a small difference."
     elif is_robust:
         verdict = ALLOWED
-        finding += (
-            ". This fit's robust standard errors allow for that; prediction intervals do not."
-        )
-        if fit.distribution is not None:
-            finding, remedy = (
-                finding.replace("prediction intervals", "AIC and predictions"),
-                modelled,
-            )
-    elif is_censored:
-        finding += ". With censored rows, that can bias the estimates."
-        remedy = modelled or 'Try family="weibull", which takes a formula for σ in variance=.'
+        unmended = "AIC and predictions" if fit.distribution else "prediction intervals"
+        finding += f". This fit's robust standard errors allow for that; {unmended} do not."
+        remedy = modelled if fit.distribution else ""
+    elif is_biasing:
+        finding += ". In this model that can bias the estimates, whatever their standard errors."
+        remedy = modelled or 'Try family="lognormal" or family="weibull", which take variance=.'
     else:
         finding += ", so the standard errors may be wrong."
         remedy = f'Use se="{cautious_se(fit)}".'
