@@ -127,7 +127,8 @@ def test_plots_show_quantile_residuals_with_censored_rows_hollow(kind):
 def test_the_histogram_counts_censored_rows_apart(model, hidden):
     frame = outcomes()
     ax = Figure().add_subplot()
-    outcome_panels(Wording(fitted(model, frame)._fit))[0].draw(ax)
+    with np.errstate(all="ignore"):  # as in every public member
+        outcome_panels(Wording(fitted(model, frame)._fit))[0].draw(ax)
     solid, hollow = (sum(bars.datavalues) for bars in ax.containers)
     assert (solid + hollow, hollow) == (len(frame), frame.eval(hidden).sum())
 

@@ -25,6 +25,7 @@ from formulareg.diagnostics.checks.verdicts import (
 )
 
 LIMITS = (0.15, 0.5)
+_CENSORED_LIMITS = (0.07, 0.5)  # the unseen tail rests on the shape, so less of a departure matters
 _MEASURE = "distance from the family's shape, √(χ² / rows)"
 
 
@@ -62,7 +63,7 @@ def distribution(residuals: FamilyResiduals, spread: Check, spreads: Floats | No
     if family.is_discrete and spreads is not None and spread.verdict != SLIGHT:
         # A count's spread is part of its shape, which the tests above take as given.
         size, p = max(size, LIMITS[0]), min(p, spread.p)
-    verdict = grade(size, LIMITS, p)
+    verdict = grade(size, _CENSORED_LIMITS if rows.is_censored else LIMITS, p)
     if verdict == OK:
         finding = "The outcomes show no clear departure from the family's distribution."
         return Check(size, _MEASURE, p, OK, finding)
