@@ -113,6 +113,7 @@ class _Likelihood:
         return self._model.data.spec.names[bool(self._model.data.absorption) :]
 
     @property
+    @user_facing
     def other_names(self) -> list[str]:
         """What the rest of `theta` holds, such as "log_sigma2"."""
         return list(self._function.other_names)

@@ -1,13 +1,29 @@
-"""Every kind of fit, and everything that a fit can be asked: for saved and pickled copies."""
+"""Every kind of fit, and everything that a fit can be asked.
+
+A new model gets a row in `MODELS`. That puts it through the conformance suite, saving and pickling.
+"""
 
 import dataclasses
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from conftest import synthetic
+from scipy import special, stats
 
-from formulareg import FormulaRegError, Loss, NeweyWest, Penalty, Ridge, fit
+from formulareg import (
+    Family,
+    FormulaRegError,
+    Frequency,
+    Loss,
+    NeweyWest,
+    Penalty,
+    Ridge,
+    Sampling,
+    Student,
+    fit,
+)
 
 # Names that the formulas take from this scope.
 CUTOFF, POWER, KNOTS, START = 4.5, np.int64(2), [4.0, 6.0], pd.Timestamp("2024-02-01")
@@ -30,7 +46,26 @@ def varied(rows=120, seed=0):
     frame["gappy"] = frame.z.where(random.random(rows) > 0.1)
     frame["stamp"] = 1.7e12 + 1e3 * np.arange(rows)
     frame["small"] = frame.z.astype("float32")
-    return frame
+    return frame.assign(**_outcomes(frame, np.random.default_rng(seed + 200)))
+
+
+def _outcomes(frame, random):
+    eta, rows = 0.2 * frame.x + 0.5 * (frame.g == "b") - 1, len(frame)
+    amount, end = np.exp(eta + 2) * random.weibull(1.6, rows), random.uniform(2, 30, rows)
+    trials = random.integers(1, 9, rows)
+    return {
+        "amount": amount,
+        "time": np.minimum(amount, end),
+        "seen": amount <= end,
+        "after": np.floor(amount / 3) * 3,
+        "before": (np.floor(amount / 3) * 3 + 3).where(amount < 21),
+        "wild": 5 * eta + random.standard_t(3, rows),
+        "yes": (random.random(rows) < special.expit(eta)).astype(int),
+        "hits": (hits := random.binomial(trials, special.expit(eta))),
+        "misses": trials - hits,
+        "visits": random.poisson(np.exp(eta + 1) * random.gamma(2, 0.5, rows)),
+        "copies": random.integers(1, 4, rows),
+    }
 
 
 def smooth_value(r):
@@ -51,6 +86,106 @@ def huber(width=1.345, factor=1.0):
 def total_value(w):
     return smooth_value(w).sum()
 
+
+class Logistic(Family):
+    name, parameters = "logistic", {"scale": "log"}  # noqa: RUF012
+
+    def logpdf(self, y, eta, scale):
+        return stats.logistic.logpdf(y, eta, scale)
+
+
+class LogisticWithTails(Logistic):
+    def logcdf(self, y, eta, scale):
+        return special.log_expit((y - eta) / scale)
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """`law` gives a scipy distribution and its arguments, from eta and the other parameters.
+
+    `outcome` gives what the response stands for: the ends of a range, or successes and trials.
+    """
+
+    response: str
+    options: dict
+    law: Callable | None = None
+    outcome: Callable | None = None
+
+    def fit(self, terms, data, **options):
+        return fit(f"{self.response} ~ {terms}", data, **self.options | options)
+
+    @property
+    def is_own(self):
+        """Whether it runs a user's code, which no file or command line can hold."""
+        return any(isinstance(own, Logistic | Loss) for own in self.options.values())
+
+
+LAWS = {
+    "gaussian": lambda eta, sigma: (stats.norm, eta, sigma),
+    "student": lambda eta, sigma, df=4: (stats.t, df, eta, sigma),
+    "lognormal": lambda eta, sigma: (stats.lognorm, sigma, 0, np.exp(eta)),
+    "weibull": lambda eta, sigma: (stats.weibull_min, 1 / sigma, 0, np.exp(eta)),
+    "loglogistic": lambda eta, sigma: (stats.fisk, 1 / sigma, 0, np.exp(eta)),
+    "binomial": lambda eta: (stats.binom, 1, special.expit(eta)),
+    "probit": lambda eta: (stats.binom, 1, special.ndtr(eta)),
+    "poisson": lambda eta: (stats.poisson, np.exp(eta)),
+    "negative_binomial": lambda eta, theta: (stats.nbinom, theta, theta / (theta + np.exp(eta))),
+    "gamma": lambda eta, shape: (stats.gamma, shape, 0, np.exp(eta) / shape),
+    "logistic": lambda eta, scale: (stats.logistic, eta, scale),
+}
+
+
+def _of_family(response, family, outcome=None, **options):
+    law = LAWS[getattr(family, "name", family)]
+    return Model(response, {"family": family, **options}, law, outcome)
+
+
+def _times(frame):
+    return frame.time, frame.time.where(frame.seen, np.inf)
+
+
+def _within_limits(frame):
+    kept = frame.wild.clip(-1, 4)
+    return kept.where(kept > -1, -np.inf), kept.where(kept < 4, np.inf)
+
+
+def _ranges(frame):
+    return frame.after, frame.before.fillna(np.inf)
+
+
+def _grouped(frame):
+    return frame.hits, frame.hits + frame.misses
+
+
+_TIMES, _LIMITS = "Surv(time, seen)", "censored(wild, left=-1, right=4)"
+MODELS = {
+    "least squares": Model("y", {}),
+    "ridge alone": Model("y", {"ridge": Ridge(3.0, standardize=True)}),
+    "absolute loss": Model("y", {"loss": "absolute"}),
+    "custom loss": Model("y", {"loss": Loss(smooth_value, smooth_gradient, "pseudo-Huber")}),
+    "student": _of_family("wild", "student"),
+    "student on 4 df": _of_family("wild", Student(df=4)),
+    "lognormal": _of_family("amount", "lognormal"),
+    "weibull": _of_family("amount", "weibull"),
+    "loglogistic": _of_family("amount", "loglogistic"),
+    "gamma": _of_family("amount", "gamma"),
+    "binomial": _of_family("yes", "binomial"),
+    "probit": _of_family("yes", "probit"),
+    "poisson": _of_family("visits", "poisson"),
+    "negative binomial": _of_family("visits", "negative_binomial"),
+    "grouped": Model("cbind(hits, misses)", {}, LAWS["binomial"], _grouped),
+    "grouped probit": _of_family("cbind(hits, misses)", "probit", _grouped),
+    "times": Model(_TIMES, {}, LAWS["weibull"], _times),
+    "gamma times": _of_family(_TIMES, "gamma", _times),
+    "tobit": _of_family(_LIMITS, "gaussian", _within_limits),
+    "student limits": _of_family(_LIMITS, Student(df=4), _within_limits),
+    "ranges": _of_family("interval(after, before)", "loglogistic", _ranges),
+    "variance": _of_family("y", "gaussian", variance="~ z", reml=False),
+    "times with variance": _of_family(_TIMES, "lognormal", _times, variance="~ h"),
+    "own family": _of_family("wild", Logistic()),
+    "own family with limits": _of_family(_LIMITS, LogisticWithTails(), _within_limits),
+}
+FAMILY_MODELS = [name for name, model in MODELS.items() if model.law]
 
 WIDE = "y ~ g + poly(x, 6) + poly(z, 6) + poly(w, 6)"
 KINDS = {
@@ -98,6 +233,12 @@ KINDS = {
     "descent": ("y ~ x + g", {"solver": "gd"}),
     "stream": ("y ~ bs(x, df=4) + g + day", {"stream": True, "cluster": "firm"}),
     "stream ridge": ("y ~ 0 + x + g", {"stream": True, "ridge": 3.0}),
+    "separated": ("I(yes * (g != 'c')) ~ x + g", {"family": "binomial"}),
+    "counted times": (f"{_TIMES} ~ x + g + offset(log(z))", {"weights": Frequency("copies")}),
+    "sampled counts": ("visits ~ x + z + total + g", {"family": "poisson", "weights": Sampling("w")}),
+    "family ridge": ("yes ~ x + g", {"family": "probit", "ridge": 2.0}),
+    "family stream": ("y ~ x + g", {"stream": True, "variance": "~ h + scale(z)", "cluster": "firm"}),
+    **{name: (f"{model.response} ~ x + g", model.options) for name, model in MODELS.items()},
 }
 
 
@@ -121,6 +262,8 @@ WITHOUT_ROWS = [
     *("path", "anova(1)", "anova(2)", "anova(3)", "test('x = 1')", "means('g')", "contrasts('g')"),
     *("means('g', at={'x': [4, 6]})", "vif()", "stability()", "summary().to_html()"),
     *("predict(new)", "predict_interval(new)", "predict_interval(new, 'confidence', 0.1)"),
+    *("other_params", "ratios()", "ratios('hazard')", "predict_interval(new, quantile=0.3)"),
+    "predict(new, time=5)",
 ]
 WITH_ROWS = ["resid", "fittedvalues", "influence()", "loo_mse", "means('g', average='observed')"]
 

@@ -4,8 +4,10 @@ import warnings
 from fractions import Fraction
 
 import numpy as np
+import patsy
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import optimize, stats
 
 from formulareg import FormulaRegWarning, fit
 
@@ -52,3 +54,80 @@ def exact_least_squares(design, response):
             if i != k:
                 gram[i] = [a - gram[i][k] * b for a, b in zip(gram[i], gram[k])]
     return np.array([float(row[-1]) for row in gram[:-1]]), float(gram[-1][-1])
+
+
+def slopes(function, point, steps):
+    """Central differences, with a last axis for each value of the point."""
+    moves = np.diag(steps)
+    found = [(function(point + m) - function(point - m)) / (2 * s) for m, s in zip(moves, steps)]
+    return np.moveaxis(found, 0, -1)
+
+
+def theta_of(result):
+    """The coefficients, and then the logs of the other parameters or those of log σ²."""
+    others = result.other_params.estimate
+    logs = [v if name.startswith("log_sigma2:") else np.log(v) for name, v in others.items()]
+    return np.append(result.params, logs)
+
+
+class Dense:
+    """The likelihood of a row of `MODELS`, from scipy's distributions and patsy's columns."""
+
+    def __init__(self, model, terms, data, offset=0.0, weights=1.0, precisions=1.0):
+        self.model, self.offset = model, np.asarray(offset)
+        self.weights, self.precisions = np.asarray(weights), np.asarray(precisions)
+        self.x = np.asarray(patsy.dmatrix(terms, data))
+        variance = model.options.get("variance")
+        self.of_variance = variance and np.asarray(patsy.dmatrix(variance, data))
+        outcome = model.outcome(data) if model.outcome else [data[model.response]] * 2
+        self.first, self.second = np.array(outcome, dtype=float)
+
+    def others(self, theta):
+        logs = theta[self.x.shape[1] :]
+        if self.of_variance is not None:
+            logs = [self.of_variance @ logs / 2]
+        return [np.exp(own) / self.precisions ** (0.5 * (not i)) for i, own in enumerate(logs)]
+
+    def law(self, theta):
+        return self.model.law(self.x @ theta[: self.x.shape[1]] + self.offset, *self.others(theta))
+
+    def rows(self, theta):
+        law, *given = self.law(theta)
+        if self.model.response.startswith("cbind"):
+            return self.weights * law.logpmf(self.first, self.second, given[1])
+        if isinstance(law, stats.rv_discrete):
+            return self.weights * law.logpmf(self.first, *given)
+        exact = law.logpdf(self.first, *given) if (self.first == self.second).any() else 0.0
+        if self.model.outcome is None:
+            return self.weights * exact
+        with np.errstate(all="ignore"):
+            chances = np.log(law.sf(self.first, *given) - law.sf(self.second, *given))
+        return self.weights * np.where(self.first == self.second, exact, chances)
+
+    def value(self, theta):
+        return self.rows(theta).sum()
+
+    def scores(self, theta):
+        return slopes(self.rows, theta, np.full(len(theta), 1e-5))
+
+    def covariance(self, theta):
+        """The inverse of the observed information."""
+        steps = np.full(len(theta), 1e-4)
+        return np.linalg.inv(-slopes(lambda at: slopes(self.value, at, steps), theta, steps))
+
+    def typical(self, theta):
+        """What `predict` gives: the mean, or under Surv the median."""
+        law, *given = self.law(theta)
+        return (law.median if self.model.response.startswith("Surv") else law.mean)(*given)
+
+    def held(self, theta, places, values=0.0):
+        """The maximum with some parameters held at these values."""
+        free, point = np.setdiff1d(np.arange(len(theta)), places), np.array(theta)
+        point[places] = values
+
+        def objective(own):
+            point[free] = own
+            return -self.value(point)
+
+        with np.errstate(all="ignore"):
+            return -optimize.minimize(objective, theta[free], options={"gtol": 1e-4}).fun

@@ -90,7 +90,7 @@ class Quantity:
             return at.values[0], at.whitened[0]
 
         def moved(place: int, step: Any) -> Floats:
-            eta, *others = (v + step * (i == place) for i, v in enumerate(at.values))
+            eta, *others = (v + step if i == place else v for i, v in enumerate(at.values))
             return self.function(eta, **self.distribution.named(others))
 
         total = np.zeros(at.whitened[0].shape)

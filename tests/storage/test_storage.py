@@ -16,7 +16,7 @@ from conftest import synthetic
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from kinds_of_fit import KINDS, WITH_ROWS, answers, fitted, varied
+from kinds_of_fit import KINDS, WITH_ROWS, Logistic, answers, fitted, varied
 
 from formulareg import FormulaRegError, NotAvailableError, datasets, fit, load
 from formulareg.storage import values
@@ -50,9 +50,13 @@ def strict_json(text):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_fit_comes_back_exactly(kind, saved, tmp_path):
     folder, expected, found = saved
-    assert found[kind] == expected[kind]
-    for question in ("params", "summary().to_html()", "mae", "predict(new)"):
+    is_own = isinstance(KINDS[kind][1].get("family"), Logistic)
+    for question, answer in found[kind].items():
+        lacks_code = is_own and "needs the code of your own family" in answer
+        assert answer == expected[kind][question] or lacks_code, question
+    for question in ("params", "summary().to_html()", "predict(new)"):
         assert "Error: " not in found[kind][question]
+    assert "Error: " not in found[kind]["mae"] or "censored" in found[kind]["mae"]
     path = folder / f"{kind}.json"
     assert strict_json(path.read_text())["version"] == 2
     assert load(path).save(tmp_path / "again.json").read_bytes() == path.read_bytes()

@@ -1,0 +1,135 @@
+"""A user's family, from as little as a log-density."""
+
+import numpy as np
+import pytest
+from kinds_of_fit import Logistic, LogisticWithTails, varied
+from numpy.testing import assert_allclose
+from oracles import assert_same_fit
+from scipy import special, stats
+
+from formulareg import Family, FormulaRegError, NotAvailableError, compare, fit, load
+
+DATA = varied()
+
+
+def own(logpdf, parameters=None, **members):
+    members = {"name": "own", "parameters": parameters or {}, "logpdf": logpdf, **members}
+    return type("Own", (Family,), members)()
+
+
+COUNTS = own(lambda self, y, eta: stats.poisson.logpmf(y, np.exp(eta)))
+GUMBEL = own(lambda self, y, eta, scale: stats.gumbel_l.logpdf(y, eta, scale), {"scale": "log"})
+TWINS = {
+    "poisson": ("visits", COUNTS),
+    "binomial": ("yes", own(lambda self, y, eta: y * eta - np.logaddexp(0, eta))),
+    "probit": ("yes", own(lambda self, y, eta: stats.bernoulli.logpmf(y, special.ndtr(eta)))),
+    "gamma": (
+        "amount",
+        own(lambda self, y, eta, k: stats.gamma.logpdf(y, k, 0, np.exp(eta) / k), {"k": "log"}),
+    ),
+    "negative_binomial": (
+        "visits",
+        own(lambda self, y, eta, k: stats.nbinom.logpmf(y, k, k / (k + np.exp(eta))), {"k": "log"}),
+    ),
+    "lognormal": (
+        "amount",
+        own(lambda self, y, eta, s: stats.lognorm.logpdf(y, s, 0, np.exp(eta)), {"s": "log"}),
+    ),
+    "student": (
+        "wild",
+        own(
+            lambda self, y, eta, scale, df: stats.t.logpdf(y, df, eta, scale),
+            {"scale": "log", "df": "log"},
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_a_log_density_alone_gives_the_built_in_fit(name):
+    response, family = TWINS[name]
+    found, expected = (fit(f"{response} ~ g + x", DATA, family=f, se="HC1") for f in (family, name))
+    assert_same_fit(found, expected, 1e-6)
+    assert_allclose(found.other_params, expected.other_params, rtol=1e-5)
+    assert_allclose(found.predict(DATA), expected.predict(DATA), rtol=1e-5, atol=1e-6)
+    assert_allclose(found.means("g"), expected.means("g"), rtol=1e-4)
+    assert "no test" in compare(found, expected).tests.note.iloc[0]
+
+
+def test_a_gumbel_is_the_log_of_a_weibull():
+    found = fit("log(amount) ~ g + x", DATA, family=GUMBEL)
+    expected = fit("amount ~ g + x", DATA, family="weibull")
+    assert_allclose(found.table().iloc[:, :6], expected.table().iloc[:, :6], rtol=1e-5)
+    assert_allclose(found.llf - np.log(DATA.amount).sum(), expected.llf)
+    scale = found.other_params.estimate["scale"]
+    logs = np.log(expected.predict(DATA, quantile=1 - np.exp(-1)))
+    assert_allclose(found.predict(DATA), logs - np.euler_gamma * scale, rtol=1e-6)
+
+
+def test_a_logistic_with_censoring_is_the_log_of_a_log_logistic():
+    found = fit("Surv(log(time), seen) ~ g + x", DATA, family=LogisticWithTails())
+    expected = fit("Surv(time, seen) ~ g + x", DATA, family="loglogistic")
+    assert_allclose(found.table().iloc[:, :6], expected.table().iloc[:, :6], rtol=1e-5)
+    assert_allclose(found.predict(DATA, time=1), expected.predict(DATA, time=np.e), rtol=1e-6)
+    assert "Regression with the family 'logistic'" in str(found.summary())
+
+
+def test_censoring_needs_a_distribution_function():
+    with pytest.raises(FormulaRegError, match="needs a method logcdf"):
+        fit("Surv(time, seen) ~ x", DATA, family=Logistic())
+
+
+def test_a_saved_model_keeps_what_needs_no_code(tmp_path):
+    result = fit("visits ~ g + x", DATA, family=COUNTS)
+    assert load(result.save(tmp_path / "m.json")).predict(DATA).equals(result.predict(DATA))
+    result = fit("log(amount) ~ g + x", DATA, family=GUMBEL)
+    model = load(result.save(tmp_path / "m.json"))
+    assert model.table().equals(result.table())
+    with pytest.raises(NotAvailableError, match="pickle"):
+        model.predict(DATA)
+
+
+def poisson_with(first=1.0, second=1.0):
+    def derivatives(self, y, eta):
+        return self.logpdf(y, eta), [first * (y - np.exp(eta))], [[-second * np.exp(eta)]]
+
+    return own(type(COUNTS).logpdf, derivatives=derivatives)
+
+
+def test_right_derivatives_give_the_same_fit():
+    expected = fit("visits ~ g + x", DATA, family="poisson", se="classical")
+    assert_same_fit(fit("visits ~ g + x", DATA, family=poisson_with()), expected, 1e-7)
+
+
+def changing(self, y, eta):
+    y -= eta
+    return -(y**2)
+
+
+@pytest.mark.parametrize(
+    ("family", "message"),
+    [
+        (poisson_with(first=1.01), "derivative by eta that does not match"),
+        (poisson_with(second=-1), "derivative by eta and eta that does not match"),
+        (own(type(COUNTS).logpdf, derivatives=lambda self, y, eta: y), "must return logpdf"),
+        (Logistic, r"Use family=Logistic\(\)"),
+        (Family(), "no log-density"),
+        (own(Logistic.logpdf, {"scale": "exp"}), "each parameter's link"),
+        (own(Logistic.logpdf, {"width": "log"}), r"logpdf\(self, y, eta, width\) failed"),
+        (own(lambda self, y, eta: -np.sum((y - eta) ** 2)), "a number for each row"),
+        (own(lambda self, y, eta: -((y - eta) ** 2) / y.var()), "depends on the others"),
+        (own(changing), "changes its arguments"),
+        (own(lambda self, y, eta: np.log(y) - (y - eta) ** 2), "not finite in .* rows"),
+        (own(lambda self, y, eta: (y - eta) ** 2), "no finite maximum"),
+    ],
+)
+def test_mistakes_are_named(family, message):
+    with pytest.raises(FormulaRegError, match=message):
+        fit("visits ~ g + x", DATA, family=family)
+
+
+@pytest.mark.parametrize("terms", ["1", "x", "g + x"])
+def test_a_corner_gives_no_made_up_errors(terms):
+    family = own(lambda self, y, eta, scale: stats.laplace.logpdf(y, eta, scale), {"scale": "log"})
+    with pytest.raises(FormulaRegError, match="corner"):
+        fit(f"wild ~ {terms}", DATA, family=family)
