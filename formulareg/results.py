@@ -16,7 +16,7 @@ from formulareg.diagnostics import conditioning, influence
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import Verification
-from formulareg.inference import anova, coefficients, means, other_parameters, ratios, statistics
+from formulareg.inference import aliasing, anova, coefficients, means, other_parameters, ratios, statistics
 from formulareg.inference.prediction import Predictor
 from formulareg.inference.wald import Wald
 from formulareg.render import summary
@@ -85,6 +85,12 @@ class Results:
     def _by_row(self, member: str, values: Callable[[Estimate], Floats]) -> pd.Series:
         index = self._fit.data.dataset.whole(member).index()
         return pd.Series(values(self._fit), index.view(), copy=True)
+
+    def _where_finite(self, member: str, values: Callable[[Estimate], Floats]) -> pd.Series:
+        found = self._by_row(member, values)
+        if self._fit.coefficients.unbounded.size:
+            found[aliasing.is_endless(self._fit, self._fit.data.whole()[0])] = float("nan")
+        return found
 
     # Coefficients
 
@@ -278,7 +284,7 @@ class Results:
     @_member
     def resid(self) -> pd.Series:
         """The response less the fitted value, on the rows used."""
-        return self._by_row("resid", lambda fit: fit.residuals)
+        return self._where_finite("resid", lambda fit: fit.residuals)
 
     @_member
     def quantile_resid(self) -> pd.Series:
@@ -288,7 +294,7 @@ class Results:
     @_member
     def fittedvalues(self) -> pd.Series:
         """The fitted values, on the rows used."""
-        return self._by_row("fittedvalues", lambda fit: fit.fitted_values)
+        return self._where_finite("fittedvalues", lambda fit: fit.fitted_values)
 
     # How it was found
 

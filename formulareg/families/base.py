@@ -1,6 +1,7 @@
 """What a family is: the distribution of one row's outcome, given its linear predictor."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -179,16 +180,17 @@ class Family:
         """One of the methods of y and eta, with derivatives by steps of this relative `size`."""
         links = {name: LINKS[link] for name, link in self.parameters.items()}
 
-        def function(rows: Any, at: Sequence[Any]) -> Floats:
+        def function(method: Any, rows: Any, at: Sequence[Any]) -> Floats:
             named = {name: links[name].inverse(value) for name, value in zip(links, at[1:])}
             return np.asarray(method(y[rows], at[0], **named), dtype=float)
 
         at = [eta, *(link.forward(parameters[name]) for name, link in links.items())]
-        steps = [find_step(function, at, parameters[self.sigma] if self.sigma else 1.0)]
+        density = partial(function, self.logpdf)  # a chance near 1 is too flat to show a unit
+        steps = [find_step(density, at, parameters[self.sigma] if self.sigma else 1.0)]
         for place, link in enumerate(self.parameters.values(), 1):
             has_units = link == "identity"
-            steps.append(_own_step(function, at, place) if has_units else _PARAMETER_STEP)
-        return differentiate(function, at, [size * step for step in steps])
+            steps.append(_own_step(density, at, place) if has_units else _PARAMETER_STEP)
+        return differentiate(partial(function, method), at, [size * step for step in steps])
 
     def _lacks(self, method: str) -> NotAvailableError:
         return NotAvailableError(

@@ -32,8 +32,9 @@ class Integrated(Family):
         probes = self._anchor + width * np.array([0, -0.5, 0.5])
         if type(family).mean is Family.mean:
             supports = ["counts"] * bool((y % 1 == 0).all()) + ["real", "positive"]
+            supports += ["binary"] * bool(np.isin(y, (0, 1)).all())
             self._support = next((s for s in supports if self._adds_up(s, probes, at)), None)
-            self.is_discrete |= self._support == "counts"
+            self.is_discrete |= self._support in ("counts", "binary")
             if self._support is None:
                 self._is_plain = family.link is not None
                 return
@@ -51,8 +52,9 @@ class Integrated(Family):
 
     def _nodes(self, support: str, eta: Floats) -> tuple[Floats, Any]:
         """rows × nodes: values of the outcome, and the width that each stands for."""
-        if support == "counts":
-            return np.broadcast_to(self._counts, (len(eta), len(self._counts))), 1.0
+        if support in ("counts", "binary"):
+            counts = self._counts[: 2 if support == "binary" else None]
+            return np.broadcast_to(counts, (len(eta), len(counts))), 1.0
         unit = 1e-3 * self._spread if support == "real" else 1e-7
         nodes, widths = eta[:, None] + unit * np.sinh(_T), unit * np.cosh(_T) * (_T[1] - _T[0])
         return (nodes, widths) if support == "real" else (np.exp(nodes), np.exp(nodes) * widths)

@@ -26,6 +26,10 @@ _TOKEN = re.compile(
 )
 _PLACEHOLDER = re.compile(r"\b_formula_name_(\d+)_\b")
 _FROM_R = {
+    **dict.fromkeys(
+        ("Surv", "censored", "interval", "cbind"),
+        "it as the whole response, with any transform inside it",
+    ),
     "factor": "C(x)",
     "as": "C(x) for a factor",
     "relevel": "C(x, Treatment('reference'))",

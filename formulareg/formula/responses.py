@@ -3,6 +3,7 @@
 import ast
 import math
 import numbers
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from types import FunctionType
@@ -70,7 +71,9 @@ def bind_response(
         return bind(factor), None
     roles = FORMS[kind]
     nodes = dict(zip(roles, call.args)) | {str(own.arg): own.value for own in call.keywords}
-    is_whole = len(nodes) == len(call.args) + len(call.keywords) and nodes.keys() <= set(roles)
+    misuse = FormulaRegError(f"{factor.name} cannot be read. Write {_USAGE[kind]}.")
+    if len(nodes) != len(call.args) + len(call.keywords) or not nodes.keys() <= set(roles):
+        raise misuse
     given: dict[str, Expression | float] = {}
     for role, node in nodes.items():
         code = ast.get_source_segment(factor.code, node) or ""
@@ -80,8 +83,8 @@ def bind_response(
             own = bind(Factor(code, code))
             given[role] = replace(own, name=own.program.column or code)
     first = given.pop(roles[0], None)
-    if not (is_whole and isinstance(first, Expression) and (given or kind == "Surv")):
-        raise FormulaRegError(f"{factor.name} cannot be read. Write {_USAGE[kind]}.")
+    if not (isinstance(first, Expression) and (given or kind == "Surv")):
+        raise misuse
     return first, Form(kind, factor.name, given)
 
 
@@ -99,7 +102,9 @@ def _constant(
         except Exception:
             raise error from None
         if value is not None and not isinstance(value, numbers.Real):
-            raise
+            raise FormulaRegError(
+                f"the limit {code} is not a number. Write {_USAGE['censored']}."
+            ) from None
         return math.nan if value is None else float(value)
     return None
 
@@ -176,8 +181,9 @@ def _end(values: Any, if_missing: float) -> Floats:
 
 def _odd_events(form: Form, values: list[float]) -> str:
     event = form.expressions[0].name
+    remedy = re.sub(rf"(.*){re.escape(event)}", lambda m: f"{m[0]} == {max(values):g}", form.name)
     return (
         f"the event must be 0 or 1, and is not in {{rows}}: {event} has the values "
         f"{listing(values, 6, '{:g}'.format)}.\nSay which one means that the event was seen, as in "
-        f"Surv(time, {event} == {max(values):g})."
+        f"{remedy}."
     )

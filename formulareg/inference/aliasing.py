@@ -5,6 +5,7 @@ from scipy.linalg import null_space
 
 from formulareg.arrays import Floats, Mask, row_norms
 from formulareg.estimate import Estimate
+from formulareg.numerics.matrix import Matrix
 
 _MOST_TERMS = 6
 
@@ -41,6 +42,15 @@ def is_determined(fit: Estimate, rows: Floats) -> Mask:
     """Which shifted rows have a finite estimate."""
     null = fit.coefficients.undetermined
     return is_estimable(fit, rows @ null, null)
+
+
+def is_endless(fit: Estimate, matrix: Matrix) -> Mask:
+    """Which rows' predictions grow without end. A chance or a count has a limit instead."""
+    found, lost = np.zeros(matrix.rows.count, dtype=bool), fit.coefficients.unbounded
+    if fit.distribution is not None and lost.size and not fit.distribution.family.is_discrete:
+        for span, block in matrix.blocks(sparse=True):
+            found[span] = ~is_estimable(fit, block @ lost, lost)
+    return found
 
 
 def is_lost(fit: Estimate) -> Mask:

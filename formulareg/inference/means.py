@@ -80,11 +80,14 @@ def _levels(grid: Grid, name: str) -> list[Any]:
     )
 
 
-def _warn_if_unknown(estimates: Floats, noun: str) -> None:
+def _warn_if_unknown(fit: Estimate, estimates: Floats, noun: str) -> None:
+    cause = "an empty cell (see `aliased`)"
+    if fit.coefficients.unbounded.size:
+        cause = "a coefficient with no finite estimate (see the summary)"
     if count := int(np.isnan(estimates).sum()):
         warn(
             f"{counted(count, noun)} cannot be estimated and came out as NaN, for a reason such as "
-            'an empty cell (see `aliased`). Try by=, at= or average="observed".'
+            f'{cause}. Try by=, at= or average="observed".'
         )
 
 
@@ -107,7 +110,7 @@ def means(fit: Estimate, factor: str, by: Any, at: Any, average: str, alpha: flo
     grid = grid_of(fit.data)
     index, found = _reference(fit, grid, *_settings(grid, factor, by, at), average)
     estimates, errors, df = found.means()
-    _warn_if_unknown(estimates, "mean")
+    _warn_if_unknown(fit, estimates, "mean")
     limits = found.limits(estimates, linear.critical_t(df, alpha) * errors)
     return linear.interval_table(estimates, errors, limits, _flat(index), **_own(fit, df))
 
@@ -153,7 +156,7 @@ def contrasts(
         names = pd.MultiIndex.from_arrays(
             [*(index.get_level_values(name)[first] for name in labels[:-1]), names]
         )
-    _warn_if_unknown(estimates, "contrast")
+    _warn_if_unknown(fit, estimates, "contrast")
     limits = estimates + np.outer([-1, 1], critical * errors)
     return linear.interval_table(estimates, errors, limits, names, p=p, **_own(fit, df))
 

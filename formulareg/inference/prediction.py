@@ -199,6 +199,13 @@ class Predictor:
         estimates += fit.coefficients.constant
         if sample.offset is not None:
             estimates += sample.used(sample.offset)
+        if self.time is None and (is_endless := aliasing.is_endless(fit, matrix)).any():
+            estimates[is_endless] = np.nan
+            self._warn_once(
+                "endless",
+                f"the prediction is NaN for {counted(int(is_endless.sum()), 'row')}, where it rests "
+                "on a coefficient with no finite estimate (see the summary).",
+            )
         if not (fit.effects or null.shape[1]):
             return estimates
         codes = [

@@ -5,17 +5,29 @@ import pandas as pd
 
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import Distribution
 from formulareg.inference import aliasing, linear
 
 
 def name_of(fit: Estimate) -> str:
     """What the exponential of a coefficient is, or nothing if that has no meaning."""
-    if fit.distribution is None:
+    if fit.distribution is None or _moves_with_sigma(fit.distribution):
         return ""
     family = fit.distribution.family
     return family.ratio or {"log": "ratio of means", "logit": "odds ratio"}.get(
         str(family.link), ""
     )
+
+
+def _moves_with_sigma(distribution: Distribution) -> bool:
+    """Whether a formula for σ moves the mean too, which the coefficients then do not show."""
+    if distribution.family.is_plain or not any(own.spec for own in distribution.parameters):
+        return False
+    trials = [np.array([-2.0, -1.0]) if p.spec else p.values[0] for p in distribution.parameters]
+    try:
+        return not np.isclose(*distribution.family.mean(np.zeros(2), **distribution.named(trials)))
+    except NotAvailableError:
+        return True
 
 
 def has_hazard_ratios(fit: Estimate) -> bool:
@@ -29,6 +41,13 @@ def has_hazard_ratios(fit: Estimate) -> bool:
 def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
     """Without the intercept, which is no ratio. A penalised fit has no limits or p-values."""
     check_choice("kind", kind, (None, "hazard"))
+    if fit.distribution and fit.distribution.family.ratio and not name_of(fit):
+        raise NotAvailableError(
+            f"ratios() is not given for {fit.method.label} with variance=, since σ then moves the "
+            'outcome too. See means(), or leave variance= out, as family="weibull" must for '
+            "hazard ratios.",
+            options=["variance"],
+        )
     if not name_of(fit):
         raise NotAvailableError(
             f"ratios() needs coefficients on a log scale, which {fit.method.label} does not have. "

@@ -126,6 +126,15 @@ def test_hazard_ratios_are_ratios_of_hazards():
             fit("Surv(time, seen) ~ g + x", DATA, **options).ratios("hazard")
 
 
+def test_a_ratio_is_given_only_where_a_formula_for_sigma_leaves_it_true():
+    result = fit("Surv(time, seen) ~ h", DATA, family="lognormal", variance="~ h")
+    means = result.means("h").estimate
+    assert_allclose(result.ratios().estimate, means["v"] / means["u"])
+    for response, family in [("amount", "lognormal"), ("Surv(time, seen)", "weibull")]:
+        with pytest.raises(NotAvailableError, match="variance="):
+            fit(f"{response} ~ h", DATA, family=family, variance="~ h").ratios()
+
+
 def test_a_likelihood_ratio_under_robust_errors_is_scaled_by_their_excess():
     robust, plain = (fit("visits ~ g + x", DATA, family="poisson", se=s) for s in ("HC0", "classical"))
     excess = (robust.bse["x"] / plain.bse["x"]) ** 2

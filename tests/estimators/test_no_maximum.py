@@ -41,11 +41,14 @@ def test_a_level_with_no_events_is_named_and_the_rest_is_estimated(response, fam
         result = fit(f"{response} ~ g + x", EMPTIED, family=family, se=se)
     expected = fit(f"{response} ~ g + x", EMPTIED[OTHERS], family=family, se=se)
     assert result.table().loc["g[T.c]"].isna().all() and "no finite" in str(result.summary())
-    assert_allclose(result.params.dropna(), expected.params, rtol=1e-5)
-    assert_allclose(result.bse.dropna(), expected.bse, rtol=1e-5)
+    # Student's tail falls so slowly that the climb ends at a thousandth of a standard error.
+    tolerance = 1e-3 if family == "student" else 1e-5
+    assert_allclose((result.params.dropna() - expected.params) / expected.bse, 0, atol=tolerance)
+    assert_allclose(result.bse.dropna(), expected.bse, rtol=tolerance)
     assert_allclose(result.llf, expected.llf, atol=1e-5)
-    assert result.means("g").loc["c"].isna().all()
-    assert result.contrasts("g").p.isna().tolist() == [False, True, True]
+    with pytest.warns(FormulaRegWarning, match="no finite estimate"):
+        assert result.means("g").loc["c"].isna().all()
+        assert result.contrasts("g").p.isna().tolist() == [False, True, True]
 
 
 @pytest.mark.parametrize(("response", "family"), EMPTY_LEVELS)
@@ -79,8 +82,10 @@ def test_an_empty_reference_level_leaves_the_other_means():
     result = quiet_fit("yes ~ C(g, Treatment('c')) + x", EMPTIED, family="binomial")
     expected = fit("yes ~ g + x", EMPTIED[OTHERS], family="binomial")
     assert result.params.isna().tolist() == [True, True, True, False]
-    at = {"x": 5}
-    assert_allclose(result.means("g", at=at).dropna(), expected.means("g", at=at), rtol=1e-5)
+    with pytest.warns(FormulaRegWarning, match="1 mean"):
+        found = result.means("g", at={"x": 5})
+    assert_allclose(found.dropna(), expected.means("g", at={"x": 5}), rtol=1e-5)
+    assert_allclose(result.predict(EMPTIED[~OTHERS]), 0, atol=1e-7)
 
 
 @pytest.mark.parametrize(
