@@ -16,7 +16,15 @@ from formulareg.diagnostics import conditioning, influence
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import Verification
-from formulareg.inference import aliasing, anova, coefficients, means, other_parameters, ratios, statistics
+from formulareg.inference import (
+    aliasing,
+    anova,
+    coefficients,
+    means,
+    other_parameters,
+    ratios,
+    statistics,
+)
 from formulareg.inference.prediction import Predictor
 from formulareg.inference.wald import Wald
 from formulareg.render import summary

@@ -16,6 +16,7 @@ from formulareg.estimators.model import Model
 from formulareg.estimators.options import Frequency, Ridge, Sampling, make_options
 from formulareg.families import Family
 from formulareg.formula.names import as_code, mentioned
+from formulareg.formula.responses import FORMS
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.numerics.solvers.base import Solver
 from formulareg.numerics.solvers.losses import Loss, Penalty
@@ -40,6 +41,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
     scope: functions and constants for formulas that are set later, as in a grid search. Those that
         the first formula names are taken from the caller when the estimator is made.
 
+    It predicts the outcome's mean, which for a yes-or-no family is the chance of a yes.
     The other parameters are `fit`'s. After fitting, `result_` holds the Results.
     """
 
@@ -99,7 +101,10 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         if sample_weight is not None:
             if self.weights is not None:
                 raise FormulaRegError("weights= and sample_weight are both given. Keep one.")
-            name = settings["weights"] = _unused("sample_weight", frame.columns)
+            name = _unused("sample_weight", frame.columns)
+            # Precision weights would divide a family's σ², and so be needed to predict as well.
+            is_linear = self.family in (None, "gaussian") and not self.variance
+            settings["weights"] = name if is_linear else Sampling(name)
             frame = frame.assign(**{name: _by_position("sample_weight", sample_weight, len(frame))})
         constants, modules = self._captured
         imported = {name: importlib.import_module(module) for name, module in modules.items()}
@@ -163,6 +168,12 @@ def _split(formula: Any) -> tuple[str | None, str]:
     left, tilde, right = map(str.strip, formula.partition("~"))
     if not tilde or left.count("(") > left.count(")"):  # the ~ in I(~flag) is Python's
         return None, formula
+    if left.partition("(")[0].strip() in FORMS and not _ONE_COLUMN.fullmatch(left):
+        raise FormulaRegError(
+            f"the response {left} is not one known number a row, which scikit-learn's scorers need. "
+            "Use formulareg.fit, and compare models by aic. Counts of successes can instead be "
+            'rows of 0 and 1, with family="binomial" and the counts as sample_weight.'
+        )
     if left and not _ONE_COLUMN.fullmatch(left):
         raise FormulaRegError(
             f"the response {left} is not a plain column, so its predictions would be scored "

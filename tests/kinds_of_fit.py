@@ -88,7 +88,7 @@ def total_value(w):
 
 
 class Logistic(Family):
-    name, parameters = "logistic", {"scale": "log"}  # noqa: RUF012
+    name, parameters = "logistic", {"scale": "log"}
 
     def logpdf(self, y, eta, scale):
         return stats.logistic.logpdf(y, eta, scale)
@@ -235,9 +235,15 @@ KINDS = {
     "stream ridge": ("y ~ 0 + x + g", {"stream": True, "ridge": 3.0}),
     "separated": ("I(yes * (g != 'c')) ~ x + g", {"family": "binomial"}),
     "counted times": (f"{_TIMES} ~ x + g + offset(log(z))", {"weights": Frequency("copies")}),
-    "sampled counts": ("visits ~ x + z + total + g", {"family": "poisson", "weights": Sampling("w")}),
+    "sampled counts": (
+        "visits ~ x + z + total + g",
+        {"family": "poisson", "weights": Sampling("w")},
+    ),
     "family ridge": ("yes ~ x + g", {"family": "probit", "ridge": 2.0}),
-    "family stream": ("y ~ x + g", {"stream": True, "variance": "~ h + scale(z)", "cluster": "firm"}),
+    "family stream": (
+        "y ~ x + g",
+        {"stream": True, "variance": "~ h + scale(z)", "cluster": "firm"},
+    ),
     **{name: (f"{model.response} ~ x + g", model.options) for name, model in MODELS.items()},
 }
 

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from formulareg.errors import NotAvailableError
+from formulareg.inference import other_parameters
 from formulareg.results import Results
 
 _MEMBERS = (
     *("formula", "params", "bse", "tvalues", "pvalues", "conf_int", "aliased"),
     *("nobs", "dropped", "df_model", "df_resid", "sigma2", "sigma2_mle", "scale"),
     *("llf", "aic", "bic", "rsquared", "rsquared_adj", "rsquared_within", "fvalue", "f_pvalue"),
-    *("mse", "mae", "ridge", "verification", "other_params", "fixed_effects"),
+    *("mse", "mae", "ridge", "verification", "fixed_effects"),
 )
 
 
@@ -28,6 +29,7 @@ def as_json(result: Results, alpha: float) -> str:
             members[name] = result.conf_int(alpha) if name == "conf_int" else getattr(result, name)
         except NotAvailableError:
             members[name] = None
+    members["other_params"] = other_parameters.table(result._fit, alpha)
     members["df"] = result.table(alpha).get("df")
     members["cautions"] = [*result._fit.covariance.cautions, *result._fit.method.cautions]
     return json.dumps(_plain(members), indent=2, allow_nan=False)

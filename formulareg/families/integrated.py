@@ -12,6 +12,7 @@ from formulareg.families.links import LINKS
 
 # The trapezoid rule in t, where the outcome is a sinh(t) from eta, resolves a peak of any width.
 _T = np.linspace(-22, 22, 1_761)
+_RANGES = {"real": "identity", "positive": "log", "unit": "logit"}  # and the link that spans each
 _MOST_COUNTS, _MOST_VALUES = 200_000, 2_000_000
 _WHOLE = 1e-3  # how near to 1 the chances must add up
 _CONSTANT = 1e-6  # as a share of eta's range
@@ -23,6 +24,7 @@ class Integrated(Family):
     def __init__(self, family: Family, y: Floats, eta: Floats, at: Mapping[str, float]) -> None:
         self.family, self.name, self.parameters = family, family.name, family.parameters
         self.link, self.is_discrete = family.link, family.is_discrete
+        self.ratio = family.ratio
         self._spread = float(np.std(y - eta)) or 1.0
         self._counts = np.arange(min(20 * np.abs(y).max() + 200, _MOST_COUNTS))
         self._support: str | None = None
@@ -31,9 +33,7 @@ class Integrated(Family):
         width = float(np.ptp(eta)) / 2 or 1.0
         probes = self._anchor + width * np.array([0, -0.5, 0.5])
         if type(family).mean is Family.mean:
-            supports = ["counts"] * bool((y % 1 == 0).all()) + ["real", "positive"]
-            supports += ["binary"] * bool(np.isin(y, (0, 1)).all())
-            self._support = next((s for s in supports if self._adds_up(s, probes, at)), None)
+            self._support = self._find_support(y, probes, at)
             self.is_discrete |= self._support in ("counts", "binary")
             if self._support is None:
                 self._is_plain = family.link is not None
@@ -57,7 +57,8 @@ class Integrated(Family):
             return np.broadcast_to(counts, (len(eta), len(counts))), 1.0
         unit = 1e-3 * self._spread if support == "real" else 1e-7
         nodes, widths = eta[:, None] + unit * np.sinh(_T), unit * np.cosh(_T) * (_T[1] - _T[0])
-        return (nodes, widths) if support == "real" else (np.exp(nodes), np.exp(nodes) * widths)
+        link = LINKS[_RANGES[support]]
+        return link.inverse(nodes), link.slope(nodes) * widths
 
     def _chances(self, support: str, eta: Floats, at: Mapping[str, Any]) -> tuple[Floats, Floats]:
         nodes, widths = self._nodes(support, eta)
@@ -66,14 +67,22 @@ class Integrated(Family):
         logs = self.family.logpdf(nodes.ravel().copy(), np.repeat(eta, size), **repeated)
         return nodes, np.nan_to_num(np.exp(logs).reshape(nodes.shape) * widths, posinf=0.0)
 
-    def _adds_up(self, support: str, eta: Floats, at: Mapping[str, float]) -> bool:
+    def _find_support(self, y: Floats, eta: Floats, at: Mapping[str, float]) -> str | None:
+        """The values over which the chances come nearest to adding up to 1."""
+
+        def miss(support: str) -> float:
+            try:
+                return float(np.abs(self._chances(support, eta, at)[1].sum(axis=1) - 1).max())
+            except (ValueError, IndexError):  # the user's code may refuse what cannot occur
+                return np.inf
+
+        supports = ["real"] + ["positive"] * bool(y.min() >= 0)
+        supports += ["unit"] * bool(y.min() >= 0 and y.max() <= 1)
         # A wide density adds up over the whole numbers too, so a count's must vanish between them.
-        if support == "counts" and self._adds_up("real", eta, at):
-            return False
-        try:
-            return bool((np.abs(self._chances(support, eta, at)[1].sum(axis=1) - 1) < _WHOLE).all())
-        except (ValueError, IndexError):  # the user's code may refuse what cannot occur
-            return False
+        if (y % 1 == 0).all() and not miss("real") < _WHOLE:
+            supports = ["counts"] + ["binary"] * ("unit" in supports) + supports
+        least, best = min((miss(support), support) for support in supports)
+        return best if least < _WHOLE else None
 
     def _means(self, eta: Floats, at: Mapping[str, Any]) -> Floats:
         if self._support is None:

@@ -12,6 +12,7 @@ from formulareg.families.links import LINKS
 
 _WRONG = 1e-4  # as a share of a derivative's typical size
 _ROUGH = 0.1  # of the curvature, which a smooth density keeps at any small step
+_ROUNDING = 1e-11  # in a difference of log-densities, as a share of their size
 
 
 def _title(family: Family) -> str:
@@ -94,10 +95,13 @@ def check_at_start(family: Family, y: Floats, eta: Floats, parameters: Mapping[s
 def check_smooth(family: Family, y: Floats, eta: Floats, parameters: Mapping[str, Any]) -> None:
     """A maximum sits on a corner if there is one, where differences would invent a curvature."""
     wide, narrow = (
-        family.differentiated(family.logpdf, y, eta, parameters, size).second[0][0]
-        for size in (1.0, 0.25)
+        family.differentiated(family.logpdf, y, eta, parameters, size) for size in (1.0, 0.25)
     )
-    if not np.abs(wide - narrow).sum() <= _ROUGH * np.abs(wide).sum():
+    at = [eta, *(LINKS[link].forward(parameters[name]) for name, link in family.parameters.items())]
+    # Far out on a climb with no end, differences hold nothing but rounding.
+    rounding = _ROUNDING * (1 + np.abs(wide.value)) / family.step(y, at, parameters) ** 2
+    gaps = np.abs(wide.second[0][0] - narrow.second[0][0])
+    if not gaps.sum() <= np.sum(_ROUGH * np.abs(wide.second[0][0]) + rounding):
         raise FormulaRegError(
             f"logpdf in {_title(family)} has a corner or an edge at the fit, so it has no "
             'information to give standard errors. Round it off, or use loss="absolute".',

@@ -76,6 +76,8 @@ def _test(small: Estimate, large: Estimate, order: Ints) -> dict[str, Any]:
     first, second = _family(small), _family(large)
     if first.is_discrete != second.is_discrete:
         return {"note": "only one family is of whole numbers, so not even AIC compares them"}
+    if len({(fit.distribution or fit.data).has_precisions for fit in (small, large)}) > 1:
+        return {"note": "the weights divide σ² in only one fit, so not even AIC compares them"}
     space, df = Projection(large.data), round(large.parameter_count - small.parameter_count)
     nesting = second.contains(first)
     if not (

@@ -164,13 +164,16 @@ class Predictor:
         for span, block in matrix.blocks(sparse=True):
             at = Predictors.on_span(fit, sample, eta, others, span, block)
             linked, whitened = quantity.linked(at)
+            centre = linked
+            if self.kind == "prediction":  # it is made about the median, as a mean may be infinite
+                centre, whitened = Quantity.quantile(distribution, 0.5).linked(at)
             errors = linear.errors_of(fit.covariance, whitened)
             errors[np.isnan(linked) | ~aliasing.is_determined(fit, block)] = np.nan
             df, link = linear.df_of(fit.covariance, whitened), quantity.link
             ends = linked + np.outer([-1, 1], linear.critical_t(df, self.alpha) * errors)
             if self.kind == "prediction":
                 errors, ends = self._for_new_outcome(quantity, at, errors, df)
-            found[:2, span] = link.inverse(linked), errors * np.abs(link.slope(linked))
+            found[:2, span] = link.inverse(linked), errors * np.abs(link.slope(centre))
             found[2:, span] = np.sort(link.inverse(ends), axis=0)
         return list(found)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from formulareg.arrays import Mask
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import Distribution
@@ -76,4 +77,12 @@ def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.Dat
         "upper": np.exp(logs + margins),
     }
     columns["p"] = linear.two_sided_p(linear.t_values(logs, errors), df)
-    return pd.DataFrame(columns, fit.names).iloc[int(fit.spec.recipe.intercept) :]
+    return pd.DataFrame(columns, fit.names)[~_is_baseline(fit)]
+
+
+def _is_baseline(fit: Estimate) -> Mask:
+    """The intercept, or the columns for every level that stand in for it."""
+    found = np.zeros(len(fit.names), dtype=bool)
+    for subterm, span in zip(fit.spec.layout.subterms, fit.spec.spans):
+        found[span.start : span.stop] = set(subterm.factors) <= subterm.full
+    return found

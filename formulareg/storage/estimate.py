@@ -74,7 +74,10 @@ def read_estimate(document: Record) -> Estimate:
     if [name for name, _ in document["coefficients"]] != data.spec.names:
         raise ValueError("its coefficients are not those of its design")
     stored, solution, count = document["fit"], document["solution"], len(data.spec.names)
-    shrinkage = document["shrinkage"] and _read_shrinkage(document["shrinkage"], count)
+    penalty, family = document["shrinkage"], document["distribution"]
+    if family is None and (data.parts or data.spec.recipe.form):
+        raise ValueError("its model needs a family, and it has none")
+    shrinkage = None if penalty is None else _read_shrinkage(penalty, count)
     coefficients = _read_coefficients(document, data, bool(shrinkage and shrinkage.strength))
     size, qr = coefficients.root.shape[1], data.qr
     fit = Estimate(
@@ -88,8 +91,7 @@ def read_estimate(document: Record) -> Estimate:
         Trace(rows=list(map(tuple, read_array(solution["trace"], None, 3).tolist()))),
         is_exact=bool(stored["exact"]),
         is_linear=bool(stored["linear"]),
-        distribution=document["distribution"]
-        and read_distribution(document["distribution"], data, size),
+        distribution=None if family is None else read_distribution(family, data, size),
         shrinkage=shrinkage,
         effects=tuple(
             _read_effect(name, own, coefficients.null.shape[1])

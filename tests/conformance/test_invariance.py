@@ -87,7 +87,7 @@ def test_chunks_equal_memory(name):
 @pytest.mark.parametrize("name", [n for n, model in MODELS.items() if "loss" not in model.options])
 def test_dask_equals_memory(name):
     dask = pytest.importorskip("dask.dataframe")
-    frame = MANY[[c for c in MANY if c in "g x z h firm y".split() or c in MODELS[name].response]]
+    frame = MANY[[c for c in MANY if c in ["g", "x", "z", "h", "firm", "y"] or c in MODELS[name].response]]
     found = MODELS[name].fit(TERMS, dask.from_pandas(frame, npartitions=2), cluster="firm")
     assert_same(found, MODELS[name].fit(TERMS, frame, cluster="firm"), 1e-5)
     assert np.isfinite(found.bse).all()

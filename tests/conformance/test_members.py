@@ -212,9 +212,11 @@ def test_the_command_line(name, tmp_path, monkeypatch, capsys):
     DATA[["x", "g", "z", "h"]].to_csv("new.csv", index=False)
     result = MODELS[name].fit(TERMS, DATA)
     command = ["fit", result.formula, "a.csv", *flags_of(MODELS[name].options)]
-    printed = json.loads(run(*command, "--json", "--save", "m.json"))
+    printed = json.loads(run(*command, "--json", "--alpha", "0.2", "--save", "m.json"))
     assert_allclose([*printed["bse"].values()], result.bse, rtol=1e-9)
     assert [*printed["other_params"]] == [*result.other_params.index]
+    for other, row in printed["other_params"].items() if MODELS[name].law else ():
+        assert_allclose(row["lower"], result.conf_int(0.2, other_params=True).lower[other], 1e-6)
     assert "g[T.b]" in run(*command)
     for target in [{}, {"quantile": 0.3}, {"time": 4.0}]:
         command = ["predict", "m.json", "new.csv", *(f"--{k}={v}" for k, v in target.items())]

@@ -133,4 +133,6 @@ def test_rows_with_missing_values_or_no_weight_are_left_out(name):
     data = DATA.assign(copies=DATA.copies.where(DATA.index % 7 > 0, 0))
     found = MODELS[name].fit("g + gappy", data, weights=Frequency("copies"))
     kept = data[data.gappy.notna() & (data.copies > 0)]
-    assert_same_fit(found, MODELS[name].fit("g + z", kept, weights=Frequency("copies")), 1e-6, False)
+    assert_same_fit(
+        found, MODELS[name].fit("g + z", kept, weights=Frequency("copies")), 1e-6, False
+    )

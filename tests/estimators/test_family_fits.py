@@ -39,14 +39,21 @@ def test_reference_cases(case):
 
 @pytest.mark.parametrize(
     ("response", "family", "model"),
-    [("yes", "binomial", smf.logit), ("yes", "probit", smf.probit), ("visits", "poisson", smf.poisson)],
+    [
+        ("yes", "binomial", smf.logit),
+        ("yes", "probit", smf.probit),
+        ("visits", "poisson", smf.poisson),
+    ],
 )
 def test_against_statsmodels(response, family, model):
     theirs = model("%s ~ g * x" % response, DATA, offset=np.log(DATA.z))
     for ours, options in [
         ({"se": "classical"}, {}),
         ({"se": "HC0"}, {"cov_type": "HC0"}),
-        ({"se": "CR1", "cluster": "firm"}, {"cov_type": "cluster", "cov_kwds": {"groups": DATA.firm}}),
+        (
+            {"se": "CR1", "cluster": "firm"},
+            {"cov_type": "cluster", "cov_kwds": {"groups": DATA.firm}},
+        ),
     ]:
         result = fit(f"{response} ~ g * x + offset(log(z))", DATA, family=family, **ours)
         assert_same_fit(result, theirs.fit(disp=0, **options), 1e-6)
@@ -102,6 +109,20 @@ def test_a_lognormal_prediction_interval_is_that_of_the_logs():
     assert_allclose(np.log(found.upper * found.lower) / 2, expected.estimate, rtol=1e-7)
 
 
+def test_an_infinite_mean_leaves_the_prediction_interval():
+    wide, usual = (fit(f"I(amount**{k}) ~ g", DATA, family="loglogistic") for k in (4, 1))
+    found, ends = wide.predict_interval(DATA), ["lower", "upper"]
+    assert np.isinf(found.estimate).all()
+    assert_allclose(found[ends], usual.predict_interval(DATA)[ends] ** 4, rtol=1e-5)
+
+
+def test_levels_that_stand_in_for_the_intercept_are_no_ratios():
+    assert list(fit("yes ~ 0 + h + x:h", DATA, family="binomial").ratios().index) == [
+        "x:h[u]",
+        "x:h[v]",
+    ]
+
+
 def test_a_variance_for_each_group_gives_the_groups_own():
     result, groups = fit("y ~ 0 + g", DATA, variance="~ 0 + g", reml=False), DATA.groupby("g").y
     assert_allclose(result.params, groups.mean(), rtol=1e-9)
@@ -136,7 +157,9 @@ def test_a_ratio_is_given_only_where_a_formula_for_sigma_leaves_it_true():
 
 
 def test_a_likelihood_ratio_under_robust_errors_is_scaled_by_their_excess():
-    robust, plain = (fit("visits ~ g + x", DATA, family="poisson", se=s) for s in ("HC0", "classical"))
+    robust, plain = (
+        fit("visits ~ g + x", DATA, family="poisson", se=s) for s in ("HC0", "classical")
+    )
     excess = (robust.bse["x"] / plain.bse["x"]) ** 2
     found = robust.test("x = 0", method="lr")
     assert excess > 2
@@ -150,9 +173,13 @@ def test_a_likelihood_ratio_under_robust_errors_is_scaled_by_their_excess():
 @pytest.mark.parametrize("kind", [1, 2, 3])
 def test_each_type_of_anova_is_a_pair_of_fits(kind):
     def llf(terms):
-        return fit(f"yes ~ {terms}", DATA.assign(s=DATA.h.map({"u": 1, "v": -1})), family="binomial").llf
+        return fit(
+            f"yes ~ {terms}", DATA.assign(s=DATA.h.map({"u": 1, "v": -1})), family="binomial"
+        ).llf
 
-    larger, smaller = {1: ("h", "1"), 2: ("h + g", "g"), 3: ("h * g", "C(g, Sum) + C(g, Sum):s")}[kind]
+    larger, smaller = {1: ("h", "1"), 2: ("h + g", "g"), 3: ("h * g", "C(g, Sum) + C(g, Sum):s")}[
+        kind
+    ]
     if kind == 3:
         smaller = "g + I(s * ((g == 'a') * 1 - (g == 'c'))) + I(s * ((g == 'b') * 1 - (g == 'c')))"
     found = fit("yes ~ h * g", DATA, family="binomial").anova(kind, method="lr")
@@ -184,6 +211,8 @@ def test_compare_gives_other_families_no_test():
     assert found.criteria.aic.idxmax() == "(1)"
     counts = compare(fit("visits ~ x", DATA), fit("visits ~ x", DATA, family="poisson"))
     assert "not even AIC" in counts.tests.note.iloc[0]
+    weighted = (fit("amount ~ x", DATA, family=name, weights="w") for name in ("gamma", "weibull"))
+    assert "not even AIC" in compare(*weighted).tests.note.iloc[0]
 
 
 @pytest.mark.parametrize("name", FAMILY_MODELS)
@@ -198,7 +227,9 @@ def test_quantile_residuals_are_places_in_the_fitted_distribution(name):
         given[0] = high if "grouped" in name else given[0]
         low, high = low - 1, low
     places = special.ndtr(result.quantile_resid)
-    assert (places > law.cdf(low, *given) - 1e-9).all() and (places < law.cdf(high, *given) + 1e-9).all()
+    assert (places > law.cdf(low, *given) - 1e-9).all() and (
+        places < law.cdf(high, *given) + 1e-9
+    ).all()
 
 
 @settings(max_examples=60)

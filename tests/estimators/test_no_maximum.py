@@ -62,9 +62,7 @@ def test_such_a_level_still_has_a_likelihood_ratio_and_one_limit(response, famil
     assert_allclose(compare(small, result).tests.lr, ratio)
     limits = result.conf_int(method="profile").loc["g[T.c]"]
     (limit,) = limits[np.isfinite(limits)]
-    held = fit(
-        f"{response} ~ I(g == 'b') + x + offset(limit * (g == 'c'))", EMPTIED, family=family
-    )
+    held = fit(f"{response} ~ I(g == 'b') + x + offset(limit * (g == 'c'))", EMPTIED, family=family)
     assert_allclose(2 * (result.llf - held.llf), stats.chi2.isf(0.05, 1), rtol=1e-3)
     with pytest.raises(FormulaRegError, match='method="lr"'):
         result.test("g[T.c] = 0")
@@ -101,7 +99,9 @@ def test_an_empty_reference_level_leaves_the_other_means():
     ],
 )
 def test_complete_separation_and_no_events_are_errors(formula, family):
-    with pytest.raises(ConvergenceError, match="no finite maximum.*(separation|no counts|censored)"):
+    with pytest.raises(
+        ConvergenceError, match="no finite maximum.*(separation|no counts|censored)"
+    ):
         fit(formula, DATA, family=family)
 
 
@@ -126,10 +126,13 @@ def test_sigma_going_to_zero_is_an_error(formula, options):
 
 
 @pytest.mark.parametrize(
-    ("response", "family", "limit"), [("z", "student", "gaussian"), ("copies", "negative_binomial", "poisson")]
+    ("response", "family", "limit"),
+    [("z", "student", "gaussian"), ("copies", "negative_binomial", "poisson")],
 )
 def test_a_shape_going_to_infinity_gives_the_simpler_family(response, family, limit):
-    result, expected = (fit(f"{response} ~ g + x", DATA, family=f, se="HC0") for f in (family, limit))
+    result, expected = (
+        fit(f"{response} ~ g + x", DATA, family=f, se="HC0") for f in (family, limit)
+    )
     assert_allclose(result.params, expected.params, rtol=1e-5)
     assert_allclose(result.bse, expected.bse, rtol=1e-5)
     assert_allclose(result.llf, expected.llf, atol=1e-5)

@@ -51,7 +51,9 @@ def test_a_dot_leaves_out_every_column_of_the_response():
 
 
 def test_rows_with_a_missing_part_or_no_trials_are_dropped():
-    holes = DATA.assign(nullable=DATA.nullable.mask(DATA.index < 3), time=DATA.time.mask(DATA.index == 9))
+    holes = DATA.assign(
+        nullable=DATA.nullable.mask(DATA.index < 3), time=DATA.time.mask(DATA.index == 9)
+    )
     found = fit("Surv(time, nullable) ~ x", holes)
     assert found.dropped.count == 4
     assert_same_fit(found, fit("Surv(time, seen) ~ x", DATA.drop([0, 1, 2, 9])))

@@ -7,7 +7,15 @@ from numpy.testing import assert_allclose
 from oracles import assert_same_fit
 from scipy import special, stats
 
-from formulareg import Family, FormulaRegError, NotAvailableError, compare, fit, load
+from formulareg import (
+    Family,
+    FormulaRegError,
+    FormulaRegWarning,
+    NotAvailableError,
+    compare,
+    fit,
+    load,
+)
 
 DATA = varied()
 
@@ -56,6 +64,16 @@ def test_a_log_density_alone_gives_the_built_in_fit(name):
     assert "no test" in compare(found, expected).tests.note.iloc[0]
 
 
+def test_separation_is_found_as_in_the_built_in_family():
+    family = TWINS["binomial"][1]
+    with pytest.raises(FormulaRegError, match="no finite maximum"):
+        fit("I(x > 5) ~ x", DATA, family=family)
+    with pytest.warns(FormulaRegWarning, match=r"no finite estimate for g\[T.c\]"):
+        found = fit("I(yes * (g != 'c')) ~ g + x", DATA, family=family)
+    expected = fit("yes ~ g + x", DATA[DATA.g != "c"], family="binomial")
+    assert_allclose(found.table().dropna(how="all"), expected.table(), rtol=1e-4)
+
+
 def test_a_gumbel_is_the_log_of_a_weibull():
     found = fit("log(amount) ~ g + x", DATA, family=GUMBEL)
     expected = fit("amount ~ g + x", DATA, family="weibull")
@@ -72,6 +90,20 @@ def test_a_logistic_with_censoring_is_the_log_of_a_log_logistic():
     assert_allclose(found.table().iloc[:, :6], expected.table().iloc[:, :6], rtol=1e-5)
     assert_allclose(found.predict(DATA, time=1), expected.predict(DATA, time=np.e), rtol=1e-6)
     assert "Regression with the family 'logistic'" in str(found.summary())
+
+
+@pytest.mark.parametrize("phi", [2, 10, 200])
+def test_a_density_between_0_and_1_has_its_mean_and_link(phi):
+    def logpdf(self, y, eta, phi):
+        return stats.beta.logpdf(y, special.expit(eta) * phi, special.expit(-eta) * phi)
+
+    means = special.expit(0.2 * DATA.x - 1)
+    data = DATA.assign(share=np.random.default_rng(0).beta(means * phi, (1 - means) * phi))
+    result = fit("share ~ x", data, family=own(logpdf, {"phi": "log"}, ratio="ratio of shares"))
+    assert_allclose(
+        result.fittedvalues, special.expit(np.polyval(result.params[::-1], DATA.x)), 1e-6
+    )
+    assert "Ratio of shares" in str(result.summary())
 
 
 def test_censoring_needs_a_distribution_function():

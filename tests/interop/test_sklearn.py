@@ -7,18 +7,25 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from kinds_of_fit import varied
 
 pytest.importorskip("sklearn")
 
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import (
+    GammaRegressor,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    Ridge,
+)
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from formulareg import FormulaRegError
+from formulareg import FormulaRegError, Frequency, fit
 from formulareg.sklearn import FormulaRegressor
 
 
@@ -143,3 +150,42 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "formulareg.sklearn")
     with pytest.raises(FormulaRegError, match=r"pip install formulareg\[sklearn\]"):
         importlib.import_module("formulareg.sklearn")
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "theirs", "method"),
+    [
+        ("visits", "poisson", PoissonRegressor(alpha=0, tol=1e-12), "predict"),
+        ("amount", "gamma", GammaRegressor(alpha=0, tol=1e-12), "predict"),
+        ("seen", "binomial", LogisticRegression(C=1e15, tol=1e-12), "predict_proba"),
+    ],
+)
+def test_a_family_predicts_the_mean(response, family, theirs, method):
+    data = varied()
+    X, y, weights = data[["x", "z"]], data[response], data.w
+    found = FormulaRegressor(family=family).fit(X, y, weights).predict(X)
+    expected = getattr(theirs.fit(X, y, weights), method)(X).reshape(len(X), -1)[:, -1]
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"family": "lognormal"}, {"variance": "~ z"}])
+def test_with_a_family_sample_weights_count_as_copies(options):
+    data = varied()
+    model = clone(FormulaRegressor("amount ~ x", **options)).fit(data, sample_weight=data.copies)
+    expected = fit("amount ~ x", data, weights=Frequency("copies"), **options).predict(data)
+    np.testing.assert_allclose(model.predict(data[["x", "z"]]), expected, rtol=1e-6)
+
+
+def test_a_search_over_families():
+    data, grid = varied(), {"family": ["binomial", "probit"]}
+    search = GridSearchCV(FormulaRegressor("x + g"), grid, scoring="neg_mean_squared_error")
+    assert -0.3 < search.fit(data, data.yes).best_score_ < 0
+    assert search.best_params_["family"] in search.best_estimator_.result_._fit.method.label
+
+
+@pytest.mark.parametrize(
+    "response", ["Surv(time, seen)", "censored(y, left=5)", "cbind(hits, misses)"]
+)
+def test_a_response_that_no_scorer_can_use_is_refused(response):
+    with pytest.raises(FormulaRegError, match="not one known number a row.*formulareg.fit"):
+        FormulaRegressor(f"{response} ~ x").fit(varied())

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from kinds_of_fit import KINDS, WITH_ROWS, Logistic, answers, fitted, varied
 
-from formulareg import FormulaRegError, NotAvailableError, datasets, fit, load
+from formulareg import FormulaRegError, NotAvailableError, Student, datasets, fit, load
 from formulareg.storage import values
 from formulareg.storage.document import checksum
 
@@ -103,7 +103,16 @@ def numbers_in(part):
     return [part] if isinstance(part, int | float) else []
 
 
-@pytest.mark.parametrize("options", [{}, {"loss": "absolute"}, {"se": "HC3"}, {"ridge": "cv"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"loss": "absolute"},
+        {"se": "HC3"},
+        {"ridge": "cv"},
+        {"family": "student", "variance": "~ x"},
+    ],
+)
 def test_a_file_holds_no_rows(options, tmp_path):
     frame = synthetic(3000).assign(note="confidential").rename(index="patient {}".format)
     text = fit("y ~ x + g", frame, **options).save(tmp_path / "m.json").read_text()
@@ -388,3 +397,49 @@ def test_any_missing_section_is_an_input_error(path):
         path.write_text(text)
         with pytest.raises(FormulaRegError):
             load(resigned(path, lambda document, section=section: document.pop(section)))
+
+
+def edited(tmp_path, keys, value):
+    def change(document):
+        for key in keys[:-1]:
+            document = document[key]
+        document[keys[-1]] = value
+
+    result = fit("Surv(time, copies > 1) ~ x", varied(), family=Student(4), variance="~ log(z)")
+    return resigned(result.save(tmp_path / "m.json"), change)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("design", "form", "arguments", "event", "code"),
+        ("parts", "variance", "design", "factors", 0, "code"),
+    ],
+)
+def test_code_in_a_response_or_a_variance_is_refused(keys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FormulaRegError, match="more than arithmetic"):
+        load(edited(tmp_path, keys, "I(open('marker', 'w').write(''))"))
+    assert not (tmp_path / "marker").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        (("distribution",), {}),
+        (("distribution",), None),
+        (("distribution", "parameters"), []),
+        (("distribution", "parameters", 0, "lost"), [False]),
+        (("distribution", "family", "name"), "print"),
+        (("distribution", "family", "name"), "poisson"),
+        (("distribution", "family", "settings"), {"df": -1}),
+        (("distribution", "family", "settings"), {"df": 4, "logpdf": 1}),
+        (("distribution", "family"), {"name": "own", "link": "eval", "parameters": {}}),
+        (("design", "form", "kind"), "print"),
+        (("parts",), {}),
+        (("shrinkage",), {}),
+    ],
+)
+def test_a_family_that_does_not_fit_is_refused(keys, value, tmp_path):
+    with pytest.raises(FormulaRegError, match="not a valid model"):
+        load(edited(tmp_path, keys, value))
