@@ -170,7 +170,7 @@ def _split(formula: Any) -> tuple[str | None, str]:
         return None, formula
     if left.partition("(")[0].strip() in FORMS and not _ONE_COLUMN.fullmatch(left):
         raise FormulaRegError(
-            f"the response {left} is not one known number a row, which scikit-learn's scorers need. "
+            f"the response {left} is not one known number a row, which a scorer needs. "
             "Use formulareg.fit, and compare models by aic. Counts of successes can instead be "
             'rows of 0 and 1, with family="binomial" and the counts as sample_weight.'
         )

@@ -1,6 +1,7 @@
 """Tests and intervals from how far the likelihood falls under a constraint."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -11,6 +12,9 @@ from formulareg.estimate import Estimate
 from formulareg.inference import linear, wald
 
 _FARTHEST = 1e4  # standard errors, beyond which a limit is taken to be infinite
+# So it is where a profile that has risen this far has become this level.
+_RISEN, _LEVEL = 1e-2, 1e-6
+_MOST_RETREATS = 8
 
 
 def require_likelihood(fit: Estimate, member: str) -> None:
@@ -74,21 +78,32 @@ def profile(
         return math.nan, math.nan
 
     def end(sign: int) -> float:
-        from scipy.optimize import brentq
-
         def excess(steps: float) -> float:
             at = np.array([estimate + sign * steps * unit])
             return math.sqrt(deviance(fit, constraint, at) if steps else 0.0) - critical
 
         if whitened is None and sign * estimate > 0:
             return sign * math.inf
-        near, far = 0.0, critical
-        while (found := excess(far)) < 0:
-            if far > _FARTHEST:
-                return sign * math.inf
-            near, far = far, 1.5 * far
-        if math.isnan(found):
-            return math.nan
-        return estimate + sign * unit * float(brentq(excess, near, far, xtol=1e-6))
+        return estimate + sign * unit * _crossing(excess, critical)
 
     return end(-1), end(1)
+
+
+def _crossing(excess: Callable[[float], float], critical: float) -> float:
+    """Where a function that rises from −critical reaches zero. NaN if it cannot be followed."""
+    from scipy.optimize import brentq
+
+    near, far, last, retreats = 0.0, critical, -critical, 0
+    while not (found := excess(far)) >= 0:
+        if math.isnan(found):  # so far out that the likelihood overflows, or has no maximum
+            far, retreats = (near + far) / 2, retreats + 1
+            if retreats > _MOST_RETREATS:
+                return math.nan
+        elif far > _FARTHEST or abs(found - last) < _LEVEL * (found + critical - _RISEN):
+            return math.inf
+        else:
+            near, far, last = far, 1.5 * far, found
+    try:
+        return float(brentq(excess, near, far, xtol=1e-6))
+    except ValueError:  # it is NaN somewhere between
+        return math.nan

@@ -206,8 +206,8 @@ class Predictor:
             estimates[is_endless] = np.nan
             self._warn_once(
                 "endless",
-                f"the prediction is NaN for {counted(int(is_endless.sum()), 'row')}, where it rests "
-                "on a coefficient with no finite estimate (see the summary).",
+                f"the prediction is NaN for {counted(int(is_endless.sum()), 'row')}, where it "
+                "rests on a coefficient with no finite estimate (see the summary).",
             )
         if not (fit.effects or null.shape[1]):
             return estimates

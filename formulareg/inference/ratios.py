@@ -42,11 +42,16 @@ def has_hazard_ratios(fit: Estimate) -> bool:
 def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
     """Without the intercept, which is no ratio. A penalised fit has no limits or p-values."""
     check_choice("kind", kind, (None, "hazard"))
+    if kind == "hazard" and not has_hazard_ratios(fit):
+        raise NotAvailableError(
+            'hazard ratios need family="weibull" with one σ for all rows: no variance= or '
+            "precision weights. Otherwise they change with time.",
+            options=["family", "variance"],
+        )
     if fit.distribution and fit.distribution.family.ratio and not name_of(fit):
         raise NotAvailableError(
             f"ratios() is not given for {fit.method.label} with variance=, since σ then moves the "
-            'outcome too. See means(), or leave variance= out, as family="weibull" must for '
-            "hazard ratios.",
+            "outcome too. See means(), or leave variance= out.",
             options=["variance"],
         )
     if not name_of(fit):
@@ -56,12 +61,6 @@ def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.Dat
         )
     logs, whitened = fit.coefficients.values, fit.coefficients.root
     if kind == "hazard":
-        if not has_hazard_ratios(fit):
-            raise NotAvailableError(
-                'hazard ratios need family="weibull" with one σ for all rows: no variance= or '
-                "precision weights. Otherwise they change with time.",
-                options=["family", "variance"],
-            )
         assert fit.distribution is not None and fit.distribution.sigma is not None
         (own,), sigma = fit.distribution.parameters, fit.distribution.sigma
         logs, whitened = -logs / sigma, (np.outer(logs / 2, own.root[0]) - whitened) / sigma

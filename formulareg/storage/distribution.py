@@ -20,10 +20,12 @@ from formulareg.storage.values import Record, read_array, read_number, write_arr
 class _Unsaved(Family):
     """A user's family, of which a file keeps the declaration and none of the code."""
 
-    def __init__(self, stored: Record) -> None:
+    def __init__(self, stored: Record, form: Form | None) -> None:
+        self._form = form
         self.name, self.link = str(stored["name"]), stored["link"]
         self.parameters = {str(name): str(link) for name, link in stored["parameters"].items()}
         self.is_discrete, self._is_plain = bool(stored["discrete"]), bool(stored["plain"])
+        self.ratio = str(stored["ratio"])
         if not {self.link or "identity", *self.parameters.values()} <= LINKS.keys():
             raise ValueError("its family has a link that is not known")
 
@@ -35,6 +37,10 @@ class _Unsaved(Family):
         if not self.is_plain:
             raise self._lacks("")
         return super().mean(eta)
+
+    def require_exact(self, member: str) -> None:
+        if self._form is not None:
+            Censored(self, self._form.kind == "Surv").require_exact(member)
 
     def _lacks(self, method: str) -> NotAvailableError:
         return NotAvailableError(
@@ -56,12 +62,13 @@ def _write_family(family: Family) -> Record:
         "parameters": dict(family.parameters),
         "discrete": bool(family.is_discrete),
         "plain": bool(family.is_plain),
+        "ratio": str(family.ratio),
     }
 
 
 def _read_family(stored: Record, form: Form | None) -> Family:
     if "settings" not in stored:
-        return _Unsaved(stored)
+        return _Unsaved(stored, form)
     settings: Mapping[str, Any] = stored["settings"]
     family = FAMILIES[stored["name"]](**{name: read_number(v) for name, v in settings.items()})
     return for_response(family, form) or family

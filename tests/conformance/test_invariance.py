@@ -1,6 +1,5 @@
 """For every kind of fit: units, the order of the rows and how they arrive change nothing."""
 
-import numpy as np
 import pytest
 from kinds_of_fit import FAMILY_MODELS, MODELS, varied
 from numpy.testing import assert_allclose
@@ -17,7 +16,7 @@ WITH_UNITS = [
 
 
 def assert_same(found, expected, rtol=1e-6):
-    assert found.nobs == expected.nobs
+    assert found.nobs == expected.nobs and (expected.bse > 0).all()
     assert_allclose((found.params - expected.params) / expected.bse, 0, atol=rtol)
     assert_allclose(found.bse, expected.bse, rtol=rtol)
     assert_allclose(found.other_params, expected.other_params, rtol=rtol, atol=rtol)
@@ -87,7 +86,5 @@ def test_chunks_equal_memory(name):
 @pytest.mark.parametrize("name", [n for n, model in MODELS.items() if "loss" not in model.options])
 def test_dask_equals_memory(name):
     dask = pytest.importorskip("dask.dataframe")
-    frame = MANY[[c for c in MANY if c in ["g", "x", "z", "h", "firm", "y"] or c in MODELS[name].response]]
-    found = MODELS[name].fit(TERMS, dask.from_pandas(frame, npartitions=2), cluster="firm")
-    assert_same(found, MODELS[name].fit(TERMS, frame, cluster="firm"), 1e-5)
-    assert np.isfinite(found.bse).all()
+    found = MODELS[name].fit(TERMS, dask.from_pandas(MANY, npartitions=2), cluster="firm")
+    assert_same(found, MODELS[name].fit(TERMS, MANY, cluster="firm"), 1e-5)

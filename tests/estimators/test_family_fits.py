@@ -46,7 +46,7 @@ def test_reference_cases(case):
     ],
 )
 def test_against_statsmodels(response, family, model):
-    theirs = model("%s ~ g * x" % response, DATA, offset=np.log(DATA.z))
+    theirs = model(f"{response} ~ g * x", DATA, offset=np.log(DATA.z))
     for ours, options in [
         ({"se": "classical"}, {}),
         ({"se": "HC0"}, {"cov_type": "HC0"}),

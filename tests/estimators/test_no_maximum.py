@@ -62,7 +62,8 @@ def test_such_a_level_still_has_a_likelihood_ratio_and_one_limit(response, famil
     assert_allclose(compare(small, result).tests.lr, ratio)
     limits = result.conf_int(method="profile").loc["g[T.c]"]
     (limit,) = limits[np.isfinite(limits)]
-    held = fit(f"{response} ~ I(g == 'b') + x + offset(limit * (g == 'c'))", EMPTIED, family=family)
+    data = EMPTIED.assign(held=limit * ~OTHERS)
+    held = fit(f"{response} ~ I(g == 'b') + x + offset(held)", data, family=family)
     assert_allclose(2 * (result.llf - held.llf), stats.chi2.isf(0.05, 1), rtol=1e-3)
     with pytest.raises(FormulaRegError, match='method="lr"'):
         result.test("g[T.c] = 0")
@@ -141,6 +142,21 @@ def test_a_shape_going_to_infinity_gives_the_simpler_family(response, family, li
     assert compare(expected, result).tests.lr_p.iloc[0] == 1
     lower, upper = result.conf_int(method="profile", other_params=True).iloc[-1]
     assert 1 < lower < upper == np.inf
+
+
+@pytest.mark.parametrize(
+    ("response", "family"), [("wild", "student"), ("visits", "negative_binomial")]
+)
+def test_a_profile_that_levels_off_has_no_upper_limit(response, family):
+    result = fit(f"{response} ~ h + x", varied(30, seed=12), family=family)
+    lower, upper = result.conf_int(method="profile", other_params=True).iloc[-1]
+    assert lower < result.other_params.estimate.iloc[-1] < upper == np.inf
+
+
+def test_a_profile_that_cannot_be_followed_is_nan():
+    result = fit("wild ~ h + x", varied(15, seed=24), family="student")
+    limits = result.conf_int(method="profile", other_params=True)
+    assert limits.isna().any(axis=None) and limits.notna().any(axis=None)
 
 
 @settings(max_examples=60)
