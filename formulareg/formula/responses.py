@@ -27,6 +27,7 @@ FORMS = {
     "interval": ("lower", "upper"),
     "cbind": ("successes", "failures"),
 }
+_ROUNDING = 1e-12
 _USAGE = {
     "Surv": "Surv(time, event), where event is true or 1 if the event was seen. Delayed entry is "
     "not supported; for a time known only to a range, use interval(lower, upper)",
@@ -157,6 +158,8 @@ def combined(
         return counts.T, first
     if form.kind == "interval":
         lower, upper = _end(first, -np.inf), _end(given["upper"], np.inf)
+        # Ends that differ only by rounding are equal. A range so narrow has no chance to compute.
+        upper = np.where(np.isclose(lower, upper, _ROUNDING, 0.0), lower, upper)
         refuse(lower > upper, "the lower end is above the upper in {rows}. Correct those.")
     else:
         left, right = (

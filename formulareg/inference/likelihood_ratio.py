@@ -11,7 +11,7 @@ from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.inference import linear, wald
 
-_FARTHEST = 1e4  # standard errors, beyond which a limit is taken to be infinite
+_FARTHEST = 1e4  # times Wald's margin, beyond which a limit is taken to be infinite
 # So it is where a profile that has risen this far has become this level.
 _RISEN, _LEVEL = 1e-2, 1e-6
 _MOST_RETREATS = 8
@@ -76,34 +76,35 @@ def profile(
         unit *= math.sqrt(errors.scale)
     if not (unit > 0 and math.isfinite(critical)):
         return math.nan, math.nan
+    unit *= 1.0 if whitened is None else critical
 
     def end(sign: int) -> float:
         def excess(steps: float) -> float:
             at = np.array([estimate + sign * steps * unit])
-            return math.sqrt(deviance(fit, constraint, at) if steps else 0.0) - critical
+            return math.sqrt(deviance(fit, constraint, at) if steps else 0.0) / critical - 1
 
         if whitened is None and sign * estimate > 0:
             return sign * math.inf
-        return estimate + sign * unit * _crossing(excess, critical)
+        return estimate + sign * unit * _crossing(excess)
 
     return end(-1), end(1)
 
 
-def _crossing(excess: Callable[[float], float], critical: float) -> float:
-    """Where a function that rises from −critical reaches zero. NaN if it cannot be followed."""
+def _crossing(excess: Callable[[float], float]) -> float:
+    """Where a function that rises from −1 reaches zero, near 1. NaN if it cannot be followed."""
     from scipy.optimize import brentq
 
-    near, far, last, retreats = 0.0, critical, -critical, 0
+    near, far, last, retreats = 0.0, 1.0, -1.0, 0
     while not (found := excess(far)) >= 0:
         if math.isnan(found):  # so far out that the likelihood overflows, or has no maximum
             far, retreats = (near + far) / 2, retreats + 1
             if retreats > _MOST_RETREATS:
                 return math.nan
-        elif far > _FARTHEST or abs(found - last) < _LEVEL * (found + critical - _RISEN):
+        elif far > _FARTHEST or abs(found - last) < _LEVEL * (found + 1 - _RISEN):
             return math.inf
         else:
             near, far, last = far, 1.5 * far, found
     try:
-        return float(brentq(excess, near, far, xtol=1e-6))
+        return float(brentq(excess, near, far, xtol=5e-7))
     except ValueError:  # it is NaN somewhere between
         return math.nan

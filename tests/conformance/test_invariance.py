@@ -54,6 +54,26 @@ def test_an_outcomes_units(name, factor):
     assert_allclose(ours / factor, theirs, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("factor", [1e-9, 1e9, 1e12])
+def test_the_units_of_a_poisson_outcome(factor):
+    """Its default errors suit any amount, such as trade in dollars."""
+    found = MODELS["poisson"].fit(TERMS, DATA.assign(visits=DATA.visits * factor))
+    expected = MODELS["poisson"].fit(TERMS, DATA)
+    assert_allclose(found.table()[1:], expected.table()[1:], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["binomial", "gamma", "times"])
+@pytest.mark.parametrize("factor", [1e-9, 1e9])
+def test_the_units_of_weights(name, factor):
+    found, expected = (
+        MODELS[name].fit("x", DATA.assign(w=DATA.w * k), weights="w") for k in (factor, 1)
+    )
+    assert_allclose(found.table(), expected.table(), rtol=1e-5)
+    assert_allclose(
+        found.conf_int(method="profile"), expected.conf_int(method="profile"), rtol=1e-5
+    )
+
+
 @pytest.mark.parametrize("name", ["weibull", "lognormal", "loglogistic", "times", "ranges"])
 def test_times_over_many_orders_of_magnitude(name):
     """A power of a time has the same family, with everything on the log scale multiplied."""

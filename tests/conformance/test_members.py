@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from oracles import Dense, slopes, theta_of
 from scipy import stats
 
-from formulareg import MLE, NotAvailableError, Results, Ridge, Student
+from formulareg import MLE, Frequency, NotAvailableError, Results, Ridge, Student
 from formulareg.cli import main
 from formulareg.families import FAMILIES
 from formulareg.formula.responses import FORMS
@@ -186,6 +186,19 @@ def test_derivatives_match_numerical_ones(name, options):
     for found, function in [(model.score, model.loglike), (model.hessian, model.score)]:
         expected = slopes(function, theta, steps)
         assert_allclose(found(theta), expected, rtol=1e-5, atol=1e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", [*FAMILY_MODELS, "least squares"])
+def test_the_likelihood_class_peaks_at_the_fit(name):
+    own = MODELS[name]
+    model = MLE(f"{own.response} ~ {TERMS}", DATA, weights=Frequency("copies"), **own.options)
+    result = model.fit()
+    theta = theta_of(result)
+    theta[4:] *= np.where(np.array(model.other_names, dtype=str) == "log_sigma2", 2, 1)
+    theta[4:] = theta[4:] if own.law else np.log(result.sigma2_mle)
+    assert model.names == list(result.params.index)
+    assert_allclose(model.loglike(theta), result.llf, rtol=1e-10)
+    assert_allclose(model.score(theta), 0, atol=1e-4)
 
 
 def flags_of(options):

@@ -241,3 +241,11 @@ def test_no_nearby_point_is_likelier(name, rows, seed):
     assert_allclose(result.llf, dense.value(theta), atol=1e-4)
     for move in np.random.default_rng(seed).normal(0, 1e-3, (5, len(theta))):
         assert dense.value(theta + move) < result.llf + 1e-7
+
+
+def test_least_squares_has_likelihood_ratios_and_profiles_too():
+    large, small = (fit(f"y ~ {terms}", DATA, weights="w") for terms in ("g + x", "x"))
+    assert_allclose(large.anova(method="lr").lr["g"], 2 * (large.llf - small.llf))
+    limit = large.conf_int(method="profile").upper["x"]
+    held = fit("y ~ g + offset(held)", DATA.assign(held=limit * DATA.x), weights="w")
+    assert_allclose(2 * (large.llf - held.llf), stats.chi2.isf(0.05, 1), rtol=1e-5)

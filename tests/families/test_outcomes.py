@@ -33,6 +33,7 @@ DATA = varied().assign(
         ("interval(time, until)", "Surv(time, seen)"),
         ("interval(time, np.where(seen, time, np.inf))", "Surv(time, seen)"),
         ("censored(time, right=cap)", "Surv(time, seen)"),
+        ("interval(amount, amount * 0.1 * 10)", "amount"),
         ("censored(amount, LIMIT)", "censored(amount, left=2)"),
         ("censored(amount, left=floor, right=None)", "censored(amount, left=2)"),
         ("censored(amount * (amount > 2), left=sqrt(4))", "censored(amount, left=2)"),
