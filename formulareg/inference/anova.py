@@ -10,7 +10,7 @@ from formulareg.arrays import Floats, Mask, row_norms
 from formulareg.design.cells import Nest, cell_rows, numbers_of, shape_of, with_parents
 from formulareg.design.layout import Names, Subterm
 from formulareg.design.spec import Spec
-from formulareg.errors import FormulaRegError, check_choice
+from formulareg.errors import FormulaRegError, check_choice, listing, warn
 from formulareg.estimate import Estimate
 from formulareg.inference import likelihood_ratio, wald
 from formulareg.inference.aliasing import estimable_part
@@ -31,22 +31,44 @@ def anova(fit: Estimate, kind: int | str, method: str = "wald") -> pd.DataFrame:
     if not isinstance(kind, int | str | np.integer) or kind not in _TYPES:
         raise FormulaRegError(f"type={kind!r} is not a type of ANOVA. Choose 1, 2 or 3.")
     check_choice("method", method, ("wald", "lr"))
-    hypotheses = (_sequential, _respecting_margins, _equally_weighted)[_TYPES[kind] - 1](fit)
+    find = (_sequential, _respecting_margins, _equally_weighted)[_TYPES[kind] - 1]
     index = [":".join(term) for term in fit.spec.term_columns()]
     if method == "lr":
         likelihood_ratio.require_likelihood(fit, 'anova(method="lr")')
-        ratios = (_by_likelihood(fit, *hypothesis) for hypothesis in hypotheses)
+        ratios = (_by_likelihood(fit, *hypothesis) for hypothesis in find(fit))
         return pd.DataFrame(
             [(t.df_num, lr, t.pvalue) for lr, t in ratios], index, ["df", "lr", "p"]
         )
-    tests: Iterable[_Test] = (_by_wald(fit, *hypothesis) for hypothesis in hypotheses)
+    tests: Iterable[_Test] = (_by_wald(fit, *hypothesis) for hypothesis in find(fit))
     if _TYPES[kind] == 1 and fit.squares is not None:
         tests = _along_basis(fit, fit.squares.target)
     rows = [(t.df_num, sum_sq, t.fvalue, t.pvalue, t.df_denom) for sum_sq, t in tests]
     table = pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p", "df_denom"])
+    if fit.coefficients.unbounded.size:
+        _withhold_partial(table, [_count(fit, *hypothesis) for hypothesis in find(fit)])
     if fit.squares is None:
         return table.drop(columns="sum_sq")
     return table if fit.covariance.has_own_df else table.iloc[:, :-1]
+
+
+def _withhold_partial(table: pd.DataFrame, counts: list[int]) -> None:
+    """Wald's test cannot see a level with no finite estimate, which is the most extreme of all."""
+    is_partial, table["df"] = table["df"] < counts, counts
+    table.loc[is_partial, ["F", "p", "df_denom"]] = np.nan
+    if is_partial.any():
+        warn(
+            f"there is no Wald test of {listing(table.index[is_partial], 5, str)}, since a "
+            'coefficient has no finite estimate. Use anova(method="lr").'
+        )
+
+
+def _count(fit: Estimate, removed: Floats, before: Floats) -> int:
+    """A hypothesis's degrees of freedom, with those of any unbounded coefficients."""
+    pair = (estimable_part(fit, own, with_unbounded=False) for own in (removed, before))
+    ranks = [
+        np.linalg.matrix_rank(own / row_norms(own)[:, None]) if len(own) else 0 for own in pair
+    ]
+    return int(ranks[0] - ranks[1])
 
 
 def _test(fit: Estimate, directions: Floats, distances: Floats) -> _Test:
@@ -90,11 +112,8 @@ def _by_likelihood(fit: Estimate, removed: Floats, before: Floats) -> tuple[floa
     """A level with no finite estimate takes its full part in this test."""
     pair = [estimable_part(fit, own, with_unbounded=False) for own in (removed, before)]
     whole, part = (likelihood_ratio.deviance(fit, own, np.zeros(len(own))) for own in pair)
-    counts = [
-        np.linalg.matrix_rank(own / row_norms(own)[:, None]) if len(own) else 0 for own in pair
-    ]
     both, rest = (wald.standardised(fit, estimable_part(fit, own))[0] for own in pair)
-    ratio, count = max(whole - part, 0.0), int(counts[0] - counts[1])
+    ratio, count = max(whole - part, 0.0), _count(fit, removed, before)
     return ratio, likelihood_ratio.test(fit, ratio, count, _beyond(both, rest) @ both)
 
 

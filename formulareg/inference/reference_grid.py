@@ -81,7 +81,7 @@ class LinkedMeans:
 def means_at(
     fit: Estimate, settings: Settings, count: int, seen: Sample | None = None
 ) -> LinearMeans | LinkedMeans:
-    """Other factors count equally, on the link's scale, and numbers are at their means.
+    """Other factors count equally, on the link's scale, and numbers and weights are at their means.
 
     With `seen`, the fit's rows, each mean is instead the average of theirs on the outcome's scale.
     """
@@ -101,6 +101,9 @@ def means_at(
             part = grid_of(fit.data.parts[VARIANCE])
             of_sigma, added = part.rows(_only(settings, part), count, ())
             others[place] = per_log_variance(own.link) * (of_sigma @ own.values + added)
+        if fit.distribution.has_precisions and own.name == fit.distribution.family.sigma:
+            weight = fit.data.total_weight / fit.data.nobs
+            others[place] = others[place] - per_log_variance(own.link) * np.log(weight)
     eta, whitened = rows @ fit.coefficients.shifted + offsets, rows @ fit.coefficients.shifted_root
     values, whitened = quantity.linearised(Predictors.of(fit, eta, whitened, others, of_sigma))
     return LinkedMeans(fit, quantity, values, whitened, aliasing.is_determined(fit, rows))
@@ -134,6 +137,6 @@ def _over_rows(
             whitened[index] += shares[span] @ rows
             is_known[index] &= aliasing.is_estimable(fit, block @ null, null).all()
             is_open &= not aliasing.is_determined(fit, block).any()
-        # A row whose estimate is unbounded counts at its limit, unless no other row is left.
-        is_known[index] &= not is_open
+        # A row whose estimate is unbounded counts at its limit, if it has one and is not alone.
+        is_known[index] &= not (is_open or aliasing.is_endless(fit, matrix).any())
     return LinkedMeans(fit, quantity, values, whitened, is_known)

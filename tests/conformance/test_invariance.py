@@ -62,13 +62,14 @@ def test_the_units_of_a_poisson_outcome(factor):
     assert_allclose(found.table()[1:], expected.table()[1:], rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["binomial", "gamma", "times"])
+@pytest.mark.parametrize("name", ["binomial", "gamma", "lognormal", "times"])
 @pytest.mark.parametrize("factor", [1e-9, 1e9])
 def test_the_units_of_weights(name, factor):
     found, expected = (
         MODELS[name].fit("x", DATA.assign(w=DATA.w * k), weights="w") for k in (factor, 1)
     )
     assert_allclose(found.table(), expected.table(), rtol=1e-5)
+    assert_allclose(found.means("x", at={"x": [5]}), expected.means("x", at={"x": [5]}), rtol=1e-5)
     assert_allclose(
         found.conf_int(method="profile"), expected.conf_int(method="profile"), rtol=1e-5
     )

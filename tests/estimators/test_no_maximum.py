@@ -67,6 +67,9 @@ def test_such_a_level_still_has_a_likelihood_ratio_and_one_limit(response, famil
     assert_allclose(2 * (result.llf - held.llf), stats.chi2.isf(0.05, 1), rtol=1e-3)
     with pytest.raises(FormulaRegError, match='method="lr"'):
         result.test("g[T.c] = 0")
+    with pytest.warns(FormulaRegWarning, match='no Wald test of g, .*method="lr"'):
+        table = result.anova()
+    assert table.df.tolist() == [2, 1] and table.p.isna().tolist() == [True, False]
 
 
 def test_a_time_with_no_finite_estimate_is_not_predicted_as_a_number():
@@ -75,6 +78,8 @@ def test_a_time_with_no_finite_estimate_is_not_predicted_as_a_number():
         found = result.predict(DATA)
     assert np.isfinite(found).equals(OTHERS.rename(None))
     assert np.isfinite(result.fittedvalues).equals(OTHERS.rename(None))
+    with pytest.warns(FormulaRegWarning, match="no finite"):
+        assert result.means("x", at={"x": [5]}, average="observed").estimate.isna().all()
 
 
 def test_an_empty_reference_level_leaves_the_other_means():
@@ -172,3 +177,8 @@ def test_separation_is_found_whenever_a_linear_program_finds_it(rows, seed, fami
     except ConvergenceError:
         is_finite = False
     assert is_finite == (best.fun > -1e-9)
+
+
+def test_the_report_says_so_without_warning_again(tmp_path):
+    result = quiet_fit("yes ~ g + x", EMPTIED, family="binomial")
+    assert "no finite estimate" in result.report(tmp_path / "r.html").read_text("utf-8")
