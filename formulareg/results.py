@@ -362,7 +362,9 @@ class Results:
 
         With method="lr" the columns are `df`, the likelihood-ratio statistic `lr`, and `p`.
         """
-        return anova.anova(self._fit, type, method)
+        table = anova.anova(self._fit, type, method)
+        anova.warn_if_withheld(self._fit, table)
+        return table
 
     @user_facing
     def test(self, hypothesis: str, *, method: str = "wald") -> Wald:

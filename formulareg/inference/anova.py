@@ -45,19 +45,19 @@ def anova(fit: Estimate, kind: int | str, method: str = "wald") -> pd.DataFrame:
     rows = [(t.df_num, sum_sq, t.fvalue, t.pvalue, t.df_denom) for sum_sq, t in tests]
     table = pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p", "df_denom"])
     if fit.coefficients.unbounded.size:
-        _withhold_partial(table, [_count(fit, *hypothesis) for hypothesis in find(fit)])
+        # Wald's test cannot see a level with no finite estimate, which is the most extreme of all.
+        counts = [_count(fit, *hypothesis) for hypothesis in find(fit)]
+        table.loc[table["df"] < counts, ["F", "p", "df_denom"]] = np.nan
+        table["df"] = counts
     if fit.squares is None:
         return table.drop(columns="sum_sq")
     return table if fit.covariance.has_own_df else table.iloc[:, :-1]
 
 
-def _withhold_partial(table: pd.DataFrame, counts: list[int]) -> None:
-    """Wald's test cannot see a level with no finite estimate, which is the most extreme of all."""
-    is_partial, table["df"] = table["df"] < counts, counts
-    table.loc[is_partial, ["F", "p", "df_denom"]] = np.nan
-    if is_partial.any():
+def warn_if_withheld(fit: Estimate, table: pd.DataFrame) -> None:
+    if fit.coefficients.unbounded.size and "F" in table and table["F"].isna().any():
         warn(
-            f"there is no Wald test of {listing(table.index[is_partial], 5, str)}, since a "
+            f"there is no Wald test of {listing(table.index[table['F'].isna()], 5, str)}, since a "
             'coefficient has no finite estimate. Use anova(method="lr").'
         )
 
