@@ -106,6 +106,14 @@ def test_a_density_between_0_and_1_has_its_mean_and_link(phi):
     assert "Ratio of shares" in str(result.summary())
 
 
+@pytest.mark.parametrize("unit", [1e-3, 30, 1e4])
+def test_a_mean_is_found_far_from_eta(unit):
+    by_rate = own(lambda self, y, eta: stats.expon.logpdf(y, scale=np.exp(-eta)))
+    data = DATA.assign(cost=DATA.amount * unit)
+    expected = fit("cost ~ g + x", data, family="gamma").fittedvalues
+    assert_allclose(fit("cost ~ g + x", data, family=by_rate).fittedvalues, expected, rtol=1e-5)
+
+
 def test_censoring_needs_a_distribution_function():
     with pytest.raises(FormulaRegError, match="needs a method logcdf"):
         fit("Surv(time, seen) ~ x", DATA, family=Logistic())
