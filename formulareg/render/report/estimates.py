@@ -1,121 +1,31 @@
-"""The coefficients, the effects, and the fit as a whole."""
+"""The effects, and the fit as a whole."""
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.arrays import Floats
 from formulareg.diagnostics import influence
 from formulareg.estimate import Estimate
-from formulareg.inference import anova, effects, statistics
+from formulareg.inference import anova, effects, measures, statistics
 from formulareg.inference.effects import Effect
+from formulareg.inference.measures import Fitted
+from formulareg.inference.outcome import follow_up
 from formulareg.render import numbers, summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, plain_number, significant
-from formulareg.render.plots.coefficients import forest, slopes
 from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
 from formulareg.render.plots.solving import likelihood_panels
-from formulareg.render.report.page import Beside, Block, Heading, Note, Pictures, Section, optional
-from formulareg.render.report.sentences import outcome_phrase, rounded
-from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised
+from formulareg.render.report.coefficients import ratio_limits, withheld_note
+from formulareg.render.report.page import Block, Heading, Note, Pictures, Section, optional
+from formulareg.render.report.sentences import rounded
+from formulareg.render.wording import TUKEY, Wording, capitalised, plural
 
 _MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
 MOST_COLUMNS = 600  # past this, a part that decomposes a whole term takes seconds
-
-
-def coefficient_section(words: Wording) -> Section:
-    """The forest plot, and the table with a row for each reference level."""
-    fit, spec = words.fit, words.fit.spec
-    if not fit.names:
-        return Section("Coefficients", [])
-    table, references = summary.coefficient_table(fit), summary.reference_levels(fit)
-    first_columns = {
-        spec.names[span.start]: subterm.factors[0]
-        for subterm, span in zip(spec.layout.subterms, spec.spans)
-        if span and len(subterm.factors) == 1 and not subterm.full
-    }
-    # The interval comes before the standard error, so that a phone shows it without scrolling.
-    order = [1, 2] if fit.is_penalised else [1, 3, 4, 2, *range(5, len(table.header))]
-    adjusted = effects.adjusted_coefficients(fit)
-    is_adjusted = (effects.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
-    sizes = fit.data.column_sizes[fit.shown]
-    is_zero = np.isnan(adjusted[1]) & (sizes > 0) & effects.is_rounding(fit, adjusted[0] * sizes)
-    rows = []
-    for row, mark, zero, (_, lower, upper, p) in zip(
-        map(list, table.rows), is_adjusted, is_zero, adjusted.T
-    ):
-        if zero:
-            row[1] = "0"
-        if mark:
-            row[3], row[4], row[6] = significant(lower), significant(upper), numbers.p_value(p)
-        if (factor := first_columns.get(row[0])) in references:
-            level = f"{words.factor(factor)}: {references.pop(factor)}"
-            rows.append([level, "reference", *[""] * (len(order) - 1)])
-        rows.append([_named(words, row[0], " †" * bool(mark)), *(row[place] for place in order)])
-    notes = [f"Standard errors: {fit.covariance.description}."]
-    if is_adjusted.any():
-        notes.append(
-            f"† The interval and p {TUKEY}, here as everywhere on this page. The other rows are "
-            "not adjusted, nor is result.summary()."
-        )
-    notes += _withheld_note(fit, adjusted)
-    notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
-    notes += summary.time_notes(fit)
-    blocks: list[Block] = [
-        Table(["Coefficient", *(table.header[place] for place in order)], rows),
-        Note(" ".join(notes)),
-    ]
-    picture = (
-        optional(partial(forest, adjust=True), [words], []) if len(slopes(words)) > 1 else None
-    )
-    return Section("Coefficients", [Beside([_how_to_read(words)], picture), *blocks])
-
-
-def _how_to_read(words: Wording) -> str:
-    spec = words.fit.spec
-    if not spec.recipe.terms:
-        return "The model has no predictors, so the intercept is its only coefficient."
-    has_references = bool(summary.reference_levels(words.fit))
-    text = (
-        f"A coefficient is the difference in {words.modelled} that goes with one more unit of its "
-        f"column{', or with a level in place of the reference' * has_references}"
-        f"{', when the other columns stay the same' * (len(spec.names) > 2)}."
-    )
-    for (name, is_full), contrast in spec.contrasts.items():
-        if contrast.matrix is not None:
-            text += f" The columns of {words.factor(name)} are contrasts, not single levels."
-        elif is_full and (name,) in spec.recipe.terms and not spec.recipe.intercept:
-            text += f" Each level of {words.factor(name)} has an intercept, not a difference."
-    if any(len(term) > 1 for term in spec.recipe.terms):
-        text += " Where variables interact (×), a variable's own row holds only where its"
-        text += " partners' columns are zero, so it can differ from the finding."
-        text += " The effect plots are easier to read." * (not words.fit.effects)
-    if any(width > 1 for width in spec.layout.widths.values()):
-        text += " The numbered columns of a curve mean little one at a time: see its plot."
-    return text
-
-
-def _withheld_note(fit: Estimate, limits: Floats) -> list[str]:
-    text = (
-        f"An estimate without an interval has {NO_ERROR}: the data cannot show how far chance "
-        "could move it."
-    )
-    return [text] * bool(effects.is_withheld(fit, limits).any())
-
-
-def _named(words: Wording, name: str, mark: str) -> str:
-    """In the reader's words, over the name that `params` has."""
-    label = words.coefficients[name]
-    if name in words.fit.data.variables and words.unit(name):
-        label = f"{label} ({words.unit(name)})"
-    if label == name:
-        return name + mark
-    return Markup("{}<small>{}</small>").format(label + mark, name)
 
 
 def effect_section(words: Wording, focus: Sequence[str]) -> Section:
@@ -123,21 +33,26 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
     fit, every = words.fit, effects.predictors(words.fit)
     names = list(dict.fromkeys([*focus, *every]))[: max(MOST_EFFECTS, len(focus))]
     found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
-    found = [effect for effect in found if not effects.is_swallowed(fit, effect)]
+    shown = [Fitted(fit, effect) for effect in found if not effects.is_swallowed(fit, effect)]
     blocks: list[Block] = []
-    panels = [optional(effect_panel, words, effect) for effect in found if len(every) > 1]
+    # The finding has the only variable's plot, unless survival curves took its place.
+    is_new = len(every) > 1 or words.outcome.kind == "time"
+    panels = [optional(effect_panel, words, own) for own in shown if is_new]
     if drawn := [panel for panel in panels if panel is not None]:
         weighted = "weighted " * (fit.data.weighting == "sampling")
         text = f"Each plot moves one variable. Other numbers stay at their {weighted}means"
         text += ", and the levels of other categories count equally." if fit.spec.levels else "."
-        if any(effect.over_rows for effect in found):
+        if not words.outcome.is_linear:
+            text = "Each plot moves one variable, and says how it treats any others."
+        elif any(own.effect.over_rows for own in shown):
             text += " A plot that uses the mix of values in the rows instead says so."
         if len(names) < len(every):
             text += f" {len(names)} of the {len(every):,} variables are shown; focus= picks others."
         blocks += [text, Pictures(drawn)]
-    for effect in found:
-        if effect.is_factor and not fit.is_penalised and len(effect.values) > 1:
-            blocks += _means(words, effect) + _differences(words, effect)
+    for fitted in shown:
+        if fitted.effect.is_factor and not fit.is_penalised and len(fitted.effect.values) > 1:
+            for table in (_means, _differences):
+                blocks += optional(table, words, fitted) or []
     return Section("Effects", blocks + (optional(_term_tests, words) or []))
 
 
@@ -153,23 +68,25 @@ def _cell(words: Wording, effect: Effect, group: Any, text: str) -> str:
     return Markup("{}<small>{}</small>").format(text, where)
 
 
-def _means(words: Wording, effect: Effect) -> list[Block]:
-    name = words.outcome.name
+def _means(words: Wording, fitted: Fitted) -> list[Block]:
+    name, effect = words.outcome.name, fitted.taken
     if words.fit.effects or len(effect.values) * len(effect.groups) > _MOST_MEANS:
         return []
-    limits = words.outcome.level(effects.curves(words.fit, effect))
+    limits = words.outcome.level(fitted.curves)
     rows = [
         [_cell(words, effect, group, words.value(effect.name, level)), *_limits(*limits[:, i, j])]
         for i, group in enumerate(effect.groups)
         for j, level in enumerate(effect.values)
     ]
-    unit = "%" if words.outcome.scale == "share" else words.unit(name)
-    unit += " since 1970-01-01" * words.is_date(name)
-    column = capitalised(outcome_phrase(words).removeprefix("the ")) + f" ({unit})" * bool(unit)
+    unit = words.fitted_unit + " since 1970-01-01" * words.is_date(name)
+    column = capitalised(words.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
     label = words.label(effect.name)
-    centres = "medians" if words.centre == "median" else "means"
-    notes = _averaging_note(words, effect) + _withheld_note(words.fit, limits)
-    heading = Heading(f"Adjusted {centres} by {label}")
+    notes = _averaging_note(words, effect) + withheld_note(words.fit, limits)
+    if (is_late := fitted.curves[0].ravel() > follow_up(words.fit)).any():
+        for place in np.flatnonzero(is_late):
+            rows[place][1] += " ‡"
+        notes.append("‡ Beyond the longest follow-up, so an extrapolation.")
+    heading = Heading(f"Adjusted {words.noun}s by {label}")
     return [heading, Table([label, column, "95% CI"], rows), *[Note(" ".join(notes))] * bool(notes)]
 
 
@@ -177,39 +94,56 @@ def _averaging_note(words: Wording, effect: Effect) -> list[str]:
     return [f"Values are {words.averaged(effect)}."] * bool(effect.averaged)
 
 
-def _differences(words: Wording, effect: Effect) -> list[Block]:
+def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     """Over all the partners, as the finding has them, and then in each group."""
-    fit, pairs, scale = words.fit, math.comb(len(effect.values), 2), words.outcome.scale
+    fit, outcome, effect = words.fit, words.outcome, fitted.effect
+    pairs = math.comb(len(effect.values), 2)
     if pairs > _MOST_PAIRS or fit.is_exact:
         return []
-    parts = [effect if effect.by is None else effects.effect(fit, effect.name, split=False)]
-    parts += [effect] * (effect.by is not None and pairs * len(effect.groups) <= _MOST_PAIRS)
-    found = np.hstack([effects.differences(fit, part).reshape(4, -1) for part in parts])
+    parts = [fitted]
+    if effect.by is not None:
+        whole = Fitted(fit, effects.effect(fit, effect.name, split=False))
+        parts = [whole] + parts * (pairs * len(effect.groups) <= _MOST_PAIRS)
+    earlier, later = np.triu_indices(len(effect.values), 1)
+    found = np.hstack([part.differences(earlier, later).reshape(4, -1) for part in parts])
     levels = [words.value(effect.name, level) for level in effect.values]
-    between = "relative to" if scale == "log" else "minus"
+    between = "relative to" if outcome.scale == "log" or outcome.is_relative else "minus"
     names = [
-        _cell(words, part, group, f"{later} {between} {earlier}")
+        _cell(words, part.effect, group, f"{second} {between} {first}")
         for part in parts
-        for group in part.groups
-        for earlier, later in combinations(levels, 2)
+        for group in part.effect.groups
+        for first, second in combinations(levels, 2)
     ]
-    rows = [
-        [name, *_limits(*own), numbers.p_value(p)]
-        for name, own, p in zip(names, words.outcome.change(found[:3]).T, found[3])
-        if not math.isnan(own[0])  # an empty cell: the plot shows which
-    ]
-    unit = {"log": "%", "share": "points"}.get(scale, words.unit(words.outcome.name))
-    header = ["Comparison", "Difference" + f" ({unit})" * bool(unit), "95% CI", "p"]
-    notes = [
-        "Positive means that the first level named is higher.",
-        "result.contrasts() names each pair the other way round, so has the opposite sign.",
-    ]
-    if parts[0].averaged:
-        notes.append(f"Those that name no group are taken {words.averaging(parts[0])}.")
+    if outcome.is_relative:
+        title, column = plural(outcome.ratio), outcome.ratio
+        cells = [ratio_limits(*own) for own in np.exp(found[:3]).T]
+        notes = ["Above 1 means that the first level named is higher."]
+    else:
+        unit = {"log": "%", "share": "points"}.get(outcome.scale, words.unit(outcome.name))
+        word = "risk " * (outcome.kind == "risk") + "difference"
+        title, column = f"{word}s", word + f" ({unit})" * bool(unit)
+        cells = [_limits(*own) for own in outcome.change(found[:3]).T]
+        notes = [
+            "Positive means that the first level named is higher.",
+            "result.contrasts() names each pair the other way round, so has the opposite sign.",
+        ]
+    header = ["Comparison", capitalised(column), "95% CI", "p"]
+    rows = [[name, *own, numbers.p_value(p)] for name, own, p in zip(names, cells, found[3])]
+    steps = np.vstack([p.effect.rows[:, later] - p.effect.rows[:, earlier] for p in parts])
+    if (others := measures.other_ratios(fit, steps, effect.family)) is not None:
+        header += [capitalised(outcome.other_ratio), "95% CI"]
+        rows = [row + ratio_limits(*own) for row, own in zip(rows, others.reshape(3, -1).T)]
+        notes.append(f"The p is for the {column.partition(' (')[0]}.")
+    # The plot shows which cells are empty.
+    rows = [row for row, estimate in zip(rows, found[0]) if not math.isnan(estimate)]
+    taken = parts[0].effect if outcome.is_relative else parts[0].taken
+    if taken.averaged:
+        subject = "Those that name no group" if effect.averaged or effect.by else "They"
+        notes.append(f"{subject} are taken {words.averaging(taken)}.")
     if pairs > 1 and not np.isnan(found[3]).all():
         notes.append(f"Intervals and p-values {TUKEY}.")
-    notes += _withheld_note(fit, found)
-    heading = Heading(f"Differences by {words.label(effect.name)}")
+    notes += withheld_note(fit, found)
+    heading = Heading(f"{capitalised(title)} by {words.label(effect.name)}")
     return [heading, Table(header, rows), Note(" ".join(notes))] if rows else []
 
 
@@ -231,6 +165,8 @@ def _term_tests(words: Wording) -> list[Block]:
     )
     if any(len(term) > 1 for term in terms):
         note += " A variable that interacts is not averaged here as it is in the finding."
+    if summary.uses_z(words.fit):
+        note += " F is Wald's χ² divided by its df."
     if table["p"].isna().any():
         note += " A dash means that the data allow no valid test of the term."
     return [Heading("Tests of whole terms"), Table(["Term", "df", "F", "p"], rows), Note(note)]
@@ -240,7 +176,7 @@ def fit_section(words: Wording) -> Section:
     """How well the model describes the rows, and how well it predicts them."""
     fit, text = words.fit, []
     facts = [fact for fact in summary.setting(fit) if fact[0] in ("Model", "Objective", "λ")]
-    *measures, verified = summary.fit_facts(fit)
+    *sizes, verified = summary.fit_facts(fit)
     share = optional(statistics.rsquared, fit)
     if share is not None and share >= 0 and fit.data.has_constant:
         absorbed = ", with its absorbed effects," * bool(fit.effects)
@@ -262,11 +198,11 @@ def fit_section(words: Wording) -> Section:
             text.append("That is a little hopeful, since λ was chosen on the same rows.")
         elif fit.data.roles.cluster or fit.covariance.lags is not None:
             text.append("Rows that are related help to predict each other, so new data may differ.")
-        measures.append(("Leave-one-out", f"MSE {significant(held_out)}"))
+        sizes.append(("Leave-one-out", f"MSE {significant(held_out)}"))
     pictures = [optional(observed_panel, words)] if effects.predictors(fit) else []
     pictures += optional(likelihood_panels, words) or []
     blocks: list[Block] = [" ".join(text)] * bool(text)
-    blocks.append(Facts([*facts, *measures, verified]))
+    blocks.append(Facts([*facts, *sizes, verified]))
     drawn = [picture for picture in pictures if picture is not None]
     return Section("Fit", blocks + [Pictures(drawn)] * bool(drawn))
 

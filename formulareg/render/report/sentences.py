@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Sequence
 
+import numpy as np
 from markupsafe import Markup
 
-from formulareg.inference.effects import MOST_COMPARED
+from formulareg.inference.effects import MOST_COMPARED, Effect, predictors
 from formulareg.inference.findings import Change, Finding
-from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number
+from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number, significant
 from formulareg.render.report.page import Block, Bullets
-from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised, in_words
+from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
 # Units that read well after "each extra". Any other is put in brackets.
 _COUNTABLE = re.compile(
@@ -45,19 +45,35 @@ def rounded(estimate: float, lower: float, upper: float, in_table: bool = False)
 
 
 def _amount(words: Wording, number: str) -> str:
-    text = number + ("%" if words.outcome.scale == "log" else " percentage points")
+    if words.outcome.scale == "log" or words.outcome.is_relative:
+        return number + "%"
+    text = number + " percentage points"
     if words.outcome.scale == "plain":
         text = words.amount(words.outcome.name, number)
     is_one = number == "1" and _COUNTABLE.fullmatch(text.split()[-1])
     return text.removesuffix("s") if is_one else text
 
 
-def outcome_phrase(words: Wording) -> str:
-    """'average weight', or 'the share with relapse'."""
-    label = words.label(words.outcome.name)
-    if words.outcome.scale == "share":
-        return f"the share with {label}"
-    return f"{words.centre} {label}"
+def rounded_ratio(estimate: float, lower: float, upper: float) -> list[str]:
+    """Two decimals, and more where the interval is narrow. No limit is rounded onto one."""
+    gaps = [(upper - lower) / (estimate or math.nan) / 10, 2 * abs(lower - 1), 2 * abs(upper - 1)]
+    gap = min((own for own in gaps if own > 0), default=abs(estimate - 1) / 2)
+    places = min(max(2, -math.floor(math.log10(gap))), 8) if 0 < gap < math.inf else 2
+
+    def spell(value: float) -> str:
+        if math.isnan(value):
+            return UNDEFINED
+        if 0.1 <= value < 10:
+            return f"{value:.{places}f}"
+        return plain_number(value, places + (value > 1))
+
+    return [spell(value) for value in (estimate, lower, upper)]
+
+
+def fitted_amount(words: Wording, number: str) -> str:
+    """'30%', or '12 days'."""
+    unit = words.fitted_unit
+    return number + (unit if unit in ("", "%") else f" {unit}")
 
 
 def _each(words: Wording, found: Finding, step: float) -> str:
@@ -106,7 +122,7 @@ def _compared(words: Wording, found: Finding, change: Change, quote: str = "“{
 
 def _without_direction(words: Wording, found: Finding, change: Change) -> str | None:
     """The sentence for a change that has no size and direction to give."""
-    outcome, step = outcome_phrase(words), _compared(words, found, change)
+    outcome, step = words.fitted, _compared(words, found, change)
     if math.isnan(change.estimate):
         return f"the difference for {step} cannot be estimated."
     if change.is_withheld:
@@ -137,28 +153,42 @@ def _interval(words: Wording, found: Finding, change: Change, lower: str, upper:
     return f" (95% CI {' to '.join(ends[::-1] if change.estimate < 0 else ends)})"
 
 
-def _where(words: Wording, found: Finding, change: Change) -> str:
+def _as_ratio(words: Wording, change: Change, has_interval: bool) -> tuple[str, str]:
+    """The size in percent, from the ratio as it is rounded so that they agree, and the ending."""
+    estimate, *limits = change.ratio
+    ratio, lower, upper = rounded_ratio(estimate, *(limits if has_interval else [math.nan] * 2))
+    size = plain_number(100 * abs(float(ratio.replace(",", "")) - 1))
+    if not has_interval:
+        return size, f" ({words.outcome.ratio} {ratio})"
+    doubt = ", but the direction is uncertain" * change.is_open
+    return size, f"{doubt} ({words.outcome.ratio} {ratio}, 95% CI {lower} to {upper})"
+
+
+def _where(words: Wording, found: Finding, change: Change, whole: Effect) -> str:
     if (by := found.effect.by) is not None and change.group is not None and found.base is None:
         return f"where {words.label(by)} is {words.value(by, change.group)}, "
-    return f"{words.averaging(found.whole)}, " if found.whole.averaged else ""
+    return f"{words.averaging(whole)}, " if whole.averaged else ""
 
 
 def name_of(words: Wording, found: Finding, change: Change) -> str:
-    """The quantity that a sentence states."""
-    where = _where(words, found, change).removesuffix(", ")
+    """The quantity that a sentence states, as `Change.row` has it."""
+    where = _where(words, found, change, found.whole).removesuffix(", ")
     return _compared(words, found, change, "{}").removesuffix(",") + f" ({where})" * bool(where)
 
 
 def _sentence(words: Wording, found: Finding, change: Change) -> str:
-    where = _where(words, found, change)
+    where = _where(words, found, change, found.taken[0])
     if text := _without_direction(words, found, change):
-        return capitalised(where + text)
+        more = _in_other_terms(words, found, change) if math.isnan(change.estimate) else ""
+        return _continued(capitalised(where + text), more)
     numbers = rounded(change.estimate, change.lower, change.upper)
     size, lower, upper = (number.removeprefix("−") for number in numbers)
     has_interval = not (words.fit.is_penalised or math.isnan(change.lower))
     interval = _interval(words, found, change, lower, upper) if has_interval else ""
+    if words.outcome.is_relative:
+        size, interval = _as_ratio(words, change, has_interval)
     is_settled, falls = has_interval and not change.is_open, change.estimate < 0
-    outcome, step = outcome_phrase(words), _step(words, found, change)
+    outcome, step = words.fitted, _step(words, found, change)
     amount, hedge = _amount(words, size), "an estimated " * (not is_settled)
     if found.base is not None:
         gap = "ratio of" if words.outcome.scale == "log" else "difference in"
@@ -169,13 +199,51 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
         after = f" for {_groups(words, found, change, 'than for', '“{}”')}"
     elif found.shape == "levels":
         before = f"{where}{outcome} is {hedge}"
-        main, after = f"{amount} {'lower' if falls else 'higher'}", f" for {step}"
+        up, down = ("longer", "shorter") if words.outcome.kind == "time" else ("higher", "lower")
+        main, after = f"{amount} {down if falls else up}", f" for {step}"
     else:
         before = f"{where}{step} goes with {hedge or 'a '}"
         main, after = f"{'fall' if falls else 'rise'} of {amount}", f" in {outcome}"
     # Only a settled direction is set in bold, so that a skimming eye is not misled.
     shown = Markup("<strong>{}</strong>").format(main) if is_settled else main
-    return Markup("{}{}{}{}.").format(capitalised(before), shown, after, interval)
+    sentence = Markup("{}{}{}{}.").format(capitalised(before), shown, after, interval)
+    return _continued(sentence, _in_other_terms(words, found, change))
+
+
+def _continued(sentence: str, more: str) -> str:
+    return Markup('{} <small class="note">{}</small>').format(sentence, more) if more else sentence
+
+
+def _in_other_terms(words: Wording, found: Finding, change: Change) -> str:
+    """The two fitted values, in the sentence's order, and the odds or hazard ratio."""
+    text = []
+    if change.fitted is not None and np.isfinite(change.fitted).all():
+        start, end = _apart(*words.outcome.level(change.fitted))
+        first, last = (end, start) if found.shape == "levels" else (start, end)
+        first, last = first + "%" * (words.fitted_unit == "%"), fitted_amount(words, last)
+        pattern = (
+            "The {}s are {} against {}."
+            if found.shape == "levels"
+            else "The {} goes from {} to {}."
+        )
+        text.append(pattern.format(words.noun, first, last))
+    if change.other_ratio is not None and not math.isnan(change.other_ratio[0]):
+        ratio, lower, upper = rounded_ratio(*change.other_ratio)
+        interval = f" (95% CI {lower} to {upper})" * (lower != UNDEFINED)
+        adjusted = "adjusted " * (len(predictors(words.fit)) > 1)
+        text.append(f"The {adjusted}{words.outcome.other_ratio} is {ratio}{interval}.")
+    return " ".join(text)
+
+
+def _apart(start: float, end: float) -> list[str]:
+    """Three digits, or as many as tell the two apart."""
+
+    def spell(value: float, digits: int) -> str:
+        is_small = 1e-4 < abs(value) < 100  # which keeps its trailing zeros
+        return (significant if is_small else plain_number)(value, digits).replace("-", "−")
+
+    pairs = [[spell(start, digits), spell(end, digits)] for digits in range(3, 9)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
 
 
 def statement(words: Wording, found: Finding) -> list[Block]:
@@ -183,7 +251,7 @@ def statement(words: Wording, found: Finding) -> list[Block]:
     effect, label, opening = found.effect, words.label(found.effect.name), ""
     if found.shape == "curve" and found.base is None:
         opening = (
-            f"The model lets {outcome_phrase(words)} follow a curve in {label}, so no one number "
+            f"The model lets {words.fitted} follow a curve in {label}, so no one number "
             "describes it: see its plot."
         )
     elif not found.changes and (found.shape != "levels" or len(effect.values) <= MOST_COMPARED):
@@ -215,40 +283,12 @@ def qualification(words: Wording, found: Finding) -> list[Block]:
         words.label(name) + ("" if math.isnan(p) else f" (interaction {p_phrase(p, UNBROKEN)})")
         for name, p in found.interactions.items()
     ]:
-        link = f"the link between {label} and {outcome_phrase(words)}"
+        link = f"the link between {label} and {words.fitted}"
         if found.base is not None:
             text.append("That is a difference in differences.")
         text.append(f"The model lets {link} differ with {in_words(partners)}.")
-    if found.by_group and effect.averaged:
-        text.append(f"Below, figures are {words.averaged(effect)}.")
+    if found.by_group and found.taken[1].averaged:
+        text.append(f"Below, figures are {words.averaged(found.taken[1])}.")
     sentences = [_sentence(words, found, change) for change in found.by_group]
     blocks: list[Block] = [" ".join(text)] * bool(text)
     return blocks + [Bullets(sentences)] * bool(sentences)
-
-
-def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[str]) -> str:
-    """What the sentences take for granted."""
-    fit, notes = words.fit, []
-    changes = [change for found in findings for change in (*found.changes, *found.by_group)]
-    if others:
-        bar = ", apart from those that are nested" * any(own.effect.nested for own in findings)
-        notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}{bar}.")
-    notes.append("These are associations: the fit alone cannot show cause and effect.")
-    if words.outcome.scale == "log" and fit.squares:
-        notes.append("“Typical” is the geometric mean.")
-    is_penalised = fit.is_penalised
-    if not is_penalised and any(not math.isnan(change.lower) for change in changes):
-        notes.append(
-            "A 95% CI, or confidence interval, is the range that the data leave plausible."
-        )
-        if names := [own.effect.name for own in findings if own.changes and own.family > 2]:
-            notes.append(f"Those for {words.labelled(names)} {TUKEY}.")
-    if any(not math.isnan(p) for own in findings for p in own.interactions.values()):
-        notes.append(
-            "A small interaction p is evidence that a link does differ; without one, the figures "
-            "for groups may differ by chance alone."
-        )
-    if any(change.is_open for change in changes):
-        doubt = "A difference lost in noise" if is_penalised else "An uncertain direction"
-        notes.append(f"{doubt} is not evidence that there is no link.")
-    return " ".join(notes)
