@@ -10,8 +10,9 @@ from formulareg.errors import NotAvailableError
 from formulareg.families.base import Family
 from formulareg.families.links import LINKS
 
-# The trapezoid rule in t, where the outcome is a sinh(t) from eta, resolves a peak of any width.
+# The trapezoid rule in t, where the outcome is a sinh(t) from a peak, resolves any width of it.
 _T = np.linspace(-22, 22, 1_761)
+_ROUGHLY = 4  # every so many nodes are tried first
 _RANGES = {"real": "identity", "positive": "log", "unit": "logit"}  # and the link that spans each
 _MOST_COUNTS, _MOST_VALUES = 200_000, 2_000_000
 _WHOLE = 1e-3  # how near to 1 the chances must add up
@@ -50,22 +51,30 @@ class Integrated(Family):
     def is_plain(self) -> bool:
         return self._is_plain
 
-    def _nodes(self, support: str, eta: Floats) -> tuple[Floats, Any]:
-        """rows × nodes: values of the outcome, and the width that each stands for."""
+    def _chances(self, support: str, eta: Floats, at: Mapping[str, Any]) -> tuple[Floats, Floats]:
+        """rows × nodes: values of the outcome, and the chance that each stands for."""
+
+        def log_densities(nodes: Floats) -> Floats:
+            size = nodes.shape[1]
+            repeated = {name: np.repeat(v, size) if np.ndim(v) else v for name, v in at.items()}
+            logs = self.family.logpdf(nodes.ravel().copy(), np.repeat(eta, size), **repeated)
+            return np.asarray(logs).reshape(nodes.shape)
+
         if support in ("counts", "binary"):
             counts = self._counts[: 2 if support == "binary" else None]
-            return np.broadcast_to(counts, (len(eta), len(counts))), 1.0
-        unit = 1e-3 * self._spread if support == "real" else 1e-7
-        nodes, widths = eta[:, None] + unit * np.sinh(_T), unit * np.cosh(_T) * (_T[1] - _T[0])
-        link = LINKS[_RANGES[support]]
-        return link.inverse(nodes), link.slope(nodes) * widths
-
-    def _chances(self, support: str, eta: Floats, at: Mapping[str, Any]) -> tuple[Floats, Floats]:
-        nodes, widths = self._nodes(support, eta)
-        size = nodes.shape[1]
-        repeated = {name: np.repeat(v, size) if np.ndim(v) else v for name, v in at.items()}
-        logs = self.family.logpdf(nodes.ravel().copy(), np.repeat(eta, size), **repeated)
-        return nodes, np.nan_to_num(np.exp(logs).reshape(nodes.shape) * widths, posinf=0.0)
+            nodes = np.broadcast_to(counts, (len(eta), len(counts)))
+            return nodes, np.nan_to_num(np.exp(log_densities(nodes)), posinf=0.0)
+        unit, link = 1e-3 * self._spread if support == "real" else 1e-7, LINKS[_RANGES[support]]
+        # The mass need not be near eta, so a rough search finds where the nodes must be dense.
+        rough = eta[:, None] + unit * np.sinh(_T[::_ROUGHLY])
+        logs = log_densities(link.inverse(rough)) + np.log(link.slope(rough))
+        peaks = np.where(np.isfinite(logs), logs, -np.inf).argmax(axis=1)
+        linked = rough[np.arange(len(eta)), peaks, None] + unit * np.sinh(_T)
+        nodes, widths = (
+            link.inverse(linked),
+            link.slope(linked) * unit * np.cosh(_T) * (_T[1] - _T[0]),
+        )
+        return nodes, np.nan_to_num(np.exp(log_densities(nodes)) * widths, posinf=0.0)
 
     def _find_support(self, y: Floats, eta: Floats, at: Mapping[str, float]) -> str | None:
         """The values over which the chances come nearest to adding up to 1."""
