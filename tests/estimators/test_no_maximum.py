@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from kinds_of_fit import varied
 from numpy.testing import assert_allclose
@@ -165,6 +165,8 @@ def test_a_profile_that_cannot_be_followed_is_nan():
 
 
 @settings(max_examples=60)
+@example(13, 367, "binomial")
+@example(15, 369, "probit")
 @given(st.integers(6, 25), st.integers(0, 10_000), st.sampled_from(["binomial", "probit"]))
 def test_separation_is_found_whenever_a_linear_program_finds_it(rows, seed, family):
     random = np.random.default_rng(seed)
@@ -176,7 +178,14 @@ def test_separation_is_found_whenever_a_linear_program_finds_it(rows, seed, fami
         is_finite = quiet_fit("y ~ a + b", data, family=family).params.notna().all()
     except ConvergenceError:
         is_finite = False
-    assert is_finite == (best.fun > -1e-9)
+    if best.fun < -1e-9:
+        assert not is_finite
+    elif not is_finite:
+        # A maximum exists, so the likelihood must be flat there to within rounding.
+        law = stats.logistic if family == "binomial" else stats.norm
+        found = optimize.minimize(lambda w: -law.logcdf(signed @ w).sum(), np.zeros(3), tol=1e-12)
+        curvatures = law.pdf(signed @ found.x)
+        assert np.linalg.eigvalsh(signed.T * curvatures @ signed)[0] < 1e-6
 
 
 def test_the_report_says_so_without_warning_again(tmp_path):
