@@ -10,8 +10,10 @@ from formulareg.errors import NotAvailableError
 from formulareg.families.base import Family
 from formulareg.families.links import LINKS
 
-# The trapezoid rule in t, where the outcome is a sinh(t) from eta, resolves a peak of any width.
+# The trapezoid rule in t, where the outcome is a sinh(t) from a peak, resolves any width of it.
 _T = np.linspace(-22, 22, 1_761)
+_ROUGHLY = 4  # every so many nodes are tried first
+_RANGES = {"real": "identity", "positive": "log", "unit": "logit"}  # and the link that spans each
 _MOST_COUNTS, _MOST_VALUES = 200_000, 2_000_000
 _WHOLE = 1e-3  # how near to 1 the chances must add up
 _CONSTANT = 1e-6  # as a share of eta's range
@@ -23,6 +25,7 @@ class Integrated(Family):
     def __init__(self, family: Family, y: Floats, eta: Floats, at: Mapping[str, float]) -> None:
         self.family, self.name, self.parameters = family, family.name, family.parameters
         self.link, self.is_discrete = family.link, family.is_discrete
+        self.ratio = family.ratio
         self._spread = float(np.std(y - eta)) or 1.0
         self._counts = np.arange(min(20 * np.abs(y).max() + 200, _MOST_COUNTS))
         self._support: str | None = None
@@ -31,9 +34,8 @@ class Integrated(Family):
         width = float(np.ptp(eta)) / 2 or 1.0
         probes = self._anchor + width * np.array([0, -0.5, 0.5])
         if type(family).mean is Family.mean:
-            supports = ["counts"] * bool((y % 1 == 0).all()) + ["real", "positive"]
-            self._support = next((s for s in supports if self._adds_up(s, probes, at)), None)
-            self.is_discrete |= self._support == "counts"
+            self._support = self._find_support(y, probes, at)
+            self.is_discrete |= self._support in ("counts", "binary")
             if self._support is None:
                 self._is_plain = family.link is not None
                 return
@@ -49,29 +51,47 @@ class Integrated(Family):
     def is_plain(self) -> bool:
         return self._is_plain
 
-    def _nodes(self, support: str, eta: Floats) -> tuple[Floats, Any]:
-        """rows × nodes: values of the outcome, and the width that each stands for."""
-        if support == "counts":
-            return np.broadcast_to(self._counts, (len(eta), len(self._counts))), 1.0
-        unit = 1e-3 * self._spread if support == "real" else 1e-7
-        nodes, widths = eta[:, None] + unit * np.sinh(_T), unit * np.cosh(_T) * (_T[1] - _T[0])
-        return (nodes, widths) if support == "real" else (np.exp(nodes), np.exp(nodes) * widths)
-
     def _chances(self, support: str, eta: Floats, at: Mapping[str, Any]) -> tuple[Floats, Floats]:
-        nodes, widths = self._nodes(support, eta)
-        size = nodes.shape[1]
-        repeated = {name: np.repeat(v, size) if np.ndim(v) else v for name, v in at.items()}
-        logs = self.family.logpdf(nodes.ravel().copy(), np.repeat(eta, size), **repeated)
-        return nodes, np.nan_to_num(np.exp(logs).reshape(nodes.shape) * widths, posinf=0.0)
+        """rows × nodes: values of the outcome, and the chance that each stands for."""
 
-    def _adds_up(self, support: str, eta: Floats, at: Mapping[str, float]) -> bool:
+        def log_densities(nodes: Floats) -> Floats:
+            size = nodes.shape[1]
+            repeated = {name: np.repeat(v, size) if np.ndim(v) else v for name, v in at.items()}
+            logs = self.family.logpdf(nodes.ravel().copy(), np.repeat(eta, size), **repeated)
+            return np.asarray(logs).reshape(nodes.shape)
+
+        if support in ("counts", "binary"):
+            counts = self._counts[: 2 if support == "binary" else None]
+            nodes = np.broadcast_to(counts, (len(eta), len(counts)))
+            return nodes, np.nan_to_num(np.exp(log_densities(nodes)), posinf=0.0)
+        unit, link = 1e-3 * self._spread if support == "real" else 1e-7, LINKS[_RANGES[support]]
+        # The mass need not be near eta, so a rough search finds where the nodes must be dense.
+        rough = eta[:, None] + unit * np.sinh(_T[::_ROUGHLY])
+        logs = log_densities(link.inverse(rough)) + np.log(link.slope(rough))
+        peaks = np.where(np.isfinite(logs), logs, -np.inf).argmax(axis=1)
+        linked = rough[np.arange(len(eta)), peaks, None] + unit * np.sinh(_T)
+        nodes, widths = (
+            link.inverse(linked),
+            link.slope(linked) * unit * np.cosh(_T) * (_T[1] - _T[0]),
+        )
+        return nodes, np.nan_to_num(np.exp(log_densities(nodes)) * widths, posinf=0.0)
+
+    def _find_support(self, y: Floats, eta: Floats, at: Mapping[str, float]) -> str | None:
+        """The values over which the chances come nearest to adding up to 1."""
+
+        def miss(support: str) -> float:
+            try:
+                return float(np.abs(self._chances(support, eta, at)[1].sum(axis=1) - 1).max())
+            except (ValueError, IndexError):  # the user's code may refuse what cannot occur
+                return np.inf
+
+        supports = ["real"] + ["positive"] * bool(y.min() >= 0)
+        supports += ["unit"] * bool(y.min() >= 0 and y.max() <= 1)
         # A wide density adds up over the whole numbers too, so a count's must vanish between them.
-        if support == "counts" and self._adds_up("real", eta, at):
-            return False
-        try:
-            return bool((np.abs(self._chances(support, eta, at)[1].sum(axis=1) - 1) < _WHOLE).all())
-        except (ValueError, IndexError):  # the user's code may refuse what cannot occur
-            return False
+        if (y % 1 == 0).all() and not miss("real") < _WHOLE:
+            supports = ["counts"] + ["binary"] * ("unit" in supports) + supports
+        least, best = min((miss(support), support) for support in supports)
+        return best if least < _WHOLE else None
 
     def _means(self, eta: Floats, at: Mapping[str, Any]) -> Floats:
         if self._support is None:

@@ -3,6 +3,7 @@
 import ast
 import math
 import numbers
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from types import FunctionType
@@ -26,6 +27,7 @@ FORMS = {
     "interval": ("lower", "upper"),
     "cbind": ("successes", "failures"),
 }
+_ROUNDING = 1e-12
 _USAGE = {
     "Surv": "Surv(time, event), where event is true or 1 if the event was seen. Delayed entry is "
     "not supported; for a time known only to a range, use interval(lower, upper)",
@@ -70,7 +72,9 @@ def bind_response(
         return bind(factor), None
     roles = FORMS[kind]
     nodes = dict(zip(roles, call.args)) | {str(own.arg): own.value for own in call.keywords}
-    is_whole = len(nodes) == len(call.args) + len(call.keywords) and nodes.keys() <= set(roles)
+    misuse = FormulaRegError(f"{factor.name} cannot be read. Write {_USAGE[kind]}.")
+    if len(nodes) != len(call.args) + len(call.keywords) or not nodes.keys() <= set(roles):
+        raise misuse
     given: dict[str, Expression | float] = {}
     for role, node in nodes.items():
         code = ast.get_source_segment(factor.code, node) or ""
@@ -80,8 +84,8 @@ def bind_response(
             own = bind(Factor(code, code))
             given[role] = replace(own, name=own.program.column or code)
     first = given.pop(roles[0], None)
-    if not (is_whole and isinstance(first, Expression) and (given or kind == "Surv")):
-        raise FormulaRegError(f"{factor.name} cannot be read. Write {_USAGE[kind]}.")
+    if not (isinstance(first, Expression) and (given or kind == "Surv")):
+        raise misuse
     return first, Form(kind, factor.name, given)
 
 
@@ -99,7 +103,9 @@ def _constant(
         except Exception:
             raise error from None
         if value is not None and not isinstance(value, numbers.Real):
-            raise
+            raise FormulaRegError(
+                f"the limit {code} is not a number. Write {_USAGE['censored']}."
+            ) from None
         return math.nan if value is None else float(value)
     return None
 
@@ -152,6 +158,8 @@ def combined(
         return counts.T, first
     if form.kind == "interval":
         lower, upper = _end(first, -np.inf), _end(given["upper"], np.inf)
+        # Ends that differ only by rounding are equal. A range so narrow has no chance to compute.
+        upper = np.where(np.isclose(lower, upper, _ROUNDING, 0.0), lower, upper)
         refuse(lower > upper, "the lower end is above the upper in {rows}. Correct those.")
     else:
         left, right = (
@@ -176,8 +184,9 @@ def _end(values: Any, if_missing: float) -> Floats:
 
 def _odd_events(form: Form, values: list[float]) -> str:
     event = form.expressions[0].name
+    remedy = re.sub(rf"(.*){re.escape(event)}", lambda m: f"{m[0]} == {max(values):g}", form.name)
     return (
         f"the event must be 0 or 1, and is not in {{rows}}: {event} has the values "
         f"{listing(values, 6, '{:g}'.format)}.\nSay which one means that the event was seen, as in "
-        f"Surv(time, {event} == {max(values):g})."
+        f"{remedy}."
     )

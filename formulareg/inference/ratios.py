@@ -3,19 +3,32 @@
 import numpy as np
 import pandas as pd
 
+from formulareg.arrays import Mask
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import Distribution
 from formulareg.inference import aliasing, linear
 
 
 def name_of(fit: Estimate) -> str:
     """What the exponential of a coefficient is, or nothing if that has no meaning."""
-    if fit.distribution is None:
+    if fit.distribution is None or _moves_with_sigma(fit.distribution):
         return ""
     family = fit.distribution.family
     return family.ratio or {"log": "ratio of means", "logit": "odds ratio"}.get(
         str(family.link), ""
     )
+
+
+def _moves_with_sigma(distribution: Distribution) -> bool:
+    """Whether a formula for σ moves the mean too, which the coefficients then do not show."""
+    if distribution.family.is_plain or not any(own.spec for own in distribution.parameters):
+        return False
+    trials = [np.array([-2.0, -1.0]) if p.spec else p.values[0] for p in distribution.parameters]
+    try:
+        return not np.isclose(*distribution.family.mean(np.zeros(2), **distribution.named(trials)))
+    except NotAvailableError:
+        return True
 
 
 def has_hazard_ratios(fit: Estimate) -> bool:
@@ -29,6 +42,18 @@ def has_hazard_ratios(fit: Estimate) -> bool:
 def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
     """Without the intercept, which is no ratio. A penalised fit has no limits or p-values."""
     check_choice("kind", kind, (None, "hazard"))
+    if kind == "hazard" and not has_hazard_ratios(fit):
+        raise NotAvailableError(
+            'hazard ratios need family="weibull" with one σ for all rows: no variance= or '
+            "precision weights. Otherwise they change with time.",
+            options=["family", "variance"],
+        )
+    if fit.distribution and fit.distribution.family.ratio and not name_of(fit):
+        raise NotAvailableError(
+            f"ratios() is not given for {fit.method.label} with variance=, since σ then moves the "
+            "outcome too. See means(), or leave variance= out.",
+            options=["variance"],
+        )
     if not name_of(fit):
         raise NotAvailableError(
             f"ratios() needs coefficients on a log scale, which {fit.method.label} does not have. "
@@ -36,12 +61,6 @@ def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.Dat
         )
     logs, whitened = fit.coefficients.values, fit.coefficients.root
     if kind == "hazard":
-        if not has_hazard_ratios(fit):
-            raise NotAvailableError(
-                'hazard ratios need family="weibull" with one σ for all rows: no variance= or '
-                "precision weights. Otherwise they change with time.",
-                options=["family", "variance"],
-            )
         assert fit.distribution is not None and fit.distribution.sigma is not None
         (own,), sigma = fit.distribution.parameters, fit.distribution.sigma
         logs, whitened = -logs / sigma, (np.outer(logs / 2, own.root[0]) - whitened) / sigma
@@ -57,4 +76,12 @@ def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.Dat
         "upper": np.exp(logs + margins),
     }
     columns["p"] = linear.two_sided_p(linear.t_values(logs, errors), df)
-    return pd.DataFrame(columns, fit.names).iloc[int(fit.spec.recipe.intercept) :]
+    return pd.DataFrame(columns, fit.names)[~_is_baseline(fit)]
+
+
+def _is_baseline(fit: Estimate) -> Mask:
+    """The intercept, or the columns for every level that stand in for it."""
+    found = np.zeros(len(fit.names), dtype=bool)
+    for subterm, span in zip(fit.spec.layout.subterms, fit.spec.spans):
+        found[span.start : span.stop] = set(subterm.factors) <= subterm.full
+    return found

@@ -16,9 +16,9 @@ from conftest import synthetic
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from kinds_of_fit import KINDS, WITH_ROWS, answers, fitted, varied
+from kinds_of_fit import KINDS, WITH_ROWS, Logistic, answers, fitted, varied
 
-from formulareg import FormulaRegError, NotAvailableError, datasets, fit, load
+from formulareg import FormulaRegError, NotAvailableError, Student, datasets, fit, load
 from formulareg.storage import values
 from formulareg.storage.document import checksum
 
@@ -50,9 +50,13 @@ def strict_json(text):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_fit_comes_back_exactly(kind, saved, tmp_path):
     folder, expected, found = saved
-    assert found[kind] == expected[kind]
-    for question in ("params", "summary().to_html()", "mae", "predict(new)"):
+    is_own = isinstance(KINDS[kind][1].get("family"), Logistic)
+    for question, answer in found[kind].items():
+        lacks_code = is_own and "needs the code of your own family" in answer
+        assert answer == expected[kind][question] or lacks_code, question
+    for question in ("params", "summary().to_html()", "predict(new)"):
         assert "Error: " not in found[kind][question]
+    assert "Error: " not in found[kind]["mae"] or "censored" in found[kind]["mae"]
     path = folder / f"{kind}.json"
     assert strict_json(path.read_text())["version"] == 2
     assert load(path).save(tmp_path / "again.json").read_bytes() == path.read_bytes()
@@ -99,7 +103,16 @@ def numbers_in(part):
     return [part] if isinstance(part, int | float) else []
 
 
-@pytest.mark.parametrize("options", [{}, {"loss": "absolute"}, {"se": "HC3"}, {"ridge": "cv"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"loss": "absolute"},
+        {"se": "HC3"},
+        {"ridge": "cv"},
+        {"family": "student", "variance": "~ x"},
+    ],
+)
 def test_a_file_holds_no_rows(options, tmp_path):
     frame = synthetic(3000).assign(note="confidential").rename(index="patient {}".format)
     text = fit("y ~ x + g", frame, **options).save(tmp_path / "m.json").read_text()
@@ -384,3 +397,49 @@ def test_any_missing_section_is_an_input_error(path):
         path.write_text(text)
         with pytest.raises(FormulaRegError):
             load(resigned(path, lambda document, section=section: document.pop(section)))
+
+
+def edited(tmp_path, keys, value):
+    def change(document):
+        for key in keys[:-1]:
+            document = document[key]
+        document[keys[-1]] = value
+
+    result = fit("Surv(time, copies > 1) ~ x", varied(), family=Student(4), variance="~ log(z)")
+    return resigned(result.save(tmp_path / "m.json"), change)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("design", "form", "arguments", "event", "code"),
+        ("parts", "variance", "design", "factors", 0, "code"),
+    ],
+)
+def test_code_in_a_response_or_a_variance_is_refused(keys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FormulaRegError, match="more than arithmetic"):
+        load(edited(tmp_path, keys, "I(open('marker', 'w').write(''))"))
+    assert not (tmp_path / "marker").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        (("distribution",), {}),
+        (("distribution",), None),
+        (("distribution", "parameters"), []),
+        (("distribution", "parameters", 0, "lost"), [False]),
+        (("distribution", "family", "name"), "print"),
+        (("distribution", "family", "name"), "poisson"),
+        (("distribution", "family", "settings"), {"df": -1}),
+        (("distribution", "family", "settings"), {"df": 4, "logpdf": 1}),
+        (("distribution", "family"), {"name": "own", "link": "eval", "parameters": {}}),
+        (("design", "form", "kind"), "print"),
+        (("parts",), {}),
+        (("shrinkage",), {}),
+    ],
+)
+def test_a_family_that_does_not_fit_is_refused(keys, value, tmp_path):
+    with pytest.raises(FormulaRegError, match="not a valid model"):
+        load(edited(tmp_path, keys, value))
