@@ -142,10 +142,9 @@ class RowLikelihood:
 
         def store(spans: Sequence[slice]) -> None:
             for span, _, found in self._blocks(point, matrix, sample, spans):
-                multipliers[span] = first = found.first[0]
+                multipliers[span], sizes = found.first[0], np.abs(found.second[0][0])
                 # A leverage needs a positive curvature, which a heavy tail does not give.
-                least = _LEAST_CURVATURE * first * first + 1e-300
-                curvatures[span] = np.maximum(np.abs(found.second[0][0]), least)
+                curvatures[span] = np.maximum(sizes, _LEAST_CURVATURE * np.mean(sizes) + 1e-300)
                 if others is not None:
                     own = zip(self.predictors[1:], matrices[1:], found.first[1:])
                     rows = [
