@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     )
     from formulareg.estimators.options import Frequency, Ridge, Sampling
     from formulareg.families import Family, Student
+    from formulareg.formula.grouping import Repeated
     from formulareg.inference.covariance.kinds import NeweyWest
     from formulareg.loading import load
     from formulareg.numerics.solvers.cg import ConjugateGradient
@@ -48,6 +49,7 @@ __all__ = [
     "Newton",
     "NotAvailableError",
     "Penalty",
+    "Repeated",
     "Results",
     "Ridge",
     "Sampling",
@@ -68,6 +70,7 @@ _HOMES = {
     "loading": ["load"],
     "estimators.options": ["Frequency", "Ridge", "Sampling"],
     "families": ["Family", "Student"],
+    "formula.grouping": ["Repeated"],
     "inference.covariance.kinds": ["NeweyWest"],
     "results": ["Results"],
     "numerics.solvers.choose": ["LBFGS", "SGD", "ConjugateGradient", "GradientDescent", "Newton"],

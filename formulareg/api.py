@@ -16,6 +16,7 @@ from formulareg.estimators.log_likelihood import LogLikelihood, log_likelihood_o
 from formulareg.estimators.model import Model, checked
 from formulareg.estimators.options import Frequency, Ridge, Sampling, make_options
 from formulareg.families import Family
+from formulareg.formula.grouping import Repeated
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.numerics.solvers.base import Solver
 from formulareg.numerics.solvers.choose import resolve_solver
@@ -38,6 +39,7 @@ def fit(
     *,
     family: str | Family | None = None,
     variance: str | None = None,
+    repeated: Repeated | None = None,
     reml: bool | None = None,
     weights: str | Frequency | Sampling | None = None,
     se: str | NeweyWest | None = None,
@@ -53,18 +55,20 @@ def fit(
 
     formula: such as "y ~ x + group". It is Python code, so take it only from someone you trust.
         The response can be Surv(time, event), censored(y, left=…, right=…), interval(lower, upper)
-        or cbind(successes, failures).
+        or cbind(successes, failures). Random effects are written (1 | group) or (x | group).
     data: a pandas, Polars, Arrow or Dask table, a dict of columns, a path or File, or a function
         that returns a fresh iterator of frames.
     family: the outcome's distribution: "gaussian", "student", "lognormal", "weibull",
         "loglogistic", "binomial", "probit", "poisson", "negative_binomial", "gamma", or a Family.
         It is Gaussian by default, or Weibull under Surv and binomial under cbind.
     variance: a formula for log σ², such as "~ arm".
-    reml: False is maximum likelihood, as every fit is.
+    repeated: Repeated(unit, time, structure), for errors that are correlated over a unit's visits.
+    reml: with random effects, `repeated` or `variance`, False is maximum likelihood, not REML.
     weights: the column of precision weights; Frequency(column) for counts of identical rows; or
         Sampling(column) for survey weights.
     se: "classical", "HC0" to "HC3" or NeweyWest(lags); with `cluster`, "CR1" to "CR3". The default
         for clusters and survey weights is "jackknife", with Satterthwaite's degrees of freedom.
+        Under REML, "KR" is Kenward and Roger's.
     cluster: one or two columns that say which rows' errors go together.
     absorb: columns of fixed effects, which get no coefficients.
     ridge: a strength, "cv", or Ridge(...).
@@ -76,6 +80,7 @@ def fit(
     options = make_options(
         family=family,
         variance=variance,
+        repeated=repeated,
         reml=reml,
         weights=weights,
         se=se,
@@ -99,6 +104,8 @@ class _Likelihood:
     def __init__(self, formula: str, data: Any, **options: Any) -> None:
         if taken := options.keys() & {"loss", "penalty", "solver", *self._fixed}:
             raise TypeError(f"{type(self).__name__}() takes no {min(taken)}=")
+        if options.get("variance"):  # so that `fit` maximises `loglike`
+            options.setdefault("reml", False)
         self._model = Model.open(
             formula, data, make_options(**options, **self._fixed), callers_scope()
         )

@@ -56,3 +56,32 @@ def censored_remission(rows: int = 300, seed: int = 0) -> pd.DataFrame:
             "age": age,
         }
     )
+
+
+def depression(patients: int = 160, seed: int = 0) -> pd.DataFrame:
+    """A synthetic trial with four visits and drop-out, one row a visit, the same for the same seed.
+
+    score: of depression, missing once a patient has left. baseline: the score before treatment.
+    week: 2, 4, 8 or 12. arm: "usual care" or "therapy". patient. site: one of 12.
+
+    Therapy lowers the true mean by 0.4 points a week. Patients differ in level and in slope, and
+    those with a high score are likelier to leave before their next visit.
+    """
+    random, weeks = np.random.default_rng(seed), np.array([2, 4, 8, 12])
+    arm, site = random.integers(2, size=patients), random.integers(12, size=patients)
+    baseline = random.normal(28, 6, patients).round()
+    level = 8 + 0.6 * baseline + random.normal(0, 1.5, 12)[site] + random.normal(0, 4, patients)
+    slope = -0.35 - 0.4 * arm + random.normal(0, 0.35, patients)
+    scores = level[:, None] + np.outer(slope, weeks) + random.normal(0, 3, (patients, 4))
+    leaves = random.random((patients, 3)) < 1 / (1 + np.exp((31 - scores[:, :3]) / 4))
+    scores[:, 1:][leaves.cumsum(axis=1) > 0] = np.nan
+    return pd.DataFrame(
+        {
+            "score": scores.round(1).ravel(),
+            "baseline": baseline.repeat(4),
+            "week": np.tile(weeks, patients),
+            "arm": pd.Categorical.from_codes(arm.repeat(4), ["usual care", "therapy"]),
+            "patient": np.arange(1, patients + 1).repeat(4),
+            "site": [f"site {number + 1:02}" for number in site.repeat(4)],
+        }
+    )

@@ -22,6 +22,7 @@ from formulareg.inference import (
     coefficients,
     means,
     other_parameters,
+    random_effects,
     ratios,
     statistics,
 )
@@ -188,6 +189,26 @@ class Results:
             for effect in self._fit.effects
         }
 
+    @_member
+    def random_covariance(self) -> dict[str, pd.DataFrame]:
+        """By grouping factor: the covariance matrix of a group's random effects."""
+        return random_effects.covariances(self._fit)
+
+    @_member
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """By grouping factor: each group's predicted effects, which are shrunk towards zero."""
+        return random_effects.predicted(self._fit, errors=False)
+
+    @_member
+    def random_effects_se(self) -> dict[str, pd.DataFrame]:
+        """The standard errors of those predictions, with the coefficients' own uncertainty."""
+        return random_effects.predicted(self._fit, errors=True)
+
+    @_member
+    def residual_covariance(self) -> pd.DataFrame:
+        """Under `repeated`: the covariance of one unit's errors, time by time."""
+        return random_effects.over_visits(self._fit)
+
     # The fit as a whole
 
     @_member
@@ -330,14 +351,20 @@ class Results:
 
     @user_facing
     def predict(
-        self, new: Any, *, quantile: float | None = None, time: float | None = None
+        self,
+        new: Any,
+        *,
+        quantile: float | None = None,
+        time: float | None = None,
+        population: bool = False,
     ) -> pd.Series:
         """A value for each row of `new`, in order and on its index; NaN if an input is missing.
 
         It is the outcome's mean, or the median time under Surv. With a continuous family it can
-        instead be a `quantile`, or the chance of being event-free at a `time`.
+        instead be a `quantile`, or the chance of being event-free at a `time`. A known group gets
+        its random effects. A new one, or any with `population`, is the average group.
         """
-        return Predictor(self._fit, quantile=quantile, time=time).all(new)
+        return Predictor(self._fit, quantile=quantile, time=time, population=population).all(new)
 
     @user_facing
     def predict_interval(
@@ -348,13 +375,14 @@ class Results:
         *,
         quantile: float | None = None,
         time: float | None = None,
+        population: bool = False,
     ) -> pd.DataFrame:
         """`estimate`, `se`, `lower`, `upper`: for a new outcome, or the mean ("confidence").
 
         With `quantile` or `time`, as in `predict`, it is a confidence interval for that.
         """
         check_choice("kind", kind, ("prediction", "confidence"))
-        return Predictor(self._fit, kind, alpha, quantile, time).all(new)
+        return Predictor(self._fit, kind, alpha, quantile, time, population).all(new)
 
     @user_facing
     def anova(self, type: int = 2, *, method: str = "wald") -> pd.DataFrame:

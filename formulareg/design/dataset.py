@@ -43,10 +43,6 @@ class Dataset:
         parts: Mapping[str, str] | None = None,
     ) -> "Dataset":
         """`parts` are further one-sided formulas, by the option that gives each."""
-        if not isinstance(formula, str):
-            raise FormulaRegError(
-                f"the formula must be text, not {type(formula).__name__}: fit('y ~ x', data)."
-            )
         parts = parts or {}
         source = Source(data, partial(wanted_columns, [formula, *parts.values()], roles))
         recipe = make_recipe(formula, source.names, roles, scope)

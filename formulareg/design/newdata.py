@@ -26,15 +26,25 @@ from formulareg.formula.zones import in_zones
 def open_new(
     specs: Sequence[Spec], data: Any, absorbed: Mapping[str, np.ndarray], weights: str | None = None
 ) -> Chunks:
-    """The columns of `data` that a prediction needs. `absorbed` holds those columns' levels."""
+    """The columns of `data` that a prediction needs.
+
+    `absorbed` holds the levels of each column that names a row's group and has no coefficients.
+    """
     if isinstance(data, pd.Series):  # one row of a frame
         data = pd.DataFrame([data])
     for expression in (e for spec in specs for e in spec.recipe.predictors):
         if not expression.rowwise:
             raise expression.all_rows_error()
-    extra = [weights] if weights else []
+    extra = [*absorbed, *([weights] if weights else [])]
     source = Source(data, lambda: wanted_new(specs, absorbed, extra))
     check_present(specs, source.names)
+    if absent := [name for name in absorbed if name not in source.names]:
+        is_visit = (repeated := specs[0].recipe.roles.repeated) and absent == [repeated.time]
+        remedy = 'kind="confidence"' if is_visit else "population=True for the average group"
+        raise FormulaRegError(
+            f"the new data has no column {listing(absent)}. Add it, or use {remedy}.",
+            options=["population", "kind"],
+        )
     if weights and weights not in source.names:
         raise FormulaRegError(
             "after a weighted fit, what depends on a row's spread needs each new row's weight, in "
@@ -115,11 +125,8 @@ def _check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:
             )
 
 
-def place_levels(
-    name: str, column: Column, known: np.ndarray, chunk: Chunk, gone: Mask | None, remedy: str = ""
-) -> Ints:
-    """Each row's position among the fit's levels. A level that the fit never saw is an error."""
-    column = column.as_factor()
+def find_levels(column: Column, known: np.ndarray) -> Ints:
+    """Each row's position among the fit's levels, or -1."""
     assert column.levels is not None
     places = locate(column.levels, known)
     if (places < 0).any() and (column.levels.dtype == object) != (known.dtype == object):
@@ -128,7 +135,16 @@ def place_levels(
             *(np.array([_spelling(v) for v in a.tolist()], object) for a in (column.levels, known))
         )
         places = np.where(places < 0, spelt, places)
-    codes = np.append(places, 0)[column.values]
+    return np.asarray(np.append(places, 0)[column.values])
+
+
+def place_levels(
+    name: str, column: Column, known: np.ndarray, chunk: Chunk, gone: Mask | None, remedy: str = ""
+) -> Ints:
+    """Each row's position among the fit's levels. A level that the fit never saw is an error."""
+    column = column.as_factor()
+    assert column.levels is not None
+    codes = find_levels(column, known)
     unseen = codes < 0 if gone is None else (codes < 0) & ~gone
     if unseen.any():
         values = column.levels[np.unique(column.values[unseen])].tolist()
@@ -152,8 +168,6 @@ def evaluate_new(
     evaluated = [(e, given.get(e.name) or e.evaluate(chunk)) for e in recipe.predictors]
     for _, column in evaluated:
         gone = either(gone, column.missing)
-    for name in recipe.roles.absorb:
-        gone = either(gone, chunk.columns[name].missing if name in chunk.columns else None)
     positions = None if gone is None else np.flatnonzero(~gone)
     count = chunk.length if positions is None else len(positions)
     sample = Sample(chunk, {}, np.zeros(chunk.length), None, positions, count, Dropped())

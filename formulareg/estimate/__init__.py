@@ -20,6 +20,7 @@ from formulareg.design.spec import Spec
 from formulareg.errors import NotAvailableError
 from formulareg.estimate.capabilities import Likelihood, RidgePath, Shrinkage, SumsOfSquares
 from formulareg.estimate.distribution import Distribution
+from formulareg.estimate.mixed import Mixed
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.estimate.scores import Scores
 from formulareg.estimate.words import Method, Verification
@@ -37,6 +38,9 @@ class Refits(Protocol):
 
     def refit(self, dataset: Dataset) -> "Estimate":
         """The same model on other rows."""
+
+    def by_maximum_likelihood(self) -> "Estimate":
+        """The same model and rows, without REML."""
 
     def without_penalty(self, data: ModelData) -> "Estimate":
         """The same rows, with classical errors and no penalty."""
@@ -65,6 +69,7 @@ class Estimate:
     quantile: float | None = None  # of the outcome, if that is what the coefficients describe
     scale: float | None = None  # of the Laplace distribution
     distribution: Distribution | None = None
+    mixed: Mixed | None = None
     shrinkage: Shrinkage | None = None
     effects: tuple[AbsorbedEffect, ...] = ()
 
@@ -105,7 +110,8 @@ class Estimate:
     @property
     def parameter_count(self) -> float:
         """With the parameters that are not coefficients, such as σ."""
-        return self.coefficient_count + (self.distribution.count if self.distribution else 1)
+        others = self.distribution or self.mixed
+        return self.coefficient_count + (others.count if others else 1)
 
     @property
     def df_resid(self) -> float:
@@ -123,7 +129,9 @@ class Estimate:
     def scores(self) -> Scores:
         if self.find_scores is None:
             self.data.dataset.whole()
-        assert self.find_scores is not None
+            raise NotAvailableError(
+                f"the rows have no scores of their own under {self.method.label}."
+            )
         return self.find_scores()
 
     @cached_property
@@ -137,6 +145,8 @@ class Estimate:
         if self.is_exact:
             return np.zeros(matrix.rows.count)
         residuals = self.coefficients.line.residuals(matrix)
+        if self.mixed is not None:
+            return residuals - self.mixed.group_effects(self.data.parts, sample)
         if self.data.matrix is not None and self.mse is not None:
             self._check_unchanged(residuals, math.sqrt(self.mse * self.data.total_weight))
         return residuals
@@ -199,6 +209,13 @@ class Estimate:
                 options=["loss", "kind"],
             )
         return self.squares
+
+    def require_mixed(self, member: str, needs: str) -> Mixed:
+        """`needs` is "random effects" or "repeated="."""
+        mixed = self.mixed
+        if mixed is None or not (mixed.visits if needs == "repeated=" else mixed.groupings):
+            raise NotAvailableError(f"{member} needs a fit with {needs}.", options=["repeated"])
+        return mixed
 
     def require_linear(self, member: str) -> None:
         if not self.is_linear:

@@ -45,3 +45,8 @@ class Likelihood(Protocol):
         The parameters are the coefficients, and then those of `Distribution`, as they are reported.
         Columns that are left off the end are zero. A constraint is on one of those parts alone.
         """
+
+
+class MixedLikelihood(Likelihood, Protocol):
+    def limits(self, place: int, alpha: float) -> tuple[float, float]:
+        """The profile-likelihood interval of one of the variance components."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.model_data import ModelData
+from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.satterthwaite import Satterthwaite
 
@@ -68,7 +69,7 @@ class Covariance:
     scale: float
     meat: Floats | None
     df: float  # of the t and F distributions, or the most that a combination can have
-    satterthwaite: tuple[Satterthwaite, ...] = ()  # a combination has the least df of these
+    satterthwaite: tuple[Satterthwaite | ModelDf, ...] = ()  # a combination has their least df
     withheld: Floats | None = None  # a combination with weight on one of these rows has no error
     borrowed: Floats | None = None  # a root of the meat's part that no row of its own showed
     rounding: float = 0.0  # an entry of the meat that counts as zero
@@ -79,7 +80,7 @@ class Covariance:
     @property
     def is_robust(self) -> bool:
         """Whether it holds although the model is wrong about the outcome's spread."""
-        return self.kind not in ("classical", "information")
+        return self.kind not in ("classical", "information", "KR")
 
     @property
     def has_own_df(self) -> bool:

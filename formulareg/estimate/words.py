@@ -26,7 +26,9 @@ class Verification:
     coefficient's distance in standard errors; and `loglik_gap` is the difference in log-likelihood.
     With "duality" (absolute loss) they are the violation of the optimality conditions, NaN, and a
     bound on the log-likelihood left to gain. With "gradient" (a custom loss or penalty) and
-    "information" (a family) the gaps are those of one further Newton step.
+    "information" (a family) the gaps are those of one further Newton step. With "generalised least
+    squares" (a mixed model), `coef_gap` is the distance from that closed form at the estimated
+    variances, and the other two also count a further step in those variances.
     """
 
     agrees: bool

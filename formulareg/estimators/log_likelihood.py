@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
 from formulareg.errors import NotAvailableError
-from formulareg.estimators import absolute, least_squares, likelihood
+from formulareg.estimators import absolute, least_squares, likelihood, mixed
 from formulareg.estimators.least_squares.newton_check import in_design_columns
 from formulareg.estimators.likelihood.estimate import setting_of
 from formulareg.estimators.likelihood.setting import Setting, tally_outcomes
@@ -32,6 +32,11 @@ class LogLikelihood(Protocol):
 
 def log_likelihood_of(model: Model) -> LogLikelihood:
     data, options, estimator = model.data, model.options, estimator_for(model.options)
+    if estimator is mixed:
+        raise NotAvailableError(
+            f"the likelihood at given parameters is not available with {mixed.label(options)}. Use "
+            'fit(), and conf_int(method="profile").'
+        )
     if estimator is likelihood:
         if data.embedding is not None:
             raise NotAvailableError(

@@ -11,11 +11,12 @@ from formulareg.design.preparing import prepare
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn, without_warnings
 from formulareg.estimate import Estimate
 from formulareg.estimate.capabilities import RidgePath
-from formulareg.estimators import absolute, custom, least_squares, likelihood
+from formulareg.estimators import absolute, custom, least_squares, likelihood, mixed
 from formulareg.estimators.least_squares.ridge_cv import ridge_path
 from formulareg.estimators.least_squares.row_space import row_space
 from formulareg.estimators.options import Options
 from formulareg.families import Gaussian, for_response
+from formulareg.formula.grouping import split_random
 from formulareg.inference.aliasing import dependencies
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.covariance.sandwich import sandwich, with_row_df
@@ -45,7 +46,9 @@ class Estimator(Protocol):
 
 
 def estimator_for(options: Options) -> Estimator:
-    if options.variance or options.reml or options.family not in (None, Gaussian()):
+    if mixed.is_wanted(options):
+        return mixed
+    if options.variance or options.family not in (None, Gaussian()):
         return likelihood
     if options.loss == "absolute":
         return absolute
@@ -82,8 +85,15 @@ class Model:
     @classmethod
     def open(cls, formula: str, data: Any, options: Options, scope: Mapping[str, Any]) -> "Model":
         """`scope` holds the caller's names, for the formula to use."""
+        if not isinstance(formula, str):
+            raise FormulaRegError(
+                f"the formula must be text, not {type(formula).__name__}: fit('y ~ x', data)."
+            )
+        if terms := split_random(formula)[1]:
+            options = replace(options, roles=replace(options.roles, random=terms))
         checked(options)
         parts = {"variance": options.variance} if options.variance else {}
+        parts |= {term.name: f"~ {term.effects}" for term in terms if term.has_slopes}
         strict = options.missing == "raise"
         dataset = Dataset.open(formula, data, options.roles, scope, strict, parts)
         if (form := dataset.recipe.form) is not None:
@@ -128,7 +138,7 @@ class Model:
         ):
             # A table with a row for each coefficient has nothing but its family to go by.
             found.covariance = replace(found.covariance, cautions=(_SATURATED,))
-        elif se not in ("classical", "information"):
+        elif se not in ("classical", "information", "KR"):
             found.covariance = sandwich(found, se)
         elif se == "information" and found.covariance.is_erratic and not found.is_penalised:
             found.covariance = with_row_df(found)
@@ -146,6 +156,11 @@ class Model:
             options = replace(options, se=errors_for(self.options))
         with without_warnings():
             return Model(_prepared(dataset, options), options, self.strength).estimate()
+
+    def by_maximum_likelihood(self) -> Estimate:
+        se = None if self.options.se == "KR" else self.options.se
+        with without_warnings():
+            return replace(self, options=replace(self.options, reml=False, se=se)).estimate()
 
     def without_penalty(self, data: ModelData) -> Estimate:
         options = replace(self.options, ridge=None, penalty=None, solver="auto", se="classical")

@@ -7,11 +7,13 @@ from typing import Any, Literal
 
 from formulareg.errors import FormulaRegError, check_choice
 from formulareg.families import Family, resolve_family
+from formulareg.formula.grouping import Repeated
 from formulareg.formula.recipe import Roles
 from formulareg.inference.covariance.kinds import CLUSTERED, ROBUST, NeweyWest
 from formulareg.numerics.solvers.base import Solver
 from formulareg.numerics.solvers.choose import resolve_solver
 from formulareg.numerics.solvers.losses import Loss, Penalty
+from formulareg.numerics.solvers.newton import Newton
 from formulareg.numerics.solvers.settings import check_flag, is_whole
 
 
@@ -110,6 +112,7 @@ def make_options(
     family: Any = None,
     variance: Any = None,
     reml: Any = None,
+    repeated: Any = None,
 ) -> Options:
     """Check `fit`'s options. A combination that has no meaning is refused by name."""
     check_choice("missing", missing, ("drop", "raise"))
@@ -122,12 +125,17 @@ def make_options(
     if not isinstance(ridge, Ridge):
         ridge = None if ridge is None or (type(ridge) is float and not ridge) else Ridge(ridge)
     if se is not None and not isinstance(se, NeweyWest):
-        check_choice("se", se, ("classical", "jackknife", *ROBUST, *CLUSTERED))
+        check_choice("se", se, ("classical", "jackknife", *ROBUST, *CLUSTERED, "KR"))
     if reml is not None:
         check_flag("reml", reml)
+    if repeated is not None and not isinstance(repeated, Repeated):
+        raise FormulaRegError(
+            'repeated= takes Repeated(unit, time), as in Repeated("patient", "visit").',
+            options=["repeated"],
+        )
     resolve_solver(solver)
     options = Options(
-        _roles(weights, cluster, absorb, se.time if isinstance(se, NeweyWest) else None),
+        _roles(weights, cluster, absorb, se.time if isinstance(se, NeweyWest) else None, repeated),
         se,
         ridge if ridge is not None and ridge.strength != 0 else None,
         loss,
@@ -143,7 +151,7 @@ def make_options(
     return options
 
 
-def _roles(weights: Any, cluster: Any, absorb: Any, time: Any) -> Roles:
+def _roles(weights: Any, cluster: Any, absorb: Any, time: Any, repeated: Any) -> Roles:
     weighting = next((n for n, k in WEIGHTINGS.items() if isinstance(weights, k)), "precision")
     if weighting != "precision" and weights.column is None:
         raise FormulaRegError(f"{type(weights).__name__}() takes the name of a column. Give one.")
@@ -153,6 +161,7 @@ def _roles(weights: Any, cluster: Any, absorb: Any, time: Any) -> Roles:
         _columns("absorb", absorb),
         _column("time", time),
         weighting,
+        repeated,
     )
 
 
@@ -248,4 +257,14 @@ def refuse_closed_form_options(options: Options, label: str) -> None:
         raise FormulaRegError(
             f'solver="closed_form" does not exist for {label}. Leave solver= out.',
             options=["solver"],
+        )
+
+
+def check_newton_only(options: Options, label: str) -> None:
+    solver = options.chosen_solver
+    if solver is not None and not (isinstance(solver, Newton) and solver.scale):
+        raise FormulaRegError(
+            f"{label} is fitted by Newton's method, on scaled columns. Leave solver= out, or set "
+            "its limits with Newton(tolerance=…, max_iter=…).",
+            options=["solver", "tolerance", "max_iter"],
         )

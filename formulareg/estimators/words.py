@@ -49,6 +49,7 @@ def _given(options: Options) -> dict[str, Any]:
     given = {
         "family": family and family.argument,
         "variance": options.variance,
+        "repeated": roles.repeated,
         "weights": roles.weights if weighting is None else weighting(roles.weights),
         "se": options.se,
         "cluster": roles.cluster,

@@ -12,6 +12,7 @@ from formulareg.errors import FormulaRegError, suggestion
 from formulareg.formula import names
 from formulareg.formula.binding import bind, callers_values
 from formulareg.formula.expression import Expression
+from formulareg.formula.grouping import RandomTerm, Repeated, split_random
 from formulareg.formula.recoding import Labels
 from formulareg.formula.responses import Form, bind_response
 from formulareg.formula.syntax import Factor, Syntax, parse
@@ -31,9 +32,20 @@ class Roles:
     absorb: tuple[str, ...] = ()
     time: str | None = None
     weighting: str = "precision"  # what the weights mean: also "frequency" or "sampling"
+    repeated: Repeated | None = None
+    random: tuple[RandomTerm, ...] = ()  # from the formula
+
+    @cached_property
+    def groups(self) -> tuple[str, ...]:
+        """The columns that say which rows belong together in the likelihood."""
+        unit = (self.repeated.unit,) if self.repeated else ()
+        return tuple(dict.fromkeys([*unit, *(n for term in self.random for n in term.columns)]))
 
     def by_option(self) -> list[tuple[str, str]]:
         pairs = [("cluster", name) for name in self.cluster] + [("absorb", n) for n in self.absorb]
+        pairs += [(term.name, name) for term in self.random for name in term.columns]
+        if self.repeated:
+            pairs += [("repeated", self.repeated.unit), ("repeated", self.repeated.time)]
         singles = (("weights", self.weights), ("time", self.time))
         return pairs + [(option, name) for option, name in singles if name is not None]
 
@@ -136,7 +148,7 @@ def wanted_columns(formulas: Iterable[str], roles: Roles) -> Wanted:
     """What a file reader can know of the columns before it has found the header."""
     formula = " + ".join(formulas)
     mentioned = [name for name in names.mentioned(formula) if name not in ("np", "pd")]
-    labels = [*names.written_as_factors(formula), *roles.cluster, *roles.absorb]
+    labels = [*names.written_as_factors(formula), *roles.cluster, *roles.absorb, *roles.groups]
     return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns])), frozenset(labels))
 
 
@@ -146,9 +158,9 @@ def make_recipe(
     """Parse and bind a formula. Nothing is learnt from the rows yet."""
     if not all(name in columns for name in roles.columns):
         raise _unknown_role(roles, columns)
-    syntax = parse(formula, columns, roles.columns)
+    syntax = parse(split_random(formula)[0], columns, roles.columns)
     known = _REUSABLE.get(syntax)
-    if known and known.roles == roles and not _uses_scope(known, scope):
+    if known and (known.formula, known.roles) == (formula, roles) and not _uses_scope(known, scope):
         return known
     recipe = _bind(formula, syntax, columns, roles, scope)
     if recipe.form is None and not _uses_scope(recipe, scope):  # a limit can be a variable
@@ -160,17 +172,22 @@ def make_part(
     option: str, formula: str, whole: Recipe, columns: Collection[str], scope: Mapping[str, Any]
 ) -> Recipe:
     """A one-sided formula, such as "~ arm", for the response and the rows of another."""
+    where = option if option.startswith("(") else f"{option}={formula!r}"
     try:
+        if split_random(f"y {formula}")[1]:
+            raise FormulaRegError("random effects belong in the model's own formula.")
         text = f"{whole.response.program.code} {formula}"
         return replace(make_recipe(text, columns, whole.roles, scope), formula=formula)
     except FormulaRegError as error:
-        raise FormulaRegError(f"in {option}={formula!r}: {error}", options=[option]) from None
+        raise FormulaRegError(f"in {where}: {error}", options=[option]) from None
 
 
 def _unknown_role(roles: Roles, columns: Collection[str]) -> FormulaRegError:
     option, name = next(pair for pair in roles.by_option() if pair[1] not in columns)
     parts = re.split(r"\s*[,+]\s*|\s+", name)
     hint = suggestion(name, columns) + _INDEX_HINT
+    if option.startswith("("):
+        return FormulaRegError(f"in {option}, {name!r} is no column of the data. {hint}")
     if all(part in columns for part in parts):
         hint = f"Give several as a list, {parts}, or in a shell with spaces between them."
     return FormulaRegError(

@@ -150,8 +150,8 @@ class _Expander:
     def _factor(self, node: Any) -> Factor:
         if "|" in re.split(r"[('\"]", node.token.extra)[0]:
             raise PatsyError(
-                "| has no meaning in a formula here. For fixed effects pass absorb=, for "
-                "correlated errors cluster=, and for a logical or write I(a | b).",
+                "a random effect needs brackets of its own: + (1 | group). For fixed effects pass "
+                "absorb=, for correlated errors cluster=, and for a logical or write I(a | b).",
                 node,
             )
         return Factor(self.masked.name(node.token.extra), self.masked.code(node.token.extra))

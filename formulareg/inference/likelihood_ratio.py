@@ -20,7 +20,7 @@ _MOST_RETREATS = 8
 def require_likelihood(fit: Estimate, member: str) -> None:
     fit.require_no_penalty(member)
     fit.require_llf(member)
-    if fit.distribution is not None:
+    if fit.distribution or fit.mixed:
         fit.require_refits(member)
     elif not fit.is_linear or fit.covariance.is_robust:
         cause = f"{fit.covariance.description} errors" if fit.is_linear else fit.method.label

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats
 from formulareg.estimate import Estimate
+from formulareg.estimate.capabilities import MixedLikelihood
 from formulareg.estimate.distribution import VARIANCE
 from formulareg.families.links import LINKS, Link
 from formulareg.inference import likelihood_ratio, linear, statistics
+from formulareg.inference.components import components
 
 _COLUMNS = ["estimate", "se", "lower", "upper"]
 
@@ -39,6 +41,8 @@ def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     """Wald's intervals are made on the scale of each parameter's link."""
     linear.check_alpha(alpha)
     rows = {own.name: _wald(fit, own, alpha) for own in _reported(fit)}
+    if fit.mixed is not None:
+        rows = {own.name: own.row(alpha) for own in components(fit.mixed, fit.data)}
     if fit.scale is not None:
         rows["scale"] = [fit.scale, math.nan, math.nan, math.nan]
     elif fit.squares is not None:
@@ -69,6 +73,9 @@ def _of_least_squares(fit: Estimate, alpha: float, method: str) -> list[float]:
 def profiles(fit: Estimate, alpha: float) -> pd.DataFrame:
     """Their profile-likelihood intervals."""
     rows = {"sigma": _of_least_squares(fit, alpha, "likelihood")[2:]} if fit.squares else {}
+    for place, part in enumerate(components(fit.mixed, fit.data) if fit.mixed else ()):
+        limits = cast(MixedLikelihood, fit.likelihood).limits(place, alpha)
+        rows[part.name] = list(part.shown(np.array(limits)))
     for place, own in enumerate(_reported(fit), len(fit.spec.names)):
         ends = likelihood_ratio.profile(fit, place, own.value, own.whitened, alpha)
         rows[own.name] = list(own.link.inverse(np.array(ends)))

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import special
 
 from formulareg.arrays import Floats, Ints, Mask
+from formulareg.data.columns import either
 from formulareg.data.frames import Chunk
 from formulareg.design.absorbed import AbsorbedEffect
 from formulareg.design.model_data import ModelData, design_matrix
@@ -24,9 +25,11 @@ from formulareg.estimate.scores import SPARSE_AMPLIFICATION
 from formulareg.formula.recipe import columns_of
 from formulareg.formula.transforms import CURVES
 from formulareg.inference import aliasing, linear, statistics
+from formulareg.inference.group_prediction import GroupPrediction
 from formulareg.inference.quantities import Predictors, Quantity
 from formulareg.numerics.blocks import Whitener
 from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.solvers.settings import check_flag
 
 # How far past the fitted range, as a share of its width, draws a warning. Curves fail sooner.
 _FAR, _FAR_FOR_CURVES = 0.5, 0.05
@@ -41,9 +44,17 @@ class Predictor:
     alpha: float = 0.05
     quantile: float | None = None  # this or `time` asks for something other than the mean
     time: float | None = None
+    population: bool = False  # whether every row is of the average group
     _warned: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        check_flag("population", self.population)
+        if self.population and self.fit.effects:
+            raise NotAvailableError(
+                "population=True is for random effects, and absorbed effects have no average "
+                "group. Leave it out.",
+                options=["population"],
+            )
         if self.quantile is not None or self.time is not None:
             self._check_target()
             self.kind = self.kind and "confidence"
@@ -59,7 +70,7 @@ class Predictor:
                 "does not estimate. Put them in the formula as C(...) terms.",
                 options=["absorb"],
             )
-        if self.kind == "prediction" and fit.distribution is None:
+        if self.kind == "prediction" and not (fit.distribution or fit.mixed):
             fit.require_squares("a prediction interval", 'Use kind="confidence".')
         elif self.kind == "prediction" and fit.distribution is not None:
             fit.distribution.family.require_quantiles()
@@ -101,7 +112,20 @@ class Predictor:
     @property
     def parts(self) -> Mapping[str, ModelData]:
         """The further formulas that these predictions depend on."""
+        if self.groups is not None:
+            return {name: self.fit.data.parts[name] for name in self.groups.parts}
         return self.fit.data.parts if self.needs_spread else {}
+
+    @cached_property
+    def groups(self) -> GroupPrediction | None:
+        if (mixed := self.fit.mixed) is None:
+            return None
+        return GroupPrediction(self.fit, mixed, self.population, self.needs_spread)
+
+    @property
+    def levels(self) -> Mapping[str, np.ndarray]:
+        """Those of the columns that the predictions depend on, and that have no coefficients."""
+        return self.groups.levels if self.groups else self.fit.absorbed_levels
 
     @property
     def weights(self) -> str | None:
@@ -112,7 +136,7 @@ class Predictor:
 
     def all(self, data: Any) -> Any:
         specs = [self.fit.spec, *(part.spec for part in self.parts.values())]
-        chunks = open_new(specs, data, self.fit.absorbed_levels, self.weights)
+        chunks = open_new(specs, data, self.levels, self.weights)
         parts: list[Any] = []
         chunks.each(lambda chunk: parts.append(self._predict(chunk)))
         if not parts:
@@ -125,7 +149,9 @@ class Predictor:
         chunks = {n: as_in_fit(p.spec.recipe, p.glimpse, {}, chunk) for n, p in self.parts.items()}
         for name, own in chunks.items():
             gone = evaluate_new(self.parts[name].spec, own, gone=gone).gone
-        chunk = as_in_fit(fit.spec.recipe, fit.data.glimpse, fit.absorbed_levels, chunk)
+        chunk = as_in_fit(fit.spec.recipe, fit.data.glimpse, self.levels, chunk)
+        for name in self.levels:
+            gone = either(gone, chunk.columns[name].missing)
         sample = evaluate_new(fit.spec, chunk, gone=gone)
         for name, own in chunks.items():
             sample.parts[name] = evaluate_new(self.parts[name].spec, own, gone=sample.gone)
@@ -139,10 +165,12 @@ class Predictor:
             self._check_range(sample)
             matrix = design_matrix(self.fit.spec, sample, self.fit.data.raw_shift)
             found = [self._estimates(matrix, sample)]
+            if self.fit.mixed is not None and not self.population:
+                found[0] += self.fit.mixed.group_effects(self.parts, sample)
             if self.quantity is not None:
                 found = self._through_family(self.quantity, found[0], matrix, sample)
             elif self.kind is not None:
-                errors, df = self._errors(matrix, sample)
+                errors, df = (self.groups.errors if self.groups else self._errors)(matrix, sample)
                 errors[np.isnan(found[0])] = np.nan
                 margins = linear.critical_t(df, self.alpha) * errors
                 found += [errors, found[0] - margins, found[0] + margins]

@@ -1,12 +1,14 @@
 """Numbers that describe a whole fit."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats
+from formulareg.design.groups import Design
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
@@ -29,10 +31,18 @@ def _weight_unit(fit: Estimate) -> float:
 
 
 def sigma2(fit: Estimate) -> float:
+    if fit.mixed is not None:
+        if not fit.mixed.has_one_sigma:
+            raise NotAvailableError("σ² differs from row to row in this fit. See other_params.")
+        return float(fit.mixed.sigma2.value)
     return _ratio(fit.require_squares("sigma2", _SEE_SCALE).rss / _weight_unit(fit), fit.df_resid)
 
 
 def sigma2_mle(fit: Estimate) -> float:
+    if fit.mixed is not None:
+        if fit.mixed.is_reml:
+            raise NotAvailableError("sigma2_mle needs reml=False. See sigma2.", options=["reml"])
+        return sigma2(fit)
     if fit.distribution is not None and (sigma := fit.distribution.sigma) is not None:
         return sigma**2
     return fit.require_squares("sigma2_mle", _SEE_SCALE).rss / _weight_unit(fit) / fit.data.nobs
@@ -61,7 +71,8 @@ def sigma2_interval(fit: Estimate, alpha: float, method: str) -> tuple[float, fl
 def scale(fit: Estimate) -> float:
     if fit.scale is not None:
         return fit.scale
-    fit.require_squares("scale", "See other_params, mse and mae.")
+    if fit.mixed is None:
+        fit.require_squares("scale", "See other_params, mse and mae.")
     return sigma2(fit)
 
 
@@ -106,7 +117,7 @@ def rsquared_within(fit: Estimate) -> float:
 def model_test(fit: Estimate, member: str = "fvalue") -> wald.Wald:
     """That every coefficient but the constant is zero, under the fit's own covariance."""
     data = fit.data
-    if fit.distribution is not None:
+    if fit.distribution or fit.mixed:
         fit.require_no_penalty(member)
         slopes = data.centred(data.factor) @ data.shifted(np.eye(len(fit.spec.names)))
         slopes = aliasing.estimable_part(fit, slopes)
@@ -141,7 +152,10 @@ def _mean_errors(fit: Estimate) -> tuple[float, float]:
     elif fit.is_exact:
         totals = np.zeros(2)
     else:
-        totals = data.scan(partial(_chunk_totals, fit.distribution, fit.coefficients.line), np.add)
+        parts = {name: Design(part.spec, part.raw_shift) for name, part in data.parts.items()}
+        effects = partial(fit.mixed.group_effects, parts) if fit.mixed else None
+        task = partial(_chunk_totals, fit.distribution, effects, fit.coefficients.line)
+        totals = data.scan(task, np.add)
     squared, absolute = (totals / data.total_weight).tolist()
     fit.mse, fit.mae = squared if fit.mse is None else fit.mse, absolute
     return fit.mse, fit.mae
@@ -154,9 +168,13 @@ def _totals(residuals: Floats, matrix: Matrix) -> Floats:
 
 
 def _chunk_totals(
-    distribution: Distribution | None, line: Line, matrix: Matrix, sample: Sample
+    distribution: Distribution | None,
+    effects: Callable[[Sample], Floats] | None,
+    line: Line,
+    matrix: Matrix,
+    sample: Sample,
 ) -> Floats:
     if distribution is None:
-        return _totals(line.residuals(matrix), matrix)
+        return _totals(line.residuals(matrix) - (effects(sample) if effects else 0.0), matrix)
     observed = distribution.family.observed(sample.used(sample.outcome))
     return _totals(observed - distribution.fitted(line, matrix, sample), matrix)

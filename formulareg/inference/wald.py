@@ -12,7 +12,7 @@ from formulareg.estimate import Estimate
 from formulareg.estimate.parameters import Covariance
 from formulareg.inference import linear
 
-_RANK_TOLERANCE, _HAIR = 1e-12, 1e-6
+_RANK_TOLERANCE = 1e-12
 _INDEPENDENT = 1e-6  # constraints this far apart need no SVD to tell their rank
 
 
@@ -82,8 +82,7 @@ def test(covariance: Covariance, directions: Floats | None, distances: Floats) -
     axes = vectors @ directions
     statistic = float(np.sum((vectors @ distances / linear.errors_of(covariance, axes)) ** 2))
     if covariance.satterthwaite and not math.isnan(statistic):
-        # The estimated covariance is taken for a Wishart matrix, which makes this Hotelling's T².
-        wishart = min(df, *(part.joint_df(axes) for part in covariance.satterthwaite))
-        df = wishart - count + 1 if wishart > count - _HAIR else math.nan
-        statistic *= df / wishart
+        found = [part.joint(axes, df) for part in covariance.satterthwaite]
+        factor, df = found[int(np.argmin([own for _, own in found]))]
+        statistic *= factor
     return Wald.of(statistic, count, df)

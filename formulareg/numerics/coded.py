@@ -60,6 +60,15 @@ class DesignBlock:
             sums[columns] = np.bincount(cell, _times(weights, values), cells)
         return sums
 
+    def sums_by(self, cell: Ints, cells: int, weights: Floats | None) -> Floats:
+        """columns × cells: the same within each cell of another factor."""
+        other, sums = _Coded(slice(0, cells), cells, cell, weights), np.zeros((self.size, cells))
+        for place, line in enumerate(self.dense):
+            sums[place] = np.bincount(cell, _times(line, weights), cells)
+        for entry in self.entries:
+            sums[entry.columns] = _paired(entry, other, np.ones(len(cell)))
+        return sums
+
     def products(self, other: "DesignBlock", weights: Floats) -> Floats:
         """Xᵀ·diag(weights)·Z, with Z the other block. The weights may have either sign."""
         products, weighted = np.zeros((self.size, other.size)), self.dense * weights

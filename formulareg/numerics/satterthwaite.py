@@ -21,7 +21,7 @@ _MOST_WORK, _MOST_VALUES = 2e10, 2e7
 _MOST_HELD = 1_000_000  # values of the clusters that a fit keeps, to put off work on them
 _BLOCK_VALUES = 2**20
 _UNSEEN = 1e-9  # an expected variance that counts as none; in any other direction it is near 1
-_PARALLEL = 1 - 1e-12
+_PARALLEL, _HAIR = 1 - 1e-12, 1e-6
 # The terms that link clusters cancel as 1/slack² does. At this slack, df is 1 whatever they are.
 _LEAST_SLACK = 1e-4
 
@@ -84,6 +84,15 @@ class Satterthwaite:
         starts = range(0, max(len(whitened), 1), step)
         norms = np.concatenate([self._norms(whitened[start : start + step]) for start in starts])
         return 1 / np.clip(norms, 1e-300, 1.0)
+
+    def joint(self, axes: Floats, most: float) -> tuple[float, float]:
+        """A factor for these rows' F statistic, and its denominator's df. NaN if they are too many.
+
+        The estimated covariance is taken for a Wishart matrix, which makes this Hotelling's T².
+        """
+        count, wishart = len(axes), min(most, self.joint_df(axes))
+        df = wishart - count + 1 if wishart > count - _HAIR else np.nan
+        return df / wishart, df
 
     def joint_df(self, whitened: Floats) -> float:
         """Those of a Wishart matrix that varies as much as the covariance of these rows does."""

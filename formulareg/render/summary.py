@@ -135,7 +135,7 @@ def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
 
 def other_table(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     """A family's other parameters, if it has any."""
-    if fit.distribution is None or not fit.distribution.parameters:
+    if not (fit.mixed or (fit.distribution and fit.distribution.parameters)):
         return []
     header = ["", "Estimate", "Std. error", f"{100 * (1 - alpha):g}% from", "to"]
     table = other_parameters.table(fit, alpha).iloc[:, : 2 if fit.is_penalised else 4]
@@ -184,7 +184,7 @@ def _model_test(fit: Estimate) -> list[tuple[str, str]]:
 def fit_facts(fit: Estimate) -> list[tuple[str, str]]:
     """The measures of fit that its loss has. The verification comes last."""
     facts = _least_squares_facts(fit) if fit.squares else []
-    if fit.distribution is not None:
+    if fit.distribution or fit.mixed:
         facts = _model_test(fit)
     if fit.scale is not None:
         facts.append(("Laplace scale", significant(fit.scale)))
@@ -216,6 +216,11 @@ def verdict(check: Verification) -> str:
     gap = _gap(check.coef_gap)
     if check.method == "gradient":
         return f"{solver} reached a minimum: a Newton step would move the coefficients by {gap}"
+    if check.method == "generalised least squares":
+        return (
+            f"{solver} is within {_gap(check.se_gap)} standard errors of a maximum, and agrees "
+            f"with generalised least squares there: gap {gap} in the coefficients"
+        )
     if check.method == "information":
         return (
             f"{solver} reached a maximum: within {_gap(check.se_gap)} standard errors, with a "

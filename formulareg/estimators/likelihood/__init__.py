@@ -3,19 +3,13 @@
 from formulareg.errors import FormulaRegError
 from formulareg.estimators.likelihood.account import family_of, label
 from formulareg.estimators.likelihood.estimate import fit
-from formulareg.estimators.options import Options, refuse_closed_form_options
-from formulareg.numerics.solvers.newton import Newton
+from formulareg.estimators.options import Options, check_newton_only, refuse_closed_form_options
 
 __all__ = ["check", "default_se", "fit", "label", "needs_all_rows"]
 
 
 def check(options: Options) -> None:
     family, name = family_of(options), label(options)
-    if options.reml:
-        raise FormulaRegError(
-            "reml=True is not available: every fit is by maximum likelihood. Leave reml= out.",
-            options=["reml"],
-        )
     if options.loss != "squared" or options.penalty:
         option = "penalty" if options.penalty else "loss"
         raise FormulaRegError(
@@ -35,13 +29,7 @@ def check(options: Options) -> None:
             f'se="CR2" with weights is defined for least squares, not for {name}. Leave se= out.',
             options=["se"],
         )
-    solver = options.chosen_solver
-    if solver is not None and not (isinstance(solver, Newton) and solver.scale):
-        raise FormulaRegError(
-            f"{name} is fitted by Newton's method, on scaled columns. Leave solver= out, or set "
-            "its limits with Newton(tolerance=…, max_iter=…).",
-            options=["solver", "tolerance", "max_iter"],
-        )
+    check_newton_only(options, name)
 
 
 def default_se(options: Options) -> str:

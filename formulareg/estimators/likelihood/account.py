@@ -24,7 +24,7 @@ def family_of(options: Options) -> Family:
 def label(options: Options) -> str:
     family = family_of(options)
     if family == Gaussian():
-        return "variance=" if options.variance else "reml="
+        return "variance="
     return (
         "a censored outcome with " * isinstance(family, Censored)
         + f"family={words.as_code(family.argument)}"

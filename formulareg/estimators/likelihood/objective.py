@@ -76,15 +76,15 @@ class Curvature(NamedTuple):
     downhill: Floats | None = None  # a direction that leads down, but not to a minimum
 
     @classmethod
-    def of(cls, hessian: Floats) -> "Curvature":
+    def of(cls, hessian: Floats, flat: float = _FLAT) -> "Curvature":
         scales = np.sqrt(np.abs(hessian.diagonal()))
         scales[scales == 0] = 1.0
         scaled = hessian / scales / scales[:, None]
         factor, failed = lapack.dpotrf(scaled) if len(scaled) else (scaled, True)
-        if not failed and factor.diagonal().min() ** 2 > 1e4 * _FLAT:
+        if not failed and factor.diagonal().min() ** 2 > 1e4 * flat:
             return cls(lapack.dtrtri(factor)[0] / scales[:, None], np.empty((len(scales), 0)))
         values, vectors = np.linalg.eigh(scaled)
-        vectors, is_flat = vectors / scales[:, None], np.abs(values) <= _FLAT * len(values)
+        vectors, is_flat = vectors / scales[:, None], np.abs(values) <= flat * len(values)
         if not (values[~is_flat] < 0).any():
             return cls(vectors[:, ~is_flat] / np.sqrt(values[~is_flat]), vectors[:, is_flat])
         sizes = np.maximum(np.abs(values[~is_flat]), _WEAKEST_GUIDE)

@@ -1,0 +1,131 @@
+"""Minus the log-likelihood, restricted or not, with the coefficients and σ² profiled out."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from formulareg.arrays import Floats, norm
+from formulareg.errors import ConvergenceError
+from formulareg.estimators.likelihood.objective import NEAR, Curvature
+from formulareg.estimators.mixed.structure import Structure
+from formulareg.numerics.solvers.base import Trace
+from formulareg.numerics.solvers.newton import Newton
+
+_LONGEST_STEP, _DIFFERENCE, _NEARBY = 2.0, 3e-6, 1e-4  # in θ
+FLAT = {True: 1e-9, False: 1e-5}  # by whether the Hessian is exact
+_SLOW = 0.5  # Near a maximum, each step is far less than this share of the last.
+_ROUND = 12  # iterations in one set of coordinates
+
+
+class Point(NamedTuple):
+    theta: Floats
+    value: float
+    gradient: Floats
+    hessian: Floats
+    inverse: Floats  # of the lower Cholesky factor of MᵀV⁻¹M
+    slopes: Floats  # of MᵀV⁻¹M, whitened by it
+
+    @property
+    def rss(self) -> float:
+        """Generalised, as a share of least squares'."""
+        return float(self.inverse[-1, -1] ** -2)
+
+    @property
+    def combination(self) -> Floats:
+        """Of M's columns, which makes the generalised least-squares residual."""
+        return np.asarray(self.inverse[-1] / self.inverse[-1, -1])
+
+
+@dataclass(frozen=True)
+class Deviance:
+    """Half of log|V| + df·log RSS, and under REML + log|XᵀV⁻¹X|, plus a constant."""
+
+    structure: Structure
+    df: float  # the rows, less under REML the coefficients
+    is_reml: bool
+    constant: float
+    columns: Floats | None = None  # combinations of M's that stand in for them, under a constraint
+
+    def at(self, theta: Floats) -> Point:
+        log_det, products, find_slopes = self.structure.at(theta)
+        if self.columns is not None:
+            products = self.columns.T @ products @ self.columns
+        lower, failed = lapack.dpotrf(products, lower=True)
+        weights = np.append(np.full(len(lower) - 1, float(self.is_reml)), self.df)
+        value = log_det / 2 + float(weights @ np.log(lower.diagonal())) + self.constant
+        if failed or not math.isfinite(value):
+            return Point(theta, math.inf, 0 * theta, np.eye(len(theta)), lower, lower)
+        inverse = lapack.dtrtri(lower, lower=True)[0]
+        wide = inverse if self.columns is None else inverse @ self.columns.T
+        traces, slopes, second = find_slopes(wide.T * weights @ wide)
+        slopes = wide @ slopes @ wide.T
+        gradient = traces + slopes.diagonal(axis1=1, axis2=2) @ weights
+        flat = slopes.reshape(len(slopes), inverse.size)
+        hessian = second - (flat * np.maximum.outer(weights, weights).ravel()) @ flat.T
+        return Point(theta, value, gradient / 2, (hessian + hessian.T) / 4, inverse, slopes)
+
+
+class Climb:
+    """Newton's objective. An inexact Hessian is corrected by differences when that is needed."""
+
+    def __init__(self, deviance: Deviance, origin: Floats) -> None:
+        self.deviance, self.origin, self.distance = deviance, origin, math.inf
+        self._correction, self._corrected = np.zeros((len(origin),) * 2), origin + math.inf
+        self._latest: Point
+        self.point: Point  # the last that was accepted, with the Hessian in use
+        self.curvature: Curvature
+
+    def start(self) -> Floats:
+        return self.origin
+
+    def evaluate(self, point: Floats) -> tuple[float, Floats]:
+        self._latest = self.deviance.at(point)
+        return self._latest.value, self._latest.gradient
+
+    def converged(self, value: float, gradient: Floats, tolerance: float) -> bool:
+        before, latest = self.distance, self._latest
+        self._accept()
+        if not math.isfinite(value):  # only the start can be so, and no step leads away from it
+            return True
+        is_stale = np.abs(latest.theta - self._corrected).max(initial=0) > _NEARBY
+        is_needed = self.distance <= tolerance or self.distance > _SLOW * before
+        if is_stale and is_needed and not self.deviance.structure.is_exact:
+            steps = _DIFFERENCE * np.eye(len(gradient))
+            moved = np.array([self.deviance.at(latest.theta + step).gradient for step in steps])
+            differences = (moved - gradient) / _DIFFERENCE
+            self._correction = (differences + differences.T) / 2 - latest.hessian
+            self._corrected = latest.theta
+            self._accept()
+        is_creeping = _SLOW * before < self.distance <= NEAR / 10  # at the limit of rounding
+        return self.curvature.downhill is None and (self.distance <= tolerance or is_creeping)
+
+    def _accept(self) -> None:
+        self.point = self._latest._replace(hessian=self._latest.hessian + self._correction)
+        self.curvature = Curvature.of(self.point.hessian, FLAT[self.deviance.structure.is_exact])
+        self.distance = norm(self.point.gradient @ self.curvature.root)
+
+    def newton_step(self, point: Floats, gradient: Floats) -> Floats:
+        root, _, downhill = self.curvature
+        step = -root @ (gradient @ root)
+        if downhill is not None and self.distance < 0.1:  # the gradient does not lead off a saddle
+            step = step - math.copysign(1, gradient @ downhill) * downhill
+        return np.asarray(step / max(np.abs(step).max() / _LONGEST_STEP, 1.0))
+
+
+def minimise(deviance: Deviance, theta: Floats, newton: Newton, trace: Trace) -> Climb | None:
+    """None if there is no minimum to be found. The coordinates are renewed if the climb is slow."""
+    left = newton.max_iter
+    while left > 0:
+        climb = Climb(deviance, theta)
+        try:
+            trace.rows += replace(newton, max_iter=min(left, _ROUND)).minimise(climb).rows
+        except ConvergenceError as error:
+            trace.rows += map(tuple, error.trace.to_numpy().tolist())
+            structure, theta = deviance.structure.recharted(climb.point.theta)
+            deviance, left = replace(deviance, structure=structure), left - _ROUND
+        else:
+            return climb if math.isfinite(climb.point.value) else None
+    return None

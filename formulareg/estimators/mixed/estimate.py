@@ -1,0 +1,155 @@
+"""From a mixed model to an `Estimate`: the optimum, its check, and its small-sample inference."""
+
+import math
+
+import numpy as np
+
+from formulareg.arrays import Floats, norm, row_norms
+from formulareg.design.groups import terms_by_group
+from formulareg.design.model_data import ModelData
+from formulareg.estimate import Estimate
+from formulareg.estimate.mixed import Grouping, Mixed, Uncertain, Visits
+from formulareg.estimate.parameters import Coefficients, Covariance
+from formulareg.estimate.words import Verification
+from formulareg.estimators.likelihood.objective import NEAR
+from formulareg.estimators.mixed import account
+from formulareg.estimators.mixed.combined import Combined
+from formulareg.estimators.mixed.elimination import Solved
+from formulareg.estimators.mixed.group_sums import Groups
+from formulareg.estimators.mixed.optimum import Optimum, best_of_starts
+from formulareg.estimators.mixed.profile import Profile
+from formulareg.estimators.mixed.setting import Setting
+from formulareg.estimators.mixed.shapes import Factored
+from formulareg.estimators.options import Options
+from formulareg.numerics import stacks
+from formulareg.numerics.model_df import ModelDf
+from formulareg.numerics.residuals import Line
+from formulareg.numerics.solvers.base import Trace
+from formulareg.numerics.solvers.newton import Newton
+
+_LEAST_RSS = 1e-11  # as a share of least squares', under which rounding has the last word
+
+
+def fit(data: ModelData, options: Options, strength: float) -> Estimate:
+    setting, chosen = Setting.of(data), options.chosen_solver
+    tolerance = float(np.clip(1e-8 * data.rows, 1e-7, NEAR))
+    newton = chosen if isinstance(chosen, Newton) else Newton(tolerance=tolerance)
+    best, trace = best_of_starts(setting, setting.deviance(options.reml is not False), newton)
+    if best is None or best.point.rss < _LEAST_RSS:
+        raise account.no_maximum(setting, trace, newton)
+    if best.curvature.flat.size or best.curvature.downhill is not None:
+        raise account.undetermined(best, trace)
+    point, qr = best.point, data.qr
+    line = Line(qr.solution - qr.root @ point.combination[:-1] * math.sqrt(qr.rss))
+    root = qr.root @ point.inverse[:-1, :-1].T * math.sqrt(best.sigma2)
+    coefficients = Coefficients.of(data, line, root, data.y_shift, False)
+    mixed = _capability(best)
+    return Estimate(
+        data,
+        account.describe(options, setting, mixed),
+        coefficients,
+        _covariance(best, options.se == "KR"),
+        len(qr.target),
+        -point.value,
+        _verify(best, coefficients, newton, trace),
+        trace,
+        mixed=mixed,
+        likelihood=Profile(best, mixed),
+    )
+
+
+def _covariance(best: Optimum, is_adjusted: bool) -> Covariance:
+    (of_theta, of_sigma2), point = best.errors, best.point
+    size = len(point.inverse) - 1
+    changes = (of_theta @ point.slopes[:, :-1, :-1].reshape(-1, size**2)).reshape(-1, size, size)
+    meat, kind, description = np.eye(size), "classical", "from the fitted covariance"
+    forms = of_sigma2[:, None, None] * meat - changes
+    if is_adjusted:
+        twice = best.deviance.structure.twice_along(point.theta, of_theta[:-1])
+        twice = (point.inverse @ twice @ point.inverse.T)[:-1, :-1] - (changes @ changes).sum(
+            axis=0
+        )
+        meat, kind, description = meat + twice + twice.T, "KR", "Kenward and Roger's"
+    most = best.setting.data.nobs - size
+    return Covariance(kind, description, 1.0, meat, most, (ModelDf(forms, is_adjusted),))
+
+
+def _verify(
+    best: Optimum, coefficients: Coefficients, newton: Newton, trace: Trace
+) -> Verification:
+    """The coefficients must solve generalised least squares at these variances."""
+    point = best.point
+    left = best.deviance.structure.normal_equations(point.theta, point.combination)
+    step = (point.inverse @ left)[:-1] * math.sqrt(best.deviance.df / point.rss)
+    if not norm(step) <= NEAR:
+        raise trace.failure(
+            f"the fit is {norm(step):.1e} standard errors from generalised least squares at its "
+            "own variances, so it cannot be trusted. The residual variance may be next to "
+            "zero: simplify the random effects."
+        )
+    sizes = np.maximum(np.abs(coefficients.values), row_norms(coefficients.root))
+    gap = float(np.max(np.abs(coefficients.root @ step) / np.where(sizes > 0, sizes, 1.0)))
+    distance, steps = math.hypot(best.distance, norm(step)), len(trace.rows) - 1
+    method = "generalised least squares"
+    return Verification(True, gap, distance**2 / 2, distance, method, newton.name, steps)
+
+
+def _capability(best: Optimum) -> Mixed:
+    setting, structure = best.setting, best.deviance.structure
+    theta, data = np.where(best.vanished, 0.0, best.point.theta), setting.data
+    found, groupings, visits = best.variances(theta, best.sigma2, best.errors), {}, None
+    if (effects := best.effects) is not None:
+        if isinstance(structure, Combined):
+            effects = structure.whitened(theta)[1]
+        factors = effects.solve(theta[best.shapes[0][1].start :])[2]
+        for i, (own, (shape, span)) in enumerate(zip(setting.groups, best.shapes)):
+            parts = shape, theta[span], factors[i], found.of_effects[i]
+            groupings[own.name] = _grouping(best, own, *parts)
+    if (table := setting.table) is not None and found.of_visits is not None:
+        counts, levels = table.pairs.diagonal(), np.zeros(len(table.labels))
+        if setting.log_variance is not None and best.of_visits is not None:
+            columns, offset = setting.log_variance.on(data.whole()[1])
+            logs = columns @ theta[best.of_visits.size :][: columns.shape[1]] + offset
+            levels = np.bincount(table.places[0], logs) / counts
+        units = int(table.counts.sum())
+        visits = Visits(table.labels, counts.astype(np.int64), units, found.of_visits, levels)
+    written = tuple(groupings[name] for name in terms_by_group(data.roles.random))
+    is_reml = best.deviance.is_reml
+    return Mixed(is_reml, len(theta) + 1, found.sigma2, written, visits, found.log_variance)
+
+
+def _grouping(
+    best: Optimum,
+    groups: Groups,
+    shape: Factored,
+    theta: Floats,
+    solved: Solved,
+    covariance: Uncertain,
+) -> Grouping:
+    data, point, sigma2, turn = best.setting.data, best.point, best.sigma2, groups.to_natural
+    (size, count), relative = groups.shape, shape.at(theta)[0]
+    pulls = turn @ relative @ (point.inverse @ solved.fixed).reshape(-1, size, count)
+    effects = pulls[-1].T * math.sqrt(data.qr.rss * point.rss)
+    pulls = pulls[:-1] * math.sqrt(sigma2)
+    conditional = solved.posterior
+    if np.ndim(solved.explained):
+        conditional = conditional + stacks.congruent(relative, solved.explained)
+    conditional = stacks.congruent(turn * math.sqrt(sigma2), conditional)
+    variances = np.einsum("aag->ag", conditional) + np.einsum("pag,pag->ag", pulls, pulls)
+    back, noise = np.linalg.inv(turn), np.linalg.pinv(solved.own.mean(axis=2)) - relative
+    return Grouping(
+        groups.name,
+        groups.terms,
+        groups.names,
+        groups.labels,
+        groups.counts,
+        covariance,
+        groups.blocks[:, None] == groups.blocks,
+        int(np.count_nonzero(shape.lower(theta).any(axis=0))),
+        back.T @ groups.own.sum(axis=2) @ back / data.total_weight,
+        sigma2 * turn @ noise @ turn.T,
+        effects,
+        np.sqrt(variances.clip(0)).T,
+        conditional,
+        pulls,
+    )

@@ -1,0 +1,78 @@
+"""What the likelihood needs of a covariance σ²·V(θ) of the rows, whatever its structure.
+
+It is all in terms of M, the model's columns made orthonormal, with the least-squares residual
+last and at unit length. So neither the units nor the collinearity of the columns plays a part.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from formulareg.arrays import Floats
+from formulareg.design.model_data import ModelData
+from formulareg.design.sample import Sample
+from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.residuals import Line
+
+
+class Slopes(NamedTuple):
+    """Derivatives by θ, given the K in log|V| + Σ K∘(MᵀV⁻¹M)."""
+
+    log_det: Floats
+    products: Floats  # one matrix for each parameter
+    second: Floats  # of that sum, with K held
+
+
+class Products(NamedTuple):
+    log_det: float  # of V, without the weights
+    products: Floats  # MᵀV⁻¹M
+    slopes: Callable[[Floats], Slopes]
+
+
+class Structure(Protocol):
+    @property
+    def is_exact(self) -> bool:
+        """Whether `Slopes.second` is exact. Otherwise it is only a guide."""
+
+    def at(self, theta: Floats) -> Products: ...
+
+    def recharted(self, theta: Floats) -> tuple[Self, Floats]: ...
+
+    def twice_along(self, theta: Floats, directions: Floats) -> Floats:
+        """Σ MᵀV⁻¹·V'·V⁻¹·V'·V⁻¹M over the derivatives V' along these rows, for Kenward–Roger."""
+
+    def normal_equations(self, theta: Floats, combination: Floats) -> Floats:
+        """MᵀV⁻¹·M·combination, worked another way than `at` does, to check it."""
+
+
+@dataclass(frozen=True)
+class Basis:
+    """From the design's rows to M's, before they are weighted."""
+
+    root: Floats
+    line: Line
+    length: float
+
+    @classmethod
+    def of(cls, data: ModelData) -> "Basis":
+        return cls(data.qr.root, Line(data.qr.solution, data.qr.remainder), math.sqrt(data.qr.rss))
+
+    def rows(self, matrix: Matrix, span: slice, block: Floats) -> Floats:
+        residuals = self.line.on_block(matrix, span, block) / self.length
+        return np.column_stack([block @ self.root, residuals])
+
+    def whole(self, matrix: Matrix, sample: Sample) -> Floats:
+        """Every row, times the root of its weight."""
+        rows = matrix.dense("a mixed model", self.root, spare=1)
+        rows[:, -1] = self.line.residuals(matrix) / self.length
+        return rows if sample.weights is None else rows * np.sqrt(sample.weights)[:, None]
+
+    def from_raw(self, matrix: Matrix) -> Floats:
+        """raw columns × M's."""
+        found = matrix.expansion.times(np.column_stack([self.root, -self.line.coefficients]))
+        found[len(matrix.rows.dense) - 1, -1] = 1.0
+        found[:, -1] /= self.length
+        return found

@@ -1,0 +1,124 @@
+"""A mixed fit's variance components, with their errors and intervals."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+
+from formulareg.arrays import Floats, Mask, norm
+from formulareg.design.model_data import ModelData
+from formulareg.estimate.distribution import VARIANCE
+from formulareg.estimate.mixed import Grouping, Mixed, Uncertain
+
+_PERFECT = 1 - 1e-9
+
+
+@dataclass(frozen=True)
+class Component:
+    """`kind` says how the estimate is shown.
+
+    It is "sd" for the root of a variance, "icc" for a variance over all the others, shown as a
+    share, "cor" for a correlation, or "log" for a coefficient of log σ².
+    """
+
+    name: str
+    kind: str
+    estimate: Uncertain
+    noise: float = 0.0  # in a variance's units: the error with which each group shows its effect
+    most_df: float = math.inf
+
+    def shown(self, values: Floats) -> Floats:
+        if self.kind in ("cor", "log"):
+            return values
+        values = np.maximum(values, 0.0)
+        return np.sqrt(values) if self.kind == "sd" else values / (1 + values)
+
+    def row(self, alpha: float) -> list[float]:
+        """`estimate`, `se`, `lower` and `upper`. On the boundary there is no standard error."""
+        value, error = float(self.estimate.value), norm(self.estimate.slopes)
+        normal = float(special.ndtri(1 - alpha / 2)) * np.array([-1, 1])
+        if self.kind == "log":
+            return [value, error, *self._log_limits(value, error, alpha)]
+        if self.kind == "cor":
+            if not abs(value) < _PERFECT:
+                return [float(np.sign(value)), math.nan, math.nan, math.nan]
+            return [value, error, *np.tanh(np.arctanh(value) + normal * error / (1 - value**2))]
+        # The groups' own estimates have this variance, and its estimate is nearly a multiple of χ².
+        total = value + self.noise
+        df = min(2 * (total / error) ** 2, self.most_df) if error else self.most_df
+        limits = total * df / special.chdtri(df, [alpha / 2, 1 - alpha / 2]) - self.noise
+        slope = 0.5 / math.sqrt(value or math.nan) if self.kind == "sd" else (1 + value) ** -2
+        estimate, lower, upper = self.shown(np.array([value, *limits])).tolist()
+        return [estimate, error * slope if value else math.nan, lower, upper]
+
+    @staticmethod
+    def _log_limits(value: float, error: float, alpha: float) -> Floats:
+        """A log variance with this error has about 2 / error² degrees of freedom."""
+        margin = error * float(special.stdtrit(2 / error**2 if error else math.inf, alpha / 2))
+        return np.array([value + margin, value - margin])
+
+
+def components(mixed: Mixed, data: ModelData) -> list[Component]:
+    found = [own for grouping in mixed.groupings for own in _of_grouping(grouping)]
+    repeated, visits = data.roles.repeated, mixed.visits
+    if repeated and visits and repeated.structure == "unstructured":
+        names = [f"{repeated.time} {label}" for label in visits.labels.tolist()]
+        found += _of_matrix(visits.covariance, names, np.ones((len(names),) * 2, dtype=bool))
+    elif mixed.log_variance is None:
+        found.append(Component("sigma", "sd", mixed.sigma2))
+    if repeated and visits and repeated.structure != "unstructured":
+        found.append(Component("rho", "cor", _correlation(visits.covariance, 0, 1)))
+    if (logs := mixed.log_variance) is not None:
+        part = data.parts[VARIANCE]
+        values, slopes = part.unshifted(logs.value), part.unshifted(logs.slopes.T)
+        values[part.qr.aliased] = slopes[part.qr.aliased] = math.nan
+        for name, *own in zip(part.spec.names, values, slopes):
+            found.append(Component(f"log_sigma2:{name}", "log", Uncertain(*own)))
+    return [*found, *_intraclass(mixed)]
+
+
+def _of_grouping(own: Grouping) -> list[Component]:
+    noises, most_df = own.noise.diagonal().clip(0).tolist(), len(own.counts) - 1
+    return _of_matrix(own.covariance, own.names, own.is_free, f" | {own.name}", noises, most_df)
+
+
+def _of_matrix(
+    covariance: Uncertain,
+    names: Sequence[str],
+    is_free: Mask,
+    suffix: str = "",
+    noises: Sequence[float] = (),
+    most_df: float = math.inf,
+) -> list[Component]:
+    found = [
+        Component(
+            f"sd({name}{suffix})", "sd", covariance[i, i], noises[i] if noises else 0, most_df
+        )
+        for i, name in enumerate(names)
+    ]
+    for i, j in (pair for pair in combinations(range(len(names)), 2) if is_free[pair]):
+        name = f"cor({names[i]}, {names[j]}{suffix})"
+        found.append(Component(name, "cor", _correlation(covariance, i, j)))
+    return found
+
+
+def _correlation(covariance: Uncertain, i: int, j: int) -> Uncertain:
+    first, second, both = covariance[i, i], covariance[j, j], covariance[i, j]
+    scale = np.sqrt(first.value * second.value)
+    growth = (first.slopes / first.value + second.slopes / second.value) / 2
+    return Uncertain(both.value / scale, (both.slopes - both.value * growth) / scale)
+
+
+def _intraclass(mixed: Mixed) -> Iterator[Component]:
+    """Each grouping's share of a row's variance. With slopes, it is that of the average row."""
+    parts = [*(own.variance for own in mixed.groupings), mixed.sigma2]
+    for place, (grouping, own) in enumerate(zip(mixed.groupings, parts)):
+        others = parts[:place] + parts[place + 1 :]
+        rest, slopes = sum(float(p.value) for p in others), sum(p.slopes for p in others)
+        ratio = Uncertain(own.value / rest, (own.slopes - own.value * slopes / rest) / rest)
+        noise = max(float(np.sum(grouping.noise * grouping.moments)), 0.0) / rest
+        most_df = (len(grouping.counts) - 1) * len(grouping.names)
+        yield Component(f"icc({grouping.name})", "icc", ratio, noise, most_df)

@@ -1,0 +1,113 @@
+"""The uncertainty of a mixed fit's predictions, for known groups and for new ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Floats
+from formulareg.design.model_data import design_matrix
+from formulareg.design.newdata import place_levels
+from formulareg.design.sample import Sample
+from formulareg.errors import NotAvailableError
+from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import VARIANCE
+from formulareg.estimate.mixed import Mixed, Uncertain
+from formulareg.inference import linear
+from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.model_df import ModelDf
+
+
+@dataclass(frozen=True)
+class GroupPrediction:
+    """What a mixed fit's predictions need of new rows, and their errors."""
+
+    fit: Estimate
+    mixed: Mixed
+    population: bool  # whether every row is of the average group
+    is_outcome: bool  # whether the interval is for a new outcome, and not for its mean
+
+    @property
+    def parts(self) -> list[str]:
+        has_effects = self.is_outcome or not self.population
+        return [
+            n for n in self.fit.data.parts if (self.is_outcome if n == VARIANCE else has_effects)
+        ]
+
+    @property
+    def levels(self) -> dict[str, np.ndarray]:
+        """The columns that say which group or visit a row is of, with their levels in the fit."""
+        found: dict[str, np.ndarray] = {}
+        for own in () if self.population else self.mixed.groupings:
+            found |= dict(zip(own.terms[0].columns, own.labels))
+        repeated, visits = self.fit.data.roles.repeated, self.mixed.visits
+        if self.is_outcome and repeated and visits and repeated.structure == "unstructured":
+            found[repeated.time] = visits.labels
+        return found
+
+    def errors(self, matrix: Matrix, sample: Sample) -> tuple[Floats, Floats]:
+        """Standard errors, and their degrees of freedom."""
+        fit, parts = self.fit, self.fit.data.parts
+        (model_df,) = fit.covariance.satterthwaite
+        assert isinstance(model_df, ModelDf)
+        groups = [
+            (own, *own.on(parts, sample, self.population))
+            for own in (self.mixed.groupings if self.is_outcome or not self.population else ())
+        ]
+        noise = residual_variances(fit, self.mixed, sample) if self.is_outcome else None
+        errors, df = np.empty((2, sample.count))
+        growth = self.mixed.sigma2.slopes[:, None] / self.mixed.sigma2.value
+        for span, block in matrix.blocks(sparse=True):
+            whitened = block @ fit.coefficients.shifted_root
+            added: Any = 0.0 if noise is None else noise.value[span]
+            slopes: Any = 0.0 if noise is None else noise.slopes[:, span]
+            for own, all_places, all_columns in groups:
+                places, columns = all_places[span], all_columns[:, span]
+                known = columns * (places >= 0)
+                if known.any():
+                    if own.pulls is None or own.conditional is None:
+                        raise _needs_rows(own.name)
+                    whitened = whitened - np.einsum("pan,an->np", own.pulls[..., places], known)
+                    left = np.einsum("an,abn,bn->n", known, own.conditional[..., places], known)
+                    added, slopes = added + left, slopes + growth * left
+                if self.is_outcome:
+                    new = columns - known
+                    added = added + np.sum(new * (own.covariance.value @ new), axis=0)
+                    slopes = slopes + np.sum(new * (own.covariance.slopes @ new), axis=1)
+            variances = linear.errors_of(fit.covariance, whitened) ** 2 + added
+            slopes = slopes + model_df.slopes(whitened)
+            totals = np.einsum("ij,ij->i", whitened, whitened) + added
+            errors[span], df[span] = np.sqrt(variances), 2 * totals**2 / np.sum(slopes**2, axis=0)
+        return errors, np.fmin(df, fit.covariance.df)
+
+
+def residual_variances(fit: Estimate, mixed: Mixed, sample: Sample) -> Uncertain:
+    """The variance of each row's own error."""
+    typical = mixed.sigma2
+    values = np.full(sample.count, float(typical.value))
+    growth = np.repeat(typical.slopes[:, None] / typical.value, sample.count, axis=1)
+    if (logs := mixed.log_variance) is not None:
+        part, own = fit.data.parts[VARIANCE], sample.parts[VARIANCE]
+        matrix = design_matrix(part.spec, own, part.raw_shift)
+        values = np.exp(
+            matrix.times(logs.value) + (0 if own.offset is None else own.used(own.offset))
+        )
+        growth = matrix.dense("variance=", logs.slopes.T).T
+    repeated, visits = fit.data.roles.repeated, mixed.visits
+    if repeated and visits and repeated.structure == "unstructured":
+        chunk, time = sample.chunk, repeated.time
+        at = sample.used(place_levels(time, chunk.columns[time], visits.labels, chunk, sample.gone))
+        spreads = visits.covariance[at, at]
+        values = values * spreads.value / typical.value
+        growth = growth + spreads.slopes / spreads.value - typical.slopes[:, None] / typical.value
+    if fit.data.has_precisions and sample.weights is not None:
+        values = values / sample.weights
+    return Uncertain(values, growth * values)
+
+
+def _needs_rows(group: str) -> NotAvailableError:
+    return NotAvailableError(
+        f"an interval for a known group of {group} needs sums over that group's rows, and a saved "
+        "model holds none. Use population=True, or fit it again on its data.",
+        options=["population"],
+    )
