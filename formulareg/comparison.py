@@ -11,7 +11,7 @@ from formulareg.arrays import Mask
 from formulareg.errors import FormulaRegError, user_facing
 from formulareg.estimate import Estimate
 from formulareg.estimators.model import Model
-from formulareg.inference import comparison, matching
+from formulareg.inference import comparison, matching, mixed_comparison
 from formulareg.numerics.solvers.settings import check_flag
 from formulareg.render.comparison import comparison as layout
 from formulareg.render.document import Document
@@ -23,7 +23,9 @@ class Comparison:
 
     def __init__(self, fits: Sequence[Estimate], names: Sequence[str]) -> None:
         self._fits, self._names = tuple(fits), list(names)
-        self._tests = comparison.tests(fits, names, matching.row_orders(fits, names))
+        orders = matching.row_orders(fits, names)
+        self._judged = mixed_comparison.on_one_likelihood(fits, names, orders)
+        self._tests = comparison.tests(fits, self._judged, names, orders)
 
     @property
     def results(self) -> dict[str, Results]:
@@ -41,8 +43,9 @@ class Comparison:
         """By fit: `nobs`, `df`, `df_resid`, `llf`, `aic`, `bic`, `rsquared`, `rsquared_adj`.
 
         `df` counts the coefficients and absorbed effects. What a fit does not have is NaN.
+        REML fits are refitted by maximum likelihood, unless all are by REML with the same design.
         """
-        return comparison.criteria(self._fits, self._names)
+        return comparison.criteria(self._judged, self._names)
 
     @property
     def tests(self) -> pd.DataFrame:
@@ -56,7 +59,7 @@ class Comparison:
     @user_facing
     def summary(self) -> Document:
         """The coefficients, criteria and tests as one document."""
-        return layout(self._fits, self.table(), self.criteria, self._tests)
+        return layout(self._fits, self._judged, self.table(), self.criteria, self._tests)
 
     def __repr__(self) -> str:
         return str(self.summary())

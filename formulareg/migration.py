@@ -29,11 +29,13 @@ def migrate(old: Record) -> Record:
     given, solution, se = old["options"], old["solution"], old["options"]["se"]
     is_named = isinstance(se, str)
     roles = {"weighting": "precision", "time": None if is_named else se["time"]} | given
+    roles |= {"repeated": None, "random": []}
     new: Record = old | {
         "roles": roles,
         "sums": old["least_squares"],
         "parts": {},
         "distribution": None,
+        "mixed": None,
     }
     data = read_data(new, read_roles(roles))
     options = _options(given, data.roles)

@@ -15,6 +15,7 @@ from formulareg.errors import FormulaRegError, counted, require, user_facing
 from formulareg.estimators.model import Model
 from formulareg.estimators.options import Frequency, Ridge, Sampling, make_options
 from formulareg.families import Family
+from formulareg.formula.grouping import Repeated, split_random
 from formulareg.formula.names import as_code, mentioned
 from formulareg.formula.responses import FORMS
 from formulareg.inference.covariance.kinds import NeweyWest
@@ -53,6 +54,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         *,
         family: str | Family | None = None,
         variance: str | None = None,
+        repeated: Repeated | None = None,
         reml: bool | None = None,
         weights: str | Frequency | Sampling | None = None,
         se: str | NeweyWest | None = None,
@@ -68,7 +70,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self.formula, self.weights, self.se, self.cluster = formula, weights, se, cluster
         self.absorb, self.ridge, self.loss, self.penalty = absorb, ridge, loss, penalty
         self.solver, self.missing, self.scope = solver, missing, scope
-        self.family, self.variance, self.reml = family, variance, reml
+        self.family, self.variance, self.repeated, self.reml = family, variance, repeated, reml
         self._captured = _capture(f"{formula} {variance}", callers_scope())
 
     def __sklearn_clone__(self) -> Self:
@@ -104,7 +106,8 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
             name = _unused("sample_weight", frame.columns)
             # Precision weights would divide a family's σ², and so be needed to predict as well.
             is_linear = self.family in (None, "gaussian") and not self.variance
-            settings["weights"] = name if is_linear else Sampling(name)
+            is_mixed = self.repeated or self.reml or split_random(f"y ~ {right}")[1]
+            settings["weights"] = name if is_linear or is_mixed else Sampling(name)
             frame = frame.assign(**{name: _by_position("sample_weight", sample_weight, len(frame))})
         constants, modules = self._captured
         imported = {name: importlib.import_module(module) for name, module in modules.items()}

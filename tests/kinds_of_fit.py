@@ -19,6 +19,7 @@ from formulareg import (
     Loss,
     NeweyWest,
     Penalty,
+    Repeated,
     Ridge,
     Sampling,
     Student,
@@ -46,7 +47,25 @@ def varied(rows=120, seed=0):
     frame["gappy"] = frame.z.where(random.random(rows) > 0.1)
     frame["stamp"] = 1.7e12 + 1e3 * np.arange(rows)
     frame["small"] = frame.z.astype("float32")
-    return frame.assign(**_outcomes(frame, np.random.default_rng(seed + 200)))
+    frame = frame.assign(**_outcomes(frame, np.random.default_rng(seed + 200)))
+    return frame.assign(**_visits(frame, np.random.default_rng(seed + 300)))
+
+
+def _visits(frame, random):
+    """Patients within wards, each at three or four of four visits, and crossed with raters."""
+    rows = len(frame)
+    places = np.flatnonzero(np.arange(2 * rows) % 11 != 10)[:rows]
+    patient, visit, rater = places // 4, places % 4, random.integers(9, size=rows)
+    level, slope, of_ward, of_rater = random.normal(size=(4, rows + 9))
+    effects = 2 * level[patient] + slope[patient] * visit + 3 * of_ward[patient // 4]
+    noise = 1.5 * of_rater[rater] + random.normal(size=rows) * np.sqrt(frame.z)
+    return {
+        "patient": [f"{number:03}" for number in patient],
+        "visit": visit,
+        "ward": patient // 4,
+        "rater": rater,
+        "score": 1 + 2 * frame.x + (frame.g == "b") + effects + noise,
+    }
 
 
 def _outcomes(frame, random):
@@ -110,9 +129,13 @@ class Model:
     options: dict
     law: Callable | None = None
     outcome: Callable | None = None
+    random: str = ""  # the formula's random effects
+
+    def formula(self, terms):
+        return f"{self.response} ~ {terms}" + f" + {self.random}" * bool(self.random)
 
     def fit(self, terms, data, **options):
-        return fit(f"{self.response} ~ {terms}", data, **self.options | options)
+        return fit(self.formula(terms), data, **self.options | options)
 
     @property
     def is_own(self):
@@ -187,6 +210,31 @@ MODELS = {
 }
 FAMILY_MODELS = [name for name, model in MODELS.items() if model.law]
 
+
+def _mixed(random="", **options):
+    return Model("score", options, random=random)
+
+
+# Their rows are not independent, or are fitted by REML, so they take no robust errors.
+MIXED_MODELS = {
+    "random intercept": _mixed("(1 | patient)"),
+    "random slopes": _mixed("(visit | patient)"),
+    "uncorrelated slopes by ML": _mixed("(visit || patient)", reml=False),
+    "nested groups": _mixed("(1 | ward/patient)"),
+    "crossed groups": _mixed("(1 | patient) + (1 | rater)"),
+    "unstructured": _mixed(repeated=Repeated("patient", "visit")),
+    "AR(1)": _mixed(repeated=Repeated("patient", "visit", "ar1")),
+    "exchangeable in wards": _mixed(
+        "(1 | ward)", repeated=Repeated("patient", "visit", "exchangeable")
+    ),
+    "Kenward-Roger": _mixed("(visit | patient)", se="KR"),
+    "variance by REML": _mixed(variance="~ h"),
+    "groups and variance": _mixed("(1 | patient)", variance="~ z"),
+    "weighted groups": _mixed("(1 | patient)", weights="w"),
+    "counted groups": _mixed("(1 | patient)", weights=Frequency("copies")),
+}
+EVERY_MODEL = MODELS | MIXED_MODELS
+
 WIDE = "y ~ g + poly(x, 6) + poly(z, 6) + poly(w, 6)"
 KINDS = {
     "line": ("y ~ x", {}),
@@ -244,7 +292,9 @@ KINDS = {
         "y ~ x + g",
         {"stream": True, "variance": "~ h + scale(z)", "cluster": "firm"},
     ),
-    **{name: (f"{model.response} ~ x + g", model.options) for name, model in MODELS.items()},
+    "mixed stream": ("score ~ x + g + (scale(visit) | patient)", {"stream": True}),
+    "mixed boundary": ("y ~ x + z + total + g + (h | rater)", {}),
+    **{name: (model.formula("x + g"), model.options) for name, model in EVERY_MODEL.items()},
 }
 
 
@@ -271,12 +321,18 @@ WITHOUT_ROWS = [
     *("other_params", "ratios()", "ratios('hazard')", "predict_interval(new, quantile=0.3)"),
     "predict(new, time=5)",
 ]
+OF_GROUPS = [
+    *("random_covariance", "random_effects", "random_effects_se", "residual_covariance"),
+    *("predict(new, population=True)", "predict_interval(new, population=True)"),
+    *("predict(strangers)", "predict_interval(strangers)"),
+]
 WITH_ROWS = ["resid", "fittedvalues", "influence()", "loo_mse", "means('g', average='observed')"]
 
 
-def answers(result, questions=WITHOUT_ROWS):
+def answers(result, questions=(*WITHOUT_ROWS, *OF_GROUPS)):
     """Each answer as text that shows every digit, or the error that it raises."""
     names = {"result": result, "new": varied(30, seed=1)}
+    names["strangers"] = names["new"].assign(patient="new", ward=-1, rater=-1)
     found = {}
     for question in questions:
         try:

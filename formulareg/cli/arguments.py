@@ -8,7 +8,10 @@ from typing import Any
 from formulareg.version import __version__
 
 NEWEY_WEST = "NeweyWest"
-_ERRORS = ("classical", "jackknife", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "CR3", NEWEY_WEST)
+_ERRORS = (
+    *("classical", "jackknife", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "CR3", "KR"),
+    NEWEY_WEST,
+)
 _ITERATIVE = ("newton", "lbfgs", "cg", "gd", "sgd")
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
 _FILE_HELP = "CSV, Excel, Parquet, Feather, Stata, SPSS or SAS; a folder or a pattern; - is stdin"
@@ -24,6 +27,8 @@ _EXAMPLES = """examples:
 _FIT_EXAMPLES = """examples:
   formulareg fit "y ~ tumor_size + treatment" trial.csv --cluster site --json
   formulareg fit "Surv(days, remitted) ~ treatment" trial.csv --family lognormal
+  formulareg fit "score ~ arm * week + (week | patient)" visits.csv --se KR
+  formulareg fit "score ~ arm * C(week)" visits.csv --repeated patient week --structure ar1
   formulareg fit "y ~ ." trial.parquet --ridge cv --standardize --save model.json
   formulareg fit "y ~ tumor_size" trial.csv --report trial.html --unit tumor_size=mm y=days
   cat sales.csv | formulareg fit "log(sales) ~ price" - --se NeweyWest --lags 4 --time week"""
@@ -72,7 +77,7 @@ def _style(description: str, examples: str | None) -> dict[str, Any]:
 
 def _fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "formula", metavar="FORMULA", help='such as "y ~ x + group"; it runs as Python code'
+        "formula", metavar="FORMULA", help='such as "y ~ x + (1 | site)"; it runs as Python code'
     )
     parser.add_argument("file", metavar="FILE", help=_FILE_HELP)
 
@@ -91,6 +96,8 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--family", metavar="NAME", help=_FAMILY_HELP)
     add("--df", metavar="N", type=float, help="fix the degrees of freedom of --family student")
     add("--variance", metavar="FORMULA", help='a formula for the log of the variance: "~ arm"')
+    add("--repeated", metavar=("UNIT", "TIME"), nargs=2, help="each unit has several visits")
+    add("--structure", metavar="NAME", help="unstructured (default), ar1 or exchangeable")
     add("--reml", action=argparse.BooleanOptionalAction, help="--no-reml is maximum likelihood")
     add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
     add("--loss", default="squared", help="squared (default) or absolute")
@@ -136,6 +143,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--alpha", type=float, help="0.05 (default) gives 95%% intervals")
     add("--quantile", metavar="Q", type=float, help="predict this quantile of the outcome")
     add("--time", metavar="T", type=float, help="predict the chance of being event-free then")
+    add("--population", action="store_true", help="predict for the average group in every row")
     _file_options(parser)
 
 
@@ -195,6 +203,7 @@ def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> 
     for names, needed, is_met in [
         (["title", "label", "unit", "focus"], "--report", given.report is not None),
         (["df"], "--family student", given.family == "student"),
+        (["structure"], "--repeated", given.repeated is not None),
         (["lags", "time"], f"--se {NEWEY_WEST}", given.se == NEWEY_WEST),
         (["standardize", "penalize_intercept"], "--ridge", given.ridge is not None),
         (["folds"], "--ridge cv", given.ridge == "cv"),

@@ -18,6 +18,7 @@ from formulareg.errors import user_facing
 from formulareg.estimators.model import Model
 from formulareg.estimators.options import WEIGHTINGS, Options, Ridge, make_options
 from formulareg.families import Student
+from formulareg.formula.grouping import Repeated
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.linear import check_alpha
 from formulareg.numerics.solvers.choose import SOLVERS
@@ -51,7 +52,7 @@ def predict(given: Namespace) -> None:
     output = None if given.output == "-" else given.output
     check_apart([given.model, given.file], [output])
     model, file = load(given.model)._fit, _file(given)
-    target = {"quantile": given.quantile, "time": given.time}
+    target = {"quantile": given.quantile, "time": given.time, "population": given.population}
     with csv_stream(output) as stream:
         write_predictions(model, file, stream, given.keep, given.kind, given.alpha, target)
 
@@ -93,6 +94,7 @@ def _options(given: Namespace) -> Options:
     return make_options(
         family=given.family if given.df is None else Student(given.df),
         variance=given.variance,
+        repeated=_repeated(given),
         reml=given.reml,
         weights=_weights(given),
         se=NeweyWest(given.lags, given.time) if given.se == NEWEY_WEST else given.se,
@@ -103,6 +105,13 @@ def _options(given: Namespace) -> Options:
         solver=_solver(given),
         missing=given.missing,
     )
+
+
+def _repeated(given: Namespace) -> Repeated | None:
+    if given.repeated is None:
+        return None
+    unit, time = given.repeated
+    return Repeated(unit, time, "unstructured" if given.structure is None else given.structure)
 
 
 def _weights(given: Namespace) -> Any:

@@ -18,6 +18,7 @@ _MEMBERS = (
     *("nobs", "dropped", "df_model", "df_resid", "sigma2", "sigma2_mle", "scale"),
     *("llf", "aic", "bic", "rsquared", "rsquared_adj", "rsquared_within", "fvalue", "f_pvalue"),
     *("mse", "mae", "ridge", "verification", "fixed_effects"),
+    *("random_covariance", "random_effects", "random_effects_se", "residual_covariance"),
 )
 
 
@@ -40,7 +41,10 @@ def _plain(value: Any) -> Any:
         value = value.item()
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if isinstance(value, pd.DataFrame):
+    if isinstance(value, pd.DataFrame) and value.index.nlevels > 1:
+        # Each level nests in the one before, since joined labels could coincide.
+        value = {key: rows.droplevel(0) for key, rows in value.groupby(level=0, sort=False)}
+    elif isinstance(value, pd.DataFrame):
         value = value.to_dict("index")
     elif dataclasses.is_dataclass(value):
         value = vars(value)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TextIO
 
 import pandas as pd
@@ -12,7 +13,7 @@ from formulareg.data.columns import Column
 from formulareg.data.files import File
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Source
-from formulareg.design.newdata import check_present, needed_columns, wanted_new
+from formulareg.design.newdata import check_present, wanted_new
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
 from formulareg.estimate import Estimate
 from formulareg.inference.prediction import Predictor
@@ -33,24 +34,24 @@ def write_predictions(
 ) -> None:
     """The kept columns, `estimate`, and with an interval `se`, `lower` and `upper`.
 
-    `target` holds the `quantile` and the `time` to predict, each of which may be None.
+    `target` holds the `quantile` and the `time` to predict, which may be None, and `population`.
     """
     if taken := [name for name in keep if name in _OUTPUTS]:
         raise FormulaRegError(f"--keep {listing(taken)}: the output has such a column. Rename it.")
     if kind == "none" and alpha is not None:
         raise FormulaRegError("--alpha needs an interval, and --kind none has none. Drop one.")
-    specs = [fit.spec, *(part.spec for part in fit.data.parts.values())]
-    # What the rows' spread depends on, which only some predictions need.
-    spread = needed_columns(specs[1:], [str(fit.data.roles.weights)] * fit.data.has_precisions)
+    plain = Predictor(fit, **target)
+    predictor = _with_interval(plain, kind, alpha)
     # Kept columns are read as labels, so that ids such as 007 and 1.10 come out as they went in.
-    labels = [name for name in keep if name not in needed_columns(specs, spread)]
-    wanted = wanted_new(specs, fit.absorbed_levels, [*spread, *keep], labels)
+    labels = [name for name in keep if name not in predictor.columns]
+    wanted = wanted_new(predictor.specs, predictor.levels, [*predictor.columns, *keep], labels)
     source = Source(file, lambda: wanted)
-    check_present(specs[:1], source.names)
-    absent = [name for name in spread if name not in source.names]
-    predictor = _predictor(fit, kind, alpha, target, absent)
-    spread = [name for name in spread if name in source.names and predictor.needs_spread]
-    inputs = needed_columns(specs[:1], spread)
+    check_present(plain.specs, source.names)
+    absent = [name for name in predictor.columns if name not in source.names]
+    if absent and kind is None and alpha is None and set(absent).isdisjoint(plain.columns):
+        _say_no_interval(f"the file has no column {listing(absent)}, for the rows' spread.")
+        predictor = plain
+    inputs = [name for name in predictor.columns if name not in absent]
     has_header = False
 
     def write(chunk: Chunk) -> None:
@@ -72,33 +73,27 @@ def write_predictions(
         raise FormulaRegError("the new data has no rows. Check the file.")
 
 
-def _predictor(
-    fit: Estimate,
-    kind: str | None,
-    alpha: float | None,
-    target: Mapping[str, Any],
-    absent: list[str],
-) -> Predictor:
+def _with_interval(plain: Predictor, kind: str | None, alpha: float | None) -> Predictor:
     """An interval that was asked for is given or refused. The default gives way, and says so."""
-    plain = Predictor(fit, **target)
     if kind == "none":
         return plain
     # A count or a yes has no interval of its own, but its mean has.
-    usual = (
-        "confidence" if fit.distribution and fit.distribution.family.is_discrete else "prediction"
-    )
+    distribution = plain.fit.distribution
+    usual = "confidence" if distribution and distribution.family.is_discrete else "prediction"
     if kind is not None or alpha is not None:
-        return Predictor(fit, kind or usual, 0.05 if alpha is None else alpha, **target)
+        return replace(plain, kind=kind or usual, alpha=0.05 if alpha is None else alpha)
     try:
-        predictor = Predictor(fit, usual, **target)
+        predictor = replace(plain, kind=usual)
+        if predictor.groups is not None:
+            predictor.groups.require_known_groups()
     except NotAvailableError as refusal:
-        reason, options = str(refusal), refusal.options
-    else:
-        if not (absent and predictor.needs_spread):
-            return predictor
-        reason, options = f"the file has no column {listing(absent)}, for the rows' spread.", ()
+        _say_no_interval(str(refusal), refusal.options)
+        return plain
+    return predictor
+
+
+def _say_no_interval(reason: str, options: Sequence[str] = ()) -> None:
     warn(f"only estimates are written (--kind none silences this): {reason}", options)
-    return plain
 
 
 def _cells(column: Column) -> pd.Series:

@@ -9,10 +9,9 @@ import pandas as pd
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.model_data import ModelData, design_matrix
-from formulareg.design.newdata import find_levels
+from formulareg.design.newdata import place_groups
 from formulareg.design.sample import Sample
 from formulareg.design.spec import Spec
-from formulareg.errors import listing, warn
 from formulareg.formula.grouping import RandomTerm
 
 _NUMBER = re.compile(r"(?:(?<![^\s(])-)?\d+(?:\.\d+)?")
@@ -53,14 +52,7 @@ def find_groups(sample: Sample, columns: Sequence[str], labels: Sequence[np.ndar
     rows, groups = np.zeros(sample.count, np.int64), np.zeros(len(labels[0]), np.int64)
     for name, own in zip(columns, labels):
         codes, known = pd.factorize(own)
-        column = sample.chunk.columns[name].as_factor()
-        assert column.levels is not None
-        places = sample.used(find_levels(column, known))
-        if (places < 0).any() and (column.levels.dtype == object) != (known.dtype == object):
-            warn(
-                f"{name} is text in only one of the fit and the new rows, and the rows that do not "
-                f"match count as new groups. The fit's levels are {listing(known.tolist())}."
-            )
+        places = place_groups(name, sample, known)
         rows = np.where((rows < 0) | (places < 0), -1, rows * len(known) + places)
         groups = groups * len(known) + codes
     return np.asarray(pd.Index(groups).get_indexer(rows))

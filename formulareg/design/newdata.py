@@ -14,6 +14,7 @@ from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks, Source
 from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
 from formulareg.design.spec import Spec
+from formulareg.design.spellings import as_instant, as_number, check_new_groups, rematched
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, listing
 from formulareg.formula.levels import locate
@@ -79,7 +80,15 @@ def wanted_new(
         for spec in specs
         for name, known in spec.levels.items()
     ]
-    labels = [(name, known) for name, known in (*factors, *absorbed.items()) if name]
+    # Dates, and visits that were numbers, are read by their values, however they are written.
+    repeated = specs[0].recipe.roles.repeated
+    groups = [
+        (name, known)
+        for name, known in absorbed.items()
+        if not all(map(as_instant, known))
+        and not (repeated and name == repeated.time and known.dtype != object)
+    ]
+    labels = [(name, known) for name, known in (*factors, *groups) if name]
     return Wanted(
         tuple(needed_columns(specs, extra)),
         frozenset([*dict(labels), *as_text]),
@@ -101,8 +110,8 @@ def as_in_fit(
             chunk.columns[name] = chunk.columns[name].as_factor()
         else:
             chunk.columns[name] = replace(chunk.columns[name], labels=None)
-    if recipe.labels:
-        chunk = in_codes(chunk, recipe.labels)
+    if labels := only(recipe.labels, [*recipe.inputs, *absorbed]):
+        chunk = in_codes(chunk, labels, set(recipe.roles.groups) - set(recipe.inputs))
     _check_kinds(variables, chunk)
     return in_zones(chunk, only(recipe.zones, absorbed)) if recipe.zones else chunk
 
@@ -125,17 +134,27 @@ def _check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:
             )
 
 
-def find_levels(column: Column, known: np.ndarray) -> Ints:
-    """Each row's position among the fit's levels, or -1."""
-    assert column.levels is not None
-    places = locate(column.levels, known)
-    if (places < 0).any() and (column.levels.dtype == object) != (known.dtype == object):
+def _level_places(levels: np.ndarray, known: np.ndarray) -> Ints:
+    """Each level's position among the fit's, or -1."""
+    places = locate(levels, known)
+    if (places < 0).any() and (levels.dtype == object) != (known.dtype == object):
         # A file cannot say whether 7 is a number or a label.
         spelt = locate(
-            *(np.array([_spelling(v) for v in a.tolist()], object) for a in (column.levels, known))
+            *(np.array([_spelling(v) for v in a.tolist()], object) for a in (levels, known))
         )
         places = np.where(places < 0, spelt, places)
-    return np.asarray(np.append(places, 0)[column.values])
+    return rematched(places, levels, known, as_instant) if levels.dtype == object else places
+
+
+def place_groups(name: str, sample: Sample, known: np.ndarray) -> Ints:
+    """Each row's position among the fit's groups, or -1 for a new one."""
+    codes, found = sample.grouping(name)
+    levels = found.values
+    places = _level_places(levels, known)
+    if (levels.dtype == object) != (known.dtype == object):  # as a number, 007 has lost its zeros
+        places = rematched(places, levels, known, as_number)
+    check_new_groups(name, levels[places < 0], known, bool((places >= 0).any()))
+    return places[codes]
 
 
 def place_levels(
@@ -144,7 +163,7 @@ def place_levels(
     """Each row's position among the fit's levels. A level that the fit never saw is an error."""
     column = column.as_factor()
     assert column.levels is not None
-    codes = find_levels(column, known)
+    codes = np.append(_level_places(column.levels, known), 0)[column.values]
     unseen = codes < 0 if gone is None else (codes < 0) & ~gone
     if unseen.any():
         values = column.levels[np.unique(column.values[unseen])].tolist()

@@ -41,6 +41,12 @@ class Roles:
         unit = (self.repeated.unit,) if self.repeated else ()
         return tuple(dict.fromkeys([*unit, *(n for term in self.random for n in term.columns)]))
 
+    @cached_property
+    def matched(self) -> tuple[str, ...]:
+        """The columns whose levels a prediction may look up among the fit's."""
+        time = (self.repeated.time,) if self.repeated else ()
+        return (*self.absorb, *(name for term in self.random for name in term.columns), *time)
+
     def by_option(self) -> list[tuple[str, str]]:
         pairs = [("cluster", name) for name in self.cluster] + [("absorb", n) for n in self.absorb]
         pairs += [(term.name, name) for term in self.random for name in term.columns]
@@ -119,7 +125,8 @@ class Recipe:
             own = only(labels, e.program.columns)
             codes = replace(e, labels={name: replace(own[name], complete=False) for name in own})
             changed.setdefault(e.name, codes)
-        return replace(self.with_expressions(changed), labels=only(labels, self.inputs))
+        needed = columns_of(self.predictors, self.roles.matched)
+        return replace(self.with_expressions(changed), labels=only(labels, needed))
 
     def with_expressions(self, changed: Mapping[str, Expression]) -> "Recipe":
         return replace(

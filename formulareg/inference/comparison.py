@@ -9,18 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from formulareg.arrays import Floats, Ints, row_norms
-from formulareg.design.absorbed import effect_codes
-from formulareg.design.model_data import ModelData
-from formulareg.design.sample import Sample
+from formulareg.arrays import Floats, Ints
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE, linear_predictor
 from formulareg.families import Family, Gaussian
 from formulareg.inference import coefficients, likelihood_ratio, statistics, wald
-from formulareg.inference.projection import Projection
+from formulareg.inference.mixed_comparison import is_reml, is_variance_by_visit, variances_at_zero
+from formulareg.inference.projection import Projection, is_nested
 
-_OUTSIDE = 1e-7  # the share of its length that a column may keep, and still lie in a space
 _CRITERIA: dict[str, Callable[[Estimate], float]] = {
     "nobs": lambda fit: fit.data.nobs,
     "df": lambda fit: fit.coefficient_count,
@@ -32,6 +29,9 @@ _CRITERIA: dict[str, Callable[[Estimate], float]] = {
     "rsquared_adj": statistics.rsquared_adj,
 }
 _NO_RATIO = "no likelihood ratio, which needs independent errors of one known form"
+_NOT_NESTED = "not nested, so there is no test; see AIC and BIC"
+_BY_REML = "the likelihoods are REML's"
+_REFITTED = "the likelihoods are from refits by maximum likelihood"
 _TESTS = ("smaller", "larger", "df", "df_denom", "F", "p", "lr", "lr_p", "note")
 
 
@@ -55,19 +55,30 @@ def criteria(fits: Sequence[Estimate], names: Sequence[str]) -> pd.DataFrame:
     )
 
 
-def tests(fits: Sequence[Estimate], names: Sequence[str], orders: Sequence[Ints]) -> pd.DataFrame:
-    """A row for each fit after the first, which it tests against the fit before."""
+def tests(
+    fits: Sequence[Estimate],
+    judged: Sequence[Estimate],
+    names: Sequence[str],
+    orders: Sequence[Ints],
+) -> pd.DataFrame:
+    """A row for each fit after the first, which it tests against the fit before.
+
+    The likelihoods are those of `judged`, in which a REML fit may have been refitted.
+    """
     rows = []
     for pair in pairwise(range(len(fits))):
         small, large = sorted(pair, key=lambda i: fits[i].parameter_count)
         order = np.empty_like(orders[small])
         order[orders[large]] = orders[small]
-        found = _test(fits[small], fits[large], order)
+        found = _test(fits[small], fits[large], order, _ratio(judged[small], judged[large]))
+        if is_reml(fits[small]) or is_reml(fits[large]):
+            basis = _BY_REML if is_reml(judged[large]) else _REFITTED
+            found["note"] = "; ".join(filter(None, [found["note"], basis]))
         rows.append({"smaller": names[small], "larger": names[large], **found})
     return pd.DataFrame(rows, list(names[1:]), _TESTS)
 
 
-def _test(small: Estimate, large: Estimate, order: Ints) -> dict[str, Any]:
+def _test(small: Estimate, large: Estimate, order: Ints, ratio: float) -> dict[str, Any]:
     """`order` puts the smaller fit's rows in the larger's order."""
     if small.is_penalised or large.is_penalised:
         return {"note": "a penalty biases the estimates, so there is no valid test"}
@@ -81,16 +92,20 @@ def _test(small: Estimate, large: Estimate, order: Ints) -> dict[str, Any]:
     space, df = Projection(large.data), round(large.parameter_count - small.parameter_count)
     nesting = second.contains(first)
     if not (
-        nesting and _is_nested(small.data, space, order) and _has_variance_of(small, large, order)
+        nesting and is_nested(small.data, space, order) and _has_variance_of(small, large, order)
     ):
-        return {"note": "not nested, so there is no test; see AIC and BIC"}
+        return {"note": _NOT_NESTED}
+    zeros = variances_at_zero(small, large, order)
+    # A random intercept has as many parameters as an exchangeable covariance, and a narrower range.
+    if zeros is None or (not df and variances_at_zero(large, small, np.argsort(order)) is None):
+        return {"note": _NOT_NESTED}
     if not df:
         return {"df": 0, "note": "the same model in other terms, so there is nothing to test"}
     if large.is_exact or not large.df_resid:
         return {"df": df, "note": "the larger fit is exact, so there is no noise to test against"}
     if df > round(large.coefficient_count - small.coefficient_count):
-        return {"df": df, **_of_distributions(small, large, df, nesting == "boundary")}
-    return {"df": df, **_of_coefficients(small, large, space, order, df)}
+        return {"df": df, **_of_distributions(large, ratio, df, zeros + (nesting == "boundary"))}
+    return {"df": df, **_of_coefficients(small, large, space, order, df, ratio)}
 
 
 def _family(fit: Estimate) -> Family:
@@ -102,26 +117,28 @@ def _ratio(small: Estimate, large: Estimate) -> float:
     return max(2 * (large.llf - small.llf), 0.0) if is_known else math.nan  # type: ignore[operator]
 
 
-def _of_distributions(
-    small: Estimate, large: Estimate, df: int, at_boundary: bool
-) -> dict[str, Any]:
-    """The larger fit has a further parameter, such as a variance for each group."""
+def _of_distributions(large: Estimate, ratio: float, df: int, edges: int) -> dict[str, Any]:
+    """The larger fit has a further parameter, such as a variance for each group.
+
+    `edges` of them are at the end of their range in the smaller fit. An even mixture of two χ²
+    laws is right for one, and an upper bound for more.
+    """
     if large.llf is None or large.data.roles.cluster or large.covariance.lags is not None:
         return {"note": _NO_RATIO}
-    ratio = _ratio(small, large)
     p = float(special.chdtrc(df, ratio))
-    if not at_boundary:
+    if not edges:
         return {"lr": ratio, "lr_p": p, "note": "the likelihood ratio assumes the family's shape"}
     fewer = float(special.chdtrc(df - 1, ratio)) if df > 1 else 0.0
     note = "the smaller fit is at the edge of the larger's range, which the p-value allows for"
+    note += ", erring on the large side" * (edges > 1)
     return {"lr": ratio, "lr_p": (p + fewer) / 2 if ratio >= 1e-5 else 1.0, "note": note}
 
 
 def _of_coefficients(
-    small: Estimate, large: Estimate, space: Projection, order: Ints, df: int
+    small: Estimate, large: Estimate, space: Projection, order: Ints, df: int, ratio: float
 ) -> dict[str, Any]:
     errors, notes, directions = large.covariance, [], np.empty((0, 0))
-    if small.distribution or large.distribution:
+    if any(fit.distribution or fit.mixed for fit in (small, large)):
         gain = _linear_predictor(large) - _linear_predictor(small)[order]
     else:  # residuals keep more digits
         gain = small.residuals[order] - large.residuals
@@ -137,18 +154,21 @@ def _of_coefficients(
     else:
         directions, distances = _outside(small, large, space, order, gain)
         test = wald.test(errors, directions, distances)
-        notes.append(
-            f"no F: {errors.description} errors cannot support {df} constraints"
-            if math.isnan(test.fvalue)
-            else "F is a Wald test" + f" with {errors.description} errors" * errors.is_robust
-        )
+        if math.isnan(test.fvalue):
+            notes.append(f"no F: {errors.description} errors cannot support {df} constraints")
+        elif large.mixed is not None:
+            whose = "Kenward and Roger's" if errors.kind == "KR" else "Satterthwaite's"
+            notes.append(f"F is {whose} test in the larger fit")
+        else:
+            notes.append(
+                "F is a Wald test" + f" with {errors.description} errors" * errors.is_robust
+            )
     found = {"df_denom": test.df_denom, "F": test.fvalue, "p": test.pvalue}
-    ratio = _ratio(small, large)
     is_plain = errors.kind in ("classical", "kernel") and errors.kind == small.covariance.kind
     if large.distribution is not None and not math.isnan(ratio):
         found |= {"lr": ratio, "lr_p": likelihood_ratio.test(large, ratio, df, directions).pvalue}
         notes += ["the likelihood ratio's p-value allows for those errors"] * errors.is_robust
-    elif is_plain and not math.isnan(ratio):
+    elif (is_plain or large.mixed) and not math.isnan(ratio):
         found |= {"lr": ratio, "lr_p": float(special.chdtrc(df, ratio))}
         notes += ["the likelihood ratio assumes Laplace errors"] * (large.quantile is not None)
     else:
@@ -158,39 +178,24 @@ def _of_coefficients(
 
 
 def _linear_predictor(fit: Estimate) -> Floats:
-    if fit.distribution is None:
+    """Without the groups' effects."""
+    if not (fit.distribution or fit.mixed):
         return fit.fitted_values
     return linear_predictor(fit.coefficients.line, *fit.data.whole())
-
-
-def _is_nested(small: ModelData, space: Projection, order: Ints) -> bool:
-    """A space holds another if it holds a random member of it."""
-    matrix, sample = small.whole()
-    random, root = np.random.default_rng(0), small.qr.root
-    members = [matrix.times(root @ random.normal(size=root.shape[1])) for _ in range(2)]
-    for codes in effect_codes(small.dataset, sample):
-        members.append(random.normal(size=int(codes.max()) + 1)[codes])
-    columns = [member[order] for member in members]
-    if sample.offset is not None or space.sample.offset is not None:
-        columns.append(_offset(sample)[order] - _offset(space.sample))
-    probes = np.array(columns) * space.root_weights
-    return bool((row_norms(space.unexplained(probes)) <= _OUTSIDE * row_norms(probes)).all())
 
 
 def _has_variance_of(small: Estimate, large: Estimate, order: Ints) -> bool:
     """Whether the larger fit's formula for σ can give whatever the smaller's does."""
     inner, outer = (fit.data.parts.get(VARIANCE) for fit in (small, large))
+    if is_variance_by_visit(small, large, order):
+        return outer is None or not outer.spec.recipe.offsets
     if inner is not None and outer is not None:
-        return _is_nested(inner, Projection(outer), order)
+        return is_nested(inner, Projection(outer), order)
     only = inner or outer
     if only is None:
         return True
     is_constant = only.has_constant and not only.spec.recipe.offsets
     return is_constant and (only is outer or len(only.qr.factor) == 1)
-
-
-def _offset(sample: Sample) -> Floats:
-    return np.zeros(sample.count) if sample.offset is None else sample.used(sample.offset)
 
 
 def _outside(

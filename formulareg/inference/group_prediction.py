@@ -45,6 +45,12 @@ class GroupPrediction:
             found[repeated.time] = visits.labels
         return found
 
+    def require_known_groups(self) -> None:
+        """Refuse if a row of a known group could not be given an interval."""
+        for own in () if self.population else self.mixed.groupings:
+            if own.pulls is None:
+                raise _needs_rows(own.name)
+
     def errors(self, matrix: Matrix, sample: Sample) -> tuple[Floats, Floats]:
         """Standard errors, and their degrees of freedom."""
         fit, parts = self.fit, self.fit.data.parts

@@ -16,8 +16,15 @@ from formulareg.data.columns import either
 from formulareg.data.frames import Chunk
 from formulareg.design.absorbed import AbsorbedEffect
 from formulareg.design.model_data import ModelData, design_matrix
-from formulareg.design.newdata import as_in_fit, evaluate_new, open_new, place_levels
+from formulareg.design.newdata import (
+    as_in_fit,
+    evaluate_new,
+    needed_columns,
+    open_new,
+    place_levels,
+)
 from formulareg.design.sample import Sample, read_weights
+from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted, warn
 from formulareg.estimate import Estimate
@@ -134,9 +141,17 @@ class Predictor:
         has_precisions = (fit.distribution or fit.data).has_precisions
         return fit.data.roles.weights if has_precisions and self.needs_spread else None
 
+    @property
+    def specs(self) -> list[Spec]:
+        return [self.fit.spec, *(part.spec for part in self.parts.values())]
+
+    @property
+    def columns(self) -> list[str]:
+        """All that new rows must have."""
+        return needed_columns(self.specs, [*self.levels, *filter(None, [self.weights])])
+
     def all(self, data: Any) -> Any:
-        specs = [self.fit.spec, *(part.spec for part in self.parts.values())]
-        chunks = open_new(specs, data, self.levels, self.weights)
+        chunks = open_new(self.specs, data, self.levels, self.weights)
         parts: list[Any] = []
         chunks.each(lambda chunk: parts.append(self._predict(chunk)))
         if not parts:

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Ints, row_norms
 from formulareg.design.absorbed import effect_codes
 from formulareg.design.model_data import ModelData
+from formulareg.design.sample import Sample
 from formulareg.estimate.scores import outer_sum
 from formulareg.numerics.blocks import Whitener
+
+OUTSIDE = 1e-7  # the share of its length that a column may keep, and still lie in a space
 
 
 class Projection:
@@ -58,3 +61,21 @@ class Projection:
         values, vectors = np.linalg.eigh(gram)
         kept = values > 1e-10 * values[-1]
         return root @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def is_nested(small: ModelData, space: Projection, order: Ints) -> bool:
+    """A space holds another if it holds a random member of it."""
+    matrix, sample = small.whole()
+    random, root = np.random.default_rng(0), small.qr.root
+    members = [matrix.times(root @ random.normal(size=root.shape[1])) for _ in range(2)]
+    for codes in effect_codes(small.dataset, sample):
+        members.append(random.normal(size=int(codes.max()) + 1)[codes])
+    columns = [member[order] for member in members]
+    if sample.offset is not None or space.sample.offset is not None:
+        columns.append(offset_of(sample)[order] - offset_of(space.sample))
+    probes = np.array(columns) * space.root_weights
+    return bool((row_norms(space.unexplained(probes)) <= OUTSIDE * row_norms(probes)).all())
+
+
+def offset_of(sample: Sample) -> Floats:
+    return np.zeros(sample.count) if sample.offset is None else sample.used(sample.offset)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from formulareg.estimate import Estimate
+from formulareg.inference.mixed_comparison import is_reml
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import UNDEFINED, count, decimals, significant
@@ -30,13 +31,17 @@ _TESTS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def comparison(
-    fits: Sequence[Estimate], table: pd.DataFrame, criteria: pd.DataFrame, tests: pd.DataFrame
+    fits: Sequence[Estimate],
+    judged: Sequence[Estimate],
+    table: pd.DataFrame,
+    criteria: pd.DataFrame,
+    tests: pd.DataFrame,
 ) -> Document:
-    """Lay out the three tables of `inference.comparison`."""
+    """Lay out the three tables of `inference.comparison`. `judged` gave the likelihoods."""
     names = list(criteria.index)
     criteria = criteria.assign(df=[fit.parameter_count for fit in fits])  # as AIC counts them
     measures = [[label, *map(show, criteria[key])] for key, (label, show) in _CRITERIA.items()]
-    has_families = any(fit.distribution for fit in fits)
+    has_families = any(fit.distribution or fit.mixed for fit in fits)
     measures = [row for row in measures if not has_families or set(row[1:]) != {UNDEFINED}]
     blocks: list[Block] = [
         Facts(list(zip(names, map(_description, fits)))),
@@ -44,7 +49,7 @@ def comparison(
         "Standard errors are in brackets.",
         Table(["", *names], measures),
     ]
-    rows, notes = [], []
+    rows, notes = [], _on_likelihoods(fits, judged, names)
     if len({scale_of(fit) for fit in fits}) > 1:
         notes.append("The models' coefficients are on different scales, so do not compare sizes.")
     for test in tests.to_dict("records"):
@@ -62,6 +67,20 @@ def comparison(
     return Document(f"Models of {fits[0].spec.recipe.response_name}", [*blocks, *notes])
 
 
+def _on_likelihoods(
+    fits: Sequence[Estimate], judged: Sequence[Estimate], names: Sequence[str]
+) -> list[str]:
+    if all(map(is_reml, judged)):
+        return ["The fits have the same fixed effects, so they are compared by REML."]
+    if refitted := [name for name, fit in zip(names, fits) if is_reml(fit)]:
+        return [
+            "REML compares only REML fits with the same fixed effects. So the log-likelihood, AIC, "
+            f"BIC and likelihood ratios of {', '.join(refitted)} are from refits by maximum "
+            "likelihood. The coefficients and F tests are those of the fits as they were made."
+        ]
+    return []
+
+
 def scale_of(fit: Estimate) -> str:
     """The same for fits whose coefficients can be compared. An unknown link is its family's own."""
     family = fit.distribution.family if fit.distribution else None
@@ -74,6 +93,11 @@ def _description(fit: Estimate) -> str:
         parts.append(fit.method.regression)
         if (words := Wording(fit)).outcome.link != "identity":
             parts.append(f"coefficients for {words.linked}")
+    elif fit.mixed is not None:
+        parts.append(fit.method.regression)
+        if roles.repeated:
+            parts.append(f"{roles.repeated.unit} repeated over {roles.repeated.time}")
+        parts.append("REML" if fit.mixed.is_reml else "maximum likelihood")
     elif not fit.is_linear:
         parts.append(fit.method.label)
     if fit.ridge:
@@ -82,7 +106,7 @@ def _description(fit: Estimate) -> str:
         parts.append(f"{roles.weighting} weights {roles.weights}")
     if roles.absorb:
         parts.append(f"absorbing {', '.join(roles.absorb)}")
-    if fit.covariance.is_robust:
+    if fit.covariance.is_robust or fit.covariance.kind == "KR":
         parts.append(f"errors {fit.covariance.description}")
     return "; ".join(parts)
 

@@ -1,6 +1,7 @@
 """The `covariance` of a file."""
 
 from formulareg.estimate.parameters import Covariance
+from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.satterthwaite import Finished, Forms, Satterthwaite, Singles
 from formulareg.storage.values import (
     Record,
@@ -44,7 +45,9 @@ def read_covariance(stored: Record, size: int) -> Covariance:
     )
 
 
-def _write_satterthwaite(part: Satterthwaite) -> Record:
+def _write_satterthwaite(part: Satterthwaite | ModelDf) -> Record:
+    if isinstance(part, ModelDf):
+        return {"forms": write_array(part.forms), "scaled": bool(part.is_scaled)}
     singles, forms = part.singles, part.source.forms
     return {
         "root": write_array(singles.root),
@@ -57,7 +60,9 @@ def _write_satterthwaite(part: Satterthwaite) -> Record:
     }
 
 
-def _read_satterthwaite(stored: Record, size: int) -> Satterthwaite:
+def _read_satterthwaite(stored: Record, size: int) -> Satterthwaite | ModelDf:
+    if "forms" in stored:
+        return ModelDf(read_array(stored["forms"], None, size, size), bool(stored["scaled"]))
     root = read_array(stored["root"], size, None)
     basis, own = (read_array(stored[key], root.shape[1], None) for key in ("basis", "singles"))
     pairs = basis.shape[1] * (basis.shape[1] + 1) // 2

@@ -15,6 +15,7 @@ from formulareg.design.spec import Spec, check_cells, check_size
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError
 from formulareg.formula.expression import Expression
+from formulareg.formula.grouping import RandomTerm, Repeated
 from formulareg.formula.levels import Levels
 from formulareg.formula.moments import Moments
 from formulareg.formula.recipe import Recipe, Roles
@@ -35,12 +36,19 @@ from formulareg.storage.values import (
 
 
 def write_roles(roles: Roles) -> Record:
+    repeated = roles.repeated
     return {
         "weights": roles.weights,
         "weighting": roles.weighting,
         "cluster": list(roles.cluster),
         "absorb": list(roles.absorb),
         "time": roles.time,
+        "repeated": repeated
+        and {"unit": repeated.unit, "time": repeated.time, "structure": repeated.structure},
+        "random": [
+            {"effects": own.effects, "columns": list(own.columns), "correlated": own.is_correlated}
+            for own in roles.random
+        ],
     }
 
 
@@ -48,7 +56,14 @@ def read_roles(stored: Record) -> Roles:
     if stored["weighting"] not in ("precision", "frequency", "sampling"):
         raise ValueError("its kind of weights is not known")
     groups = tuple(stored["cluster"]), tuple(stored["absorb"])
-    return Roles(stored["weights"], *groups, stored["time"], stored["weighting"])
+    repeated = None
+    if (own := stored["repeated"]) is not None:
+        repeated = Repeated(own["unit"], own["time"], own["structure"])
+    random = tuple(
+        RandomTerm(str(own["effects"]), tuple(map(str, own["columns"])), bool(own["correlated"]))
+        for own in stored["random"]
+    )
+    return Roles(stored["weights"], *groups, stored["time"], stored["weighting"], repeated, random)
 
 
 def write_levels(name: str, levels: np.ndarray) -> Record:
@@ -114,7 +129,7 @@ def _write_zone(column: str, zone: tzinfo | None) -> str | None:
 def _needed_labels(spec: Spec, name: str) -> list[list[Any]]:
     """All of a coded column's labels. Another's can be private, so are digests unless named."""
     readers = [e for e in spec.recipe.predictors if name in e.program.columns]
-    is_coded = name in spec.recipe.roles.absorb or any(
+    is_coded = name in spec.recipe.roles.matched or any(
         e.name in spec.levels if e.program.column else ".str." in e.program.code for e in readers
     )
     named = " ".join(

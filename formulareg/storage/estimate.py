@@ -13,14 +13,17 @@ from formulareg.design.model_data import ModelData
 from formulareg.errors import FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.estimate.capabilities import RidgePath, Shrinkage, SumsOfSquares
-from formulareg.estimate.parameters import Coefficients
+from formulareg.estimate.mixed import Mixed
+from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.estimate.words import Method, Verification
 from formulareg.inference import statistics
+from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.solvers.base import Trace
 from formulareg.storage import design
 from formulareg.storage.covariance import read_covariance, write_covariance
 from formulareg.storage.distribution import read_distribution, write_distribution
+from formulareg.storage.mixed import read_mixed, write_mixed
 from formulareg.storage.model_data import read_data, write_data
 from formulareg.storage.values import (
     Record,
@@ -56,6 +59,7 @@ def write_estimate(fit: Estimate) -> Record:
             **{name: None if v is None else write_number(v) for name, v in numbers.items()},
         },
         "distribution": fit.distribution and write_distribution(fit.distribution),
+        "mixed": fit.mixed and write_mixed(fit.mixed, fit.data),
         "shrinkage": fit.shrinkage and _write_shrinkage(fit.shrinkage),
         "effects": list(map(_write_effect, fit.effects)),
     }
@@ -75,16 +79,17 @@ def read_estimate(document: Record) -> Estimate:
         raise ValueError("its coefficients are not those of its design")
     stored, solution, count = document["fit"], document["solution"], len(data.spec.names)
     penalty, family = document["shrinkage"], document["distribution"]
-    if family is None and (data.parts or data.spec.recipe.form):
+    if family is None and (data.spec.recipe.form or (data.parts and document["mixed"] is None)):
         raise ValueError("its model needs a family, and it has none")
     shrinkage = None if penalty is None else _read_shrinkage(penalty, count)
     coefficients = _read_coefficients(document, data, bool(shrinkage and shrinkage.strength))
     size, qr = coefficients.root.shape[1], data.qr
+    covariance = read_covariance(document["covariance"], size)
     fit = Estimate(
         data,
         _read_method(document["method"]),
         coefficients,
-        read_covariance(document["covariance"], size),
+        covariance,
         read_number(stored["rank"]),
         None,
         _read_verification(solution["verification"]),
@@ -92,6 +97,7 @@ def read_estimate(document: Record) -> Estimate:
         is_exact=bool(stored["exact"]),
         is_linear=bool(stored["linear"]),
         distribution=None if family is None else read_distribution(family, data, size),
+        mixed=_read_mixed(document, data, covariance),
         shrinkage=shrinkage,
         effects=tuple(
             _read_effect(name, own, coefficients.null.shape[1])
@@ -103,6 +109,15 @@ def read_estimate(document: Record) -> Estimate:
     if stored["rss"] is not None:
         fit.squares = SumsOfSquares(read_number(stored["rss"]), qr.target, qr.rss)
     return fit
+
+
+def _read_mixed(document: Record, data: ModelData, covariance: Covariance) -> Mixed | None:
+    if document["mixed"] is None and not data.roles.groups:
+        return None
+    match document["mixed"], document["distribution"], covariance.satterthwaite:
+        case dict(stored), None, [ModelDf(forms)]:
+            return read_mixed(stored, data, len(forms))
+    raise ValueError("its variance components do not fit the rest")
 
 
 def write_method(method: Method) -> Record:

@@ -1,7 +1,7 @@
 """For every kind of fit: units, the order of the rows and how they arrive change nothing."""
 
 import pytest
-from kinds_of_fit import FAMILY_MODELS, MODELS, varied
+from kinds_of_fit import EVERY_MODEL, FAMILY_MODELS, MODELS, varied
 from numpy.testing import assert_allclose
 
 from formulareg import NotAvailableError
@@ -33,12 +33,12 @@ def test_the_order_of_rows(name):
         assert_same(found, MODELS[name].fit(TERMS, DATA, **options))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", EVERY_MODEL)
 def test_a_predictors_units_and_origin(name):
-    expected = MODELS[name].fit(TERMS, DATA)
+    expected = EVERY_MODEL[name].fit(TERMS, DATA)
     for shift, factor in [(20_000, 1.0), (0, 1e9), (0, 1e-9)]:
         data = DATA.assign(x=DATA.x * factor + shift, z=DATA.z * factor + shift)
-        found = MODELS[name].fit(TERMS, data)
+        found = EVERY_MODEL[name].fit(TERMS, data)
         assert_allclose(found.bse["x"] * factor, expected.bse["x"], rtol=1e-5)
         assert_allclose(found.params["x"] * factor, expected.params["x"], rtol=1e-6)
         assert_allclose(found.predict(data), expected.predict(DATA), rtol=1e-6, atol=1e-7)

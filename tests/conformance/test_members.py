@@ -8,12 +8,12 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from kinds_of_fit import FAMILY_MODELS, MODELS, varied
+from kinds_of_fit import EVERY_MODEL, FAMILY_MODELS, MODELS, varied
 from numpy.testing import assert_allclose
 from oracles import Dense, slopes, theta_of
 from scipy import stats
 
-from formulareg import MLE, Frequency, NotAvailableError, Results, Ridge, Student
+from formulareg import MLE, Frequency, NotAvailableError, Repeated, Results, Ridge, Student
 from formulareg.cli import main
 from formulareg.families import FAMILIES
 from formulareg.formula.responses import FORMS
@@ -48,9 +48,12 @@ def test_every_family_and_form_has_a_kind():
     assert set(FORMS) <= {model.response.partition("(")[0] for model in MODELS.values()}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", EVERY_MODEL)
 def test_members_answer_or_refuse_and_agree_with_each_other(name, tmp_path):
-    result, found = MODELS[name].fit(TERMS, DATA), {}
+    model = EVERY_MODEL[name]
+    result, found = model.fit(TERMS, DATA), {}
+    weights = model.options.get("weights")
+    counts = DATA.copies if isinstance(weights, Frequency) else np.ones(len(DATA))
     arguments = ARGUMENTS | {"save": [tmp_path / "m.json"]}
     for member in set(MEMBERS) - {"plot", "report"}:
         try:
@@ -60,14 +63,15 @@ def test_members_answer_or_refuse_and_agree_with_each_other(name, tmp_path):
         except NotAvailableError as refusal:
             assert len(str(refusal)) > 30, member
     params, bse = found["params"], found["bse"]
-    assert found["verification"].agrees and found["nobs"] == len(DATA) and (bse > 0).all()
+    assert found["verification"].agrees and found["nobs"] == counts.sum() and (bse > 0).all()
     assert "g[T.b]" in str(found["summary"])
     assert_allclose(np.diag(found["cov_params"]), bse**2)
     assert_allclose(found["predict"], found["fittedvalues"])
-    if MODELS[name].outcome is None:
-        assert_allclose(found["fittedvalues"] + found["resid"], DATA[MODELS[name].response])
-        assert_allclose(found["mse"], np.mean(found["resid"] ** 2))
-        assert_allclose(found["mae"], np.mean(np.abs(found["resid"])))
+    if model.outcome is None:
+        assert_allclose(found["fittedvalues"] + found["resid"], DATA[model.response])
+        weights = DATA.w if weights == "w" else counts
+        assert_allclose(found["mse"], np.average(found["resid"] ** 2, weights=weights))
+        assert_allclose(found["mae"], np.average(np.abs(found["resid"]), weights=weights))
     if not found["ridge"]:
         law = stats.t(found["table"].df)
         assert_allclose(found["pvalues"], 2 * law.sf(np.abs(params / bse)), rtol=1e-7)
@@ -78,14 +82,17 @@ def test_members_answer_or_refuse_and_agree_with_each_other(name, tmp_path):
     if "to_statsmodels" in found:
         assert_allclose(found["to_statsmodels"].params[params.index], params, rtol=1e-6)
         assert_allclose(found["to_statsmodels"].bse[params.index], bse, rtol=1e-6)
-    if MODELS[name].law:
+    if name not in MODELS:
+        assert not found.keys() & {"rsquared", "rsquared_adj", "path", "to_statsmodels", "loo_mse"}
+        assert_allclose(found["anova"].p["x"], found["pvalues"]["x"], rtol=1e-6)
+    if model.law:
         assert not found.keys() & OF_LEAST_SQUARES
         assert_allclose(found["anova"].p["x"], found["pvalues"]["x"], rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", EVERY_MODEL)
 def test_the_report_is_written_with_its_figures(name, tmp_path):
-    text = MODELS[name].fit(TERMS, DATA).report(tmp_path / "r.html").read_text("utf-8")
+    text = EVERY_MODEL[name].fit(TERMS, DATA).report(tmp_path / "r.html").read_text("utf-8")
     assert "<svg" in text and text.rstrip().endswith("</html>")
 
 
@@ -206,6 +213,10 @@ def flags_of(options):
     for option, value in options.items():
         if isinstance(value, Student):
             flags += ["--family", "student", "--df", str(value.df)]
+        elif isinstance(value, Repeated):
+            flags += ["--repeated", value.unit, value.time, "--structure", value.structure]
+        elif isinstance(value, Frequency):
+            flags += ["--frequency", value.column]
         elif isinstance(value, Ridge):
             flags += ["--ridge", str(value.strength), "--standardize"]
         else:
@@ -213,7 +224,7 @@ def flags_of(options):
     return flags
 
 
-@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if not model.is_own])
+@pytest.mark.parametrize("name", [name for name, model in EVERY_MODEL.items() if not model.is_own])
 def test_the_command_line(name, tmp_path, monkeypatch, capsys):
     def run(*arguments, status=0):
         with warnings.catch_warnings(action="default"):
@@ -222,13 +233,14 @@ def test_the_command_line(name, tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     DATA.to_csv("a.csv", index=False)
-    DATA[["x", "g", "z", "h"]].to_csv("new.csv", index=False)
-    result = MODELS[name].fit(TERMS, DATA)
-    command = ["fit", result.formula, "a.csv", *flags_of(MODELS[name].options)]
+    DATA[["x", "g", "z", "h", "patient", "visit", "ward", "rater"]].to_csv("new.csv", index=False)
+    model = EVERY_MODEL[name]
+    result = model.fit(TERMS, DATA)
+    command = ["fit", result.formula, "a.csv", *flags_of(model.options)]
     printed = json.loads(run(*command, "--json", "--alpha", "0.2", "--save", "m.json"))
     assert_allclose([*printed["bse"].values()], result.bse, rtol=1e-9)
     assert [*printed["other_params"]] == [*result.other_params.index]
-    for other, row in printed["other_params"].items() if MODELS[name].law else ():
+    for other, row in printed["other_params"].items() if model.law or name not in MODELS else ():
         assert_allclose(row["lower"], result.conf_int(0.2, other_params=True).lower[other], 1e-6)
     assert "g[T.b]" in run(*command)
     for target in [{}, {"quantile": 0.3}, {"time": 4.0}]:

@@ -4,7 +4,15 @@ import re
 
 import numpy as np
 import pytest
-from kinds_of_fit import FAMILY_MODELS, MODELS, smooth_gradient, total_value, varied
+from kinds_of_fit import (
+    EVERY_MODEL,
+    FAMILY_MODELS,
+    MIXED_MODELS,
+    MODELS,
+    smooth_gradient,
+    total_value,
+    varied,
+)
 from numpy.testing import assert_allclose
 from oracles import Dense, assert_same_fit, slopes, theta_of
 
@@ -37,7 +45,7 @@ OTHERS = [
 def attempt(name, options):
     """None if an option is refused, in a message that names it."""
     try:
-        return MODELS[name].fit(TERMS, DATA, **options)
+        return EVERY_MODEL[name].fit(TERMS, DATA, **options)
     except FormulaRegError as error:
         assert type(error) is FormulaRegError and re.search("|".join(options), str(error)), options
         return None
@@ -61,11 +69,17 @@ def test_errors_leave_the_estimates_alone(name, weights):
     assert found[ERRORS.index({"cluster": "firm", "se": None})] is not None
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MIXED_MODELS if name != "variance by REML"])
+def test_rows_that_belong_together_refuse_other_errors_and_families(name):
+    for options in [*ERRORS[1:], {"weights": Sampling("w")}, {"family": "student"}, {"ridge": 1.0}]:
+        assert attempt(name, options) is None, options
+
+
+@pytest.mark.parametrize("name", EVERY_MODEL)
 def test_other_options_take_effect_or_are_refused(name):
-    base = MODELS[name].fit(TERMS, DATA)
+    base = EVERY_MODEL[name].fit(TERMS, DATA)
     for options in OTHERS:
-        if options.items() <= MODELS[name].options.items():
+        if options.items() <= EVERY_MODEL[name].options.items():
             continue
         if (result := attempt(name, options)) is not None:
             gap = abs(result.params["x"] - base.params["x"]) / base.bse["x"]
@@ -107,11 +121,13 @@ def test_an_offset_stays_in_nested_tests(name):
     assert "not nested" in compare(MODELS[name].fit("x", DATA), large).tests.note.iloc[0]
 
 
-@pytest.mark.parametrize("name", [n for n, model in MODELS.items() if "ridge" not in model.options])
+@pytest.mark.parametrize(
+    "name", [n for n, model in EVERY_MODEL.items() if "ridge" not in model.options]
+)
 def test_an_aliased_column_changes_nothing_else(name):
     with pytest.warns(FormulaRegWarning, match="total"):
-        result = MODELS[name].fit("x + z + total + g", DATA)
-    expected = MODELS[name].fit("x + z + g", DATA)
+        result = EVERY_MODEL[name].fit("x + z + total + g", DATA)
+    expected = EVERY_MODEL[name].fit("x + z + g", DATA)
     assert result.aliased == ["total"] and result.table().loc["total"].isna().all()
     assert_allclose(result.table().drop("total"), expected.table(), rtol=1e-5)
     assert_allclose(result.predict(DATA), expected.predict(DATA), rtol=1e-6)

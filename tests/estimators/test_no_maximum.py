@@ -123,7 +123,7 @@ def test_ridge_gives_separated_data_a_maximum():
         ("exp(x) ~ x", {"family": "weibull"}),
         ("total ~ x + z", {"family": "student"}),
         ("Surv(exp(x), seen) ~ x", {}),
-        ("y ~ I(x == x.max())", {"variance": "~ I(x == x.max())"}),
+        ("y ~ I(x == x.max())", {"variance": "~ I(x == x.max())", "reml": False}),
     ],
 )
 def test_sigma_going_to_zero_is_an_error(formula, options):

@@ -52,7 +52,7 @@ from formulareg.storage.expressions import Refused, read_expression
         ("y ~ x.mean()", "one value for each"),
         ("y ~ x:offset(z)", "interaction"),
         ("y ~ C(g, [[1], [2]])", "one row"),
-        ("y ~ x + (1 | firm)", "absorb="),
+        ("y ~ x * (1 | firm)", "a term of its own"),
         ("y ~ x | firm", "absorb="),
     ],
 )

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from kinds_of_fit import varied
+from kinds_of_fit import MIXED_MODELS, varied
 
 pytest.importorskip("sklearn")
 
@@ -168,12 +168,30 @@ def test_a_family_predicts_the_mean(response, family, theirs, method):
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("options", [{"family": "lognormal"}, {"variance": "~ z"}])
+@pytest.mark.parametrize("options", [{"family": "lognormal"}, {"variance": "~ z", "reml": False}])
 def test_with_a_family_sample_weights_count_as_copies(options):
     data = varied()
     model = clone(FormulaRegressor("amount ~ x", **options)).fit(data, sample_weight=data.copies)
     expected = fit("amount ~ x", data, weights=Frequency("copies"), **options).predict(data)
     np.testing.assert_allclose(model.predict(data[["x", "z"]]), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["random slopes", "AR(1)", "groups and variance"])
+def test_a_mixed_model(name):
+    data, own = varied(), MIXED_MODELS[name]
+    model = clone(FormulaRegressor(own.formula("x"), **own.options))
+    expected = own.fit("x", data, weights="w")
+    model.fit(data, sample_weight=data.w)
+    np.testing.assert_allclose(model.result_.bse, expected.bse)
+    np.testing.assert_allclose(model.predict(data.drop(columns="w")), expected.predict(data))
+
+
+def test_a_dot_leaves_out_the_groups_and_new_groups_are_average():
+    data = varied()
+    X, seen = data[["x", "patient"]], data.ward > 1
+    model = FormulaRegressor(". + (1 | patient)").fit(X[seen], data.score[seen])
+    intercept, slope = model.result_.params
+    np.testing.assert_allclose(model.predict(X[~seen]), intercept + slope * X.x[~seen])
 
 
 def test_a_search_over_families():

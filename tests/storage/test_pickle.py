@@ -8,7 +8,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from kinds_of_fit import KINDS, WITH_ROWS, WITHOUT_ROWS, answers, fitted
+from kinds_of_fit import KINDS, OF_GROUPS, WITH_ROWS, WITHOUT_ROWS, answers, fitted
 
 from formulareg import File, NotAvailableError, fit, load
 
@@ -45,8 +45,9 @@ def test_every_kind_of_fit(kind):
     assert_no_secrets(result)  # with all that it has cached by now
 
 
-def test_every_member():
-    result, questions = fitted("missing"), WITHOUT_ROWS + WITH_ROWS
+@pytest.mark.parametrize("kind", ["missing", "exchangeable in wards"])
+def test_every_member(kind):
+    result, questions = fitted(kind), WITHOUT_ROWS + WITH_ROWS + OF_GROUPS
     assert_same_answers(pickle.loads(pickle.dumps(result)), result, questions)
 
 

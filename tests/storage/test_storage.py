@@ -16,13 +16,23 @@ from conftest import synthetic
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from kinds_of_fit import KINDS, WITH_ROWS, Logistic, answers, fitted, varied
+from kinds_of_fit import (
+    KINDS,
+    MIXED_MODELS,
+    OF_GROUPS,
+    WITH_ROWS,
+    Logistic,
+    answers,
+    fitted,
+    varied,
+)
 
-from formulareg import FormulaRegError, NotAvailableError, Student, datasets, fit, load
+from formulareg import FormulaRegError, NotAvailableError, Repeated, Student, datasets, fit, load
 from formulareg.storage import values
 from formulareg.storage.document import checksum
 
 TESTS = Path(__file__).parents[1]
+OF_KNOWN_GROUPS = ["predict_interval(new)", "predict_interval(new, 'confidence', 0.1)"]
 FRESH_PROCESS = """
 import json, pathlib, sys
 from formulareg import load
@@ -53,7 +63,11 @@ def test_every_kind_of_fit_comes_back_exactly(kind, saved, tmp_path):
     is_own = isinstance(KINDS[kind][1].get("family"), Logistic)
     for question, answer in found[kind].items():
         lacks_code = is_own and "needs the code of your own family" in answer
-        assert answer == expected[kind][question] or lacks_code, question
+        is_of_known_groups = "|" in KINDS[kind][0] and question in OF_KNOWN_GROUPS
+        if is_of_known_groups:
+            assert "an interval for a known group" in answer
+        else:
+            assert answer == expected[kind][question] or lacks_code, question
     for question in ("params", "summary().to_html()", "predict(new)"):
         assert "Error: " not in found[kind][question]
     assert "Error: " not in found[kind]["mae"] or "censored" in found[kind]["mae"]
@@ -68,6 +82,51 @@ def test_members_that_need_rows_say_so(kind, saved):
     assert all(text.startswith("NotAvailableError") for text in answers(model, WITH_ROWS).values())
     with pytest.raises(NotAvailableError, match="saved model holds none"):
         _ = model.resid
+
+
+@pytest.mark.parametrize("kind", MIXED_MODELS)
+def test_a_mixed_model_keeps_its_groups_and_not_their_predictors(kind, saved):
+    folder, _, found = saved
+    for question in OF_GROUPS:
+        is_random, is_repeated = "|" in KINDS[kind][0], "repeated" in KINDS[kind][1]
+        has = {"random_": is_random, "residua": is_repeated}.get(question[:7], True)
+        assert ("Error: " not in found[kind][question]) == has, question
+    model = load(folder / f"{kind}.json")
+    assert all(text.startswith("NotAvailableError") for text in answers(model, WITH_ROWS).values())
+
+
+def test_a_mixed_file_grows_by_three_numbers_a_group(tmp_path):
+    """A count, an effect and its error. Units under `repeated` add nothing."""
+    sizes = []
+    for rows in (400, 800):
+        frame = varied(rows).assign(unit=np.arange(rows) // 4, turn=np.arange(rows) % 4)
+        frame["team"] = "team " + (frame.unit // 2).astype(str)
+        result = fit("score ~ x + z + (1 | team)", frame, repeated=Repeated("unit", "turn"))
+        document = json.loads(result.save(tmp_path / "m.json").read_text())
+        del document["solution"]["trace"]
+        sizes.append(len(numbers_in(document)))
+    assert sizes[1] - sizes[0] == 3 * 50
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda document: document.update(mixed=None),
+        lambda document: document["roles"].update(random=[]),
+        lambda document: document["roles"]["repeated"].update(structure="other"),
+        lambda document: document["roles"]["random"][0].update(effects="x"),
+        lambda document: document["covariance"].update(satterthwaite=[]),
+        lambda document: document["mixed"].update(visits=None),
+        lambda document: document["mixed"].update(sigma2=document["mixed"]["visits"]["covariance"]),
+        lambda document: document["mixed"]["visits"]["counts"].pop(),
+        lambda document: document["mixed"]["groupings"][0]["labels"][0]["values"].pop(),
+        lambda document: document["mixed"]["groupings"][0]["labels"][0].update(values=[1] * 9),
+    ],
+)
+def test_a_mixed_model_that_does_not_fit_together_is_refused(change, tmp_path):
+    path = fitted("exchangeable in wards").save(tmp_path / "m.json")
+    with pytest.raises(FormulaRegError, match="not a valid model.*intact copy"):
+        load(resigned(path, change))
 
 
 def test_a_version_1_file_loads_for_good():
