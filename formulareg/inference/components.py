@@ -29,6 +29,7 @@ class Component:
     estimate: Uncertain
     noise: float = 0.0  # in a variance's units: the error with which each group shows its effect
     most_df: float = math.inf
+    other_df: float = math.inf  # of the variances that it is divided by
 
     def shown(self, values: Floats) -> Floats:
         if self.kind in ("cor", "log"):
@@ -48,8 +49,12 @@ class Component:
             return [value, error, *np.tanh(np.arctanh(value) + normal * error / (1 - value**2))]
         # The groups' own estimates have this variance, and its estimate is nearly a multiple of χ².
         total = value + self.noise
-        df = min(2 * (total / error) ** 2, self.most_df) if error else self.most_df
-        limits = total * df / special.chdtri(df, [alpha / 2, 1 - alpha / 2]) - self.noise
+        share = (error / total) ** 2 / 2 - 1 / self.other_df
+        df = 1 / max(share, 1 / self.most_df, 1e-12)
+        ratios = special.chdtri(df, [alpha / 2, 1 - alpha / 2]) / df
+        if math.isfinite(self.other_df):
+            ratios = special.fdtri(df, self.other_df, [1 - alpha / 2, alpha / 2])
+        limits = total / ratios - self.noise
         slope = 0.5 / math.sqrt(value or math.nan) if self.kind == "sd" else (1 + value) ** -2
         estimate, lower, upper = self.shown(np.array([value, *limits])).tolist()
         return [estimate, error * slope if value else math.nan, lower, upper]
@@ -120,5 +125,6 @@ def _intraclass(mixed: Mixed) -> Iterator[Component]:
         rest, slopes = sum(float(p.value) for p in others), sum(p.slopes for p in others)
         ratio = Uncertain(own.value / rest, (own.slopes - own.value * slopes / rest) / rest)
         noise = max(float(np.sum(grouping.noise * grouping.moments)), 0.0) / rest
+        other_df = 2 * (rest / norm(np.asarray(slopes))) ** 2
         most_df = (len(grouping.counts) - 1) * len(grouping.names)
-        yield Component(f"icc({grouping.name})", "icc", ratio, noise, most_df)
+        yield Component(f"icc({grouping.name})", "icc", ratio, noise, most_df, other_df)

@@ -15,11 +15,12 @@ _DENSE_SHARE = 0.1  # of entries that are not zero, past which BLAS is quicker
 _BLOCK_VALUES = 2**18
 
 
-def congruent(left: Floats, stack: Floats) -> Floats:
-    """left·M·leftᵀ for each M."""
-    size, count = len(left), stack.shape[-1]
-    half = (left @ stack.reshape(len(stack), -1)).reshape(size, -1, count)
-    return np.asarray(left @ half)
+def between(left: Floats, stack: Floats, right: Floats | None = None) -> Floats:
+    """left·M·rightᵀ for each M. By default, right is left."""
+    both = left[:, None, :, None] * (left if right is None else right)[:, None]
+    flat = stack.reshape(-1, stack.shape[-1])
+    found = both * flat if both.size == 1 else both.reshape(len(flat), -1) @ flat
+    return np.asarray(found.reshape(stack.shape))
 
 
 def product(first: Floats, second: Floats) -> Floats:

@@ -90,6 +90,11 @@ class Curvature(NamedTuple):
         sizes = np.maximum(np.abs(values[~is_flat]), _WEAKEST_GUIDE)
         return cls(vectors[:, ~is_flat] / np.sqrt(sizes), vectors[:, is_flat], vectors[:, 0])
 
+    def against(self, gradient: Floats) -> "Curvature":
+        """A straight slope is no minimum either."""
+        slope = -gradient @ self.flat
+        return self._replace(downhill=self.flat @ slope) if norm(slope) > NEAR else self
+
 
 class Climb:
     """Over the points `origin` + `free`·v. It keeps what it knows of the last one accepted."""
@@ -117,9 +122,9 @@ class Climb:
             return True
         self.curvature = self.curvature_at(self.state)
         distance = norm(self.state.gradient @ self.curvature.root) / math.sqrt(self.problem.weight)
-        slope = -self.state.gradient @ self.curvature.flat / math.sqrt(self.problem.weight)
-        if norm(slope) > NEAR:  # a straight climb is no maximum either
-            self.curvature = self.curvature._replace(downhill=self.curvature.flat @ slope)
+        self.curvature = self.curvature.against(
+            self.state.gradient / math.sqrt(self.problem.weight)
+        )
         self.is_creeping = _CREEPING * self.distance < distance <= NEAR
         self.distance = distance
         return self.curvature.downhill is None and (distance <= tolerance or self.is_creeping)

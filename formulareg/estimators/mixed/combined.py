@@ -14,7 +14,7 @@ import numpy as np
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
 from formulareg.estimators.mixed.group_sums import Groups, as_sparse
-from formulareg.estimators.mixed.random_effects import RandomEffects
+from formulareg.estimators.mixed.random_effects import RandomEffects, change_of_products
 from formulareg.estimators.mixed.shapes import Shape
 from formulareg.estimators.mixed.structure import Products, Slopes
 from formulareg.estimators.mixed.visits import VisitTable
@@ -122,9 +122,18 @@ class Combined:
                 "Leave se= out, for Satterthwaite's df.",
                 options=["se", "repeated", "variance"],
             )
-        return self.whitened(theta)[1].second_differences(
-            theta[self.size :], directions, lambda step: self.whitened(theta, step)[1]
-        )
+        own, plain = theta[self.size :], self.plain
+        _, products, factors = self.whitened(theta)[1].solve(own)
+        total = np.zeros(products.shape)
+        for direction in directions:  # half of the second difference, along a straight line in V
+            length = 10 * _STEP / np.abs(direction).max()
+            for step in (length * direction, -length * direction):
+                moved = own + step[self.size :]
+                change = self.whitened(theta, step)[1].solve(moved)[1] - products
+                # Γ is not linear in θ, so its own part is taken out to first order.
+                curves = list(map(np.subtract, plain.matrices(moved), plain.matrices(own)))
+                total += (change - change_of_products(factors, curves)) / (2 * length**2)
+        return total
 
     def normal_equations(self, theta: Floats, combination: Floats) -> Floats:
         return self.whitened(theta)[1].normal_equations(theta[self.size :], combination)

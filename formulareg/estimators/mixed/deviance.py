@@ -15,7 +15,7 @@ from formulareg.numerics.solvers.base import Trace
 from formulareg.numerics.solvers.newton import Newton
 
 _LONGEST_STEP, _DIFFERENCE, _NEARBY = 2.0, 3e-6, 1e-4  # in θ
-FLAT = {True: 1e-9, False: 1e-5}  # by whether the Hessian is exact
+_FLAT = 1e-5  # once each parameter's own curvature is 1
 _SLOW = 0.5  # Near a maximum, each step is far less than this share of the last.
 _ROUND = 12  # iterations in one set of coordinates
 
@@ -68,6 +68,10 @@ class Deviance:
         return Point(theta, value, gradient / 2, (hessian + hessian.T) / 4, inverse, slopes)
 
 
+def curvature_of(hessian: Floats) -> Curvature:
+    return Curvature.of(hessian, _FLAT / max(len(hessian), 1))
+
+
 class Climb:
     """Newton's objective. An inexact Hessian is corrected by differences when that is needed."""
 
@@ -104,7 +108,8 @@ class Climb:
 
     def _accept(self) -> None:
         self.point = self._latest._replace(hessian=self._latest.hessian + self._correction)
-        self.curvature = Curvature.of(self.point.hessian, FLAT[self.deviance.structure.is_exact])
+        self.curvature = curvature_of(self.point.hessian)
+        self.curvature = self.curvature.against(self.point.gradient)
         self.distance = norm(self.point.gradient @ self.curvature.root)
 
     def newton_step(self, point: Floats, gradient: Floats) -> Floats:

@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from formulareg.arrays import Floats
 from formulareg.numerics import stacks
 
-_LEAST_ROOT = 1e-7
+_LEAST_ROOT = 1e-20
 
 
 class EffectSums(NamedTuple):
@@ -43,25 +43,28 @@ def eliminate(sums: EffectSums, roots: Sequence[Floats]) -> tuple[float, Floats,
     """log|V|, MᵀV⁻¹M and each factor's part, given roots of the effects' covariances."""
     products, own, fixed, later = sums.products, sums.first, sums.fixed, sums.later
     log_det, done = 0.0, list[Solved]()
-    for place, (root, (size, count)) in enumerate(zip(roots[: sums.nested], sums.shapes)):
+    pairs = list(map(_with_inverse, roots))
+    for place, ((root, inverse), (size, count)) in enumerate(
+        zip(pairs[: sums.nested], sums.shapes)
+    ):
         width = size * count
         if place:
             own, later = stacks.diagonal_blocks(later, size, count), later[width:]
-        inner = stacks.congruent(root.T, own)
+        inner = stacks.between(root.T, own)
         inner += np.eye(size)[:, :, None]
         log_det += stacks.invert(inner)
-        posterior = stacks.congruent(root, inner)
+        # `shrink` is (I + Γ·ZᵀZ)⁻¹. Written as a difference, it would cancel at a large Γ.
+        posterior, shrink = (stacks.between(root, inner, right) for right in (root, inverse.T))
         here, fixed = fixed[:, :width], fixed[:, width:]
-        pulled = stacks.times(here, posterior)
+        left = stacks.times(here, shrink)
+        pulled = (root @ root.T @ left.reshape(-1, size, count)).reshape(left.shape)
         products = products - pulled @ here.T
-        own_part = own - stacks.product(own, stacks.product(posterior, own))
-        solved = Solved(own_part, here - stacks.times(pulled, own), posterior)
-        across = None
+        solved, across = Solved(stacks.product(own, shrink), left, posterior), None
         if fixed.size:
             across, later = later[:, :width], later[:, width:]
-            moved = stacks.times(across, posterior)
-            fixed, later = fixed - pulled @ across.T, later - moved @ across.T
-            solved.later = across - stacks.times(moved, own)
+            fixed = fixed - pulled @ across.T
+            later = later - stacks.times(across, posterior) @ across.T
+            solved.later = stacks.times(across, shrink)
         for earlier in done:
             head = earlier.later[:width]
             weighted = stacks.times(head.T, posterior).T
@@ -72,7 +75,7 @@ def eliminate(sums: EffectSums, roots: Sequence[Floats]) -> tuple[float, Floats,
     if len(roots) > sums.nested:
         square = later if isinstance(later, np.ndarray) else later.toarray()
         shapes = sums.shapes[sums.nested :]
-        of_rest, taken = _eliminate_rest(square, fixed, roots[sums.nested :], shapes, done)
+        of_rest, taken = _eliminate_rest(square, fixed, pairs[sums.nested :], shapes, done)
         log_det, products = log_det + of_rest, products - taken
     for solved in done:
         solved.own = solved.own - solved.explained
@@ -82,49 +85,46 @@ def eliminate(sums: EffectSums, roots: Sequence[Floats]) -> tuple[float, Floats,
 def _eliminate_rest(
     square: Floats,
     fixed: Floats,
-    roots: Sequence[Floats],
+    pairs: Sequence[tuple[Floats, Floats]],
     shapes: Sequence[tuple[int, int]],
     done: list[Solved],
 ) -> tuple[float, Floats]:
     """The crossed factors together. They are added to `done`."""
     ends = np.cumsum([size * count for size, count in shapes]).tolist()
-    spans = [slice(start, end) for start, end in zip([0, *ends], ends)]
-    roots = list(map(_invertible, roots))
+    spans, roots = list(map(slice, [0, *ends], ends)), [root for root, _ in pairs]
 
-    def rooted(matrix: Floats, transposed: bool) -> Floats:
-        """The block-diagonal root, or its transpose, times a matrix."""
-        found = np.empty(matrix.shape)
-        for root, span in zip(roots, spans):
-            rows, out = (own[span].reshape(len(root), -1) for own in (matrix, found))
-            np.multiply(root, rows, out=out) if root.size == 1 else np.matmul(
-                root.T if transposed else root, rows, out=out
-            )
-        return found
+    def times(matrix: Floats, blocks: Sequence[Floats]) -> Floats:
+        """A matrix times the block-diagonal one that has these for each factor's groups."""
+        if all(block.size == 1 for block in blocks):
+            return matrix * np.repeat(blocks, np.diff([0, *ends]))
+        parts = (matrix[:, s].reshape(len(matrix), len(b), -1) for b, s in zip(blocks, spans))
+        return np.hstack([(b.T @ part).reshape(len(matrix), -1) for b, part in zip(blocks, parts)])
 
-    half = rooted(square, True)
-    inner = rooted(half.T, True)
-    inner.flat[:: len(inner) + 1] += 1.0
-    factor, failed = lapack.dpotrf(inner.T, overwrite_a=True)
+    half = times(square, roots).T
+    inner = times(half, roots)
+    np.einsum("ii->i", inner)[:] += 1.0
+    factor, failed = lapack.dpotrf(inner, overwrite_a=True)
     log_det = np.inf if failed else 2 * float(np.log(factor.diagonal()).sum())
-    inverse = lapack.dpotri(factor, overwrite_c=True)[0].T
+    inverse = lapack.dpotri(factor, overwrite_c=True)[0]
     inverse = inverse + inverse.T
-    inverse.flat[:: len(inverse) + 1] /= 2
-    posterior = rooted(rooted(inverse, False).T, False)
-    pulled = fixed @ posterior
+    np.einsum("ii->i", inverse)[:] /= 2
+    transposed, solved = [root.T for root in roots], times(fixed, roots) @ inverse
+    posterior, pulled = times(times(inverse, transposed).T, transposed), times(solved, transposed)
     for earlier in done:
         earlier.explained += stacks.form_blocks(earlier.later, posterior, len(earlier.own))
         earlier.fixed -= pulled @ earlier.later
-    left = fixed - pulled @ square
-    for root, span, (size, count) in zip(roots, spans, shapes):
-        # ZᵀV⁻¹Z·root needs no further product of large matrices, and does not cancel.
+    left = times(solved, [own for _, own in pairs])
+    for (_, of_root), span, (size, count) in zip(pairs, spans, shapes):
+        # ZᵀV⁻¹Z·root needs no further product of large matrices.
         times_root = stacks.paired_blocks(half[:, span], inverse[:, span], size)
-        own = np.einsum("abg,bc->acg", times_root, np.linalg.inv(root))
+        own = np.einsum("abg,bc->acg", times_root, of_root)
         blocks = stacks.diagonal_blocks(posterior[span, span], size, count)
         done.append(Solved((own + own.transpose(1, 0, 2)) / 2, left[:, span], blocks))
     return log_det, pulled @ fixed.T
 
 
-def _invertible(root: Floats) -> Floats:
-    """A root of nearly the same matrix."""
-    left, sizes, _ = np.linalg.svd(root)
-    return np.asarray(left * np.maximum(sizes, _LEAST_ROOT * max(sizes[0], 1.0)))
+def _with_inverse(root: Floats) -> tuple[Floats, Floats]:
+    """A root of the same matrix but for rounding, and its inverse. Its columns are orthogonal."""
+    turn, sizes, _, _ = lapack.dgesvd(root)
+    sizes = np.maximum(sizes, _LEAST_ROOT)
+    return turn * sizes, turn.T / sizes[:, None]

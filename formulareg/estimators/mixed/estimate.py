@@ -27,7 +27,7 @@ from formulareg.numerics.residuals import Line
 from formulareg.numerics.solvers.base import Trace
 from formulareg.numerics.solvers.newton import Newton
 
-_LEAST_RSS = 1e-11  # as a share of least squares', under which rounding has the last word
+_WIDEST = 1e12  # a ratio of variances, past which rounding has the last word
 
 
 def fit(data: ModelData, options: Options, strength: float) -> Estimate:
@@ -35,7 +35,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     tolerance = float(np.clip(1e-8 * data.rows, 1e-7, NEAR))
     newton = chosen if isinstance(chosen, Newton) else Newton(tolerance=tolerance)
     best, trace = best_of_starts(setting, setting.deviance(options.reml is not False), newton)
-    if best is None or best.point.rss < _LEAST_RSS:
+    if best is None or _is_rounding(best):
         raise account.no_maximum(setting, trace, newton)
     if best.curvature.flat.size or best.curvature.downhill is not None:
         raise account.undetermined(best, trace)
@@ -56,6 +56,11 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         mixed=mixed,
         likelihood=Profile(best, mixed),
     )
+
+
+def _is_rounding(best: Optimum) -> bool:
+    sizes = best.point.inverse.diagonal() ** 2
+    return bool(max(sizes.max(), 1.0) > _WIDEST * min(sizes.min(), 1.0))
 
 
 def _covariance(best: Optimum, is_adjusted: bool) -> Covariance:
@@ -133,8 +138,8 @@ def _grouping(
     pulls = pulls[:-1] * math.sqrt(sigma2)
     conditional = solved.posterior
     if np.ndim(solved.explained):
-        conditional = conditional + stacks.congruent(relative, solved.explained)
-    conditional = stacks.congruent(turn * math.sqrt(sigma2), conditional)
+        conditional = conditional + stacks.between(relative, solved.explained)
+    conditional = stacks.between(turn * math.sqrt(sigma2), conditional)
     variances = np.einsum("aag->ag", conditional) + np.einsum("pag,pag->ag", pulls, pulls)
     back, noise = np.linalg.inv(turn), np.linalg.pinv(solved.own.mean(axis=2)) - relative
     return Grouping(

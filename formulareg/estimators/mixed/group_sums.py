@@ -87,7 +87,7 @@ def _groups(
     _check_counts(name, names, counts)
     turn, to_natural, blocks = _coordinates(data, terms, len(counts))
     sums = table.sums[:-1].reshape(-1, size, len(counts))
-    own, fixed = stacks.congruent(turn.T, sums[:size]), turn.T @ sums[size:]
+    own, fixed = stacks.between(turn.T, sums[:size]), turn.T @ sums[size:]
     found = table.labels, counts, turn, to_natural, blocks, own, fixed.reshape(len(fixed), -1)
     return Groups(name, tuple(terms), names, *found, coded and coded[0])
 

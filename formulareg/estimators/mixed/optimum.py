@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from formulareg.arrays import Floats, Mask, norm
+from formulareg.arrays import Floats, Mask, norm, row_norms
 from formulareg.estimate.mixed import Uncertain
 from formulareg.estimators.likelihood.objective import Curvature
 from formulareg.estimators.mixed.combined import Combined
-from formulareg.estimators.mixed.deviance import FLAT, Climb, Deviance, Point, minimise
+from formulareg.estimators.mixed.deviance import Climb, Deviance, Point, curvature_of, minimise
 from formulareg.estimators.mixed.random_effects import RandomEffects
 from formulareg.estimators.mixed.repeated import OverVisits
 from formulareg.estimators.mixed.setting import Setting
@@ -18,8 +18,8 @@ from formulareg.estimators.mixed.shapes import Factored, Shape
 from formulareg.numerics.solvers.base import Trace
 from formulareg.numerics.solvers.newton import Newton
 
-# With fewer groups than this for each of their effects, the likelihood can have several peaks.
-_FEW_GROUPS = 8
+_FEW_GROUPS, _SOME_GROUPS = 8, 50  # for each of a group's effects
+_MOST_ROWS = 20_000  # past which the groups are either many or well measured
 _OTHER_SIZES = (0.05, 4.0)  # of Λ's diagonal, for further starts
 _BETTER = 1e-7
 
@@ -81,9 +81,7 @@ class Optimum:
     @cached_property
     def curvature(self) -> Curvature:
         free = np.eye(len(self.vanished))[:, ~self.vanished]
-        own = Curvature.of(
-            free.T @ self.point.hessian @ free, FLAT[self.deviance.structure.is_exact]
-        )
+        own = curvature_of(free.T @ self.point.hessian @ free)
         return Curvature(free @ own.root, free @ own.flat, own.downhill)
 
     @property
@@ -141,7 +139,7 @@ def climb(
 
     best = reached(minimise(deviance, theta, newton, trace))
     for _ in range(3):
-        if best is None or not best.is_near_boundary:
+        if best is None or not (best.is_near_boundary or best.curvature.flat.size):
             break
         structure, theta = best.deviance.structure.recharted(best.point.theta)
         steps = len(trace.rows)
@@ -154,13 +152,10 @@ def climb(
 def best_of_starts(
     setting: Setting, deviance: Deviance, newton: Newton
 ) -> tuple[Optimum | None, Trace]:
-    """Few groups, or an end on the boundary, get further starts: small, large and mixed."""
+    """A doubtful optimum gets further starts: small variances, large ones, and mixtures."""
     trace = Trace()
     best = climb(setting, deviance, setting.start, newton, trace)
-    is_few = any(own.shape[1] < _FEW_GROUPS * own.shape[0] for own in setting.groups)
-    if not setting.groups or not (best is None or is_few or best.vanished.any()):
-        return best, trace
-    if setting.data.rows > 20_000:  # each group is then measured well, or they are many
+    if not setting.groups or setting.data.rows > _MOST_ROWS or (best and not _is_doubtful(best)):
         return best, trace
     for start in _other_starts(Optimum(setting, deviance, deviance.at(setting.start))):
         other = climb(setting, deviance, start, newton, own := Trace())
@@ -169,12 +164,27 @@ def best_of_starts(
     return best, trace
 
 
-def _other_starts(first: Optimum) -> list[Floats]:
-    diagonal = [
+def _diagonal(optimum: Optimum) -> list[int]:
+    """The places in θ of Λ's diagonal."""
+    return [
         span.start + place
-        for shape, span in first.shapes
+        for shape, span in optimum.shapes
         for place in np.flatnonzero(np.equal(*shape.entries)).tolist()
     ]
+
+
+def _is_doubtful(best: Optimum) -> bool:
+    """With few groups, or some more and a variance near zero, there can be several peaks."""
+    fewest, places = (
+        min(own.shape[1] / own.shape[0] for own in best.setting.groups),
+        _diagonal(best),
+    )
+    is_weak = np.abs(best.point.theta[places]) <= row_norms(best.curvature.root[places])
+    return fewest < (_SOME_GROUPS if is_weak.any() else _FEW_GROUPS)
+
+
+def _other_starts(first: Optimum) -> list[Floats]:
+    diagonal = _diagonal(first)
     small, large = np.arcsinh(_OTHER_SIZES)
     sizes = [np.full(len(diagonal), size) for size in (small, large)]
     if len(diagonal) > 1:

@@ -1,6 +1,6 @@
 """V = I + Z·Γ·Zᵀ: random effects beside independent errors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
@@ -15,7 +15,7 @@ from formulareg.estimators.mixed.shapes import Factored
 from formulareg.estimators.mixed.structure import Products, Slopes
 from formulareg.numerics import stacks
 
-_STEP = 1e-3  # in θ, for a second difference
+_STEP = 1e-4  # in θ
 
 
 @dataclass(frozen=True)
@@ -62,43 +62,34 @@ class RandomEffects:
         return replace(self, shapes=shapes), np.concatenate(parts)
 
     def twice_along(self, theta: Floats, directions: Floats) -> Floats:
-        return self.second_differences(theta, directions, lambda step: self)
-
-    def second_differences(
-        self, theta: Floats, directions: Floats, after: Callable[[Floats], "RandomEffects"]
-    ) -> Floats:
-        """Half of MᵀV⁻¹M's second derivatives along straight lines in V.
-
-        Our parameters are the directions' last. `after` gives the structure after a step in others.
-        """
-        _, products, factors = self.solve(theta)
-        total = np.zeros(products.shape)
+        """It is half the rate at which MᵀV⁻¹M's slope changes, with V' held."""
+        total = np.zeros(self.sums.products.shape)
         for direction in directions:
             length = _STEP / np.abs(direction).max()
-            for step in (length * direction, -length * direction):
-                moved = theta + step[-len(theta) :]
-                change = after(step).solve(moved)[1] - products
-                for shape, span, solved in zip(self.shapes, self.spans, factors):
-                    # Γ is not linear in θ, and its curve is taken back out.
-                    curve = shape.at(moved[span])[0] - shape.at(theta[span])[0]
-                    change -= _changes_of_products(solved, curve[None])[0]
-                total += change / (2 * length**2)
+            pairs = zip(self.shapes, self.spans)
+            changes = [np.tensordot(direction[span], s.at(theta[span])[1], 1) for s, span in pairs]
+            for step in (length, -length):
+                factors = self.solve(theta + step * direction)[2]
+                total += change_of_products(factors, changes) / (4 * step)
         return total
+
+    def matrices(self, theta: Floats) -> list[Floats]:
+        """Each factor's Γ."""
+        return [shape.at(theta[span])[0] for shape, span in zip(self.shapes, self.spans)]
 
     def normal_equations(self, theta: Floats, combination: Floats) -> Floats:
         """V⁻¹ times a residual is that residual less the predicted effects."""
-        sums, matrices = (
-            self.sums,
-            [s.at(theta[span])[0] for s, span in zip(self.shapes, self.spans)],
-        )
+        effects = [
+            (matrix @ (combination @ solved.fixed).reshape(len(matrix), -1)).ravel()
+            for matrix, solved in zip(self.matrices(theta), self.solve(theta)[2])
+        ]
+        sums = self.sums
+        return np.asarray(sums.products @ combination - sums.fixed @ np.concatenate(effects))
 
-        def predicted(parts: Sequence[Floats]) -> Floats:
-            return np.concatenate(
-                [(m @ p.reshape(len(m), -1)).ravel() for m, p in zip(matrices, parts)]
-            )
 
-        effects = predicted([combination @ solved.fixed for solved in self.solve(theta)[2]])
-        return np.asarray(sums.products @ combination - sums.fixed @ effects)
+def change_of_products(factors: Sequence[Solved], changes: Sequence[Floats]) -> Floats:
+    """MᵀV⁻¹M's derivative along a change in every factor's Γ."""
+    return np.asarray(sum(_changes_of_products(*pair)[0] for pair in zip(factors, changes)))
 
 
 def _changes_of_products(solved: Solved, changes: Floats) -> Floats:
