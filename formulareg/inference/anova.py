@@ -44,11 +44,6 @@ def anova(fit: Estimate, kind: int | str, method: str = "wald") -> pd.DataFrame:
         tests = _along_basis(fit, fit.squares.target)
     rows = [(t.df_num, sum_sq, t.fvalue, t.pvalue, t.df_denom) for sum_sq, t in tests]
     table = pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p", "df_denom"])
-    if fit.coefficients.unbounded.size:
-        # Wald's test cannot see a level with no finite estimate, which is the most extreme of all.
-        counts = [_count(fit, *hypothesis) for hypothesis in find(fit)]
-        table.loc[table["df"] < counts, ["F", "p", "df_denom"]] = np.nan
-        table["df"] = counts
     if fit.squares is None:
         return table.drop(columns="sum_sq")
     return table if fit.covariance.has_own_df else table.iloc[:, :-1]
@@ -90,6 +85,13 @@ def _along_basis(fit: Estimate, target: Floats) -> Iterator[_Test]:
 
 
 def _by_wald(fit: Estimate, removed: Floats, before: Floats) -> _Test:
+    sum_sq, test = _of_finite_part(fit, removed, before)
+    if fit.coefficients.unbounded.size:
+        test = wald.if_whole(test, _count(fit, removed, before))
+    return sum_sq, test
+
+
+def _of_finite_part(fit: Estimate, removed: Floats, before: Floats) -> _Test:
     both, rest = (wald.standardised(fit, estimable_part(fit, own)) for own in (removed, before))
     if not len(rest[1]):
         return _test(fit, *both)
@@ -186,6 +188,6 @@ def _contrasts(cells: Floats, axes: list[int], occupied: Mask) -> Floats:
 
 
 def joint_test(fit: Estimate, columns: list[int]) -> wald.Wald:
-    """That these coefficients are all zero, as far as they can be estimated."""
+    """That these coefficients are all zero, but for aliased ones. NaN if one is not finite."""
     constraints = _units(len(fit.spec.names), columns)
     return _by_wald(fit, constraints, constraints[:0])[1]

@@ -110,7 +110,8 @@ def model_test(fit: Estimate, member: str = "fvalue") -> wald.Wald:
         fit.require_no_penalty(member)
         slopes = data.centred(data.factor) @ data.shifted(np.eye(len(fit.spec.names)))
         slopes = aliasing.estimable_part(fit, slopes)
-        return wald.test(fit.covariance, *wald.standardised(fit, slopes))
+        found = wald.test(fit.covariance, *wald.standardised(fit, slopes))
+        return wald.if_whole(found, int(df_model(fit)))
     target = fit.require_squares(member, "Use test() for a Wald test.").target
     fit.require_no_penalty(member)
     if fit.covariance.meat is not None:

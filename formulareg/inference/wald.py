@@ -87,3 +87,8 @@ def test(covariance: Covariance, directions: Floats | None, distances: Floats) -
         df = wishart - count + 1 if wishart > count - _HAIR else math.nan
         statistic *= df / wishart
     return Wald.of(statistic, count, df)
+
+
+def if_whole(found: Wald, count: int) -> Wald:
+    """Wald's test cannot see a level with no finite estimate, which is the most extreme of all."""
+    return found if found.df_num >= count else Wald.of(math.nan, count, math.nan)

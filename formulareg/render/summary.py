@@ -176,6 +176,8 @@ def _model_test(fit: Estimate) -> list[tuple[str, str]]:
     elif test is not None and not math.isnan(test.fvalue):
         text = f"{significant(test.fvalue)} on {test.df_num:,} and {count(test.df_denom)} df"
         facts.append(("F", f"{text}; {numbers.p_phrase(test.pvalue)}"))
+    elif test is not None and fit.coefficients.unbounded.size:
+        facts.append(("Wald test", 'none, since a slope is not finite: see anova(method="lr")'))
     elif test is not None and test.df_num and fit.covariance.scale > 0:
         facts.append(("F", f"none: these errors cannot test all {test.df_num:,} slopes together"))
     return facts
