@@ -14,7 +14,8 @@ from formulareg.inference import linear, wald
 _FARTHEST = 1e4  # times Wald's margin, beyond which a limit is taken to be infinite
 # So it is where a profile that has risen this far has become this level.
 _RISEN, _LEVEL = 1e-2, 1e-6
-_MOST_RETREATS = 8
+_NEAREST = 1e-6  # times Wald's margin: a profile that fails even there cannot be followed
+_AT_EDGE = 1.05
 
 
 def require_likelihood(fit: Estimate, member: str) -> None:
@@ -91,19 +92,25 @@ def profile(
 
 
 def _crossing(excess: Callable[[float], float]) -> float:
-    """Where a function that rises from −1 reaches zero, near 1. NaN if it cannot be followed."""
+    """Where a function that rises from −1 reaches zero, near 1.
+
+    It is infinite if the function stays below zero for as far as it can be computed.
+    """
     from scipy.optimize import brentq
 
-    near, far, last, retreats = 0.0, 1.0, -1.0, 0
+    near, far, last, edge = 0.0, 1.0, -1.0, math.inf
     while not (found := excess(far)) >= 0:
         if math.isnan(found):  # so far out that the likelihood overflows, or has no maximum
-            far, retreats = (near + far) / 2, retreats + 1
-            if retreats > _MOST_RETREATS:
-                return math.nan
+            edge = far
         elif far > _FARTHEST or abs(found - last) < _LEVEL * (found + 1 - _RISEN):
             return math.inf
         else:
-            near, far, last = far, 1.5 * far, found
+            near, last = far, found
+        if edge < _NEAREST:
+            return math.nan
+        if edge < _AT_EDGE * near:
+            return math.inf
+        far = min(1.5 * near, (near + edge) / 2) if near else edge / 2
     try:
         return float(brentq(excess, near, far, xtol=5e-7))
     except ValueError:  # it is NaN somewhere between

@@ -29,3 +29,40 @@ def test_no_joint_wald_test_leaves_out_a_level_with_no_finite_estimate(empty_lev
     whole, part = (smf.glm(f, empty_level, family=poisson).fit() for f in ("y~g*arm", "y~g+arm"))
     ratio = result.anova(method="lr").loc["g:arm", "lr"]
     assert_allclose(ratio, part.deviance - whole.deviance, 1e-6)
+
+
+@pytest.mark.parametrize("size", [30, 1000, 100_000])
+@pytest.mark.parametrize("family", ["gamma", "negative_binomial", "student"])
+def test_robust_profile_limits_survive_a_wild_row(family, size):
+    result = fit("y ~ x", wild(size), family=family, se="jackknife")
+    limits = result.conf_int(method="profile", other_params=True)
+    estimates = pd.concat([result.params, result.other_params.estimate])
+    assert ((limits.lower < estimates) & (estimates < limits.upper)).all()
+
+
+def wild(size):
+    random = np.random.default_rng(0)
+    x = random.normal(size=40)
+    y = random.poisson(np.exp(1 + 0.3 * x)) + 1.0
+    y[0] *= size
+    return {"x": x, "y": y}
+
+
+def test_a_robust_profile_limit_is_infinite_only_where_the_test_keeps_absurd_values():
+    data = wild(30)
+    result = fit("y ~ x", data, family="gamma", se="jackknife")
+    excess = result.bse / fit("y ~ x", data, family="gamma", se="classical").bse
+    critical = (excess * stats.t.isf(0.025, result.table().df))["Intercept"] ** 2
+
+    def deviance(intercept):
+        def loss(point):
+            shape, eta = np.exp(point[1]), intercept + point[0] * data["x"]
+            logs = np.log(data["y"]) - eta + point[1]
+            rows = shape * logs - np.exp(logs) - np.log(data["y"]) - special.gammaln(shape)
+            return -rows.sum()
+
+        return 2 * (result.llf + optimize.minimize(loss, [0, -3], method="Powell", tol=1e-10).fun)
+
+    lower, upper = result.conf_int(method="profile").loc["Intercept"]
+    assert_allclose(deviance(lower), critical, 1e-4)
+    assert upper == np.inf and deviance(100.0) < critical
