@@ -12,10 +12,11 @@ from scipy.linalg import block_diag
 from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
 from formulareg.errors import NotAvailableError
+from formulareg.estimate.tally import tally_outcomes
 from formulareg.estimators import absolute, least_squares, likelihood
 from formulareg.estimators.least_squares.newton_check import in_design_columns
 from formulareg.estimators.likelihood.estimate import setting_of
-from formulareg.estimators.likelihood.setting import Setting, tally_outcomes
+from formulareg.estimators.likelihood.setting import Setting
 from formulareg.estimators.model import Model, estimator_for
 from formulareg.estimators.ridge import design_scales
 

@@ -154,8 +154,6 @@ class Model:
 
     def resistant(self, data: ModelData) -> Estimate:
         options, width = self.options, len(data.spec.names)
-        if estimator_for(options) is likelihood:
-            raise NotAvailableError(f"absolute loss does not apply to {likelihood.label(options)}")
         if data.roles.absorb:
             raise NotAvailableError("absolute loss cannot be used with absorb=", options=["absorb"])
         if width > MAX_ABSOLUTE_COLUMNS or data.nobs * width**2 > MAX_ABSOLUTE_WORK:

@@ -98,6 +98,10 @@ class Family:
         """How many rows' worth these are, for the small-sample degrees of freedom."""
         return rows
 
+    def scarcest(self, tally: Mapping[str, float], rows: float) -> tuple[float, str]:
+        """How many there are of what carries the information, such as events, and its name."""
+        return self.information(tally, rows), "measured value"
+
     def dispersion(self, y: Floats) -> float:
         """Roughly, how much less the outcomes vary than the family says, in their units."""
         return 1.0

@@ -77,6 +77,9 @@ class Binomial(Family):
         yes, no = self._counts(y)
         return {"Events": yes, "Non-events": no}
 
+    def scarcest(self, tally: Mapping[str, float], rows: float) -> tuple[float, str]:
+        return min((tally["Events"], "event"), (tally["Non-events"], "non-event"))
+
     def observed(self, y: Floats) -> Floats:
         return y[:, 0] / y.sum(axis=1) if self.is_grouped else y
 

@@ -152,6 +152,9 @@ class Censored(Family):
         """A row that is censored on one side says little."""
         return rows - sum(count for name, count in tally.items() if name.startswith("Censored"))
 
+    def scarcest(self, tally: Mapping[str, float], rows: float) -> tuple[float, str]:
+        return self.information(tally, rows), "event" if self.is_time else "measured value"
+
     def working_responses(self, y: Floats) -> Sequence[Floats]:
         return self.family.working_responses(self.observed(y))
 

@@ -51,6 +51,9 @@ class Poisson(Family):
         found = {"Total count": y, "Zeros": y == 0}
         return found | ({_FRACTIONS: odd} if (odd := y != np.floor(y)).any() else {})
 
+    def scarcest(self, tally: Mapping[str, float], rows: float) -> tuple[float, str]:
+        return rows - tally["Zeros"], "non-zero count"
+
     def objection(self, tally: Mapping[str, float]) -> str:
         text = (
             "Some outcomes are not whole numbers, so this is Poisson pseudo-likelihood: estimates "

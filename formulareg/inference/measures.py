@@ -9,7 +9,7 @@ from formulareg.arrays import Floats, Ints
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.inference import effects, linear
+from formulareg.inference import effects, linear, ratios
 from formulareg.inference.effects import ALPHA, Effect
 from formulareg.inference.nesting import nests
 from formulareg.inference.outcome import outcome_of
@@ -137,12 +137,9 @@ def other_ratios(fit: Estimate, steps: Floats, family: int) -> Floats | None:
 
 
 def _log_hazards(fit: Estimate, logs: Floats, whitened: Floats, family: Ints | int) -> Floats:
-    """From logs of time ratios. The error counts that of σ, whose parameter is log σ²."""
-    assert fit.distribution is not None and fit.distribution.sigma is not None
-    (own,), sigma = fit.distribution.parameters, fit.distribution.sigma
-    whitened = (np.outer(np.nan_to_num(logs) / 2, own.root[0]) - whitened) / sigma
+    logs, whitened = ratios.log_hazards(fit, logs, whitened)
     errors, df = linear.errors_of(fit.covariance, whitened), linear.df_of(fit.covariance, whitened)
-    return effects.tested(fit, (-logs / sigma, errors, df), family)
+    return effects.tested(fit, (logs, errors, df), family)
 
 
 def coefficient_ratios(fit: Estimate) -> dict[str, Floats]:

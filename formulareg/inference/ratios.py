@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Mask
+from formulareg.arrays import Floats, Mask
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import Distribution
@@ -39,6 +39,13 @@ def has_hazard_ratios(fit: Estimate) -> bool:
     )
 
 
+def log_hazards(fit: Estimate, logs: Floats, whitened: Floats) -> tuple[Floats, Floats]:
+    """From logs of time ratios. The error counts that of σ, whose parameter is log σ²."""
+    assert fit.distribution is not None and fit.distribution.sigma is not None
+    (own,), sigma = fit.distribution.parameters, fit.distribution.sigma
+    return -logs / sigma, (np.outer(np.nan_to_num(logs) / 2, own.root[0]) - whitened) / sigma
+
+
 def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
     """Without the intercept, which is no ratio. A penalised fit has no limits or p-values."""
     check_choice("kind", kind, (None, "hazard"))
@@ -61,9 +68,7 @@ def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.Dat
         )
     logs, whitened = fit.coefficients.values, fit.coefficients.root
     if kind == "hazard":
-        assert fit.distribution is not None and fit.distribution.sigma is not None
-        (own,), sigma = fit.distribution.parameters, fit.distribution.sigma
-        logs, whitened = -logs / sigma, (np.outer(logs / 2, own.root[0]) - whitened) / sigma
+        logs, whitened = log_hazards(fit, logs, whitened)
     logs = np.where(aliasing.is_lost(fit), np.nan, logs)
     errors = np.where(
         np.isnan(logs) | fit.is_penalised, np.nan, linear.errors_of(fit.covariance, whitened)

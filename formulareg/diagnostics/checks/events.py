@@ -1,48 +1,23 @@
 """Whether there are enough events for the coefficients."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 
-from formulareg.design.sample import Sample
 from formulareg.diagnostics.checks.verdicts import CAUTION, OK, PROBLEM, Check
 from formulareg.errors import counted, listing
 from formulareg.estimate import Estimate
+from formulareg.estimate.tally import tally_outcomes
 from formulareg.families import Family
 from formulareg.inference import aliasing
-from formulareg.numerics.matrix import Matrix
 
 LIMITS = (10.0, 5.0)  # for each coefficient
 _REMEDY = "Use fewer terms, or merge sparse levels. For prediction, add a small ridge=."
 
 
-def scarcest(family: Family, tally: Mapping[str, float], rows: float) -> tuple[float, str]:
-    """How many there are of what carries the information, and its name."""
-    found = [(tally[name], name.lower()[:-1]) for name in ("Events", "Non-events") if name in tally]
-    if found:
-        return min(found)
-    if "Zeros" in tally:
-        return rows - tally["Zeros"], "non-zero count"
-    return family.information(tally, rows), "measured value"
-
-
-def _tally(family: Family, matrix: Matrix, sample: Sample) -> Counter[str]:
-    found = family.tally(sample.used(sample.outcome))
-    return Counter({name: float(np.sum(each)) for name, each in found.items()})
-
-
-def _merged(first: Counter[str], second: Counter[str]) -> Counter[str]:
-    first.update(second)  # unlike +, it keeps a count of zero
-    return first
-
-
 def events(fit: Estimate, family: Family) -> Check:
     """Over all the rows, since a stream's sample can miss rare events."""
-    tally = fit.data.scan(partial(_tally, family), _merged)
-    count, noun = scarcest(family, tally, fit.data.nobs)
+    count, noun = family.scarcest(tally_outcomes(fit.data, family), fit.data.nobs)
     # A penalty's effective number is not whole.
     slopes = max(round(fit.rank) - fit.spec.recipe.intercept, 1)
     figures = count / slopes, f"{noun}s for each coefficient", math.nan

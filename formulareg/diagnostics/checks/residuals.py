@@ -9,7 +9,6 @@ import numpy as np
 from formulareg.arrays import Floats, Ints, norm
 from formulareg.design.absorbed import effect_codes
 from formulareg.diagnostics import influence
-from formulareg.diagnostics.checks.events import scarcest
 from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.estimate import Estimate
@@ -160,7 +159,7 @@ class FamilyResiduals(Residuals):
         # Only its curvature shows how much less a censored row says.
         weights = rows.curvatures if rows.is_censored else rows.score_variances
         self._open(fit, Projection(fit.data, weights))
-        self.worth = min(self.count, max(2 * scarcest(rows.family, rows.tally, self.count)[0], 1))
+        self.worth = min(self.count, max(2 * rows.family.scarcest(rows.tally, self.count)[0], 1))
         self.slack = 1 - influence.leverages(fit)
         self.free = self.slack > 0
         self.weighted = rows.score_residuals

@@ -14,6 +14,7 @@ from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE, Distribution, Parameter
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.estimate.scores import Scores
+from formulareg.estimate.tally import tally_outcomes
 from formulareg.estimate.words import Verification
 from formulareg.estimators.likelihood.account import describe, family_of, no_maximum
 from formulareg.estimators.likelihood.maximum import (
@@ -24,7 +25,7 @@ from formulareg.estimators.likelihood.maximum import (
 )
 from formulareg.estimators.likelihood.objective import NEAR
 from formulareg.estimators.likelihood.rows import RowLikelihood
-from formulareg.estimators.likelihood.setting import Profile, Setting, newton_for, tally_outcomes
+from formulareg.estimators.likelihood.setting import Profile, Setting, newton_for
 from formulareg.estimators.likelihood.start import (
     Batch,
     cold_start,

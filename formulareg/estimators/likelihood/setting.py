@@ -1,23 +1,19 @@
 """A family on its data: the problem to solve, and its parameters as users know them."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag, null_space
 
 from formulareg.arrays import Floats, row_norms
 from formulareg.design.model_data import ModelData, design_matrix
-from formulareg.design.sample import Sample
-from formulareg.errors import FormulaRegError
 from formulareg.estimate.distribution import VARIANCE, per_log_variance
 from formulareg.estimators.likelihood.maximum import Maximum, NoMaximum, maximise
 from formulareg.estimators.likelihood.objective import NEAR, Problem, RidgePenalty
 from formulareg.estimators.likelihood.rows import LinearPredictor, RowLikelihood
 from formulareg.families import Family
-from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.ridge import solve_ridge
 from formulareg.numerics.solvers.newton import Newton
 
@@ -25,26 +21,6 @@ from formulareg.numerics.solvers.newton import Newton
 def newton_for(rows: int) -> Newton:
     """The last step is free. With many rows, the information hardly changes over it."""
     return Newton(tolerance=float(np.clip(1e-9 * rows, 1e-7, NEAR)))
-
-
-def tally_outcomes(data: ModelData, family: Family) -> dict[str, float]:
-    """One pass, which refuses outcomes that the family cannot give."""
-    return dict(data.scan(partial(_tally, family, data.dataset.counted), _added))
-
-
-def _tally(family: Family, counted: bool, matrix: Matrix, sample: Sample) -> Counter[str]:
-    y = sample.used(sample.outcome)
-    for is_wrong, message in family.faults(y):
-        if is_wrong.any():
-            text = message.replace("{rows}", sample.name_rows(is_wrong))
-            raise FormulaRegError(text, options=["family"])
-    copies = sample.weights if counted and sample.weights is not None else 1.0
-    return Counter({name: np.sum(each * copies) for name, each in family.tally(y).items()})
-
-
-def _added(first: Counter[str], second: Counter[str]) -> Counter[str]:
-    first.update(second)  # unlike +, it keeps a count of zero
-    return first
 
 
 @dataclass(frozen=True)
