@@ -191,7 +191,7 @@ class Estimate:
         assert self.refits is not None
         return self.refits
 
-    def require_squares(self, member: str, remedy: str = "See mse and mae.") -> SumsOfSquares:
+    def require_squares(self, member: str, remedy: str = "See mse, mae or aic.") -> SumsOfSquares:
         if self.squares is None:
             raise NotAvailableError(
                 f"{member} belongs to squared loss, and has no meaning for {self.method.label}. "

@@ -29,6 +29,17 @@ FAMILIES: dict[str, type[Family]] = {
         *(Binomial, Probit, Poisson, NegativeBinomial, Gamma),
     )
 }
+# Names from other packages, for which the nearest in spelling is the wrong model.
+_OTHER_NAMES = {
+    **dict.fromkeys(
+        ("logit", "logistic", "bernoulli"), 'For logistic regression, use family="binomial".'
+    ),
+    **dict.fromkeys(("normal", "linear"), 'Use family="gaussian".'),
+    **dict.fromkeys(("negbin", "nb", "nbinom"), 'Use family="negative_binomial".'),
+    "quasipoisson": 'Use family="poisson", whose default errors allow for overdispersion.',
+    "tobit": "Write the limit in the response, as in censored(y, left=0) ~ x.",
+    "cox": 'There is no Cox model. family="weibull" has hazard ratios too: see ratios("hazard").',
+}
 
 
 def is_built_in(family: Family) -> bool:
@@ -66,6 +77,8 @@ def resolve_family(value: object) -> Family:
             options=["family"],
         )
     if not isinstance(value, Family):
+        if advice := _OTHER_NAMES.get(str(value).lower()):
+            raise FormulaRegError(f"family={value!r} is not known. {advice}", options=["family"])
         check_choice("family", value, FAMILIES)
         return FAMILIES[str(value)]()
     if not is_built_in(value):

@@ -309,6 +309,11 @@ def _as_column(name: str, value: Any, length: int) -> Column:
         value = pd.Series(value)
     else:
         value = np.asarray(value)
+    if value.ndim == 0:
+        raise ValueError(
+            f"it gives a single value, and not one value for each of the {length:,} rows. For a "
+            "constant such as a limit, compute it first and write its name, as in left=limit"
+        )
     if value.ndim not in (1, 2) or len(value) != length:
         raise ValueError(f"it must give one value for each of the {length:,} rows")
     if value.ndim == 1:

@@ -66,8 +66,10 @@ def ridge_strength(fit: Estimate) -> str:
 
 def weights(fit: Estimate, name: str) -> str:
     """The kind of weights in use, since the same column gives other errors under each."""
+    has_sigma = fit.distribution is None or fit.distribution.family.sigma is not None
+    meaning = "a row's variance is σ² / weight" if has_sigma else "they multiply the log-density"
     return {
-        "precision": f"{name}, as precisions: a row's variance is σ² / weight",
+        "precision": f"{name}, as precisions: {meaning}",
         "frequency": f"{name}, as frequencies: {counted(fit.data.nobs, 'observation')} in all",
         "sampling": f"{name}, as sampling weights",
     }[fit.data.weighting]

@@ -120,3 +120,28 @@ def test_bad_outcomes_are_refused_with_a_remedy(response, options, message):
 def test_students_df_must_be_a_positive_number(df):
     with pytest.raises(FormulaRegError, match="df"):
         Student(df)
+
+
+def test_a_limit_taken_from_the_column_names_a_remedy_that_works():
+    with pytest.raises(FormulaRegError, match="compute it first.*left=limit"):
+        fit("censored(amount, left=amount.min()) ~ x", DATA)
+    limit = DATA.amount.min()
+    assert_same_fit(
+        fit("censored(amount, left=limit) ~ x", DATA),
+        fit("interval(amount.where(amount > limit), amount) ~ x", DATA),
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [("logit", '"binomial"'), ("Logistic", '"binomial"'), ("cox", "hazard"), ("tobit", "left=0")],
+)
+def test_another_packages_name_for_a_family_leads_to_the_right_model(name, remedy):
+    with pytest.raises(FormulaRegError, match=remedy):
+        fit("seen ~ x", DATA, family=name)
+
+
+def test_the_summary_speaks_of_no_sigma_where_a_family_has_none():
+    data = DATA.assign(w=2.0)
+    assert "σ²" not in str(fit("seen ~ x", data, family="binomial", weights="w").summary())
+    assert "σ² / weight" in str(fit("Surv(time, seen) ~ x", data, weights="w").summary())

@@ -93,7 +93,7 @@ def _other_parameters(words: Wording) -> list[Block]:
     for own in fit.distribution.parameters:
         if own.name == fit.distribution.family.sigma:
             text += f" The scale of that scatter is {own.name}, or σ"
-            text += ", in logs." if words.outcome.link == "log" else "."
+            text += ", on the log scale." if words.outcome.link == "log" else "."
         if own.spec is not None:
             text += " The rows log_sigma2 are coefficients for log σ²: 1.39 more doubles σ."
     table = Table(["Parameter", *tables[0].header[1:]], tables[0].rows)
