@@ -59,6 +59,9 @@ class Binomial(Family):
         return Derivatives(value + ways, [yes * up[1] - no * down[1]], [[bend]])
 
     def tails(self, y: Floats, eta: Floats, **parameters: Any) -> tuple[Floats, Floats]:
+        if not self.is_grouped:  # the only other outcome lies in one tail
+            other = self.log_chance((1 - 2 * y) * eta)[0]
+            return np.where(y == 1, other, -np.inf), np.where(y == 1, -np.inf, other)
         yes, no = self._counts(y)
         inverse = LINKS[str(self.link)].inverse
         fewer = np.where(yes > 0, special.betainc(no + 1, yes, inverse(-eta)), 0.0)

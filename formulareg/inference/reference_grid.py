@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from formulareg.estimate.distribution import VARIANCE, per_log_variance
 from formulareg.inference import aliasing, linear
 from formulareg.inference.nesting import nests
 from formulareg.inference.quantities import Predictors, Quantity, is_linear_in_coefficients
+from formulareg.numerics.matrix import Matrix
 
 Settings = Mapping[str, Column]
 # Estimates, their standard errors, and their degrees of freedom.
@@ -128,15 +130,32 @@ def _over_rows(
         eta = matrix.times(fit.coefficients.shifted) + (
             0 if sample.offset is None else sample.offset
         )
-        others, is_open = quantity.distribution.linked(sample), True
-        for span, block in matrix.blocks():
-            means, rows = quantity.linearised(
-                Predictors.on_span(fit, sample, eta, others, span, block)
-            )
-            values[index] += shares[span] @ means
-            whitened[index] += shares[span] @ rows
-            is_known[index] &= aliasing.is_estimable(fit, block @ null, null).all()
-            is_open &= not aliasing.is_determined(fit, block).any()
+        totals = _totals(fit, quantity, sample, matrix, eta, shares)
+        values[index], whitened[index], is_open = totals[0], totals[1:], False
+        if fit.coefficients.undetermined.size:
+            is_open = True
+            for _, block in matrix.blocks():
+                is_known[index] &= aliasing.is_estimable(fit, block @ null, null).all()
+                is_open &= not aliasing.is_determined(fit, block).any()
         # A row whose estimate is unbounded counts at its limit, if it has one and is not alone.
         is_known[index] &= not (is_open or aliasing.is_endless(fit, matrix).any())
     return LinkedMeans(fit, quantity, values, whitened, is_known)
+
+
+def _totals(
+    fit: Estimate, quantity: Quantity, sample: Sample, matrix: Matrix, eta: Floats, shares: Floats
+) -> Floats:
+    """The average of the rows' means, and then its whitened row."""
+    if quantity.is_plain:  # the rows can then be summed first, and whitened once
+
+        def summed(span: slice, block: Any) -> Floats:
+            slopes = shares[span] * quantity.link.slope(eta[span])
+            return np.append(shares[span] @ quantity.link.inverse(eta[span]), slopes @ block)
+
+        totals = matrix.sum_blocks(summed, sparse=True)
+        return np.append(totals[0], totals[1:] @ fit.coefficients.shifted_root)
+    others, totals = quantity.distribution.linked(sample), 0.0
+    for span, block in matrix.blocks():
+        means, rows = quantity.linearised(Predictors.on_span(fit, sample, eta, others, span, block))
+        totals += np.append(shares[span] @ means, shares[span] @ rows)
+    return np.asarray(totals)

@@ -66,3 +66,17 @@ def test_a_robust_profile_limit_is_infinite_only_where_the_test_keeps_absurd_val
     lower, upper = result.conf_int(method="profile").loc["Intercept"]
     assert_allclose(deviance(lower), critical, 1e-4)
     assert upper == np.inf and deviance(100.0) < critical
+
+
+@pytest.mark.parametrize("family", ["binomial", "probit"])
+def test_risks_averaged_over_many_rows_match_the_delta_method(family):
+    random, n = np.random.default_rng(0), 60_000
+    data = pd.DataFrame({"x": random.normal(5, 1, n), "g": random.choice(list("abc"), n)})
+    data["y"] = 1.0 * (random.random(n) < special.expit(data.x - 5 + (data.g == "b")))
+    model = smf.logit if family == "binomial" else smf.probit
+    peer = model("y ~ g + x", data).fit(disp=0)
+    found = fit("y ~ g + x", data, family=family).means("g", average="observed")
+    for level in "abc":
+        expected = peer.get_prediction(data.assign(g=level), which="mean", average=True)
+        assert_allclose(found.loc[level, "estimate"], expected.predicted, 1e-6)
+        assert_allclose(found.loc[level, "se"], expected.se, 1e-4)
