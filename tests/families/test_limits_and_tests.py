@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
 
 from formulareg import FormulaRegWarning, fit
 from formulareg.inference import effects
@@ -48,8 +49,9 @@ def wild(size):
     return {"x": x, "y": y}
 
 
-def test_a_robust_profile_limit_is_infinite_only_where_the_test_keeps_absurd_values():
-    data = wild(30)
+@pytest.mark.parametrize("size", [30, 1000])
+def test_a_robust_profile_limit_is_right_or_else_the_test_keeps_absurd_values(size):
+    data = wild(size)
     result = fit("y ~ x", data, family="gamma", se="jackknife")
     excess = result.bse / fit("y ~ x", data, family="gamma", se="classical").bse
     critical = (excess * stats.t.isf(0.025, result.table().df))["Intercept"] ** 2
@@ -64,8 +66,11 @@ def test_a_robust_profile_limit_is_infinite_only_where_the_test_keeps_absurd_val
         return 2 * (result.llf + optimize.minimize(loss, [0, -3], method="Powell", tol=1e-10).fun)
 
     lower, upper = result.conf_int(method="profile").loc["Intercept"]
-    assert_allclose(deviance(lower), critical, 1e-4)
-    assert upper == np.inf and deviance(100.0) < critical
+    if size == 30:
+        assert_allclose([deviance(lower), deviance(upper)], critical, 1e-4)
+    else:
+        assert (lower, upper) == (-np.inf, np.inf)
+        assert max(deviance(-100.0), deviance(100.0)) < critical
 
 
 @pytest.mark.parametrize("family", ["binomial", "probit"])

@@ -126,9 +126,10 @@ def test_a_limit_taken_from_the_column_names_a_remedy_that_works():
     with pytest.raises(FormulaRegError, match="compute it first.*left=limit"):
         fit("censored(amount, left=amount.min()) ~ x", DATA)
     limit = DATA.amount.min()
+    ranges = DATA.assign(lower=DATA.amount.where(DATA.amount > limit))
     assert_same_fit(
         fit("censored(amount, left=limit) ~ x", DATA),
-        fit("interval(amount.where(amount > limit), amount) ~ x", DATA),
+        fit("interval(lower, amount) ~ x", ranges),
     )
 
 

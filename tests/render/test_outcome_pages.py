@@ -23,8 +23,8 @@ from formulareg import (
     load,
 )
 from formulareg.inference import observed
+from formulareg.render.numbers import rounded_ratio
 from formulareg.render.report import page
-from formulareg.render.report.sentences import rounded_ratio
 
 LIMITS = ["estimate", "lower", "upper"]
 
@@ -115,6 +115,26 @@ def test_kaplan_meier_and_counts_match_statsmodels(write, data, weights):
             assert share == pytest.approx(100 * result.predict(each, time=time).mean())
         expected = [each.seen.sum(), (~each.seen).sum(), reference.quantile(0.5)]
         assert [*map(float, cells(source, "data", f"arm: {arm}"))] == expected
+
+
+@pytest.mark.parametrize("weights", [None, Frequency("w")])
+def test_the_numbers_at_risk_count_those_still_followed(data, weights):
+    ax = fit("Surv(t, seen) ~ arm + age", data, weights=weights).plot("survival").axes[0]
+    texts = ax.texts[1:]
+    rows = sorted({text.get_position()[1] for text in texts}, reverse=True)
+    assert len(rows) == 2 and len(texts) >= 6
+    for text in texts:
+        time, row = text.get_position()
+        own = data[(data.arm == ["control", "drug"][rows.index(row)]) & (data.t >= time)]
+        assert text.get_text() == f"{own.w.sum() if weights else len(own):,}"
+
+
+def test_the_summary_gives_a_ratio_near_one_enough_digits(data):
+    result = fit("Surv(t, seen) ~ I(age * 365)", data, family="lognormal")
+    line = [own for own in str(result.summary()).splitlines() if own.startswith("I(age")][1]
+    logs = np.log([float(word) for word in line.split()[-3:]])
+    expected = [result.params.iloc[1], *result.conf_int().iloc[1]]
+    assert_allclose(logs, expected, atol=0.2 * result.bse.iloc[1])
 
 
 def test_a_median_beyond_the_follow_up_is_flagged(write, data, tmp_path):
