@@ -378,6 +378,7 @@ DESIGNS = {
             outcome(rows(200, 100), times(NOISE["normal"], 0.3)),
             "weibull",
             SURV,
+            is_known_miss=True,
         ),
         by_family(
             "Weibull, 12 clusters",
@@ -526,7 +527,7 @@ def main():
             cells = percent(rejected, rejected > 0.07), percent(covered, covered < 0.93)
             cells += percent(withheld or np.nan), percent(usual)
             name = design.name
-            if design.is_known_miss:
+            if design.is_known_miss or rejected > 0.07:
                 name += f" (`checks()` flags {flagged(design, arguments.runs // 10):.0%})"
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
