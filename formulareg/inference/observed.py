@@ -91,6 +91,12 @@ def kaplan_meier(fit: Estimate, rows: Mask) -> KaplanMeier:
     return KaplanMeier(times, shares.astype(float), np.bincount(places, lower < upper) > 0)
 
 
+def at_risk(fit: Estimate, rows: Mask, times: Floats) -> Floats:
+    """How many observations were still followed, and yet to have the event, at each time."""
+    recorded, counts = _times(fit)[rows, 0], _weights(fit, "frequency")[rows]
+    return np.array([counts[recorded >= time].sum() for time in times])
+
+
 def fitted_survival(fit: Estimate, groups: list[Mask]) -> list[tuple[Floats, Floats]]:
     """Times within each group's follow-up, and the average of its rows' event-free chances."""
     recorded, (matrix, sample) = _times(fit)[:, 0], fit.data.visible

@@ -52,3 +52,19 @@ def share(value: float) -> str:
     if not 0.9999 < value < 1:
         return significant(value)
     return f"{value:.{min(2 - math.floor(math.log10(1 - value)), 15)}f}"
+
+
+def rounded_ratio(estimate: float, lower: float, upper: float) -> list[str]:
+    """Two decimals, and more where the interval is narrow. No limit is rounded onto one."""
+    gaps = [(upper - lower) / (estimate or math.nan) / 10, 2 * abs(lower - 1), 2 * abs(upper - 1)]
+    gap = min((own for own in gaps if own > 0), default=abs(estimate - 1) / 2)
+    places = min(max(2, -math.floor(math.log10(gap))), 8) if 0 < gap < math.inf else 2
+
+    def spell(value: float) -> str:
+        if math.isnan(value):
+            return UNDEFINED
+        if 0.1 <= value < 10:
+            return f"{value:.{places}f}"
+        return plain_number(value, places + (value > 1))
+
+    return [spell(value) for value in (estimate, lower, upper)]

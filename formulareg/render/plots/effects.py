@@ -176,6 +176,8 @@ def _mark_outcome(words: Wording, *axes: Any) -> None:
 def _shown(words: Wording) -> str:
     if words.noun in ("risk", "rate"):
         return f"fitted {words.noun}"
+    if words.outcome.kind == "time":
+        return f"fitted {words.centre} time"
     return f"{words.centre} {'underlying ' * (words.outcome.kind == 'bounded')}value"
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 from matplotlib.axes import Axes
 
+from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
 from formulareg.inference import effects, observed
 from formulareg.render.plots import panel, points
@@ -14,6 +15,7 @@ from formulareg.render.wording import Wording
 
 MOST_CURVES = 6
 _MOST_STEPS, _MOST_TICKS = 600, 80
+_ROW, _ROW_INCHES = 7.0, 0.17  # of the numbers at risk: in points of the percentage, and in inches
 
 
 def survival_panels(words: Wording, variable: str | Sequence[str] | None = None) -> list[Panel]:
@@ -53,6 +55,9 @@ def survival_panel(words: Wording, name: str | None) -> Panel:
         ax.axhline(50, color=GREY, linewidth=0.7, linestyle=panel.GUIDE, zorder=0)
         ax.set(xlim=(start, None), ylim=(0, 102))
         panel.frame(ax, words.modelled, "yet to have the event (%)")
+        marks = np.array([x for x in ax.get_xticks() if start <= x <= ax.get_xlim()[1]])
+        counts = {i: observed.at_risk(fit, rows, marks) for i, rows in zip(kept, members)}
+        _write_at_risk(ax, marks, counts)
         points.mark_sample(ax, fit)
         if names:
             panel.legend(ax, lines, names)
@@ -60,7 +65,8 @@ def survival_panel(words: Wording, name: str | None) -> Panel:
     title = "Observed and fitted times" + (f" by {words.label(name)}" if name else "")
     note = (
         "Steps are the data (Kaplan–Meier), with ticks where rows were censored. A smooth curve is "
-        "the model, averaged over the same rows, and should follow its steps."
+        "the model, averaged over the same rows, and should follow its steps. The numbers at risk "
+        "count those still followed who have not had the event."
     )
     if names and len(effects.predictors(fit)) > 1:
         note += " Neither is adjusted: the groups can differ in the other variables too."
@@ -69,8 +75,24 @@ def survival_panel(words: Wording, name: str | None) -> Panel:
     if any(rows.sum() > observed.MOST_AVERAGED for rows in members):
         note += f" The model's average is over a seeded sample of {observed.MOST_AVERAGED:,} rows."
     description = f"{title}: the share of rows yet to have the event, as time passes."
-    height = HEIGHT + panel.legend_height(names)
+    height = HEIGHT + panel.legend_height(names) + _ROW_INCHES * (len(kept) + 1)
     return Panel(title, description, draw, note + points.sample_note(fit), height)
+
+
+def _write_at_risk(ax: Axes, times: Floats, counts: dict[int, Floats]) -> None:
+    """A row for each series, inside the axes, so that they fit in any that a user passes."""
+    left, right = ax.get_xlim()
+    ax.set_yticks([0, 25, 50, 75, 100])
+    ax.set_ylim(-_ROW * (len(counts) + 1.8), 102)
+    ax.spines["left"].set_bounds(0, 100)
+    ax.axhline(0, color=panel.FAINT, linewidth=0.8, zorder=0)
+    ax.text(left, -_ROW, "Number at risk", va="center", **panel.plain_text(panel.FONT - 1, GREY))
+    for row, (index, own) in enumerate(counts.items(), 2):
+        style = panel.plain_text(panel.FONT - 1, panel.series(index)[0])
+        for time, count in zip(times, own):
+            place = (time - left) / (right - left)
+            side = "left" if place < 0.04 else "right" if place > 0.96 else "center"
+            ax.text(time, -_ROW * row, f"{count:,.0f}", ha=side, va="center", **style)
 
 
 def _some(count: int, most: int) -> list[int]:

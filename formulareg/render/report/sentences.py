@@ -8,7 +8,14 @@ from markupsafe import Markup
 
 from formulareg.inference.effects import MOST_COMPARED, Effect, predictors
 from formulareg.inference.findings import Change, Finding
-from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, plain_number, significant
+from formulareg.render.numbers import (
+    UNBROKEN,
+    UNDEFINED,
+    p_phrase,
+    plain_number,
+    rounded_ratio,
+    significant,
+)
 from formulareg.render.report.page import Block, Bullets
 from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
@@ -52,22 +59,6 @@ def _amount(words: Wording, number: str) -> str:
         text = words.amount(words.outcome.name, number)
     is_one = number == "1" and _COUNTABLE.fullmatch(text.split()[-1])
     return text.removesuffix("s") if is_one else text
-
-
-def rounded_ratio(estimate: float, lower: float, upper: float) -> list[str]:
-    """Two decimals, and more where the interval is narrow. No limit is rounded onto one."""
-    gaps = [(upper - lower) / (estimate or math.nan) / 10, 2 * abs(lower - 1), 2 * abs(upper - 1)]
-    gap = min((own for own in gaps if own > 0), default=abs(estimate - 1) / 2)
-    places = min(max(2, -math.floor(math.log10(gap))), 8) if 0 < gap < math.inf else 2
-
-    def spell(value: float) -> str:
-        if math.isnan(value):
-            return UNDEFINED
-        if 0.1 <= value < 10:
-            return f"{value:.{places}f}"
-        return plain_number(value, places + (value > 1))
-
-    return [spell(value) for value in (estimate, lower, upper)]
 
 
 def fitted_amount(words: Wording, number: str) -> str:
