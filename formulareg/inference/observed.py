@@ -121,7 +121,9 @@ def fitted_survival(fit: Estimate, groups: list[Mask]) -> list[tuple[Floats, Flo
 def calibration(fit: Estimate) -> Floats:
     """For rows of like fitted risk: its average, the share seen, and Wilson's limits for that."""
     if outcome_of(fit).kind != "risk":
-        raise NotAvailableError('calibration needs a yes-or-no outcome, as family="binomial" has.')
+        raise NotAvailableError(
+            'calibration needs a yes-or-no outcome, as family="binomial" has.', options=["family"]
+        )
     sample, fitted = fit.data.visible[1], fit.fitted_values
     trials = sample.used(sample.outcome).sum(axis=1) if sample.outcome.ndim > 1 else 1.0
     counts = _weights(fit, "frequency") * trials
