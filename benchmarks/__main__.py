@@ -8,12 +8,13 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import accuracy, families, features, processes, targets
+from benchmarks import accuracy, families, features, mixed, processes, targets
 from benchmarks.harness import race
 
 SUITES = [
     "targets",
     "families",
+    "mixed",
     "fits",
     "members",
     "commands",
@@ -53,6 +54,7 @@ def main() -> None:
         folder, only, sizes = Path(name), arguments.only, features.SIZES
         suites = {
             "targets": lambda: race(targets.workloads(folder), only),
+            "mixed": lambda: race(mixed.workloads(folder), only),
             "families": lambda: race(families.workloads(folder), only),
             "fits": lambda: race((w for rows in sizes for w in features.fits(rows)), only),
             "members": lambda: race(

@@ -66,8 +66,10 @@ def ridge_strength(fit: Estimate) -> str:
 
 def weights(fit: Estimate, name: str) -> str:
     """The kind of weights in use, since the same column gives other errors under each."""
+    has_sigma = fit.distribution is None or fit.distribution.family.sigma is not None
+    meaning = "a row's variance is σ² / weight" if has_sigma else "they multiply the log-density"
     return {
-        "precision": f"{name}, as precisions: a row's variance is σ² / weight",
+        "precision": f"{name}, as precisions: {meaning}",
         "frequency": f"{name}, as frequencies: {counted(fit.data.nobs, 'observation')} in all",
         "sampling": f"{name}, as sampling weights",
     }[fit.data.weighting]
@@ -125,11 +127,12 @@ def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     """The slopes as ratios, where they are on a log scale."""
     outcome = outcome_of(fit)
     kinds = {outcome.ratio: None, "hazard ratio" * outcome.has_hazards: "hazard"}
-    header, columns, names = [""], [], fit.names[int(fit.spec.recipe.intercept) :]
+    header, names = [""], fit.names[int(fit.spec.recipe.intercept) :]
+    columns: list[tuple[str, ...]] = []
     for name in filter(None, kinds):
-        table = ratios.table(fit, kinds[name], alpha).iloc[:, : 1 if fit.is_penalised else 3]
-        header += [name.capitalize(), f"{100 * (1 - alpha):g}% from", "to"][: table.shape[1]]
-        columns += [[significant(value, 3) for value in table[key]] for key in table]
+        table, width = ratios.table(fit, kinds[name], alpha), 1 if fit.is_penalised else 3
+        header += [name.capitalize(), f"{100 * (1 - alpha):g}% from", "to"][:width]
+        columns += zip(*(numbers.rounded_ratio(*row[:3])[:width] for row in table.to_numpy()))
     return [Table(header, list(map(list, zip(names, *columns))))] * bool(columns and names)
 
 
@@ -176,6 +179,8 @@ def _model_test(fit: Estimate) -> list[tuple[str, str]]:
     elif test is not None and not math.isnan(test.fvalue):
         text = f"{significant(test.fvalue)} on {test.df_num:,} and {count(test.df_denom)} df"
         facts.append(("F", f"{text}; {numbers.p_phrase(test.pvalue)}"))
+    elif test is not None and fit.coefficients.unbounded.size:
+        facts.append(("Wald test", 'none, since a slope is not finite: see anova(method="lr")'))
     elif test is not None and test.df_num and fit.covariance.scale > 0:
         facts.append(("F", f"none: these errors cannot test all {test.df_num:,} slopes together"))
     return facts
