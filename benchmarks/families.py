@@ -4,8 +4,6 @@ lifelines is timed if it is installed, and R's survreg if `Rscript` is on the pa
 """
 
 import importlib.util
-import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,19 +15,12 @@ import statsmodels.formula.api as smf
 
 from benchmarks import peers
 from benchmarks.harness import Contender, Workload
+from benchmarks.r_peers import in_r
 from benchmarks.synthetic import formula, outcomes, predictors
 from formulareg import fit
 
 SIZES = (500, 20_000, 1_000_000)
 _MOST_FOR_LIFELINES = 100_000  # rows; it is timed on these, and that is scaled up
-_SURVREG = """
-library(survival); arguments <- commandArgs(TRUE)
-data <- read.csv(arguments[2], stringsAsFactors = TRUE)
-run <- function() vcov(survreg(as.formula(arguments[1]), data))
-first <- system.time(run())[["elapsed"]]
-calls <- if (first > 3) 0 else ceiling(1 / (first + 0.005))
-cat(if (calls) system.time(for (i in seq_len(calls)) run())[["elapsed"]] / calls else first)
-"""
 
 
 def text(response: str) -> str:
@@ -85,18 +76,8 @@ def _times(rows: int, folder: Path) -> Iterator[Contender]:
         answer = _estimates if share == 1 else lambda result: None
         some = lambda data: data[:_MOST_FOR_LIFELINES]  # noqa: E731
         yield Contender(name, lifelines, some, answer, lambda spent, result: spent / share)
-    if shutil.which("Rscript"):
-
-        def write(data: Any) -> Path:
-            pl.from_pandas(data.astype({"seen": int})).write_csv(path := folder / "times.csv")
-            return path
-
-        def survreg(path: Path) -> float:
-            (script := folder / "survreg.R").write_text(_SURVREG)
-            command = ["Rscript", str(script), text("Surv(time, seen)"), str(path)]
-            return float(subprocess.run(command, check=True, capture_output=True).stdout)
-
-        yield Contender("survreg", survreg, write, lambda result: None, lambda spent, own: own)
+    call = f"vcov(survreg({text('Surv(time, seen)')}, data))"
+    yield from in_r("survreg", "survival", call, folder)
 
 
 def _ours(response: str, family: str, member: str = "bse") -> Contender:

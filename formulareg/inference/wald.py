@@ -86,3 +86,8 @@ def test(covariance: Covariance, directions: Floats | None, distances: Floats) -
         factor, df = found[int(np.argmin([own for _, own in found]))]
         statistic *= factor
     return Wald.of(statistic, count, df)
+
+
+def if_whole(found: Wald, count: int) -> Wald:
+    """Wald's test cannot see a level with no finite estimate, which is the most extreme of all."""
+    return found if found.df_num >= count else Wald.of(math.nan, count, math.nan)
