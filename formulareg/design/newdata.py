@@ -81,11 +81,12 @@ def wanted_new(
         for name, known in spec.levels.items()
     ]
     # Dates, and visits that were numbers, are read by their values, however they are written.
+    # A file's reader would drop a time zone, so dates that have one stay text.
     repeated = specs[0].recipe.roles.repeated
     groups = [
         (name, known)
         for name, known in absorbed.items()
-        if not all(map(as_instant, known))
+        if not all(own and not own.tzinfo for own in map(as_instant, known))
         and not (repeated and name == repeated.time and known.dtype != object)
     ]
     labels = [(name, known) for name, known in (*factors, *groups) if name]

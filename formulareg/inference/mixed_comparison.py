@@ -120,7 +120,7 @@ def _is_in_residuals(
 def _in_terms_of(fit: Estimate, grouping: Grouping, columns: Floats) -> Floats | None:
     """The covariance of this grouping's effects that independent effects of `columns` make."""
     basis = _columns(fit, grouping)
-    weights = np.linalg.lstsq(basis.T, columns.T, rcond=None)[0]
+    weights = np.asarray(np.linalg.lstsq(basis.T, columns.T, rcond=None)[0], float)
     if (row_norms(columns - weights.T @ basis) > OUTSIDE * row_norms(columns)).any():
         return None
     weights[np.abs(weights) < OUTSIDE * np.abs(weights).max(axis=0)] = 0.0

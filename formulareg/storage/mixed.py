@@ -30,6 +30,11 @@ def write_mixed(mixed: Mixed, data: ModelData) -> Record:
 def read_mixed(stored: Record, data: ModelData, errors: int) -> Mixed:
     """`errors` is the number of independent errors that the variances share."""
     groups, part = terms_by_group(data.roles.random).items(), data.parts.get(VARIANCE)
+    visits = log_variance = None
+    if data.roles.repeated is not None:
+        visits = _read_visits(stored["visits"], errors)
+    if part is not None:
+        log_variance = _read_uncertain(stored["log_variance"], errors, len(part.spec.names))
     return Mixed(
         is_reml=bool(stored["reml"]),
         count=int(stored["count"]),
@@ -38,8 +43,8 @@ def read_mixed(stored: Record, data: ModelData, errors: int) -> Mixed:
             _read_grouping(own, name, tuple(terms), data, errors)
             for own, (name, terms) in zip(stored["groupings"], groups, strict=True)
         ),
-        visits=data.roles.repeated and _read_visits(stored["visits"], errors),
-        log_variance=part and _read_uncertain(stored["log_variance"], errors, len(part.spec.names)),
+        visits=visits,
+        log_variance=log_variance,
     )
 
 

@@ -24,10 +24,12 @@ from formulareg import (
     FormulaRegError,
     Frequency,
     NeweyWest,
+    Repeated,
     Results,
     Ridge,
     Sampling,
     __version__,
+    datasets,
     fit,
     load,
 )
@@ -367,3 +369,55 @@ def test_a_closed_pipe_or_ctrl_c_ends_quietly(status):
             process.stdout.read()
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (status, b"")
+
+
+@pytest.fixture
+def trial():
+    frame = datasets.depression(40).dropna().astype({"arm": str})
+    frame["patient"] = frame.patient.map("{:03}".format)
+    frame.to_csv("trial.csv", index=False)
+    return frame
+
+
+def test_random_effects_as_json(run, trial):
+    formula = "score ~ arm + week + (1 | site/patient)"
+    found = members(run("fit", formula, "trial.csv", "--json", "--se", "kr"))
+    expected, (site, patient) = fit(formula, trial, se="KR"), trial[["site", "patient"]].iloc[0]
+    assert found["bse"] == pytest.approx(expected.bse.to_dict())
+    assert found["residual_covariance"] is None
+    for member in ("random_effects", "random_effects_se"):
+        own = getattr(expected, member)["site:patient"].loc[site, patient].to_dict()
+        assert found[member]["site:patient"][site][patient] == pytest.approx(own)
+    variance = found["random_covariance"]["site:patient"]["Intercept"]["Intercept"]
+    assert variance == pytest.approx(expected.random_covariance["site:patient"].iloc[0, 0])
+
+
+def test_predictions_for_known_groups_and_for_the_population(run, trial):
+    formula = "score ~ arm + week + (week | patient)"
+    run("fit", formula, "trial.csv", "--save", "m.json")
+    expected, command = fit(formula, trial), ["predict", "m.json", "trial.csv"]
+    output = run(*command, "--keep", "patient")
+    assert output.out.startswith("patient,estimate\n001,") and "--population" in output.err
+    np.testing.assert_allclose(table(output).estimate, expected.fittedvalues)
+    assert "known group" in run(*command, "--kind", "confidence", status=2).err
+    trial.drop(columns="patient").to_csv("trial.csv", index=False)
+    output = run(*command, "--population")
+    np.testing.assert_allclose(table(output), expected.predict_interval(trial, population=True))
+    error = run(*command, "--kind", "none", status=2).err
+    assert "no column 'patient'" in error and "--population" in error
+
+
+def test_repeated_measures(run, trial):
+    command = ["fit", "score ~ arm", "trial.csv", "--repeated", "patient", "week"]
+    found = members(run(*command, "--json", "--save", "m.json"))
+    expected = fit("score ~ arm", trial, repeated=Repeated("patient", "week"))
+    assert found["residual_covariance"]["2"]["12"] == pytest.approx(
+        expected.residual_covariance.loc[2, 12]
+    )
+    output = run("predict", "m.json", "trial.csv")
+    np.testing.assert_allclose(table(output), expected.predict_interval(trial))
+    trial[["arm"]].to_csv("new.csv", index=False)
+    output = run("predict", "m.json", "new.csv")
+    assert list(table(output)) == ["estimate"] and "no column 'week'" in output.err
+    assert "'ar1'" in run(*command, "--structure", "ar2", status=2).err
+    assert "needs --repeated" in run(*command[:3], "--structure", "ar1", status=2).err
