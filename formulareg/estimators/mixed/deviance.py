@@ -16,7 +16,7 @@ from formulareg.numerics.solvers.newton import Newton
 
 _LONGEST_STEP, _DIFFERENCE, _NEARBY = 2.0, 3e-6, 1e-4  # in θ
 _FLAT = 1e-5  # once each parameter's own curvature is 1
-_SLOW = 0.5  # Near a maximum, each step is far less than this share of the last.
+_SLOW = 0.25  # Near a maximum, each step is far less than this share of the last.
 _ROUND = 12  # iterations in one set of coordinates
 
 
@@ -103,7 +103,7 @@ class Climb:
             self._correction = (differences + differences.T) / 2 - latest.hessian
             self._corrected = latest.theta
             self._accept()
-        is_creeping = _SLOW * before < self.distance <= NEAR / 10  # at the limit of rounding
+        is_creeping = 2 * _SLOW * before < self.distance <= NEAR / 10  # at the limit of rounding
         return self.curvature.downhill is None and (self.distance <= tolerance or is_creeping)
 
     def _accept(self) -> None:
