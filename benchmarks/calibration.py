@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import signal, special
 
-from formulareg import ConvergenceError, Frequency, Loss, NeweyWest, Sampling, fit
+from formulareg import ConvergenceError, Frequency, Loss, NeweyWest, Repeated, Sampling, fit
 
 ALPHA = 0.05
 HUBER = Loss(
@@ -36,6 +36,18 @@ def every_pair(result):
     """The family of contrasts errs if any of them does."""
     table = result.contrasts("arm")
     return table.p.min(), table.lower.max(), table.upper.min()
+
+
+def last(result):
+    return [result.pvalues.iloc[-1], *result.conf_int().iloc[-1]]
+
+
+def last_term(result):
+    return result.anova().p.iloc[-1], np.nan, np.nan
+
+
+def between(result):
+    return np.nan, *(result.other_params.iloc[0, 2:] - 0.7)
 
 
 def variance(result):
@@ -232,6 +244,41 @@ EXTREME = lambda random, n: np.log(random.exponential(size=n))  # noqa: E731
 LOGISTIC = lambda random, n: random.logistic(size=n)  # noqa: E731
 SURV, SURV_WIDE = "Surv(y, seen) ~ x + z0", "Surv(y, seen) ~ x + z0 + z1 + z2 + z3 + z4"
 WIDE = "y ~ x + z0 + z1 + z2 + z3 + z4"
+
+
+def visits(patients):
+    """Four visits. Patients differ in level and slope, and leave more often after a high value."""
+
+    def draw(random):
+        y = random.normal(size=(patients, 4)) + random.normal(size=(patients, 1))
+        y += np.outer(random.normal(0, 0.7, patients), np.arange(4))
+        y[:, 1:][(y[:, :3] + random.logistic(size=(patients, 3)) > 3).cumsum(axis=1) > 0] = np.nan
+        g = np.repeat(np.arange(patients), 4)
+        return {"y": y.ravel(), "g": g, "t": np.tile(np.arange(4), patients), "arm": g % 2 == 1}
+
+    return draw
+
+
+def crossed(groups, items):
+    """x belongs to the items, and a fifth of the cells are empty."""
+
+    def draw(random):
+        g, item = np.divmod(random.permutation(groups * items)[groups * items // 5 :], items)
+        y = random.normal(size=groups)[g] + random.normal(0, 0.5, items)[item]
+        return {"y": y + random.normal(size=len(g)), "x": item % 2, "g": g, "item": item}
+
+    return draw
+
+
+def mixed(name, draw, formula, measure=coefficient, **options):
+    """By default, and by Kenward and Roger's method."""
+    return [
+        Design(name + suffix, draw, options | {"se": se}, None, formula, measure)
+        for suffix, se in [("", None), (', `se="KR"`', "KR")]
+    ]
+
+
+VISITS = Repeated("g", "t")
 DESIGNS = {
     "Independent rows": [
         Design("12 rows", rows(12)),
@@ -335,21 +382,65 @@ DESIGNS = {
         Design("50 rows, clustered in 5 blocks", series(50, 0.7), {"cluster": "block"}),
         Design("1,000 rows, `NeweyWest(25)`", series(1000, 0.7), {"se": NeweyWest(25)}),
     ],
-    "Student's t and `variance=`": [
+    "Student's t": [
         by_family("Student, 30 rows, heavy tails", rows(30, 15, "heavy"), "student", "y ~ x"),
         by_family("Student, 20 rows, bell curve", rows(20), "student", "y ~ x"),
         by_family(
             "Student, 4 treated of 100, heavy tails", rows(100, 4, "heavy"), "student", "y ~ x"
         ),
         by_family("Student, 200 rows, x skewed", rows(200, noise="heavy"), "student", "y ~ x"),
-        by_family(
+    ],
+    "Mixed models and `variance=`": [
+        *mixed("6 even groups", clusters([10] * 6, 3), "y ~ x + (1 | g)"),
+        *mixed("3 treated groups of 30", clusters([10] * 30, 3), "y ~ x + (1 | g)"),
+        *mixed("8 groups of 2 to 100 rows", clusters([2, 100, 5, 30] * 2, 3), "y ~ x + (1 | g)"),
+        *mixed("Heavy tails, 12 groups", clusters([10] * 12, 6, "heavy"), "y ~ x + (1 | g)"),
+        *mixed(
+            "F of 4 arms in 12 uneven groups",
+            clusters([3, 10, 25] * 4, arms=4),
+            "y ~ arm + (1 | g)",
+            joint,
+        ),
+        *mixed("Slopes, 10 patients with drop-out", visits(10), "y ~ arm * t + (t | g)", last),
+        *mixed("Crossed, 8 by 6", crossed(8, 6), "y ~ x + (1 | g) + (1 | item)"),
+        *mixed(
+            "Unstructured, 24 patients with drop-out",
+            visits(24),
+            "y ~ arm * C(t)",
+            last,
+            repeated=VISITS,
+        ),
+        *mixed(
+            "The same, F of arm by visit", visits(24), "y ~ arm * C(t)", last_term, repeated=VISITS
+        ),
+        *mixed(
             "`variance=`, 4 of 44 with three times the spread",
             rows(44, 4, spread=3),
-            None,
             "y ~ x",
             variance="~ x",
         ),
-        by_family("`variance=`, 30 rows, x skewed", rows(30), None, "y ~ x", variance="~ log(x)"),
+        *mixed("`variance=`, 30 rows, x skewed", rows(30), "y ~ x", variance="~ log(x)"),
+        Design("The same with `reml=False`", rows(30), {"variance": "~ log(x)", "reml": False}),
+        Design(
+            "σ between 6 even groups", clusters([10] * 6, 3), {}, None, "y ~ x + (1 | g)", between
+        ),
+        Design(
+            "σ between 8 groups of 2 to 100 rows",
+            clusters([2, 100, 5, 30] * 2, 3),
+            {},
+            None,
+            "y ~ x + (1 | g)",
+            between,
+        ),
+        Design(
+            "Slopes that vary, fitted without them, 60 patients",
+            visits(60),
+            {},
+            None,
+            "y ~ arm * t + (1 | g)",
+            last,
+            True,
+        ),
     ],
     "Censored": [
         by_family(

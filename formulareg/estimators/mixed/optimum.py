@@ -192,4 +192,7 @@ def _other_starts(first: Optimum) -> list[Floats]:
     starts = np.tile(first.point.theta, (len(sizes), 1))
     starts[:, first.shapes[0][1].start :] = 0.0
     starts[:, diagonal] = sizes
-    return list(starts)
+    below = np.setdiff1d(np.arange(first.shapes[0][1].start, starts.shape[1]), diagonal)
+    tied = np.tile(starts[1], (2 * bool(len(below)), 1))  # large, and strongly correlated
+    tied[:, below] = np.array([[-2], [2]])[: len(tied)] * large
+    return [*starts, *tied]
