@@ -16,11 +16,12 @@ def covariances(fit: Estimate) -> dict[str, pd.DataFrame]:
 
 def predicted(fit: Estimate, errors: bool) -> dict[str, pd.DataFrame]:
     """The groups' effects, or else their standard errors."""
+    member = "random_effects_se" if errors else "random_effects"
     return {
         own.name: pd.DataFrame(
             own.errors if errors else own.effects, index(own), own.names, copy=True
         )
-        for own in fit.require_mixed("random_effects", "random effects").groupings
+        for own in fit.require_mixed(member, "random effects").groupings
     }
 
 

@@ -7,7 +7,7 @@ from kinds_of_fit import MIXED_MODELS, varied
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from formulareg import Frequency, NotAvailableError, compare
+from formulareg import FormulaRegWarning, Frequency, NotAvailableError, compare
 
 DATA, MANY, TERMS = varied(), varied(6_000), "g + x"
 IN_CHUNKS = [
@@ -73,6 +73,17 @@ def test_the_order_of_rows_and_rows_with_missing_values(name):
     model, kept = MIXED_MODELS[name], DATA.index % 13 > 0
     gappy = DATA.assign(score=DATA.score.where(kept)).sample(frac=1, random_state=0)
     assert_same(model.fit(TERMS, gappy), model.fit(TERMS, DATA[kept]))
+
+
+@pytest.mark.parametrize("name", MIXED_MODELS)
+def test_an_aliased_column_changes_nothing_else(name):
+    with pytest.warns(FormulaRegWarning, match="total"):
+        result = MIXED_MODELS[name].fit("x + z + total + g", DATA)
+    expected = MIXED_MODELS[name].fit("x + z + g", DATA)
+    assert result.aliased == ["total"] and result.table().loc["total"].isna().all()
+    found, table = (own.table().assign(p=np.log(own.pvalues)) for own in (result, expected))
+    assert_allclose(found.drop("total"), table, rtol=1e-5)  # p can be 1e-30
+    assert_allclose(result.predict(DATA), expected.predict(DATA), rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", MIXED_MODELS)

@@ -72,7 +72,10 @@ def test_errors_leave_the_estimates_alone(name, weights):
 @pytest.mark.parametrize("name", [name for name in MIXED_MODELS if name != "variance by REML"])
 def test_rows_that_belong_together_refuse_other_errors_and_families(name):
     for options in [*ERRORS[1:], {"weights": Sampling("w")}, {"family": "student"}, {"ridge": 1.0}]:
-        assert attempt(name, options) is None, options
+        with pytest.raises(
+            FormulaRegError, match="|".join([*(f"{key}=" for key in options), "NeweyWest"])
+        ):
+            MIXED_MODELS[name].fit(TERMS, DATA, **options)
 
 
 @pytest.mark.parametrize("name", EVERY_MODEL)
@@ -121,13 +124,11 @@ def test_an_offset_stays_in_nested_tests(name):
     assert "not nested" in compare(MODELS[name].fit("x", DATA), large).tests.note.iloc[0]
 
 
-@pytest.mark.parametrize(
-    "name", [n for n, model in EVERY_MODEL.items() if "ridge" not in model.options]
-)
+@pytest.mark.parametrize("name", [n for n, model in MODELS.items() if "ridge" not in model.options])
 def test_an_aliased_column_changes_nothing_else(name):
     with pytest.warns(FormulaRegWarning, match="total"):
-        result = EVERY_MODEL[name].fit("x + z + total + g", DATA)
-    expected = EVERY_MODEL[name].fit("x + z + g", DATA)
+        result = MODELS[name].fit("x + z + total + g", DATA)
+    expected = MODELS[name].fit("x + z + g", DATA)
     assert result.aliased == ["total"] and result.table().loc["total"].isna().all()
     assert_allclose(result.table().drop("total"), expected.table(), rtol=1e-5)
     assert_allclose(result.predict(DATA), expected.predict(DATA), rtol=1e-6)
