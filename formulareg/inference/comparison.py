@@ -96,8 +96,10 @@ def _test(small: Estimate, large: Estimate, order: Ints, ratio: float) -> dict[s
     ):
         return {"note": _NOT_NESTED}
     zeros = variances_at_zero(small, large, order)
-    # A random intercept has as many parameters as an exchangeable covariance, and a narrower range.
-    if zeros is None or (not df and variances_at_zero(large, small, np.argsort(order)) is None):
+    if not df and (zeros is None) != (variances_at_zero(large, small, np.argsort(order)) is None):
+        # A random intercept is an exchangeable covariance whose ρ cannot be negative.
+        return {"df": 0, "note": "one covariance only has a wider range, so there is no test"}
+    if zeros is None:
         return {"note": _NOT_NESTED}
     if not df:
         return {"df": 0, "note": "the same model in other terms, so there is nothing to test"}
@@ -127,7 +129,8 @@ def _of_distributions(large: Estimate, ratio: float, df: int, edges: int) -> dic
         return {"note": _NO_RATIO}
     p = float(special.chdtrc(df, ratio))
     if not edges:
-        return {"lr": ratio, "lr_p": p, "note": "the likelihood ratio assumes the family's shape"}
+        shape = "normal errors" if large.mixed else "the family's shape"
+        return {"lr": ratio, "lr_p": p, "note": f"the likelihood ratio assumes {shape}"}
     fewer = float(special.chdtrc(df - 1, ratio)) if df > 1 else 0.0
     note = "the smaller fit is at the edge of the larger's range, which the p-value allows for"
     note += ", erring on the large side" * (edges > 1)

@@ -109,7 +109,7 @@ def test_variance_formulas():
         ({"random": SLOPES}, {"random": APART + " + (1 | site) + (0 + week | site)"}),
         ({"random": "+ (I(week - 5) || patient)"}, {"random": APART + " + (1 | site)"}),
         ({"random": INTERCEPT}, {"structure": "ar1", "variance": "~ arm"}),
-        ({"random": INTERCEPT}, {"structure": "exchangeable"}),
+        ({"random": INTERCEPT}, {"structure": "ar1"}),
         ({"random": "+ (1 | site)"}, {"structure": "unstructured"}),
         ({"random": "+ (0 + baseline | patient)"}, {"structure": "unstructured"}),
         ({"random": INTERCEPT, "weights": "w"}, {"structure": "unstructured", "weights": "w"}),
@@ -128,6 +128,12 @@ def test_not_nested(first, second):
     for fits in [(model(**first), model(**second)), (model(**second), model(**first))]:
         test = row(*fits)
         assert "not nested" in test.note and np.isnan([test.lr_p, test.p]).all()
+
+
+def test_a_random_intercept_against_exchangeable_errors():
+    fits = model(INTERCEPT), model("", "exchangeable")
+    for test in (row(*fits), row(*fits[::-1])):
+        assert "wider range" in test.note and np.isnan(test.lr_p)
 
 
 def test_reml_depends_on_the_columns_units_so_those_fits_are_refitted():
