@@ -24,6 +24,16 @@ PAGES = {
         "Time to remission, with some patients still waiting (synthetic data)",
         "Censored times: medians, time ratios, hazard ratios and Kaplan–Meier curves.",
     ),
+    "depression": (
+        examples.depression,
+        "Depression over twelve weeks of therapy (synthetic trial)",
+        "Repeated measures with drop-out: each arm's course, and the difference at each visit.",
+    ),
+    "growth": (
+        examples.growth,
+        "How patients and sites differ in their course (synthetic trial)",
+        "Random intercepts and slopes: the groups' own effects, and where the variance lies.",
+    ),
     "affairs": (
         examples.affairs,
         "Who reports an affair (Fair's data)",

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from statsmodels.datasets import co2, fair, grunfeld, longley
 
-from formulareg import NeweyWest, Ridge, datasets, fit
+from formulareg import NeweyWest, Repeated, Ridge, datasets, fit
 
 SOURCES = (
-    "The remission data and the learners' data are synthetic: no real patient is in them.",
+    "The remission, depression and learners' data are synthetic: no real patient is in them.",
     "Carbon dioxide: weekly averages at Mauna Loa Observatory, 1958 to 2001, from C. D. Keeling "
     "and T. P. Whorf (2004), Carbon Dioxide Information Analysis Center.",
     "Investment: Grunfeld's eleven US firms, 1935 to 1954, as recreated by Kleiber and Zeileis "
@@ -22,6 +22,8 @@ SOURCES = (
 )
 _LABELS = {"y": "time to remission", "tumor_size": "tumour size"}
 _UNITS = {"y": "days", "tumor_size": "mm", "age": "years"}
+_TRIAL_LABELS = {"score": "depression score", "baseline": "baseline score"}
+_TRIAL_UNITS = {"score": "points", "baseline": "points"}
 
 
 def remission(path: Path, title: str) -> Path:
@@ -42,6 +44,20 @@ def survival(path: Path, title: str) -> Path:
     result = fit(formula, datasets.censored_remission())
     labels, units = _LABELS | {"days": _LABELS["y"]}, _UNITS | {"days": "days"}
     return result.report(path, title=title, labels=labels, units=units)
+
+
+def depression(path: Path, title: str) -> Path:
+    """Repeated measures with drop-out, on synthetic data."""
+    visits = Repeated("patient", "week")
+    result = fit("score ~ baseline + arm * C(week)", datasets.depression(), repeated=visits)
+    return result.report(path, title=title, labels=_TRIAL_LABELS, units=_TRIAL_UNITS)
+
+
+def growth(path: Path, title: str) -> Path:
+    """Random slopes, on the same synthetic trial."""
+    formula = "score ~ baseline + arm * week + (week | patient) + (1 | site)"
+    result = fit(formula, datasets.depression())
+    return result.report(path, title=title, labels=_TRIAL_LABELS, units=_TRIAL_UNITS)
 
 
 def affairs(path: Path, title: str) -> Path:

@@ -89,6 +89,14 @@ def levels_of(fit: Estimate, name: str) -> list[Any] | None:
     return fit.data.variables[name].groups
 
 
+def reference_of(fit: Estimate, name: str) -> int:
+    """The place of the level that the coefficients are measured from."""
+    for (factor, _), contrast in fit.spec.contrasts.items():
+        if name in (factor, fit.spec.recipe.factors[factor].program.column) and contrast.reference:
+            return contrast.reference
+    return 0
+
+
 def level_counts(fit: Estimate, name: str) -> dict[Any, int]:
     """The observations in each of `levels_of`."""
     variable = fit.data.variables[name]

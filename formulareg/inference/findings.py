@@ -14,6 +14,7 @@ from formulareg.arrays import Floats, Ints
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.inference import effects
+from formulareg.inference.course import Course
 from formulareg.inference.effects import Effect
 from formulareg.inference.measures import Fitted, other_ratios
 from formulareg.inference.outcome import outcome_of
@@ -88,9 +89,16 @@ class Findings:
     refused: list[str]  # why others have no finding
 
 
-def leading(fit: Estimate, count: int) -> list[str]:
-    """The formula's first variables. Beside absorbed effects, an interaction keeps its place."""
+def leading(fit: Estimate, count: int, course: Course | None = None) -> list[str]:
+    """The formula's first variables. Beside absorbed effects, an interaction keeps its place.
+
+    A course puts its arm and its time first. Beside an arm, single visits are left to the plot.
+    """
     names = effects.predictors(fit)
+    if course is not None:
+        names.sort(key=lambda name: (name != course.arm, name != course.time))
+        if course.arm and effects.levels_of(fit, course.time):
+            names.remove(course.time)
     if fit.effects and any(len(term) > 1 for term in fit.spec.recipe.terms):
         written = fit.spec.recipe.formula.partition("~")[2]
         found = {name: re.search(rf"(?<!\w){re.escape(name)}(?!\w)", written) for name in names}
@@ -98,11 +106,14 @@ def leading(fit: Estimate, count: int) -> list[str]:
     return names[:count]
 
 
-def gather(fit: Estimate, names: Sequence[str]) -> Findings:
+def gather(fit: Estimate, names: Sequence[str], course: Course | None = None) -> Findings:
     """What can be said of each variable, in order."""
     found, pairs = Findings([], [], []), set[tuple[str, str]]()
     for name in names:
         try:
+            if course and name == course.arm and (last := _at_last_visit(fit, course)):
+                found.stated.append(last)
+                continue
             if not effects.is_swallowed(fit, effect := effects.effect(fit, name)):
                 found.stated.append(_finding(fit, effect))
                 continue
@@ -118,12 +129,24 @@ def gather(fit: Estimate, names: Sequence[str]) -> Findings:
     return found
 
 
+def _at_last_visit(fit: Estimate, course: Course) -> Finding | None:
+    """An average over the rows would count the early visits most, since fewer have left by then."""
+    if not (course.diverges and course.schedule and course.schedule.is_ordered):
+        return None
+    *earlier, last = course.times
+    found = _finding(fit, course.at([last]).effect)
+    if all(math.isnan(change.estimate) for change in found.by_group):
+        return None
+    others = _finding(fit, course.at(earlier).effect).by_group if earlier else []
+    return replace(found, effect=course.effect, changes=found.by_group, by_group=others)
+
+
 def _interaction(fit: Estimate, name: str, other: str) -> list[Finding]:
     """How a step in one variable differs between groups of the one that has fewer."""
     levels = {own: effects.levels_of(fit, own) or [] for own in (name, other)}
     by, inner = sorted(levels, key=lambda own: len(levels[own]) or effects.MOST_COMPARED)
     if groups := levels[by]:
-        base = _reference(fit, by)
+        base = effects.reference_of(fit, by)
         groups = [groups[base], *groups[:base], *groups[base + 1 :]]
     else:
         start = effects.landmarks(fit, by)[0]
@@ -193,7 +216,7 @@ class _Steps:
 def _steps(fit: Estimate, effect: Effect, shape: Shape) -> _Steps:
     name, values, rows = effect.name, effect.values, effect.rows
     if shape == "levels":
-        base = _reference(fit, name)
+        base = effects.reference_of(fit, name)
         return _between(fit, effect, [(base, i) for i in range(len(values)) if i != base])
     if len(values) == 1:  # a constant column
         return _Steps(effect, [(0, 1)], np.full_like(rows, np.nan))
@@ -267,14 +290,6 @@ def _is_straight(rows: Floats, axis: Floats) -> bool:
     line = rows[:, :1] + rise * ((axis - axis[0]) / (axis[-1] - axis[0]))[:, None]
     slack = 1e-7 * np.abs(rise) + 1e-12 * np.abs(rows).max(axis=1, keepdims=True)
     return bool((np.abs(rows - line) <= slack).all())
-
-
-def _reference(fit: Estimate, name: str) -> int:
-    """The place of the level that the coefficients are measured from."""
-    for (factor, _), contrast in fit.spec.contrasts.items():
-        if name in (factor, fit.spec.recipe.factors[factor].program.column) and contrast.reference:
-            return contrast.reference
-    return 0
 
 
 def _step(fit: Estimate, name: str) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from itertools import combinations
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from formulareg.diagnostics.conditioning import Conditioning
 from formulareg.errors import NotAvailableError, counted, listing
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import Verification
-from formulareg.inference import aliasing, coefficients, other_parameters, ratios, statistics
+from formulareg.inference import (
+    aliasing,
+    coefficients,
+    other_parameters,
+    ratios,
+    statistics,
+    variation,
+)
 from formulareg.inference.outcome import outcome_of
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
@@ -91,6 +99,8 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
     if fit.ridge:
         facts.append(("λ", f"{ridge_strength(fit)}; {count(fit.rank)} effective df"))
     own_df = "; Satterthwaite's df" * bool(fit.covariance.satterthwaite)
+    if fit.covariance.kind == "KR":
+        own_df = ", with their df"
     if fit.covariance.kind == "information" and not (own_df or fit.is_penalised):
         own_df = f"; t on {degrees(fit.covariance.df)} df"
     facts.append(("Std. errors", fit.covariance.description + own_df))
@@ -134,13 +144,32 @@ def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
 
 
 def other_table(fit: Estimate, alpha: float = 0.05) -> list[Table]:
-    """A family's other parameters, if it has any."""
+    """The parameters that are not coefficients. Visits' correlations have a table of their own."""
     if not (fit.mixed or (fit.distribution and fit.distribution.parameters)):
         return []
     header = ["", "Estimate", "Std. error", f"{100 * (1 - alpha):g}% from", "to"]
     table = other_parameters.table(fit, alpha).iloc[:, : 2 if fit.is_penalised else 4]
     rows = [[name, *map(significant, values)] for name, *values in table.itertuples()]
-    return [Table(header[: 1 + table.shape[1]], rows)]
+    repeated, matrices = fit.data.roles.repeated, []
+    if repeated and repeated.structure == "unstructured":
+        correlations = variation.visit_correlations(fit)
+        assert fit.mixed is not None and fit.mixed.visits is not None
+        labels = fit.mixed.visits.labels.tolist()
+        if len(labels) > 2:
+            names = [f"{repeated.time} {own}" for own in labels]
+            pairs = {f"cor({first}, {second})" for first, second in combinations(names, 2)}
+            rows = [row for row in rows if row[0] not in pairs]
+            matrices.append(_lower_triangle(names, labels, correlations.to_numpy()))
+    return [Table(header[: 1 + table.shape[1]], rows), *matrices]
+
+
+def _lower_triangle(names: list[str], labels: list[object], values: Floats) -> Table:
+    size = len(names) - 1
+    rows = [
+        [names[i], *(decimals(values[i, j], 3) if j < i else "" for j in range(size))]
+        for i in range(1, len(names))
+    ]
+    return Table(["Correlation", *map(Wording.visit, labels[:-1])], rows)
 
 
 def degrees(df: float) -> str:
@@ -190,7 +219,8 @@ def fit_facts(fit: Estimate) -> list[tuple[str, str]]:
         facts.append(("Laplace scale", significant(fit.scale)))
     if fit.llf is not None:
         criteria = f"AIC {decimals(statistics.aic(fit))}; BIC {decimals(statistics.bic(fit))}"
-        facts.append(("Log-likelihood", f"{decimals(fit.llf)}; {criteria}"))
+        kind = " (restricted)" * bool(fit.mixed and fit.mixed.is_reml)
+        facts.append(("Log-likelihood", f"{decimals(fit.llf)}{kind}; {criteria}"))
     if fit.data.matrix is not None:  # a stream would need another pass
         with suppress(NotAvailableError):
             statistics.mae(fit)

@@ -1,6 +1,7 @@
 """A model's columns and coefficients in the reader's words."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -17,6 +18,13 @@ from formulareg.render.numbers import plain_number
 
 NO_ERROR = "no valid standard error"
 TUKEY = "allow for comparing every pair of levels (Tukey's adjustment)"
+# Names of groups whose plural is plain. Any other has "levels".
+_NOUN = re.compile(
+    r"(patient|subject|participant|volunteer|student|pupil|animal|site|cent(?:re|er)|clinic"
+    r"|hospital|ward|doctor|school|teacher|household|firm|store|region|group|cluster|unit|plot"
+    r"|block|plate|sample|item|rater|replicate)s?(?:[ _]?id)?",
+    re.IGNORECASE,
+)
 
 
 def capitalised(text: str) -> str:
@@ -122,6 +130,21 @@ class Wording:
         """A word speaks for itself in a legend, and a number does not."""
         return f"{self.label(name)} = " * (not isinstance(value, str)) + self.value(name, value)
 
+    def members(self, columns: Sequence[str]) -> str:
+        """'patients', or 'levels of USUBJID'."""
+        label = " × ".join(map(self.label, columns))
+        noun = _NOUN.fullmatch(label)
+        return f"{noun[1].lower()}s" if noun else f"levels of {label}"
+
+    @staticmethod
+    def visit(label: Any) -> str:
+        """A value of a column that the formula need not have."""
+        if isinstance(label, float):
+            return plain_number(label, 10)
+        return (
+            str(label) if isinstance(label, str) else re.sub("[ T]00:00:00[.0]*$", "", str(label))
+        )
+
     @cached_property
     def _masks(self) -> dict[str, dict[Any, str]]:
         """An older file holds all its uncoded text. Values that no term names are numbered."""
@@ -158,7 +181,7 @@ class Wording:
         """What the fit estimates of the outcome."""
         if self.fit.quantile is not None or self.outcome.kind == "time":
             return "median"
-        is_mean, distribution = self.fit.squares is not None, self.fit.distribution
+        is_mean, distribution = bool(self.fit.squares or self.fit.mixed), self.fit.distribution
         if distribution is not None:  # a centre with tails of its own discounts far rows
             is_mean = not (self.outcome.is_linear and len(distribution.parameters) > 1)
         return "average" if is_mean and self.outcome.scale != "log" else "typical"

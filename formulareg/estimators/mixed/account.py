@@ -36,8 +36,9 @@ def describe(options: Options, setting: Setting, mixed: Mixed) -> Method:
     if (repeated := roles.repeated) and (visits := mixed.visits):
         kind = "mixed model for repeated measures"
         details.insert(0, f"an {_STRUCTURES[repeated.structure]} covariance")
-        times = f"{len(visits.labels):,} of {repeated.time}"
-        facts.append(("Repeated", f"{visits.units:,} of {repeated.unit}, at up to {times}"))
+        units = f"{visits.units:,} units ({repeated.unit})"
+        times = f"{len(visits.labels):,} visits ({repeated.time})"
+        facts.append(("Repeated", f"{units}, each seen at up to {times}"))
     detail = f", with {' and '.join(details)}" * bool(details)
     return words.method(
         options,
@@ -45,7 +46,7 @@ def describe(options: Options, setting: Setting, mixed: Mixed) -> Method:
         name=f"{kind.capitalize()} ({'REML' if mixed.is_reml else how}){detail}",
         label=label(options),
         summed="−restricted log-likelihood" if mixed.is_reml else "−log-likelihood",
-        regression=kind + " regression" * (not roles.groups) + detail,
+        regression=kind if roles.groups else f"{kind} regression{detail}",
         estimation=f"Estimation was by {how}.",
         facts=tuple(facts),
         cautions=tuple(_cautions(setting, mixed)),

@@ -13,7 +13,16 @@ from matplotlib.figure import Figure
 
 from formulareg.errors import FormulaRegError, check_choice, suggestion
 from formulareg.estimate import Estimate
-from formulareg.render.plots import coefficients, effects, outcomes, panel, residuals, solving
+from formulareg.render.plots import (
+    coefficients,
+    course,
+    effects,
+    groups,
+    outcomes,
+    panel,
+    residuals,
+    solving,
+)
 from formulareg.render.plots.panel import Panel
 from formulareg.render.wording import Wording
 
@@ -22,6 +31,10 @@ KINDS: dict[str, Callable[..., list[Panel]]] = {
     "effects": effects.effect_panels,
     "survival": outcomes.survival_panels,
     "calibration": outcomes.calibration_panels,
+    "course": course.course_panels,
+    "dropout": course.dropout_panels,
+    "groups": groups.group_panels,
+    "variance": groups.variance_panels,
     "coefficients": coefficients.coefficient_panels,
     "residuals": residuals.residual_panels,
     "qq": residuals.qq_panels,
@@ -34,7 +47,7 @@ KINDS: dict[str, Callable[..., list[Panel]]] = {
     "convergence": solving.convergence_panels,
     "likelihood": solving.likelihood_panels,
 }
-_ALIASES = {"q_q": "qq", "likelihood_surface": "likelihood"}
+_ALIASES = {"q_q": "qq", "drop_out": "dropout", "likelihood_surface": "likelihood"}
 
 
 class NotebookFigure(Figure):

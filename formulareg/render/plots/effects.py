@@ -50,18 +50,19 @@ def observed_panel(words: Wording) -> Panel:
     if not np.isfinite(fitted).any():
         raise NotAvailableError("the fitted distribution has no finite mean to draw.")
     # These are counts, whatever the exposure.
-    axis = _axis(words) if words.outcome.exposure is None else words.modelled
+    axis = outcome_axis(words) if words.outcome.exposure is None else words.modelled
 
     def draw(ax: Axes) -> None:
         points.scatter(ax, fitted, seen, censored=censored)
         ends = [np.nanmin(fitted), np.nanmax(fitted)]
         ax.plot(ends, ends, color=BLUE, linewidth=1.6)
         panel.frame(ax, f"fitted {axis}", axis)
-        _mark_outcome(words, ax.xaxis, ax.yaxis)
+        mark_outcome(words, ax.xaxis, ax.yaxis)
         points.mark_sample(ax, fit)
 
     description = f"Observed {words.label(words.outcome.name)} against the model's fitted values."
     note = "The nearer the dots lie to the line, the better the model describes these rows."
+    note += " Fitted values include each group's own effects." * bool(fit.data.roles.random)
     return Panel("Observed against fitted", description, draw, note + points.rows_note(fit))
 
 
@@ -148,11 +149,13 @@ def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
     if dots is None:
         return note
     if not effects.stands_alone(fit, effect):
-        note += " Small dots are rows, adjusted for the other variables."
+        groups = " and for their groups" * bool(fit.data.roles.random)
+        note += f" Small dots are rows, adjusted for the other variables{groups}."
     return note + points.rows_note(fit)
 
 
-def _axis(words: Wording) -> str:
+def outcome_axis(words: Wording) -> str:
+    """The label of an axis of fitted values."""
     outcome = words.outcome
     if words.noun in ("risk", "rate"):
         return f"{words.noun} ({words.fitted_unit})"
@@ -162,7 +165,8 @@ def _axis(words: Wording) -> str:
     return words.axis(outcome.name) + ", log scale" * is_log
 
 
-def _mark_outcome(words: Wording, *axes: Any) -> None:
+def mark_outcome(words: Wording, *axes: Any) -> None:
+    """Ticks on the outcome's own scale."""
     for axis in axes:
         if words.outcome.scale == "log" or words.outcome.is_multiplicative:
             panel.as_powers(axis, words.outcome.base)
@@ -201,12 +205,12 @@ def _curves(
             lines.append(panel.line(ax, x, middle, index))
         if spread is not None:
             ax.plot(x, spread[:, 0].T, color=BLUE, linestyle=(0, (4, 3)), linewidth=0.8)
-        panel.frame(ax, words.axis(effect.name) + ", log scale" * is_log, _axis(words))
+        panel.frame(ax, words.axis(effect.name) + ", log scale" * is_log, outcome_axis(words))
         if is_log:
             panel.as_powers(ax.xaxis, np.e)
         elif words.is_date(effect.name):
             panel.as_dates(ax.xaxis)
-        _mark_outcome(words, ax.yaxis)
+        mark_outcome(words, ax.yaxis)
         if withheld.any():
             text = panel.NO_INTERVAL + " where there is no band" * bool(
                 np.isfinite(limits[1]).any()
@@ -252,9 +256,9 @@ def _levels(
             points.mark_sample(ax, words.fit)
         marks = [panel.intervals(ax, limits[:, i, kept], i, count) for i in range(count)]
         panel.mark_withheld(ax, limits[0][:, kept], withheld)
-        panel.frame(ax, _axis(words), words.label(effect.name) + cut)
+        panel.frame(ax, outcome_axis(words), words.label(effect.name) + cut)
         panel.name_rows(ax, names)
-        _mark_outcome(words, ax.xaxis)
+        mark_outcome(words, ax.xaxis)
         if groups:
             panel.legend(ax, marks, groups)
 

@@ -103,7 +103,7 @@ def frame(ax: Axes, x: str, y: str = "") -> None:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(3, steps=[1, 2, 5, 10]))
 
 
-def _set_marks(axis: Any, places: Any, names: Sequence[str], **style: Any) -> None:
+def set_marks(axis: Any, places: Any, names: Sequence[str], **style: Any) -> None:
     """As set_ticks does with labels, but that changes the process's warning filters meanwhile."""
     axis.set_ticks(places)
     axis.set_major_formatter(ticker.FixedFormatter(names))
@@ -128,7 +128,7 @@ def as_powers(axis: Any, base: float) -> None:
         subs = (1, 2, 5) if high < 300 * low else (1,)
         marks = np.asarray(ticker.LogLocator(subs=subs, numticks=8).tick_values(low, high))
     marks = marks[(marks >= low) & (marks <= high)]
-    _set_marks(axis, np.log(marks) / math.log(base), _Ticks().format_ticks(list(marks)))
+    set_marks(axis, np.log(marks) / math.log(base), _Ticks().format_ticks(list(marks)))
 
 
 def legend_height(names: Sequence[str]) -> float:
@@ -177,12 +177,12 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
     ax.spines["left"].set_visible(False)
     if max(map(len, names)) > _SHORT_NAME:
         spelt = [shortened(name, 58) for name in names]
-        _set_marks(ax.yaxis, places - 0.42, spelt, ha="left", va="center", **plain_text())
+        set_marks(ax.yaxis, places - 0.42, spelt, ha="left", va="center", **plain_text())
         ax.tick_params(axis="y", length=0, pad=0)
         ax.set_axisbelow(False)
         rules = places - 0.7  # between rows, so that a name cannot be read with the bar above it
     else:
-        _set_marks(
+        set_marks(
             ax.yaxis, places, [shortened(name, _SHORT_NAME) for name in names], **plain_text()
         )
         ax.tick_params(axis="y", length=0)

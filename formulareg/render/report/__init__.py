@@ -11,11 +11,22 @@ from markupsafe import Markup
 from formulareg.errors import counted
 from formulareg.estimate import Estimate
 from formulareg.inference import effects, findings
+from formulareg.inference.attendance import attendance_of
+from formulareg.inference.course import course_of
 from formulareg.output import check_writable
 from formulareg.render.comparison import scale_of
 from formulareg.render.document import Document
 from formulareg.render.plots.coefficients import forest, ratio_of
-from formulareg.render.report import coefficients, diagnostics, estimates, methods, opening
+from formulareg.render.plots.course import course_panel
+from formulareg.render.report import (
+    coefficients,
+    diagnostics,
+    estimates,
+    methods,
+    opening,
+    variation,
+)
+from formulareg.render.report.course import course_section, dropout_section, dropout_warnings
 from formulareg.render.report.page import (
     Block,
     Code,
@@ -46,14 +57,27 @@ def write_report(
     fit = _public(fit.without_row_labels())
     words = Wording.checked(fit, labels, units)
     names = [] if focus is None else effects.chosen(fit, focus)
-    names = names or findings.leading(fit, opening.MOST_FINDINGS)
-    found = findings.gather(fit, names)
+    course, attendance = optional(course_of, fit, names), optional(attendance_of, fit, names)
+    names = names or findings.leading(fit, opening.MOST_FINDINGS, course)
+    found = findings.gather(fit, names, course)
+    leads = course and found.stated and found.stated[0].effect.name in (course.arm, course.time)
+    picture = optional(course_panel, words, course) if leads else None
     examined = diagnostics.Diagnostics(words, found.stated)
     sections = [
-        opening.finding_section(words, found, examined.warnings(), examined.standing()),
+        opening.finding_section(
+            words,
+            found,
+            examined.warnings(),
+            examined.standing(),
+            picture,
+            dropout_warnings(words, attendance),
+        ),
+        course_section(words, course, picture is not None),
+        dropout_section(words, attendance),
+        variation.variation_section(words),
         opening.data_section(words, names),
         coefficients.coefficient_section(words),
-        estimates.effect_section(words, names),
+        estimates.effect_section(words, names, course),
         estimates.fit_section(words),
         *examined.sections(),
         methods.methods_section(words),

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from formulareg.arrays import Floats
 from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import VARIANCE
 from formulareg.inference import effects, measures
 from formulareg.render import numbers, summary
 from formulareg.render.document import Table
@@ -87,15 +88,15 @@ def _ratio_columns(words: Wording) -> list[list[str]]:
 
 def _other_parameters(words: Wording) -> list[Block]:
     fit, tables = words.fit, summary.other_table(words.fit)
-    if fit.distribution is None or not tables:
+    if fit.data.roles.groups or not tables:  # groups have a section of their own
         return []
     text = "These describe how the outcome scatters about its fitted value."
-    for own in fit.distribution.parameters:
-        if own.name == fit.distribution.family.sigma:
+    for own in fit.distribution.parameters if fit.distribution else ():
+        if fit.distribution and own.name == fit.distribution.family.sigma:
             text += f" The scale of that scatter is {own.name}, or σ"
             text += ", in logs." if words.outcome.link == "log" else "."
-        if own.spec is not None:
-            text += " The rows log_sigma2 are coefficients for log σ²: 1.39 more doubles σ."
+    if VARIANCE in fit.data.parts:
+        text += " The rows log_sigma2 are coefficients for log σ²: 1.39 more doubles σ."
     table = Table(["Parameter", *tables[0].header[1:]], tables[0].rows)
     return [Heading("Other parameters"), table, Note(text)]
 

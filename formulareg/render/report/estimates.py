@@ -11,6 +11,7 @@ from markupsafe import Markup
 from formulareg.diagnostics import influence
 from formulareg.estimate import Estimate
 from formulareg.inference import anova, effects, measures, statistics
+from formulareg.inference.course import Course
 from formulareg.inference.effects import Effect
 from formulareg.inference.measures import Fitted
 from formulareg.inference.outcome import follow_up
@@ -28,8 +29,11 @@ _MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
 MOST_COLUMNS = 600  # past this, a part that decomposes a whole term takes seconds
 
 
-def effect_section(words: Wording, focus: Sequence[str]) -> Section:
-    """Effect plots, each factor's means and differences, and tests of whole terms."""
+def effect_section(words: Wording, focus: Sequence[str], course: Course | None = None) -> Section:
+    """Effect plots, each factor's means and differences, and tests of whole terms.
+
+    The means of a `course` have a section of their own, and are not given again.
+    """
     fit, every = words.fit, effects.predictors(words.fit)
     names = list(dict.fromkeys([*focus, *every]))[: max(MOST_EFFECTS, len(focus))]
     found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
@@ -37,7 +41,10 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
     blocks: list[Block] = []
     # The finding has the only variable's plot, unless survival curves took its place.
     is_new = len(every) > 1 or words.outcome.kind == "time"
-    panels = [optional(effect_panel, words, own) for own in shown if is_new]
+    pair = {course.arm, course.time} if course else set()
+    given = {e.name for e in found if e.is_factor and {e.name, e.by or e.name} <= pair}
+    fresh = [own for own in shown if is_new and own.effect.name not in given]
+    panels = [optional(effect_panel, words, own) for own in fresh]
     if drawn := [panel for panel in panels if panel is not None]:
         weighted = "weighted " * (fit.data.weighting == "sampling")
         text = f"Each plot moves one variable. Other numbers stay at their {weighted}means"
@@ -51,12 +58,13 @@ def effect_section(words: Wording, focus: Sequence[str]) -> Section:
         blocks += [text, Pictures(drawn)]
     for fitted in shown:
         if fitted.effect.is_factor and not fit.is_penalised and len(fitted.effect.values) > 1:
-            for table in (_means, _differences):
+            for table in (_means, _differences)[fitted.effect.name in given :]:
                 blocks += optional(table, words, fitted) or []
     return Section("Effects", blocks + (optional(_term_tests, words) or []))
 
 
-def _limits(estimate: float, lower: float, upper: float) -> list[str]:
+def limit_cells(estimate: float, lower: float, upper: float) -> list[str]:
+    """Two cells: an estimate, and its interval."""
     value, low, high = rounded(estimate, lower, upper, in_table=True)
     return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
 
@@ -74,7 +82,10 @@ def _means(words: Wording, fitted: Fitted) -> list[Block]:
         return []
     limits = words.outcome.level(fitted.curves)
     rows = [
-        [_cell(words, effect, group, words.value(effect.name, level)), *_limits(*limits[:, i, j])]
+        [
+            _cell(words, effect, group, words.value(effect.name, level)),
+            *limit_cells(*limits[:, i, j]),
+        ]
         for i, group in enumerate(effect.groups)
         for j, level in enumerate(effect.values)
     ]
@@ -122,7 +133,7 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
         unit = {"log": "%", "share": "points"}.get(outcome.scale, words.unit(outcome.name))
         word = "risk " * (outcome.kind == "risk") + "difference"
         title, column = f"{word}s", word + f" ({unit})" * bool(unit)
-        cells = [_limits(*own) for own in outcome.change(found[:3]).T]
+        cells = [limit_cells(*own) for own in outcome.change(found[:3]).T]
         notes = [
             "Positive means that the first level named is higher.",
             "result.contrasts() names each pair the other way round, so has the opposite sign.",

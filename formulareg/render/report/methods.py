@@ -7,6 +7,7 @@ import sys
 from formulareg.errors import counted
 from formulareg.estimate import Estimate
 from formulareg.inference import effects
+from formulareg.inference.course import time_of
 from formulareg.render import summary
 from formulareg.render.numbers import count
 from formulareg.render.report.page import Block, Code, Heading, Note, Section
@@ -14,6 +15,7 @@ from formulareg.render.wording import TUKEY, Wording, in_words, plural
 from formulareg.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "patsy", "matplotlib")
+_STRUCTURES = {"ar1": "first-order autoregressive"}
 
 
 def methods_section(words: Wording) -> Section:
@@ -32,7 +34,9 @@ def paragraph(words: Wording) -> str:
     predictors = in_words([words.label(name) for name in effects.predictors(fit)], 12)
     text = [
         f"We modelled {response}{f' on {predictors}' * bool(predictors)} by "
-        f"{fit.method.regression}, with the formula “{fit.spec.recipe.formula}”.",
+        f"{'a ' * bool(roles.groups)}{fit.method.regression}, with the formula "
+        f"“{fit.spec.recipe.formula}”.",
+        *_grouping(words),
         fit.method.estimation,
         f"The analysis used {counted(data.nobs, 'observation')}"
         + (f", with {data.dropped}." if data.dropped.count else "."),
@@ -40,6 +44,8 @@ def paragraph(words: Wording) -> str:
     if fit.distribution is not None:
         text += [f"The {name.lower()} were: {counts}." for name, counts in fit.method.facts]
         text += _measures(words)
+    if roles.groups and (roles.repeated or data.dropped.count or time_of(fit)):
+        text.append("Missing outcomes were not imputed, and were taken to be missing at random.")
     if roles.weights:
         text.append(f"Observations had {fit.data.weighting} weights, {words.label(roles.weights)}.")
     if roles.absorb:
@@ -58,7 +64,7 @@ def paragraph(words: Wording) -> str:
     else:
         errors = fit.covariance
         df = (
-            "Satterthwaite's"
+            ("Kenward and Roger's" if errors.kind == "KR" else "Satterthwaite's")
             if errors.satterthwaite
             else summary.degrees(errors.df).removesuffix(".0")
         )
@@ -75,6 +81,39 @@ def paragraph(words: Wording) -> str:
         text.append(f"Those for differences among three or more levels {TUKEY}.")
     text.append(f"Computations used formulareg {__version__}.")
     return " ".join(text)
+
+
+def _grouping(words: Wording) -> list[str]:
+    """How a mixed fit lets rows belong together."""
+    mixed, roles, text = words.fit.mixed, words.fit.data.roles, list[str]()
+    if mixed is None or not roles.groups:
+        return text
+    for own in mixed.groupings:
+        slopes = [name for name in own.names if name != "Intercept"]
+        parts = ["a random intercept"] * ("Intercept" in own.names)
+        if slopes:
+            noun = "random slopes" if len(slopes) > 1 else "a random slope"
+            parts.append(f"{noun} for {words.labelled(slopes)}")
+        links = own.is_free.sum() - len(own.names)
+        how = (
+            "correlated" if own.is_free.all() else "partly correlated" if links else "uncorrelated"
+        )
+        text.append(
+            f"Each of the {len(own.counts):,} {words.members(own.terms[0].columns)} had "
+            f"{in_words(parts)}{f', which were {how}' * (len(own.names) > 1)}."
+        )
+        if own.rank < len(own.names):
+            text.append("Their variance was estimated on the boundary (a singular fit).")
+    if (repeated := roles.repeated) and mixed.visits:
+        structure = _STRUCTURES.get(repeated.structure, repeated.structure)
+        text.append(
+            f"Within each of the {mixed.visits.units:,} {words.members([repeated.unit])}, errors "
+            f"had {'an' if structure[0] in 'ue' else 'a'} {structure} covariance over the "
+            f"{len(mixed.visits.labels):,} values of {words.label(repeated.time)}."
+        )
+    if variance := words.fit.method.arguments.get("variance"):
+        text.append(f"The log of the errors' variance had the formula “{json.loads(variance)}”.")
+    return text
 
 
 def _measures(words: Wording) -> list[str]:

@@ -60,8 +60,10 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
     if others:
         bar = ", apart from those that are nested" * any(own.effect.nested for own in findings)
         notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}{bar}.")
+    if fit.data.roles.random:
+        notes.append("Figures are for the average group.")
     notes.append("These are associations: the fit alone cannot show cause and effect.")
-    if words.outcome.scale == "log" and fit.squares:
+    if words.outcome.scale == "log" and (fit.squares or fit.mixed):
         notes.append("“Typical” is the geometric mean.")
     elif words.centre == "typical" and fit.distribution is not None:
         notes.append("“Typical” is the centre of the fitted distribution, not the rows' average.")

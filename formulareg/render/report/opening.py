@@ -29,15 +29,20 @@ _MOST_LEVELS = 8
 
 
 def finding_section(
-    words: Wording, gathered: findings.Findings, warnings: Sequence[str], standing: str
+    words: Wording,
+    gathered: findings.Findings,
+    warnings: Sequence[str],
+    standing: str,
+    course: Panel | None = None,
+    dropout: Sequence[str] = (),
 ) -> Section:
-    """`standing` is how the checks came out."""
+    """`standing` is how the checks came out. `course` takes the place of the usual picture."""
     fit, every = words.fit, effects.predictors(words.fit)
     found, unstated = gathered.stated, _unstated(words, gathered)
     if found:
         lead = sentences.statement(words, found[0])
         # The effects hold the levels about which a difference in differences would be drawn.
-        picture = _picture(words, found[0].effect) if found[0].base is None else None
+        picture = (course or _picture(words, found[0].effect)) if found[0].base is None else None
     else:
         lead, unstated = unstated or [_without_predictors(words)], []
         picture = (
@@ -62,7 +67,7 @@ def finding_section(
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
     changes = [change for own in found for change in (*own.changes, *own.by_group)]
-    warned = [*_warnings(words), *_beyond_follow_up(words, changes), *warnings]
+    warned = [*_warnings(words, dropout), *_beyond_follow_up(words, changes), *warnings]
     # The fit explains its coefficients, and every one of them may have an error.
     if not fit.covariance.cautions and any(change.is_withheld for change in changes):
         warned.insert(0, f"A figure has {NO_ERROR} if the rows that bear on it do not vary.")
@@ -134,10 +139,15 @@ def _beyond_follow_up(words: Wording, changes: Sequence[findings.Change]) -> lis
     return [text] * bool(late)
 
 
-def _warnings(words: Wording) -> list[str]:
+def _warnings(words: Wording, dropout: Sequence[str]) -> list[str]:
     data = words.fit.data
     found, total = summary.cautions(words.fit), data.rows + data.dropped.count
-    if data.dropped.count >= _MANY_DROPPED * total:
+    found += dropout
+    # The warning of drop-out speaks for rows that lack only their outcome.
+    is_said = dropout and set(data.dropped.columns) <= set(
+        columns_of(words.fit.spec.recipe.responses)
+    )
+    if data.dropped.count >= _MANY_DROPPED * total and not is_said:
         found.append(
             f"{data.dropped.count / total:.0%} of the rows were left out. If they differ from "
             "the rest, the finding may not hold for them."
@@ -198,6 +208,7 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
     facts[0] = facts[0][0], [summary.weights(fit, name) for name in facts[0][1]]
     absorbed = [f"{words.label(e.name)} ({counted(len(e.levels), 'level')})" for e in fit.effects]
     spelt = [(use, in_words(names)) for use, names in [*facts, ("Absorbed", absorbed)] if names]
+    spelt += fit.method.facts if roles.groups else ()
     return Section("Data", blocks + [Facts(spelt)] * bool(spelt))
 
 

@@ -1,0 +1,96 @@
+"""Where a mixed fit's variance lies, and its groups' own effects. No group is named."""
+
+import numpy as np
+
+from formulareg.estimate.mixed import Grouping, Mixed
+from formulareg.inference import variation
+from formulareg.inference.course import unit_of
+from formulareg.render import summary
+from formulareg.render.document import Table
+from formulareg.render.plots import groups
+from formulareg.render.report.page import (
+    Beside,
+    Block,
+    Heading,
+    Note,
+    Pictures,
+    Section,
+    optional,
+)
+from formulareg.render.wording import Wording
+
+_KEY = {
+    "sd(": "sd is a standard deviation",
+    "cor(": "cor is a correlation",
+    "sigma": "sigma is the standard deviation of a row about its fitted value",
+    "rho": "rho is the correlation between neighbouring visits",
+    "icc(": "icc is a share of the variance",
+    "log_sigma2": "the rows log_sigma2 are coefficients for log σ², where 1.39 more doubles σ",
+}
+
+
+def variation_section(words: Wording) -> Section:
+    """Empty unless rows belong together."""
+    fit, mixed = words.fit, words.fit.mixed
+    if mixed is None or not fit.data.roles.groups:
+        return Section("Variation", [])
+    blocks: list[Block] = []
+    if mixed.groupings:
+        blocks.append(Beside(_shares(words, mixed), groups.shares_panel(words)))
+    if mixed.visits and len(mixed.visits.labels) > 1:
+        blocks.append(Beside([_correlations(words, mixed)], groups.correlation_panel(words)))
+    table = summary.other_table(fit)[0]
+    key = [text for start, text in _KEY.items() if any(r[0].startswith(start) for r in table.rows)]
+    note = f"Here {'; '.join(key)}. result.other_params has every parameter."
+    blocks += [Table(["Parameter", *table.header[1:]], table.rows), Note(note)]
+    if pictures := optional(groups.group_panels, words):
+        text = (
+            "Each dot is one group's predicted difference from the average group, and its bar a "
+            "95% interval. Predictions are drawn towards the average, most of all for groups with "
+            "few rows, and ranks are far less sure than they look. Groups are not named on this "
+            "page: result.random_effects lists them."
+        )
+        blocks += [Heading("The groups' own effects"), text, Pictures(pictures)]
+    return Section("Variation", blocks)
+
+
+def _shares(words: Wording, mixed: Mixed) -> list[Block]:
+    shares = variation.shares(words.fit).T
+    text: list[Block] = [f"The predictors leave some of the variation in {words.modelled}."]
+    text = [f"{text[0]} {_share(words, mixed.groupings[0], *shares[0])}"]
+    text += [_share(words, own, *share) for own, share in zip(mixed.groupings[1:], shares[1:])]
+    meaning = "Such a share is called an intraclass correlation"
+    if any(own.names != ["Intercept"] for own in mixed.groupings):
+        meaning += ". With random slopes it varies from row to row, so this is its average."
+    elif len(mixed.groupings) == 1 and mixed.visits is None and mixed.has_one_sigma:
+        meaning += f": two rows of the same group have a correlation of {shares[0, 0]:.2f}."
+    else:
+        meaning += ". The larger it is, the more alike are rows of the same group."
+    return [*text, meaning]
+
+
+def _share(words: Wording, own: Grouping, share: float, lower: float, upper: float) -> str:
+    who = words.members(own.terms[0].columns)
+    if not own.rank:
+        return (
+            f"The {who} differ no more than chance would make them, so their share is estimated "
+            f"as zero, though it could be up to {upper:.0%}."
+        )
+    text = (
+        f"Differences between {who} make up {share:.0%} of it (95% CI {lower:.0%} to {upper:.0%})."
+    )
+    boundary = " The fit is on the boundary: the data cannot show each of their effects varying."
+    return text + boundary * (own.rank < len(own.names))
+
+
+def _correlations(words: Wording, mixed: Mixed) -> str:
+    values = variation.visit_correlations(words.fit).to_numpy()
+    pairs = values[np.triu_indices(len(values), 1)]
+    low, high = (f"{value:.2f}".replace("-", "−") for value in (pairs.min(), pairs.max()))
+    size = f"is {low}" if low == high else f"runs from {low} to {high}"
+    return (
+        f"Once the predictors{' and the random effects' * bool(mixed.groupings)} are allowed for, "
+        f"the correlation between two visits {size}. At 1, {words.members(unit_of(words.fit))} "
+        "who are above the average at one visit are as far above it at the other. At 0, one visit "
+        "says nothing of another."
+    )
