@@ -26,12 +26,12 @@ PAGES = {
     ),
     "depression": (
         examples.depression,
-        "Depression over twelve weeks of therapy (synthetic trial)",
+        "Depression and therapy (synthetic trial)",
         "Repeated measures with drop-out: each arm's course, and the difference at each visit.",
     ),
     "growth": (
         examples.growth,
-        "How patients and sites differ in their course (synthetic trial)",
+        "How patients and sites differ (synthetic trial)",
         "Random intercepts and slopes: the groups' own effects, and where the variance lies.",
     ),
     "affairs": (

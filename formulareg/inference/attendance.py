@@ -57,11 +57,11 @@ def attendance_of(fit: Estimate, focus: Sequence[str] = ()) -> Attendance:
     time = repeated.time if repeated else modelled
     if time is None or (schedule := course.schedule_of(fit, time)) is None:
         raise _no_visits()
-    if sample is None or fit.data.weighting == "frequency" or time not in sample.chunk.columns:
+    if sample is None or time not in sample.chunk.columns:
         if fit.mixed is None or (visits := fit.mixed.visits) is None:
             raise NotAvailableError(
-                "counting drop-out under random effects needs every row, each as one visit. Fit "
-                "the model on a table in memory, without Frequency weights."
+                "counting drop-out under random effects needs every row, and a saved model or a "
+                "large stream keeps too few. Fit the model on a table in memory."
             )
         counts = np.array([visits.units]), visits.counts[None]
         return Attendance(unit, time, schedule, None, [None], *counts)

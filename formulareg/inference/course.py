@@ -194,8 +194,10 @@ def course_of(fit: Estimate, focus: Sequence[str] = (), time: str | None = None)
         )
     arm, schedule = arm_of(fit, time, focus), schedule_of(fit, time)
     is_number = fit.data.variables[time].levels is None
-    # A number that takes its values from dates or labels is set on its own scale.
+    # Dates and labelled values are set as the numbers that the model takes them for.
     if schedule and is_number and not all(isinstance(v, int | float) for v in schedule.visits):
-        schedule = None
+        known = every_row(fit) and np.unique(effects.observed(fit, time)).tolist()
+        values = effects.levels_of(fit, time) or known
+        schedule = Schedule(values, True) if values else None
     times = schedule.visits if schedule else effects.effect(fit, time, split=False).values
     return Course(fit, time, arm, schedule, _effect(fit, time, arm, times))

@@ -75,6 +75,7 @@ class Finding:
     interactions: dict[str, float]  # each partner's p-value
     taken: tuple[Effect, Effect]
     base: Any = None
+    is_by_visit: bool = False  # `changes` are then at the last visit, and `by_group` at the others
 
     @property
     def family(self) -> int:
@@ -138,7 +139,9 @@ def _at_last_visit(fit: Estimate, course: Course) -> Finding | None:
     if all(math.isnan(change.estimate) for change in found.by_group):
         return None
     others = _finding(fit, course.at(earlier).effect).by_group if earlier else []
-    return replace(found, effect=course.effect, changes=found.by_group, by_group=others)
+    return replace(
+        found, effect=course.effect, changes=found.by_group, by_group=others, is_by_visit=True
+    )
 
 
 def _interaction(fit: Estimate, name: str, other: str) -> list[Finding]:

@@ -10,7 +10,7 @@ from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.inference import effects
 from formulareg.inference.attendance import Attendance, Leavers, attendance_of
-from formulareg.inference.course import MOST_ARMS, Course, course_of, unit_of
+from formulareg.inference.course import MOST_ARMS, Course, course_of
 from formulareg.render.plots import panel
 from formulareg.render.plots.effects import mark_outcome, outcome_axis
 from formulareg.render.plots.panel import GREY, HEIGHT, Panel
@@ -96,8 +96,9 @@ def course_panel(words: Wording, found: Course) -> Panel:
 
     title = f"Fitted {words.label(words.outcome.name)} by {words.label(found.time)}"
     title += f" and {words.label(found.arm)}" if found.arm else ""
-    note = f"The model's {words.centre} for all the {words.members(unit_of(words.fit))}, "
-    note += f"whether or not they were seen then. {_limits_note(found)}"
+    note = (
+        f"The model's estimates, not plain averages of those who were seen. {_limits_note(found)}"
+    )
     if found.effect.averaged:
         note += f" Values are {words.averaged(found.effect)}."
     return Panel(title, f"{title}.", draw, note, HEIGHT + panel.legend_height(names))

@@ -42,8 +42,9 @@ def _caterpillar(words: Wording, grouping: Grouping, column: int, is_named: bool
     found, who = variation.ranked(grouping, column), words.members(grouping.terms[0].columns)
     count, effect = len(found.order), grouping.names[column]
     what = "level" if effect == "Intercept" else f"effect of {words.label(effect)}"
-    scale = words.modelled if effect == "Intercept" else what
-    axis, names = f"{scale}, less the average", []
+    unit = words.unit(words.outcome.name) if effect == "Intercept" else ""
+    unit = "log scale" if words.outcome.scale == "log" else unit
+    axis, names = "above the average" + f" ({unit})" * bool(unit), []
     kept = np.linspace(0, count - 1, min(count, _MOST_BARS)).round().astype(np.intp)
     cut = f" {len(kept)} are drawn, evenly spread from the lowest to the highest."
     if is_named:
@@ -69,7 +70,9 @@ def _caterpillar(words: Wording, grouping: Grouping, column: int, is_named: bool
         ax.locator_params(axis="x", integer=True)
 
     title = f"{capitalised(who)}: predicted {what}"
-    note = f"Of {count:,} intervals (95%), {found.apart:,} exclude the average."
+    note = f"The 95% interval excludes the average for {found.apart:,} of {count:,}."
+    if effect == "Intercept" and len(grouping.names) > 1:
+        note += f" The level is taken with {words.labelled(grouping.names[1:])} at 0."
     note += cut * (len(kept) < count)
     if is_named:
         return Panel(title, f"{title}.", draw_named, note, panel.rows_height(names))

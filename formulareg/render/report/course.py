@@ -118,8 +118,8 @@ def dropout_warnings(words: Wording, found: Attendance | None) -> list[str]:
     if max(share, found.lost.sum() * found.schedule.is_ordered) < _MANY_MISSED * found.units.sum():
         return []
     text = (
-        "{} The finding holds if missing a visit depends only on what had been seen, which the "
-        'data cannot show. <a href="#drop-out">See the drop-out.</a>'
+        "{} The model allows for that only if missing a visit depends on what had been seen, and "
+        'on nothing unseen. <a href="#drop-out">See the drop-out.</a>'
     )
     return [Markup(text).format(_extent(words, found))]
 
@@ -130,14 +130,16 @@ def dropout_section(words: Wording, found: Attendance | None) -> Section:
         return Section("Drop-out", [])
     first, *others = plots.attendance_panels(words, found)
     blocks: list[Block] = [_extent(words, found), AT_RANDOM]
-    note = "A missing value and an absent row count alike. One with no usable row is not counted."
+    note = (
+        "A missing value and an absent row count alike. Anyone with no usable row is not counted."
+    )
     if not found.schedule.is_ordered:
         note += (
             f" The values of {words.label(found.time)} do not say which visit came last. Make "
             "the column a number or an ordered category to see who left when."
         )
     elif found.leavers is None:
-        note += " Counts by arm and by last visit need every row, each as one visit."
+        note += " Counts by arm and by last visit need the rows, which are not saved."
     tables = [_counts(words, found)] * (len(found.schedule.visits) <= MOST_VISITS)
     pictures = [Pictures(others)] * bool(others)
     return Section("Drop-out", [Beside(blocks, first), *tables, Note(note), *pictures])

@@ -17,6 +17,7 @@ _COUNTABLE = re.compile(
     "(second|minute|hour|day|week|month|year|point|dollar|euro|pound|mile|degree|unit|visit"
     "|(kilo|centi|milli)?(metre|meter|gram|litre|liter))s?|[mck]?[mglL]|mmHg|h|min|kWh|lbs?|oz|ft|[$€£]"
 )
+_PERIOD = re.compile("(hour|day|week|month)s?")  # a name that is its own unit
 
 
 def rounded(estimate: float, lower: float, upper: float, in_table: bool = False) -> list[str]:
@@ -90,6 +91,8 @@ def _each(words: Wording, found: Finding, step: float) -> str:
         return f"each extra percentage point of {label}"
     if _COUNTABLE.fullmatch(unit):
         return f"each extra {unit.removesuffix('s')} of {label}"
+    if not unit and (period := _PERIOD.fullmatch(label.lower())):
+        return f"each extra {period[1]}"
     return f"each extra unit of {words.axis(name)}"
 
 
@@ -164,7 +167,20 @@ def _as_ratio(words: Wording, change: Change, has_interval: bool) -> tuple[str, 
     return size, f"{doubt} ({words.outcome.ratio} {ratio}, 95% CI {lower} to {upper})"
 
 
+def _visit(words: Wording, time: str, value: object) -> str:
+    """'week 12', '12 weeks', or 'AVISIT “VIS4”'."""
+    label, text = words.label(time), words.value(time, value)
+    if label.lower() in text.lower().split() or (
+        words.unit(time) and text.endswith(words.unit(time))
+    ):
+        return text
+    return f"{label} “{text}”" if isinstance(value, str) else f"{label} {text}"
+
+
 def _where(words: Wording, found: Finding, change: Change, whole: Effect) -> str:
+    if found.is_by_visit:
+        is_last = change.group == found.effect.groups[-1]
+        return f"at {_visit(words, str(found.effect.by), change.group)}, {'the last visit, ' * is_last}"
     if (by := found.effect.by) is not None and change.group is not None and found.base is None:
         return f"where {words.label(by)} is {words.value(by, change.group)}, "
     return f"{words.averaging(whole)}, " if whole.averaged else ""

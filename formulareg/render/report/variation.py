@@ -56,17 +56,18 @@ def variation_section(words: Wording) -> Section:
 
 def _shares(words: Wording, mixed: Mixed) -> list[Block]:
     shares = variation.shares(words.fit).T
-    text: list[Block] = [f"The predictors leave some of the variation in {words.modelled}."]
-    text = [f"{text[0]} {_share(words, mixed.groupings[0], *shares[0])}"]
-    text += [_share(words, own, *share) for own, share in zip(mixed.groupings[1:], shares[1:])]
+    text = [f"Some of the variation in {words.modelled} is not explained by any predictor."]
+    text += [_share(words, own, *share) for own, share in zip(mixed.groupings, shares)]
     meaning = "Such a share is called an intraclass correlation"
     if any(own.names != ["Intercept"] for own in mixed.groupings):
-        meaning += ". With random slopes it varies from row to row, so this is its average."
+        meaning += (
+            ". With random slopes it varies from row to row, and is given for the average row."
+        )
     elif len(mixed.groupings) == 1 and mixed.visits is None and mixed.has_one_sigma:
         meaning += f": two rows of the same group have a correlation of {shares[0, 0]:.2f}."
     else:
         meaning += ". The larger it is, the more alike are rows of the same group."
-    return [*text, meaning]
+    return [" ".join(text), meaning]
 
 
 def _share(words: Wording, own: Grouping, share: float, lower: float, upper: float) -> str:
