@@ -29,6 +29,7 @@ class Contender:
     answer: Callable[[Any], Any] = lambda result: result
     # From a call's seconds and its result, the seconds to report, as when R times itself.
     timing: Callable[[float, Any], float] = lambda spent, result: spent
+    repeats_itself: bool = False  # so that one call is enough
 
 
 @dataclass
@@ -57,7 +58,12 @@ def measure(contender: Contender, make: Callable[[int], Any]) -> tuple[float, An
         del result  # or freeing it would be timed with the next call
         spent = time.perf_counter() - began
         enough = seed >= 2 and spent > _SECONDS * (1 if seed >= _FEWEST_CALLS else 5)
-        if enough or seed == _MOST_CALLS or times[-1] > _SLOW_SECONDS * (1 if seed else 3):
+        if (
+            enough
+            or contender.repeats_itself
+            or seed == _MOST_CALLS
+            or times[-1] > _SLOW_SECONDS * (1 if seed else 3)
+        ):
             break
     del data
     gc.collect()

@@ -91,6 +91,12 @@ def kaplan_meier(fit: Estimate, rows: Mask) -> KaplanMeier:
     return KaplanMeier(times, shares.astype(float), np.bincount(places, lower < upper) > 0)
 
 
+def at_risk(fit: Estimate, rows: Mask, times: Floats) -> Floats:
+    """How many observations were still followed, and yet to have the event, at each time."""
+    recorded, counts = _times(fit)[rows, 0], _weights(fit, "frequency")[rows]
+    return np.array([counts[recorded >= time].sum() for time in times])
+
+
 def fitted_survival(fit: Estimate, groups: list[Mask]) -> list[tuple[Floats, Floats]]:
     """Times within each group's follow-up, and the average of its rows' event-free chances."""
     recorded, (matrix, sample) = _times(fit)[:, 0], fit.data.visible
@@ -115,7 +121,9 @@ def fitted_survival(fit: Estimate, groups: list[Mask]) -> list[tuple[Floats, Flo
 def calibration(fit: Estimate) -> Floats:
     """For rows of like fitted risk: its average, the share seen, and Wilson's limits for that."""
     if outcome_of(fit).kind != "risk":
-        raise NotAvailableError('calibration needs a yes-or-no outcome, as family="binomial" has.')
+        raise NotAvailableError(
+            'calibration needs a yes-or-no outcome, as family="binomial" has.', options=["family"]
+        )
     sample, fitted = fit.data.visible[1], fit.fitted_values
     trials = sample.used(sample.outcome).sum(axis=1) if sample.outcome.ndim > 1 else 1.0
     counts = _weights(fit, "frequency") * trials

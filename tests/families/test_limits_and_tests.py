@@ -1,0 +1,87 @@
+"""Tests and limits where a likelihood is hard to follow. Data are synthetic."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+from formulareg import FormulaRegWarning, fit
+from formulareg.inference import effects
+
+
+@pytest.fixture
+def empty_level():
+    """Level c has no counts, which is by far the plainest difference."""
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.repeat(list("abc"), 40), "arm": list("uv") * 60})
+    return data.assign(y=random.poisson(5, 120) * ((data.g != "c") | (data.arm == "u")))
+
+
+def test_no_joint_wald_test_leaves_out_a_level_with_no_finite_estimate(empty_level):
+    with pytest.warns(FormulaRegWarning, match="no finite estimate"):
+        result = fit("y ~ g * arm", empty_level, family="poisson", se="classical")
+    assert np.isnan([result.fvalue, result.f_pvalue]).all()
+    assert np.isnan(effects.interaction_p(result._fit, "g", "arm"))
+    assert 'anova(method="lr")' in " ".join(str(result.summary()).split())
+    poisson = sm.families.Poisson()
+    whole, part = (smf.glm(f, empty_level, family=poisson).fit() for f in ("y~g*arm", "y~g+arm"))
+    ratio = result.anova(method="lr").loc["g:arm", "lr"]
+    assert_allclose(ratio, part.deviance - whole.deviance, 1e-6)
+
+
+@pytest.mark.parametrize("size", [30, 1000, 100_000])
+@pytest.mark.parametrize("family", ["gamma", "negative_binomial", "student"])
+def test_robust_profile_limits_survive_a_wild_row(family, size):
+    result = fit("y ~ x", wild(size), family=family, se="jackknife")
+    limits = result.conf_int(method="profile", other_params=True)
+    estimates = pd.concat([result.params, result.other_params.estimate])
+    assert ((limits.lower < estimates) & (estimates < limits.upper)).all()
+
+
+def wild(size):
+    random = np.random.default_rng(0)
+    x = random.normal(size=40)
+    y = random.poisson(np.exp(1 + 0.3 * x)) + 1.0
+    y[0] *= size
+    return {"x": x, "y": y}
+
+
+@pytest.mark.parametrize("size", [30, 1000])
+def test_a_robust_profile_limit_is_right_or_else_the_test_keeps_absurd_values(size):
+    data = wild(size)
+    result = fit("y ~ x", data, family="gamma", se="jackknife")
+    excess = result.bse / fit("y ~ x", data, family="gamma", se="classical").bse
+    critical = (excess * stats.t.isf(0.025, result.table().df))["Intercept"] ** 2
+
+    def deviance(intercept):
+        def loss(point):
+            shape, eta = np.exp(point[1]), intercept + point[0] * data["x"]
+            logs = np.log(data["y"]) - eta + point[1]
+            rows = shape * logs - np.exp(logs) - np.log(data["y"]) - special.gammaln(shape)
+            return -rows.sum()
+
+        return 2 * (result.llf + optimize.minimize(loss, [0, -3], method="Powell", tol=1e-10).fun)
+
+    lower, upper = result.conf_int(method="profile").loc["Intercept"]
+    if size == 30:
+        assert_allclose([deviance(lower), deviance(upper)], critical, 1e-4)
+    else:
+        assert (lower, upper) == (-np.inf, np.inf)
+        assert max(deviance(-100.0), deviance(100.0)) < critical
+
+
+@pytest.mark.parametrize("family", ["binomial", "probit"])
+def test_risks_averaged_over_many_rows_match_the_delta_method(family):
+    random, n = np.random.default_rng(0), 60_000
+    data = pd.DataFrame({"x": random.normal(5, 1, n), "g": random.choice(list("abc"), n)})
+    data["y"] = 1.0 * (random.random(n) < special.expit(data.x - 5 + (data.g == "b")))
+    model = smf.logit if family == "binomial" else smf.probit
+    peer = model("y ~ g + x", data).fit(disp=0)
+    found = fit("y ~ g + x", data, family=family).means("g", average="observed")
+    for level in "abc":
+        expected = peer.get_prediction(data.assign(g=level), which="mean", average=True)
+        assert_allclose(found.loc[level, "estimate"], expected.predicted, 1e-6)
+        assert_allclose(found.loc[level, "se"], expected.se, 1e-4)
