@@ -100,9 +100,9 @@ def _leavers(
 ) -> Leavers:
     last = np.zeros(len(arms), np.intp)
     np.maximum.at(last, units, places)
-    *early, final = np.unique(last)
-    runs = np.array_split(early, min(len(early), _MOST_PATTERNS - 1)) if early else []
-    spans = [(int(run[0]), int(run[-1])) for run in [*runs, [final]]]
+    *early, final = np.unique(last).tolist()
+    runs: list[Any] = np.array_split(early, min(len(early), _MOST_PATTERNS - 1)) if early else []
+    spans = [(int(run[0]), int(run[-1])) for run in runs] + [(final, final)]
     patterns = np.searchsorted([end for _, end in spans], last)
     cells = (shape[0], len(spans), shape[1]), (arms[units], patterns[units], places)
     counts = _tally(*cells)

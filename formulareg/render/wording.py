@@ -131,9 +131,9 @@ class Wording:
         return f"{self.label(name)} = " * (not isinstance(value, str)) + self.value(name, value)
 
     def members(self, columns: Sequence[str]) -> str:
-        """'patients', or 'levels of USUBJID'."""
+        """'patients', or 'levels of ward_code'."""
         label = " × ".join(map(self.label, columns))
-        noun = _NOUN.fullmatch(label)
+        noun = _NOUN.fullmatch("subject" if label in ("USUBJID", "SUBJID") else label)
         return f"{noun[1].lower()}s" if noun else f"levels of {label}"
 
     @staticmethod

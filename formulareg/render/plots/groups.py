@@ -46,7 +46,7 @@ def _caterpillar(words: Wording, grouping: Grouping, column: int, is_named: bool
     unit = "log scale" if words.outcome.scale == "log" else unit
     axis, names = "above the average" + f" ({unit})" * bool(unit), []
     kept = np.linspace(0, count - 1, min(count, _MOST_BARS)).round().astype(np.intp)
-    cut = f" {len(kept)} are drawn, evenly spread from the lowest to the highest."
+    cut = f" Only {len(kept)} are drawn, evenly spread from the lowest to the highest."
     if is_named:
         kept = np.delete(np.arange(count), slice(_MOST_NAMED // 2, -_MOST_NAMED // 2))[::-1]
         names = [

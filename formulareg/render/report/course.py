@@ -43,7 +43,7 @@ def course_section(words: Wording, found: Course | None, is_drawn: bool) -> Sect
             effects.landmarks(words.fit, found.time) if is_number else found.times[::step]
         )
     if found.arm is None:
-        return Section("Over time", [Beside(_means(words, found), (pictures or [None])[0])])
+        return Section("Over time", [Beside(_means(words, found), None if is_drawn else picture)])
     differences = _differences(words, found)
     first = [Beside(differences, pictures[0])] if is_drawn else [Pictures(pictures), *differences]
     return Section("Over time", [*first, *_means(words, found)])

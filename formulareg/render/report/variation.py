@@ -4,7 +4,6 @@ import numpy as np
 
 from formulareg.estimate.mixed import Grouping, Mixed
 from formulareg.inference import variation
-from formulareg.inference.course import unit_of
 from formulareg.render import summary
 from formulareg.render.document import Table
 from formulareg.render.plots import groups
@@ -17,6 +16,7 @@ from formulareg.render.report.page import (
     Section,
     optional,
 )
+from formulareg.render.report.sentences import rounded
 from formulareg.render.wording import Wording
 
 _KEY = {
@@ -77,9 +77,8 @@ def _share(words: Wording, own: Grouping, share: float, lower: float, upper: flo
             f"The {who} differ no more than chance would make them, so their share is estimated "
             f"as zero, though it could be up to {upper:.0%}."
         )
-    text = (
-        f"Differences between {who} make up {share:.0%} of it (95% CI {lower:.0%} to {upper:.0%})."
-    )
+    size, low, high = rounded(100 * share, 100 * lower, 100 * upper)
+    text = f"Differences between {who} make up {size}% of it (95% CI {low}% to {high}%)."
     boundary = " The fit is on the boundary: the data cannot show each of their effects varying."
     return text + boundary * (own.rank < len(own.names))
 
@@ -91,7 +90,6 @@ def _correlations(words: Wording, mixed: Mixed) -> str:
     size = f"is {low}" if low == high else f"runs from {low} to {high}"
     return (
         f"Once the predictors{' and the random effects' * bool(mixed.groupings)} are allowed for, "
-        f"the correlation between two visits {size}. At 1, {words.members(unit_of(words.fit))} "
-        "who are above the average at one visit are as far above it at the other. At 0, one visit "
-        "says nothing of another."
+        f"the correlation between two visits {size}. At 1, being above the average at one "
+        "visit always goes with being above it at the other. At 0, one says nothing of the other."
     )
