@@ -318,7 +318,7 @@ class Results:
     @_member
     def quantile_resid(self) -> pd.Series:
         """Each outcome's place in its fitted distribution: standard normal, if that fits."""
-        return self._by_row("quantile_resid", lambda fit: fit.quantile_residuals)
+        return self._by_row("quantile_resid", influence.quantile_residuals)
 
     @_member
     def fittedvalues(self) -> pd.Series:

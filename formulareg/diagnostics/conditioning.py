@@ -22,18 +22,24 @@ _RESOLVED = 1e-6
 def overlap(fit: Estimate) -> tuple[Floats, Floats]:
     """The centred columns on an orthonormal basis, and the root of their inverse cross-products.
 
-    Under a family, rows count by their information, which the fit's own covariance holds. A penalty
-    or an estimate with no finite value distorts that, and the plain design stands in.
+    Under a family or a mixed model, rows count by their information, which the fit's own covariance
+    holds. A penalty or an estimate with no finite value distorts that, so the plain design stands in.
     """
     data, root = fit.data, fit.coefficients.working_root
-    if fit.distribution is None or fit.is_penalised or fit.coefficients.unbounded.size:
+    if not (fit.distribution or fit.mixed) or fit.is_penalised or fit.coefficients.unbounded.size:
         return data.centred(data.qr.factor), data.qr.root
-    basis, spreads, _ = np.linalg.svd(data.qr.factor @ root, full_matrices=False)
-    turn = (basis / spreads).T
+    turn = _by_information(fit)
     columns, ones = turn @ data.qr.factor, turn @ data.ones
     if data.has_constant:
         columns -= np.outer(ones, ones @ columns) / (ones @ ones)
     return columns, root
+
+
+def _by_information(fit: Estimate) -> Floats:
+    """It takes coordinates on Q to those whose cross-products are the fit's information."""
+    whitened = fit.data.qr.factor @ fit.coefficients.working_root
+    basis, spreads, _ = np.linalg.svd(whitened, full_matrices=False)
+    return np.asarray((basis / spreads).T)
 
 
 def vif(fit: Estimate) -> pd.Series:
@@ -98,12 +104,18 @@ def stability(fit: Estimate) -> Conditioning:
 
 def _stability(fit: Estimate) -> Conditioning:
     data, strength, shown = fit.data, fit.ridge, fit.shown
-    fit.require_squares("stability()", "Fit with squared loss to see the design's conditioning.")
+    factor, root = data.factor, fit.coefficients.working_root
+    if fit.mixed is None:
+        fit.require_squares(
+            "stability()", "Fit with squared loss to see the design's conditioning."
+        )
+    else:  # on rows that are whitened to have the errors' typical variance
+        sigma = math.sqrt(fit.mixed.sigma2.value)
+        factor, root = sigma * _by_information(fit) @ factor, root / sigma
     if fit.shrinkage and fit.shrinkage.is_custom:
         raise NotAvailableError(
             "stability() knows ridge, not a custom penalty. Fit without penalty=."
         )
-    factor = data.factor
     if fit.effects:
         factor = factor[1:, 1:]
     elif data.shift.any():
@@ -113,7 +125,6 @@ def _stability(fit: Estimate) -> Conditioning:
     plain = np.append(plain, np.zeros(count - len(plain)))
 
     # How the coefficients follow y's coordinates on Q.
-    root = fit.coefficients.working_root
     moves = root @ (data.qr.factor @ root).T if strength else root
     moves = data.unshifted(data.embed(moves))[shown]
     worst = _longest_image(moves)

@@ -78,6 +78,11 @@ class Deletions:
         moves = self.matrix.times(self.root @ on_eta[0]) * np.asarray(fit.scores.multipliers)
         return (1 - self._by_unit(moves + on_others[0] @ others)).clip(0.01)
 
+    @property
+    def kind(self) -> str:
+        """What the units are."""
+        return "clusters" if self.cluster else "rows"
+
     def rows(self, unit: int) -> Mask:
         """Which rows belong to a unit."""
         return (np.arange(self.count) if self.codes is None else self.codes) == unit

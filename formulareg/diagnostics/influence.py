@@ -9,10 +9,13 @@ import pandas as pd
 from formulareg.arrays import Floats
 from formulareg.design.sample import Sample
 from formulareg.diagnostics.family_rows import FamilyRows
+from formulareg.diagnostics.group_moves import GroupMoves
+from formulareg.diagnostics.mixed_rows import mixed_rows
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.scores import Scores
 from formulareg.inference import statistics
+from formulareg.inference.group_prediction import residual_variances
 from formulareg.numerics.matrix import Matrix
 
 
@@ -46,10 +49,20 @@ def leverages(fit: Estimate) -> Floats:
     return fit.leverages
 
 
+def quantile_residuals(fit: Estimate) -> Floats:
+    """Standard normal if the model is right. NaN where a mixed fit passes through a row."""
+    return fit.quantile_residuals if fit.mixed is None else mixed_rows(fit).standard
+
+
 def weighted_residuals(fit: Estimate) -> Floats:
     """Residuals that the model takes to have one spread. A Laplace weight is 1 over a scale."""
     if fit.distribution is not None:
         return FamilyRows(fit).residuals
+    if fit.mixed is not None and fit.data.matrix is not None:
+        return np.nan_to_num(mixed_rows(fit).standard)
+    if fit.mixed is not None:  # a sample of a stream's rows does not show their leverages
+        variances = residual_variances(fit, fit.mixed, fit.data.visible[1]).value
+        return np.asarray(fit.residuals / np.sqrt(variances))
     weights = fit.data.visible[1].weights
     if weights is None or fit.data.weighting == "frequency":
         return fit.residuals
@@ -58,6 +71,8 @@ def weighted_residuals(fit: Estimate) -> Floats:
 
 def measures(fit: Estimate) -> dict[str, Floats]:
     """Deletion diagnostics on the rows that a plot can show; NaN where a row fits itself."""
+    if fit.mixed is not None:
+        return mixed_rows(fit).deletions | {"resid": fit.residuals, "fitted": fit.fitted_values}
     _require_leverages(fit, "influence()")
     if fit.ridge:
         raise NotAvailableError(
@@ -114,6 +129,10 @@ def _one_step(rows: FamilyRows) -> dict[str, Floats]:
 def influence(fit: Estimate) -> pd.DataFrame:
     sample = fit.data.dataset.whole("influence()")
     columns = measures(fit)
+    if fit.mixed is not None:
+        rows = mixed_rows(fit)
+        for level in rows.levels:
+            columns[f"cooks_d({level.name})"] = GroupMoves(rows, level).cooks_distances[level.codes]
     return pd.DataFrame(np.array([*columns.values()]).T, sample.index(), [*columns], copy=False)
 
 

@@ -12,6 +12,7 @@ from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import linear_predictor
 from formulareg.inference import coefficients
 from formulareg.inference.covariance.newey_west import time_order
 from formulareg.inference.effects import ALPHA
@@ -53,6 +54,8 @@ def row_order(fit: Estimate) -> Ints:
 
 def predictions(fit: Estimate) -> Floats:
     """To set residuals against. A family's are on its link's scale, where they spread evenly."""
+    if fit.mixed is not None:  # predicted effects are correlated with the residuals
+        return linear_predictor(fit.coefficients.line, *fit.data.visible)
     return fit.fitted_values if fit.distribution is None else FamilyRows(fit).eta
 
 
@@ -63,6 +66,8 @@ def standardised_residuals(fit: Estimate) -> Floats:
         raise NotAvailableError("the fit is exact, so there are no residuals to examine.")
     if fit.distribution is not None:
         return np.where(influence.leverages(fit) < 1, residuals, np.nan)
+    if fit.mixed is not None and fit.data.matrix is not None:
+        return influence.quantile_residuals(fit)
     try:
         return influence.measures(fit)["std_resid"]
     except NotAvailableError:

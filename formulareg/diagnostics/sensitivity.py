@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from formulareg.diagnostics.conclusions import Conclusion, Targets, conclusions
-from formulareg.diagnostics.refit import by_observation
+from formulareg.diagnostics.mixed_rows import has_groups, mixed_rows
+from formulareg.diagnostics.refit import by_observation, by_rows, clustered
 from formulareg.diagnostics.threats import Threat, threats
 from formulareg.errors import FormulaRegError, NotAvailableError, without_warnings
 from formulareg.estimate import Estimate
@@ -17,6 +18,7 @@ from formulareg.inference import linear
 from formulareg.inference.covariance.sandwich import cautious_se, sandwich
 
 HOLDS, PARTLY, CHANGES, NOT_TESTED = "holds", "holds where tried", "changes", "not tested"
+_ENOUGH_CLUSTERS = 10
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,9 @@ def _row(
 
 def _robust(fit: Estimate, targets: Targets, own: list[Conclusion]) -> _Scenario:
     """The most cautious errors for rows grouped as these are. A fit that has them is its own."""
+    if has_groups(fit):
+        return _clustered(fit, targets)
+    fit = by_rows(fit, "sensitivity()")
     errors, is_clustered = fit.covariance, bool(fit.data.roles.cluster)
     se = "jackknife" if is_clustered or errors.has_own_df else cautious_se(fit)
     has_only_sandwich = not (fit.is_linear or fit.distribution or is_clustered)
@@ -122,11 +127,30 @@ def _robust(fit: Estimate, targets: Targets, own: list[Conclusion]) -> _Scenario
     return _Scenario(name, conclusions(replace(fit, covariance=errors), targets))
 
 
+def _clustered(fit: Estimate, targets: Targets) -> _Scenario:
+    """Least squares, which needs no model of the covariance, clustered by the widest groups."""
+    levels = mixed_rows(fit).levels
+    levels = [level for level in levels if level.count >= _ENOUGH_CLUSTERS] or levels[:1]
+    widest = [
+        level
+        for place, level in enumerate(levels)
+        if all(wider.holders(level) is None for wider in levels[place + 1 :])
+    ]
+    names = tuple(level.name for level in widest)
+    name = f"least squares with errors clustered by {' and '.join(names)}"
+    if any(len(level.columns) > 1 for level in widest):
+        return _Scenario(name, None, f"{name} was not tried, as a cluster must be one column")
+    try:
+        return _Scenario(name, conclusions(clustered(fit, names, "sensitivity()"), targets))
+    except FormulaRegError:
+        return _Scenario(name, None, f"{name} could not be fitted")
+
+
 def _absolute(fit: Estimate, targets: Targets, own: list[Conclusion]) -> _Scenario:
     name = "absolute loss"
     if fit.quantile is not None:
         return _Scenario(name, own)
-    if fit.distribution is not None:
+    if fit.distribution is not None or fit.mixed is not None:
         return _Scenario(name, applies=False)
     try:
         median = fit.require_refits("sensitivity()").resistant(fit.data)

@@ -13,6 +13,9 @@ from scipy import special
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics.conclusions import Conclusion, Targets, conclusions
 from formulareg.diagnostics.deletion import Deletions, Forecast
+from formulareg.diagnostics.group_deletion import GroupDeletions
+from formulareg.diagnostics.mixed_rows import has_groups, mixed_rows
+from formulareg.diagnostics.refit import by_rows
 from formulareg.errors import ConvergenceError, FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.inference.means import tukey
@@ -26,6 +29,7 @@ _NEAR = 0.3  # of the critical t
 # In standard errors. One step understates a family's larger moves, and separation has no end.
 _CURVED_MOVE = 0.3
 _FAMILY_WIDTH = 10  # a row's density and its derivatives cost as much as this many columns
+_LEAST_MIXED_WORK = 3e6  # even a small mixed fit takes some milliseconds
 _WEIGHTY = 0.05  # a share of the estimate, which bears on its degrees of freedom too
 
 
@@ -50,21 +54,31 @@ def threats(
     alpha: float,
     discreet: bool,
 ) -> dict[int, Threat]:
-    """Over the rows, or in a clustered fit over the levels of each cluster column."""
+    """Over the rows, or over the levels of each cluster column or grouping factor."""
     matrix, sample = fit.data.whole()
     values = sample.count * len(own)
     if values > MAX_DELETION_VALUES or (
         not matrix.is_sparse and values * len(own) > MAX_DELETION_WORK
     ):
         return dict.fromkeys(columns, Threat(note="nothing was left out of a design this large"))
-    clusters = fit.data.roles.cluster or (None,)
-    budget = _affordable_refits(fit) // len(clusters)
+    if not len(columns):
+        return {}
+    kinds = _deletions(fit, targets)
+    budget = _affordable_refits(fit) // len(kinds)
     found = [
-        _Search(Deletions(fit, name, targets), targets, own, alpha, discreet).run(columns, budget)
-        for name in clusters
-        if len(columns)
+        _Search(fit, each, targets, own, alpha, discreet).run(columns, budget) for each in kinds
     ]
     return {column: max((each[column] for each in found), key=_severity) for column in columns}
+
+
+def _deletions(fit: Estimate, targets: Targets) -> Sequence[Deletions]:
+    if has_groups(fit):
+        # Without one of two groups there is no variance between them to fit.
+        levels = mixed_rows(fit).levels
+        levels = [level for level in levels if level.count > 2] or levels
+        return [GroupDeletions(fit, level, targets) for level in levels]
+    ranked = by_rows(fit, "sensitivity()")
+    return [Deletions(ranked, name, targets) for name in fit.data.roles.cluster or (None,)]
 
 
 def _severity(threat: Threat) -> tuple[bool, bool, float]:
@@ -74,7 +88,12 @@ def _severity(threat: Threat) -> tuple[bool, bool, float]:
 def _affordable_refits(fit: Estimate) -> int:
     width = len(fit.spec.names)
     work = fit.data.nobs * width + width**3 / 20
-    if fit.distribution is not None:
+    if fit.mixed is not None:
+        crossed = sum(sorted(own.effects.size for own in fit.mixed.groupings)[:-1])
+        is_combined = fit.mixed.groupings and (fit.mixed.visits or fit.mixed.log_variance)
+        work = (work + fit.data.nobs * _FAMILY_WIDTH) * (3 + width / 10) + crossed**3 / 4
+        work = (work + _LEAST_MIXED_WORK) * (1 + fit.mixed.count / (1 if is_combined else 30))
+    elif fit.distribution is not None:
         work += fit.data.nobs * _FAMILY_WIDTH
         work *= (3 + width / 10) * (1 + len(fit.distribution.parameters))
     elif not fit.is_linear:
@@ -87,13 +106,14 @@ def _affordable_refits(fit: Estimate) -> int:
 class _Search:
     def __init__(
         self,
+        fit: Estimate,
         deletions: Deletions,
         targets: Targets,
         own: list[Conclusion],
         alpha: float,
         discreet: bool,
     ) -> None:
-        self.fit, self.targets, self.own, self.alpha = deletions.fit, targets, own, alpha
+        self.fit, self.targets, self.own, self.alpha = fit, targets, own, alpha
         self.deletions, self.phrase = deletions, partial(deletions.phrase, discreet=discreet)
         self.refits: dict[int, Sequence[Conclusion | None]] = {}
 
@@ -131,8 +151,8 @@ class _Search:
             return list(dict.fromkeys(map(int, units)))
         critical = tukey(np.ones(1), np.array([own.df]), own.family, self.alpha)[1, 0]
         edge = -(1 + _NEAR) * critical if direction else (1 - _NEAR) * critical
-        if self.fit.distribution is not None:
-            # A family's errors follow its estimates, so in a near thing any move may decide it.
+        if self.fit.distribution is not None or self.fit.mixed is not None:
+            # These fits' errors follow their estimates, so in a near thing any move may decide it.
             units += _leaders(moves, 0.0 if closeness.max() > edge else _CURVED_MOVE)
         units += _leaders(closeness, edge) + _leaders(forecast.shares, _WEIGHTY)
         return list(dict.fromkeys(map(int, units)))
@@ -181,7 +201,7 @@ class _Search:
                 note = f"the fit fails without {self.phrase(missed[0])}"
         elif not deletions.is_exact and len(tried) < deletions.count:
             note = (
-                f"of {deletions.count:,} {'clusters' if deletions.cluster else 'rows'}, those "
+                f"of {deletions.count:,} {deletions.kind}, those "
                 "that a first-order forecast ranks as most threatening were left out"
             )
         if not tried:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -41,6 +41,9 @@ class Refits(Protocol):
 
     def by_maximum_likelihood(self) -> "Estimate":
         """The same model and rows, without REML."""
+
+    def least_squares(self, dataset: Dataset) -> "Estimate":
+        """The same formula by plain least squares, with the default errors for these roles."""
 
     def without_penalty(self, data: ModelData) -> "Estimate":
         """The same rows, with classical errors and no penalty."""
@@ -124,6 +127,11 @@ class Estimate:
     @property
     def ridge(self) -> float:
         return self.shrinkage.strength if self.shrinkage else 0.0
+
+    @cached_property
+    def kept(self) -> dict[object, Any]:
+        """What diagnostics have worked out from the rows, and will want again."""
+        return {}
 
     @cached_property
     def scores(self) -> Scores:

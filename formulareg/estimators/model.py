@@ -162,6 +162,10 @@ class Model:
         with without_warnings():
             return replace(self, options=replace(self.options, reml=False, se=se)).estimate()
 
+    def least_squares(self, dataset: Dataset) -> Estimate:
+        plain = replace(self.options, variance=None, reml=None, se=None, solver="auto")
+        return replace(self, options=plain).refit(dataset)
+
     def without_penalty(self, data: ModelData) -> Estimate:
         options = replace(self.options, ridge=None, penalty=None, solver="auto", se="classical")
         with without_warnings():

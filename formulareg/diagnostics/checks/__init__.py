@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from formulareg.diagnostics.checks import advice
+from formulareg.diagnostics.checks import advice, mixed
 from formulareg.diagnostics.checks.collinearity import collinearity
 from formulareg.diagnostics.checks.distribution import distribution
 from formulareg.diagnostics.checks.events import events
@@ -13,7 +13,7 @@ from formulareg.diagnostics.checks.linearity import linearity
 from formulareg.diagnostics.checks.piles import censoring
 from formulareg.diagnostics.checks.residuals import FamilyResiduals, Residuals, obstacle
 from formulareg.diagnostics.checks.spread import spread
-from formulareg.diagnostics.checks.tails import improbable_rows, normality, outliers
+from formulareg.diagnostics.checks.tails import deleted_rows, improbable_rows, normality, outliers
 from formulareg.diagnostics.checks.variance import constant_variance
 from formulareg.diagnostics.checks.verdicts import (
     FLAGGED,
@@ -23,7 +23,8 @@ from formulareg.diagnostics.checks.verdicts import (
     Label,
     not_checked,
 )
-from formulareg.diagnostics.refit import unweighted
+from formulareg.diagnostics.mixed_rows import has_groups
+from formulareg.diagnostics.refit import by_rows, unweighted
 from formulareg.errors import ConvergenceError
 from formulareg.estimate import Estimate
 
@@ -59,11 +60,14 @@ def checks(fit: Estimate) -> pd.DataFrame:
     return pd.DataFrame(columns, list(found))
 
 
-def run_checks(fit: Estimate, label: Label = str) -> dict[str, Check]:
-    """`label` words a variable's name in a finding. A remedy is code, and keeps the name."""
+def run_checks(fit: Estimate, label: Label = str, discreet: bool = False) -> dict[str, Check]:
+    """`label` words a variable's name in a finding. A remedy is code, and keeps the name.
+
+    If `discreet`, no finding gives a group's label.
+    """
     if fit.data.preview is None:
         fit.data.dataset.whole("checks()")
-    is_counted, fit = fit.data.weighting == "frequency", unweighted(fit, "checks()")
+    is_counted, fit = fit.data.weighting == "frequency", judged(fit, "checks()")
     # A penalty leaves signal in the residuals, so the model is judged without it.
     is_shrunk = is_judged_unpenalised(fit)
     found = _without_penalty(fit, label) if is_shrunk else _of_residuals(fit, label)
@@ -76,12 +80,20 @@ def run_checks(fit: Estimate, label: Label = str) -> dict[str, Check]:
         )
         if is_shrunk and needs_plain:
             found[name] = replace(check, remedy=f"Fit without the penalty for this. {check.remedy}")
+    if has_groups(fit):
+        found = {name: found.pop(name) for name in NAMES} | found
+        return found | mixed.of_groups(fit, label, discreet)
     if fit.distribution is None:
         return {name: found[name] for name in NAMES}
     found = {_FAMILY_NAMES.get(name, name): found[name] for name in NAMES}
     if fit.distribution.family.is_discrete or fit.spec.recipe.form is not None:
         found["events"] = events(fit, fit.distribution.family)
     return found
+
+
+def judged(fit: Estimate, purpose: str) -> Estimate:
+    """The fit whose residuals the checks look at, but for any penalty."""
+    return by_rows(unweighted(fit, purpose), purpose)
 
 
 def is_judged_unpenalised(fit: Estimate) -> bool:
@@ -101,14 +113,22 @@ def _without_penalty(fit: Estimate, label: Label) -> dict[str, Check]:
 
 def _of_residuals(fit: Estimate, label: Label) -> dict[str, Check]:
     if reason := obstacle(fit):
-        return dict.fromkeys(_FEWEST_FOR_OK, not_checked(reason))
-    residuals = FamilyResiduals(fit) if fit.distribution else Residuals(fit)
-    found = _of_scale(residuals, label)
-    found |= {"independence": independence(residuals), "censoring": censoring(residuals)}
+        names = [*_FEWEST_FOR_OK, *mixed.OF_ROWS * has_groups(fit)]
+        return dict.fromkeys(names, not_checked(reason))
+    residuals: Residuals
+    if has_groups(fit):
+        residuals = mixed.MixedResiduals(fit)
+        found = mixed.of_rows(residuals, label)
+    else:
+        residuals = FamilyResiduals(fit) if fit.distribution else Residuals(fit)
+        found = {"independence": independence(residuals)}
+    found |= _of_scale(residuals, label) | {"censoring": censoring(residuals)}
     if found["censoring"].verdict not in FLAGGED:  # no scale takes a pile apart
         found = _with_log_advice(residuals, found)
     for name, check in found.items():
-        if check.verdict == OK and residuals.df < _FEWEST_FOR_OK[name]:
+        if check.verdict == OK and residuals.df < _FEWEST_FOR_OK.get(
+            name, _FEWEST_FOR_OK["independence"]
+        ):
             found[name] = not_checked("There are too few rows to show any but a gross fault.")
         elif check.verdict != NOT_CHECKED and residuals.count < fit.data.nobs:
             note = f" (in a random sample of {residuals.count:,} of the {fit.data.nobs:,} rows)."
@@ -140,7 +160,12 @@ def _of_scale(residuals: Residuals, label: Label) -> dict[str, Check]:
         wild = improbable_rows(residuals, spreads)
     else:
         variance, spreads = constant_variance(residuals, label)
-        shape, wild = normality(residuals, spreads), outliers(residuals, spreads)
+        shape = normality(residuals, spreads)
+        if isinstance(residuals, mixed.MixedResiduals):
+            rows = residuals.rows
+            wild = deleted_rows(residuals, rows.deletions, rows.levels[0].codes, spreads)
+        else:
+            wild = outliers(residuals, spreads)
     return {
         "linearity": linearity(residuals, label),
         "constant variance": variance,

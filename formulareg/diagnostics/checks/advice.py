@@ -5,6 +5,7 @@ import numpy as np
 from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import VARIANCE
 
 _LOW_COUNT, _SKEWED = 3, 0.2
 # For positive outcomes: by the side to which their logs lean, or for heavy tails on both.
@@ -25,6 +26,9 @@ def proviso(fit: Estimate) -> str:
     """What must change before a family can be fitted, to end a sentence."""
     if fit.effects:
         return ", with the absorbed effects as C(...) terms"
+    if fit.mixed is not None and (groups := fit.data.roles.groups):
+        own = "the random effects" if fit.data.roles.random else "repeated="
+        return f', with cluster="{groups[0]}" in place of {own}'
     if fit.distribution is None and fit.squares is None:
         return ", without loss="
     return ", without penalty=" if fit.shrinkage and fit.shrinkage.is_custom else ""
@@ -65,12 +69,13 @@ def for_pile(fit: Estimate, limits: dict[str, str]) -> str:
 
 def for_spread(fit: Estimate, name: str | None) -> str:
     """`name` is the variable that the spread follows, if it is one."""
-    if fit.effects or not (fit.distribution.family.sigma if fit.distribution else fit.is_linear):
+    has_sigma = fit.distribution.family.sigma if fit.distribution else fit.is_linear or fit.mixed
+    if fit.effects or not has_sigma:
         return ""
     if name is None:
         return "To model the spread, give the predictors that it follows in variance=."
     code = as_code(fit, name).replace('"', "'")
-    if fit.data.parts:
+    if VARIANCE in fit.data.parts:
         return f"Add {code} to variance=, or let it bend there."
     return f'To model the spread, use variance="~ {code}".'
 

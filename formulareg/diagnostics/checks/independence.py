@@ -23,6 +23,7 @@ from formulareg.diagnostics.checks.verdicts import (
     not_checked,
 )
 from formulareg.errors import counted
+from formulareg.families import Gaussian
 
 LIMITS = (0.1, 0.3)
 _MEASURE = "Durbin–Watson statistic (2 if neighbouring errors are unrelated)"
@@ -33,6 +34,7 @@ _UNSORTED = 0.05  # the share of steps against the trend below which rows look s
 _LONG_SERIES = 50
 _GRAVITY = (OK, UNCLEAR, SLIGHT, ALLOWED, CAUTION, PROBLEM)
 _GROUPS = "If several rows come from one person, firm or place, give that column as cluster=."
+_MODELLED = " Or model the link, with (1 | group) in the formula or repeated=Repeated(unit, time)."
 _LAGS = "add the previous row's outcome and predictors to the formula, as in y.shift()"
 Rows = slice | Ints
 
@@ -86,8 +88,15 @@ def independence(residuals: Residuals) -> Check:
     if link.verdict in FLAGGED and link.correlation > 0:
         finding += " The table looks like repeated measurements, stacked in blocks."
     measure = f"correlation of errors {length:,} rows apart"
-    remedy = "" if link.verdict in (SLIGHT, ALLOWED) else _GROUPS
+    remedy = "" if link.verdict in (SLIGHT, ALLOWED) else _for_groups(residuals)
     return Check(link.correlation, measure, link.p, link.verdict, finding, remedy, pairs=stacked)
+
+
+def _for_groups(residuals: Residuals) -> str:
+    """A mixed model takes only a Gaussian outcome, with no censoring or absorbed effects."""
+    fit = residuals.fit
+    is_gaussian = fit.distribution.family == Gaussian() if fit.distribution else fit.is_linear
+    return _GROUPS + _MODELLED * (is_gaussian and not (fit.effects or fit.spec.recipe.form))
 
 
 def _described(link: _Link) -> str:
@@ -132,7 +141,7 @@ def _of_neighbours(residuals: Residuals, order: Rows, link: _Link) -> Check:
         finding += f", for longer than the {counted(lags, 'lag')} that this fit allows."
         return Check(*figures, CAUTION, finding, f"Raise NeweyWest's lags to {2 * needed}.")
     finding += _described(link)
-    remedy = _GROUPS
+    remedy = _for_groups(residuals)
     if not (roles.cluster or roles.absorb):
         in_time = f"use se=NeweyWest({2 * needed})" if is_long else _LAGS
         remedy = f"For rows in time order, {in_time}. {remedy}"

@@ -59,7 +59,7 @@ def linearity(residuals: Residuals, label: Label) -> Check:
     best = max(
         curves, key=lambda c: (-float(f"{c.p:.4e}"), round(c.share, 8), c.along.name != FITTED)
     )
-    p = min(max(best.p, _sandwich_p(residuals, best.basis, errors)) * tried, 1.0)
+    p = min(max(best.p, sandwich_p(residuals, best.basis, errors)) * tried, 1.0)
     textbook_p = min([best.p * tried, *(c.p for c in curves if c.along.name == FITTED)])
     verdict, name = grade(best.share, LIMITS, p, textbook_p), label(best.along.name)
     if verdict == OK:
@@ -142,7 +142,7 @@ def _orthonormal(rows: Floats) -> Floats:
     return (vectors[:, kept] / np.sqrt(values[kept])).T @ rows
 
 
-def _sandwich_p(residuals: Residuals, basis: Floats, errors: Floats) -> float:
+def sandwich_p(residuals: Residuals, basis: Floats, errors: Floats) -> float:
     """The same test with a robust covariance: uneven or linked errors must not pass for a curve."""
     sizes, lags = basis @ errors, residuals.fit.covariance.lags
     slack = 1 - np.einsum("ij,ij->j", basis, basis)

@@ -29,6 +29,8 @@ def spare_rows(fit: Estimate) -> int:
 
 def obstacle(fit: Estimate) -> str:
     """Why the residuals cannot be checked, if they cannot."""
+    if fit.data.roles.groups and fit.data.matrix is None:
+        return "The data came in chunks, and a sample of rows breaks the groups up."
     if spare_rows(fit) < FEWEST_DF:
         return f"The check needs at least {FEWEST_DF} more rows than there are coefficients."
     if fit.is_exact or not fit.data.qr.rss:
@@ -71,6 +73,8 @@ class Residuals:
         self.coordinates, self.pilot = projection.coordinates, _pilot_rows(self.count)
         self.is_squared, self.outcome = fit.squares is not None, OutcomeValues(fit)
         self.worth: float = self.count  # how many rows' worth of information these are
+        # The rows of an absorbed level share their evidence: a pair's residuals mirror each other.
+        self.share = self.df / self.count if fit.effects else 1.0
 
     def _hold(self, response: Floats, errors: Floats, weighted: Floats) -> None:
         self.weighted = weighted / (np.abs(weighted).max() or 1.0)

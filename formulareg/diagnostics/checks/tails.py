@@ -35,6 +35,7 @@ _MOST_OUTLIERS = 0.1  # as a share of the spare rows
 _RESISTED_LEVERAGE = 0.2
 _SHAPE = "√(skewness² + excess kurtosis² / 4), which is 0 for a bell curve"
 _EVENED = ", after evening out the scatter"
+_TWO_VALUES = not_checked("An outcome with two values has no wild ones, however rare either is.")
 
 
 def normality(residuals: Residuals, spreads: Floats | None) -> Check:
@@ -105,6 +106,8 @@ def _of_two_values(residuals: Residuals) -> tuple[str, str, str]:
     if rarer < _AMPLE_EVENTS:
         finding += f". With the rarer one in only {counted(rarer, 'row')}, p-values are rough."
         return CAUTION, finding, "Confirm them with an exact test, such as Fisher's."
+    if residuals.fit.mixed is not None:
+        return CAUTION, finding + ".", "Do not rely on prediction intervals."
     if not residuals.fit.covariance.is_robust:
         remedy = f'Use se="{cautious_se(residuals.fit)}", and no prediction intervals.'
         return CAUTION, finding + ".", remedy
@@ -114,7 +117,7 @@ def _of_two_values(residuals: Residuals) -> tuple[str, str, str]:
 
 def _suits_absolute_loss(residuals: Residuals) -> bool:
     """The median of tied values moves in jumps, and absolute loss takes no absorb= or penalty=."""
-    return residuals.is_squared and not (residuals.outcome.is_tied or residuals.fit.effects)
+    return bool(residuals.fit.squares) and not (residuals.outcome.is_tied or residuals.fit.effects)
 
 
 def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
@@ -125,7 +128,7 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
     if not residuals.is_squared:
         return not_checked("The test for outliers needs least squares. Check that fit for them.")
     if residuals.outcome.is_binary:
-        return not_checked("An outcome with two values has no wild ones, however rare either is.")
+        return _TWO_VALUES
     df, evened = residuals.df, 1.0 if spreads is None else spreads
     # Evening out may excuse a row, but not accuse one that a plot would show close to the fit.
     squares = (residuals.standard / np.maximum(evened, 1.0)) ** 2
@@ -168,6 +171,33 @@ def improbable_rows(residuals: FamilyResiduals, spreads: Floats | None) -> Check
     measure = f"largest quantile residual{mildest}" + _EVENED * (spreads is not None)
     p = min(float(tests * special.ndtr(-size)), 1.0)
     return _of_wild_rows(residuals, rows, shifts, size, measure, p)
+
+
+def deleted_rows(
+    residuals: Residuals, measures: dict[str, Floats], groups: Ints, spreads: Floats | None
+) -> Check:
+    """Bonferroni's test for a mixed fit, of each row against what all the others predict.
+
+    Only the wildest row of each of the `groups` is named.
+    """
+    if residuals.outcome.is_binary:
+        return _TWO_VALUES
+    # A wild row swells the errors' variance, which rests only on the df within groups.
+    df = max(residuals.df, 2)
+    squares = (
+        np.nan_to_num(measures["std_resid"] / (1 if spreads is None else spreads.clip(1))) ** 2
+    )
+    t = np.sqrt(squares * (df - 1) / (df - squares).clip(1))
+    tests = 2 * np.count_nonzero(residuals.free)
+    far = np.flatnonzero(t > -special.stdtrit(df - 1, EVIDENCE / tests))
+    far = far[np.argsort(-t[far])]
+    # It also drags its group's effect, so that its companions look wild too.
+    wild = far[np.sort(np.unique(groups[far], return_index=True)[1])]
+    shifts = np.sqrt(residuals.pulls()[wild] * residuals.fit.coefficient_count)
+    rows = wild if len(wild) else np.argmax(t, keepdims=True)
+    p = min(float(tests * special.stdtr(df - 1, -t[rows[0]])), 1.0)
+    measure = "largest studentised residual" + _EVENED * (spreads is not None)
+    return _of_wild_rows(residuals, rows, shifts, float(t[rows[0]]), measure, p)
 
 
 def _of_wild_rows(

@@ -75,7 +75,7 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
     if verdict == UNCLEAR:
         finding += MAY_BE_CHANCE
         remedy = "" if is_robust else f'To be safe, use se="{cautious_se(fit)}".'
-        remedy = modelled if is_biasing else remedy
+        remedy = modelled if is_biasing or fit.mixed else remedy
     elif verdict == SLIGHT:
         finding += ", which is a small difference."
     elif is_robust:
@@ -86,6 +86,8 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
     elif is_biasing:
         finding += ". In this model that can bias the estimates, whatever their standard errors."
         remedy = modelled or 'Try family="lognormal" or family="weibull", which take variance=.'
+    elif fit.mixed is not None:
+        finding, remedy = finding + ", so the standard errors may be wrong.", modelled
     else:
         finding += ", so the standard errors may be wrong."
         remedy = f'Use se="{cautious_se(fit)}".'
@@ -123,9 +125,7 @@ def _sizes(residuals: Residuals) -> Floats:
 
 def _f_test(residuals: Residuals, between: float, total: float, rows: float, df: int) -> float:
     """The p-value of a regression with `df` slopes, from its sums of squares."""
-    # The rows of an absorbed level share their evidence: a pair's residuals mirror each other.
-    worth = residuals.df / residuals.count if residuals.fit.effects else 1.0
-    share = min(worth * between / total, 1.0) if total > 0 else 0.0
+    share = min(residuals.share * between / total, 1.0) if total > 0 else 0.0
     return float(special.betainc(max(rows - df - 1, 1) / 2, df / 2, 1 - share))
 
 
@@ -178,7 +178,7 @@ def _breusch_pagan(residuals: Residuals) -> float:
     """Koenker's form, on all the model's columns. It runs small with skewed predictors."""
     df = len(residuals.fit.spec.names) - len(residuals.fit.data.qr.aliased) - 1
     is_plain = residuals.fit.spec.recipe.intercept and residuals.sample.weights is None
-    if df < 1 or not (is_plain and residuals.is_squared):
+    if df < 1 or not (is_plain and residuals.fit.squares):
         return 1.0
     squares = residuals.weighted**2
     squares -= squares.mean()

@@ -30,7 +30,7 @@ class Axis(NamedTuple):
 class Check:
     """A row of `checks()`. `measure` says what the statistic is.
 
-    `along` and `pairs` let a plot show what the finding describes.
+    `along`, `pairs` and `effect` let a plot show what the finding describes.
     """
 
     statistic: float
@@ -41,6 +41,7 @@ class Check:
     remedy: str = ""
     along: Axis | None = None
     pairs: tuple[Ints, Ints] | None = None
+    effect: int = 0  # its place among a mixed fit's standardised effects
 
 
 def not_checked(reason: str) -> Check:

@@ -7,9 +7,11 @@ from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.diagnostics import influence, plot_data
+from formulareg.diagnostics.checks.mixed.groups import standardised_effects
 from formulareg.diagnostics.checks.verdicts import Axis
 from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.influence import weighted_residuals
+from formulareg.diagnostics.refit import by_rows
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate import Estimate
 from formulareg.render.numbers import plain_number
@@ -70,7 +72,7 @@ def _dots_note(fit: Estimate) -> str:
 def _residual_axis(fit: Estimate, standardised: bool = False) -> str:
     if fit.distribution is not None:
         return "score residual" if FamilyRows(fit).obstacle else "quantile residual"
-    if standardised:
+    if standardised or fit.mixed is not None:
         return "standardised residual"
     return "weighted residual" if fit.data.roles.weights else "residual"
 
@@ -78,7 +80,7 @@ def _residual_axis(fit: Estimate, standardised: bool = False) -> str:
 def _fitted_axis(words: Wording) -> str:
     link = words.fit.distribution.family.link if words.fit.distribution else "identity"
     if link == "identity":
-        return f"fitted {words.modelled}"
+        return f"fitted {words.modelled}" + ", average group" * bool(words.fit.data.roles.random)
     return "linear predictor" + f" ({link} scale)" * bool(link)
 
 
@@ -160,6 +162,25 @@ def qq_panels(words: Wording) -> list[Panel]:
     if fit.distribution is not None and (obstacle := FamilyRows(fit).obstacle):
         raise NotAvailableError(f"a Q-Q plot needs quantile residuals. {obstacle}")
     residuals, name = plot_data.standardised_residuals(fit), _residual_axis(fit, standardised=True)
+    return [_qq(fit, "Normal Q-Q", residuals, name, of_rows=True)]
+
+
+def effect_qq_panels(words: Wording) -> list[Panel]:
+    """Each random effect's standardised predictions against normal quantiles."""
+    mixed = words.fit.require_mixed("a Q-Q plot of the groups' effects", "random effects")
+    return [
+        _qq(
+            words.fit,
+            f"Normal Q-Q: {own.name} | {own.grouping.name}",
+            own.values,
+            "standardised effect",
+            of_rows=False,
+        )
+        for own in standardised_effects(mixed)
+    ]
+
+
+def _qq(fit: Estimate, title: str, residuals: Floats, name: str, of_rows: bool) -> Panel:
     rows, (expected, observed, lower, upper) = plot_data.normal_quantiles(residuals)
 
     def draw(ax: Axes) -> None:
@@ -167,7 +188,8 @@ def qq_panels(words: Wording) -> list[Panel]:
         ax.plot(expected[[0, -1]], expected[[0, -1]], color=BLUE, linewidth=1)
         points.scatter(ax, expected, observed, censored=_censored(fit, rows))
         panel.frame(ax, "expected under a normal distribution", name)
-        points.mark_sample(ax, fit)
+        if of_rows:
+            points.mark_sample(ax, fit)
 
     description = (
         f"Sorted {name}s against normal quantiles. They run from "
@@ -179,18 +201,20 @@ def qq_panels(words: Wording) -> list[Panel]:
         note += " The middle is thinned, and the tails are whole."
     if points.censored_rows(fit) is not None:
         note += " Hollow marks are censored rows, each a seeded draw from its range."
-    return [Panel("Normal Q-Q", description, draw, note)]
+    return Panel(title, description, draw, note)
 
 
 def influence_panels(words: Wording) -> list[Panel]:
     """Residuals against leverage, with the largest Cook's distances ringed."""
     fit = words.fit
+    if fit.data.matrix is None:
+        fit = by_rows(fit, "a plot")
     measures = influence.measures(fit)
     leverage, residuals = measures["leverage"], plot_data.standardised_residuals(fit)
     name = _residual_axis(fit, standardised=True)
     # Under a family, a row's outcome bears on its leverage too.
     meaning = "the row's weight in its own fit"
-    meaning = meaning if fit.distribution else "how unusual the row's predictors are"
+    meaning = meaning if fit.distribution or fit.mixed else "how unusual the row's predictors are"
     distances = np.nan_to_num(measures["cooks_d"])
     if not distances.any():
         raise NotAvailableError("the fit is exact, so no row pulls on it.")

@@ -10,12 +10,17 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from formulareg.diagnostics import conditioning
-from formulareg.diagnostics.checks import advice, is_judged_unpenalised, run_checks, verdicts
+from formulareg.diagnostics.checks import (
+    advice,
+    is_judged_unpenalised,
+    judged,
+    run_checks,
+    verdicts,
+)
 from formulareg.diagnostics.checks.collinearity import LIMITS as INFLATION_LIMITS
 from formulareg.diagnostics.checks.residuals import FITTED
 from formulareg.diagnostics.checks.verdicts import Check
 from formulareg.diagnostics.outcome_values import OutcomeValues
-from formulareg.diagnostics.refit import unweighted
 from formulareg.errors import NotAvailableError
 from formulareg.inference.findings import Finding
 from formulareg.render import summary
@@ -43,6 +48,10 @@ _QUANTILE_RESIDUALS = (
     "how far each row's outcome lies from what the model expects. A quantile residual gives that "
     "on a scale that is bell-shaped, with a spread of 1, if the family is right"
 )
+_MIXED_RESIDUALS = (
+    "each row's observed value less what the model expects, given its group's effect or its earlier "
+    "visits, on a scale with a spread of 1"
+)
 _TALLY = {
     verdicts.PROBLEM: "found a problem",
     verdicts.CAUTION: "called for caution",
@@ -56,8 +65,8 @@ _TALLY = {
 
 class _Assumption(NamedTuple):
     question: str
-    good: str
-    panels: Callable[[Wording], list[Panel]]
+    good: str = ""
+    panels: Callable[[Wording], list[Panel]] = lambda words: []
     title: str = ""
 
 
@@ -111,8 +120,20 @@ _ASSUMPTIONS = {
         "dots along the diagonal.",
         residuals.qq_panels,
     ),
-    "events": _Assumption("Are there enough events for the coefficients?", "", lambda words: []),
+    "events": _Assumption("Are there enough events for the coefficients?"),
+    "random slopes": _Assumption("Does an effect vary between groups more than the model allows?"),
+    "within and between": _Assumption("Is each slope the same within groups and between them?"),
+    "drop-out": _Assumption("Did those who left early differ from those who stayed?"),
+    "group effects": _Assumption(
+        "Are the groups' effects bell-shaped, with none far from the rest?",
+        "dots along the diagonal.",
+        residuals.effect_qq_panels,
+    ),
+    "groups": _Assumption("Are there enough groups?", title="Number of groups"),
 }
+_WITHIN_GROUPS = _Assumption(
+    "Does the model describe how a group's rows are related?", title="Correlation within groups"
+)
 
 
 class Diagnostics:
@@ -124,7 +145,7 @@ class Diagnostics:
         self.checks: dict[str, Check] | None = None
         self.obstacle = ""
         try:
-            self.checks = run_checks(fit, self._label)
+            self.checks = run_checks(fit, self._label, discreet=True)
         except NotAvailableError as error:
             self.obstacle = str(error)
         self.is_large = (
@@ -160,7 +181,8 @@ class Diagnostics:
         counts = Counter(check.verdict for check in self.checks.values())
         parts = [f"{counts[verdict]} {text}" for verdict, text in _TALLY.items() if counts[verdict]]
         line = Markup('<a href="#assumptions">Checks of the assumptions</a>: {}.')
-        is_open = not self.fit.data.roles.cluster and self.checks["independence"].pairs is None
+        roles = self.fit.data.roles
+        is_open = not (roles.cluster or roles.groups) and self.checks["independence"].pairs is None
         grouping = " Whether the rows come in groups was not checked." * is_open
         return line.format(in_words(parts, len(parts))) + grouping
 
@@ -187,7 +209,8 @@ class Diagnostics:
                 made[name] = check
         blocks: list[Block] = []
         if made:
-            meaning = _RESIDUALS if self.fit.distribution is None else _QUANTILE_RESIDUALS
+            meaning = _QUANTILE_RESIDUALS if "spread" in self.checks else _RESIDUALS
+            meaning = _MIXED_RESIDUALS if self.fit.data.roles.groups else meaning
             text = (
                 f"The checks look at the residuals: {meaning}. "
                 "A verdict weighs both the size of a departure and the evidence for it. “ok” means "
@@ -195,6 +218,8 @@ class Diagnostics:
             )
             if is_judged_unpenalised(self.fit):
                 text += " The verdicts are for the model without its penalty; the plots keep it."
+            if self.fit.mixed is not None and not self.fit.data.roles.groups:
+                text += " Verdicts and plots are for the same model by maximum likelihood."
             if self.fit.data.weighting == "sampling":
                 text += " Verdicts and plots are for the model without its sampling weights."
             if self.fit.data.matrix is not None:
@@ -206,8 +231,12 @@ class Diagnostics:
             blocks.append(Beside([reason], None, title, verdicts.NOT_CHECKED))
         return blocks
 
+    def _assumption(self, name: str) -> _Assumption:
+        is_within = name == "independence" and self.fit.data.roles.groups
+        return _WITHIN_GROUPS if is_within else _ASSUMPTIONS[name]
+
     def _card(self, name: str, check: Check) -> Beside:
-        assumption = _ASSUMPTIONS[name]
+        assumption = self._assumption(name)
         panels = optional(self._panels, name, check)
         blocks: list[Block] = [Markup("<em>{}</em> {}").format(assumption.question, check.finding)]
         if check.remedy:
@@ -219,16 +248,15 @@ class Diagnostics:
             blocks.append(Note(f"What good looks like: {good}"))
         if math.isfinite(check.statistic):
             p = "" if math.isnan(check.p) else f"; {p_phrase(check.p, UNBROKEN)}"
-            blocks.append(
-                Note(f"{capitalised(check.measure)}: {significant(check.statistic, 3)}{p}.")
-            )
+            shown = f"{check.statistic:,}" if name == "groups" else significant(check.statistic, 3)
+            blocks.append(Note(f"{capitalised(check.measure)}: {shown}{p}."))
         title = assumption.title or capitalised(name)
         return Beside(blocks, panels[0] if panels else None, title, check.verdict)
 
     @cached_property
     def _checked(self) -> Wording:
         """For the fit that the checks judged."""
-        return replace(self.words, fit=unweighted(self.fit, "a plot"))
+        return replace(self.words, fit=judged(self.fit, "a plot"))
 
     def _panels(self, name: str, check: Check) -> list[Panel]:
         """The plot that shows what the finding says."""
@@ -246,7 +274,8 @@ class Diagnostics:
                 and conditioning.vif(self.fit).max() >= INFLATION_LIMITS[0]
             ):
                 return []
-        return _ASSUMPTIONS[name].panels(self._checked)
+        panels = self._assumption(name).panels(self._checked)
+        return panels[check.effect :]
 
     def _sensitivity(self) -> list[Block]:
         fit, slopes, blocks = self.fit, self.scenarios.slopes, self.scenarios.blocks()
@@ -276,7 +305,7 @@ class Diagnostics:
 
     def _convergence(self) -> list[Block]:
         check = self.fit.verification
-        is_routine = self.fit.is_linear or self.fit.distribution is not None
+        is_routine = self.fit.is_linear or self.fit.distribution or self.fit.mixed
         if is_routine and "solver" not in self.fit.method.arguments:
             return []
         panels = optional(solving.convergence_panels, self.words)

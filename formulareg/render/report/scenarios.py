@@ -95,9 +95,13 @@ def _blocks(
     words: Wording, table: pd.DataFrame, label: Mapping[str, str], is_adjusted: bool
 ) -> list[Block]:
     """`table` holds rows of `sensitivity`, the most important first."""
-    unit = "cluster" if words.fit.data.roles.cluster else "row"
+    roles = words.fit.data.roles
+    unit = "cluster" if roles.cluster else "group" if roles.groups else "row"
+    robust = "Robust errors", "under more cautious standard errors"
+    if roles.groups:
+        robust = "Least squares, clustered", "under least squares with clustered errors"
     scenarios = {
-        "robust_": ("Robust errors", "under more cautious standard errors"),
+        "robust_": robust,
         "absolute_": ("Absolute loss", "under a loss that resists outliers"),
         "left_out_": (f"{unit.capitalize()} left out", f"without any one {unit}"),
     }
@@ -128,6 +132,11 @@ def _blocks(
     notes = [f"The {unit} left out is the one that most threatens each conclusion."] * (
         "left_out_" in tried
     )
+    if roles.groups and "robust_" in tried:
+        notes.append(
+            "Least squares needs no model of the covariance, but is less precise, and is biased if "
+            "drop-out depends on earlier outcomes."
+        )
     notes += [f"Tests of differences between levels {TUKEY}."] * is_adjusted
     link = words.fit.distribution.family.link if words.fit.distribution else "identity"
     if link != "identity":

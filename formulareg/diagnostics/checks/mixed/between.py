@@ -1,0 +1,68 @@
+"""Whether a predictor has one slope within groups and another between them (Mundlak's test)."""
+
+from itertools import islice
+
+from scipy import special
+
+from formulareg.arrays import norm
+from formulareg.diagnostics.checks.linearity import sandwich_p
+from formulareg.diagnostics.checks.mixed.residuals import MixedResiduals
+from formulareg.diagnostics.checks.verdicts import (
+    MAY_BE_CHANCE,
+    OK,
+    SLIGHT,
+    UNCLEAR,
+    Check,
+    Label,
+    grade,
+    not_checked,
+)
+
+LIMITS = (0.5, 2.0)
+_MEASURE = "most that an estimate moves once the groups' means are added, in standard errors"
+_MOST_TRIED = 40  # at each level
+_NEW = 1e-6
+
+
+def within_and_between(residuals: MixedResiduals, label: Label) -> Check:
+    rows, schedule, tests = residuals.rows, residuals.schedule, []
+    for level in rows.levels:
+        for own, _ in islice(residuals.varying(level), _MOST_TRIED):
+            # A unit's mean visit says only when it left, which may rightly depend on its outcomes.
+            if schedule is not None and schedule.time in own.sources:
+                continue
+            means = level.means(own.values - own.values.mean())
+            if not means.std() > _NEW * own.values.std():
+                continue
+            whitened = rows.whitener @ (means / means.std())[:, None]
+            left = rows.unexplained(whitened)[:, 0]
+            if not (length := norm(left)) > _NEW * norm(whitened[:, 0]):
+                continue
+            z = float(left @ rows.errors) / length
+            move = norm(whitened[:, 0] @ rows.basis[: rows.count]) * abs(z) / length
+            robust = sandwich_p(residuals, left[None] / length, rows.errors)
+            tests.append((max(float(2 * special.ndtr(-abs(z))), robust), move, z, level, own))
+    if not tests:
+        return not_checked("No predictor but time varies both within groups and between them.")
+    p, move, z, level, own = min(tests, key=lambda test: (test[0], -test[1]))
+    p = min(p * len(tests), 1.0)
+    verdict, group = grade(move, LIMITS, p), label(level.name)
+    if verdict == OK:
+        finding = "There is no clear sign that a slope differs within groups and between them."
+        return Check(move, _MEASURE, p, OK, finding)
+    finding = f"The slope of {label(own.name)} is {'higher' if z > 0 else 'lower'} " * (
+        not own.levels
+    )
+    finding = finding or f"The effect of {label(own.name)} is different "
+    finding += f"from one {group} to another than within each"
+    if verdict == SLIGHT:
+        return Check(move, _MEASURE, p, verdict, finding + ", but that hardly moves the estimates.")
+    finding += (
+        MAY_BE_CHANCE if verdict == UNCLEAR else ", so its coefficient is a blend of the two."
+    )
+    what = f"share of each level of {own.name}" if own.levels else f"mean of {own.name}"
+    remedy = (
+        f"Add each {level.name}'s {what} as a predictor, from df.groupby({list(level.columns)}) and "
+        f'transform("mean"). The coefficient of {own.name} is then its effect within a {level.name}.'
+    )
+    return Check(move, _MEASURE, p, verdict, finding, remedy)
