@@ -1,7 +1,7 @@
 """How often checks() flags a sound model, and how often it finds a planted fault.
 
 `python benchmarks/check_rates.py` prints the tables in docs/checks.md. With the argument `families`
-it prints only those for the families. All the data is synthetic.
+or `mixed` it prints only those. All the data is synthetic.
 """
 
 import sys
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import signal, special, stats
 
-from formulareg import ConvergenceError, FormulaRegWarning, fit
+from formulareg import ConvergenceError, FormulaRegWarning, Repeated, fit
 
 FORMULA = "y ~ x + z + g"
 RUNS = {20: 400, 50: 1000, 200: 400, 1_000: 200, 20_000: 20}
@@ -268,6 +268,118 @@ FAMILY_FAULTS = {
     "gamma: one amount × 30": ("outliers", drawn("gamma", fault=mistyped)),
 }
 FAMILY_RUNS = {50: 200, 200: 200, 1_000: 100}
+
+VISITS = 5
+TRIAL = "y ~ arm * week + x"
+MIXED_RUNS = {15: 100, 50: 100, 250: 50}  # by the number of patients
+INTERCEPTS, SLOPES = " + (1 | patient)", " + (week | patient)"
+
+
+def trial(terms, *changes, structure=None, visits=VISITS, level=1.0, **options):
+    """Patients at several visits. Each of the `changes` alters the frame or a part of y."""
+
+    def model(patients, random):
+        patient = np.arange(patients).repeat(visits)
+        frame = pd.DataFrame({"patient": patient, "week": np.tile(range(visits), patients)})
+        frame["arm"], frame["site"] = (
+            np.where(patient % 2, "a", "b"),
+            patient // 2 % (patients // 5),
+        )
+        frame["x"] = random.normal(size=len(frame)) + random.normal(size=patients)[patient]
+        frame["rater"] = random.integers(12, size=len(frame))
+        frame["level"] = level * random.normal(size=patients)[patient]
+        frame["noise"] = random.normal(size=len(frame))
+        frame["mean"] = frame.x + 0.3 * frame.week * (frame.arm == "a")
+        for change in changes:
+            change(frame, random)
+        frame["y"] = frame["mean"] + frame.level + frame.noise
+        repeated = structure and Repeated("patient", "week", structure)
+        return fit(TRIAL + terms, frame, repeated=repeated, **options)
+
+    return model
+
+
+def varying(group, column=None, size=1.0):
+    def change(frame, random):
+        effects = size * random.normal(size=frame[group].max() + 1)[frame[group]]
+        frame["level"] += effects * (frame[column] if column else 1)
+
+    return change
+
+
+def setting(column, values):
+    def change(frame, random):
+        frame[column] = values(frame, random)
+
+    return change
+
+
+def fading(frame, random):
+    """AR(1) errors, 0.6."""
+    noise = frame.noise.to_numpy().reshape(-1, VISITS) * np.append(1, [0.8] * (VISITS - 1))
+    frame["noise"] = signal.lfilter([1], [1, -0.6], noise).ravel()
+
+
+def leaving(frame, random):
+    """Patients with a high outcome are likelier to miss all later visits."""
+    chances = special.expit(frame.level + frame.noise - 2.5)
+    leaves = pd.Series(random.random(len(frame))) < chances
+    frame.loc[leaves.groupby(frame.patient).cumsum() - leaves > 0, "noise"] = np.nan
+
+
+FANNING = varying("patient", "week", 0.4)
+WIDER = setting("noise", lambda f, r: f.noise * np.where(f.arm == "a", 2, 1))
+SOUND_MIXED = {
+    "intercepts": trial(INTERCEPTS),
+    "intercepts, two visits": trial(INTERCEPTS, visits=2),
+    "intercepts with no variance": trial(INTERCEPTS, level=0),
+    "slopes, with drop-out": trial(SLOPES, FANNING, leaving),
+    "nested": trial(" + (1 | site/patient)", varying("site")),
+    "crossed": trial(INTERCEPTS + " + (1 | rater)", varying("rater")),
+    "unstructured, with drop-out": trial("", FANNING, leaving, structure="unstructured"),
+    "AR(1)": trial("", fading, structure="ar1", level=0),
+    "exchangeable": trial("", structure="exchangeable"),
+    "intercepts and variance=": trial(INTERCEPTS, WIDER, variance="~ arm"),
+    "variance= alone": trial("", WIDER, level=0, variance="~ arm"),
+}
+MIXED_FAULTS = {
+    "0.2·x² left out": (
+        "linearity",
+        trial(INTERCEPTS, setting("mean", lambda f, r: f["mean"] + 0.2 * f.x**2)),
+    ),
+    "σ × 2 in one arm": ("constant variance", trial(INTERCEPTS, WIDER)),
+    "t errors, 3 df": (
+        "normality",
+        trial(INTERCEPTS, setting("noise", lambda f, r: r.standard_t(3, len(f)))),
+    ),
+    "one row 8 sd out": (
+        "outliers",
+        trial(INTERCEPTS, setting("noise", lambda f, r: f.noise + 8 * (f.index == 7))),
+    ),
+    "one patient 7 sd out": (
+        "group effects",
+        trial(INTERCEPTS, setting("level", lambda f, r: f.level.mask(f.patient == 3, 7))),
+    ),
+    "lognormal intercepts": (
+        "group effects",
+        trial(INTERCEPTS, setting("level", lambda f, r: np.exp(f.level))),
+    ),
+    "slopes on week vary, sd 0.4": ("random slopes", trial(INTERCEPTS, FANNING)),
+    "slopes on x vary, sd 0.5": ("random slopes", trial(INTERCEPTS, varying("patient", "x", 0.5))),
+    "intercepts on AR(1) errors, 0.6": ("independence", trial(INTERCEPTS, fading)),
+    "exchangeable on AR(1) errors": (
+        "independence",
+        trial("", fading, structure="exchangeable", level=0),
+    ),
+    "AR(1) on exchangeable errors, 0.5": ("independence", trial("", structure="ar1")),
+    "intercepts follow the mean of x": (
+        "within and between",
+        trial(
+            INTERCEPTS,
+            setting("level", lambda f, r: f.level + 0.7 * f.groupby("patient").x.transform("mean")),
+        ),
+    ),
+}
 # A family's default errors often allow for a fault, so that verdict counts as finding it too.
 FLAGGED, FOUND = ["caution", "problem"], ["caution", "problem", "allowed for"]
 
@@ -289,8 +401,10 @@ def flags(model, rows, runs, kinds=FLAGGED):
 
 
 def false_alarms(model, kinds, rows, runs):
-    """By any test, and by the one with most. Few events and collinearity are facts, not tests."""
-    found = verdicts(model, rows, runs).drop(columns=["events", "collinearity"], errors="ignore")
+    """By any test, and by the one with most. Counts and collinearity are facts, not tests."""
+    found = verdicts(model, rows, runs).drop(
+        columns=["events", "groups", "collinearity"], errors="ignore"
+    )
     found = found.isin(kinds)
     return f"{found.any(axis=1).mean():.0%} ({found.mean().max():.0%})"
 
@@ -324,6 +438,23 @@ def of_families():
     )
 
 
+def of_mixed():
+    print("\nRuns at each number of patients:", MIXED_RUNS)
+    print_table(
+        "Sound model: any test flags it (the test that flags most)",
+        {name: partial(false_alarms, model, FLAGGED) for name, model in SOUND_MIXED.items()},
+        MIXED_RUNS,
+    )
+    print_table(
+        "Fault: its check finds it",
+        {
+            f"{name} ({check})": lambda *a, m=model, c=check: flags(m, *a)[c].mean()
+            for name, (check, model) in MIXED_FAULTS.items()
+        },
+        MIXED_RUNS,
+    )
+
+
 def of_least_squares():
     print("Runs at each number of rows:", RUNS)
     print_table(
@@ -345,9 +476,11 @@ def of_least_squares():
 def main():
     # The smallest tables sometimes alias a level. That counts as a flag.
     warnings.simplefilter("ignore", FormulaRegWarning)
-    if "families" not in sys.argv:
+    if not sys.argv[1:]:
         of_least_squares()
-    of_families()
+    for name, tables in {"families": of_families, "mixed": of_mixed}.items():
+        if name in (sys.argv[1:] or [name]):
+            tables()
 
 
 if __name__ == "__main__":

@@ -159,7 +159,7 @@ class MixedRows:
     @cached_property
     def basis(self) -> Floats:
         """The design's long columns, times the coefficients' root. They are orthonormal."""
-        return self._less_effects(self.whitener @ self.matrix.dense(_PURPOSE, self.root, spare=3))
+        return self._less_effects(self.whitener @ self.matrix.dense(_PURPOSE, self.root))
 
     def unexplained(self, whitened: Floats) -> Floats:
         """The long columns that the whole model leaves."""

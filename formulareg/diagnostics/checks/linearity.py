@@ -50,7 +50,9 @@ def linearity(residuals: Residuals, label: Label) -> Check:
     for index, suspect in enumerate(suspects):
         if len(basis := _orthonormal(columns[2 * index : 2 * index + 2])):
             share = min(float(np.sum((basis @ errors) ** 2)), 1.0)
-            p = float(special.betainc((residuals.df - len(basis)) / 2, len(basis) / 2, 1 - share))
+            p = float(
+                special.betainc((residuals.curve_df - len(basis)) / 2, len(basis) / 2, 1 - share)
+            )
             share = min(share * (residuals.count / residuals.worth), 1.0)
             curves.append(_Curve(p, share, Axis(*suspect), basis))
     if not curves:
@@ -147,7 +149,7 @@ def sandwich_p(residuals: Residuals, basis: Floats, errors: Floats) -> float:
     sizes, lags = basis @ errors, residuals.fit.covariance.lags
     slack = 1 - np.einsum("ij,ij->j", basis, basis)
     scores = basis * ((errors - sizes @ basis) / np.maximum(slack, 1e-8))
-    df, groups = residuals.df - len(basis), residuals.clusters()
+    df, groups = residuals.curve_df - len(basis), residuals.clusters()
     if lags is not None:  # runs of rows that outlast the lags stand in for clusters
         groups = [residuals.places() // (2 * lags + 1)]
     if groups:

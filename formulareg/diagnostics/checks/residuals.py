@@ -68,6 +68,7 @@ class Residuals:
 
     def _open(self, fit: Estimate, projection: Projection) -> None:
         self.fit, self.df = fit, spare_rows(fit)
+        self.curve_df = self.df  # of what `unexplained` gives
         self.sample, self.count = projection.sample, projection.sample.count
         self.root_weights, self.unexplained = projection.root_weights, projection.unexplained
         self.coordinates, self.pilot = projection.coordinates, _pilot_rows(self.count)

@@ -45,7 +45,8 @@ class MixedResiduals(Residuals):
         self.share = float(self.slack.mean())
 
     def _long(self, columns: Floats) -> Floats:
-        return self.rows.unexplained(self.rows.whitener @ columns.T).T
+        # In the errors' own units, a column's length does not depend on the outcome's.
+        return self.rows.unexplained(self.rows.whitener @ columns.T * self.rows.spreads.mean()).T
 
     def misfit(self) -> Floats:
         return self.rows.marginal
