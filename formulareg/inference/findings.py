@@ -20,6 +20,7 @@ from formulareg.inference.measures import Fitted, other_ratios
 from formulareg.inference.outcome import outcome_of
 
 Shape = Literal["line", "log", "curve", "span", "levels"]
+_MOST_EARLIER = 4  # sentences about visits before the last. More read better as a table.
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,7 @@ def _at_last_visit(fit: Estimate, course: Course) -> Finding | None:
     if all(math.isnan(change.estimate) for change in found.by_group):
         return None
     others = _finding(fit, course.at(earlier).effect).by_group if earlier else []
+    others = others if len(others) <= _MOST_EARLIER else []
     return replace(
         found, effect=course.effect, changes=found.by_group, by_group=others, is_by_visit=True
     )

@@ -91,6 +91,8 @@ def write_report(
     subtitle = Markup("{} on {}: <code>{}</code>").format(
         capitalised(fit.method.regression), size, formula
     )
+    if course and picture and course.time not in names:
+        names.insert(1, course.time)
     return write_page(path, title or _title(words, names), subtitle, sections)
 
 

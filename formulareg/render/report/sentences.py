@@ -170,8 +170,8 @@ def _visit(words: Wording, time: str, value: object) -> str:
 
 def _where(words: Wording, found: Finding, change: Change, whole: Effect) -> str:
     if found.is_by_visit:
-        is_last = change.group == found.effect.groups[-1]
-        return f"at {_visit(words, str(found.effect.by), change.group)}, {'the last visit, ' * is_last}"
+        last = "the last visit, " * (change.group == found.effect.groups[-1])
+        return f"at {_visit(words, str(found.effect.by), change.group)}, {last}"
     if (by := found.effect.by) is not None and change.group is not None and found.base is None:
         return f"where {words.label(by)} is {words.value(by, change.group)}, "
     return f"{words.averaging(whole)}, " if whole.averaged else ""
