@@ -50,11 +50,13 @@ def check_new_groups(name: str, new: np.ndarray, known: np.ndarray, has_known: b
     if not len(new) or object not in (new.dtype, known.dtype):
         return
     labels, fitted = new.tolist(), known.tolist()
-    if forms := set(map(_date_form, fitted)) - {""}:
+    if (forms := set(map(_date_form, fitted))) != {""}:
         for label in labels:
-            if _date_form(label) not in ("", *forms):
+            # A number among dates is a spreadsheet's count of days.
+            form = _date_form(label)
+            if form not in forms and (form or new.dtype != object):
                 raise FormulaRegError(
-                    f"{name} holds the date {label!r}, and the fit's groups are written like "
+                    f"{name} holds {label!r}, and the fit's groups are dates written like "
                     f"{fitted[0]!r}, so they cannot be matched. Write them alike, and give both a "
                     "time zone or neither."
                 )

@@ -92,7 +92,11 @@ def test_labels_that_may_be_known_groups_are_pointed_out(fitted, new):
 
 @pytest.mark.parametrize(
     ("fitted", "new"),
-    [(DAYS.dt.strftime("%d/%m/%Y"), DAYS), (HOURS, HOURS.dt.tz_localize(None))],
+    [
+        (DAYS.dt.strftime("%d/%m/%Y"), DAYS),
+        (HOURS, HOURS.dt.tz_localize(None)),
+        (DAYS, 45299 + GROUP),
+    ],
 )
 def test_dates_that_cannot_be_matched_are_refused(fitted, new):
     with pytest.raises(FormulaRegError, match="cannot be matched. Write them alike"):
