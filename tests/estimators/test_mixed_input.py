@@ -58,6 +58,7 @@ def test_nested_groups_are_named_as_written():
         ("site + (1 | site)", {}, "already give each group of site its own Intercept"),
         ("(1 | patient) + (1 | site:patient)", {}, "cannot tell apart"),
         ("(1 | patient)", {"repeated": VISITS}, "cannot tell apart"),
+        ("C(patient)", {"repeated": Repeated("patient", "week", "exchangeable")}, "cannot tell"),
         ("(1 | week)", {"repeated": VISITS}, "must lie within one group"),
         ("week", {"repeated": VISITS, "variance": "~ C(week)"}, "cannot tell apart"),
         ("week", {"repeated": Repeated("site", "week")}, "have the same pair"),

@@ -16,6 +16,7 @@ from formulareg.numerics.solvers.newton import Newton
 
 _LONGEST_STEP, _DIFFERENCE, _NEARBY = 2.0, 3e-6, 1e-4  # in θ
 _FLAT = 1e-5  # once each parameter's own curvature is 1
+_LEVEL = 1e-10  # one parameter's own curvature, before that
 _SLOW = 0.25  # Near a maximum, each step is far less than this share of the last.
 _ROUND = 12  # iterations in one set of coordinates
 
@@ -69,6 +70,9 @@ class Deviance:
 
 
 def curvature_of(hessian: Floats) -> Curvature:
+    is_level = np.abs(hessian.diagonal()) < _LEVEL
+    if is_level.any():  # scaling would make much of their rounding
+        hessian = np.where(is_level[:, None] | is_level, 0.0, hessian)
     return Curvature.of(hessian, _FLAT / max(len(hessian), 1))
 
 

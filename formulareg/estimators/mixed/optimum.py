@@ -18,7 +18,7 @@ from formulareg.estimators.mixed.shapes import Factored, Shape
 from formulareg.numerics.solvers.base import Trace
 from formulareg.numerics.solvers.newton import Newton
 
-_FEW_GROUPS, _SOME_GROUPS = 8, 50  # for each of a group's effects
+_FEW_GROUPS, _SOME_GROUPS = 8, 20  # the first is for each of a group's effects
 _MOST_ROWS = 20_000  # past which the groups are either many or well measured
 _OTHER_SIZES = (0.05, 4.0)  # of Λ's diagonal, for further starts
 _BETTER = 1e-7
@@ -175,12 +175,10 @@ def _diagonal(optimum: Optimum) -> list[int]:
 
 def _is_doubtful(best: Optimum) -> bool:
     """With few groups, or some more and a variance near zero, there can be several peaks."""
-    fewest, places = (
-        min(own.shape[1] / own.shape[0] for own in best.setting.groups),
-        _diagonal(best),
-    )
-    is_weak = np.abs(best.point.theta[places]) <= row_norms(best.curvature.root[places])
-    return fewest < (_SOME_GROUPS if is_weak.any() else _FEW_GROUPS)
+    places = _diagonal(best)
+    is_weak = (np.abs(best.point.theta[places]) <= row_norms(best.curvature.root[places])).any()
+    shapes = (own.shape for own in best.setting.groups)
+    return any(count < _SOME_GROUPS and (is_weak or count < _FEW_GROUPS * q) for q, count in shapes)
 
 
 def _other_starts(first: Optimum) -> list[Floats]:
