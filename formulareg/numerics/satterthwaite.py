@@ -51,7 +51,7 @@ class Forms(NamedTuple):
     bounds: Floats  # elsewhere: three quadratic forms, a, b and c, of which ‖Γ‖² ≤ a + b²
 
 
-class Source(Protocol):
+class Quartic(Protocol):
     @property
     def singles(self) -> Singles: ...
 
@@ -70,7 +70,7 @@ class Finished(NamedTuple):
 class Satterthwaite:
     """Where it is not exact, it gives a lower bound."""
 
-    source: Source
+    source: Quartic
     turn: Floats | None = None  # from the estimate's whitened coordinates to the source's
 
     @cached_property

@@ -7,7 +7,7 @@ from functools import partial
 from formulareg.data.files.arrow import ArrowReader
 from formulareg.data.files.delimited import DelimitedPart
 from formulareg.data.files.excel import ExcelPart
-from formulareg.data.files.locate import Location, locate
+from formulareg.data.files.locate import Location, find_files
 from formulareg.data.files.options import File, Wanted
 from formulareg.data.files.reader import Reader
 from formulareg.data.files.readstat import ReadStatReader
@@ -33,7 +33,7 @@ _UNSUPPORTED = {
 
 def open_table(file: File, wanted: Wanted) -> Reader:
     """Find a file's columns. Its rows are read when they are asked for."""
-    locations = locate(file.path)
+    locations = find_files(file.path)
     kind = locations[0].format
     for other in locations:
         if other.suffix in _UNSUPPORTED:

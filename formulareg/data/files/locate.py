@@ -77,7 +77,7 @@ def explaining_failures(location: Location, kind: str) -> Iterator[None]:
         ) from None
 
 
-def locate(path: str | os.PathLike[str]) -> list[Location]:
+def find_files(path: str | os.PathLike[str]) -> list[Location]:
     """The files that a path means, in sorted order."""
     text = os.path.expanduser(path)
     if text == "-":

@@ -9,7 +9,7 @@ from formulareg.estimate.mixed import Grouping, Mixed
 from formulareg.estimate.words import Method
 from formulareg.estimators import words
 from formulareg.estimators.mixed.optimum import Optimum
-from formulareg.estimators.mixed.setting import Setting
+from formulareg.estimators.mixed.setting import MixedSetting
 from formulareg.estimators.options import Options
 from formulareg.numerics.solvers.base import Trace
 from formulareg.numerics.solvers.newton import Newton
@@ -26,7 +26,7 @@ def label(options: Options) -> str:
     return 'se="KR"' if options.se == "KR" else "reml=True" if options.reml else "variance="
 
 
-def describe(options: Options, setting: Setting, mixed: Mixed) -> Method:
+def describe(options: Options, setting: MixedSetting, mixed: Mixed) -> Method:
     roles, facts = setting.data.roles, []
     how = "restricted maximum likelihood (REML)" if mixed.is_reml else "maximum likelihood"
     kind = "linear mixed model" if roles.random else "generalised least squares"
@@ -52,7 +52,7 @@ def describe(options: Options, setting: Setting, mixed: Mixed) -> Method:
     )
 
 
-def _cautions(setting: Setting, mixed: Mixed) -> Iterator[str]:
+def _cautions(setting: MixedSetting, mixed: Mixed) -> Iterator[str]:
     for own in mixed.groupings:
         if own.rank < len(own.names):
             yield _on_boundary(own)
@@ -92,7 +92,7 @@ def _on_boundary(own: Grouping) -> str:
     )
 
 
-def no_maximum(setting: Setting, trace: Trace, newton: Newton) -> ConvergenceError:
+def no_maximum(setting: MixedSetting, trace: Trace, newton: Newton) -> ConvergenceError:
     if newton.max_iter < Newton().max_iter:
         return trace.failure(
             f"Newton's method did not converge in {newton.max_iter} iterations. Raise max_iter in "

@@ -13,7 +13,7 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
-from formulareg.estimators.mixed.group_sums import Groups, as_sparse
+from formulareg.estimators.mixed.group_sums import GroupSums, as_sparse
 from formulareg.estimators.mixed.random_effects import RandomEffects, change_of_products
 from formulareg.estimators.mixed.shapes import Shape
 from formulareg.estimators.mixed.structure import Products, Slopes
@@ -29,7 +29,7 @@ class Combined:
     """θ is the parameters of the visits' shape, then of log σ², then of the random effects."""
 
     plain: RandomEffects
-    groups: Sequence[Groups]
+    groups: Sequence[GroupSums]
     rows: Floats  # rows × (M's columns, then each factor's Z), times the roots of the weights
     table: VisitTable | None
     shape: Shape | None

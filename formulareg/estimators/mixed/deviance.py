@@ -76,7 +76,7 @@ def curvature_of(hessian: Floats) -> Curvature:
     return Curvature.of(hessian, _FLAT / max(len(hessian), 1))
 
 
-class Climb:
+class VarianceClimb:
     """Newton's objective. An inexact Hessian is corrected by differences when that is needed."""
 
     def __init__(self, deviance: Deviance, origin: Floats) -> None:
@@ -124,11 +124,13 @@ class Climb:
         return np.asarray(step / max(np.abs(step).max() / _LONGEST_STEP, 1.0))
 
 
-def minimise(deviance: Deviance, theta: Floats, newton: Newton, trace: Trace) -> Climb | None:
+def minimise(
+    deviance: Deviance, theta: Floats, newton: Newton, trace: Trace
+) -> VarianceClimb | None:
     """None if there is no minimum to be found. The coordinates are renewed if the climb is slow."""
     left = newton.max_iter
     while left > 0:
-        climb = Climb(deviance, theta)
+        climb = VarianceClimb(deviance, theta)
         try:
             trace.rows += replace(newton, max_iter=min(left, _ROUND)).minimise(climb).rows
         except ConvergenceError as error:

@@ -15,10 +15,10 @@ from formulareg.estimators.likelihood.objective import NEAR
 from formulareg.estimators.mixed import account
 from formulareg.estimators.mixed.combined import Combined
 from formulareg.estimators.mixed.elimination import Solved
-from formulareg.estimators.mixed.group_sums import Groups
+from formulareg.estimators.mixed.group_sums import GroupSums
 from formulareg.estimators.mixed.optimum import Optimum, best_of_starts
-from formulareg.estimators.mixed.profile import Profile
-from formulareg.estimators.mixed.setting import Setting
+from formulareg.estimators.mixed.profile import MixedProfile
+from formulareg.estimators.mixed.setting import MixedSetting
 from formulareg.estimators.mixed.shapes import Factored
 from formulareg.estimators.options import Options
 from formulareg.numerics import stacks
@@ -31,7 +31,7 @@ _WIDEST = 1e12  # a ratio of variances, past which rounding has the last word
 
 
 def fit(data: ModelData, options: Options, strength: float) -> Estimate:
-    setting, chosen = Setting.of(data), options.chosen_solver
+    setting, chosen = MixedSetting.of(data), options.chosen_solver
     tolerance = float(np.clip(1e-8 * data.rows, 1e-7, NEAR))
     newton = chosen if isinstance(chosen, Newton) else Newton(tolerance=tolerance)
     best, trace = best_of_starts(setting, setting.deviance(options.reml is not False), newton)
@@ -54,7 +54,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         _verify(best, coefficients, newton, trace),
         trace,
         mixed=mixed,
-        likelihood=Profile(best, mixed),
+        likelihood=MixedProfile(best, mixed),
     )
 
 
@@ -125,7 +125,7 @@ def _capability(best: Optimum) -> Mixed:
 
 def _grouping(
     best: Optimum,
-    groups: Groups,
+    groups: GroupSums,
     shape: Factored,
     theta: Floats,
     solved: Solved,

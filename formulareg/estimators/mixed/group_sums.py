@@ -36,7 +36,7 @@ MOST_EFFECTS, MOST_CROSSED, _MOST_VALUES = 20, 8_000, 250_000_000
 
 
 @dataclass(frozen=True)
-class Groups:
+class GroupSums:
     """One grouping factor. Its Z is the effects' shifted columns times `basis`.
 
     In those units, an average group's ZᵀZ is the identity within each block of correlated effects.
@@ -59,7 +59,7 @@ class Groups:
         return len(self.names), len(self.counts)
 
 
-def sum_groups(data: ModelData, basis: Basis) -> tuple[list[Groups], int]:
+def sum_groups(data: ModelData, basis: Basis) -> tuple[list[GroupSums], int]:
     """In the order of their elimination, and how many are eliminated group by group."""
     by_group, sample = terms_by_group(data.roles.random), data.dataset.sample
     coded = {n: group_codes(sample, own[0].columns) for n, own in by_group.items() if sample}
@@ -72,7 +72,7 @@ def sum_groups(data: ModelData, basis: Basis) -> tuple[list[Groups], int]:
 
 def _groups(
     data: ModelData, basis: Basis, name: str, terms: Sequence[RandomTerm], coded: Any
-) -> Groups:
+) -> GroupSums:
     names = effect_names(terms, data.parts)
     _check_effects(name, terms, names, data.parts)
     parts = {n: Design(p.spec, p.raw_shift) for n, p in data.parts.items()}  # for workers
@@ -89,7 +89,7 @@ def _groups(
     sums = table.sums[:-1].reshape(-1, size, len(counts))
     own, fixed = stacks.between(turn.T, sums[:size]), turn.T @ sums[size:]
     found = table.labels, counts, turn, to_natural, blocks, own, fixed.reshape(len(fixed), -1)
-    return Groups(name, tuple(terms), names, *found, coded and coded[0])
+    return GroupSums(name, tuple(terms), names, *found, coded and coded[0])
 
 
 def _chunk_sums(
@@ -224,7 +224,7 @@ def _elimination_order(
     return chain, rest
 
 
-def as_sparse(groups: Sequence[Groups], columns: Sequence[Floats]) -> Any:
+def as_sparse(groups: Sequence[GroupSums], columns: Sequence[Floats]) -> Any:
     """Zᵀ, given each factor's rows of it."""
     from scipy.sparse import csc_array
 
@@ -239,14 +239,14 @@ def as_sparse(groups: Sequence[Groups], columns: Sequence[Floats]) -> Any:
     return csc_array(entries, shape=(start, rows)).tocsr()
 
 
-def weighted_columns(data: ModelData, groups: Sequence[Groups]) -> list[Floats]:
+def weighted_columns(data: ModelData, groups: Sequence[GroupSums]) -> list[Floats]:
     """Each factor's Zᵀ as effects × rows, times the roots of the weights."""
     sample = data.whole()[1]
     roots = 1.0 if sample.weights is None else np.sqrt(sample.weights)
     return [g.basis.T @ effect_columns(g.terms, data.parts, sample, True) * roots for g in groups]
 
 
-def effect_sums(data: ModelData, groups: Sequence[Groups], nested: int) -> EffectSums:
+def effect_sums(data: ModelData, groups: Sequence[GroupSums], nested: int) -> EffectSums:
     """`groups` are in the order of their elimination."""
     later, fixed = None, groups[0].fixed
     if len(groups) > 1:

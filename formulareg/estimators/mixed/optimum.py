@@ -10,10 +10,16 @@ from formulareg.arrays import Floats, Mask, norm, row_norms
 from formulareg.estimate.mixed import Uncertain
 from formulareg.estimators.likelihood.objective import Curvature
 from formulareg.estimators.mixed.combined import Combined
-from formulareg.estimators.mixed.deviance import Climb, Deviance, Point, curvature_of, minimise
+from formulareg.estimators.mixed.deviance import (
+    Deviance,
+    Point,
+    VarianceClimb,
+    curvature_of,
+    minimise,
+)
 from formulareg.estimators.mixed.random_effects import RandomEffects
 from formulareg.estimators.mixed.repeated import OverVisits
-from formulareg.estimators.mixed.setting import Setting
+from formulareg.estimators.mixed.setting import MixedSetting
 from formulareg.estimators.mixed.shapes import Factored, Shape
 from formulareg.numerics.solvers.base import Trace
 from formulareg.numerics.solvers.newton import Newton
@@ -36,7 +42,7 @@ class Variances:
 
 @dataclass(frozen=True)
 class Optimum:
-    setting: Setting
+    setting: MixedSetting
     deviance: Deviance
     point: Point
 
@@ -130,11 +136,11 @@ class Optimum:
 
 
 def climb(
-    setting: Setting, deviance: Deviance, theta: Floats, newton: Newton, trace: Trace
+    setting: MixedSetting, deviance: Deviance, theta: Floats, newton: Newton, trace: Trace
 ) -> Optimum | None:
     """Near the boundary it ends in coordinates that show which variances are zero."""
 
-    def reached(found: Climb | None) -> Optimum | None:
+    def reached(found: VarianceClimb | None) -> Optimum | None:
         return Optimum(setting, found.deviance, found.point) if found else None
 
     best = reached(minimise(deviance, theta, newton, trace))
@@ -150,7 +156,7 @@ def climb(
 
 
 def best_of_starts(
-    setting: Setting, deviance: Deviance, newton: Newton
+    setting: MixedSetting, deviance: Deviance, newton: Newton
 ) -> tuple[Optimum | None, Trace]:
     """A doubtful optimum gets further starts: small variances, large ones, and mixtures."""
     trace = Trace()

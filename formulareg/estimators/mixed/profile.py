@@ -21,7 +21,7 @@ _NUDGE = 0.3  # in θ: off the boundary, where every slope is zero
 
 
 @dataclass(frozen=True)
-class Profile:
+class MixedProfile:
     """The capability `Likelihood`."""
 
     best: Optimum

@@ -10,7 +10,7 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.estimators.mixed.elimination import EffectSums, Solved, eliminate
-from formulareg.estimators.mixed.group_sums import Groups
+from formulareg.estimators.mixed.group_sums import GroupSums
 from formulareg.estimators.mixed.shapes import Factored
 from formulareg.estimators.mixed.structure import Products, Slopes
 from formulareg.numerics import stacks
@@ -100,7 +100,7 @@ def _changes_of_products(solved: Solved, changes: Floats) -> Floats:
     return -(changes.reshape(-1, size**2) @ both.reshape(size**2, -1)).reshape(-1, width, width)
 
 
-def starting(groups: Sequence[Groups], rows: float) -> tuple[tuple[Factored, ...], Floats]:
+def starting(groups: Sequence[GroupSums], rows: float) -> tuple[tuple[Factored, ...], Floats]:
     """The shapes, and a start from the moments of the groups' least-squares residuals."""
     moments, squares, shares = [], [], []
     for own in groups:

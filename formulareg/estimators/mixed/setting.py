@@ -12,7 +12,7 @@ from formulareg.estimate.distribution import VARIANCE
 from formulareg.estimators.mixed import group_sums
 from formulareg.estimators.mixed.combined import Combined
 from formulareg.estimators.mixed.deviance import Deviance
-from formulareg.estimators.mixed.group_sums import Groups
+from formulareg.estimators.mixed.group_sums import GroupSums
 from formulareg.estimators.mixed.random_effects import RandomEffects, starting
 from formulareg.estimators.mixed.repeated import OverVisits
 from formulareg.estimators.mixed.structure import Basis, Structure
@@ -23,18 +23,18 @@ _ALL_FIXED = 1 - 1e-9  # the share of an effect's columns that the design's own 
 
 
 @dataclass(frozen=True)
-class Setting:
+class MixedSetting:
     """θ is the parameters of the visits' shape, then of log σ², then of the random effects."""
 
     data: ModelData
     structure: Structure
     start: Floats
-    groups: list[Groups]  # in the order of their elimination
+    groups: list[GroupSums]  # in the order of their elimination
     table: VisitTable | None
     log_variance: LogVariance | None
 
     @classmethod
-    def of(cls, data: ModelData) -> "Setting":
+    def of(cls, data: ModelData) -> "MixedSetting":
         if not data.qr.rss or data.nobs <= len(data.qr.target):
             raise FormulaRegError(
                 "the coefficients alone fit every row exactly, which leaves no variance to model. "
@@ -83,7 +83,7 @@ class Setting:
 
 def _random_effects(
     data: ModelData, basis: Basis
-) -> tuple[list[Groups], RandomEffects | None, Floats]:
+) -> tuple[list[GroupSums], RandomEffects | None, Floats]:
     if not data.roles.random:
         return [], None, np.empty(0)
     groups, nested = group_sums.sum_groups(data, basis)
@@ -93,7 +93,7 @@ def _random_effects(
     return groups, RandomEffects(group_sums.effect_sums(data, groups, nested), shapes), start
 
 
-def _check_not_fixed(groups: Groups) -> None:
+def _check_not_fixed(groups: GroupSums) -> None:
     """Each effect as it was written must vary in some way that the coefficients cannot."""
     turn, rows = np.linalg.inv(groups.to_natural), groups.fixed[:-1].reshape(-1, *groups.shape)
     sums = np.einsum("pag,pbg->ab", rows, rows), groups.own.sum(axis=2)
@@ -106,7 +106,7 @@ def _check_not_fixed(groups: Groups) -> None:
         )
 
 
-def _check_units(table: VisitTable | None, groups: list[Groups]) -> None:
+def _check_units(table: VisitTable | None, groups: list[GroupSums]) -> None:
     for own in groups if table else ():
         assert table is not None and own.codes is not None
         if not group_sums.lies_within(table.places[1], own.codes):
