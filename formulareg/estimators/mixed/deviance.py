@@ -16,6 +16,7 @@ from formulareg.numerics.solvers.newton import Newton
 
 _LONGEST_STEP, _DIFFERENCE, _NEARBY = 2.0, 3e-6, 1e-4  # in θ
 _FLAT = 1e-5  # once each parameter's own curvature is 1
+_LEVEL = 1e-10  # one parameter's own curvature, before that
 _SLOW = 0.25  # Near a maximum, each step is far less than this share of the last.
 _ROUND = 12  # iterations in one set of coordinates
 
@@ -69,10 +70,13 @@ class Deviance:
 
 
 def curvature_of(hessian: Floats) -> Curvature:
+    is_level = np.abs(hessian.diagonal()) < _LEVEL
+    if is_level.any():  # scaling would make much of their rounding
+        hessian = np.where(is_level[:, None] | is_level, 0.0, hessian)
     return Curvature.of(hessian, _FLAT / max(len(hessian), 1))
 
 
-class Climb:
+class VarianceClimb:
     """Newton's objective. An inexact Hessian is corrected by differences when that is needed."""
 
     def __init__(self, deviance: Deviance, origin: Floats) -> None:
@@ -120,11 +124,13 @@ class Climb:
         return np.asarray(step / max(np.abs(step).max() / _LONGEST_STEP, 1.0))
 
 
-def minimise(deviance: Deviance, theta: Floats, newton: Newton, trace: Trace) -> Climb | None:
+def minimise(
+    deviance: Deviance, theta: Floats, newton: Newton, trace: Trace
+) -> VarianceClimb | None:
     """None if there is no minimum to be found. The coordinates are renewed if the climb is slow."""
     left = newton.max_iter
     while left > 0:
-        climb = Climb(deviance, theta)
+        climb = VarianceClimb(deviance, theta)
         try:
             trace.rows += replace(newton, max_iter=min(left, _ROUND)).minimise(climb).rows
         except ConvergenceError as error:
