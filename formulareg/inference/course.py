@@ -55,7 +55,7 @@ def time_of(fit: Estimate) -> str | None:
     names = effects.predictors(fit) if unit else []
     if roles.repeated and roles.repeated.time in names:
         return roles.repeated.time
-    parts = (fit.spec.recipe.parts[term.name] for term in roles.random if term.has_slopes)
+    parts = (fit.data.parts[term.name].spec.recipe for term in roles.random if term.has_slopes)
     slopes, sample = columns_of(e for part in parts for e in part.predictors), every_row(fit)
     for name in sorted(names, key=lambda name: name not in slopes):
         is_named = _says(_TIME, name) or fit.data.variables[name].kind in ("date", "duration")

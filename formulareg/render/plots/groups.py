@@ -100,7 +100,7 @@ def shares_panel(words: Wording) -> Panel:
     def draw(ax: Axes) -> None:
         places = np.arange(len(names))
         ax.barh(places, shares[0], 0.36, color=[BLUE] * (len(names) - 1) + [GREY], alpha=0.45)
-        ax.hlines(places[:-1], *shares[1:, :-1], color=panel.INK, linewidth=1.2)
+        ax.plot(shares[1:, :-1], [places[:-1]] * 2, color=panel.INK, linewidth=1.2)
         ax.set_xlim(0, 100)
         panel.frame(ax, "share of the unexplained variance (%)")
         panel.name_rows(ax, [f"{name}: {share:.0f}%" for name, share in zip(names, shares[0])])

@@ -153,8 +153,11 @@ def _counts(words: Wording, found: Attendance) -> Table:
             return seen
         return Markup("{}<small>{} then left</small>").format(seen, f"{left:,}")
 
-    names = [words.group(found.arm, arm) for arm in found.arms] if found.arm else ["all"]
-    header = [f"Seen: {name}, of {size:,}" for name, size in zip(names, found.units)]
+    names = [words.group(found.arm, arm) for arm in found.arms] if found.arm else [""]
+    header = [
+        f"{name}{', seen' if name else 'Seen'} of {size:,}"
+        for name, size in zip(names, found.units)
+    ]
     rows = [
         [words.visit(visit), *(cell(arm, place) for arm in range(len(names)))]
         for place, visit in enumerate(found.schedule.visits)
