@@ -23,7 +23,7 @@ def overlap(fit: Estimate) -> tuple[Floats, Floats]:
     """The centred columns on an orthonormal basis, and the root of their inverse cross-products.
 
     Under a family or a mixed model, rows count by their information, which the fit's own covariance
-    holds. A penalty or an estimate with no finite value distorts that, so the plain design stands in.
+    holds. A penalty or an estimate with no finite value distorts that, so the design stands in.
     """
     data, root = fit.data, fit.coefficients.working_root
     if not (fit.distribution or fit.mixed) or fit.is_penalised or fit.coefficients.unbounded.size:

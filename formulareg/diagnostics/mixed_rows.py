@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics.visit_rows import VisitRows
@@ -86,7 +87,7 @@ class MixedRows:
         self.marginal = fit.coefficients.line.residuals(self.matrix)
         self.spreads = np.sqrt(residual_variances(fit, self.mixed, sample).value)
         is_counted = fit.data.dataset.counted and sample.weights is not None
-        self.copies: Any = sample.weights if is_counted else 1.0
+        self.copies: Floats = np.asarray(sample.weights) if is_counted else np.ones(self.count)
         self.whitener = _diagonal(np.sqrt(self.copies) / self.spreads)
         levels = [
             Level(own.name, own.terms[0].columns, codes, own.labels, own, columns)
@@ -112,25 +113,17 @@ class MixedRows:
         self._eliminate()
 
     def _eliminate(self) -> None:
-        """The largest factor's effects are solved group by group, and the others' all at once."""
+        """The largest factor goes first, which leaves a far smaller system for the others."""
         empty = sparse.csr_array((self.count, 0))
         first, *others = [self._effects(level) for level in self.random] or [empty]
         self._unturned = first
-        self._turn = sparse.csr_array((0, 0))
-        if count := self.random[0].count if self.random else 0:
-            size = first.shape[1] // count
-            blocks = (first.T @ first) @ np.tile(np.eye(size), (count, 1))
-            roots = _inverse_root(blocks.reshape(count, size, size) + np.eye(size))
-            parts = roots.swapaxes(1, 2), np.arange(count), np.arange(count + 1)
-            self._turn = sparse.bsr_array(parts, shape=(count * size,) * 2).tocsr()
+        self._turn = _block_roots(first.T @ first)
         self._first = first @ self._turn
         self._others = sparse.hstack(others, format="csr") if others else empty
         self._shared = self._first.T @ self._others
-        left = (self._others.T @ self._others - self._shared.T @ self._shared).toarray()
-        left += np.eye(len(left))
-        if others:
-            left = linalg.lapack.dtrtri(linalg.cholesky(left, overwrite_a=True))[0]
-        self._others_root = left
+        self._others_root = _block_roots(
+            self._others.T @ self._others - self._shared.T @ self._shared
+        )
 
     def _effects(self, level: Level) -> Any:
         """The whitened columns of effects that are independent, with a variance of 1."""
@@ -139,7 +132,7 @@ class MixedRows:
         scales = np.sqrt(covariance.diagonal())
         safe = np.where(scales > 0, scales, 1.0)
         values, vectors = np.linalg.eigh(covariance / np.outer(safe, safe))
-        root = scales[:, None] * vectors * np.sqrt(values.clip(0))
+        root = scales[:, None] * vectors * np.sqrt(values.clip(0)) @ vectors.T
         return self.whitener @ level.by_group(root.T @ level.effect_columns)
 
     def times_effects(self, effects: Floats) -> Floats:
@@ -184,13 +177,14 @@ class MixedRows:
     def _variances(self, combinations: Any) -> Floats:
         """Of combinations of the whitened residuals, one to a row, for one copy of each."""
         first, fixed = combinations @ self._first, combinations @ self.basis[: self.count]
-        taken = _squares(first) + np.einsum("ij,ij->i", fixed, fixed)
-        if size := len(self._others_root):
-            others, step = combinations @ self._others, _BATCH_VALUES // size + 1
-            root = np.ascontiguousarray(self._others_root)
+        taken = _squares(first) + _squares(fixed)
+        if size := (root := self._others_root).shape[0]:
+            others = combinations @ self._others
+            step = _BATCH_VALUES // int(np.diff(root.indptr).max()) + 1
+            # Crossed effects fill their root, and a dense product is then far faster.
+            root = root.toarray() if root.nnz > size**2 / 4 else root
             for span in (slice(start, start + step) for start in range(0, self.count, step)):
-                own = (others[span] - first[span] @ self._shared) @ root
-                taken[span] += np.einsum("ij,ij->i", own, own)
+                taken[span] += _squares((others[span] - first[span] @ self._shared) @ root)
         whole = _squares(combinations)
         left = whole - taken / self.copies
         return np.where(left > _LEAST_SLACK * whole, left, 0.0)
@@ -215,9 +209,8 @@ class MixedRows:
         leverage, left = (1 - left / whole).clip(0), np.where(left > 0, left, np.nan)
         missed = back @ self.errors[: self.count] / self.copies / left
         pulls = back @ self.basis[: self.count]
-        moves = np.sqrt(np.einsum("ij,ij->i", pulls, pulls)) / self.copies * missed
-        standard, df = missed * np.sqrt(left), np.sum(self.copies * np.ones(self.count))
-        df -= self.root.shape[1]
+        moves = np.sqrt(_squares(pulls)) / self.copies * missed
+        standard, df = missed * np.sqrt(left), self.copies.sum() - self.root.shape[1]
         # REML makes the long residuals' squares add up to the df, and maximum likelihood to n.
         widening = np.sqrt((df - 1) / np.maximum(self.errors @ self.errors - standard**2, 0.0))
         return {
@@ -236,8 +229,30 @@ def _diagonal(values: Floats) -> Any:
 
 
 def _squares(rows: Any) -> Floats:
+    if isinstance(rows, np.ndarray):
+        return np.asarray(np.einsum("ij,ij->i", rows, rows))
     return np.asarray(rows.multiply(rows).sum(axis=1), float).ravel()
 
 
 def _inverse_root(matrices: Floats) -> Floats:
     return np.asarray(np.linalg.inv(np.linalg.cholesky(matrices)), float)
+
+
+def _block_roots(products: Any) -> Any:
+    """T with T·Tᵀ = (I + products)⁻¹. Effects that share no rows fall into separate blocks."""
+    if not products.shape[0]:
+        return sparse.csr_array(products)
+    labels = csgraph.connected_components(sparse.csr_matrix(products) != 0, directed=False)[1]
+    sizes, entries = np.bincount(labels)[labels], products.tocoo()
+    order, places, parts = np.argsort(labels, kind="stable"), np.zeros(len(labels), np.intp), []
+    for size in np.unique(sizes).tolist():
+        members = order[sizes[order] == size]
+        places[members] = np.arange(len(members))
+        own = (sizes[entries.row] == size) & (entries.data != 0)
+        blocks = np.zeros((len(members), size))
+        blocks[places[entries.row[own]], places[entries.col[own]] % size] = entries.data[own]
+        roots = _inverse_root(blocks.reshape(-1, size, size) + np.eye(size))
+        (i, j), members = np.tril_indices(size), members.reshape(-1, size)
+        parts.append((roots[:, i, j].ravel(), members[:, j].ravel(), members[:, i].ravel()))
+    values, first, second = map(np.concatenate, zip(*parts))
+    return sparse.csr_array((values, (first, second)), shape=products.shape)

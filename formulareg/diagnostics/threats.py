@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -89,9 +90,10 @@ def _affordable_refits(fit: Estimate) -> int:
     width = len(fit.spec.names)
     work = fit.data.nobs * width + width**3 / 20
     if fit.mixed is not None:
-        crossed = sum(sorted(own.effects.size for own in fit.mixed.groupings)[:-1])
+        levels = mixed_rows(fit).random
+        crossed = sum(own.count for inner, own in pairwise(levels) if own.holders(inner) is None)
         is_combined = fit.mixed.groupings and (fit.mixed.visits or fit.mixed.log_variance)
-        work = (work + fit.data.nobs * _FAMILY_WIDTH) * (3 + width / 10) + crossed**3 / 4
+        work = (work + fit.data.nobs * _FAMILY_WIDTH) * (3 + width / 10) + crossed**3 / 30
         work = (work + _LEAST_MIXED_WORK) * (1 + fit.mixed.count / (1 if is_combined else 30))
     elif fit.distribution is not None:
         work += fit.data.nobs * _FAMILY_WIDTH

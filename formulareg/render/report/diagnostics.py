@@ -49,8 +49,8 @@ _QUANTILE_RESIDUALS = (
     "on a scale that is bell-shaped, with a spread of 1, if the family is right"
 )
 _MIXED_RESIDUALS = (
-    "each row's observed value less what the model expects, given its group's effect or its earlier "
-    "visits, on a scale with a spread of 1"
+    "each row's observed value less what the model expects, given its group's effect or its "
+    "earlier visits, on a scale with a spread of 1"
 )
 _TALLY = {
     verdicts.PROBLEM: "found a problem",

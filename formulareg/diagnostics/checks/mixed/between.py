@@ -62,7 +62,8 @@ def within_and_between(residuals: MixedResiduals, label: Label) -> Check:
     )
     what = f"share of each level of {own.name}" if own.levels else f"mean of {own.name}"
     remedy = (
-        f"Add each {level.name}'s {what} as a predictor, from df.groupby({list(level.columns)}) and "
-        f'transform("mean"). The coefficient of {own.name} is then its effect within a {level.name}.'
+        f"Add each {level.name}'s {what} as a predictor, from df.groupby({list(level.columns)}) "
+        f'and transform("mean"). The coefficient of {own.name} is then its effect within groups. '
+        "But if it is time, drop-out can cause this, and the model is better left as it is."
     )
     return Check(move, _MEASURE, p, verdict, finding, remedy)

@@ -25,6 +25,7 @@ _SEED = 1971
 _MOST_CROSSED = 4  # effects in a group whose covariances are allowed for
 _WILD = 4.0  # one wild row must not pass for a pattern
 _NEW = 1e-3  # the share of a part's information that must be its own
+_ROUNDING = 1e-12
 
 
 class Scored(NamedTuple):
@@ -92,7 +93,8 @@ class Scorer:
         once = new(probes)
         left = self._left(once)
         information = float(np.vdot(once, left))
-        if not information > _NEW * (information + abs(weights @ shared)) + 1e-12:
+        taken = _NEW * (information + abs(weights @ shared))
+        if not information > taken + _ROUNDING * np.vdot(image, image):
             return None
         information /= count
         score = float(np.vdot(self.errors, new(self.errors)) - np.vdot(probes, once) / count)
