@@ -155,7 +155,7 @@ def _counts(words: Wording, found: Attendance) -> Table:
 
     names = [words.group(found.arm, arm) for arm in found.arms] if found.arm else [""]
     header = [
-        f"{name}{', seen' if name else 'Seen'} of {size:,}"
+        f"{name}{': seen' if name else 'Seen'} (of {size:,})"
         for name, size in zip(names, found.units)
     ]
     rows = [
