@@ -190,7 +190,8 @@ def course_of(fit: Estimate, focus: Sequence[str] = (), time: str | None = None)
     if (time := time or time_of(fit)) is None:
         raise NotAvailableError(
             "no predictor is plainly time within the groups. Put time in the formula, and name "
-            'it as in plot("course", time="week").'
+            'it as in plot("course", time="week").',
+            options=["time"],
         )
     arm, schedule = arm_of(fit, time, focus), schedule_of(fit, time)
     is_number = fit.data.variables[time].levels is None
