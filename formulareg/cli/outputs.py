@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import TextIO
 
-from formulareg.data.files.locate import locate
+from formulareg.data.files.locate import find_files
 from formulareg.errors import FormulaRegError
 from formulareg.output import replacing
 
@@ -35,7 +35,7 @@ def _files_read(inputs: Sequence[str]) -> Iterator[os.stat_result]:
         elif os.path.exists(path) and not stat.S_ISDIR(os.stat(path).st_mode):
             yield os.stat(path)  # it may be a pipe, which must not be read yet
         else:
-            yield from (location.path.stat() for location in locate(path))
+            yield from (location.path.stat() for location in find_files(path))
 
 
 def write_together(writers: Mapping[str, Callable[[Path], object]]) -> None:
