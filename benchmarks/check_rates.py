@@ -271,7 +271,7 @@ FAMILY_RUNS = {50: 200, 200: 200, 1_000: 100}
 
 VISITS = 5
 TRIAL = "y ~ arm * week + x"
-MIXED_RUNS = {15: 100, 50: 100, 250: 50}  # by the number of patients
+MIXED_RUNS = {15: 200, 50: 200, 250: 100}  # by the number of patients
 INTERCEPTS, SLOPES = " + (1 | patient)", " + (week | patient)"
 
 
