@@ -34,6 +34,8 @@ PACKAGES = [
     "pyfixest",
     "polars-ds",
     "rustystats",
+    "mixedlm-rs",
+    "gpboost",
 ]
 
 

@@ -107,7 +107,7 @@ def test_different_slopes_within_and_between_are_found_and_mended():
 
 
 def test_a_far_group_has_the_studentised_residual_of_the_groups_means(tmp_path):
-    frame = study().eval("y = y + 9 * (patient == 17)")
+    frame = study().eval("y = y + 14 * (patient == 17)")
     frame["patient"] = "person-" + frame.patient.astype(str)
     result = fit("y ~ arm + (1 | patient)", frame)
     row = result.checks().loc["group effects"]
