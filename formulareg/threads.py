@@ -61,9 +61,11 @@ def single_threaded_blas() -> Iterator[int]:
                 _Hold.limiter.restore_original_limits()
 
 
-def blas_for(size: int, smallest: int = _SMALL_MATRIX) -> AbstractContextManager[Any]:
+def blas_for(
+    size: int, smallest: int = _SMALL_MATRIX, largest: int = _LARGE_MATRIX
+) -> AbstractContextManager[Any]:
     """For work on square matrices: BLAS leaves small ones to one thread, and large ones gain."""
-    return single_threaded_blas() if smallest <= size < _LARGE_MATRIX else nullcontext()
+    return single_threaded_blas() if smallest <= size < largest else nullcontext()
 
 
 def share(task: Callable[[Sequence[_T]], _R], items: Sequence[_T], values: int) -> list[_R]:

@@ -48,6 +48,10 @@ def times(wide: Any, stack: Floats) -> Any:
         return found.reshape(wide.shape)
     from scipy.sparse import csr_array
 
+    if size == 1:
+        wide = wide.tocsr()
+        scaled = wide.data * stack[0, 0].take(wide.indices)
+        return csr_array((scaled, wide.indices, wide.indptr), shape=wide.shape)
     columns = np.tile(np.arange(size * count).reshape(size, count).T.ravel(), size)
     blocks = stack.transpose(0, 2, 1).ravel(), columns, np.arange(size * count + 1) * size
     return wide @ csr_array(blocks, shape=(size * count,) * 2)

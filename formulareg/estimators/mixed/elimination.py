@@ -63,7 +63,8 @@ def eliminate(sums: EffectSums, roots: Sequence[Floats]) -> tuple[float, Floats,
         if fixed.size:
             across, later = later[:, :width], later[:, width:]
             fixed = fixed - pulled @ across.T
-            later = later - stacks.times(across, posterior) @ across.T
+            taken = stacks.times(across, posterior) @ across.T
+            later = later - taken if place + 1 < sums.nested else _dense(later) - _dense(taken)
             solved.later = stacks.times(across, shrink)
         for earlier in done:
             head = earlier.later[:width]
@@ -73,13 +74,16 @@ def eliminate(sums: EffectSums, roots: Sequence[Floats]) -> tuple[float, Floats,
             earlier.later = None if across is None else earlier.later[width:] - across @ weighted
         done.append(solved)
     if len(roots) > sums.nested:
-        square = later if isinstance(later, np.ndarray) else later.toarray()
         shapes = sums.shapes[sums.nested :]
-        of_rest, taken = _eliminate_rest(square, fixed, pairs[sums.nested :], shapes, done)
+        of_rest, taken = _eliminate_rest(later, fixed, pairs[sums.nested :], shapes, done)
         log_det, products = log_det + of_rest, products - taken
     for solved in done:
         solved.own = solved.own - solved.explained
     return log_det, products, done
+
+
+def _dense(matrix: Any) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
 
 
 def _eliminate_rest(
@@ -103,9 +107,9 @@ def _eliminate_rest(
     half = times(square, roots).T
     inner = times(half, roots)
     np.einsum("ii->i", inner)[:] += 1.0
-    factor, failed = lapack.dpotrf(inner, overwrite_a=True)
+    factor, failed = lapack.dpotrf(inner, lower=True, overwrite_a=True)
     log_det = np.inf if failed else 2 * float(np.log(factor.diagonal()).sum())
-    inverse = lapack.dpotri(factor, overwrite_c=True)[0]
+    inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
     inverse = inverse + inverse.T
     np.einsum("ii->i", inverse)[:] /= 2
     transposed, solved = [root.T for root in roots], times(fixed, roots) @ inverse

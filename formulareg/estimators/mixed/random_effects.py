@@ -14,8 +14,10 @@ from formulareg.estimators.mixed.group_sums import GroupSums
 from formulareg.estimators.mixed.shapes import Factored
 from formulareg.estimators.mixed.structure import Products, Slopes
 from formulareg.numerics import stacks
+from formulareg.threads import blas_for
 
 _STEP = 1e-4  # in θ
+_WORTH_BLAS_THREADS = 2_500  # crossed effects. Idle threads spin, which slows the sparse work.
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,18 @@ class RandomEffects:
         return [slice(*ends) for ends in pairwise([0, *accumulate(s.size for s in self.shapes)])]
 
     def solve(self, theta: Floats) -> tuple[float, Floats, list[Solved]]:
-        return eliminate(
-            self.sums, [s.root(theta[span]) for s, span in zip(self.shapes, self.spans)]
-        )
+        """The latest answer is kept, since the one at the optimum is wanted several times."""
+        if (found := self._latest.get(key := theta.tobytes())) is None:
+            self._latest.clear()
+            roots = [shape.root(theta[span]) for shape, span in zip(self.shapes, self.spans)]
+            crossed = sum(size * count for size, count in self.sums.shapes[self.sums.nested :])
+            with blas_for(crossed, largest=_WORTH_BLAS_THREADS):
+                found = self._latest[key] = eliminate(self.sums, roots)
+        return found
+
+    @cached_property
+    def _latest(self) -> dict[bytes, tuple[float, Floats, list[Solved]]]:
+        return {}
 
     def at(self, theta: Floats) -> Products:
         log_det, products, solved = self.solve(theta)
