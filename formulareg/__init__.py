@@ -7,7 +7,7 @@ from formulareg.version import __version__
 
 if TYPE_CHECKING:
     from formulareg import datasets
-    from formulareg.api import MLE, GaussianMLE, LaplaceMLE, fit
+    from formulareg.api import MLE, GaussianMLE, LaplaceMLE, fit, pool
     from formulareg.comparison import Comparison, compare
     from formulareg.data.files import File
     from formulareg.errors import (
@@ -59,11 +59,12 @@ __all__ = [
     "datasets",
     "fit",
     "load",
+    "pool",
 ]
 
 # Each name is imported when it is first used, so that `formulareg --help` loads no numerics.
 _HOMES = {
-    "api": ["MLE", "GaussianMLE", "LaplaceMLE", "fit"],
+    "api": ["MLE", "GaussianMLE", "LaplaceMLE", "fit", "pool"],
     "comparison": ["Comparison", "compare"],
     "data.files": ["File"],
     "errors": ["ConvergenceError", "FormulaRegError", "FormulaRegWarning", "NotAvailableError"],

@@ -1,12 +1,9 @@
 """`fit`, and the likelihood classes behind it."""
 
-import sys
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from types import FrameType
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Never
 
 import numpy as np
 
@@ -16,20 +13,14 @@ from formulareg.estimators.log_likelihood import LogLikelihood, log_likelihood_o
 from formulareg.estimators.model import Model, checked
 from formulareg.estimators.options import Frequency, Ridge, Sampling, make_options
 from formulareg.families import Family
+from formulareg.formula.binding import callers_scope
 from formulareg.formula.grouping import Repeated
+from formulareg.inference import pooling
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.numerics.solvers.base import Solver
 from formulareg.numerics.solvers.choose import resolve_solver
 from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.results import Results
-
-
-def callers_scope() -> Mapping[str, Any]:
-    """The names in the first frame outside this package, where the formula was written."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
-        frame = frame.f_back
-    return ChainMap(frame.f_locals, frame.f_globals)
 
 
 @user_facing
@@ -50,6 +41,7 @@ def fit(
     penalty: Penalty | None = None,
     solver: str | Solver = "auto",
     missing: str = "drop",
+    **unknown: Never,
 ) -> Results:
     """Fit a regression by maximum likelihood, and check the optimum.
 
@@ -91,8 +83,25 @@ def fit(
         penalty=penalty,
         solver=solver,
         missing=missing,
+        **unknown,
     )
     return Results(Model.open(formula, data, options, callers_scope()).fit())
+
+
+@user_facing
+def pool(fits: Iterable[Results]) -> Results:
+    """One result from the fits of a model to multiply imputed data, by Rubin's rules.
+
+    It has tests, means, contrasts, effects, subgroups, predictions, tables and a report, on
+    Barnard and Rubin's degrees of freedom. It has no likelihood, and no rows of its own.
+    """
+    is_several = isinstance(fits, Iterable) and not isinstance(fits, str)
+    every = list(fits.values() if isinstance(fits, Mapping) else fits) if is_several else [None]
+    if not all(isinstance(own, Results) for own in every):
+        raise FormulaRegError(
+            "pool() takes a list of fits, as in pool([fit(formula, df) for df in imputed])."
+        )
+    return Results(pooling.pool([own._fit for own in every if own]))
 
 
 class _Likelihood:

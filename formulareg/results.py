@@ -10,27 +10,34 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import pandas as pd
 
+from formulareg import equivalents
 from formulareg.arrays import Floats
 from formulareg.design.sample import Dropped
 from formulareg.diagnostics import conditioning, influence
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import Verification
+from formulareg.formula.binding import callers_scope
 from formulareg.inference import (
     aliasing,
     anova,
+    average_effects,
     coefficients,
     means,
     other_parameters,
     random_effects,
     ratios,
     statistics,
+    subgroups,
 )
+from formulareg.inference.average_effects import Question
 from formulareg.inference.prediction import Predictor
+from formulareg.inference.retransformation import outcome_means
 from formulareg.inference.wald import Wald
 from formulareg.render import summary
 from formulareg.render.document import Document
 from formulareg.render.numbers import significant
+from formulareg.render.subgroups import Subgroups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,6 +81,15 @@ class Results:
 
     def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError("Results is immutable. Fit again to change anything.")
+
+    if not TYPE_CHECKING:  # or any misspelt member would pass the type check
+
+        def __getattr__(self, name: str) -> NoReturn:
+            known = [own for own in dir(Results) if not own.startswith("_")]
+            hint = (
+                "" if name.startswith("_") else equivalents.hint(name, equivalents.MEMBERS, known)
+            )
+            raise AttributeError(f"Results has no {name!r}. {hint}")
 
     @user_facing
     def __repr__(self) -> str:
@@ -357,14 +373,18 @@ class Results:
         quantile: float | None = None,
         time: float | None = None,
         population: bool = False,
+        scale: str = "response",
     ) -> pd.Series:
         """A value for each row of `new`, in order and on its index; NaN if an input is missing.
 
         It is the outcome's mean, or the median time under Surv. With a continuous family it can
         instead be a `quantile`, or the chance of being event-free at a `time`. A known group gets
         its random effects. A new one, or any with `population`, is the average group.
+        After log(y), scale="outcome" gives the mean of y itself.
         """
-        return Predictor(self._fit, quantile=quantile, time=time, population=population).all(new)
+        check_choice("scale", scale, ("response", "outcome"))
+        asked = Predictor(self._fit, quantile=quantile, time=time, population=population)
+        return asked.all(new) if scale == "response" else outcome_means(asked, new)
 
     @user_facing
     def predict_interval(
@@ -430,9 +450,62 @@ class Results:
     ) -> pd.DataFrame:
         """Differences of adjusted means, with `p`: every pair, or each level less `reference`.
 
-        `adjust` is "tukey", "holm", "bonferroni" or "none", within each group of `by`.
+        `adjust` is "tukey", "dunnett", "holm", "bonferroni" or "none", within each group of `by`.
         """
         return means.contrasts(self._fit, factor, by, adjust, at, reference, average, alpha)
+
+    @user_facing
+    def effect(
+        self,
+        variable: str,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        scale: str = "difference",
+        *,
+        reference: Any = None,
+        time: float | None = None,
+        quantile: float | None = None,
+        adjust: str = "none",
+        margin: float | None = None,
+        alternative: str = "two-sided",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """The effect on the outcome, averaged over the rows, with its error, limits and `p`.
+
+        It is a number's slope, or each level against the reference. `scale` can also be "ratio" or
+        "odds_ratio". `by` averages within groups of rows, and `at` sets variables for every row.
+        With `time` or `quantile` the outcome is as in `predict`. `alternative` can be "greater" or
+        "less", for a one-sided test against `margin`, which is no effect by default.
+        """
+        more = reference, time, quantile, adjust, margin, alternative, alpha
+        return average_effects.effect(self._fit, Question(variable, by, at, scale, *more))
+
+    @user_facing
+    def estimate(
+        self,
+        combination: str | Sequence[str] | Mapping[str, str],
+        *,
+        margin: float = 0.0,
+        alternative: str = "two-sided",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """A function of the coefficients, such as "a + b" or "-a / (2 * b)", by the delta method.
+
+        The columns and the test are as in `effect`. Backticks quote a coefficient's name.
+        """
+        return coefficients.combinations(self._fit, combination, margin, alternative, alpha)
+
+    @user_facing
+    def subgroups(self, variable: str, by: str | Sequence[str], **options: Any) -> Subgroups:
+        """A variable's effect in each subgroup, with `n` and `interaction_p`, and `.plot()`.
+
+        The model is fitted again with each of `by` and its interaction. One can be any column of
+        the data, or an expression such as "age > 65". The options are those of `effect`.
+        """
+        asked = Question(variable, **options)
+        return Subgroups.of(
+            self._fit, asked, subgroups.table(self._fit, asked, by, callers_scope())
+        )
 
     # Diagnostics
 

@@ -9,12 +9,12 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from formulareg.api import callers_scope
 from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, counted, require, user_facing
 from formulareg.estimators.model import Model
 from formulareg.estimators.options import Frequency, Ridge, Sampling, make_options
 from formulareg.families import Family
+from formulareg.formula.binding import callers_scope
 from formulareg.formula.grouping import Repeated, split_random
 from formulareg.formula.names import as_code, mentioned
 from formulareg.formula.responses import FORMS

@@ -1,6 +1,6 @@
 """A recipe bound to its data: the one way to go over the samples of every chunk."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,8 +17,16 @@ from formulareg.design.learning import learn
 from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
 from formulareg.formula.names import as_code
-from formulareg.formula.recipe import Recipe, Roles, make_part, make_recipe, wanted_columns
+from formulareg.formula.recipe import (
+    Recipe,
+    Roles,
+    bind_alone,
+    make_part,
+    make_recipe,
+    wanted_columns,
+)
 from formulareg.formula.recoding import labels_of
+from formulareg.formula.trials import same_values
 
 _WITNESSES = 256  # rows
 
@@ -31,6 +39,12 @@ class Dataset:
     sample: Sample | None  # data in memory is evaluated once
     witness: bytes | None = None  # some values of the columns, as they were when fitted
     parent: tuple[Recipe, str] | None = None  # the recipe that this is a part of, and its name
+    given: Any = None  # the user's data, for columns that are wanted later
+    absence: str = "a saved model holds none. Fit it again on its data."  # why, if it has no rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle must not carry off the columns that the model does not use."""
+        return {**vars(self), "given": None}
 
     @classmethod
     def open(
@@ -58,7 +72,7 @@ class Dataset:
         if chunks.whole is None:
             return cls(recipe, chunks, strict, None)
         sample = _on_chunk(recipe, strict, None, lambda sample: sample, chunks.whole)
-        return cls(recipe, chunks, strict, sample, _witness(chunks.whole))
+        return cls(recipe, chunks, strict, sample, _witness(chunks.whole), given=data)
 
     @property
     def counted(self) -> bool:
@@ -75,9 +89,7 @@ class Dataset:
     def whole(self, purpose: str = "this") -> Sample:
         """The sample, for a purpose that cannot work in chunks."""
         if self.sample is None and not self.chunks.columns:
-            raise NotAvailableError(
-                f"{purpose} needs the rows, and a saved model holds none. Fit it again on its data."
-            )
+            raise NotAvailableError(f"{purpose} needs the rows, and {self.absence}")
         if self.sample is None:
             raise NotAvailableError(
                 f"{purpose} needs all the rows at once, and this data comes in chunks. "
@@ -87,6 +99,53 @@ class Dataset:
         if self.witness is not None and self.witness != _witness(self.sample.chunk):
             raise changed_since_fit()
         return self.sample
+
+    def source(self, purpose: str, text: str = "") -> Source:
+        """The user's data again. A file's reader is told of the columns that `text` mentions."""
+        self.whole(purpose)
+        if self.given is None:
+            raise NotAvailableError(
+                f"{purpose} needs a column that the model does not use, and a pickled fit does not "
+                "keep those. Fit it again."
+            )
+        formulas = [own.formula for own in (self.recipe, *self.recipe.parts.values())]
+        return Source(self.given, partial(wanted_columns, [*formulas, text], self.recipe.roles))
+
+    def with_columns(self, names: Sequence[str], purpose: str) -> "Dataset":
+        """The same rows with more of the data's columns, which drop no rows."""
+        sample = self.whole(purpose)
+        old = sample.chunk
+        if not (names := [name for name in names if name not in old.columns]):
+            return self
+        source = self.source(purpose, " + ".join(map(as_code, names)))
+        new = source.select([*old.columns, *names]).whole
+        if not (
+            new
+            and new.labels().equals(old.labels())
+            and all(same_values(column, new.columns[n]) for n, column in old.columns.items())
+        ):
+            raise FormulaRegError(
+                f"{purpose} needs the column {listing(names)}, and the data has changed since the "
+                "fit. Fit it again."
+            )
+        chunk = replace(old, columns=new.columns | old.columns)
+        return replace(
+            self, chunks=Chunks(chunk), sample=replace(sample, chunk=chunk), witness=None
+        )
+
+    def with_factor(self, text: str, scope: Mapping[str, Any], purpose: str) -> "Dataset":
+        """The same with C(text) as its recipe's last factor, in no term yet."""
+        recipe, known = self.recipe, self.source(purpose, text).names
+        factor = bind_alone(text, known, scope)
+        dataset = self.with_columns(factor.program.columns, purpose)
+        alone = Recipe(text, factor, {factor.name: factor}, (), (), True, recipe.roles)
+        factors = {**recipe.factors, **_taught(alone, dataset.chunks).factors}
+        return dataset.under(replace(recipe, factors=factors))
+
+    def under(self, recipe: Recipe) -> "Dataset":
+        """The rows in use under another recipe, which may drop more of them."""
+        old = self.whole()
+        return replace(self, recipe=recipe, sample=draw(recipe, old.chunk, exclude=old.gone))
 
     def without(self, rows: Mask, reason: str) -> "Dataset":
         """The same data less some of the rows in use. `reason` is a field of Dropped."""

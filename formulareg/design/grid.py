@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -24,8 +25,6 @@ from formulareg.formula.levels import locate
 from formulareg.numerics.matrix import Matrix
 
 MOST_GRID_ROWS, _MOST_GRID_VALUES = 2_000_000, 100_000_000
-# Averaging over the fit's rows takes a pass for each setting, which costs at least this many rows.
-_MOST_OBSERVED_ROWS, _LEAST_PASS = 500_000_000, 25_000
 
 
 class Grid:
@@ -160,13 +159,12 @@ class Grid:
         return evaluate_new(self.spec, Chunk(columns, length), given)
 
     def _means(
-        self, sample: Sample, weights: Floats | None, setting: Ints, count: int
+        self, sample: Sample, weights: Floats, setting: Ints, count: int
     ) -> tuple[Floats, Floats]:
         """The mean row and offset of each setting: NaN for one that has no weight."""
         from scipy.sparse import csr_array
 
         rows = make_rows(self.spec.layout, sample, self.spec.sizes)
-        weights = np.ones(len(setting)) if weights is None else weights
         totals = np.bincount(setting, weights, count)
         weights = weights / np.where(totals > 0, totals, np.nan)[setting]
         means = np.zeros((count, len(self.spec.names)))
@@ -242,31 +240,27 @@ class Grid:
             offsets.append(offset)
         return rows, offsets[0]
 
-    def observed_rows(
-        self, settings: Mapping[str, Column], count: int, seen: Sample
-    ) -> tuple[Floats, Floats]:
-        """The same, averaged over the rows of the fit with only the settings changed."""
-        first, samples = np.zeros(seen.count, np.intp), self.observed(settings, count, seen)
-        parts = [self._means(sample, seen.weights, first, 1) for sample in samples]
-        rows, offsets = map(np.concatenate, zip(*parts))
-        return rows, offsets
-
     def observed(
         self, settings: Mapping[str, Column], count: int, seen: Sample
     ) -> Iterator[Sample]:
         """The rows of the fit under each setting in turn."""
-        if count > (most := max(_MOST_OBSERVED_ROWS // max(seen.count, _LEAST_PASS), 20)):
-            raise FormulaRegError(
-                f'average="observed" goes over {seen.count:,} rows for each of {count:,} settings, '
-                f"and the limit at this size is {most:,}. Give fewer values in at= and by=."
-            )
-        positions, first = seen.used(np.arange(seen.chunk.length)), np.zeros(seen.count, np.intp)
-        columns = {n: seen.chunk.columns[n] for names in self._columns.values() for n in names}
-        columns |= {n: seen.values[n] for n, e in self.spec.recipe.factors.items() if not e.rowwise}
-        base = {name: own.take(positions) for name, own in columns.items() if name not in settings}
+        kept = {
+            name: seen.values[name]
+            for name, e in self.spec.recipe.factors.items()
+            if not e.rowwise or settings.keys().isdisjoint(e.program.columns)
+        }
         for index in range(count):
-            chosen = {name: column.take(first + index) for name, column in settings.items()}
-            yield self._evaluate(base | chosen, seen.count)
+            every = np.full(seen.chunk.length, index)
+            chosen = {name: column.take(every) for name, column in settings.items()}
+            given = kept | {name: chosen[name] for name in self.derived if name in chosen}
+            chunk = replace(seen.chunk, columns=seen.chunk.columns | chosen)
+            sample = evaluate_new(self.spec, chunk, given, seen.gone)
+            if sample.count < seen.count:
+                raise NotAvailableError(
+                    f"with {listing(settings)} set, {seen.count - sample.count:,} rows need a "
+                    "value that they lack. Fill it in, or drop those rows before fitting."
+                )
+            yield replace(sample, weights=seen.weights)
 
     def combinations(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Column]:
         """Every combination of these values, the last varying fastest."""

@@ -19,7 +19,7 @@ from formulareg.diagnostics.mixed_rows import has_groups, mixed_rows
 from formulareg.diagnostics.refit import by_rows
 from formulareg.errors import ConvergenceError, FormulaRegError
 from formulareg.estimate import Estimate
-from formulareg.inference.means import tukey
+from formulareg.inference.adjustment import tukey
 
 # Limits on the work, so that the search takes no more than some seconds.
 MAX_DELETION_VALUES, MAX_DELETION_WORK = 2e8, 5e10  # rows × columns; rows × dense columns²

@@ -75,6 +75,7 @@ class Estimate:
     mixed: Mixed | None = None
     shrinkage: Shrinkage | None = None
     effects: tuple[AbsorbedEffect, ...] = ()
+    imputations: tuple["Estimate", ...] = ()  # the fits that this one pools
 
     # A saved model has none of these four.
     refits: Refits | None = None
@@ -86,10 +87,22 @@ class Estimate:
     mse: float | None = None
     mae: float | None = None
     leverages: Floats | None = None
+    smearing: float | None = None
 
     @property
     def spec(self) -> Spec:
         return self.data.spec
+
+    @property
+    def each(self) -> tuple["Estimate", ...]:
+        """The fits that it pools, or else itself."""
+        return self.imputations or (self,)
+
+    @property
+    def describes_mean(self) -> bool:
+        """Whether the coefficients are those of the outcome's mean, or of its distribution."""
+        first = self.each[0]
+        return bool(first.squares or first.distribution or first.mixed)
 
     @property
     def shown(self) -> slice:
@@ -113,7 +126,7 @@ class Estimate:
     @property
     def parameter_count(self) -> float:
         """With the parameters that are not coefficients, such as σ."""
-        others = self.distribution or self.mixed
+        others = self.distribution or self.each[0].mixed
         return self.coefficient_count + (others.count if others else 1)
 
     @property
@@ -222,7 +235,10 @@ class Estimate:
         """`needs` is "random effects" or "repeated="."""
         mixed = self.mixed
         if mixed is None or not (mixed.visits if needs == "repeated=" else mixed.groupings):
-            raise NotAvailableError(f"{member} needs a fit with {needs}.", options=["repeated"])
+            remedy = " Ask each of the fits that were pooled." * bool(self.imputations)
+            raise NotAvailableError(
+                f"{member} needs a fit with {needs}.{remedy}", options=["repeated"]
+            )
         return mixed
 
     def require_linear(self, member: str) -> None:

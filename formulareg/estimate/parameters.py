@@ -5,14 +5,13 @@ only such rows, so they keep their digits however the columns are scaled or corr
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.model_data import ModelData
-from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.residuals import Line
-from formulareg.numerics.satterthwaite import Satterthwaite
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,16 @@ class Coefficients:
         )
 
 
+class OwnDf(Protocol):
+    """Degrees of freedom that differ from one combination of coefficients to another."""
+
+    def df(self, whitened: Floats) -> Floats:
+        """For each row."""
+
+    def joint(self, axes: Floats, most: float, distances: Floats) -> tuple[float, float]:
+        """For orthonormal rows: a factor for their F statistic, and its denominator's df."""
+
+
 @dataclass(frozen=True)
 class Covariance:
     """It is scale·root·meat·rootᵀ, and a meat of None is the identity."""
@@ -69,13 +78,14 @@ class Covariance:
     scale: float
     meat: Floats | None
     df: float  # of the t and F distributions, or the most that a combination can have
-    satterthwaite: tuple[Satterthwaite | ModelDf, ...] = ()  # a combination has their least df
+    satterthwaite: tuple[OwnDf, ...] = ()  # a combination has their least df
     withheld: Floats | None = None  # a combination with weight on one of these rows has no error
     borrowed: Floats | None = None  # a root of the meat's part that no row of its own showed
     rounding: float = 0.0  # an entry of the meat that counts as zero
     cautions: tuple[str, ...] = ()
     lags: int | None = None  # how far apart the rows may be whose correlation it allows for
     is_erratic: bool = False  # whether a few rows can sway it, as they do a heavy-tailed family's
+    df_name: str = "Satterthwaite's"  # of those in `satterthwaite`
 
     @property
     def is_robust(self) -> bool:

@@ -5,6 +5,7 @@ import numbers
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+from formulareg import equivalents
 from formulareg.errors import FormulaRegError, check_choice
 from formulareg.families import Family, resolve_family
 from formulareg.formula.grouping import Repeated
@@ -113,8 +114,12 @@ def make_options(
     variance: Any = None,
     reml: Any = None,
     repeated: Any = None,
+    **unknown: Any,
 ) -> Options:
     """Check `fit`'s options. A combination that has no meaning is refused by name."""
+    for name in unknown:
+        hint = equivalents.hint(name, equivalents.OPTIONS, make_options.__kwdefaults__ or ())
+        raise equivalents.UnknownOption(f"there is no option {name}=. {hint}")
     check_choice("missing", missing, ("drop", "raise"))
     if not isinstance(loss, Loss):
         check_choice("loss", loss, ("squared", "absolute"))

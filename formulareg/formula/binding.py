@@ -2,16 +2,27 @@
 
 import builtins
 import copy
+import sys
+from collections import ChainMap
 from collections.abc import Collection, Mapping
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
+from formulareg import equivalents
 from formulareg.errors import FormulaRegError
 from formulareg.formula import names, vocabulary
 from formulareg.formula.compiler import Program, compile_factor
 from formulareg.formula.expression import RUNTIME, Expression
 from formulareg.formula.syntax import Factor
 from formulareg.formula.transforms import TRANSFORMS
+
+
+def callers_scope() -> Mapping[str, Any]:
+    """The names in the first frame outside this package, where the formula was written."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "formulareg":
+        frame = frame.f_back
+    return ChainMap(frame.f_locals, frame.f_globals)
 
 
 def bind(
@@ -37,7 +48,9 @@ def bind(
         raise FormulaRegError(f"{factor.name} is not valid: {error.msg}. {hint}".strip()) from None
     for name in program.outside - captured.keys() - RUNTIME.keys():
         if name in program.functions and not hasattr(builtins, name):
-            hint = names.unknown_function_hint(name, [*vocabulary.VOCABULARY, *TRANSFORMS])
+            hint = equivalents.hint(
+                name, equivalents.FUNCTIONS, [*vocabulary.VOCABULARY, *TRANSFORMS]
+            )
             raise FormulaRegError(f"there is no function {name!r}, in {factor.name}. {hint}")
         if not hasattr(builtins, name):
             raise _no_column(name, formula, columns)

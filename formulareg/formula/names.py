@@ -25,20 +25,6 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _PLACEHOLDER = re.compile(r"\b_formula_name_(\d+)_\b")
-_FROM_R = {
-    **dict.fromkeys(
-        ("Surv", "censored", "interval", "cbind"),
-        "it as the whole response, with any transform inside it",
-    ),
-    "factor": "C(x)",
-    "as": "C(x) for a factor",
-    "relevel": "C(x, Treatment('reference'))",
-    "ns": "cr(x, df=4, constraints='center')",
-    "s": "cr(x, df=4, constraints='center')",
-    "ifelse": "np.where(condition, a, b)",
-    "ln": "log(x)",
-    "c": "a list, such as [1, 2]",
-}
 
 
 def _candidates(token: re.Match[str]) -> list[str]:
@@ -150,7 +136,3 @@ def quoting_hint(formula: str, columns: Collection[str]) -> str | None:
 def unknown_name_hint(name: str, formula: str, columns: Collection[str]) -> str:
     dotted = [other for other in mentioned(formula) if other.startswith(name + ".")]
     return quoting_hint(formula, columns) or suggestion(dotted[0] if dotted else name, columns)
-
-
-def unknown_function_hint(name: str, known: Collection[str]) -> str:
-    return f"Write {_FROM_R[name]}." if name in _FROM_R else suggestion(name, known)

@@ -189,6 +189,15 @@ def make_part(
         raise FormulaRegError(f"in {where}: {error}", options=[option]) from None
 
 
+def bind_alone(text: str, columns: Collection[str], scope: Mapping[str, Any]) -> Expression:
+    """A column or an expression, as a factor with levels."""
+    formula = f"_ ~ C({names.as_code(text) if text in columns else text})"
+    syntax = parse(formula, columns)
+    if len(syntax.terms) != 1:
+        raise FormulaRegError(f"{text!r} is not one column or expression. Give several as a list.")
+    return bind(syntax.terms[0][0], syntax.columns, scope, formula, columns)
+
+
 def _unknown_role(roles: Roles, columns: Collection[str]) -> FormulaRegError:
     option, name = next(pair for pair in roles.by_option() if pair[1] not in columns)
     parts = re.split(r"\s*[,+]\s*|\s+", name)

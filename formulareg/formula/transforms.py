@@ -151,6 +151,63 @@ def _bs(state: State, x: Floats) -> Floats:
     return basis
 
 
+def _learn_ns(
+    df: int | None = None,
+    knots: Any = None,
+    intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+) -> Learning:
+    """R's knots: at quantiles of the values within the bounds, and kept off the bounds."""
+    count = None if df is None and knots is not None else 0
+    if df is not None:
+        count = _whole_number("df", df, 1 + intercept) - 1 - intercept
+    whole = yield Window.whole
+    low = whole.moments.low if lower_bound is None else float(lower_bound)
+    high = whole.moments.high if upper_bound is None else float(upper_bound)
+    if knots is None:
+        shares = np.linspace(0, 1, (count or 0) + 2)[1:-1]
+        if count and (low > whole.moments.low or high < whole.moments.high):
+            below, inside = yield partial(_counts, low, high)
+            shares = (below.count + shares * (inside.count - 1)) / (whole.moments.count - 1)
+        knots = yield from quantiles(whole, shares)
+        others = knots[(knots > low) & (knots < high)]
+        if len(knots) and not len(others):
+            raise ValueError("its knots all fall on the lowest or highest value: give knots=[...]")
+        for bound, nearest in zip((low, high), others[[0, -1]] if len(others) else ()):
+            knots[knots == bound] += (nearest - bound) / 8
+    inner = _inner_knots(knots, count, low, high).tolist()
+    if low in inner or high in inner:
+        raise ValueError(f"the knots must lie strictly between {low:g} and {high:g}")
+    return {"knots": [low, *inner, high], "first": int(not intercept)}
+
+
+@dataclass(frozen=True)
+class _Count:
+    count: int
+
+    def merge(self, other: "_Count") -> "_Count":
+        return _Count(self.count + other.count)
+
+
+def _counts(low: float, high: float, x: Floats) -> list[_Count]:
+    return [_Count(int(np.sum(own))) for own in (x < low, (x >= low) & (x <= high))]
+
+
+def _ns(state: State, x: Floats) -> Floats:
+    """The cubic B-splines that are straight at both bounds, and stay so beyond them."""
+    from scipy.interpolate import BSpline
+
+    (low, *inner, high), x = state["knots"], x.reshape(len(x))
+    every = BSpline([low] * 4 + inner + [high] * 4, np.eye(len(inner) + 4)[:, state["first"] :], 3)
+    mix = np.linalg.qr(every([low, high], 2).T, "complete")[0][:, 2:]
+    spline, inside = BSpline(every.t, every.c @ mix, 3), x.clip(low, high)
+    basis = np.asfortranarray(spline(inside))
+    beyond = np.flatnonzero(inside != x)
+    basis[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], 1)
+    return basis
+
+
 @dataclass(frozen=True)
 class _Distinct:
     values: Floats
@@ -234,8 +291,9 @@ TRANSFORMS = {
     "scale": Transform(_learn_standardize, _standardize),
     "poly": Transform(_learn_poly, _poly),
     "bs": Transform(_learn_bs, _bs),
+    "ns": Transform(_learn_ns, _ns),
     "cr": Transform(partial(_learn_cubic, False), _cubic),
     "cc": Transform(partial(_learn_cubic, True), _cubic),
     "te": Transform(_learn_te, _te),
 }
-CURVES = frozenset(["poly", "bs", "cr", "te"])
+CURVES = frozenset(["poly", "bs", "ns", "cr", "te"])

@@ -25,7 +25,7 @@ _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 def anova(fit: Estimate, kind: int | str, method: str = "wald") -> pd.DataFrame:
     """A row for each term."""
-    if not (fit.distribution or fit.mixed):
+    if not fit.describes_mean:
         fit.require_squares("anova()", "Use test() for a Wald test of a term.")
     fit.require_no_penalty("anova()")
     if not isinstance(kind, int | str | np.integer) or kind not in _TYPES:

@@ -1,35 +1,177 @@
-"""Design rows averaged over the rows of the fit, with some variables set for all of them."""
+"""Means over the rows of the fit, with some variables set for all of them."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats
-from formulareg.data.columns import Column
+from formulareg.arrays import Floats, Ints
+from formulareg.design import nudging
 from formulareg.design.cells import CellWeights, cell_sums, weighted_columns
-from formulareg.design.grid import Grid
+from formulareg.design.model_data import design_matrix
+from formulareg.design.sample import Sample
+from formulareg.design.split import Split
+from formulareg.errors import FormulaRegError
 from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import VARIANCE, linear_predictor
+from formulareg.formula.moments import Moments
+from formulareg.inference import aliasing
+from formulareg.inference.linear import Linearised
 from formulareg.inference.nesting import column_means
+from formulareg.inference.quantities import Predictors, Quantity
+from formulareg.inference.reference_grid import (
+    LinearMeans,
+    LinkedMeans,
+    Settings,
+    grid_of,
+    known_to,
+)
+from formulareg.numerics.blocks import add_by_group
+from formulareg.numerics.coded import DesignBlock
+from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.residuals import Line
+from formulareg.threads import share
 
 _SETTING = ""  # the name of an axis, which no factor can have
-_MOST_ROWS = 20_000_000  # settings × rows
+# Each setting takes a pass, which costs at least this many rows.
+_MOST_ROWS, _LEAST_PASS = 500_000_000, 25_000
 
 
-def over_rows(
-    fit: Estimate, grid: Grid, settings: Mapping[str, Column], count: int
-) -> tuple[Floats, Floats] | None:
-    """A row and an offset for each setting. None if the rows are needed, and out of reach."""
-    found, sample = _from_sums(fit, grid, settings, count), fit.data.dataset.sample
-    if found is None and sample is not None and count * sample.count <= _MOST_ROWS:
-        return grid.observed_rows(settings, count, fit.data.dataset.whole())
-    return found
+@dataclass(frozen=True)
+class Averaging:
+    """What to average. With no `quantity` it is the design's rows.
+
+    The means run through the groups, then the settings, and then, `along` a number, through a
+    point a little below each row's own value and one as far above: see `nudging.STEP`.
+    """
+
+    settings: Settings
+    count: int
+    quantity: Quantity | None = None
+    split: Split = field(default_factory=Split)
+    along: tuple[str, Moments] | None = None
 
 
-def _from_sums(
-    fit: Estimate, grid: Grid, settings: Mapping[str, Column], count: int
-) -> tuple[Floats, Floats] | None:
+def over_rows(fit: Estimate, wanted: Averaging, purpose: str) -> LinearMeans | LinkedMeans:
+    """It takes one pass over a stream."""
+    data, count = fit.data, wanted.count
+    if count > (most := max(_MOST_ROWS // max(data.rows, _LEAST_PASS), 20)):
+        raise FormulaRegError(
+            f"{purpose} goes over {data.rows:,} rows for each of {count:,} settings, and the "
+            f"limit at this size is {most:,}. Give fewer values in at= and by."
+        )
+    if data.dataset.chunks.stream is None:
+        seen = data.dataset.with_columns(wanted.split.columns, purpose).whole(purpose)
+        totals = _on_sample(fit, wanted, None, seen)
+    else:
+        totals = data.scan(partial(_on_sample, fit, wanted), np.add)
+    means = totals.reshape(-1, totals.shape[-1])
+    means = means[:, 1:] / means[:, :1]
+    if wanted.quantity is None:
+        return LinearMeans(fit, means[:, 1:], means[:, 0])
+    link, (values, lost, finite) = wanted.quantity.link, means[:, :3].T
+    values = link.forward(values)
+    whitened = means[:, 3:] / link.slope(values)[:, None]
+    # A row whose estimate is unbounded counts at its limit, if it has one and is not alone.
+    is_known = (lost == 0) & (finite > 0) & np.isfinite(values)
+    return LinkedMeans(Linearised(values, whitened, is_known), link)
+
+
+def _on_sample(fit: Estimate, wanted: Averaging, _: Matrix | None, seen: Sample) -> Floats:
+    """groups × settings × points × sums. The first of the sums is the weight."""
+    codes, weights = wanted.split.codes(seen), _shares(fit, seen)
+    weights, codes = weights * (codes >= 0), codes.clip(0)
+    data, settings, count = fit.data, wanted.settings, wanted.count
+    worlds = [(fit.spec, grid_of(data).observed(settings, count, seen))]
+    if wanted.quantity and not wanted.quantity.is_plain and VARIANCE in data.parts:
+        grid = grid_of(data.parts[VARIANCE])
+        samples = grid.observed(known_to(grid, settings), count, seen.parts[VARIANCE])
+        worlds.append((grid.spec, samples))
+    found = []
+    for _setting in range(count):
+        points = [
+            nudging.nudged(spec, next(own), *wanted.along) if wanted.along else [next(own)]
+            for spec, own in worlds
+        ]
+        totals = [
+            _totals(fit, wanted, replace(sample, parts=dict(zip([VARIANCE], part))), codes, weights)
+            for sample, *part in zip(*points)
+        ]
+        if wanted.along:  # the points were as near as the transforms need, and are now set apart
+            moments, (below, above) = wanted.along[1], totals
+            rise = (above - below) * (nudging.STEP * moments.sd(0) / nudging.reach(moments))
+            totals = [(below + above - rise) / 2, (below + above + rise) / 2]
+        found.append(totals)
+    return np.array(found).transpose(2, 0, 1, 3)
+
+
+def _shares(fit: Estimate, seen: Sample) -> Floats:
+    """A row of several trials counts as they would, written out."""
+    weights, form = (
+        np.ones(seen.count) if seen.weights is None else seen.weights,
+        fit.spec.recipe.form,
+    )
+    is_grouped = form is not None and form.kind == "cbind"
+    return np.asarray(weights * seen.used(seen.outcome).sum(axis=1)) if is_grouped else weights
+
+
+def _totals(
+    fit: Estimate, wanted: Averaging, sample: Sample, codes: Ints, weights: Floats
+) -> Floats:
+    """By group: the weight, and then the offset and the row, or the sums of a quantity."""
+    matrix, quantity = design_matrix(fit.spec, sample, fit.data.raw_shift), wanted.quantity
+    groups = wanted.split.count
+
+    def total(values: Any) -> Floats:
+        if groups == 1:
+            return np.array([np.sum(weights * values)])
+        return np.bincount(codes, weights * values, groups).astype(float)
+
+    if quantity is None:
+        offsets = total(0.0 if sample.offset is None else sample.used(sample.offset))
+        return np.column_stack([total(1.0), offsets, _row_sums(matrix, codes, groups, weights)])
+    eta = linear_predictor(Line(fit.coefficients.shifted), matrix, sample)
+    if quantity.is_plain:  # the rows can then be summed first, and whitened once
+        values, slopes = quantity.link.inverse(eta), weights * quantity.link.slope(eta)
+        whitened = _row_sums(matrix, codes, groups, slopes) @ fit.coefficients.shifted_root
+    else:
+        others, values = quantity.distribution.linked(sample), np.empty(sample.count)
+        sums = np.zeros((fit.coefficients.root.shape[1], groups))
+        for span, block in matrix.blocks(sparse=True):
+            at = Predictors.on_span(fit, sample, eta, others, span, block)
+            values[span], rows = quantity.linearised(at)
+            add_by_group(sums, codes[span], rows, weights[span])
+        whitened = sums.T
+    is_lost, is_finite, null = (
+        aliasing.is_endless(fit, matrix),
+        np.ones(len(eta)),
+        fit.coefficients.null,
+    )
+    for span, block in matrix.blocks() if fit.coefficients.undetermined.size else ():
+        is_lost[span] |= ~aliasing.is_estimable(fit, block @ null, null)
+        is_finite[span] = aliasing.is_determined(fit, block)
+    return np.column_stack([*map(total, (1.0, values, is_lost, is_finite)), whitened])
+
+
+def _row_sums(matrix: Matrix, codes: Ints, groups: int, weights: Floats) -> Floats:
+    """groups × columns."""
+
+    def add_up(spans: Sequence[slice]) -> Any:
+        blocks = ((DesignBlock.coded(matrix, span), span) for span in spans)
+        if groups == 1:
+            return sum(block.sums(weights[span]) for block, span in blocks)[:, None]  # type: ignore[index]
+        return sum(block.sums_by(codes[span], groups, weights[span]) for block, span in blocks)
+
+    width = len(matrix.rows.dense)
+    raw = np.sum(share(add_up, matrix.rows.spans(width), len(codes) * width), axis=0)
+    return np.array([matrix.expansion.from_raw(sums) for sums in raw.T])
+
+
+def from_sums(fit: Estimate, settings: Settings, count: int) -> LinearMeans | None:
     """With arm set, arm:x needs only the mean of x. A model that has the term x holds that."""
-    spec, shift, means = fit.spec, fit.data.shift, column_means(fit)
+    spec, shift, means, grid = fit.spec, fit.data.shift, column_means(fit), grid_of(fit.data)
     touched = {name for name, inputs in grid.inputs.items() if settings.keys() & inputs}
     if means is None or any(set(grid.inputs[name]) - settings.keys() for name in touched):
         return None
@@ -51,4 +193,4 @@ def _from_sums(
                 return None
             tables.append((cells, rest))
         rows[:, span] = weighted_columns(spec, subterm, tables, (_SETTING,)) - shift[span]
-    return rows, np.zeros(count) if sample.offset is None else sample.offset
+    return LinearMeans(fit, rows, np.zeros(count) if sample.offset is None else sample.offset)

@@ -1,14 +1,19 @@
 """The coefficients with their errors, tests and intervals."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, check_choice, listing
 from formulareg.estimate import Estimate
+from formulareg.formula.combinations import evaluated
 from formulareg.formula.constraints import parse_constraints
 from formulareg.inference import aliasing, likelihood_ratio, linear, wald
 from formulareg.inference.quantities import is_linear_in_coefficients
+from formulareg.inference.rubin import combined
 
 
 def _reported(fit: Estimate, values: Floats) -> Floats:
@@ -61,9 +66,7 @@ def profile_intervals(fit: Estimate, alpha: float) -> Floats:
 
 
 def covariance_matrix(fit: Estimate) -> Floats:
-    root, meat = fit.coefficients.root, fit.covariance.meat
-    matrix = fit.covariance.scale * (root @ root.T if meat is None else root @ meat @ root.T)
-    matrix = ((matrix + matrix.T) / 2)[fit.shown, fit.shown]
+    matrix = linear.covariance_of(fit.covariance, fit.coefficients.root[fit.shown])
     unknown = np.isnan(errors(fit))
     matrix[unknown] = matrix[:, unknown] = np.nan
     return matrix
@@ -90,6 +93,43 @@ def path_table(fit: Estimate) -> pd.DataFrame:
     values = [path.df - bool(fit.effects), path.errors, path.coefficients[:, fit.shown]]
     index = pd.Index(path.strengths, name="ridge", copy=True)
     return pd.DataFrame(np.column_stack(values), index, ["df", "cv_error", *fit.names])
+
+
+def combinations(
+    fit: Estimate, texts: Any, margin: float, alternative: str, alpha: float
+) -> pd.DataFrame:
+    """A row for each function of the coefficients, by the delta method."""
+    fit.require_no_penalty("estimate()")
+    linear.check_margin(margin)
+    if not isinstance(texts, Mapping):
+        texts = {str(own): own for own in (texts if isinstance(texts, list | tuple) else [texts])}
+    if not texts:
+        raise FormulaRegError('estimate() needs a combination, such as "a + b".')
+    each = [_linearised(own, texts.values()) for own in fit.each]
+    values, errors, df = combined(fit, each).estimates(fit.covariance)
+    t = linear.t_values(values - margin, errors)
+    p, critical, opening = linear.tested_against(t, df, alternative, alpha)
+    limits = values + np.outer([-1, 1], critical * errors) + opening
+    more = {"df": df} if fit.covariance.has_own_df else {}
+    return linear.interval_table(values, errors, limits, pd.Index([*texts]), p=p, **more)
+
+
+def _linearised(fit: Estimate, texts: Iterable[str]) -> linear.Linearised:
+    own, is_lost, found = fit.coefficients, aliasing.is_lost(fit)[fit.shown], []
+    for text in texts:
+        value, gradient, places = evaluated(text, fit.names, own.values[fit.shown])
+        if lost := [fit.names[place] for place in places if is_lost[place]]:
+            raise FormulaRegError(
+                f"{listing(lost)} is aliased or not finite, and has no estimate. See effect() and "
+                "contrasts(), which give what the data can determine."
+            )
+        if not np.isfinite([value, *gradient]).all():
+            raise FormulaRegError(
+                f"{text!r} has no finite value at the estimates. Check its logarithms, roots and "
+                "divisors against `params`."
+            )
+        found.append((value, gradient @ own.root[fit.shown], True))
+    return linear.Linearised(*map(np.array, zip(*found)))
 
 
 def test(fit: Estimate, hypothesis: str, method: str = "wald") -> wald.Wald:

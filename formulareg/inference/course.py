@@ -34,7 +34,7 @@ def _says(pattern: re.Pattern[str], name: str) -> bool:
 def every_row(fit: Estimate) -> Sample | None:
     """None for a saved model, and for a stream of which only a sample is kept."""
     try:
-        sample = fit.data.visible[1]
+        sample = fit.each[0].data.visible[1]
     except NotAvailableError:
         return None
     return sample if sample.count == fit.data.rows else None
@@ -44,9 +44,9 @@ def unit_of(fit: Estimate) -> tuple[str, ...]:
     """The columns that name what is followed: the unit of `repeated`, or the finest groups."""
     if repeated := fit.data.roles.repeated:
         return (repeated.unit,)
-    if fit.mixed is None or not fit.mixed.groupings:
+    if (mixed := fit.each[0].mixed) is None or not mixed.groupings:
         return ()
-    return max(fit.mixed.groupings, key=lambda own: len(own.counts)).terms[0].columns
+    return max(mixed.groupings, key=lambda own: len(own.counts)).terms[0].columns
 
 
 def time_of(fit: Estimate) -> str | None:
@@ -97,8 +97,8 @@ def schedule_of(fit: Estimate, time: str) -> Schedule | None:
     """None if the times are many and not those of `repeated`, or if they are not known."""
     repeated, sample = fit.data.roles.repeated, every_row(fit)
     is_sorted, is_certain = True, False
-    if repeated and repeated.time == time and fit.mixed and fit.mixed.visits:
-        visits = fit.mixed.visits.labels.tolist()
+    if repeated and repeated.time == time and (mixed := fit.each[0].mixed) and mixed.visits:
+        visits = mixed.visits.labels.tolist()
     elif sample is not None and time in sample.chunk.columns:
         if len(levels := sample.grouping(time)[1].values) > MOST_VISITS:
             return None
@@ -197,7 +197,7 @@ def course_of(fit: Estimate, focus: Sequence[str] = (), time: str | None = None)
     is_number = fit.data.variables[time].levels is None
     # Dates and labelled values are set as the numbers that the model takes them for.
     if schedule and is_number and not all(isinstance(v, int | float) for v in schedule.visits):
-        known = every_row(fit) and np.unique(effects.observed(fit, time)).tolist()
+        known = every_row(fit) and np.unique(effects.observed(fit.each[0], time)).tolist()
         values = effects.levels_of(fit, time) or known
         schedule = Schedule(values, True) if values else None
     times = schedule.visits if schedule else effects.effect(fit, time, split=False).values

@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,16 +15,21 @@ from formulareg.design.absorbed import effect_codes
 from formulareg.errors import FormulaRegError, NotAvailableError, suggestion
 from formulareg.estimate import Estimate
 from formulareg.formula.levels import locate
-from formulareg.inference import aliasing, anova, coefficients, linear, means, statistics
-from formulareg.inference.averaging import over_rows
+from formulareg.inference import aliasing, anova, coefficients, linear, statistics
+from formulareg.inference.adjustment import tukey
+from formulareg.inference.averaging import Averaging, from_sums, over_rows
+from formulareg.inference.differences import Differences
+from formulareg.inference.means import reference_of as reference_of
+from formulareg.inference.means import values_at
 from formulareg.inference.nesting import nests
 from formulareg.inference.outcome import outcome_of
 from formulareg.inference.quantities import is_linear_in_coefficients
-from formulareg.inference.reference_grid import Estimates, estimate_rows, grid_of
+from formulareg.inference.reference_grid import LinearMeans, Settings, grid_of, of_rows
 
 ALPHA = 0.05
 _CURVE_POINTS = 61
 _MOST_GROUPS = 6
+_MOST_ROWS = 20_000_000  # settings × rows
 MOST_COMPARED = 9  # levels of a factor whose differences are spelt out
 
 
@@ -89,14 +94,6 @@ def levels_of(fit: Estimate, name: str) -> list[Any] | None:
     return fit.data.variables[name].groups
 
 
-def reference_of(fit: Estimate, name: str) -> int:
-    """The place of the level that the coefficients are measured from."""
-    for (factor, _), contrast in fit.spec.contrasts.items():
-        if name in (factor, fit.spec.recipe.factors[factor].program.column) and contrast.reference:
-            return contrast.reference
-    return 0
-
-
 def level_counts(fit: Estimate, name: str) -> dict[Any, int]:
     """The observations in each of `levels_of`."""
     variable = fit.data.variables[name]
@@ -137,6 +134,22 @@ def landmarks(fit: Estimate, name: str) -> list[float]:
     places = 1 - int(np.floor(np.log10(np.ptp(values) or 1.0)))
     rounded = np.round(values, max(places, 0) if variable.kind == "date" else places)
     return list(np.unique(rounded.clip(moments.low, moments.high)).tolist())
+
+
+def groups_of(fit: Estimate, by: Any) -> tuple[str, list[Any]]:
+    """A user's variable to divide curves by, and its values."""
+    grid, given = grid_of(fit.data), by if isinstance(by, Mapping) else {}
+    if len(given) != 1 and not isinstance(by, str):
+        raise FormulaRegError('by= takes one variable: by="sex", or by={"age": [40, 60]}.')
+    name = chosen(fit, next(iter(given), by))[0]
+    groups = values_at(grid, given).get(name) or levels_of(fit, name) or landmarks(fit, name)
+    if len(groups) > _MOST_GROUPS:
+        raise FormulaRegError(
+            f"{name} has {len(groups):,} values, and at most {_MOST_GROUPS} curves can be told "
+            f"apart. Choose some, with by={{{name!r}: [...]}}.",
+            options=["by"],
+        )
+    return name, groups
 
 
 def _span(fit: Estimate, name: str) -> list[float]:
@@ -250,7 +263,7 @@ def effect(
     try:
         settings = grid.combinations({name: values} if by is None else {by: groups, name: values})
         is_free = averaged and can_move(fit, name, by)
-        observed = over_rows(fit, grid, settings, count) if is_free else None
+        observed = _observed_rows(fit, settings, count) if is_free else None
         rows = np.column_stack(observed or grid.rows(settings, count, nests(fit)))
     except FormulaRegError as error:
         raise NotAvailableError(
@@ -263,6 +276,21 @@ def effect(
     return Effect(
         name, values, is_factor, by, groups, averaged, rows, bool(observed), nested, settings
     )
+
+
+def _observed_rows(fit: Estimate, settings: Settings, count: int) -> tuple[Floats, Floats] | None:
+    """A row and an offset for each setting. None if the rows are needed, and out of reach."""
+    found = []
+    for own in fit.each:
+        means = from_sums(own, settings, count)
+        if means is None and own.data.matrix is not None and count * own.data.rows <= _MOST_ROWS:
+            means = cast(LinearMeans, over_rows(own, Averaging(settings, count), "an effect"))
+        if means is None:
+            return None
+        shifted = means.rows + (own.data.shift - fit.data.shift)
+        found.append(np.column_stack([shifted, means.offsets]))
+    average = np.mean(found, axis=0)
+    return average[:, :-1], average[:, -1]
 
 
 def can_move(fit: Estimate, name: str, by: str | None) -> bool:
@@ -288,20 +316,19 @@ def with_noise(fit: Estimate, rows: Floats, variance: float = 0.0, family: int =
     `variance` is added to the estimate's own. An exact fit has no noise to measure, so no limits.
     """
     flat = rows.reshape(-1, rows.shape[-1])
-    estimates, errors, df = estimate_rows(fit, flat[:, :-1])
-    found = tested(fit, (estimates + flat[:, -1], errors, df), family, variance)
-    return found.reshape(4, *rows.shape[:-1])
+    found = Differences.of(fit, of_rows(fit, flat[:, :-1], flat[:, -1]))
+    found = replace(found, errors=np.sqrt(found.errors**2 + variance))
+    return tested(fit, found, family).reshape(4, *rows.shape[:-1])
 
 
-def tested(fit: Estimate, found: Estimates, family: Ints | int, variance: float = 0.0) -> Floats:
+def tested(fit: Estimate, found: Differences, family: Ints | int) -> Floats:
     """Estimates, limits and p-values, for differences among so many levels."""
-    estimates, errors, df = found
-    p, critical = means.tukey(linear.t_values(estimates, errors), df, family, ALPHA)
-    margins = critical * np.sqrt(errors**2 + variance)
+    p, critical = tukey(found.t, found.df, family, ALPHA)
+    limits, estimates = found.limits(critical), found.estimates
     if fit.is_exact:
-        margins[:] = np.nan
-    estimates = np.where(np.isnan(margins) & is_rounding(fit, estimates), 0.0, estimates)
-    return np.array([estimates, estimates - margins, estimates + margins, p])
+        limits[:] = np.nan
+    estimates = np.where(np.isnan(limits[0]) & is_rounding(fit, estimates), 0.0, estimates)
+    return np.array([estimates, *limits, p])
 
 
 def is_rounding(fit: Estimate, differences: Floats) -> Mask:
@@ -341,7 +368,7 @@ def adjusted_coefficients(fit: Estimate) -> Floats:
     if fit.is_penalised or fit.is_exact:
         return np.vstack([estimates, np.full((3, len(estimates)), np.nan)])
     t, df = linear.t_values(estimates, errors), coefficients.degrees_of_freedom(fit)
-    p, critical = means.tukey(t, df, families(fit)[fit.shown], ALPHA)
+    p, critical = tukey(t, df, families(fit)[fit.shown], ALPHA)
     return np.array([estimates, estimates - critical * errors, estimates + critical * errors, p])
 
 
@@ -363,11 +390,14 @@ def partial_residuals(fit: Estimate, found: Effect, fitted: Floats) -> tuple[Flo
     """Each row's place along the variable, its residual applied to its curve, and its group."""
     x = observed(fit, found.name)
     group = np.zeros(len(x), np.intp)
-    if found.by is not None and levels_of(fit, found.by) is not None:
-        group = observed(fit, found.by).astype(np.intp)
+    if found.by is not None and (levels := levels_of(fit, found.by)) is not None:
+        drawn = [found.groups.index(v) if v in found.groups else -1 for v in levels]
+        group = np.array([*drawn, -1])[observed(fit, found.by).astype(np.intp)]
+        x = np.where(group < 0, np.nan, x)
     elif found.by is not None:
-        marks = np.array(found.groups)
-        group = np.searchsorted((marks[1:] + marks[:-1]) / 2, observed(fit, found.by))
+        marks = grid_of(fit.data).column(found.by, found.groups).values
+        order, values = np.argsort(marks), observed(fit, found.by)
+        group = order[np.searchsorted((marks[order][1:] + marks[order][:-1]) / 2, values)]
     if stands_alone(fit, found):
         return x, observed_outcome(fit), group
     places = np.arange(len(found.values)) if found.is_factor else found.values

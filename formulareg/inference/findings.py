@@ -16,7 +16,7 @@ from formulareg.estimate import Estimate
 from formulareg.inference import effects
 from formulareg.inference.course import Course
 from formulareg.inference.effects import Effect
-from formulareg.inference.measures import Fitted, other_ratios
+from formulareg.inference.measures import Fitted, is_straight, other_ratios
 from formulareg.inference.outcome import outcome_of
 
 Shape = Literal["line", "log", "curve", "span", "levels"]
@@ -176,18 +176,17 @@ def finding(fit: Estimate, name: str) -> Finding:
 
 
 def _finding(fit: Estimate, effect: Effect) -> Finding:
-    name, shape, outcome = effect.name, _shape(effect), outcome_of(fit)
-    is_curved = not (outcome.is_linear or outcome.is_relative)
-    if is_curved and shape in ("line", "log") and len(effect.values) > 1:
-        shape = "span"
+    name, shape = effect.name, _shape(effect)
     # A number's steps need no curve, and each of its values can take a pass over the rows.
     ends = None if effect.is_factor else sorted({effect.values[0], effect.values[-1]})
     whole = effect if effect.by is None else effects.effect(fit, name, ends, split=False)
+    if not is_straight(fit, whole) and shape in ("line", "log") and len(effect.values) > 1:
+        shape = "span"
     interactions = {other: effects.interaction_p(fit, name, other) for other in whole.averaged}
 
     def state(own: Effect) -> tuple[Effect, list[Change]]:
         steps = _steps(fit, own, shape)
-        taken = steps.fitted.taken if is_curved and steps.fitted else own
+        taken = steps.fitted.taken if steps.fitted and not is_straight(fit, own) else own
         return taken, _changes(fit, steps, own.groups, own.family)
 
     overall, changes = state(whole)
@@ -199,7 +198,7 @@ def _shape(effect: Effect) -> Shape:
     """It is read from the design's rows, so it holds however the formula was spelt."""
     if effect.is_factor:
         return "levels"
-    if len(effect.values) == 1 or _is_straight(effect.rows, np.array(effect.values)):
+    if len(effect.values) == 1 or _is_line(effect.rows, np.array(effect.values)):
         return "line"
     return "log" if is_logarithmic(effect) else "curve"
 
@@ -256,10 +255,8 @@ def _changes(fit: Estimate, steps: _Steps, groups: list[Any], family: int) -> li
         limits = effects.with_noise(fit, rows, family=family)[:3]
     else:
         limits = steps.fitted.differences(*steps.places)[:3]
-        # A ratio that is averaged over the rows is not that of any two fitted values.
-        if not (outcome.is_relative and steps.effect.over_rows):
-            with suppress(NotAvailableError):
-                fitted = steps.fitted.curves[0][:, steps.places.T]
+        with suppress(NotAvailableError):
+            fitted = steps.fitted.curves[0][:, steps.places.T]
     withheld, limits = effects.is_withheld(fit, limits), outcome.change(limits)
     is_nil, others = effects.is_nil(steps.effect, rows), other_ratios(fit, rows, family)
     return [
@@ -287,10 +284,10 @@ def coefficient_of(fit: Estimate, found: Finding, change: Change) -> str | None:
 def is_logarithmic(effect: Effect) -> bool:
     """Whether a number's curves are straight lines in its logarithm."""
     values = effect.values
-    return 0 < values[0] < values[-1] and _is_straight(effect.rows, np.log(values))
+    return 0 < values[0] < values[-1] and _is_line(effect.rows, np.log(values))
 
 
-def _is_straight(rows: Floats, axis: Floats) -> bool:
+def _is_line(rows: Floats, axis: Floats) -> bool:
     rise = rows[:, -1:] - rows[:, :1]
     line = rows[:, :1] + rise * ((axis - axis[0]) / (axis[-1] - axis[0]))[:, None]
     slack = 1e-7 * np.abs(rise) + 1e-12 * np.abs(rows).max(axis=1, keepdims=True)

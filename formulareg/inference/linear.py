@@ -1,17 +1,34 @@
 """Errors, t tests and intervals of linear combinations, under the fit's own covariance and df."""
 
 import math
+from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from formulareg.arrays import Floats, row_norms
-from formulareg.errors import FormulaRegError
+from formulareg.arrays import Floats, Mask, row_norms
+from formulareg.errors import FormulaRegError, check_choice
 from formulareg.estimate.parameters import Covariance
 from formulareg.inference.covariance.meat import depends_on
 
 _PRODUCT_ROUNDING = 1e-14
+
+
+class Linearised(NamedTuple):
+    """Quantities, each with the whitened row that gives its error."""
+
+    values: Floats
+    whitened: Floats
+    is_known: Mask  # whether the data determine it
+
+    def estimates(self, covariance: Covariance) -> tuple[Floats, Floats, Floats]:
+        """Values, errors and df. NaN where the data cannot tell."""
+        whitened = np.where(self.is_known[:, None], self.whitened, 0.0)
+        errors = np.where(self.is_known, errors_of(covariance, whitened), np.nan)
+        df = np.where(np.isnan(errors), np.nan, df_of(covariance, whitened))
+        return np.where(self.is_known, self.values, np.nan), errors, df
 
 
 def errors_of(covariance: Covariance, whitened: Floats) -> Floats:
@@ -25,6 +42,13 @@ def errors_of(covariance: Covariance, whitened: Floats) -> Floats:
             is_known &= ~depends_on(covariance.withheld, directions)
         lengths *= np.sqrt(np.where(is_known, variances, np.nan))
     return lengths * math.sqrt(covariance.scale)
+
+
+def covariance_of(covariance: Covariance, whitened: Floats) -> Floats:
+    """The covariance matrix of the same combinations, whether or not it can be relied on."""
+    weighted = whitened if covariance.meat is None else whitened @ covariance.meat
+    matrix = covariance.scale * (weighted @ whitened.T)
+    return np.asarray((matrix + matrix.T) / 2)
 
 
 def rounding_of(covariance: Covariance, directions: Floats) -> Floats:
@@ -66,6 +90,24 @@ def critical_t(df: Floats, alpha: float) -> Floats:
 def two_sided_p(t: Floats, df: Floats | float) -> Floats:
     """The chance of a t at least this far from zero."""
     return 2 * special.stdtr(df, -np.abs(t))
+
+
+def tested_against(
+    t: Floats, df: Floats, alternative: str, alpha: float
+) -> tuple[Floats, Floats, Floats]:
+    """p-values, critical values, and what to add to the limits to leave the far one open."""
+    check_choice("alternative", alternative, ("two-sided", "greater", "less"))
+    check_alpha(alpha)
+    if alternative == "two-sided":
+        return two_sided_p(t, df), critical_t(df, alpha), np.zeros((2, 1))
+    is_greater = alternative == "greater"
+    opening = np.array([[0.0], [np.inf]] if is_greater else [[-np.inf], [0.0]])
+    return special.stdtr(df, -t if is_greater else t), -special.stdtrit(df, alpha), opening
+
+
+def check_margin(margin: object) -> None:
+    if isinstance(margin, bool) or not (isinstance(margin, Real) and math.isfinite(margin)):
+        raise FormulaRegError(f"margin={margin!r} must be a finite number.", options=["margin"])
 
 
 def t_values(estimates: Floats, errors: Floats) -> Floats:

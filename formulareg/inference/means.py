@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,30 +20,48 @@ from formulareg.errors import (
 )
 from formulareg.estimate import Estimate
 from formulareg.inference import linear
+from formulareg.inference.adjustment import ADJUSTMENTS, adjusted
+from formulareg.inference.averaging import Averaging, over_rows
+from formulareg.inference.differences import Differences, Means
 from formulareg.inference.nesting import nests
-from formulareg.inference.reference_grid import LinearMeans, LinkedMeans, grid_of, means_at
+from formulareg.inference.quantities import mean_of
+from formulareg.inference.reference_grid import Settings, grid_of, typical_means
 
-ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
-_MOST_CONTRASTS, _MOST_DISTINCT_DF = 200_000, 50
+_MOST_CONTRASTS, _BLOCK_VALUES = 200_000, 4_000_000
 
 
 def _settings(
     grid: Grid, factor: str, by: Any, at: Mapping[str, Any] | None
 ) -> tuple[dict[str, list[Any]], list[str]]:
     """The values of each variable that is set, the focal one last, and those that label a row."""
-    if at is not None and not isinstance(at, Mapping):
-        raise FormulaRegError('at= takes values by name, as in at={"age": [40, 60]}.')
-    fixed = {grid.find(name): _listed(values) for name, values in (at or {}).items()}
-    for name in fixed.keys() & grid.spec.recipe.labels.keys():
-        fixed[name] = [grid.level(name, value) for value in fixed[name]]
-    focus = grid.find(factor)
+    fixed, focus = values_at(grid, at), grid.find(factor)
     splits = [grid.find(name) for name in ([by] if isinstance(by, str) else by or [])]
-    if focus in splits or not all(fixed.values()):
-        raise FormulaRegError("by= must name other variables, and at= must give each a value.")
+    if focus in splits:
+        raise FormulaRegError(f"by= must name other variables than {factor}.")
     splits += [name for name, v in fixed.items() if len(v) > 1 and name not in (*splits, focus)]
     single = [name for name in fixed if name not in (*splits, focus)]
     values = {name: fixed.get(name) or _levels(grid, name) for name in (*single, *splits, focus)}
     return values, [*splits, focus]
+
+
+def values_at(grid: Grid, at: Any) -> dict[str, list[Any]]:
+    """The user's `at`, as a list for each variable."""
+    if at is not None and not isinstance(at, Mapping):
+        raise FormulaRegError('at= takes values by name, as in at={"age": [40, 60]}.')
+    fixed = {grid.find(name): _listed(values) for name, values in (at or {}).items()}
+    if not all(fixed.values()):
+        raise FormulaRegError("at= must give each a value.")
+    for name in fixed.keys() & grid.spec.recipe.labels.keys():
+        fixed[name] = [grid.level(name, value) for value in fixed[name]]
+    return fixed
+
+
+def reference_of(fit: Estimate, name: str) -> int:
+    """The place of the level that the coefficients are measured from."""
+    for (factor, _), contrast in fit.spec.contrasts.items():
+        if name in (factor, fit.spec.recipe.factors[factor].program.column) and contrast.reference:
+            return contrast.reference
+    return 0
 
 
 def _listed(values: Any) -> list[Any]:
@@ -54,7 +72,7 @@ def _listed(values: Any) -> list[Any]:
 
 def _reference(
     fit: Estimate, grid: Grid, values: Mapping[str, list[Any]], labels: list[str], average: str
-) -> tuple[pd.MultiIndex, LinearMeans | LinkedMeans]:
+) -> tuple[pd.MultiIndex, Means]:
     """The focal variable is the index's last level. A nested level is only within its parents."""
     check_choice("average", average, ("equal", "observed"))
     settings = grid.combinations(values)
@@ -67,8 +85,17 @@ def _reference(
             )
         index = index[kept]
         settings = {name: own.take(np.flatnonzero(kept)) for name, own in settings.items()}
-    seen = fit.data.dataset.whole('average="observed"') if average == "observed" else None
-    return index, means_at(fit, settings, len(index), seen)
+    return index, means_at(fit, settings, len(index), average == "observed")
+
+
+def means_at(fit: Estimate, settings: Settings, count: int, is_observed: bool) -> Means:
+    """At typical values of the other variables, or else averaged over the rows of the fit."""
+    if not is_observed:
+        return Means.of(fit, lambda own: typical_means(own, settings, count))
+    purpose = 'average="observed"'
+    return Means.of(
+        fit, lambda own: over_rows(own, Averaging(settings, count, mean_of(own)), purpose)
+    )
 
 
 def _levels(grid: Grid, name: str) -> list[Any]:
@@ -80,7 +107,7 @@ def _levels(grid: Grid, name: str) -> list[Any]:
     )
 
 
-def _warn_if_unknown(fit: Estimate, estimates: Floats, noun: str) -> None:
+def warn_if_unknown(fit: Estimate, estimates: Floats, noun: str) -> None:
     cause = "an empty cell (see `aliased`)"
     if fit.coefficients.unbounded.size:
         cause = "a coefficient with no finite estimate (see the summary)"
@@ -91,7 +118,7 @@ def _warn_if_unknown(fit: Estimate, estimates: Floats, noun: str) -> None:
         )
 
 
-def _own(fit: Estimate, df: Floats) -> dict[str, Floats]:
+def own_df(fit: Estimate, df: Floats) -> dict[str, Floats]:
     return {"df": df} if fit.covariance.has_own_df else {}
 
 
@@ -109,10 +136,9 @@ def means(fit: Estimate, factor: str, by: Any, at: Any, average: str, alpha: flo
         )
     grid = grid_of(fit.data)
     index, found = _reference(fit, grid, *_settings(grid, factor, by, at), average)
-    estimates, errors, df = found.means()
-    _warn_if_unknown(fit, estimates, "mean")
-    limits = found.limits(estimates, linear.critical_t(df, alpha) * errors)
-    return linear.interval_table(estimates, errors, limits, _flat(index), **_own(fit, df))
+    estimates, errors, df, limits = found.with_limits(alpha)
+    warn_if_unknown(fit, estimates, "mean")
+    return linear.interval_table(estimates, errors, limits, _flat(index), **own_df(fit, df))
 
 
 def contrasts(
@@ -133,32 +159,51 @@ def contrasts(
     values, labels = _settings(grid, factor, by, at)
     values = {name: list(dict.fromkeys(own)) for name, own in values.items()}
     against = grid.level(labels[-1], against)
+    if against is None and adjust == "dunnett":
+        against = base_of(fit, labels[-1], values[labels[-1]])
     groups = [len(values[name]) for name in labels[:-1]]
     _check_pairs(values[labels[-1]], 1 if nests(fit) else math.prod(groups), against, factor)
     index, found = _reference(fit, grid, values, labels, average)
     levels = index.get_level_values(-1).tolist()
     families = _families(index, levels, against)
     first, second = np.hstack([pairs.reshape(2, -1) for _, pairs in families])
-    step = max(4_000_000 // len(fit.spec.names), 1)
-    parts = [
-        found.differences(first[i : i + step], second[i : i + step])
-        for i in range(0, len(first), step)
-    ]
-    estimates, errors, df = map(np.concatenate, zip(*parts))
-    t, adjusted, start = linear.t_values(estimates, errors), [], 0
-    for size, pairs in families:
-        own = start + np.arange(pairs[0].size).reshape(pairs[0].shape)
-        adjusted.append(_adjusted(t[own], df[own], size, adjust, alpha).reshape(2, -1))
-        start += own.size
-    p, critical = np.hstack(adjusted)
+    parts = [_tested(found, size, pairs, adjust, alpha) for size, pairs in families]
+    estimates, errors, *limits, p, df = np.hstack(parts)
     names = pd.Index([f"{levels[a]} - {levels[b]}" for a, b in zip(first, second)], name="contrast")
     if len(labels) > 1:
         names = pd.MultiIndex.from_arrays(
             [*(index.get_level_values(name)[first] for name in labels[:-1]), names]
         )
-    _warn_if_unknown(fit, estimates, "contrast")
-    limits = estimates + np.outer([-1, 1], critical * errors)
-    return linear.interval_table(estimates, errors, limits, names, p=p, **_own(fit, df))
+    warn_if_unknown(fit, estimates, "contrast")
+    return linear.interval_table(estimates, errors, np.array(limits), names, p=p, **own_df(fit, df))
+
+
+def base_of(fit: Estimate, name: str, values: list[Any]) -> Any:
+    """The coefficients' reference level, if it is among these values, and otherwise the first."""
+    levels = fit.data.variables[name].groups or values
+    return own if (own := levels[reference_of(fit, name)]) in values else values[0]
+
+
+def _tested(found: Means, levels: int, pairs: Ints, adjust: str, alpha: float) -> Floats:
+    """Estimates, errors, limits, p and df. `pairs` is 2 × families × comparisons."""
+    covariance, shape = found.fit.covariance, pairs.shape[1:]
+    step = max(_BLOCK_VALUES // max(found.fit.coefficients.root.shape[1], 100), 1)
+
+    def parts() -> Iterator[tuple[slice, Differences]]:
+        """There can be too many to hold all their whitened rows."""
+        for start in range(0, pairs[0].size, step):
+            span = slice(start, start + step)
+            yield span, found.differences(*pairs.reshape(2, -1)[:, span])
+
+    held = list(parts()) if pairs[0].size <= step or adjust == "dunnett" else []
+    estimates, errors, df, t = np.hstack(
+        [(own.estimates, own.errors, own.df, own.t) for _, own in held or parts()]
+    )
+    rows = np.vstack([own.whitened for _, own in held] or [t[:, None]])
+    tests = t.reshape(shape), df.reshape(shape), rows.reshape(*shape, -1)
+    p, critical = adjusted(covariance, tests, levels, adjust, alpha).reshape(2, -1)
+    limits = np.hstack([own.limits(critical[span]) for span, own in held or parts()])
+    return np.vstack([estimates, errors, limits, p, df])
 
 
 def _check_pairs(levels: list[Any], groups: int, against: Any, factor: str) -> None:
@@ -199,43 +244,3 @@ def _families(index: pd.MultiIndex, levels: list[Any], against: Any) -> list[tup
             "lies within the other. Leave out by=."
         )
     return found
-
-
-def _adjusted(t: Floats, df: Floats, levels: int, adjust: str, alpha: float) -> Floats:
-    """Adjusted p-values, and critical values for simultaneous intervals. A row is a family."""
-    counts = (~np.isnan(t)).sum(axis=1, keepdims=True).clip(1)
-    if adjust == "none":
-        counts[:] = 1
-    if adjust == "tukey":
-        return tukey(t, df, np.where(counts > 1, levels, 2), alpha)
-    p, critical = linear.two_sided_p(t, df), np.empty(t.shape)
-    if adjust == "holm":
-        order = np.argsort(p, axis=1)
-        steps = np.take_along_axis(p, order, 1) * (counts - np.arange(t.shape[1]))
-        np.put_along_axis(p, order, np.maximum.accumulate(steps, axis=1), 1)
-    else:
-        p *= counts
-    for count in np.unique(counts).tolist():
-        # Holm's procedure has no intervals of its own, so it takes Bonferroni's.
-        own = np.broadcast_to(counts == count, t.shape)
-        critical[own] = linear.critical_t(df[own], alpha / count)
-    return np.array([np.minimum(p, 1.0), critical])
-
-
-def tukey(t: Floats, df: Floats, levels: Ints | int, alpha: float) -> Floats:
-    """p-values and critical values that allow for every pair among so many levels.
-
-    With two levels they are the t distribution's.
-    """
-    p, sizes = linear.two_sided_p(t, df), np.broadcast_to(levels, t.shape)
-    critical = linear.critical_t(df.ravel(), alpha).reshape(t.shape).copy()
-    if (known := (sizes > 2) & ~np.isnan(t)).any():
-        from formulareg.inference.tukey import range_isf, range_sf
-
-        if len(np.unique(df[known])) > _MOST_DISTINCT_DF:  # each costs some milliseconds
-            df = 1.02 ** np.floor(np.log(df) / np.log(1.02))
-        for size, each in set(zip(sizes[known].tolist(), df[known].tolist())):
-            own = known & (df == each) & (sizes == size)
-            p[own] = range_sf(np.abs(t[own]) * 2**0.5, size, each)
-            critical[own] = range_isf(alpha, size, each) / 2**0.5
-    return np.array([p, critical])

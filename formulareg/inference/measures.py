@@ -6,14 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
-from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.inference import effects, linear, ratios
+from formulareg.inference import effects, ratios
+from formulareg.inference.differences import SCALES, Differences, Means
 from formulareg.inference.effects import ALPHA, Effect
+from formulareg.inference.linear import Linearised
+from formulareg.inference.means import means_at
 from formulareg.inference.nesting import nests
 from formulareg.inference.outcome import outcome_of
-from formulareg.inference.reference_grid import LinkedMeans, Settings, grid_of, means_at
+from formulareg.inference.reference_grid import LinkedMeans, Settings, grid_of
 
 # Limits on settings × rows: for the few settings of a stated figure, and for a whole plot.
 _FEW_SETTINGS, _MOST_FOR_FEW, _MOST_FOR_MANY = 18, 20_000_000, 2_000_000
@@ -32,17 +34,24 @@ class Fitted:
         return cls(fit, effects.effect(fit, name))
 
     @cached_property
-    def _rows(self) -> Sample | None:
-        """A risk is averaged over the rows of the fit, if they are at hand and not too many."""
+    def _is_observed(self) -> bool:
+        """A risk, or a ratio that differs from row to row, is averaged over the rows of the fit.
+
+        They must be at hand, and not too many.
+        """
         fit, effect, count = self.fit, self.effect, self.effect.rows[..., 0].size
-        if fit.distribution is None or fit.data.matrix is None or outcome_of(fit).kind != "risk":
-            return None
-        work = (
-            count * fit.data.rows * (1 if fit.distribution.family.is_plain else _COST_OF_INTEGRAL)
+        outcome, fits = outcome_of(fit), fit.each
+        if fit.distribution is None or any(own.data.matrix is None for own in fits):
+            return False
+        cost = 1 if fit.distribution.family.is_plain else _COST_OF_INTEGRAL
+        most = _MOST_FOR_FEW if count <= _FEW_SETTINGS else _MOST_FOR_MANY
+        is_wanted = effect.over_rows if outcome.is_relative else outcome.kind == "risk"
+        return bool(
+            is_wanted
+            and self._others
+            and count * fit.data.rows * cost <= most
+            and effects.can_move(fit, effect.name, effect.by)
         )
-        is_cheap = work <= (_MOST_FOR_FEW if count <= _FEW_SETTINGS else _MOST_FOR_MANY)
-        is_wanted = self._others and effects.can_move(fit, effect.name, effect.by)
-        return fit.data.dataset.whole() if is_cheap and is_wanted else None
 
     @cached_property
     def _others(self) -> tuple[str, ...]:
@@ -56,13 +65,12 @@ class Fitted:
         """The effect, saying how its values treat the others. Through a link, they all matter."""
         if outcome_of(self.fit).is_linear:
             return self.effect
-        return replace(self.effect, averaged=self._others, over_rows=self._rows is not None)
+        return replace(self.effect, averaged=self._others, over_rows=self._is_observed)
 
     @cached_property
-    def _means(self) -> LinkedMeans:
-        return _linked_means(
-            self.fit, self.effect.settings, self.effect.rows[..., 0].size, self._rows
-        )
+    def _means(self) -> Means:
+        count = self.effect.rows[..., 0].size
+        return _means(self.fit, self.effect.settings, count, self._is_observed)
 
     @cached_property
     def curves(self) -> Floats:
@@ -75,22 +83,29 @@ class Fitted:
         """For `Outcome.change`, with Tukey's limits and p: 4 × groups × pairs of values."""
         fit, effect, outcome = self.fit, self.effect, outcome_of(self.fit)
         steps = effect.rows[:, ends] - effect.rows[:, starts]
-        if outcome.is_linear or outcome.is_relative:
+        if is_straight(fit, effect):
             found = effects.with_noise(fit, steps, family=effect.family)
         else:
             firsts = np.arange(len(effect.groups))[:, None] * len(effect.values)
-            gaps = self._means.differences((firsts + ends).ravel(), (firsts + starts).ravel())
+            pairs = (firsts + ends).ravel(), (firsts + starts).ravel()
+            scale = SCALES["ratio" if outcome.is_relative else "difference"]
+            gaps = self._means.differences(*pairs, scale)
             found = effects.tested(fit, gaps, effect.family).reshape(4, *steps.shape[:2])
         return np.where(effects.is_nil(effect, steps), np.nan, found)
+
+
+def is_straight(fit: Estimate, effect: Effect) -> bool:
+    """Whether an effect's changes are differences of its rows times the coefficients."""
+    outcome = outcome_of(fit)
+    return outcome.is_linear or (outcome.is_relative and not effect.over_rows)
 
 
 def _on_line(fit: Estimate, rows: Floats) -> Floats:
     return _unless_penalised(fit, effects.with_noise(fit, rows)[:3] + fit.coefficients.constant)
 
 
-def _through_link(found: LinkedMeans) -> Floats:
-    values, errors, df = found.means()
-    limits = found.limits(values, linear.critical_t(df, ALPHA) * errors)
+def _through_link(found: Means) -> Floats:
+    values, _, _, limits = found.with_limits(ALPHA)
     return _unless_penalised(found.fit, np.vstack([values, limits]))
 
 
@@ -101,25 +116,24 @@ def _unless_penalised(fit: Estimate, limits: Floats) -> Floats:
     return limits
 
 
-def _linked_means(
-    fit: Estimate, settings: Settings, count: int, rows: Sample | None
-) -> LinkedMeans:
+def _means(fit: Estimate, settings: Settings, count: int, is_observed: bool) -> Means:
+    """Counts become rates."""
     try:
-        found = means_at(fit, settings, count, rows)
+        found = means_at(fit, settings, count, is_observed)
     except FormulaRegError as error:
         raise NotAvailableError(str(error)) from None
-    assert isinstance(found, LinkedMeans)
     if outcome_of(fit).exposure is None:
         return found
-    exposures = np.exp(grid_of(fit.data).rows(settings, count, nests(fit))[1])
-    whitened = found.whitened / exposures[:, None]
-    return replace(found, values=found.values / exposures, whitened=whitened)
+    logs = grid_of(fit.data).rows(settings, count, nests(fit))[1]
+    levels = [part.levels(slice(None)) for part in found.parts]
+    rates = [LinkedMeans(own._replace(values=own.values - logs), SCALES["ratio"]) for own in levels]
+    return Means(fit, rates)
 
 
 def overall(fit: Estimate) -> Floats:
     """The fitted value and its limits, with numbers at their means and levels counted equally."""
     if not outcome_of(fit).is_linear:
-        return _through_link(_linked_means(fit, {}, 1, None))[:, 0]
+        return _through_link(_means(fit, {}, 1, False))[:, 0]
     return _on_line(fit, np.column_stack(grid_of(fit.data).rows({}, 1, nests(fit))))[:, 0]
 
 
@@ -137,9 +151,8 @@ def other_ratios(fit: Estimate, steps: Floats, family: int) -> Floats | None:
 
 
 def _log_hazards(fit: Estimate, logs: Floats, whitened: Floats, family: Ints | int) -> Floats:
-    logs, whitened = ratios.log_hazards(fit, logs, whitened)
-    errors, df = linear.errors_of(fit.covariance, whitened), linear.df_of(fit.covariance, whitened)
-    return effects.tested(fit, (logs, errors, df), family)
+    found = Linearised(*ratios.log_hazards(fit, logs, whitened), ~np.isnan(logs))
+    return effects.tested(fit, Differences.of(fit, found), family)
 
 
 def coefficient_ratios(fit: Estimate) -> dict[str, Floats]:

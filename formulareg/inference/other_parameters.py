@@ -40,6 +40,8 @@ def _reported(fit: Estimate) -> Iterator[_Reported]:
 def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     """Wald's intervals are made on the scale of each parameter's link."""
     linear.check_alpha(alpha)
+    if fit.imputations and not fit.distribution:
+        return _pooled([table(own, alpha) for own in fit.imputations])
     rows = {own.name: _wald(fit, own, alpha) for own in _reported(fit)}
     if fit.mixed is not None:
         rows = {own.name: own.row(alpha) for own in components(fit.mixed, fit.data)}
@@ -48,6 +50,14 @@ def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     elif fit.squares is not None:
         rows["sigma"] = _of_least_squares(fit, alpha, "auto")
     return pd.DataFrame([*rows.values()], pd.Index([*rows], dtype=str), _COLUMNS, dtype=float)
+
+
+def _pooled(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Averages with Rubin's errors. These are too skewed for his intervals."""
+    every = pd.concat(tables).assign(within=lambda own: own.se**2).groupby(level=0, sort=False)
+    variances = every.within.mean() + (1 + 1 / len(tables)) * every.estimate.var()
+    found = pd.DataFrame({"estimate": every.estimate.mean(), "se": np.sqrt(variances)})
+    return found.reindex(columns=_COLUMNS)
 
 
 def _wald(fit: Estimate, own: _Reported, alpha: float) -> list[float]:

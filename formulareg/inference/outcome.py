@@ -117,8 +117,7 @@ def _as_written(fit: Estimate) -> Outcome:
     response = fit.spec.recipe.response
     program = response.program
     # Only a mean of zeros and ones is a share: their median is not.
-    is_mean = fit.squares or fit.distribution or fit.mixed
-    two_valued: Literal["plain", "share"] = "share" if is_mean else "plain"
+    two_valued: Literal["plain", "share"] = "share" if fit.describes_mean else "plain"
     if program.column is not None:
         variable = fit.data.variables[program.column]
         is_share = variable.kind == "boolean" or variable.is_indicator

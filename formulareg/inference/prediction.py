@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -77,7 +77,13 @@ class Predictor:
                 "does not estimate. Put them in the formula as C(...) terms.",
                 options=["absorb"],
             )
-        if self.kind == "prediction" and not (fit.distribution or fit.mixed):
+        if fit.each[0].mixed and not (fit.mixed or (self.population and self.kind == "confidence")):
+            raise NotAvailableError(
+                'a pooled mixed fit has intervals for the average group: use kind="confidence" '
+                "with population=True.",
+                options=["kind", "population"],
+            )
+        if self.kind == "prediction" and not fit.describes_mean:
             fit.require_squares("a prediction interval", 'Use kind="confidence".')
         elif self.kind == "prediction" and fit.distribution is not None:
             fit.distribution.family.require_quantiles()
@@ -151,6 +157,9 @@ class Predictor:
         return needed_columns(self.specs, [*self.levels, *filter(None, [self.weights])])
 
     def all(self, data: Any) -> Any:
+        if self.fit.each[0].mixed and not (self.fit.mixed or self.population):
+            each = [replace(self, fit=own).all(data) for own in self.fit.imputations]
+            return sum(each) / len(each)  # each has its own groups' effects
         chunks = open_new(self.specs, data, self.levels, self.weights)
         parts: list[Any] = []
         chunks.each(lambda chunk: parts.append(self._predict(chunk)))

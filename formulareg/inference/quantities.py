@@ -107,15 +107,15 @@ class Quantity:
         values, whitened = self.linked(at)
         return self.link.inverse(values), self.link.slope(values)[:, None] * whitened
 
-    def limits(self, values: Floats, margins: Floats) -> Floats:
-        """From estimates and half-widths on the quantity's own scale, limits that stay in range."""
-        linked = self.link.forward(values)
-        margins = margins / self.link.slope(linked)
-        return np.sort(self.link.inverse(np.array([linked - margins, linked + margins])), axis=0)
-
 
 def _forward(link: Link, function: Callable[..., Floats], eta: Floats, **parameters: Any) -> Floats:
     return np.asarray(link.forward(function(eta, **parameters)))
+
+
+def mean_of(fit: Estimate) -> Quantity | None:
+    """None if the mean is the linear predictor itself."""
+    is_linear = fit.distribution is None or is_linear_in_coefficients(fit)
+    return None if is_linear else Quantity.mean(fit.distribution)  # type: ignore[arg-type]
 
 
 def is_linear_in_coefficients(fit: Estimate) -> bool:

@@ -30,7 +30,13 @@ def _weight_unit(fit: Estimate) -> float:
     return fit.data.total_weight / fit.data.nobs if fit.data.weighting == "sampling" else 1.0
 
 
+def _averaged(measure: Callable[[Estimate], float], fit: Estimate) -> float:
+    return float(np.mean([measure(own) for own in fit.imputations]))
+
+
 def sigma2(fit: Estimate) -> float:
+    if fit.imputations:
+        return _averaged(sigma2, fit)
     if fit.mixed is not None:
         if not fit.mixed.has_one_sigma:
             raise NotAvailableError("σ² differs from row to row in this fit. See other_params.")
@@ -97,6 +103,9 @@ def _explained_share(fit: Estimate, member: str, total: float) -> float:
 
 
 def rsquared(fit: Estimate, member: str = "rsquared") -> float:
+    """Imputations are averaged on Fisher's scale for the correlation."""
+    if fit.imputations:
+        return math.tanh(_averaged(lambda own: np.arctanh(rsquared(own, member) ** 0.5), fit)) ** 2
     return _explained_share(fit, member, (fit.data.absorption or fit.data).total_ss)
 
 
@@ -117,7 +126,7 @@ def rsquared_within(fit: Estimate) -> float:
 def model_test(fit: Estimate, member: str = "fvalue") -> wald.Wald:
     """That every coefficient but the constant is zero, under the fit's own covariance."""
     data = fit.data
-    if fit.distribution or fit.mixed:
+    if fit.describes_mean and not fit.squares:
         fit.require_no_penalty(member)
         slopes = data.centred(data.factor) @ data.shifted(np.eye(len(fit.spec.names)))
         slopes = aliasing.estimable_part(fit, slopes)
@@ -146,6 +155,8 @@ def mae(fit: Estimate) -> float:
 def _mean_errors(fit: Estimate) -> tuple[float, float]:
     """They take a pass over the rows, so they are kept."""
     data = fit.data
+    if fit.imputations:
+        return _averaged(mse, fit), _averaged(mae, fit)
     if fit.distribution is not None:
         fit.distribution.family.require_exact("a mean error")
     if data.matrix is not None:

@@ -81,11 +81,16 @@ def test(covariance: Covariance, directions: Floats | None, distances: Floats) -
     vectors = np.linalg.eigh(spread)[1].T
     axes = vectors @ directions
     statistic = float(np.sum((vectors @ distances / linear.errors_of(covariance, axes)) ** 2))
-    if covariance.satterthwaite and not math.isnan(statistic):
-        found = [part.joint(axes, df) for part in covariance.satterthwaite]
-        factor, df = found[int(np.argmin([own for _, own in found]))]
-        statistic *= factor
-    return Wald.of(statistic, count, df)
+    factor, df = (
+        (1.0, df) if math.isnan(statistic) else joint(covariance, axes, vectors @ distances)
+    )
+    return Wald.of(factor * statistic, count, df)
+
+
+def joint(covariance: Covariance, axes: Floats, distances: Floats) -> tuple[float, float]:
+    """For orthonormal rows: a factor for their F statistic, and its denominator's df."""
+    found = [part.joint(axes, covariance.df, distances) for part in covariance.satterthwaite]
+    return found[int(np.argmin([df for _, df in found]))] if found else (1.0, covariance.df)
 
 
 def if_whole(found: Wald, count: int) -> Wald:

@@ -25,7 +25,7 @@ class ModelDf:
         """errors × rows: how each row's variance moves."""
         return np.array([np.einsum("ij,ij->i", whitened @ form, whitened) for form in self.forms])
 
-    def joint(self, axes: Floats, most: float) -> tuple[float, float]:
+    def joint(self, axes: Floats, most: float, distances: Floats) -> tuple[float, float]:
         """For orthonormal rows: a factor for their F statistic, and its denominator's df.
 
         Unscaled, the df give F its right mean. No choice of rows within their span matters.

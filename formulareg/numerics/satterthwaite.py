@@ -85,7 +85,7 @@ class Satterthwaite:
         norms = np.concatenate([self._norms(whitened[start : start + step]) for start in starts])
         return 1 / np.clip(norms, 1e-300, 1.0)
 
-    def joint(self, axes: Floats, most: float) -> tuple[float, float]:
+    def joint(self, axes: Floats, most: float, distances: Floats) -> tuple[float, float]:
         """A factor for these rows' F statistic, and its denominator's df. NaN if they are too many.
 
         The estimated covariance is taken for a Wishart matrix, which makes this Hotelling's T².

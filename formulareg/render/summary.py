@@ -21,6 +21,7 @@ from formulareg.inference import (
     variation,
 )
 from formulareg.inference.outcome import outcome_of
+from formulareg.inference.pooling import missing_shares
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
@@ -100,8 +101,8 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
         facts.append(("Objective", fit.method.objective))
     if fit.ridge:
         facts.append(("λ", f"{ridge_strength(fit)}; {count(fit.rank)} effective df"))
-    own_df = "; Satterthwaite's df" * bool(fit.covariance.satterthwaite)
-    if fit.covariance.kind == "KR":
+    own_df = f"; {fit.covariance.df_name} df" * bool(fit.covariance.satterthwaite)
+    if fit.covariance.kind == "KR" and not fit.imputations:
         own_df = ", with their df"
     if fit.covariance.kind == "information" and not (own_df or fit.is_penalised):
         own_df = f"; t on {degrees(fit.covariance.df)} df"
@@ -148,13 +149,13 @@ def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
 
 def other_table(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     """The parameters that are not coefficients. Visits' correlations have a table of their own."""
-    if not (fit.mixed or (fit.distribution and fit.distribution.parameters)):
+    if not (fit.each[0].mixed or (fit.distribution and fit.distribution.parameters)):
         return []
     header = ["", "Estimate", "Std. error", f"{100 * (1 - alpha):g}% from", "to"]
     table = other_parameters.table(fit, alpha).iloc[:, : 2 if fit.is_penalised else 4]
     rows = [[name, *map(significant, values)] for name, *values in table.itertuples()]
     repeated, matrices = fit.data.roles.repeated, []
-    if repeated and repeated.structure == "unstructured":
+    if repeated and fit.mixed and repeated.structure == "unstructured":
         correlations = variation.visit_correlations(fit)
         assert fit.mixed is not None and fit.mixed.visits is not None
         labels = fit.mixed.visits.labels.tolist()
@@ -215,11 +216,22 @@ def _model_test(fit: Estimate) -> list[tuple[str, str]]:
     return facts
 
 
+def _pooling_facts(fit: Estimate) -> list[tuple[str, str]]:
+    shares = np.nan_to_num(missing_shares(fit))[fit.shown]
+    text = f"{len(fit.imputations)}; they add up to {shares.max():.0%} of a coefficient's variance"
+    facts = [("Imputations", f"{text} ({fit.names[shares.argmax()]})")]
+    return (
+        [("R²", numbers.share(statistics.rsquared(fit))), *facts] if fit.each[0].squares else facts
+    )
+
+
 def fit_facts(fit: Estimate) -> list[tuple[str, str]]:
     """The measures of fit that its loss has. The verification comes last."""
     facts = _least_squares_facts(fit) if fit.squares else []
-    if fit.distribution or fit.mixed:
+    if fit.describes_mean and not fit.squares:
         facts = _model_test(fit)
+    if fit.imputations:
+        facts += _pooling_facts(fit)
     if fit.scale is not None:
         facts.append(("Laplace scale", significant(fit.scale)))
     if fit.llf is not None:

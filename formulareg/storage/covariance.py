@@ -1,6 +1,6 @@
 """The `covariance` of a file."""
 
-from formulareg.estimate.parameters import Covariance
+from formulareg.estimate.parameters import Covariance, OwnDf
 from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.satterthwaite import Finished, Forms, Satterthwaite, Singles
 from formulareg.storage.values import (
@@ -45,9 +45,10 @@ def read_covariance(stored: Record, size: int) -> Covariance:
     )
 
 
-def _write_satterthwaite(part: Satterthwaite | ModelDf) -> Record:
+def _write_satterthwaite(part: OwnDf) -> Record:
     if isinstance(part, ModelDf):
         return {"forms": write_array(part.forms), "scaled": bool(part.is_scaled)}
+    assert isinstance(part, Satterthwaite)
     singles, forms = part.singles, part.source.forms
     return {
         "root": write_array(singles.root),

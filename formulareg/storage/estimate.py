@@ -10,13 +10,14 @@ import numpy as np
 
 from formulareg.design.absorbed import AbsorbedEffect
 from formulareg.design.model_data import ModelData
-from formulareg.errors import FormulaRegError
+from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.capabilities import RidgePath, Shrinkage, SumsOfSquares
 from formulareg.estimate.mixed import Mixed
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.estimate.words import Method, Verification
 from formulareg.inference import statistics
+from formulareg.inference.retransformation import smearing
 from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.solvers.base import Trace
@@ -35,10 +36,15 @@ from formulareg.storage.values import (
     write_number,
 )
 
-_NUMBERS = ("llf", "quantile", "scale", "mse", "mae")  # each may be null
+_NUMBERS = ("llf", "quantile", "scale", "mse", "mae", "smearing")  # each may be null
 
 
 def write_estimate(fit: Estimate) -> Record:
+    if fit.imputations:
+        raise NotAvailableError(
+            "a pooled fit has no file of its own. Save each imputation's fit, and pool the loaded "
+            "models; or use pickle."
+        )
     data = write_data(fit.data)  # first, since it is the part that can be refused
     _finish(fit)
     named = zip(fit.spec.names, fit.coefficients.values)
@@ -71,6 +77,8 @@ def _finish(fit: Estimate) -> None:
         statistics.mae(fit)
     with suppress(FormulaRegError):
         fit.ridge_path()
+    with suppress(FormulaRegError):
+        smearing(fit)
 
 
 def read_estimate(document: Record) -> Estimate:
@@ -105,7 +113,7 @@ def read_estimate(document: Record) -> Estimate:
         ),
     )
     for name in _NUMBERS:
-        setattr(fit, name, None if stored[name] is None else read_number(stored[name]))
+        setattr(fit, name, None if stored.get(name) is None else read_number(stored[name]))
     if stored["rss"] is not None:
         fit.squares = SumsOfSquares(read_number(stored["rss"]), qr.target, qr.rss)
     return fit

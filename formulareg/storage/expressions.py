@@ -24,6 +24,7 @@ _STATE_FIELDS = {
     **dict.fromkeys(["cr", "cc"], _CUBIC),
     "poly": ("degree", "middle", "radius", "mix"),
     "bs": ("knots", "degree", "first"),
+    "ns": ("knots", "first"),
     "te": ("constraints",),
 }
 _REMEDY = "Compute it as a column of the data and fit with that, or keep the result with pickle."

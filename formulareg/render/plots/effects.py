@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats, Ints
-from formulareg.errors import NotAvailableError
+from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.inference import effects, findings
 from formulareg.inference.effects import Effect
 from formulareg.inference.measures import Fitted
@@ -66,14 +66,26 @@ def observed_panel(words: Wording) -> Panel:
     return Panel("Observed against fitted", description, draw, note + points.rows_note(fit))
 
 
-def effect_panels(words: Wording, variable: str | Sequence[str] | None = None) -> list[Panel]:
-    """A panel for each variable named, or else for those of the first few that can be drawn."""
-    fit, panels = words.fit, []
+def effect_panels(
+    words: Wording, variable: str | Sequence[str] | None = None, by: Any = None
+) -> list[Panel]:
+    """A panel for each variable named, or else for those of the first few that can be drawn.
+
+    `by` gives a curve for each value of another variable: its name, or {name: values}.
+    """
+    fit, panels, split = words.fit, [], by is None or effects.groups_of(words.fit, by)
+
+    def of(name: str) -> Panel:
+        if isinstance(split, tuple) and split[0] == name:
+            raise FormulaRegError(f"by= must name another variable than {name}.", options=["by"])
+        return effect_panel(words, Fitted(fit, effects.effect(fit, name, split=split)))
+
     if variable is not None:
-        return [effect_panel(words, Fitted.of(fit, name)) for name in effects.chosen(fit, variable)]
-    for name in effects.predictors(fit)[:MOST_EFFECTS]:
+        return list(map(of, effects.chosen(fit, variable)))
+    others = [name for name in effects.predictors(fit) if split is True or name != split[0]]
+    for name in others[:MOST_EFFECTS]:
         try:
-            panels.append(effect_panel(words, Fitted.of(fit, name)))
+            panels.append(of(name))
         except NotAvailableError:
             continue
     if not panels:
@@ -125,7 +137,7 @@ def _drawn(words: Wording, values: Floats) -> Floats:
     """Fitted or observed values as the outcome's axis takes them."""
     if words.outcome.is_multiplicative:
         return np.log(np.where(values > 0, values, np.nan))
-    return 100 * values if words.outcome.kind == "risk" else values
+    return 100 * values if words.outcome.scale == "share" else values
 
 
 def _with_follow_up(
@@ -145,7 +157,7 @@ def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
     if fit.is_penalised:
         note += " A penalised fit has no interval to draw, so a pattern here may be only noise."
     elif fit.effects:
-        note += " The uncertainty of the absorbed effects is left out."
+        note += " The intervals take the groups' own levels as known."
     if dots is None:
         return note
     if not effects.stands_alone(fit, effect):
@@ -160,7 +172,7 @@ def outcome_axis(words: Wording) -> str:
     if words.noun in ("risk", "rate"):
         return f"{words.noun} ({words.fitted_unit})"
     if outcome.scale == "share":
-        return f"share with {words.label(outcome.name)}"
+        return f"share with {words.label(outcome.name)} (%)"
     is_log = outcome.scale == "log" or outcome.is_multiplicative
     return words.axis(outcome.name) + ", log scale" * is_log
 

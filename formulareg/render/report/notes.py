@@ -39,17 +39,15 @@ def _measure_notes(words: Wording, findings: Sequence[Finding]) -> list[str]:
     if outcome.is_linear:
         return notes
     has_others = len(predictors(words.fit)) > 1
+    changes = [change for own in findings if not own.taken[0].over_rows for change in own.changes]
     if outcome.is_relative and has_others and any(own.fitted is not None for own in changes):
         notes.append(
             f"The {words.noun}s given have other numbers at their means, and other categories' "
             "levels counted equally."
         )
     if any(own.taken[0].over_rows for own in findings):
-        notes.append(
-            "A ratio over all the rows is the geometric mean of their own ratios."
-            if outcome.is_relative
-            else "A risk over all the rows is their average, if each had the value named."
-        )
+        noun = words.noun
+        notes.append(f"A {noun} over all the rows is their average, if each had the value named.")
     return notes
 
 

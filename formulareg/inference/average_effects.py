@@ -1,0 +1,231 @@
+"""A variable's effect on the outcome, averaged over the rows of the fit."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.arrays import Floats, Ints
+from formulareg.design import nudging
+from formulareg.design.grid import Grid
+from formulareg.design.split import Split
+from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, listing, warn
+from formulareg.estimate import Estimate
+from formulareg.families.links import Link
+from formulareg.inference import linear
+from formulareg.inference.adjustment import ADJUSTMENTS, adjusted
+from formulareg.inference.averaging import Averaging, from_sums, over_rows
+from formulareg.inference.differences import SCALES, Means
+from formulareg.inference.means import base_of, own_df, values_at
+from formulareg.inference.outcome import outcome_of
+from formulareg.inference.prediction import Predictor
+from formulareg.inference.quantities import mean_of
+from formulareg.inference.reference_grid import LinearMeans, LinkedMeans, grid_of
+
+_PURPOSE = "effect()"
+
+
+@dataclass(frozen=True)
+class Question:
+    """The arguments of `Results.effect`."""
+
+    variable: str
+    by: Any = None
+    at: Any = None
+    scale: str = "difference"
+    reference: Any = None
+    time: float | None = None
+    quantile: float | None = None
+    adjust: str = "none"
+    margin: float | None = None
+    alternative: str = "two-sided"
+    alpha: float = 0.05
+
+
+def effect(fit: Estimate, asked: Question) -> pd.DataFrame:
+    """A penalised fit has no tests or intervals, so those columns are left out."""
+    _check(asked)
+    grid = grid_of(fit.data)
+    name, values = grid.find(asked.variable), values_at(grid, asked.at)
+    own = list(dict.fromkeys(values.pop(name, None) or grid.variables[name].groups or ()))
+    split = Split.of(fit.each[0].data, _names(asked.by, name, values))
+    labels = {n: levels.tolist() for n, levels in split.levels.items()}
+    labels |= {n: given for n, given in values.items() if len(given) > 1}
+    scale, factor = _scale(fit, asked)
+    if is_slope := len(own) < 2 or (len(own) == 1 and grid.variables[name].levels is None):
+        _check_slope(grid, name, asked)
+        moments, base, names = grid.variables[name].moments[0], 0, [name]
+        wanted = _averaging(grid, values | {name: own} if own else values, split)
+        wanted = replace(wanted, along=(name, moments))
+        gain, factor = 0.5 / nudging.STEP, factor / moments.sd(0)
+    else:
+        base, gain = own.index(_reference(fit, grid, name, own, asked.reference)), 1.0
+        sign = "-" if asked.scale == "difference" else "/"
+        names = [f"{level} {sign} {own[base]}" for level in own if level != own[base]]
+        wanted = _averaging(grid, values | {name: own}, split)
+    means = Means.of(fit, lambda each: _means(each, wanted, asked, scale))
+    places = np.arange(split.count * wanted.count * (1 + is_slope)).reshape(-1, len(names) + 1)
+    table = _tested(means, places, base, asked, scale, gain, factor)
+    table.index = _index(labels, names)
+    if labels:  # a group with no rows is left out
+        table = table[np.repeat(_has_rows(means)[places[:, 0]], len(names))]
+    _warn_if_unknown(fit, table["estimate"])
+    return table[["estimate", "se"]] if fit.is_penalised else table
+
+
+def _check(asked: Question) -> None:
+    check_choice("scale", asked.scale, SCALES)
+    check_choice("adjust", asked.adjust, ADJUSTMENTS)
+    if asked.adjust != "none" and asked.alternative != "two-sided":
+        raise FormulaRegError(
+            "adjust= is for two-sided tests. For one-sided ones, divide alpha by their number.",
+            options=["adjust", "alpha"],
+        )
+    if asked.margin is not None:
+        linear.check_margin(asked.margin)
+        if asked.scale != "difference" and asked.margin <= 0:
+            raise FormulaRegError("the margin of a ratio is above 0, as in 0.8 or 1.25.")
+
+
+def _names(by: Any, name: str, values: dict[str, list[Any]]) -> list[str]:
+    names = list(by) if isinstance(by, list | tuple) else [] if by is None else [by]
+    if not all(isinstance(own, str) for own in names) or len(set(names)) < len(names):
+        raise FormulaRegError("by= takes the names of columns, each once.", options=["by"])
+    # A variable that is set has no groups of its own.
+    return [own for own in names if own not in values]
+
+
+def _scale(fit: Estimate, asked: Question) -> tuple[Link, float]:
+    """The scale on which means are subtracted, and what makes a natural logarithm of that."""
+    outcome, scale = outcome_of(fit), SCALES[asked.scale]
+    is_chance = asked.time is not None or outcome.scale == "share"
+    if asked.scale == "odds_ratio" and not is_chance:
+        raise NotAvailableError(
+            'scale="odds_ratio" needs a yes-or-no outcome, or time=. Use scale="ratio".',
+            options=["scale", "time"],
+        )
+    if asked.scale == "ratio" and outcome.scale == "log" and not is_chance:
+        return SCALES["difference"], math.log(outcome.base)
+    if asked.scale != "difference" and fit.effects:
+        raise NotAvailableError(
+            "a ratio needs the means, whose uncertainty absorb= does not estimate. Model log(y), "
+            "or put the effects in the formula as C(...) terms.",
+            options=["absorb"],
+        )
+    return scale, 1.0
+
+
+def _check_slope(grid: Grid, name: str, asked: Question) -> None:
+    variable = grid.variables[name]
+    if variable.levels is not None:
+        raise FormulaRegError(f"an effect of {name} compares two or more of its levels. Give more.")
+    if len(variable.moments) != 1 or not variable.moments[0].spread:
+        raise NotAvailableError(f"{name} is constant, or has several columns, so it has no slope.")
+    if not nudging.moving(grid.spec, name):
+        terms = [n for n, e in grid.spec.recipe.factors.items() if name in e.program.columns]
+        raise FormulaRegError(
+            f"the model has no slope in {name}, only steps. Ask for {listing(terms)}, or compare "
+            f"two values with at={{{name!r}: [a, b]}}.",
+            options=["at"],
+        )
+    if asked.reference is not None:
+        raise FormulaRegError(f"{name} has a slope, and no reference. Give its values in at=.")
+
+
+def _reference(fit: Estimate, grid: Grid, name: str, values: list[Any], given: Any) -> Any:
+    if given is None:
+        return base_of(fit, name, values) if grid.variables[name].levels else values[0]
+    if (level := grid.level(name, given)) not in values:
+        raise FormulaRegError(
+            f"reference={given!r} is not a level of {name}: {listing(values, 12)}."
+        )
+    return level
+
+
+def _averaging(grid: Grid, values: dict[str, list[Any]], split: Split) -> Averaging:
+    count = math.prod(map(len, values.values()))
+    return Averaging(grid.combinations(values) if values else {}, count, None, split)
+
+
+def _means(
+    fit: Estimate, wanted: Averaging, asked: Question, scale: Link
+) -> LinearMeans | LinkedMeans:
+    is_mean = asked.time is None and asked.quantile is None
+    target = Predictor(fit, time=asked.time, quantile=asked.quantile)
+    wanted = replace(wanted, quantity=mean_of(fit) if is_mean else target.quantity)
+    is_plain = wanted.quantity is None and scale is SCALES["difference"] and not wanted.split.levels
+    return (is_plain and _without_rows(fit, wanted)) or over_rows(fit, wanted, _PURPOSE)
+
+
+def _without_rows(fit: Estimate, wanted: Averaging) -> LinearMeans | None:
+    """The fit's sums give the differences, unless a transform makes them depend on the rows."""
+    settings, count = dict(wanted.settings), wanted.count
+    if wanted.along is not None:
+        name, moments = wanted.along
+        if any(name not in (e.name, e.program.column) for e in nudging.moving(fit.spec, name)):
+            return None
+        readers = (e for e in fit.spec.recipe.predictors if name in e.program.columns)
+        if any(e.name in fit.spec.levels for e in readers):
+            return None
+        # A line's slope is the same anywhere, and about zero a small step loses no digits.
+        ends = np.tile([-1.0, 1.0], count) * nudging.STEP * moments.sd(0)
+        settings = {n: column.take(np.arange(count).repeat(2)) for n, column in settings.items()}
+        settings[name], count = grid_of(fit.data).column(name, ends), 2 * count
+    return from_sums(fit, settings, count)
+
+
+def _has_rows(means: Means) -> Any:
+    return ~np.isnan(means.parts[0].levels(slice(None)).values)
+
+
+def _tested(
+    means: Means, places: Ints, base: int, asked: Question, scale: Link, gain: float, factor: float
+) -> pd.DataFrame:
+    """`places` has a row of means for each family of comparisons."""
+    ends = np.delete(places, base, axis=1)
+    starts = np.broadcast_to(places[:, [base]], ends.shape)
+    found, shown = means.differences(ends.ravel(), starts.ravel(), scale, gain), asked.scale
+    _check_means(means, found.estimates, places, scale, shown)
+    back = SCALES["difference" if shown == "difference" else "ratio"]
+    t = found.t_against(0.0 if asked.margin is None else back.forward(asked.margin) / factor)
+    p, critical, opening = linear.tested_against(t, found.df, asked.alternative, asked.alpha)
+    if asked.adjust != "none":
+        tests = t.reshape(ends.shape), found.df.reshape(ends.shape)
+        rows, size = found.whitened.reshape(*ends.shape, -1), places.shape[1]
+        both = adjusted(means.fit.covariance, (*tests, rows), size, asked.adjust, asked.alpha)
+        p, critical = both.reshape(2, -1)
+    estimates, limits = factor * found.estimates, factor * found.limits(critical) + opening
+    errors = factor * found.errors * back.slope(estimates)
+    more = own_df(means.fit, found.df)
+    estimates, limits = back.inverse(estimates), back.inverse(limits)
+    return linear.interval_table(estimates, errors, limits, pd.RangeIndex(len(p)), p=p, **more)
+
+
+def _check_means(means: Means, estimates: Floats, places: Ints, scale: Link, shown: str) -> None:
+    if scale is not SCALES["difference"] and np.isnan(estimates).any():
+        values, (low, high) = means.with_limits(0.05)[0], scale.inverse(np.array([-np.inf, np.inf]))
+        if (is_out := (values < low) | (values > high)).any():
+            raise NotAvailableError(
+                f'scale="{shown}" has no meaning here, since a mean is {values[is_out][0]:.3g}. '
+                'Use scale="difference", or a family whose means stay in range.',
+                options=["scale"],
+            )
+
+
+def _index(labels: dict[str, Sequence[Any]] | dict[str, list[Any]], names: list[str]) -> pd.Index:
+    if not labels:
+        return pd.Index(names, name="effect")
+    rows = itertools.product(*labels.values(), names)
+    return pd.MultiIndex.from_tuples(list(rows), names=[*labels, "effect"])
+
+
+def _warn_if_unknown(fit: Estimate, estimates: pd.Series) -> None:
+    if len(lost := estimates.index[estimates.isna()]):
+        cause = "an empty cell, or a variable that the others determine (see `aliased`)"
+        if fit.coefficients.unbounded.size:
+            cause = "a coefficient with no finite estimate (see the summary)"
+        warn(f"the effect {listing(lost)} is NaN, since it rests on {cause}.")

@@ -1,0 +1,70 @@
+"""The mean on the outcome's own scale, after a model of its logarithm."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from formulareg.arrays import Floats
+from formulareg.errors import FormulaRegError, NotAvailableError
+from formulareg.estimate import Estimate
+from formulareg.families import Gaussian
+from formulareg.families.censored import Censored
+from formulareg.inference.outcome import outcome_of
+from formulareg.inference.prediction import Predictor
+from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.residuals import Line
+
+
+def outcome_means(asked: Predictor, new: Any) -> Any:
+    """A quantile needs only the exponential. A mean also depends on the errors' spread."""
+    fit, outcome = asked.fit, outcome_of(asked.fit)
+    if outcome.scale != "log" or asked.time is not None:
+        if (
+            asked.time is None
+            and outcome.name not in fit.data.variables
+            and not fit.spec.recipe.form
+        ):
+            raise NotAvailableError(
+                f'scale="outcome" undoes log(y), log2(y) and log10(y), and not {outcome.name}. For '
+                'an outcome with zeros, use family="poisson".',
+                options=["scale", "family"],
+            )
+        return asked.all(new)
+    if fit.imputations:
+        means = [outcome_means(replace(asked, fit=own), new) for own in fit.imputations]
+        return sum(means) / len(means)
+    factor = math.log(outcome.base)
+    if asked.quantile is not None or fit.quantile is not None or outcome.kind == "time":
+        return np.exp(factor * asked.all(new))
+    if fit.squares and not fit.data.has_precisions:
+        return np.exp(factor * asked.all(new)) * smearing(fit)
+    family = fit.distribution.family if fit.distribution else None
+    family = family.family if isinstance(family, Censored) else family
+    if not (fit.squares or fit.mixed or family == Gaussian()):
+        raise NotAvailableError(
+            f"the outcome's mean needs errors with a bell curve, and {fit.method.label} has other "
+            'tails. Model the outcome itself, with family="gamma".',
+            options=["family"],
+        )
+    whole, of_mean = (replace(asked, kind=kind).all(new) for kind in ("prediction", "confidence"))
+    variances = whole["se"] ** 2 - of_mean["se"] ** 2
+    return np.exp(factor * whole["estimate"] + factor**2 * variances / 2).rename(None)
+
+
+def smearing(fit: Estimate) -> float:
+    """Duan's factor: the mean of the exponentials of the residuals. It takes a pass, so is kept."""
+    if fit.smearing is None:
+        outcome = outcome_of(fit)
+        if not fit.squares or outcome.scale != "log":
+            raise FormulaRegError("smearing is for least squares on a logarithm.")
+        task = partial(_total, fit.coefficients.line, outcome.base)
+        fit.smearing = float(fit.data.scan(task, np.add)) / fit.data.total_weight
+    return fit.smearing
+
+
+def _total(line: Line, base: float, matrix: Matrix, _: Any) -> Floats:
+    weights = 1.0 if matrix.rows.weights is None else matrix.rows.weights
+    return np.asarray(np.sum(weights * base ** line.residuals(matrix)))

@@ -1,0 +1,87 @@
+"""A variable's effect within subgroups, each from the model with that interaction added."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.design.dataset import Dataset
+from formulareg.design.split import Split
+from formulareg.errors import ConvergenceError, FormulaRegError
+from formulareg.estimate import Estimate
+from formulareg.formula.recipe import Recipe
+from formulareg.inference import effects
+from formulareg.inference.average_effects import Question, effect
+from formulareg.inference.pooling import pool
+from formulareg.inference.reference_grid import grid_of
+
+_MOST_LEVELS = 30
+_PURPOSE = "subgroups()"
+
+
+def table(fit: Estimate, asked: Question, by: Any, scope: Mapping[str, Any]) -> pd.DataFrame:
+    """A row for each subgroup and comparison."""
+    fit.require_no_penalty(_PURPOSE)
+    texts = list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise FormulaRegError('by= takes columns or expressions: by=["sex", "age > 65"].')
+    name, parts = grid_of(fit.data).find(asked.variable), []
+    for text in texts:
+        fits, factors = zip(*(_crossed(own, name, text, scope) for own in fit.each))
+        whole, factor = pool(fits) if fit.imputations else fits[0], factors[0]
+        found = effect(whole, replace(asked, by=factor))
+        partner = grid_of(whole.data).inputs[factor][0]
+        found["interaction_p"] = effects.interaction_p(whole, name, partner)
+        sizes = pd.concat([_sizes(own, factor) for own in fits], axis=1).mean(axis=1).round()
+        found.insert(0, "n", sizes.loc[found.index.get_level_values(0).tolist()].to_numpy(int))
+        levels = [(text, *key) for key in found.index]
+        names = ["by", "level", *found.index.names[1:]]
+        parts.append(found.set_axis(pd.MultiIndex.from_tuples(levels, names=names)))
+    return pd.concat(parts)
+
+
+def _sizes(fit: Estimate, factor: str) -> pd.Series:
+    split, sample = Split.of(fit.data, [factor]), fit.data.dataset.whole()
+    counts = np.bincount(split.codes(sample), sample.weights if fit.data.dataset.counted else None)
+    return pd.Series(counts, pd.Index(split.levels[factor].tolist(), dtype=object))
+
+
+def _crossed(fit: Estimate, name: str, text: str, scope: Mapping[str, Any]) -> tuple[Estimate, str]:
+    """The fit in which the variable interacts with the subgroups, and the name of their factor."""
+    refits, inputs = fit.require_refits(_PURPOSE), grid_of(fit.data).inputs
+    dataset, factor = _with_factor(fit, text, scope)
+    if name in dataset.recipe.factors[factor].program.columns or name == factor:
+        raise FormulaRegError(f"subgroups must be made from other variables than {name}.")
+    own = {each for each, reads in inputs.items() if name in reads}
+    try:
+        return refits.refit(dataset.under(_with_terms(dataset.recipe, own, factor))), factor
+    except ConvergenceError as error:
+        raise ConvergenceError(f"in the subgroups of {text}: {error}", error.trace) from None
+
+
+def _with_factor(fit: Estimate, text: str, scope: Mapping[str, Any]) -> tuple[Dataset, str]:
+    """The model's own factor serves, if it has one for these subgroups."""
+    dataset = fit.data.dataset
+    same = (n for n in fit.spec.levels if text in (n, fit.spec.recipe.factors[n].program.column))
+    if (factor := next(same, None)) is None:
+        dataset = dataset.with_factor(text, scope, _PURPOSE)
+        factor = list(dataset.recipe.factors)[-1]
+    sample = dataset.whole()
+    if not 2 <= (count := len(sample.levels[factor].values) if sample.count else 0) <= _MOST_LEVELS:
+        raise FormulaRegError(
+            f"subgroups need 2 to {_MOST_LEVELS} values, and {text} has {count:,} on the fit's "
+            f'rows. For a number, give a condition such as "{text} > {text}.median()".'
+        )
+    return dataset, factor
+
+
+def _with_terms(recipe: Recipe, own: set[str], factor: str) -> Recipe:
+    """Each term of the variable, and the rest of that term, may differ between subgroups."""
+    terms = {frozenset(term): term for term in recipe.terms}
+    for term in (term for term in recipe.terms if own & set(term)):
+        for start in ((), tuple(name for name in term if name not in own), term):
+            crossed = tuple(dict.fromkeys([*start, factor]))
+            terms.setdefault(frozenset(crossed), crossed)
+    return replace(recipe, terms=tuple(sorted(terms.values(), key=len)))
