@@ -1,19 +1,22 @@
 """`compare`, and what it returns. The statistics live in `inference`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Mask
+from formulareg.diagnostics.preference import Preference, preference
 from formulareg.errors import FormulaRegError, user_facing
 from formulareg.estimate import Estimate
 from formulareg.estimators.model import Model
 from formulareg.inference import comparison, matching, mixed_comparison
 from formulareg.numerics.solvers.settings import check_flag
 from formulareg.render.comparison import comparison as layout
+from formulareg.render.comparison import notes
 from formulareg.render.document import Document
 from formulareg.results import Results
 
@@ -56,10 +59,22 @@ class Comparison:
         """
         return self._tests.copy()
 
+    @cached_property
+    def _preference(self) -> Preference:
+        return preference(self._fits, self.criteria["aic"], self._tests)
+
+    @property
+    @user_facing
+    def preferred(self) -> str | None:
+        """The name of the fit that the data prefer, or None. The summary says why."""
+        return self._preference.name
+
     @user_facing
     def summary(self) -> Document:
         """The coefficients, criteria and tests as one document."""
-        return layout(self._fits, self._judged, self.table(), self.criteria, self._tests)
+        return layout(
+            self._fits, self._judged, self.table(), self.criteria, self._tests, self._preference
+        )
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -79,11 +94,28 @@ class Comparison:
         return self.summary().to_markdown()
 
     @user_facing
-    def report(self, path: str | os.PathLike[str], title: str | None = None) -> Path:
-        """Write one self-contained HTML file, and return its path."""
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        title: str | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        units: Mapping[str, str] | None = None,
+    ) -> Path:
+        """Write one self-contained HTML file, and return its path. The options are a fit's."""
         from formulareg.render.report import write_comparison
 
-        return write_comparison(self.summary(), self._fits, self._names, path, title=title)
+        return write_comparison(
+            dict(zip(self._names, self._fits)),
+            self.criteria,
+            self._tests,
+            self._preference,
+            notes(self._fits, self._judged, self._names, self._tests),
+            path,
+            title=title,
+            labels=labels,
+            units=units,
+        )
 
 
 @user_facing

@@ -14,6 +14,7 @@ import numpy as np
 from formulareg.arrays import Floats, Ints, Mask, row_norms
 from formulareg.diagnostics import influence
 from formulareg.diagnostics.conclusions import Conclusion, Targets
+from formulareg.diagnostics.naming import Label, group_name
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import per_log_variance
 from formulareg.inference.covariance.meat import depends_on
@@ -91,13 +92,12 @@ class Deletions:
         """What the user calls a unit: a row's index, or a cluster's level."""
         return (self.sample.index() if self.codes is None else self._levels)[[unit]].tolist()[0]
 
-    def phrase(self, unit: int, discreet: bool) -> str:
-        """'firm IBM'. If `discreet`, a label that the model does not hold gives way to a row."""
-        recipe = self.fit.spec.recipe
-        coded = {recipe.factors[name].program.column for name in self.fit.spec.levels}
-        if not discreet or self.cluster is None or self.cluster in (*coded, *recipe.roles.absorb):
+    def phrase(self, unit: int, label: Label | None) -> str:
+        """'firm IBM'. With a `label` it is for a reader, to whom no person is named."""
+        if label is None or self.cluster is None:
             return f"{self.cluster or 'row'} {self.label(unit)}"
-        return f"the {self.cluster} of row {self.sample.index()[self.rows(unit).argmax()]}"
+        row = self.sample.index()[self.rows(unit).argmax()]
+        return group_name(self.fit, self.cluster, self.label(unit), row, label)
 
     def is_lost(self, unit: int) -> Mask:
         """Which targets cannot be estimated without the unit."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from formulareg.diagnostics.conclusions import Conclusion, Targets, conclusions
 from formulareg.diagnostics.mixed_rows import has_groups, mixed_rows
+from formulareg.diagnostics.naming import Label
 from formulareg.diagnostics.refit import by_observation, by_rows, clustered
 from formulareg.diagnostics.threats import Threat, threats
 from formulareg.errors import FormulaRegError, NotAvailableError, without_warnings
@@ -38,15 +39,15 @@ def sensitivity(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     cluster that most threatens the conclusion. `survives` is true if the deletions were tried and
     no scenario changed anything; `changed_by` names those that did, and `note` what was not tried.
     """
-    return examine(fit, Targets.coefficients(fit), [], alpha, discreet=False)
+    return examine(fit, Targets.coefficients(fit), [], alpha, None)
 
 
 def examine(
-    fit: Estimate, targets: Targets, names: Sequence[str], alpha: float, discreet: bool
+    fit: Estimate, targets: Targets, names: Sequence[str], alpha: float, label: Label | None
 ) -> pd.DataFrame:
     """The same table, with a row for each of the targets' differences too, under these `names`.
 
-    If `discreet`, its words name a cluster only by a label that the model itself holds.
+    With a `label` it is for a reader: `left_out` is then a phrase, and no person is named.
     """
     linear.check_alpha(alpha)
     fit.require_no_penalty("sensitivity()")
@@ -56,7 +57,12 @@ def examine(
     columns = np.array([column for column in shown if not math.isnan(own[column].p)], np.intp)
     with without_warnings():  # they would speak of fits that the user never made
         scenarios = {"robust": _robust(fit, targets, own), "absolute": _absolute(fit, targets, own)}
-        worst = threats(fit, targets, own, columns, alpha, discreet)
+        worst = threats(fit, targets, own, columns, alpha, label)
+    if label is not None:
+        scenarios = {
+            key: replace(each, name=plain_name(fit, key)) for key, each in scenarios.items()
+        }
+        worst = {column: replace(each, label=each.phrase) for column, each in worst.items()}
     is_bounded = not fit.coefficients.unbounded.size
     lacking = {c: "aliased" for c in shown if is_bounded or c in fit.coefficients.aliased}
     rows = [
@@ -68,6 +74,13 @@ def examine(
     )
     frame["left_out"] = pd.Series([row["left_out"] for row in rows], frame.index, dtype=object)
     return frame
+
+
+def plain_name(fit: Estimate, scenario: str) -> str:
+    """For a reader. Robust errors can be smaller than the fit's own, so are not called cautious."""
+    if scenario == "absolute":
+        return "a fit that resists outliers"
+    return "a simpler fit with clustered errors" if has_groups(fit) else "robust standard errors"
 
 
 def _row(

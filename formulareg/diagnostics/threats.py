@@ -16,6 +16,7 @@ from formulareg.diagnostics.conclusions import Conclusion, Targets, conclusions
 from formulareg.diagnostics.deletion import Deletions, Forecast
 from formulareg.diagnostics.group_deletion import GroupDeletions
 from formulareg.diagnostics.mixed_rows import has_groups, mixed_rows
+from formulareg.diagnostics.naming import Label
 from formulareg.diagnostics.refit import by_rows
 from formulareg.errors import ConvergenceError, FormulaRegError
 from formulareg.estimate import Estimate
@@ -53,7 +54,7 @@ def threats(
     own: list[Conclusion],
     columns: Ints,
     alpha: float,
-    discreet: bool,
+    label: Label | None,
 ) -> dict[int, Threat]:
     """Over the rows, or over the levels of each cluster column or grouping factor."""
     matrix, sample = fit.data.whole()
@@ -66,9 +67,7 @@ def threats(
         return {}
     kinds = _deletions(fit, targets)
     budget = _affordable_refits(fit) // len(kinds)
-    found = [
-        _Search(fit, each, targets, own, alpha, discreet).run(columns, budget) for each in kinds
-    ]
+    found = [_Search(fit, each, targets, own, alpha, label).run(columns, budget) for each in kinds]
     return {column: max((each[column] for each in found), key=_severity) for column in columns}
 
 
@@ -113,10 +112,10 @@ class _Search:
         targets: Targets,
         own: list[Conclusion],
         alpha: float,
-        discreet: bool,
+        label: Label | None,
     ) -> None:
         self.fit, self.targets, self.own, self.alpha = fit, targets, own, alpha
-        self.deletions, self.phrase = deletions, partial(deletions.phrase, discreet=discreet)
+        self.deletions, self.phrase = deletions, partial(deletions.phrase, label=label)
         self.refits: dict[int, Sequence[Conclusion | None]] = {}
 
     def run(self, columns: Ints, budget: int) -> dict[int, Threat]:

@@ -85,10 +85,8 @@ def _test(small: Estimate, large: Estimate, order: Ints, ratio: float) -> dict[s
     if small.require_refits("compare()").loss != large.require_refits("compare()").loss:
         return {"note": "the losses differ, so neither fit is a special case of the other"}
     first, second = _family(small), _family(large)
-    if first.is_discrete != second.is_discrete:
-        return {"note": "only one family is of whole numbers, so not even AIC compares them"}
-    if len({(fit.distribution or fit.data).has_precisions for fit in (small, large)}) > 1:
-        return {"note": "the weights divide σ² in only one fit, so not even AIC compares them"}
+    if reason := unlike([small, large]):
+        return {"note": f"{reason}, so not even AIC compares them"}
     space, df = Projection(large.data), round(large.parameter_count - small.parameter_count)
     nesting = second.contains(first)
     if not (
@@ -108,6 +106,14 @@ def _test(small: Estimate, large: Estimate, order: Ints, ratio: float) -> dict[s
     if df > round(large.coefficient_count - small.coefficient_count):
         return {"df": df, **_of_distributions(large, ratio, df, zeros + (nesting == "boundary"))}
     return {"df": df, **_of_coefficients(small, large, space, order, df, ratio)}
+
+
+def unlike(fits: Sequence[Estimate]) -> str:
+    """Why the fits' likelihoods cannot be compared, or nothing if they can."""
+    if len({_family(fit).is_discrete for fit in fits}) > 1:
+        return "only one family is of whole numbers"
+    is_mixed = len({(fit.distribution or fit.data).has_precisions for fit in fits}) > 1
+    return "the weights divide σ² in only one fit" * is_mixed
 
 
 def _family(fit: Estimate) -> Family:

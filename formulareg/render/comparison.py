@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
+from formulareg.diagnostics.preference import CLOSE, Preference
 from formulareg.estimate import Estimate
+from formulareg.inference import statistics
 from formulareg.inference.mixed_comparison import is_reml
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
-from formulareg.render.numbers import UNDEFINED, count, decimals, significant
-from formulareg.render.wording import Wording
+from formulareg.render.numbers import UNDEFINED, count, decimals, plain_number, significant
+from formulareg.render.wording import Wording, in_words
 
 _CRITERIA: dict[str, tuple[str, Callable[[float], str]]] = {
     "nobs": ("Rows", count),
@@ -24,9 +26,9 @@ _CRITERIA: dict[str, tuple[str, Callable[[float], str]]] = {
 _TESTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "df": ("df", count),
     "F": ("F", significant),
-    "p": ("p", numbers.p_value),
+    "p": ("p of F", numbers.p_value),
     "lr": ("LR χ²", significant),
-    "lr_p": ("p", numbers.p_value),
+    "lr_p": ("p of LR", numbers.p_value),
 }
 
 
@@ -36,35 +38,87 @@ def comparison(
     table: pd.DataFrame,
     criteria: pd.DataFrame,
     tests: pd.DataFrame,
+    preferred: Preference,
 ) -> Document:
     """Lay out the three tables of `inference.comparison`. `judged` gave the likelihoods."""
     names = list(criteria.index)
-    criteria = criteria.assign(df=[fit.parameter_count for fit in fits])  # as AIC counts them
-    measures = [[label, *map(show, criteria[key])] for key, (label, show) in _CRITERIA.items()]
-    has_families = any(fit.distribution or fit.mixed for fit in fits)
-    measures = [row for row in measures if not has_families or set(row[1:]) != {UNDEFINED}]
     blocks: list[Block] = [
-        Facts(list(zip(names, map(_description, fits)))),
+        Facts(list(zip(names, map(description, fits)))),
         Table(["", *names], _coefficient_rows(fits, names, table)),
         "Standard errors are in brackets.",
-        Table(["", *names], measures),
+        measures(fits, criteria),
+        *test_tables(tests),
+        " ".join(verdict(preferred)),
+        *notes(fits, judged, names, tests),
     ]
-    rows, notes = [], _on_likelihoods(fits, judged, names)
-    if len({scale_of(fit) for fit in fits}) > 1:
-        notes.append("The models' coefficients are on different scales, so do not compare sizes.")
+    return Document(f"Models of {fits[0].spec.recipe.response_name}", blocks)
+
+
+def verdict(preferred: Preference) -> list[str]:
+    """Sentences: which model is preferred, and then why."""
+    name, scores = preferred.name, preferred.scores
+    if name is None:
+        return [
+            "No model can be preferred on this evidence.",
+            "Neither AIC nor the error of prediction is a valid guide for these fits, and the "
+            "tests do not single one out.",
+        ]
+    choice = f"Model “{name}” is preferred."
+    if scores is None:
+        return [choice, "AIC is no valid guide for these fits, so the tests between them decide."]
+    others = scores.drop(name)
+    rival, gap = others.idxmin(), others.min() - scores[name]
+    if preferred.rule == "prediction":
+        own, other = (plain_number(error, 4) for error in (scores[name], others.min()))
+        return [
+            choice,
+            f"It best predicts each row from all the others: it misses by {own} (root mean "
+            f"square), against {other} for “{rival}”. A small gap may be chance.",
+        ]
+    meaning = "AIC, a score that weighs fit against size"
+    if gap >= CLOSE:
+        return [choice, f"It has the lowest {meaning}: {gap:,.1f} below that of “{rival}”."]
+    close = in_words([f"“{own}”" for own in others.index[others < scores.min() + CLOSE]])
+    return [
+        f"Model “{name}” is preferred, narrowly.",
+        f"By {meaning}, the data cannot tell it from {close}: the gap is under {CLOSE:g}. "
+        "Of models so close, the simplest is taken, and then the one with the lowest AIC.",
+    ]
+
+
+def measures(fits: Sequence[Estimate], criteria: pd.DataFrame) -> Table:
+    """A row for each criterion that some fit has."""
+    criteria = criteria.assign(df=[fit.parameter_count for fit in fits])  # as AIC counts them
+    rows = [[label, *map(show, criteria[key])] for key, (label, show) in _CRITERIA.items()]
+    within = (statistics.rsquared_within(f) if f.effects and f.squares else math.nan for f in fits)
+    rows.append(["R² within fixed effects", *map(numbers.share, within)])
+    return Table(["Measure", *criteria.index], [row for row in rows if set(row[1:]) != {UNDEFINED}])
+
+
+def test_tables(tests: pd.DataFrame) -> list[Table]:
+    """One table, unless no pair has a test."""
+    rows = []
     for test in tests.to_dict("records"):
-        pair = f"{test['larger']} against {test['smaller']}"
         cells = [UNDEFINED if math.isnan(test[k]) else f(test[k]) for k, (_, f) in _TESTS.items()]
         if set(cells[1:]) != {UNDEFINED}:
-            rows.append([pair, *cells])
+            rows.append([f"{test['larger']} against {test['smaller']}", *cells])
+    return [Table(["Test", *(label for label, _ in _TESTS.values())], rows)] * bool(rows)
+
+
+def notes(
+    fits: Sequence[Estimate], judged: Sequence[Estimate], names: Sequence[str], tests: pd.DataFrame
+) -> list[str]:
+    """On the likelihoods, the tests and the rows left out."""
+    found = _on_likelihoods(fits, judged, names)
+    if len({scale_of(fit) for fit in fits}) > 1:
+        found.append("The models' coefficients are on different scales, so do not compare sizes.")
+    for test in tests.to_dict("records"):
         if test["note"]:
-            notes.append(f"{pair}: {test['note']}.")
-    if rows:
-        blocks.append(Table(["", *(label for label, _ in _TESTS.values())], rows))
+            found.append(f"{test['larger']} against {test['smaller']}: {test['note']}.")
     for name, fit in zip(names, fits):
         if fit.data.dropped.count:
-            notes.append(f"{name}: {fit.data.dropped}.")
-    return Document(f"Models of {fits[0].spec.recipe.response_name}", [*blocks, *notes])
+            found.append(f"{name}: {fit.data.dropped}.")
+    return found
 
 
 def _on_likelihoods(
@@ -87,7 +141,8 @@ def scale_of(fit: Estimate) -> str:
     return "identity" if family is None else family.link or family.title
 
 
-def _description(fit: Estimate) -> str:
+def description(fit: Estimate) -> str:
+    """The formula, and each option that sets a fit apart."""
     roles, parts = fit.data.roles, [fit.spec.recipe.formula]
     if fit.distribution is not None:
         parts.append(fit.method.regression)
@@ -111,14 +166,19 @@ def _description(fit: Estimate) -> str:
     return "; ".join(parts)
 
 
+def without_estimates(fit: Estimate) -> dict[str, str]:
+    """What stands in the place of each coefficient, if it has no estimate."""
+    aliased = {fit.spec.names[column]: "aliased" for column in fit.coefficients.aliased}
+    return dict.fromkeys(fit.names, "not finite") | aliased
+
+
 def _coefficient_rows(
     fits: Sequence[Estimate], names: Sequence[str], table: pd.DataFrame
 ) -> list[list[str]]:
     """Two rows for each coefficient: its estimates, and their standard errors beneath."""
     columns = [[cell for term in table.index for cell in (term, "")]]
     for fit, name in zip(fits, names):
-        own, cells = dict.fromkeys(fit.names, "not finite"), []
-        own |= {fit.spec.names[column]: "aliased" for column in fit.coefficients.aliased}
+        own, cells = without_estimates(fit), []
         for term, estimate, se in table[name][["estimate", "se"]].itertuples():
             if math.isnan(estimate):
                 cells += [own.get(term, ""), ""]

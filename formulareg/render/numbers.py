@@ -1,6 +1,7 @@
 """Numbers as a reader wants them: significant digits, whatever the scale."""
 
 import math
+import re
 
 UNDEFINED = "–"
 UNBROKEN = "\N{NO-BREAK SPACE}"
@@ -22,6 +23,12 @@ def plain_number(value: float, digits: int = 6) -> str:
     """With thousands marked, no trailing zeros and a true minus sign. A year has no comma."""
     rounded = float(f"{value:.{digits}g}") + 0.0
     return f"{rounded:{',' if abs(rounded) >= 1e4 else ''}.12g}".replace("-", "−")
+
+
+def written_out(text: str) -> str:
+    """With 505,300,000 for each 5.053e+08, up to the trillions."""
+    large = r"(?<![\w.])\d(\.\d+)?e\+(0\d|1[0-4])\b"
+    return re.sub(large, lambda found: f"{float(found[0]):,.0f}", text)
 
 
 def decimals(value: float, places: int = 2) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from formulareg.design.variables import named_values
+from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import FormulaRegError, suggestion, warn
 from formulareg.estimate import Estimate
 from formulareg.inference.effects import Effect
@@ -25,6 +26,7 @@ _NOUN = re.compile(
     r"|block|plate|sample|item|rater|replicate)s?(?:[ _]?id)?",
     re.IGNORECASE,
 )
+_CURRENCY = re.compile(r"([A-Z]{0,2}[$€£¥₹])([ /].*)?")
 
 
 def capitalised(text: str) -> str:
@@ -35,6 +37,14 @@ def capitalised(text: str) -> str:
 def plural(ratio: str) -> str:
     """'odds ratios', or 'ratios of means'."""
     return ratio.replace("ratio", "ratios")
+
+
+def quantity(number: str, unit: str) -> str:
+    """'3 years', '3%', or '−$3 per hour'."""
+    if money := _CURRENCY.fullmatch(unit):
+        size = number.lstrip("−-")
+        return number.removesuffix(size) + money[1] + size + (money[2] or "")
+    return number + (unit if unit in ("", "%") else f" {unit}")
 
 
 def in_words(items: list[str], most: int = 6) -> str:
@@ -53,10 +63,13 @@ class Wording:
     units: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def checked(cls, fit: Estimate, labels: Any, units: Any) -> "Wording":
+    def checked(cls, fit: Estimate, labels: Any, units: Any, *others: Estimate) -> "Wording":
         """One dictionary may serve many models, so a name that is not a likely slip is ignored."""
-        recipe = fit.spec.recipe
-        known = [*recipe.columns, *(e.name for e in recipe.expressions), outcome_of(fit).name]
+        known: list[str] = []
+        for own in (fit, *others):
+            recipe = own.spec.recipe
+            known += [*recipe.columns, *(e.name for e in recipe.expressions), outcome_of(own).name]
+        known = list(dict.fromkeys(known))
         for option, given in (("labels", labels), ("units", units)):
             if given is None:
                 continue
@@ -89,8 +102,35 @@ class Wording:
         return outcome_of(self.fit)
 
     def label(self, name: str) -> str:
-        """The reader's word for a name, or else the name."""
-        return self.labels.get(name, name)
+        """The reader's word for a name, or else the name. An expression has its columns' words."""
+        if name in self.labels or not (columns := self._labelled_columns.get(name)):
+            return self.labels.get(name, name)
+        if len(columns) == 1 and self.fit.spec.layout.widths.get(name, 0) > 1:
+            return f"curve in {self.label(columns[0])}"
+        spelt = {code: own for own in columns for code in (own, f"Q({own!r})", f'Q("{own}")')}
+        bare = re.sub(r"^I\(([^()]*)\)$", r"\1", name).replace("np.log", "log")
+        bare = re.sub(r" \*\* 2(?![\d.])", "²", bare)
+        return relabelled(bare, spelt, lambda code: self.labels.get(spelt[code], code))
+
+    @cached_property
+    def _labelled_columns(self) -> dict[str, list[str]]:
+        """By expression of the formula. One with no label among its columns is left as written."""
+        return {
+            own.name: list(own.program.columns)
+            for own in self.fit.spec.recipe.expressions
+            if not self.labels.keys().isdisjoint(own.program.columns)
+        }
+
+    def name(self, name: str) -> str:
+        """A coefficient, a factor of the formula, or a column."""
+        if name in self.fit.spec.recipe.factors:
+            return self.factor(name)
+        return self.coefficients.get(name) or self.label(name)
+
+    def with_unit(self, coefficient: str) -> str:
+        """'age (years)', or 'sex: male'."""
+        unit = coefficient in self.fit.data.variables and self.unit(coefficient)
+        return self.coefficients[coefficient] + f" ({unit})" * bool(unit)
 
     def is_date(self, name: str) -> bool:
         """Whether a variable is a date that the model takes as a number."""
@@ -113,8 +153,7 @@ class Wording:
 
     def amount(self, name: str, number: str) -> str:
         """'3 years', or '3%'."""
-        unit = self.unit(name)
-        return number + (unit if unit in ("", "%") else f" {unit}")
+        return quantity(number, self.unit(name))
 
     def value(self, name: str, value: Any) -> str:
         """A level, a date, or a number with its unit."""
@@ -199,11 +238,25 @@ class Wording:
     def fitted(self) -> str:
         """'average weight', or 'the risk of relapse'."""
         label = self.label(self.outcome.name)
+        said = re.findall("[a-z]+", label.lower())  # a label may hold the word already
         if self.noun in ("risk", "rate"):
-            return f"the {self.noun} of {label}"
+            return f"the {label}" if self.noun in said else f"the {self.noun} of {label}"
         if self.outcome.scale == "share":
-            return f"the share with {label}"
-        return f"{self.centre} {'underlying ' * (self.outcome.kind == 'bounded')}{label}"
+            return f"the {label}" if "share" in said else f"the share with {label}"
+        centre = f"{self.centre} " * (self.centre not in said)
+        return f"{centre}{'underlying ' * (self.outcome.kind == 'bounded')}{label}"
+
+    @property
+    def errors(self) -> str:
+        """What the standard errors allow for, as a sentence."""
+        errors, roles = self.fit.covariance, self.fit.data.roles
+        if related := roles.cluster or roles.groups:
+            same = " or ".join(map(self.label, related))
+            return f"Standard errors allow for links between rows of the same {same}."
+        if errors.lags:
+            return f"Standard errors allow for links between rows up to {errors.lags:,} apart."
+        scatter = "allow for uneven scatter" if errors.is_robust else "trust the model's scatter"
+        return f"Standard errors take the rows to be independent, and {scatter}."
 
     @property
     def fitted_unit(self) -> str:

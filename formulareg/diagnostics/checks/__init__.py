@@ -63,7 +63,7 @@ def checks(fit: Estimate) -> pd.DataFrame:
 def run_checks(fit: Estimate, label: Label = str, discreet: bool = False) -> dict[str, Check]:
     """`label` words a variable's name in a finding. A remedy is code, and keeps the name.
 
-    If `discreet`, no finding gives a group's label.
+    If `discreet`, no finding gives the label of a group that may be a person.
     """
     if fit.data.preview is None:
         fit.data.dataset.whole("checks()")
@@ -87,7 +87,7 @@ def run_checks(fit: Estimate, label: Label = str, discreet: bool = False) -> dic
         return {name: found[name] for name in NAMES}
     found = {_FAMILY_NAMES.get(name, name): found[name] for name in NAMES}
     if fit.distribution.family.is_discrete or fit.spec.recipe.form is not None:
-        found["events"] = events(fit, fit.distribution.family)
+        found["events"] = events(fit, fit.distribution.family, label)
     return found
 
 

@@ -17,6 +17,7 @@ from formulareg.diagnostics.checks.verdicts import (
 )
 from formulareg.diagnostics.conditioning import overlap
 from formulareg.diagnostics.family_rows import FamilyRows
+from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import listing
 from formulareg.estimate import Estimate
 from formulareg.inference import aliasing
@@ -38,31 +39,37 @@ def collinearity(fit: Estimate, label: Label) -> Check:
         finding = "There are more columns than rows, so their effects cannot be told apart."
         return _of_dependency(fit, PROBLEM, finding, "Use fewer columns, or for prediction ridge=.")
     if repeats := _repeats(fit, blocks):
-        finding = f"Some columns only repeat others ({listing(repeats, 3, str)})."
+        equations = listing(repeats, 3, lambda own: relabelled(own, fit.spec.names, label))
+        finding = f"Some columns only repeat others ({equations})."
         remedy = "Take the repeats out of the formula, or merge the levels that have no rows."
         return _of_dependency(fit, PROBLEM if any(repeats.values()) else CAUTION, finding, remedy)
     if fit.ridge and len(fit.data.qr.aliased):
         return _of_dependency(fit, PROBLEM, "Some columns only repeat others.", "")
     centred, root = overlap(fit)
-    size, names = _worst_inflation(fit, blocks, centred, root)
-    if not names:
+    factors = [
+        (" × ".join(map(label, names)), size)
+        for names, size in _inflations(fit, blocks, centred, root)
+    ]
+    if not factors:
         return not_checked("The model has no two separate predictors to compare.")
+    size = max(own for _, own in factors)
+    name = next(name for name, own in factors if own * (1 + 1e-9) >= size)
     if size < LIMITS[0]:
         finding = "No predictor is close to being a combination of the others."
-        return Check(size, _MEASURE, math.nan, OK, finding)
+        return Check(size, _MEASURE, math.nan, OK, finding, inflation=factors)
     finding = (
-        f"The other predictors largely determine {':'.join(map(label, names))}, which makes its "
+        f"The other predictors largely determine {name}, which makes its "
         f"effect up to {math.sqrt(size):,.1f} times as uncertain"
     )
     remedy = "Drop or combine the overlapping predictors, if their separate effects matter."
     if fit.ridge:
-        left = _worst_inflation(fit, blocks, centred, _ridge_root(fit))
-        if left[0] < LIMITS[0]:
+        left = _inflations(fit, blocks, centred, _ridge_root(fit))
+        if all(own < LIMITS[0] for _, own in left):
             finding += " without a penalty. Ridge steadies it, but does not tell the effects apart."
-            return Check(size, _MEASURE, math.nan, ALLOWED, finding)
+            return Check(size, _MEASURE, math.nan, ALLOWED, finding, inflation=factors)
         finding += ", and this ridge is too weak to steady it"
     verdict = PROBLEM if size >= LIMITS[1] else CAUTION
-    return Check(size, _MEASURE, math.nan, verdict, finding + ".", remedy)
+    return Check(size, _MEASURE, math.nan, verdict, finding + ".", remedy, inflation=factors)
 
 
 def _ridge_root(fit: Estimate) -> Floats:
@@ -112,12 +119,12 @@ def _repeats(fit: Estimate, blocks: Blocks) -> dict[str, bool]:
     return found
 
 
-def _worst_inflation(
+def _inflations(
     fit: Estimate, blocks: Blocks, centred: Floats, whole: Floats
-) -> tuple[float, list[str]]:
+) -> list[tuple[list[str], float]]:
     """For each block, in the model without the blocks that share a variable with it.
 
-    `whole` is the root of the inverse Hessian. There are no names if no block could be judged.
+    `whole` is the root of the inverse Hessian. A block that cannot be judged is left out.
     """
     aliased = set(fit.data.qr.aliased.tolist())
     live = {names: [c for c in columns if c not in aliased] for names, columns in blocks.items()}
@@ -125,7 +132,7 @@ def _worst_inflation(
     for names in live:
         for name in names:
             users[name].add(names)
-    worst: tuple[float, list[str]] = 0.0, []
+    found = []
     widest = max(live, key=lambda names: len(live[names]))
     for names, columns in live.items():
         family = set().union(*(users[name] for name in names))
@@ -134,10 +141,8 @@ def _worst_inflation(
         root = whole[columns]
         if related := sorted(c for other in family - {names} for c in live[other]):
             root = _without(root, whole[related])
-        size = _inflation(centred[:, columns], root)
-        if size > worst[0] * (1 + 1e-9):
-            worst = size, sorted(names)
-    return worst
+        found.append((sorted(names), _inflation(centred[:, columns], root)))
+    return found
 
 
 def _inflation(columns: Floats, root: Floats) -> float:

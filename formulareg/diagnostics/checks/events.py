@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from formulareg.diagnostics.checks.verdicts import CAUTION, OK, PROBLEM, Check
+from formulareg.diagnostics.checks.verdicts import CAUTION, OK, PROBLEM, Check, Label
 from formulareg.errors import counted, listing
 from formulareg.estimate import Estimate
 from formulareg.estimate.tally import tally_outcomes
@@ -15,7 +15,7 @@ LIMITS = (10.0, 5.0)  # for each coefficient
 _REMEDY = "Use fewer terms, or merge sparse levels. For prediction, add a small ridge=."
 
 
-def events(fit: Estimate, family: Family) -> Check:
+def events(fit: Estimate, family: Family, label: Label) -> Check:
     """Over all the rows, since a stream's sample can miss rare events."""
     count, noun = family.scarcest(tally_outcomes(fit.data, family), fit.data.nobs)
     # A penalty's effective number is not whole.
@@ -25,7 +25,7 @@ def events(fit: Estimate, family: Family) -> Check:
     is_unbounded = aliasing.is_lost(fit)
     is_unbounded[fit.coefficients.aliased] = False
     if is_unbounded.any():
-        names = listing(np.array(fit.spec.names)[is_unbounded].tolist(), 3, str)
+        names = listing(np.array(fit.spec.names)[is_unbounded].tolist(), 3, label)
         finding += f", and has no finite estimate for {names}."
         return Check(*figures, PROBLEM, finding, family.separation)
     if count >= LIMITS[0] * slopes:

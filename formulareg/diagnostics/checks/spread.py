@@ -54,7 +54,7 @@ def _with_formula(rows: FamilyRows, check: Check) -> Check:
     sigmas = rows.distribution.named([own.linked(rows.sample)])[own.name]
     ratio = float(sigmas.max() / sigmas.min())
     finding = (
-        f"The widest spread is {ratio:,.1f} times the narrowest, which variance= allows for. "
+        f"The widest spread is {ratio:,.1f} times the narrowest, which the model allows for. "
         "There is no clear sign of more unevenness than that."
     )
     measure = "largest fitted σ over smallest"

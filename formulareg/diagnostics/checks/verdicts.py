@@ -1,13 +1,12 @@
 """One check's result, and the rule that turns size and evidence into a verdict."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from formulareg.arrays import Floats, Ints
-
-Label = Callable[[str], str]
+from formulareg.diagnostics.naming import Label as Label
 
 NOT_CHECKED, OK, UNCLEAR = "not checked", "ok", "unclear"
 SLIGHT, ALLOWED, CAUTION, PROBLEM = "slight", "allowed for", "caution", "problem"
@@ -30,7 +29,7 @@ class Axis(NamedTuple):
 class Check:
     """A row of `checks()`. `measure` says what the statistic is.
 
-    `along`, `pairs` and `effect` let a plot show what the finding describes.
+    `along`, `pairs`, `effect` and `inflation` let a plot show what the finding describes.
     """
 
     statistic: float
@@ -42,6 +41,7 @@ class Check:
     along: Axis | None = None
     pairs: tuple[Ints, Ints] | None = None
     effect: int = 0  # its place among a mixed fit's standardised effects
+    inflation: Sequence[tuple[str, float]] = ()
 
 
 def not_checked(reason: str) -> Check:

@@ -42,11 +42,12 @@ def forest(
     scale: str = "sd",
     most: int = _MOST_ROWS,
     adjust: bool = False,
+    part: tuple[int, int] = (0, 1),
 ) -> Panel:
     """A coefficient takes its name and its step from the first model that has it.
 
     With `adjust`, differences between levels have the intervals of the report's tables. The models
-    must share a link.
+    must share a link. `part` is which of how many runs of rows to draw, all on the same axis.
     """
     check_choice("scale", scale, ("sd", "raw"))
     if not isinstance(most, int | np.integer) or most < 1:
@@ -66,6 +67,9 @@ def forest(
             own[:, place] = known.get(name, math.nan) * step
     sizes = np.nan_to_num(np.abs(limits[:, 0])).max(axis=0)
     kept = np.sort(np.argsort(-sizes, kind="stable")[:most])
+    cut = f"the {len(kept)} largest of {len(rows):,}" if len(kept) < len(rows) else ""
+    extent = limits[:, :, kept][np.isfinite(limits[:, :, kept])]
+    kept = np.array_split(kept, min(part[1], len(kept)))[min(part[0], len(kept) - 1)]
     withheld = np.array(
         [effects.is_withheld(w.fit, own[:, kept]) for w, own in zip(models, limits)]
     )
@@ -74,9 +78,9 @@ def forest(
     axis = f"difference in {responses.pop() if len(responses) == 1 else 'the response'}"
     if ratio := ratio_of(models[0]):
         axis = f"{ratio}, log scale"
-    cut = f"the {len(kept)} largest of {len(rows):,}" if len(kept) < len(rows) else ""
 
     def draw(ax: Axes) -> None:
+        ax.update_datalim(np.column_stack([extent, 0 * extent]))
         ax.axvline(0, color=GREY, linewidth=0.7, linestyle=panel.GUIDE)
         marks = [panel.intervals(ax, own[:, kept], i, len(models)) for i, own in enumerate(limits)]
         panel.mark_withheld(ax, limits[:, 0, kept], withheld)
@@ -93,7 +97,8 @@ def forest(
     note += f"A marker without a bar has {NO_ERROR}. " * bool(withheld.any())
     if any(is_sd for *_, is_sd in rows.values()):
         note += "So that units can be compared, a number is moved by one standard deviation (SD)"
-        note += " within the absorbed effects. " if models[0].fit.effects else ". "
+        absorbed = models[0].labelled(models[0].fit.data.roles.absorb)
+        note += f" within {absorbed}. " if absorbed else ". "
     note += f"Shown: {cut}. Among so many, some stand out by chance." if cut else ""
     description = f"Forest plot of the coefficients. The largest is {every[sizes.argmax()]}."
     height = panel.rows_height(names, len(models)) + panel.legend_height(titles)
@@ -120,9 +125,17 @@ def vif_panels(words: Wording) -> list[Panel]:
     factors = factors[np.isfinite(factors)]
     if len(factors) < 2:
         raise NotAvailableError("variance inflation needs two terms or more that have estimates.")
-    shown = factors.nlargest(8)
     spelt = {":".join(term): words.term(term) for term in words.fit.spec.recipe.terms}
-    names = [spelt[term] for term in shown.index]
+    note = ""
+    if any(len(columns) > 1 for columns in words.fit.spec.term_columns().values()):
+        note = "A term with several columns has a generalised factor, which runs higher."
+    return [inflation_panel([(spelt[str(term)], size) for term, size in factors.items()], note)]
+
+
+def inflation_panel(factors: Sequence[tuple[str, float]], note: str = "") -> Panel:
+    """The largest of some named factors."""
+    names, sizes = zip(*sorted(factors, key=lambda own: -own[1])[:8])
+    shown = np.array(sizes)
 
     def draw(ax: Axes) -> None:
         ax.hlines(np.arange(len(shown)), 1, shown, color=BLUE, linewidth=1.8)
@@ -135,7 +148,7 @@ def vif_panels(words: Wording) -> list[Panel]:
         panel.name_rows(ax, names)
 
     description = f"Variance inflation is largest for {names[0]}: {plain_number(shown.max(), 3)}."
-    note = f"The {len(shown)} largest of {len(factors):,} terms." * (len(shown) < len(factors))
-    if any(len(columns) > 1 for columns in words.fit.spec.term_columns().values()):
-        note += " A term with several columns has a generalised factor, which runs higher."
-    return [Panel("Variance inflation", description, draw, note.strip(), panel.rows_height(names))]
+    note = (
+        f"The {len(shown)} largest of {len(factors):,} terms. " * (len(shown) < len(factors)) + note
+    )
+    return Panel("Variance inflation", description, draw, note.strip(), panel.rows_height(names))

@@ -23,6 +23,7 @@ GUIDE = (0, (3, 3))  # the dashes of a line that marks a value
 INK, GREY, FAINT = "#1f2933", "#66727f", "#e4e8ec"
 # A panel is as wide as a phone, so that its text is never scaled down. Sizes are inches and points.
 WIDTH, HEIGHT, FONT = 4.0, 2.9, 9.0
+TALLEST = 9.0  # what a printed page holds, under a heading and over a note
 LEGEND_ROW = 0.19
 _SHORT_NAME = 16
 NO_INTERVAL = "no valid interval"

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.diagnostics import influence, plot_data
-from formulareg.diagnostics.checks.mixed.groups import standardised_effects
+from formulareg.diagnostics.checks.mixed.groups import effect_name, standardised_effects
 from formulareg.diagnostics.checks.verdicts import Axis
 from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.influence import weighted_residuals
@@ -171,7 +171,7 @@ def effect_qq_panels(words: Wording) -> list[Panel]:
     return [
         _qq(
             words.fit,
-            f"Normal Q-Q: {own.name} | {own.grouping.name}",
+            f"Normal Q-Q: each {words.label(own.grouping.name)}'s {effect_name(own, words.name)}",
             own.values,
             "standardised effect",
             of_rows=False,

@@ -6,20 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 from markupsafe import Markup
 
+from formulareg.diagnostics.preference import Preference
 from formulareg.errors import counted
 from formulareg.estimate import Estimate
 from formulareg.inference import effects, findings
 from formulareg.inference.attendance import attendance_of
 from formulareg.inference.course import course_of
 from formulareg.output import check_writable
-from formulareg.render.comparison import scale_of
-from formulareg.render.document import Document
-from formulareg.render.plots.coefficients import forest, ratio_of
 from formulareg.render.plots.course import course_panel
 from formulareg.render.report import (
     coefficients,
+    comparison,
     diagnostics,
     estimates,
     methods,
@@ -27,16 +27,7 @@ from formulareg.render.report import (
     variation,
 )
 from formulareg.render.report.course import course_section, dropout_section, dropout_warnings
-from formulareg.render.report.page import (
-    Block,
-    Code,
-    Heading,
-    Pictures,
-    Section,
-    check_title,
-    optional,
-    write_page,
-)
+from formulareg.render.report.page import check_title, optional, write_page
 from formulareg.render.wording import Wording, capitalised, in_words
 
 _LONGEST_FORMULA = 160
@@ -113,31 +104,24 @@ def _title(words: Wording, focus: Sequence[str]) -> str:
 
 
 def write_comparison(
-    document: Document,
-    fits: Sequence[Estimate],
-    names: Sequence[str],
+    fits: Mapping[str, Estimate],
+    criteria: pd.DataFrame,
+    tests: pd.DataFrame,
+    preferred: Preference,
+    notes: Sequence[str],
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    units: Mapping[str, str] | None = None,
 ) -> Path:
-    """Write models side by side: the document's tables, and a forest plot for each scale."""
+    """Write the report on several fits, which are given by name."""
     check_title(title)
     check_writable(path)
-    scales: dict[object, list[int]] = {}
-    for place, fit in enumerate(fits):
-        scales.setdefault((scale_of(fit), ratio_of(Wording(fit))), []).append(place)
-    drawn = (
-        optional(forest, [Wording(fits[i]) for i in own], [names[i] for i in own])
-        for own in scales.values()
-    )
-    pictures = [picture for picture in drawn if picture is not None]
-    calls: list[Block] = []
-    for name, fit in zip(names, fits):
-        calls += [Heading(name), Code(methods.call(fit))]
-    sections = [
-        Section("Side by side", document.blocks),
-        Section("Coefficients", [Pictures(pictures)] if pictures else []),
-        Section("To reproduce them", calls),
-    ]
-    subtitle = f"{counted(len(fits), 'regression')}: {in_words(list(names), 8)}"
-    return write_page(path, title or document.title, subtitle, sections)
+    first, *others = fits.values()
+    words = Wording.checked(first, labels, units, *others)
+    models = {name: replace(words, fit=fit) for name, fit in fits.items()}
+    sections = comparison.sections(models, criteria, tests, preferred, notes)
+    subtitle = f"{counted(len(fits), 'regression')}: {in_words(list(fits), 8)}"
+    title = title or f"Models of {words.label(words.outcome.name)}"
+    return write_page(path, title, subtitle, sections)

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
-from markupsafe import Markup
 
 from formulareg.arrays import Floats
 from formulareg.estimate import Estimate
@@ -15,7 +14,7 @@ from formulareg.render import numbers, summary
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNDEFINED, significant
 from formulareg.render.plots.coefficients import forest, ratio_of, slopes
-from formulareg.render.report.page import Beside, Block, Heading, Note, Section, optional
+from formulareg.render.report.page import Analyst, Beside, Block, Heading, Note, Section, optional
 from formulareg.render.report.sentences import rounded_ratio
 from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised
 
@@ -55,26 +54,29 @@ def coefficient_section(words: Wording) -> Section:
         if (factor := first_columns.get(row[0])) in references:
             level = f"{words.factor(factor)}: {references.pop(factor)}"
             rows.append([level, "reference", *[""] * (len(order) - 1)])
-        rows.append([_named(words, row[0], " †" * bool(mark)), *(row[place] for place in order)])
-    notes = [f"Standard errors: {fit.covariance.description}."]
+        rows.append([words.with_unit(row[0]) + " †" * bool(mark), *(row[place] for place in order)])
+    notes, details = [words.errors], list[Block]()
+    details.append(f"Standard errors: {fit.covariance.description}.")
     if is_adjusted.any():
         notes.append(
             f"† The interval and p {TUKEY}, here as everywhere on this page. The other rows are "
-            "not adjusted, nor is result.summary()" + " or result.ratios()" * bool(ratios) + "."
+            "not adjusted."
         )
+        details.append(f"No row is adjusted in result.summary(){' or ratios()' * bool(ratios)}.")
+    if renamed := [[own, name] for name, own in words.coefficients.items() if own != name]:
+        details.append(Table(["On this page", "In result.params"], renamed, labels=2))
     notes += withheld_note(fit, adjusted)
     notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
     notes += summary.time_notes(fit)
     blocks: list[Block] = [
         Table(["Coefficient", *(header[place] for place in order)], rows),
         Note(" ".join(notes)),
+        Analyst(details + _other_parameters(words)),
     ]
     picture = (
         optional(partial(forest, adjust=True), [words], []) if len(slopes(words)) > 1 else None
     )
-    return Section(
-        "Coefficients", [Beside([_how_to_read(words)], picture), *blocks, *_other_parameters(words)]
-    )
+    return Section("Coefficients", [Beside([_how_to_read(words)], picture), *blocks])
 
 
 def _ratio_columns(words: Wording) -> list[list[str]]:
@@ -125,6 +127,7 @@ def _how_to_read(words: Wording) -> str:
         text += " partners' columns are zero, so it can differ from the finding."
         text += " An interaction's row is a ratio of ratios." * bool(ratio)
         text += " The effect plots are easier to read." * (not words.fit.effects)
+    text += " The finding may use another step, such as a doubling, and fewer digits."
     if any(width > 1 for width in spec.layout.widths.values()):
         text += " The numbered columns of a curve mean little one at a time: see its plot."
     return text
@@ -137,16 +140,6 @@ def withheld_note(fit: Estimate, limits: Floats) -> list[str]:
         "could move it."
     )
     return [text] * bool(effects.is_withheld(fit, limits).any())
-
-
-def _named(words: Wording, name: str, mark: str) -> str:
-    """In the reader's words, over the name that `params` has."""
-    label = words.coefficients[name]
-    if name in words.fit.data.variables and words.unit(name):
-        label = f"{label} ({words.unit(name)})"
-    if label == name:
-        return name + mark
-    return Markup("{}<small>{}</small>").format(label + mark, name)
 
 
 def ratio_limits(estimate: float, lower: float, upper: float) -> list[str]:

@@ -10,7 +10,7 @@ from formulareg.render import numbers
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNDEFINED
 from formulareg.render.plots import course as plots
-from formulareg.render.report.estimates import limit_cells
+from formulareg.render.report.estimates import levels_of, limit_cells
 from formulareg.render.report.page import (
     Beside,
     Block,
@@ -53,26 +53,30 @@ def _time(words: Wording, found: Course, value: object) -> str:
     return words.value(found.time, value) if words.is_date(found.time) else words.visit(value)
 
 
+def _arms(words: Wording, found: Course | Attendance) -> list[list[str]]:
+    """For each arm, the cell that names it. Without arms there is no such column."""
+    return [[words.value(found.arm, arm)] if found.arm else [] for arm in found.arms]
+
+
 def _means(words: Wording, found: Course) -> list[Block]:
-    limits, unit = words.outcome.level(found.means), words.fitted_unit
+    (limits, notes), unit = levels_of(words, found.means), words.fitted_unit
     unit += " since 1970-01-01" * words.is_date(words.outcome.name)
-
-    def cell(arm: int, time: int) -> str:
-        return Markup("{}<small>{}</small>").format(*limit_cells(*limits[:, arm, time]))
-
+    by = [words.label(found.arm)] if found.arm else []
     rows = [
-        [_time(words, found, time), *(cell(arm, place) for arm in range(len(found.arms)))]
+        [_time(words, found, time), *name, *limit_cells(*limits[:, arm, place])]
         for place, time in enumerate(found.times)
+        for arm, name in enumerate(_arms(words, found))
     ]
-    names = [words.group(found.arm, arm) for arm in found.arms] if found.arm else ["Estimate"]
-    note = "Under each figure is its 95% CI."
+    table = Table([words.axis(found.time), *by, "Estimate", "95% CI"], rows, 1 + len(by))
     if found.effect.averaged:
-        note += f" Values are {words.averaged(found.effect)}."
+        notes.append(f"Values are {words.averaged(found.effect)}.")
     elif set(effects.predictors(words.fit)) - {found.time, found.arm}:
-        note += " Other numbers are at their means over the rows, and other levels count equally."
+        notes.append(
+            "Other numbers are at their means over the rows, and other levels count equally."
+        )
     title = capitalised(words.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
     heading = Heading(f"{title} by {words.label(found.time)}")
-    return [heading, Table([words.axis(found.time), *names], rows), Note(note)]
+    return [heading, table, *[Note(" ".join(notes))] * bool(notes)]
 
 
 def _differences(words: Wording, found: Course) -> list[Block]:
@@ -146,20 +150,13 @@ def dropout_section(words: Wording, found: Attendance | None) -> Section:
 
 
 def _counts(words: Wording, found: Attendance) -> Table:
-    def cell(arm: int, visit: int) -> str:
-        seen = f"{found.seen[arm, visit]:,} ({found.seen[arm, visit] / found.units[arm]:.0%})"
-        is_last = visit == len(found.schedule.visits) - 1
-        if found.leavers is None or is_last or not (left := found.leavers.last[arm, visit]):
-            return seen
-        return Markup("{}<small>{} then left</small>").format(seen, f"{left:,}")
-
-    names = [words.group(found.arm, arm) for arm in found.arms] if found.arm else [""]
-    header = [
-        f"{name}{': seen' if name else 'Seen'} (of {size:,})"
-        for name, size in zip(names, found.units)
-    ]
-    rows = [
-        [words.visit(visit), *(cell(arm, place) for arm in range(len(names)))]
-        for place, visit in enumerate(found.schedule.visits)
-    ]
-    return Table([words.axis(found.time), *header], rows)
+    by, rows = [words.label(found.arm)] if found.arm else [], []
+    for place, visit in enumerate(found.schedule.visits):
+        for arm, name in enumerate(_arms(words, found)):
+            seen, size = found.seen[arm, place], found.units[arm]
+            rows.append([words.visit(visit), *name, f"{seen:,}", f"{size:,}", f"{seen / size:.0%}"])
+            if found.leavers is not None:
+                is_last = place == len(found.schedule.visits) - 1
+                rows[-1].append(UNDEFINED if is_last else f"{found.leavers.last[arm, place]:,}")
+    header = ["Seen", "Out of", "Share", *["Then left"] * (found.leavers is not None)]
+    return Table([words.axis(found.time), *by, *header], rows, 1 + len(by))

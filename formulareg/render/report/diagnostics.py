@@ -17,18 +17,18 @@ from formulareg.diagnostics.checks import (
     run_checks,
     verdicts,
 )
-from formulareg.diagnostics.checks.collinearity import LIMITS as INFLATION_LIMITS
 from formulareg.diagnostics.checks.residuals import FITTED
 from formulareg.diagnostics.checks.verdicts import Check
 from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.errors import NotAvailableError
 from formulareg.inference.findings import Finding
 from formulareg.render import summary
-from formulareg.render.numbers import UNBROKEN, p_phrase, significant
+from formulareg.render.document import Table
+from formulareg.render.numbers import UNBROKEN, p_phrase, significant, written_out
 from formulareg.render.plots import coefficients, residuals, solving
 from formulareg.render.plots.panel import Panel
-from formulareg.render.report.estimates import MOST_COLUMNS
 from formulareg.render.report.page import (
+    Analyst,
     Beside,
     Block,
     Heading,
@@ -65,6 +65,7 @@ _TALLY = {
 
 class _Assumption(NamedTuple):
     question: str
+    advice: str  # in plain words, for whenever the check has a remedy in code
     good: str = ""
     panels: Callable[[Wording], list[Panel]] = lambda words: []
     title: str = ""
@@ -73,22 +74,28 @@ class _Assumption(NamedTuple):
 _ASSUMPTIONS = {
     "linearity": _Assumption(
         "Does the model have the right shape?",
+        "Try a model that lets the link bend, and see whether the finding stands.",
         "dots on both sides of zero all the way across, and a line that stays near zero.",
         residuals.residual_panels,
     ),
     "constant variance": _Assumption(
         "Is the scatter the same size everywhere?",
+        "Refit in a way that allows for uneven scatter, and see whether the intervals change.",
         "a level line, with no funnel opening to either side.",
         residuals.scale_location_panels,
     ),
     "normality": _Assumption(
         "Is the scatter bell-shaped?",
+        "Do not rely on predictions for single rows. A model made for this kind of outcome may "
+        "suit it better.",
         "dots along the diagonal. With many rows, a departure matters more to predictions than "
         "to the coefficients.",
         residuals.qq_panels,
     ),
     "independence": _Assumption(
         "Are errors unrelated along the order of the rows?",
+        "If several rows come from one person, firm or place, or follow each other in time, the "
+        "analysis must allow for that in full.",
         "no waves or long runs on one side of zero. Only the study's design can rule out links "
         "between rows that are not neighbours.",
         residuals.order_panels,
@@ -96,44 +103,76 @@ _ASSUMPTIONS = {
     ),
     "outliers": _Assumption(
         "Does any row lie far from the rest?",
+        "Look for recording errors in the rows named, and see whether the finding stands without "
+        "them.",
         "no dot far from zero, least of all on the right.",
         residuals.influence_panels,
     ),
     "collinearity": _Assumption(
         "Can the predictors be told apart?",
-        "factors below about 5. A variable overlaps with its own interactions and powers, which "
-        "does no harm.",
-        coefficients.vif_panels,
+        "Do not read the overlapping effects one at a time. Drop or combine predictors if their "
+        "separate effects matter.",
+        "factors below about 5. A variable's overlap with its own interactions and powers does "
+        "no harm, and is not counted.",
     ),
     "censoring": _Assumption(
         "Is the outcome free of a floor and a ceiling?",
+        "If a limit hides the true values, use a model that knows of it. Otherwise read the "
+        "finding as one about the recorded values.",
         "bars that taper off at both ends.",
         residuals.outcome_panels,
     ),
     "spread": _Assumption(
         "Do the outcomes vary as much as the model says?",
+        "Refit in a way that allows for the spread that the outcomes have, and see whether the "
+        "finding stands.",
         "a level line near 0.8, with no funnel opening to either side.",
         residuals.scale_location_panels,
     ),
     "distribution": _Assumption(
         "Does the family's distribution fit the outcomes?",
+        "Try a model that assumes another shape, or assumes less, and see whether the finding "
+        "stands.",
         "dots along the diagonal.",
         residuals.qq_panels,
     ),
-    "events": _Assumption("Are there enough events for the coefficients?"),
-    "random slopes": _Assumption("Does an effect vary between groups more than the model allows?"),
-    "within and between": _Assumption("Is each slope the same within groups and between them?"),
-    "drop-out": _Assumption("Did those who left early differ from those who stayed?"),
+    "events": _Assumption(
+        "Are there enough events for the coefficients?",
+        "Use fewer predictors, or merge the categories that have few events.",
+    ),
+    "random slopes": _Assumption(
+        "Does an effect vary between groups more than the model allows?",
+        "Let each group have its own slope, and see whether the intervals widen.",
+    ),
+    "within and between": _Assumption(
+        "Is each slope the same within groups and between them?",
+        "Estimate the two slopes separately, unless the variable is time and drop-out explains "
+        "the gap.",
+    ),
+    "drop-out": _Assumption("Did those who left early differ from those who stayed?", ""),
     "group effects": _Assumption(
         "Are the groups' effects bell-shaped, with none far from the rest?",
+        "Look for what sets the unusual groups apart, and do not rely on predictions for new "
+        "groups.",
         "dots along the diagonal.",
         residuals.effect_qq_panels,
     ),
-    "groups": _Assumption("Are there enough groups?", title="Number of groups"),
+    "groups": _Assumption(
+        "Are there enough groups?",
+        "Treat comparisons between whole groups as rough, or refit by a method that suits so few.",
+        title="Number of groups",
+    ),
 }
 _WITHIN_GROUPS = _Assumption(
-    "Does the model describe how a group's rows are related?", title="Correlation within groups"
+    "Does the model describe how a group's rows are related?",
+    "Try another pattern of correlation between a group's rows, and see whether the intervals"
+    " change.",
+    title="Correlation within groups",
 )
+
+
+def _anchor(name: str) -> str:
+    return "check-" + name.replace(" ", "-")
 
 
 class Diagnostics:
@@ -145,7 +184,7 @@ class Diagnostics:
         self.checks: dict[str, Check] | None = None
         self.obstacle = ""
         try:
-            self.checks = run_checks(fit, self._label, discreet=True)
+            self.checks = run_checks(fit, words.name, discreet=True)
         except NotAvailableError as error:
             self.obstacle = str(error)
         self.is_large = (
@@ -154,24 +193,23 @@ class Diagnostics:
         is_wanted = bool(fit.df_resid) and not (fit.is_exact or self.is_large)
         self.scenarios = Scenarios(words, findings, is_wanted)
 
-    def _label(self, name: str) -> str:
-        is_factor = name in self.fit.spec.recipe.factors
-        return self.words.factor(name) if is_factor else self.words.label(name)
-
     def warnings(self) -> list[str]:
         """For the opening: failed checks, and conclusions of the finding that are fragile."""
         found: list[str] = []
         if self.checks is not None:
-            link = Markup('{} <a href="#assumptions">See the check.</a>')
+            link = Markup('{} <a href="#{}">See the check.</a>')
             what, remedy = advice.for_outcome(self.fit, OutcomeValues(self.fit))
-            found += [f"{what} {remedy}"] * bool(remedy)
+            if remedy:
+                name = next((n for n, own in self.checks.items() if remedy in own.remedy), None)
+                text = f"{what} A model made for such outcomes may suit it better."
+                if self.words.outcome.scale == "share":
+                    text += " This one can give shares below 0% or above 100%."
+                found.append(link.format(text, _anchor(name)) if name else text)
             for name, check in self.checks.items():
-                # A pile calls for another model, so its call belongs beside the finding.
-                if name == "censoring" and check.verdict in verdicts.FLAGGED and not remedy:
-                    call = check.remedy.partition(" Otherwise")[0]
-                    found.append(link.format(f"{check.finding} {call}"))
-                elif check.verdict == verdicts.PROBLEM:
-                    found.append(link.format(check.finding))
+                # A pile calls for another model, so even a caution belongs beside the finding.
+                is_pile = name == "censoring" and check.verdict in verdicts.FLAGGED and not remedy
+                if is_pile or check.verdict == verdicts.PROBLEM:
+                    found.append(link.format(written_out(check.finding), _anchor(name)))
         return found + self.scenarios.warnings()
 
     def standing(self) -> str:
@@ -199,7 +237,7 @@ class Diagnostics:
     def _assumptions(self) -> list[Block]:
         if self.checks is None:
             if self.fit.data.dataset.chunks.columns:
-                return [f"The assumptions cannot be checked here: {self.obstacle}"]
+                return ["The assumptions cannot be checked here.", Analyst([self.obstacle])]
             return ["A saved model holds no rows, so its assumptions cannot be checked here."]
         made, unmade = {}, defaultdict(list)
         for name, check in self.checks.items():
@@ -238,9 +276,10 @@ class Diagnostics:
     def _card(self, name: str, check: Check) -> Beside:
         assumption = self._assumption(name)
         panels = optional(self._panels, name, check)
-        blocks: list[Block] = [Markup("<em>{}</em> {}").format(assumption.question, check.finding)]
+        finding, details = written_out(check.finding), [check.remedy] * bool(check.remedy)
+        blocks: list[Block] = [Markup("<em>{}</em> {}").format(assumption.question, finding)]
         if check.remedy:
-            blocks.append(Markup("<strong>What to do.</strong> {}").format(check.remedy))
+            blocks.append(Markup("<strong>What to do.</strong> {}").format(assumption.advice))
         if panels:
             good = assumption.good if check.pairs is None else "a round cloud, and a level line."
             if name == "censoring" and self.fit.distribution is not None:
@@ -249,9 +288,10 @@ class Diagnostics:
         if math.isfinite(check.statistic):
             p = "" if math.isnan(check.p) else f"; {p_phrase(check.p, UNBROKEN)}"
             shown = f"{check.statistic:,}" if name == "groups" else significant(check.statistic, 3)
-            blocks.append(Note(f"{capitalised(check.measure)}: {shown}{p}."))
+            details.append(f"{capitalised(check.measure)}: {shown}{p}.")
         title = assumption.title or capitalised(name)
-        return Beside(blocks, panels[0] if panels else None, title, check.verdict)
+        blocks.append(Analyst(details))
+        return Beside(blocks, panels[0] if panels else None, title, check.verdict, _anchor(name))
 
     @cached_property
     def _checked(self) -> Wording:
@@ -263,24 +303,18 @@ class Diagnostics:
         if check.pairs is not None:
             return residuals.pair_panels(self._checked, check.pairs)
         if check.along is not None and check.along.name != FITTED:
-            label = self._label(check.along.name)
+            label = self.words.name(check.along.name)
             return residuals.along_panels(self._checked, check.along, label, name != "linearity")
-        if name == "collinearity":
-            if len(self.fit.names) > MOST_COLUMNS:
-                return []
-            # The plot also counts overlap with a variable's own terms, which the check does not.
-            if (
-                check.verdict == verdicts.OK
-                and conditioning.vif(self.fit).max() >= INFLATION_LIMITS[0]
-            ):
-                return []
+        if check.inflation:
+            return [coefficients.inflation_panel(check.inflation)]
         panels = self._assumption(name).panels(self._checked)
         return panels[check.effect :]
 
     def _sensitivity(self) -> list[Block]:
         fit, slopes, blocks = self.fit, self.scenarios.slopes, self.scenarios.blocks()
         if self.is_large and fit.data.matrix is not None and not fit.is_penalised:
-            blocks.append("The refits are left out at this size. result.sensitivity() runs them.")
+            blocks.append("The refits are left out at this size.")
+            blocks.append(Analyst(["result.sensitivity() runs them."]))
         if len(slopes) > 1 and fit.df_resid:
             added = optional(residuals.added_variable_panels, self.words, slopes[:_MOST_ADDED])
             text = (
@@ -309,7 +343,7 @@ class Diagnostics:
         if is_routine and "solver" not in self.fit.method.arguments:
             return []
         panels = optional(solving.convergence_panels, self.words)
-        return [summary.verdict(check) + ".", Pictures(panels)] if panels else []
+        return [Analyst([summary.verdict(check) + ".", Pictures(panels)])] if panels else []
 
     def _stability(self) -> list[Block]:
         fit, width = self.fit, len(self.fit.spec.names)
@@ -320,6 +354,12 @@ class Diagnostics:
         found = optional(conditioning.stability, fit)
         text = (
             "When columns nearly repeat each other, a small change in the outcome can move the "
-            "coefficients a long way. The table gives the largest moves, for a change of length 1."
+            "coefficients a long way."
         )
-        return [text, *summary.stability_summary(found).blocks] if found else []
+        if found is None:
+            return []
+        key = "The table gives the largest moves, for a change of length 1."
+        *facts, table = summary.stability_summary(found).blocks
+        assert isinstance(table, Table)
+        table = replace(table, header=["Coefficient", *table.header[1:]])
+        return [text, Analyst([*facts, key, table])]

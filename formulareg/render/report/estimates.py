@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
-from markupsafe import Markup
 
+from formulareg.arrays import Floats
 from formulareg.diagnostics import influence
 from formulareg.estimate import Estimate
 from formulareg.inference import anova, effects, measures, statistics
@@ -21,7 +21,7 @@ from formulareg.render.numbers import UNDEFINED, plain_number, significant
 from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
 from formulareg.render.plots.solving import likelihood_panels
 from formulareg.render.report.coefficients import ratio_limits, withheld_note
-from formulareg.render.report.page import Block, Heading, Note, Pictures, Section, optional
+from formulareg.render.report.page import Analyst, Block, Heading, Note, Pictures, Section, optional
 from formulareg.render.report.sentences import rounded
 from formulareg.render.wording import TUKEY, Wording, capitalised, plural
 
@@ -54,7 +54,7 @@ def effect_section(words: Wording, focus: Sequence[str], course: Course | None =
         elif any(own.effect.over_rows for own in shown):
             text += " A plot that uses the mix of values in the rows instead says so."
         if len(names) < len(every):
-            text += f" {len(names)} of the {len(every):,} variables are shown; focus= picks others."
+            text += f" {len(names)} of the {len(every):,} variables are shown."
         blocks += [text, Pictures(drawn)]
     for fitted in shown:
         if fitted.effect.is_factor and not fit.is_penalised and len(fitted.effect.values) > 1:
@@ -65,25 +65,32 @@ def effect_section(words: Wording, focus: Sequence[str], course: Course | None =
 
 def limit_cells(estimate: float, lower: float, upper: float) -> list[str]:
     """Two cells: an estimate, and its interval."""
-    value, low, high = rounded(estimate, lower, upper, in_table=True)
+    value, low, high = rounded(estimate, lower, upper)
     return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
 
 
-def _cell(words: Wording, effect: Effect, group: Any, text: str) -> str:
-    if effect.by is None:
-        return text
-    where = f"{words.label(effect.by)}: {words.value(effect.by, group)}"
-    return Markup("{}<small>{}</small>").format(text, where)
+def levels_of(words: Wording, fitted: Floats) -> tuple[Floats, list[str]]:
+    """On the outcome's scale, and a note if a share had to be cut to what a share can be."""
+    limits = words.outcome.level(fitted)
+    if words.outcome.scale != "share" or not (np.abs(limits - 50) > 50 + 1e-9).any():
+        return limits, []
+    note = (
+        "The model gives figures below 0% or above 100%, which no share can be. They are shown as "
+        "0 or 100 here, but differences use them as they are."
+    )
+    return limits.clip(0, 100), [note]
 
 
 def _means(words: Wording, fitted: Fitted) -> list[Block]:
     name, effect = words.outcome.name, fitted.taken
     if words.fit.effects or len(effect.values) * len(effect.groups) > _MOST_MEANS:
         return []
-    limits = words.outcome.level(fitted.curves)
+    limits, notes = levels_of(words, fitted.curves)
+    by = [words.label(effect.by)] if effect.by else []
     rows = [
         [
-            _cell(words, effect, group, words.value(effect.name, level)),
+            words.value(effect.name, level),
+            *([words.value(effect.by, group)] if effect.by else []),
             *limit_cells(*limits[:, i, j]),
         ]
         for i, group in enumerate(effect.groups)
@@ -92,13 +99,14 @@ def _means(words: Wording, fitted: Fitted) -> list[Block]:
     unit = words.fitted_unit + " since 1970-01-01" * words.is_date(name)
     column = capitalised(words.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
     label = words.label(effect.name)
-    notes = _averaging_note(words, effect) + withheld_note(words.fit, limits)
+    notes += _averaging_note(words, effect) + withheld_note(words.fit, limits)
     if (is_late := fitted.curves[0].ravel() > follow_up(words.fit)).any():
         for place in np.flatnonzero(is_late):
-            rows[place][1] += " ‡"
+            rows[place][0] += " ‡"
         notes.append("‡ Beyond the longest follow-up, so an extrapolation.")
     heading = Heading(f"Adjusted {words.noun}s by {label}")
-    return [heading, Table([label, column, "95% CI"], rows), *[Note(" ".join(notes))] * bool(notes)]
+    table = Table([label, *by, column, "95% CI"], rows, 1 + len(by))
+    return [heading, table, *[Note(" ".join(notes))] * bool(notes)]
 
 
 def _averaging_note(words: Wording, effect: Effect) -> list[str]:
@@ -119,8 +127,10 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     found = np.hstack([part.differences(earlier, later).reshape(4, -1) for part in parts])
     levels = [words.value(effect.name, level) for level in effect.values]
     between = "relative to" if outcome.scale == "log" or outcome.is_relative else "minus"
+    by = [words.label(own.effect.by) for own in parts if own.effect.by]
     names = [
-        _cell(words, part.effect, group, f"{second} {between} {first}")
+        [f"{second} {between} {first}"]
+        + [words.value(part.effect.by, group) if part.effect.by else "all"] * len(by)
         for part in parts
         for group in part.effect.groups
         for first, second in combinations(levels, 2)
@@ -134,12 +144,9 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
         word = "risk " * (outcome.kind == "risk") + "difference"
         title, column = f"{word}s", word + f" ({unit})" * bool(unit)
         cells = [limit_cells(*own) for own in outcome.change(found[:3]).T]
-        notes = [
-            "Positive means that the first level named is higher.",
-            "result.contrasts() names each pair the other way round, so has the opposite sign.",
-        ]
-    header = ["Comparison", capitalised(column), "95% CI", "p"]
-    rows = [[name, *own, numbers.p_value(p)] for name, own, p in zip(names, cells, found[3])]
+        notes = ["Positive means that the first level named is higher."]
+    header = ["Comparison", *by, capitalised(column), "95% CI", "p"]
+    rows = [[*name, *own, numbers.p_value(p)] for name, own, p in zip(names, cells, found[3])]
     steps = np.vstack([p.effect.rows[:, later] - p.effect.rows[:, earlier] for p in parts])
     if (others := measures.other_ratios(fit, steps, effect.family)) is not None:
         header += [capitalised(outcome.other_ratio), "95% CI"]
@@ -149,13 +156,15 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     rows = [row for row, estimate in zip(rows, found[0]) if not math.isnan(estimate)]
     taken = parts[0].effect if outcome.is_relative else parts[0].taken
     if taken.averaged:
-        subject = "Those that name no group" if effect.averaged or effect.by else "They"
+        subject = "Those marked “all”" if by else "They"
         notes.append(f"{subject} are taken {words.averaging(taken)}.")
     if pairs > 1 and not np.isnan(found[3]).all():
         notes.append(f"Intervals and p-values {TUKEY}.")
     notes += withheld_note(fit, found)
     heading = Heading(f"{capitalised(title)} by {words.label(effect.name)}")
-    return [heading, Table(header, rows), Note(" ".join(notes))] if rows else []
+    signs = "result.contrasts() names each pair the other way round, so has the opposite sign."
+    table, code = Table(header, rows, 1 + len(by)), Analyst([signs] * (not outcome.is_relative))
+    return [heading, table, Note(" ".join(notes)), code] if rows else []
 
 
 def _term_tests(words: Wording) -> list[Block]:
@@ -164,7 +173,9 @@ def _term_tests(words: Wording) -> list[Block]:
     if all(len(term) == len(own) == 1 for term, own in terms.items()):
         return []
     if len(terms) > _MOST_TERMS or len(words.fit.names) > MOST_COLUMNS:
-        return [Note("Tests of whole terms are left out at this size. result.anova() gives them.")]
+        return [
+            Analyst(["Tests of whole terms are left out at this size. result.anova() gives them."])
+        ]
     table = anova.anova(words.fit, 2)
     rows = [
         [words.term(term), f"{df:,}", significant(f), numbers.p_value(p)]
@@ -190,11 +201,7 @@ def fit_section(words: Wording) -> Section:
     *sizes, verified = summary.fit_facts(fit)
     share = optional(statistics.rsquared, fit)
     if share is not None and share >= 0 and fit.data.has_constant:
-        absorbed = ", with its absorbed effects," * bool(fit.effects)
-        text.append(
-            f"The model{absorbed} accounts for {_percent(share)} of the variation in "
-            f"{words.modelled}{' that the offset leaves' * bool(fit.spec.recipe.offsets)}."
-        )
+        text.append(_explained(words, share))
     held_out = _leave_one_out(fit)
     if held_out is not None:
         error, own = (plain_number(math.sqrt(mse), 3) for mse in (held_out, statistics.mse(fit)))
@@ -210,12 +217,30 @@ def fit_section(words: Wording) -> Section:
         elif fit.data.roles.cluster or fit.covariance.lags is not None:
             text.append("Rows that are related help to predict each other, so new data may differ.")
         sizes.append(("Leave-one-out", f"MSE {significant(held_out)}"))
-    pictures = [optional(observed_panel, words)] if effects.predictors(fit) else []
-    pictures += optional(likelihood_panels, words) or []
     blocks: list[Block] = [" ".join(text)] * bool(text)
-    blocks.append(Facts([*facts, *sizes, verified]))
-    drawn = [picture for picture in pictures if picture is not None]
-    return Section("Fit", blocks + [Pictures(drawn)] * bool(drawn))
+    picture = optional(observed_panel, words) if effects.predictors(fit) else None
+    if picture and fit.effects:
+        own = f" Fitted values include the level of each {words.labelled(fit.data.roles.absorb)}."
+        picture = replace(picture, note=picture.note + own)
+    details: list[Block] = [Facts([*facts, *sizes, verified])]
+    if surface := optional(likelihood_panels, words):
+        details.append(Pictures(surface))
+    return Section("Fit", [*blocks, *([Pictures([picture])] if picture else []), Analyst(details)])
+
+
+def _explained(words: Wording, share: float) -> str:
+    """Absorbed effects can account for nearly everything, which is no credit to the predictors."""
+    fit = words.fit
+    variation = f"the variation in {words.modelled}"
+    variation += " that the offset leaves" * bool(fit.spec.recipe.offsets)
+    within = statistics.rsquared_within(fit) if fit.effects else math.nan
+    if not within < 1:
+        return f"The model accounts for {_percent(share)} of {variation}."
+    return (
+        f"Differences by {words.labelled(fit.data.roles.absorb)} alone account for "
+        f"{_percent(1 - (1 - share) / (1 - within))} of {variation}. The predictors account for "
+        f"{_percent(within)} of the rest, which makes {_percent(share)} in all."
+    )
 
 
 def _percent(share: float) -> str:

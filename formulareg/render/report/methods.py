@@ -10,7 +10,7 @@ from formulareg.inference import effects
 from formulareg.inference.course import time_of
 from formulareg.render import summary
 from formulareg.render.numbers import count
-from formulareg.render.report.page import Block, Code, Heading, Note, Section
+from formulareg.render.report.page import Analyst, Block, Code, Heading, Note, Section
 from formulareg.render.wording import TUKEY, Wording, in_words, plural
 from formulareg.version import __version__
 
@@ -22,8 +22,8 @@ def methods_section(words: Wording) -> Section:
     """The report's last section."""
     versions = [f"formulareg {__version__}", f"Python {platform.python_version()}"]
     versions += [f"{name} {sys.modules[name].__version__}" for name in _LIBRARIES]
-    blocks: list[Block] = [paragraph(words), Heading("To reproduce it"), Code(call(words.fit))]
-    return Section("Methods", [*blocks, Note(", ".join(versions) + ".")])
+    code: list[Block] = [Heading("To reproduce it"), Code(call(words.fit))]
+    return Section("Methods", [paragraph(words), Analyst([*code, Note(", ".join(versions) + ".")])])
 
 
 def paragraph(words: Wording) -> str:
@@ -49,9 +49,7 @@ def paragraph(words: Wording) -> str:
     if roles.weights:
         text.append(f"Observations had {fit.data.weighting} weights, {words.label(roles.weights)}.")
     if roles.absorb:
-        text.append(
-            f"Fixed effects were absorbed for {in_words([*map(words.label, roles.absorb)])}."
-        )
+        text.append(f"The model had fixed effects for {words.labelled(roles.absorb)}.")
     if fit.ridge:
         text.append(
             f"The objective was {fit.method.objective}, with λ = {summary.ridge_strength(fit)}, "

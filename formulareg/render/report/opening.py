@@ -1,12 +1,14 @@
 """What every reader needs: the finding, its warnings, and the data behind it."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
 from markupsafe import Markup
 
 from formulareg.design.variables import Variable
+from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import counted
 from formulareg.formula.recipe import columns_of
 from formulareg.inference import effects, findings, measures, observed
@@ -19,13 +21,27 @@ from formulareg.render.plots.effects import effect_panel, observed_panel
 from formulareg.render.plots.outcomes import survival_panel
 from formulareg.render.plots.panel import Panel
 from formulareg.render.report import sentences
+from formulareg.render.report.estimates import levels_of
 from formulareg.render.report.notes import outcome_notes, reading_notes
-from formulareg.render.report.page import Alert, Beside, Block, Lead, Note, Section, optional
+from formulareg.render.report.page import (
+    Alert,
+    Analyst,
+    Beside,
+    Block,
+    Lead,
+    Note,
+    Section,
+    optional,
+)
 from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
 MOST_FINDINGS = 4
 _MANY_DROPPED = 0.1
 _MOST_LEVELS = 8
+# In a fit's cautions: where they list names, and a closing sentence that is code.
+_NAMES = re.compile(r"(?<= for ).*?(?=: )|(?<=groups of )\S+|(?<=values of )\S+|^\S+(?= has only)")
+_GROUPS = re.compile(r"[^\s,()][^,()]*(?= \([\d,]+\))|(?<=s \()[^()]+")  # in a mixed fit's facts
+_CODE = re.compile(r'(?<=\.) [^.]*(\w=[" .,]|\w\(\)|other_params)[^.]*\.')
 
 
 def finding_section(
@@ -67,11 +83,13 @@ def finding_section(
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
     changes = [change for own in found for change in (*own.changes, *own.by_group)]
-    warned = [*_warnings(words, dropout), *_beyond_follow_up(words, changes), *warnings]
+    cautions, details = _cautions(words)
+    warned = [*cautions, *_warnings(words, dropout), *_beyond_follow_up(words, changes), *warnings]
     # The fit explains its coefficients, and every one of them may have an error.
     if not fit.covariance.cautions and any(change.is_withheld for change in changes):
         warned.insert(0, f"A figure has {NO_ERROR} if the rows that bear on it do not vary.")
     under: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
+    under.append(Analyst(details))
     # A short finding stays whole beside its picture. A long one runs on under the warnings.
     lines = sum(len(getattr(block, "items", [block])) for block in lead + first + rest)
     beside: list[Block] = [Lead(lead), *first]
@@ -92,7 +110,7 @@ def _unstated(words: Wording, gathered: findings.Findings) -> list[Block]:
         absorbed = words.labelled([effect.name for effect in words.fit.effects])
         names = " or ".join(map(words.label, gathered.swallowed))
         text.append(
-            f"With the effects of {absorbed} absorbed, the model gives no estimate for {names} "
+            f"The model gives each {absorbed} its own level, which leaves no estimate for {names} "
             "alone."
         )
     return text
@@ -103,7 +121,7 @@ def _without_predictors(words: Wording) -> str:
     has_offset = fit.spec.recipe.offsets and words.outcome.exposure is None
     if fit.effects or has_offset or (fitted := optional(measures.overall, fit)) is None:
         return "The model has no predictors, so there is no link to describe."
-    limits, name = words.outcome.level(fitted), words.outcome.name
+    limits, name = levels_of(words, fitted)[0], words.outcome.name
     if words.is_date(name):
         value, lower, upper = (UNDEFINED if np.isnan(v) else words.value(name, v) for v in limits)
     else:
@@ -139,10 +157,25 @@ def _beyond_follow_up(words: Wording, changes: Sequence[findings.Change]) -> lis
     return [text] * bool(late)
 
 
+def _cautions(words: Wording) -> tuple[list[str], list[str]]:
+    """The fit's cautions in the reader's words, and in full those that held code."""
+    fit, given = words.fit, summary.cautions(words.fit)
+    names = [*fit.spec.names, *fit.data.roles.groups, *fit.spec.recipe.columns]
+    plain = [_CODE.sub("", text) for text in given]
+    details = [text for text, short in zip(given, plain) if short != text]
+    plain = [_NAMES.sub(lambda own: relabelled(own[0], names, words.name), text) for text in plain]
+    if aliased := [f"“{words.name(fit.spec.names[i])}”" for i in fit.coefficients.aliased]:
+        details.append(given[0])
+        plain[0] = (
+            f"The data cannot tell {in_words(aliased, 8)} from the rest of the model, so the "
+            "table of coefficients says “aliased” in place of an estimate."
+        )
+    return plain, details
+
+
 def _warnings(words: Wording, dropout: Sequence[str]) -> list[str]:
     data = words.fit.data
-    found, total = summary.cautions(words.fit), data.rows + data.dropped.count
-    found += dropout
+    found, total = list(dropout), data.rows + data.dropped.count
     # The warning of drop-out speaks for rows that lack only their outcome.
     is_said = dropout and set(data.dropped.columns) <= set(
         columns_of(words.fit.spec.recipe.responses)
@@ -207,8 +240,11 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
     facts = [(use, [words.label(name) for name in names if name]) for use, names in uses.items()]
     facts[0] = facts[0][0], [summary.weights(fit, name) for name in facts[0][1]]
     absorbed = [f"{words.label(e.name)} ({counted(len(e.levels), 'level')})" for e in fit.effects]
-    spelt = [(use, in_words(names)) for use, names in [*facts, ("Absorbed", absorbed)] if names]
-    spelt += fit.method.facts if roles.groups else ()
+    spelt = [
+        (use, in_words(names)) for use, names in [*facts, ("Compared within", absorbed)] if names
+    ]
+    for label, text in fit.method.facts if roles.groups else ():
+        spelt.append((label, _GROUPS.sub(lambda own: words.label(own[0]), text)))
     return Section("Data", blocks + [Facts(spelt)] * bool(spelt))
 
 
@@ -229,10 +265,9 @@ def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
         columns = {key: [*map(count, own)] for key, own in tallies.items()}
         if words.outcome.kind == "time":
             medians = np.array([observed.kaplan_meier(fit, own).median for own in groups.members])
-            columns["Kaplan–Meier median" + ", weighted" * (fit.data.weighting == "sampling")] = [
-                "not reached"
-                if np.isnan(own)
-                else sentences.fitted_amount(words, plain_number(own, 4))
+            title = "Kaplan–Meier median" + ", weighted" * (fit.data.weighting == "sampling")
+            columns[title + f" ({words.fitted_unit})" * bool(words.fitted_unit)] = [
+                "not reached" if np.isnan(own) else plain_number(own, 4)
                 for own in words.outcome.level(medians)
             ]
         rows += map(list, zip(names, *columns.values()))
@@ -243,7 +278,8 @@ def _level_counts(words: Wording, name: str) -> str:
     counts = effects.level_counts(words.fit, name)
     sizes = counts.values()
     if len(counts) > _MOST_LEVELS:
-        return f"{len(counts):,} levels, with {min(sizes):,} to {max(sizes):,} in each"
+        extent = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+        return f"{len(counts):,} levels, with {extent} in each"
     return ", ".join(
         f"{words.value(name, level)}: {n:,} ({n / sum(sizes):.0%})" for level, n in counts.items()
     )

@@ -15,6 +15,7 @@ from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.output import replacing
 from formulareg.render.document import Facts, Table
 from formulareg.render.plots.panel import Panel
+from formulareg.render.report import tables
 from formulareg.render.report.svg import inline_svg
 from formulareg.version import __version__
 
@@ -74,6 +75,13 @@ class Lead:
 
 
 @dataclass(frozen=True)
+class Analyst:
+    """Code and technical details, folded away from the reader."""
+
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
 class Beside:
     """Text with a picture next to it, or under it on a phone. `verdict` is a badge on the title."""
 
@@ -81,10 +89,24 @@ class Beside:
     panel: Panel | None
     title: str = ""
     verdict: str = ""
+    anchor: str = ""
 
 
 # Text is escaped unless it is Markup.
-Block = str | Table | Facts | Heading | Note | Code | Bullets | Alert | Pictures | Lead | Beside
+Block = (
+    str
+    | Table
+    | Facts
+    | Heading
+    | Note
+    | Code
+    | Bullets
+    | Alert
+    | Pictures
+    | Lead
+    | Beside
+    | Analyst
+)
 
 
 @dataclass(frozen=True)
@@ -124,6 +146,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.globals["tables"] = tables
     return environment.get_template("page.html")
 
 
@@ -138,12 +161,13 @@ def write_page(
             f"a report is an HTML page, and {suffix} would mislabel it. Write it to a .html file; "
             "for a PDF, print that from a browser."
         )
-    numbers = itertools.count(1)
+    numbers, files = itertools.count(1), itertools.count(1)
     html = _template().render(
         title=title,
         subtitle=subtitle,
         sections=[section for section in sections if section.blocks],
         svg=lambda panel: inline_svg(panel, f"f{next(numbers)}"),
+        file_name=lambda: f"table-{next(files)}.csv",
         version=__version__,
     )
     with replacing(path) as stream:

@@ -8,13 +8,13 @@ import pandas as pd
 from markupsafe import Markup
 
 from formulareg.diagnostics.conclusions import Targets
-from formulareg.diagnostics.sensitivity import CHANGES, NOT_TESTED, examine
+from formulareg.diagnostics.sensitivity import CHANGES, NOT_TESTED, PARTLY, examine, plain_name
 from formulareg.inference import effects
 from formulareg.inference.findings import Finding, coefficient_of
 from formulareg.render.document import Table
-from formulareg.render.numbers import UNBROKEN, UNDEFINED, p_phrase, significant
+from formulareg.render.numbers import p_value, significant, written_out
 from formulareg.render.plots.coefficients import slopes
-from formulareg.render.report.page import Block, Bullets, Note, optional
+from formulareg.render.report.page import Analyst, Block, Bullets, Note, optional
 from formulareg.render.report.sentences import name_of
 from formulareg.render.wording import TUKEY, Wording, capitalised, in_words
 
@@ -59,7 +59,7 @@ class Scenarios:
         )
         self.is_adjusted = max(families) > 2
         self.table = (
-            optional(examine, fit, targets, names, effects.ALPHA, True) if is_wanted else None
+            optional(examine, fit, targets, names, effects.ALPHA, words.name) if is_wanted else None
         )
 
     def warnings(self) -> list[str]:
@@ -83,12 +83,8 @@ class Scenarios:
         return _blocks(self.words, table, self.labels, self.is_adjusted) if len(table) else []
 
 
-def _cell(row: pd.Series, prefix: str) -> str:
-    estimate, p = row[prefix + "estimate"], row[prefix + "p"]
-    if math.isnan(estimate):
-        return UNDEFINED
-    test = "" if math.isnan(p) else p_phrase(p, UNBROKEN)
-    return Markup("{}<small>{}</small>").format(significant(estimate, 3), test)
+def _cells(row: pd.Series, prefix: str) -> list[str]:
+    return [significant(row[prefix + "estimate"], 3), p_value(row[prefix + "p"])]
 
 
 def _blocks(
@@ -97,12 +93,10 @@ def _blocks(
     """`table` holds rows of `sensitivity`, the most important first."""
     roles = words.fit.data.roles
     unit = "cluster" if roles.cluster else "group" if roles.groups else "row"
-    robust = "Robust errors", "under more cautious standard errors"
-    if roles.groups:
-        robust = "Least squares, clustered", "under least squares with clustered errors"
+    robust = "Simpler fit" if roles.groups else "Robust errors"
     scenarios = {
-        "robust_": robust,
-        "absolute_": ("Absolute loss", "under a loss that resists outliers"),
+        "robust_": (robust, f"under {plain_name(words.fit, 'robust')}"),
+        "absolute_": ("Resistant fit", f"under {plain_name(words.fit, 'absolute')}"),
         "left_out_": (f"{unit.capitalize()} left out", f"without any one {unit}"),
     }
     # A scenario that could not be run, or that is the fit itself, proves nothing.
@@ -115,7 +109,7 @@ def _blocks(
         return []
     shown = table.head(_MOST_ROWS)
     rows = [
-        [label[name], row["verdict"]] + [_cell(row, prefix) for prefix in ("", *tried)]
+        [label[name], row["verdict"]] + [cell for own in ("", *tried) for cell in _cells(row, own)]
         for name, row in shown.iterrows()
     ]
     changed = table["changed_by"][table["verdict"] == CHANGES]
@@ -127,15 +121,19 @@ def _blocks(
         f"or the estimate move far, {', or '.join(phrase for _, phrase in tried.values())}? "
         + (" ".join(answers) or "It does not.")
     )
-    header = ["Estimate", "Conclusion", "As fitted", *(title for title, _ in tried.values())]
-    causes = [f"“{label[n]}” is changed by {why}." for n, why in changed.head(_MOST_ROWS).items()]
-    notes = [f"The {unit} left out is the one that most threatens each conclusion."] * (
-        "left_out_" in tried
-    )
+    titles = ["As fitted", *(title for title, _ in tried.values())]
+    header = ["Estimate", "Conclusion", *(own + end for own in titles for end in ("", ": p"))]
+    causes = [
+        f"“{label[name]}” is changed by {written_out(why)}."
+        for name, why in changed.head(_MOST_ROWS).items()
+    ]
+    notes = [_left_out(shown, label, unit)] if "left_out_" in tried else []
+    if "robust_" in tried and not roles.groups:
+        notes.append("Robust errors assume less, and can be larger or smaller than the fit's own.")
     if roles.groups and "robust_" in tried:
         notes.append(
-            "Least squares needs no model of the covariance, but is less precise, and is biased if "
-            "drop-out depends on earlier outcomes."
+            "The simpler fit is by least squares. It assumes less, but is less precise, and is "
+            "biased if drop-out depends on earlier outcomes."
         )
     notes += [f"Tests of differences between levels {TUKEY}."] * is_adjusted
     link = words.fit.distribution.family.link if words.fit.distribution else "identity"
@@ -143,7 +141,21 @@ def _blocks(
         notes.append(f"Estimates are differences in {words.linked}.")
     elif words.outcome.scale == "log":
         notes.append("Estimates are on the log scale.")
-    notes += [f"{capitalised(note)}." for note in table["note"].unique() if note][:3]
+    if (shown["verdict"] == PARTLY).any():
+        notes.append(
+            f"“{capitalised(PARTLY)}” means that one of the usual analyses was not possible."
+        )
+    details = [f"{capitalised(note)}." for note in table["note"].unique() if note][:3]
     notes += [f"The table shows the first {len(shown)}."] * (len(shown) < len(table))
-    blocks: list[Block] = [text, Table(header, rows)]
-    return blocks + [Bullets(causes)] * bool(causes) + [Note(" ".join(notes))] * bool(notes)
+    blocks: list[Block] = [text, Table(header, rows, labels=2), *[Bullets(causes)] * bool(causes)]
+    return [*blocks, *[Note(" ".join(notes))] * bool(notes), Analyst(details)]
+
+
+def _left_out(table: pd.DataFrame, label: Mapping[str, str], unit: str) -> str:
+    """Which one was left out for each estimate."""
+    named: dict[str, list[str]] = {}
+    for name, phrase in zip(table.index, table["left_out"]):
+        if phrase:
+            named.setdefault(phrase, []).append(f"“{label[name]}”")
+    parts = "; ".join(f"{phrase} for {in_words(own, 4)}" for phrase, own in named.items())
+    return f"The {unit} left out is the one that most threatens each conclusion: {parts}."

@@ -17,17 +17,17 @@ from formulareg.render.numbers import (
     significant,
 )
 from formulareg.render.report.page import Block, Bullets
-from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
+from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words, quantity
 
 # Units that read well after "each extra". Any other is put in brackets.
 _COUNTABLE = re.compile(
     "(second|minute|hour|day|week|month|year|point|dollar|euro|pound|mile|degree|unit|visit"
-    "|(kilo|centi|milli)?(metre|meter|gram|litre|liter))s?|[mck]?[mglL]|mmHg|h|min|kWh|lbs?|oz|ft|[$€£]"
+    "|(kilo|centi|milli)?(metre|meter|gram|litre|liter))s?|[mck]?[mglL]|mmHg|h|min|kWh|lbs?|oz|ft"
 )
 _PERIOD = re.compile("(hour|day|week|month)s?")  # a name that is its own unit
 
 
-def rounded(estimate: float, lower: float, upper: float, in_table: bool = False) -> list[str]:
+def rounded(estimate: float, lower: float, upper: float) -> list[str]:
     """The digits that the interval supports. No limit is rounded onto zero."""
     margin = (upper - lower) / 2
     if not 0 < margin < math.inf:
@@ -37,7 +37,8 @@ def rounded(estimate: float, lower: float, upper: float, in_table: bool = False)
     margin = min(margin, max(abs(estimate - lower), 0.01 * margin))  # a ratio's is lopsided
     size = math.floor(math.log10(max(abs(estimate), margin)))
     wanted = max(1 - size, -math.floor(math.log10(margin)))
-    wanted += in_table and margin >= 10  # so that means and their differences add up
+    if wanted < 0:  # zeros that only hold a place would pass for digits, and differ from the tables
+        wanted = min(max(wanted + 1, 1 - math.floor(math.log10(abs(estimate) or margin))), 0)
     places = min(max(wanted, int(margin < 10)) if margin < 100 else wanted, 7 - size)
 
     def spell(value: float) -> str:
@@ -64,8 +65,7 @@ def _amount(words: Wording, number: str) -> str:
 
 def fitted_amount(words: Wording, number: str) -> str:
     """'30%', or '12 days'."""
-    unit = words.fitted_unit
-    return number + (unit if unit in ("", "%") else f" {unit}")
+    return quantity(number, words.fitted_unit)
 
 
 def _each(words: Wording, found: Finding, step: float) -> str:
@@ -76,7 +76,7 @@ def _each(words: Wording, found: Finding, step: float) -> str:
         return f"each doubling of {label}" if step == 2 else f"each {step - 1:.0%} rise in {label}"
     if words.is_date(name) and step >= 1:
         return f"each {'day' if step == 1 else 'year'} later in {label}"
-    if step != 1:
+    if step != 1 or not quantity("1", unit).startswith("1"):  # as in "$1"
         return f"each extra {words.amount(name, plain_number(step))} of {label}"
     if unit == "%":
         return f"each extra percentage point of {label}"
@@ -227,7 +227,9 @@ def _in_other_terms(words: Wording, found: Finding, change: Change) -> str:
     if change.fitted is not None and np.isfinite(change.fitted).all():
         start, end = _apart(*words.outcome.level(change.fitted))
         first, last = (end, start) if found.shape == "levels" else (start, end)
-        first, last = first + "%" * (words.fitted_unit == "%"), fitted_amount(words, last)
+        # A unit that is a word of its own is given once.
+        first, last = fitted_amount(words, first), fitted_amount(words, last)
+        first = first.removesuffix(f" {words.fitted_unit}")
         pattern = (
             "The {}s are {} against {}."
             if found.shape == "levels"

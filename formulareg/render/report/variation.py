@@ -1,4 +1,4 @@
-"""Where a mixed fit's variance lies, and its groups' own effects. No group is named."""
+"""Where a mixed fit's variance lies, and its groups' own effects. The plots name no group."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from formulareg.render import summary
 from formulareg.render.document import Table
 from formulareg.render.plots import groups
 from formulareg.render.report.page import (
+    Analyst,
     Beside,
     Block,
     Heading,
@@ -42,16 +43,16 @@ def variation_section(words: Wording) -> Section:
     table = summary.other_table(fit)[0]
     key = [text for start, text in _KEY.items() if any(r[0].startswith(start) for r in table.rows)]
     note = f"Here {'; '.join(key)}. result.other_params has every parameter."
-    blocks += [Table(["Parameter", *table.header[1:]], table.rows), Note(note)]
+    note += " result.random_effects lists the groups' own effects." * bool(mixed.groupings)
+    details = Analyst([Table(["Parameter", *table.header[1:]], table.rows), Note(note)])
     if pictures := optional(groups.group_panels, words):
         text = (
             "Each dot is one group's predicted difference from the average group, and its bar a "
             "95% interval. Predictions are drawn towards the average, most of all for groups with "
-            "few rows, and ranks are far less sure than they look. Groups are not named on this "
-            "page: result.random_effects lists them."
+            "few rows, and ranks are far less sure than they look. The dots are not named."
         )
         blocks += [Heading("The groups' own effects"), text, Pictures(pictures)]
-    return Section("Variation", blocks)
+    return Section("Variation", [*blocks, details])
 
 
 def _shares(words: Wording, mixed: Mixed) -> list[Block]:

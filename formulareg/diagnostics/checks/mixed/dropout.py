@@ -29,7 +29,7 @@ def dropout(residuals: MixedResiduals, schedule: VisitRows, label: Label) -> Che
     leaves = (visits == last[schedule.units]) & (visits < visits.max())
     count, unit = int(leaves.sum()), label(schedule.unit)
     finding = (
-        f"Of {len(last):,} groups of {unit}, {count:,} stop before the last {label(schedule.time)}"
+        f"Of {len(last):,} groups by {unit}, {count:,} stop before the last {label(schedule.time)}"
     )
     sizes = np.bincount(visits)
     errors = residuals.rows.marginal / np.abs(residuals.rows.marginal).max()

@@ -24,6 +24,7 @@ from formulareg.diagnostics.checks.verdicts import (
     not_checked,
 )
 from formulareg.diagnostics.mixed_rows import group_label
+from formulareg.diagnostics.naming import group_name
 from formulareg.estimate import Estimate
 from formulareg.estimate.mixed import Grouping, Mixed
 
@@ -91,14 +92,14 @@ def _farthest(fit: Estimate, own: Effects, label: Label, discreet: bool) -> Chec
     group, count = int(np.nanargmax(squares)), np.count_nonzero(np.isfinite(squares))
     share = min(squares[group] / (np.nanmean(squares) * own.df or 1.0), 1 - 1e-12)
     t = math.sqrt(share / (1 - share) * (own.df - 1))
-    name = f"{label(own.grouping.name)} {group_label(own.grouping.labels, group)}"
+    column, value = own.grouping.name, group_label(own.grouping.labels, group)
+    name, row = f"{label(column)} {value}", None
     if discreet:
-        name = f"one {label(own.grouping.name)}"
         if (sample := fit.data.dataset.sample) is not None:
-            row = (own.grouping.on(fit.data.parts, sample)[0] == group).argmax()
-            name = f"the {label(own.grouping.name)} of row {sample.index()[row]}"
+            row = sample.index()[(own.grouping.on(fit.data.parts, sample)[0] == group).argmax()]
+        name = group_name(fit, column, value, row, label)
     side = "above" if own.values[group] > 0 else "below"
-    finding = f"The {_effect(own, label)} of {name} lies far {side} those of the others"
+    finding = f"The {effect_name(own, label)} of {name} lies far {side} those of the others"
     remedy = "Look for what sets that group apart. sensitivity() shows the fit without it."
     p = float(2 * count * special.stdtr(own.df - 1, -t))
     return Check(t, "largest studentised group effect", p, "", finding, remedy)
@@ -111,7 +112,9 @@ def _shape(own: Effects, label: Label) -> Check:
     fault = f"has {'more' if kurtosis > 0 else 'fewer'} extreme values than a bell curve"
     if skewness**2 > abs(kurtosis) / 4:
         fault = f"has a long tail of {'high' if skewness > 0 else 'low'} values"
-    finding = f"From one {label(own.grouping.name)} to another, the {_effect(own, label)} {fault}"
+    finding = (
+        f"From one {label(own.grouping.name)} to another, the {effect_name(own, label)} {fault}"
+    )
     remedy = (
         "Look for a missing predictor that describes whole groups. The coefficients suffer little, "
         "but do not rely on the variances' intervals, or on predictions for new groups."
@@ -121,7 +124,7 @@ def _shape(own: Effects, label: Label) -> Check:
     return Check(math.hypot(skewness, kurtosis / 2), measure, p, "", finding, remedy)
 
 
-def _effect(own: Effects, label: Label) -> str:
+def effect_name(own: Effects, label: Label) -> str:
     return "level" if own.name == "Intercept" else f"slope on {label(own.name)}"
 
 
@@ -133,7 +136,7 @@ def few_groups(fit: Estimate, label: Label) -> Check:
     count, name = min(
         counts + ([(mixed.visits.units, repeated.unit)] if repeated and mixed.visits else [])
     )
-    verdict, finding, remedy = OK, f"There are {count:,} groups of {label(name)}", ""
+    verdict, finding, remedy = OK, f"By {label(name)}, there are {count:,} groups", ""
     if count < _FEW:
         verdict = PROBLEM if count < 3 else CAUTION
         finding += ", so their variance is poorly known, as is any comparison between whole groups."
