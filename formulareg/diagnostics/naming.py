@@ -20,7 +20,8 @@ def group_name(fit: Estimate, column: str, value: Any, row: Any, label: Label) -
     """'state Ohio', or 'the patient of row 12'. `row` is one of its rows, if any is known."""
     coded = {fit.spec.recipe.factors[name].program.column for name in fit.spec.levels}
     if column in coded or _PUBLIC.fullmatch(label(column)):
-        return f"{label(column)} {value}"
+        is_said = str(value).lower().startswith(f"{label(column).lower()} ")  # as in "site 3"
+        return str(value) if is_said else f"{label(column)} {value}"
     return f"one {label(column)}" if row is None else f"the {label(column)} of row {row}"
 
 

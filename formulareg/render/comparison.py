@@ -80,9 +80,9 @@ def verdict(preferred: Preference) -> list[str]:
         return [choice, f"It has the lowest {meaning}: {gap:,.1f} below that of “{rival}”."]
     close = in_words([f"“{own}”" for own in others.index[others < scores.min() + CLOSE]])
     return [
-        f"Model “{name}” is preferred, narrowly.",
-        f"By {meaning}, the data cannot tell it from {close}: the gap is under {CLOSE:g}. "
-        "Of models so close, the simplest is taken, and then the one with the lowest AIC.",
+        f"Model “{name}” is preferred, though the data cannot tell it from {close}.",
+        f"They differ by under {CLOSE:g} in {meaning}. Of models so close the simplest is taken, "
+        "and of equally simple ones that with the lowest AIC.",
     ]
 
 

@@ -1,7 +1,9 @@
 """The gallery: reproducible, and sound in a real browser that loads only local files."""
 
+import csv
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +32,18 @@ UNREADABLE = """() => [...document.querySelectorAll('svg text')].filter(text => 
 # Tables that scroll sideways, and figures that run into their neighbours.
 CRAMPED = """() => [...document.querySelectorAll('.table, td')]
     .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.textContent)"""
+UNFOLD = "document.querySelectorAll('details').forEach(fold => fold.open = true)"
+# Select a table, to be copied. A paste then records what the clipboard holds.
+SELECT = """table => {
+    getSelection().selectAllChildren(table.parentNode);
+    document.onpaste = event => {
+        const [text, markup] = ['text/plain', 'text/html'].map(k => event.clipboardData.getData(k));
+        const rows = new DOMParser().parseFromString(markup, 'text/html').querySelectorAll('tr');
+        window.pasted = [text, [...rows].map(row => [...row.cells].map(cell => cell.textContent))];
+    };
+    window.pasted = null;
+    return [...table.rows].map(row => [...row.cells].map(cell => cell.textContent));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +67,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page = browser.new_page(viewport={"width": 360, "height": 800})
     yield page
     page.close()
 
@@ -64,7 +78,8 @@ def assert_reads_well(page, path):
     page.on("console", lambda message: errors.append(message.text))
     page.on("pageerror", errors.append)
     page.goto(path.as_uri())
-    for width in (390, 1280):
+    page.evaluate(UNFOLD)
+    for width in (360, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(UNREADABLE) == []
@@ -77,6 +92,8 @@ def assert_reads_well(page, path):
 @pytest.mark.parametrize("name", [*PAGES, "index"])
 def test_a_gallery_page_reads_well(page, gallery, name):
     assert_reads_well(page, gallery / f"{name}.html")
+    targets = "links => links.filter(link => !document.getElementById(link.hash.slice(1))).length"
+    assert page.locator("a[href^='#']").evaluate_all(targets) == 0
     # On A4 a table cannot scroll, so it has to fit.
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 672, "height": 1000})
@@ -91,8 +108,8 @@ def test_long_hostile_names_and_many_rows_read_well(page, tmp_path):
     assert_reads_well(page, result.report(tmp_path / "report.html"))
     other = fit(f"y ~ Q({name!r})", data)
     page.goto(compare(other, result).report(tmp_path / "compared.html").as_uri())
-    page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_a_wide_table_labels_each_figure_on_a_phone(page, tmp_path):
@@ -100,10 +117,74 @@ def test_a_wide_table_labels_each_figure_on_a_phone(page, tmp_path):
     fits = [fit(f"y ~ {terms}", data) for terms in ("x", "x + z", "x + g", "x + h", "x + z + g")]
     names = ['"><b>one', "two", "three", "four", "five"]
     assert_reads_well(page, compare(*fits, names=names).report(tmp_path / "compared.html"))
-    page.set_viewport_size({"width": 390, "height": 800})
-    cell = page.locator("tbody td").first
+    page.set_viewport_size({"width": 360, "height": 800})
+    cell = page.locator("#fit tbody td").first
     assert cell.get_attribute("data-label") == names[0]
     assert "<b>one" in cell.evaluate("cell => getComputedStyle(cell, '::before').content")
+
+
+@pytest.mark.parametrize("name", ["treatment", "survival", "depression", "ridge", "compared"])
+def test_a_copied_table_keeps_its_cells(page, gallery, tmp_path, name):
+    path = gallery / f"{name}.html"
+    if name == "compared":
+        fits = [fit(formula, synthetic()) for formula in ("y ~ x", "y ~ x + g")]
+        path = compare(*fits).report(tmp_path / "compared.html")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(path.as_uri())
+    page.evaluate(UNFOLD)
+    assert page.locator("table").count() > 2
+    for table in page.locator("table").all():
+        cells = table.evaluate(SELECT)
+        page.keyboard.press("Control+C")
+        page.keyboard.press("Control+V")
+        text, markup = page.evaluate("window.pasted")
+        assert markup == cells
+        lines = [line.rstrip("\t").split("\t") for line in text.strip("\n").split("\n")]
+        assert lines == ["\t".join(row).rstrip("\t").split("\t") for row in cells]
+        assert all(row[0] for row in cells)
+        assert not re.search(r"\t−", text)
+
+
+def test_a_table_downloads_as_csv_with_no_network(page, tmp_path):
+    result = fit("y ~ x + g", synthetic().assign(y=lambda d: -d.y))
+    page.context.set_offline(True)
+    page.goto(result.report(tmp_path / "r.html").as_uri())
+    with page.expect_download() as waiting:
+        page.locator("#coefficients .csv").first.click()
+    assert waiting.value.suggested_filename.endswith(".csv")
+    with waiting.value.path().open(encoding="utf-8-sig", newline="") as stream:
+        rows = {row["Coefficient"]: row for row in csv.DictReader(stream)}
+    assert float(rows["x"]["Estimate"]) == pytest.approx(result.params["x"], rel=1e-3)
+
+
+def test_a_warning_leads_to_its_check_and_a_tiny_p_is_whole(page, tmp_path):
+    data = synthetic(600)
+    data["y"] = 1e5 * (data.x**3 + 900 * (data.g == "b"))
+    result = fit("y ~ x + g", data)
+    assert_reads_well(page, result.report(tmp_path / "r.html"))
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.get_by_text("See the check.").first.click()
+    heading = page.locator(":target h3")
+    assert heading.text_content() == "Linearity problem"
+    assert 0 <= heading.bounding_box()["y"] < 100
+
+
+def test_no_plot_is_taller_than_a_printed_page(page, tmp_path):
+    data = synthetic(900).assign(many=lambda d: "a long name, number " + (d.index % 20).astype(str))
+    data["six"] = (data.index // 20 % 6).astype(str)
+    fits = [fit(f"y ~ many + {more}", data) for more in ("1", "x", "z", "w", "x + z")]
+    paths = compare(*fits).report(tmp_path / "c.html"), tmp_path / "r.html"
+    fit("y ~ many * six", data).report(paths[1])
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 672, "height": 1000})
+    for path in paths[::-1]:
+        page.goto(path.as_uri())
+        heights = page.locator("figure").evaluate_all("all => all.map(own => own.offsetHeight)")
+        assert 400 < max(heights) < 1000  # A4, less its margins
+    # The comparison's plot is divided, and not shrunk.
+    names = page.locator("svg text").all_text_contents()
+    assert len([name for name in names if name.startswith("many")]) >= 17
+    assert page.evaluate(UNREADABLE) == []
 
 
 def test_the_dots_are_painted(page, gallery):

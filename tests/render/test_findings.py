@@ -58,7 +58,8 @@ def test_an_effect_is_averaged_over_the_rows(write, tmp_path, route):
     contrast = average_difference(reference, data, arm=["control", "drug"])
     assert reference.t_test(contrast).pvalue < 0.02 < 0.05 < result.contrasts("arm").p.iloc[0]
     assert_states(source, "Over all the rows, average y is", reference, contrast)
-    estimate, _, p = table_row(source, "drug minus control</th>")
+    group, estimate, _, p = table_row(source, "drug minus control</th>")
+    assert group == "all"
     assert_rounded([estimate, p], [contrast @ reference.params, reference.t_test(contrast).pvalue])
     for partner in ("x", "race"):
         test = reference.f_test(np.eye(8)[reference.params.index.str.contains(f"drug]:{partner}")])
@@ -119,7 +120,8 @@ def test_an_average_has_the_sensitivity_of_the_coefficient_that_equals_it(df, op
     found, expected = scenarios.table.loc[scenarios.stated[0]], centred.loc["h[T.v]"]
     numbers = [name for name in centred if name.endswith(("estimate", "p"))]
     assert_allclose(found[numbers].astype(float), expected[numbers].astype(float), 1e-4)
-    assert (found.left_out, found.verdict) == (expected.left_out, expected.verdict)
+    assert found.left_out == f"{options.get('cluster', 'row')} {expected.left_out}"
+    assert found.verdict == expected.verdict
 
 
 def test_the_warnings_are_about_what_is_stated(write):
@@ -169,8 +171,8 @@ def test_three_arms_have_one_conclusion_everywhere(write, monkeypatch):
     _, lower, upper, _, _, p = table_row(section(source, "coefficients"), "arm: b")
     assert_rounded([lower, upper, p], [*tukey.confint[0], tukey.pvalues[0]])
     assert_rounded(table_row(source, "b minus a")[1].split(" to "), tukey.confint[0])
-    fitted = table_row(section(source, "sensitivity"), "arm: b")[1]
-    assert_rounded(re.findall(r"=\s([\d.]+)", fitted), tukey.pvalues[:1])
+    fitted = table_row(section(source, "sensitivity"), "arm: b")[2]
+    assert_rounded([fitted], tukey.pvalues[:1])
     (forest,) = [limits for limits in drawn if limits.shape[1] == 2]
     assert_allclose(forest[1:].T, tukey.confint[:2], atol=1e-6)
     for name in ("finding", "coefficients", "effects", "sensitivity"):
@@ -320,7 +322,7 @@ def test_a_difference_in_differences_is_the_finding(write, tmp_path, terms):
     first = section(source, "sensitivity").partition("<tbody>")[2].partition("</tr>")[0]
     assert "trt" in first
     assert "post" in first
-    assert_rounded(re.findall(r">([\d.]+)<small>p", first)[:1], [reference.params["trt:post"]])
+    assert_rounded(re.findall(r">([\d.]+)</td>", first)[:1], [reference.params["trt:post"]])
 
 
 def test_a_change_in_one_group_is_no_difference_in_differences(write):
@@ -438,14 +440,14 @@ def test_a_chunk_of_blank_text_merges(tmp_path, blank):
 
 
 @pytest.mark.parametrize("weights", [None, Frequency("n")])
-def test_a_cluster_is_named_only_if_the_model_holds_its_label(write, tmp_path, weights):
+def test_a_cluster_that_may_be_a_person_is_named_by_a_row(write, tmp_path, weights):
     data = private().assign(n=2, y=lambda d: d.y - 1.7 * d.x - 30 * d.x * (d.firm == 4))
     result = fit("y ~ x", data, cluster="mail", weights=weights)
     assert "leaving out mail private4@" in result.sensitivity().changed_by["x"]
     source = write(result)
     assert "private" not in source + result.save(tmp_path / "m.json").read_text()
     assert f"leaving out the mail of row {(data.firm == 4).idxmax()}" in source
-    assert "mail private4@" in write(fit("y ~ x", data, cluster="mail", absorb="mail"))
+    assert "private" not in write(fit("y ~ x", data, cluster="mail", absorb="mail"))
 
 
 def test_drawing_changes_no_shared_state():

@@ -87,7 +87,7 @@ def test_the_course_is_that_of_means_and_contrasts(write, trial, formula, option
     differences, levels = tables(section(source, "over-time"))
     for week in range(4):
         assert_rounded(differences[week][:3], gaps[week])
-        assert_rounded(levels[week], means[week].ravel())
+        assert_rounded(levels[2 * week] + levels[2 * week + 1], means[week].ravel())
     assert lead(source).startswith("At week 12, the last visit, average score is ")
     assert_rounded(figures(lead(source))[1:], -gaps[-1, [0, 2, 1]])
     course, difference = result.plot("course").axes
@@ -123,8 +123,8 @@ def test_drop_out_is_counted_alike_for_missing_values_and_absent_rows(write, tri
         counts, total = own.groupby("week").size().to_numpy(), own.patient.nunique()
         assert_allclose(series(shares)[place], 100 * counts / total)
         assert f"{total - counts[-1]} of {total} for “{arm}”" in words(source)
-        for row, count, later in zip(tables(source)[0], counts[:-1], counts[1:]):
-            assert_rounded(row[3 * place :][:3], [count, 100 * count / total, count - later])
+        for row, count, later in zip(tables(source)[0][place::2], counts[:-1], counts[1:]):
+            assert_rounded(row, [count, total, 100 * count / total, count - later])
         assert_allclose(series(courses[place]), own.groupby([last, "week"]).score.mean().unstack())
 
 
@@ -133,7 +133,7 @@ def test_a_missed_visit_is_not_leaving(write, trial):
     gaps = (whole.week == 4) & (whole.patient % 2 == 0)
     text = words(section(write(fit(BY_VISIT, whole[~gaps], repeated=VISITS)), "drop-out"))
     assert f"missed {gaps.sum()} of {len(whole)} visits" in text
-    assert "then left" not in text
+    assert set(re.findall(r"%</td><td[^>]*>(.*?)<", text)) == {"0", "–"}  # none then left
     assert 'id="drop-out"' not in write(fit(BY_VISIT, whole, repeated=VISITS))
 
 
@@ -255,7 +255,7 @@ def test_unequal_spread_by_reml_has_what_maximum_likelihood_has(write, trial):
     result = fit("score ~ arm", trial, variance="~ arm")
     source = write(result)
     assert lead(source).startswith("Average score is")
-    others = tables(section(source, "coefficients"))[1]
+    others = tables(section(source, "coefficients"))[-1]
     for row, values in zip(others, result.other_params.to_numpy(), strict=True):
         assert_rounded(row, values)
     assert 'id="variation"' not in source

@@ -144,7 +144,7 @@ def test_a_median_beyond_the_follow_up_is_flagged(write, data, tmp_path):
     assert drug < 55 < control
     for source in (write(result), write(load(result.save(tmp_path / "m.json")))):
         assert_rounded(figures(source, "beyond the longest follow-up, #: #. That"), [55, control])
-        marks = ["‡" in cells(source, "effects", f"{arm}</th>")[0] for arm in ("control", "drug")]
+        marks = [f">{arm} ‡</th>" in section(source, "effects") for arm in ("control", "drug")]
         assert marks == [True, False]
     assert cells(write(result), "data", "arm: control")[2] == "not reached"
 
@@ -166,7 +166,8 @@ def test_risk_differences_are_averaged_over_the_rows(write, data, formula, optio
     opening = "Over all the rows" + ", by their weights" * ("weights" in options)
     found = figures(source, opening + ", the risk…is # percentage points lower…CI # to #)")
     assert_rounded(found, gap)
-    assert_rounded(cells(source, "effects", "drug minus control</th>")[:3], -gap.iloc[[0, 2, 1]])
+    row = cells(source, "effects", "drug minus control</th>")
+    assert_rounded(row["*" in formula :][:3], -gap.iloc[[0, 2, 1]])  # after the group, if any
     weights = data.w if "weights" in options else None
     risks = [result.predict(data.assign(arm=arm)) for arm in ("drug", "control")]
     found = figures(source, "The risks are #% against #%")
@@ -324,7 +325,7 @@ def test_a_comparison_keeps_scales_apart_and_counts_every_parameter(write, data)
     assert table_row(source, "Parameters") == ["4", "4", "4", "5"]
     assert section(source, "coefficients").count("<figure>") == 2
     assert "different scales" in source
-    assert re.search("gamma regression.*log σ² ~ arm", section(source, "side-by-side"), re.S)
+    assert re.search("gamma regression.*log σ² ~ arm", section(source, "models"), re.S)
 
 
 @pytest.mark.parametrize("kind", ["survival", "calibration"])

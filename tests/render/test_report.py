@@ -206,7 +206,7 @@ def test_ridge_has_no_intervals(write, df):
         ((2.078, 1.903, 2.253), ["2.1", "1.9", "2.3"]),
         ((2.00071, 2.00052, 2.0009), ["2.0007", "2.0005", "2.0009"]),
         ((-3.77, -7.57, 0.0346), ["−3.8", "−7.6", "0.03"]),
-        ((123456, 101234, 145678), ["120,000", "100,000", "150,000"]),
+        ((123456, 101234, 145678), ["123,000", "101,000", "146,000"]),
     ],
 )
 def test_rounding_keeps_what_the_interval_supports(values, expected):
@@ -479,7 +479,10 @@ def test_a_comparison_has_its_table_and_plot(tmp_path, df):
     small, large = fit("y ~ x", df), fit("y ~ x + g", df)
     source = compare(small, large).report(tmp_path / "r.html").read_text("utf-8")
     assert_sound(source)
-    assert_rounded(table_row(source, "x</th>"), [small.params["x"], large.params["x"]])
+    for name, result in (("(1)", small), ("(2)", large)):
+        row = re.search(rf">x</th><td[^>]*>{re.escape(name)}</td>(.*)", source)[1]
+        expected = result.table().loc["x", ["estimate", "lower", "upper"]]
+        assert_rounded(re.findall(r">([-\d.]+)</td>", row)[:3], expected)
     assert "g: b</text>" in section(source, "coefficients")
 
 

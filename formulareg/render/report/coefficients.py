@@ -127,7 +127,8 @@ def _how_to_read(words: Wording) -> str:
         text += " partners' columns are zero, so it can differ from the finding."
         text += " An interaction's row is a ratio of ratios." * bool(ratio)
         text += " The effect plots are easier to read." * (not words.fit.effects)
-    text += " The finding may use another step, such as a doubling, and fewer digits."
+    if any(spec.layout.widths.values()):
+        text += " The finding may use another step, such as a doubling, and fewer digits."
     if any(width > 1 for width in spec.layout.widths.values()):
         text += " The numbered columns of a curve mean little one at a time: see its plot."
     return text

@@ -95,7 +95,7 @@ _ASSUMPTIONS = {
     "independence": _Assumption(
         "Are errors unrelated along the order of the rows?",
         "If several rows come from one person, firm or place, or follow each other in time, the "
-        "analysis must allow for that in full.",
+        "analysis must allow for that.",
         "no waves or long runs on one side of zero. Only the study's design can rule out links "
         "between rows that are not neighbours.",
         residuals.order_panels,
@@ -278,7 +278,7 @@ class Diagnostics:
         panels = optional(self._panels, name, check)
         finding, details = written_out(check.finding), [check.remedy] * bool(check.remedy)
         blocks: list[Block] = [Markup("<em>{}</em> {}").format(assumption.question, finding)]
-        if check.remedy:
+        if check.remedy and check.verdict != verdicts.ALLOWED:
             blocks.append(Markup("<strong>What to do.</strong> {}").format(assumption.advice))
         if panels:
             good = assumption.good if check.pairs is None else "a round cloud, and a level line."

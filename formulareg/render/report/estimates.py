@@ -237,7 +237,7 @@ def _explained(words: Wording, share: float) -> str:
     if not within < 1:
         return f"The model accounts for {_percent(share)} of {variation}."
     return (
-        f"Differences by {words.labelled(fit.data.roles.absorb)} alone account for "
+        f"The levels of {words.labelled(fit.data.roles.absorb)} alone account for "
         f"{_percent(1 - (1 - share) / (1 - within))} of {variation}. The predictors account for "
         f"{_percent(within)} of the rest, which makes {_percent(share)} in all."
     )

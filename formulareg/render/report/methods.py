@@ -4,6 +4,7 @@ import json
 import platform
 import sys
 
+from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import counted
 from formulareg.estimate import Estimate
 from formulareg.inference import effects
@@ -32,6 +33,7 @@ def paragraph(words: Wording) -> str:
     data, roles, outcome = fit.data, fit.data.roles, words.outcome
     response = "the logarithm of " * (outcome.scale == "log") + words.label(outcome.name)
     predictors = in_words([words.label(name) for name in effects.predictors(fit)], 12)
+    dropped = relabelled(str(data.dropped), data.dropped.columns, words.label)
     text = [
         f"We modelled {response}{f' on {predictors}' * bool(predictors)} by "
         f"{'a ' * bool(roles.groups)}{fit.method.regression}, with the formula "
@@ -39,7 +41,7 @@ def paragraph(words: Wording) -> str:
         *_grouping(words),
         fit.method.estimation,
         f"The analysis used {counted(data.nobs, 'observation')}"
-        + (f", with {data.dropped}." if data.dropped.count else "."),
+        + (f", with {dropped}." if data.dropped.count else "."),
     ]
     if fit.distribution is not None:
         text += [f"The {name.lower()} were: {counts}." for name, counts in fit.method.facts]
@@ -61,6 +63,7 @@ def paragraph(words: Wording) -> str:
         text.append("The fit was exact, which left no noise to base intervals or tests on.")
     else:
         errors = fit.covariance
+        kind = relabelled(errors.description, roles.cluster, words.label)
         df = (
             ("Kenward and Roger's" if errors.kind == "KR" else "Satterthwaite's")
             if errors.satterthwaite
@@ -69,7 +72,7 @@ def paragraph(words: Wording) -> str:
         test = f"the t distribution on {df} degrees of freedom"
         test = "the normal distribution (z tests)" if summary.uses_z(fit) else test
         text.append(
-            f"Standard errors were {errors.description}; 95% confidence intervals and two-sided "
+            f"Standard errors were {kind}; 95% confidence intervals and two-sided "
             f"tests used {test}."
             if errors.scale > 0
             else "No valid standard errors could be given, so there are no intervals or tests."

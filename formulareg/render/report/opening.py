@@ -38,10 +38,10 @@ from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 MOST_FINDINGS = 4
 _MANY_DROPPED = 0.1
 _MOST_LEVELS = 8
-# In a fit's cautions: where they list names, and a closing sentence that is code.
+# In a fit's cautions: where they list names, and what marks a sentence as code.
 _NAMES = re.compile(r"(?<= for ).*?(?=: )|(?<=groups of )\S+|(?<=values of )\S+|^\S+(?= has only)")
 _GROUPS = re.compile(r"[^\s,()][^,()]*(?= \([\d,]+\))|(?<=s \()[^()]+")  # in a mixed fit's facts
-_CODE = re.compile(r'(?<=\.) [^.]*(\w=[" .,]|\w\(\)|other_params)[^.]*\.')
+_CODE = re.compile(r'\w=[" .,]|\w\(\)|other_params')
 
 
 def finding_section(
@@ -161,7 +161,10 @@ def _cautions(words: Wording) -> tuple[list[str], list[str]]:
     """The fit's cautions in the reader's words, and in full those that held code."""
     fit, given = words.fit, summary.cautions(words.fit)
     names = [*fit.spec.names, *fit.data.roles.groups, *fit.spec.recipe.columns]
-    plain = [_CODE.sub("", text) for text in given]
+    plain = [
+        " ".join([first, *(own for own in rest if not _CODE.search(own))])
+        for first, *rest in (re.split(r"(?<=\.) (?=[A-Z]|other_params)", text) for text in given)
+    ]
     details = [text for text, short in zip(given, plain) if short != text]
     plain = [_NAMES.sub(lambda own: relabelled(own[0], names, words.name), text) for text in plain]
     if aliased := [f"“{words.name(fit.spec.names[i])}”" for i in fit.coefficients.aliased]:

@@ -93,7 +93,7 @@ def _blocks(
     """`table` holds rows of `sensitivity`, the most important first."""
     roles = words.fit.data.roles
     unit = "cluster" if roles.cluster else "group" if roles.groups else "row"
-    robust = "Simpler fit" if roles.groups else "Robust errors"
+    robust = "Simpler fit" if roles.groups else "With robust errors"
     scenarios = {
         "robust_": (robust, f"under {plain_name(words.fit, 'robust')}"),
         "absolute_": ("Resistant fit", f"under {plain_name(words.fit, 'absolute')}"),
@@ -155,7 +155,7 @@ def _left_out(table: pd.DataFrame, label: Mapping[str, str], unit: str) -> str:
     """Which one was left out for each estimate."""
     named: dict[str, list[str]] = {}
     for name, phrase in zip(table.index, table["left_out"]):
-        if phrase:
+        if phrase and unit != "row":
             named.setdefault(phrase, []).append(f"“{label[name]}”")
     parts = "; ".join(f"{phrase} for {in_words(own, 4)}" for phrase, own in named.items())
-    return f"The {unit} left out is the one that most threatens each conclusion: {parts}."
+    return f"The {unit} left out is the one that most threatens each conclusion{': ' * bool(parts)}{parts}."

@@ -11,7 +11,7 @@ from formulareg.render.numbers import UNDEFINED, written_out
 INTERVAL = "95% CI"
 _NUMBER = re.compile(r"-?\d[\d,]*(\.\d+)?(e[-+]\d+)?%?")
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r\n]")
-# In characters: what a screen of 360 px holds, and the least that a column of names needs.
+# In characters: what a screen of 360 px holds, and what a column of long names wraps to.
 _PHONE, _NAME = 40, 13
 
 
@@ -27,9 +27,10 @@ def for_pasting(table: Table) -> Table:
 
 def is_wide(table: Table) -> bool:
     """Whether a phone would cut figures off, unless the rows were stacked."""
-    columns = [*zip(table.header, *table.rows)][table.labels :]
-    widths = (max(map(len, ["", *title.split(), *cells])) + 1 for title, *cells in columns)
-    return _NAME * table.labels + sum(widths) > _PHONE
+    columns = zip(table.header, *table.rows)
+    widths = [max(map(len, ["", *title.split(), *cells])) + 1 for title, *cells in columns]
+    names = sum(min(width, _NAME) for width in widths[: table.labels])
+    return names + sum(widths[table.labels :]) > _PHONE
 
 
 def csv_address(table: Table) -> str:
