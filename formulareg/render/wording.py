@@ -109,17 +109,16 @@ class Wording:
             return f"curve in {self.label(columns[0])}"
         spelt = {code: own for own in columns for code in (own, f"Q({own!r})", f'Q("{own}")')}
         bare = re.sub(r"^I\(([^()]*)\)$", r"\1", name).replace("np.log", "log")
-        bare = re.sub(r" \*\* 2(?![\d.])", "²", bare)
-        return relabelled(bare, spelt, lambda code: self.labels.get(spelt[code], code))
+        text = relabelled(bare, spelt, lambda code: self.labels.get(spelt[code], code))
+        return re.sub(r" \*\* 2(?![\d.])", "²", text)
 
     @cached_property
-    def _labelled_columns(self) -> dict[str, list[str]]:
+    def _labelled_columns(self) -> dict[str, Sequence[str]]:
         """By expression of the formula. One with no label among its columns is left as written."""
-        return {
-            own.name: list(own.program.columns)
-            for own in self.fit.spec.recipe.expressions
-            if not self.labels.keys().isdisjoint(own.program.columns)
-        }
+        recipe = self.fit.spec.recipe
+        found = {own.name: own.program.columns for own in recipe.expressions}
+        found.setdefault(self.outcome.name, recipe.response.program.columns)
+        return {name: own for name, own in found.items() if not self.labels.keys().isdisjoint(own)}
 
     def name(self, name: str) -> str:
         """A coefficient, a factor of the formula, or a column."""

@@ -79,7 +79,7 @@ def assert_reads_well(page, path):
     page.on("pageerror", errors.append)
     page.goto(path.as_uri())
     page.evaluate(UNFOLD)
-    for width in (360, 1280):
+    for width in (360, 768, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(UNREADABLE) == []
@@ -171,7 +171,7 @@ def test_a_warning_leads_to_its_check_and_a_tiny_p_is_whole(page, tmp_path):
 
 def test_no_plot_is_taller_than_a_printed_page(page, tmp_path):
     data = synthetic(900).assign(many=lambda d: "a long name, number " + (d.index % 20).astype(str))
-    data["six"] = (data.index // 20 % 6).astype(str)
+    data["six"] = "arm " + (data.index // 20 % 6).astype(str)
     fits = [fit(f"y ~ many + {more}", data) for more in ("1", "x", "z", "w", "x + z")]
     paths = compare(*fits).report(tmp_path / "c.html"), tmp_path / "r.html"
     fit("y ~ many * six", data).report(paths[1])

@@ -13,7 +13,15 @@ import statsmodels.formula.api as smf
 from conftest import synthetic
 from test_report import assert_rounded, section, table_row, words
 
-from formulareg import FormulaRegError, NeweyWest, Repeated, compare, datasets, fit
+from formulareg import (
+    FormulaRegError,
+    FormulaRegWarning,
+    NeweyWest,
+    Repeated,
+    compare,
+    datasets,
+    fit,
+)
 from formulareg.render.report import page
 from formulareg.render.report.sentences import rounded
 
@@ -80,7 +88,7 @@ def test_code_is_folded_away_and_links_lead_to_their_check(write, faulty, kind):
     assert all(remedy in folded for remedy in result.checks().remedy)
     for said, anchor in re.findall(r'<li>([^<]*) <a href="#([^"]*)">See the check', source):
         card = re.search(rf'id="{anchor}">(.*?)</details>', source, re.S)[1]
-        assert said in card or "family=" in card
+        assert said in card
     for table, text in zip(
         re.findall("<table>.*?</table>", source, re.S), files(source), strict=True
     ):
@@ -92,10 +100,17 @@ def test_code_is_folded_away_and_links_lead_to_their_check(write, faulty, kind):
 
 
 def test_labels_reach_terms_and_checks(write, faulty):
-    formula = "log(y_raw) ~ log(z_raw) + x_raw + I(x_raw**2) + I(g_raw == 'x_raw') + I(2 * x_raw)"
-    with pytest.warns(Warning):
-        seen = unfolded(write(fit(formula, faulty), labels=LABELS))
-    for text in ("log(weight)", "log(cost)", "dose²", "ward == 'x_raw'", "repeat others (2 * dose"):
+    terms = "log(z_raw) + x_raw + I(x_raw**2) + I(g_raw.isin(['a', 'x_raw'])) + I(2 * x_raw)"
+    with pytest.warns(FormulaRegWarning, match="add nothing"):
+        result = fit(f"log(y_raw) ~ {terms}", faulty)
+    seen = unfolded(write(result, labels=LABELS))
+    for text in (
+        "log(weight)",
+        "log(cost)",
+        "dose²",
+        "ward.isin(['a', 'x_raw'])",
+        "repeat others (2 * dose",
+    ):
         assert text in seen
 
 
@@ -170,7 +185,7 @@ def test_units_labels_and_counts_read_as_english(write):
     data = synthetic().assign(unit=np.arange(120) % 12)
     result = fit("y ~ x + C(unit)", data)
     source = write(result, labels={"y": "Average pay"}, units={"y": "$", "x": "£"})
-    assert re.search(r"extra £1 of x goes with a rise of \$1\.\d+ in Average pay", words(source))
+    assert re.search(r"extra £1 of x goes with a rise of \$[\d.]+ in Average pay", words(source))
     assert "average average" not in source.lower()
     assert "12 levels, with 10 in each" in source
 

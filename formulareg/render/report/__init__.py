@@ -58,7 +58,7 @@ def write_report(
         opening.finding_section(
             words,
             found,
-            examined.warnings(),
+            *examined.warnings(),
             examined.standing(),
             picture,
             dropout_warnings(words, attendance),

@@ -193,24 +193,24 @@ class Diagnostics:
         is_wanted = bool(fit.df_resid) and not (fit.is_exact or self.is_large)
         self.scenarios = Scenarios(words, findings, is_wanted)
 
-    def warnings(self) -> list[str]:
-        """For the opening: failed checks, and conclusions of the finding that are fragile."""
-        found: list[str] = []
-        if self.checks is not None:
-            link = Markup('{} <a href="#{}">See the check.</a>')
-            what, remedy = advice.for_outcome(self.fit, OutcomeValues(self.fit))
-            if remedy:
-                name = next((n for n, own in self.checks.items() if remedy in own.remedy), None)
-                text = f"{what} A model made for such outcomes may suit it better."
-                if self.words.outcome.scale == "share":
-                    text += " This one can give shares below 0% or above 100%."
-                found.append(link.format(text, _anchor(name)) if name else text)
-            for name, check in self.checks.items():
-                # A pile calls for another model, so even a caution belongs beside the finding.
-                is_pile = name == "censoring" and check.verdict in verdicts.FLAGGED and not remedy
-                if is_pile or check.verdict == verdicts.PROBLEM:
-                    found.append(link.format(written_out(check.finding), _anchor(name)))
-        return found + self.scenarios.warnings()
+    def warnings(self) -> tuple[list[str], list[str]]:
+        """For the opening: failed checks and fragile conclusions, and any call for a new model."""
+        if self.checks is None:
+            return self.scenarios.warnings(), []
+        link, found = Markup('{} <a href="#{}">See the check.</a>'), list[str]()
+        what, remedy = advice.for_outcome(self.fit, OutcomeValues(self.fit))
+        if remedy:
+            text = f"{what} A model made for such outcomes may suit it better."
+            if self.words.outcome.scale == "share":
+                text += " This one can give shares below 0% or above 100%."
+            found.append(text)
+        for name, check in self.checks.items():
+            # A pile calls for another model, so even a caution belongs beside the finding.
+            is_pile = name == "censoring" and check.verdict in verdicts.FLAGGED and not remedy
+            if is_pile or check.verdict == verdicts.PROBLEM:
+                found.append(link.format(written_out(check.finding), _anchor(name)))
+                remedy = check.remedy.partition(" Otherwise")[0] if is_pile else remedy
+        return found + self.scenarios.warnings(), [remedy] * bool(remedy)
 
     def standing(self) -> str:
         """How the checks came out, in a line."""

@@ -48,6 +48,7 @@ def finding_section(
     words: Wording,
     gathered: findings.Findings,
     warnings: Sequence[str],
+    remedies: Sequence[str],
     standing: str,
     course: Panel | None = None,
     dropout: Sequence[str] = (),
@@ -89,7 +90,7 @@ def finding_section(
     if not fit.covariance.cautions and any(change.is_withheld for change in changes):
         warned.insert(0, f"A figure has {NO_ERROR} if the rows that bear on it do not vary.")
     under: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
-    under.append(Analyst(details))
+    under.append(Analyst([*details, *remedies]))
     # A short finding stays whole beside its picture. A long one runs on under the warnings.
     lines = sum(len(getattr(block, "items", [block])) for block in lead + first + rest)
     beside: list[Block] = [Lead(lead), *first]

@@ -158,4 +158,5 @@ def _left_out(table: pd.DataFrame, label: Mapping[str, str], unit: str) -> str:
         if phrase and unit != "row":
             named.setdefault(phrase, []).append(f"“{label[name]}”")
     parts = "; ".join(f"{phrase} for {in_words(own, 4)}" for phrase, own in named.items())
-    return f"The {unit} left out is the one that most threatens each conclusion{': ' * bool(parts)}{parts}."
+    text = f"The {unit} left out is the one that most threatens each conclusion"
+    return f"{text}: {parts}." if parts else f"{text}."

@@ -25,12 +25,20 @@ def for_pasting(table: Table) -> Table:
     return replace(table, rows=rows)
 
 
+def _widths(table: Table) -> list[int]:
+    columns = zip(table.header, *table.rows)
+    return [max(map(len, ["", *title.split(), *cells])) + 1 for title, *cells in columns]
+
+
+def width(table: Table) -> int:
+    """In characters. The style sheet shrinks the type until so many fit."""
+    return _NAME * table.labels + sum(_widths(table)[table.labels :])
+
+
 def is_wide(table: Table) -> bool:
     """Whether a phone would cut figures off, unless the rows were stacked."""
-    columns = zip(table.header, *table.rows)
-    widths = [max(map(len, ["", *title.split(), *cells])) + 1 for title, *cells in columns]
-    names = sum(min(width, _NAME) for width in widths[: table.labels])
-    return names + sum(widths[table.labels :]) > _PHONE
+    spare = sum(max(_NAME - own, 0) for own in _widths(table)[: table.labels])
+    return width(table) - spare > _PHONE
 
 
 def csv_address(table: Table) -> str:
