@@ -172,6 +172,22 @@ def test_an_influential_place_is_named_and_a_person_is_not(write, df):
     assert not re.search(r"\bQ\d", write(coded))
 
 
+def test_a_far_site_is_named_and_a_far_patient_is_not(write, df):
+    data = df.assign(y=df.y + 60 * (df.firm == 4), site="Q" + df.firm.astype(str))
+    result = fit("y ~ x + (1 | site)", data)
+    assert "level of site Q4 lies far above" in write(result)
+    assert not re.search(r"\bQ\d", write(result, labels={"site": "patient"}))
+
+
+def test_a_comparison_gives_ratios_where_its_plot_does(write, df):
+    data = df.assign(y=df.y > df.y.median())
+    small, large = (fit(own, data, family="binomial") for own in ("y ~ x", "y ~ x + z"))
+    source = section(write(compare(small, large)), "coefficients")
+    assert ">Odds ratio</th>" in source
+    expected = large.ratios().loc["z", ["estimate", "lower", "upper"]]
+    assert_rounded(table_row(source, "z</th>")[1:4], expected)
+
+
 def test_a_share_is_never_below_zero(write, df):
     data = df.assign(y=(df.g != "a") & (df.x > 5), x=df.x + 3 * (df.g == "a"))
     result = fit("y ~ x + g", data)

@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from formulareg.diagnostics.preference import LEVEL, Preference, deciding_p
 from formulareg.errors import counted
 from formulareg.inference import coefficients
-from formulareg.render import comparison, numbers
+from formulareg.render import comparison
 from formulareg.render.document import Facts, Table
-from formulareg.render.numbers import UNBROKEN, p_phrase, significant
+from formulareg.render.numbers import UNBROKEN, p_phrase, p_value, rounded_ratio, significant
 from formulareg.render.plots.coefficients import forest, ratio_of
 from formulareg.render.plots.panel import TALLEST, Panel
 from formulareg.render.report import methods
@@ -46,6 +47,8 @@ def sections(
         _step(models, small, large, p)
         for small, large, p in zip(tests["smaller"], tests["larger"], deciding_p(tests))
     ]
+    if ((tests["smaller"] == preferred.name) & (deciding_p(tests) < LEVEL)).any():
+        reasons.append("A larger model passes its test, but gains too little for what it adds.")
     caveat = (
         "This is a choice among these models only. It does not show that the preferred one is "
         "sound, and a variable that the study's design calls for should stay whatever it adds."
@@ -56,9 +59,10 @@ def sections(
         calls += [Heading(name), comparison.description(fit), Code(methods.call(fit))]
     key = (
         "AIC and BIC weigh how well a model fits against its size, and lower is better. BIC asks "
-        "more of each added term, so it can favour a smaller model. R² is the share of the "
-        "variation that a model accounts for, and never falls when a term is added."
+        "more of each added term, so it can favour a smaller model."
     )
+    if criteria["rsquared"].notna().any():
+        key += " R² is the share of the variation that a model accounts for."
     details: list[Block] = [*comparison.test_tables(tests), *notes]
     described = Facts([(name, _description(words)) for name, words in models.items()])
     return [
@@ -84,26 +88,33 @@ def _description(words: Wording) -> str:
     terms = in_words([words.term(term) for term in fit.spec.recipe.terms], 12) or "no predictors"
     text = f"{capitalised(fit.method.regression)} on {terms}"
     text += f", within {words.labelled(roles.absorb)}" * bool(roles.absorb)
-    text += f", with rows grouped by {words.labelled(roles.groups)}" * bool(roles.groups)
+    text += ", with a penalty that shrinks the estimates" * fit.is_penalised
     left_out = f" It leaves out {counted(fit.data.dropped.count, 'row')}."
-    return f"{text}. {words.errors}" + left_out * bool(fit.data.dropped.count)
+    return " ".join([f"{text}.", *methods.grouping(words), words.errors]) + left_out * bool(
+        fit.data.dropped.count
+    )
 
 
 def _coefficients(models: Models) -> list[Block]:
     rows: dict[str, list[list[str]]] = {}
     scales: dict[object, Models] = {}
+    ratios = {ratio_of(words) for words in models.values()}
+    ratio = ratios.pop() if len(ratios) == 1 else ""
     for name, words in models.items():
         scales.setdefault((comparison.scale_of(words.fit), ratio_of(words)), {})[name] = words
         table = coefficients.table(words.fit).reindex(columns=["estimate", "lower", "upper", "p"])
         lost = comparison.without_estimates(words.fit)
-        for term, estimate, *limits, p in table.itertuples():
-            size = lost[term] if math.isnan(estimate) else significant(estimate)
-            cells = [size, *map(significant, limits), numbers.p_value(p)]
-            rows.setdefault(term, []).append([words.with_unit(term), name, *cells])
-    header = ["Coefficient", "Model", "Estimate", "95% from", "to", "p"]
+        table = table.iloc[1:] if ratio else table  # an intercept is no ratio
+        for term, *limits, p in table.itertuples():
+            with np.errstate(over="ignore"):
+                cells = rounded_ratio(*np.exp(limits)) if ratio else [*map(significant, limits)]
+            cells[0] = lost[term] if math.isnan(limits[0]) else cells[0]
+            rows.setdefault(term, []).append([words.with_unit(term), name, *cells, p_value(p)])
+    header = ["Coefficient", "Model", capitalised(ratio or "estimate"), "95% from", "to", "p"]
     pictures = [panel for own in scales.values() for panel in optional(_forests, own) or []]
     linked = dict.fromkeys(words.linked for words in models.values())
     note = f"Estimates are differences in {' or '.join(linked)}."
+    note = "A ratio of 1 means no difference." if ratio else note
     note += " The models' scales differ, so do not compare sizes." * (len(scales) > 1)
     every = Table(header, [row for own in rows.values() for row in own], labels=2)
     return [Pictures(pictures), every, Note(note)] if rows else []

@@ -38,7 +38,7 @@ def paragraph(words: Wording) -> str:
         f"We modelled {response}{f' on {predictors}' * bool(predictors)} by "
         f"{'a ' * bool(roles.groups)}{fit.method.regression}, with the formula "
         f"“{fit.spec.recipe.formula}”.",
-        *_grouping(words),
+        *grouping(words),
         fit.method.estimation,
         f"The analysis used {counted(data.nobs, 'observation')}"
         + (f", with {dropped}." if data.dropped.count else "."),
@@ -84,7 +84,7 @@ def paragraph(words: Wording) -> str:
     return " ".join(text)
 
 
-def _grouping(words: Wording) -> list[str]:
+def grouping(words: Wording) -> list[str]:
     """How a mixed fit lets rows belong together."""
     mixed, roles, text = words.fit.mixed, words.fit.data.roles, list[str]()
     if mixed is None or not roles.groups:
