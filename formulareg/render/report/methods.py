@@ -4,13 +4,14 @@ import json
 import platform
 import sys
 
+from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import counted
 from formulareg.estimate import Estimate
 from formulareg.inference import effects
 from formulareg.inference.course import time_of
 from formulareg.render import summary
 from formulareg.render.numbers import count
-from formulareg.render.report.page import Block, Code, Heading, Note, Section
+from formulareg.render.report.page import Analyst, Block, Code, Heading, Note, Section
 from formulareg.render.wording import TUKEY, Wording, in_words, plural
 from formulareg.version import __version__
 
@@ -22,8 +23,8 @@ def methods_section(words: Wording) -> Section:
     """The report's last section."""
     versions = [f"formulareg {__version__}", f"Python {platform.python_version()}"]
     versions += [f"{name} {sys.modules[name].__version__}" for name in _LIBRARIES]
-    blocks: list[Block] = [paragraph(words), Heading("To reproduce it"), Code(call(words.fit))]
-    return Section("Methods", [*blocks, Note(", ".join(versions) + ".")])
+    code: list[Block] = [Heading("To reproduce it"), Code(call(words.fit))]
+    return Section("Methods", [paragraph(words), Analyst([*code, Note(", ".join(versions) + ".")])])
 
 
 def paragraph(words: Wording) -> str:
@@ -32,14 +33,15 @@ def paragraph(words: Wording) -> str:
     data, roles, outcome = fit.data, fit.data.roles, words.outcome
     response = "the logarithm of " * (outcome.scale == "log") + words.label(outcome.name)
     predictors = in_words([words.label(name) for name in effects.predictors(fit)], 12)
+    dropped = relabelled(str(data.dropped), data.dropped.columns, words.label)
     text = [
         f"We modelled {response}{f' on {predictors}' * bool(predictors)} by "
         f"{'a ' * bool(roles.groups)}{fit.method.regression}, with the formula "
         f"“{fit.spec.recipe.formula}”.",
-        *_grouping(words),
+        *grouping(words),
         fit.method.estimation,
         f"The analysis used {counted(data.nobs, 'observation')}"
-        + (f", with {data.dropped}." if data.dropped.count else "."),
+        + (f", with {dropped}." if data.dropped.count else "."),
     ]
     if fit.distribution is not None:
         text += [f"The {name.lower()} were: {counts}." for name, counts in fit.method.facts]
@@ -49,9 +51,7 @@ def paragraph(words: Wording) -> str:
     if roles.weights:
         text.append(f"Observations had {fit.data.weighting} weights, {words.label(roles.weights)}.")
     if roles.absorb:
-        text.append(
-            f"Fixed effects were absorbed for {in_words([*map(words.label, roles.absorb)])}."
-        )
+        text.append(f"The model had fixed effects for {words.labelled(roles.absorb)}.")
     if fit.ridge:
         text.append(
             f"The objective was {fit.method.objective}, with λ = {summary.ridge_strength(fit)}, "
@@ -63,6 +63,7 @@ def paragraph(words: Wording) -> str:
         text.append("The fit was exact, which left no noise to base intervals or tests on.")
     else:
         errors = fit.covariance
+        kind = relabelled(errors.description, roles.cluster, words.label)
         df = (
             ("Kenward and Roger's" if errors.kind == "KR" else "Satterthwaite's")
             if errors.satterthwaite
@@ -71,7 +72,7 @@ def paragraph(words: Wording) -> str:
         test = f"the t distribution on {df} degrees of freedom"
         test = "the normal distribution (z tests)" if summary.uses_z(fit) else test
         text.append(
-            f"Standard errors were {errors.description}; 95% confidence intervals and two-sided "
+            f"Standard errors were {kind}; 95% confidence intervals and two-sided "
             f"tests used {test}."
             if errors.scale > 0
             else "No valid standard errors could be given, so there are no intervals or tests."
@@ -83,7 +84,7 @@ def paragraph(words: Wording) -> str:
     return " ".join(text)
 
 
-def _grouping(words: Wording) -> list[str]:
+def grouping(words: Wording) -> list[str]:
     """How a mixed fit lets rows belong together."""
     mixed, roles, text = words.fit.mixed, words.fit.data.roles, list[str]()
     if mixed is None or not roles.groups:
