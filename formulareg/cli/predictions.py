@@ -1,6 +1,5 @@
 """Predictions as CSV, a chunk at a time, with one row for each row of the file."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TextIO
@@ -17,10 +16,9 @@ from formulareg.design.newdata import check_present, wanted_new
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
 from formulareg.estimate import Estimate
 from formulareg.inference.prediction import Predictor
+from formulareg.render.document import spreadsheet_text
 
 _OUTPUTS = ("estimate", "se", "lower", "upper")
-# What a spreadsheet would run. A signed number is only a number.
-_FORMULA = re.compile(r"(?![-+][\d.,]+(?:[eE][-+]?\d+)?\Z)(?:\s*[-+=@]|[\t\r])")
 
 
 def write_predictions(
@@ -119,5 +117,4 @@ def _lines(columns: list[pa.Array]) -> str:
 
 
 def _as_text(cell: Any) -> Any:
-    """A leading apostrophe makes a spreadsheet show text that it would otherwise run."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    return spreadsheet_text(cell) if isinstance(cell, str) else cell

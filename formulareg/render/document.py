@@ -6,7 +6,7 @@ import sys
 import textwrap
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 WIDTH = 80
 
@@ -14,6 +14,11 @@ _ASCII = str.maketrans(
     {"σ": "sigma", "λ": "lambda", "²": "^2", "½": "1/2", "·": "*", "Σ": "sum", "–": "-", "−": "-",
      "─": "-", "ᵀ": "'", "×": "x", "χ": "chi", "Δ": "d", "≤": "<=", "≥": ">=", "…": "..."}
 )  # fmt: skip
+# pdfLaTeX stops at a Greek letter. These are the ones that it has a command for.
+_GREEK = {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+}
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -24,14 +29,21 @@ _LATEX = str.maketrans(
         "[": "{[}",
         "]": "{]}",
         "*": "{*}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
     }
-    | {"σ": r"$\sigma$", "λ": r"$\lambda$", "²": "$^2$", "½": "$1/2$", "·": r"$\cdot$", "–": "--"}
-    | {"Σ": r"$\Sigma$", "−": "$-$", "ᵀ": r"$^\top$", "×": r"$\times$", "χ": r"$\chi$"}
-    | {"Δ": r"$\Delta$", "≤": r"$\le$", "≥": r"$\ge$", "…": r"\ldots{}", "μ": r"$\mu$"}
+    | {own: f"$\\{name.title() if own.isupper() else name}$" for own, name in _GREEK.items()}
+    | {"²": "$^2$", "½": "$1/2$", "·": r"$\cdot$", "–": "--"}
+    | {"−": "$-$", "ᵀ": r"$^\top$", "×": r"$\times$", "≠": r"$\ne$", "≈": r"$\approx$"}
+    | {"≤": r"$\le$", "≥": r"$\ge$", "…": r"\ldots{}"}
+    | {chr(ord("₀") + digit): f"$_{digit}$" for digit in range(10)}
 )
 # An underscore inside a word, as in tumor_size, is not emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]|$~#!]|(?<![^\W_])_|_(?![^\W_])")
-_LIST_MARK = re.compile(r"^(\d*)([-+.)] )")  # as in a model named "1. base"
+_LIST_MARK = re.compile(r"^(\d*)([-+.)](?: |$)|--)")  # as in a model named "1. base"
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+# What a spreadsheet would run. A signed number is only a number.
+_FORMULA = re.compile(r"(?![-+][\d.,]+(?:[eE][-+]?\d+)?\Z)(?:\s*[-+=@]|[\t\r])")
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int = 1
+    subheads: int = 0  # how many of the rows continue the header, in text
 
 
 @dataclass(frozen=True)
@@ -62,7 +75,7 @@ class Document:
 
     def to_text(self) -> str:
         """Plain text, in 80 columns."""
-        parts = [_wrap(self.title)]
+        parts = [_wrap(self.title)] * bool(self.title)
         for block in self.blocks:
             if isinstance(block, Table):
                 parts.append(_text_table(block))
@@ -88,7 +101,7 @@ class Document:
         def convert(block: Block) -> Block:
             if isinstance(block, Table):
                 rows = [list(map(spell, row)) for row in block.rows]
-                return Table(list(map(spell, block.header)), rows, block.labels)
+                return replace(block, header=list(map(spell, block.header)), rows=rows)
             if isinstance(block, Facts):
                 return Facts([(spell(label), spell(value)) for label, value in block.items])
             return spell(block)
@@ -114,26 +127,35 @@ class Document:
 
     def to_latex(self) -> str:
         """Plain tabulars, which need no package."""
-        parts = [rf"\noindent\textbf{{{_latex(self.title)}}}"]
+        parts = [rf"\noindent\textbf{{{latex_text(self.title)}}}"]
         for block in self.blocks:
-            body = _latex(block) if isinstance(block, str) else _latex_table(_as_table(block))
+            body = latex_text(block) if isinstance(block, str) else _latex_table(_as_table(block))
             parts.append(r"\medskip\noindent " + body)
         return "\n\n".join(parts) + "\n"
 
     def to_markdown(self) -> str:
         """Markdown, with pipe tables."""
-        parts = [f"**{_markdown(self.title)}**"]
+        parts = [f"**{markdown_text(self.title)}**"] * bool(self.title)
         for block in self.blocks:
             if isinstance(block, Facts):
-                parts.append("\n".join(f"- {_markdown(k)}: {_markdown(v)}" for k, v in block.items))
+                parts.append(
+                    "\n".join(f"- {markdown_text(k)}: {markdown_text(v)}" for k, v in block.items)
+                )
             else:
-                parts.append(_markdown(block) if isinstance(block, str) else _markdown_table(block))
+                parts.append(
+                    markdown_text(block) if isinstance(block, str) else _markdown_table(block)
+                )
         return "\n\n".join(parts) + "\n"
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """Control characters in a name would break a table, or drive the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    return _UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def spreadsheet_text(text: str) -> str:
+    """A leading apostrophe makes a spreadsheet show text that it would otherwise run."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _width(text: str) -> int:
@@ -152,7 +174,7 @@ def _pad(text: str, width: int, left: bool) -> str:
 
 def _wrap(text: str, first: str = "", later: str = "") -> str:
     lines = textwrap.wrap(
-        _one_line(text),
+        one_line(text),
         WIDTH,
         initial_indent=first,
         subsequent_indent=later,
@@ -162,7 +184,7 @@ def _wrap(text: str, first: str = "", later: str = "") -> str:
 
 
 def _text_table(table: Table) -> str:
-    rows = [[_one_line(cell) for cell in row] for row in (table.header, *table.rows)]
+    rows = [[one_line(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(_width, column)) for column in zip(*rows)]
     rest = sum(widths[1:]) + 2 * (len(widths) - 1)
     if rest > WIDTH - min(widths[0], 6) and len(widths) > table.labels + 1:
@@ -178,7 +200,7 @@ def _text_table(table: Table) -> str:
             _pad(cell, width, i < table.labels) for i, (cell, width) in enumerate(zip(row, widths))
         )
         lines.append("  ".join(cells).rstrip())
-        if row is rows[0]:
+        if row is rows[table.subheads]:
             lines.append("─" * min(widths[0] + rest, WIDTH))
     return "\n".join(lines)
 
@@ -187,8 +209,10 @@ def _halves(table: Table) -> list[Table]:
     labels, middle = table.labels, (len(table.header) + table.labels + 1) // 2
     picks = [[*range(middle)], [*range(labels), *range(middle, len(table.header))]]
     return [
-        Table(
-            [table.header[i] for i in pick], [[row[i] for i in pick] for row in table.rows], labels
+        replace(
+            table,
+            header=[table.header[i] for i in pick],
+            rows=[[row[i] for i in pick] for row in table.rows],
         )
         for pick in picks
     ]
@@ -221,13 +245,15 @@ def _html_table(block: Table | Facts) -> str:
     return f"<table>\n{head}<tbody>\n{body}\n</tbody>\n</table>"
 
 
-def _latex(text: str) -> str:
-    return _one_line(text).translate(_LATEX)
+def latex_text(text: str) -> str:
+    escaped = unicodedata.normalize("NFC", one_line(text))
+    # TeX would join two hyphens into a dash.
+    return "-{}".join(part.translate(_LATEX) for part in re.split("-(?=-)", escaped))
 
 
 def _latex_table(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(_latex, cells)) + r" \\"
+        return " & ".join(map(latex_text, cells)) + r" \\"
 
     if table.header:
         columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
@@ -237,12 +263,12 @@ def _latex_table(table: Table) -> str:
     return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"])
 
 
-def _markdown(text: str) -> str:
-    text = _MARKDOWN.sub(r"\\\g<0>", html.escape(_one_line(text), quote=False))
+def markdown_text(text: str) -> str:
+    text = _MARKDOWN.sub(r"\\\g<0>", html.escape(one_line(text).strip(), quote=False))
     return _LIST_MARK.sub(r"\1\\\2", text)
 
 
 def _markdown_table(table: Table) -> str:
     rule = [":--" if i < table.labels else "--:" for i in range(len(table.header))]
-    rows = [list(map(_markdown, row)) for row in (table.header, *table.rows)]
+    rows = [list(map(markdown_text, row)) for row in (table.header, *table.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))
