@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from formulareg.numerics.solvers.newton import Newton
     from formulareg.numerics.solvers.sgd import SGD
     from formulareg.results import Results
+    from formulareg.tables import RegressionTable, table
 
 __all__ = [
     "LBFGS",
@@ -49,6 +50,7 @@ __all__ = [
     "Newton",
     "NotAvailableError",
     "Penalty",
+    "RegressionTable",
     "Repeated",
     "Results",
     "Ridge",
@@ -59,6 +61,7 @@ __all__ = [
     "datasets",
     "fit",
     "load",
+    "table",
 ]
 
 # Each name is imported when it is first used, so that `formulareg --help` loads no numerics.
@@ -73,6 +76,7 @@ _HOMES = {
     "formula.grouping": ["Repeated"],
     "inference.covariance.kinds": ["NeweyWest"],
     "results": ["Results"],
+    "tables": ["RegressionTable", "table"],
     "numerics.solvers.choose": ["LBFGS", "SGD", "ConjugateGradient", "GradientDescent", "Newton"],
     "numerics.solvers.losses": ["Loss", "Penalty"],
 }

@@ -56,7 +56,12 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_has_a_docstring_and_stands_in_the_reference():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
     public = {name: getattr(formulareg, name) for name in formulareg.__all__}
-    for owner in (formulareg.Results, formulareg.GaussianMLE, formulareg.Comparison):
+    for owner in (
+        formulareg.Results,
+        formulareg.GaussianMLE,
+        formulareg.Comparison,
+        formulareg.RegressionTable,
+    ):
         public |= {name: value for name, value in inspect.getmembers(owner) if name[0] != "_"}
     for name, value in public.items():
         assert re.search(rf"`(\w+\.)?{name}\b", reference), name

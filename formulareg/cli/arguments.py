@@ -35,6 +35,9 @@ _FIT_EXAMPLES = """examples:
 _PREDICT_EXAMPLES = """examples:
   formulareg predict model.json new.csv --keep patient -o predictions.csv
   formulareg predict model.json new.csv --kind confidence --alpha 0.1"""
+_TABLE_EXAMPLES = """examples:
+  formulareg table crude.json adjusted.json --names Crude Adjusted --keep arm --out table2.docx
+  formulareg table a.json b.json c.json --stars 0.1 0.05 0.01 --digits 3 --out wages.tex"""
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -52,6 +55,13 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             "Write a saved model's predictions as CSV.",
             _PREDICT_EXAMPLES,
             _predict,
+        ),
+        (
+            "table",
+            "MODEL.json... [options]",
+            "Set saved models side by side in a table.",
+            _TABLE_EXAMPLES,
+            _table,
         ),
         ("demo", "[REPORT.html]", "Fit synthetic data and write its report.", None, _demo),
     ]:
@@ -145,6 +155,30 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--time", metavar="T", type=float, help="predict the chance of being event-free then")
     add("--population", action="store_true", help="predict for the average group in every row")
     _file_options(parser)
+
+
+def _table(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", metavar="MODEL.json", nargs="+", help="models from fit --save")
+    formats = ".docx, .tex, .html, .md, .csv or .txt, in place of stdout"
+    add("-o", "--out", "--output", dest="output", metavar="FILE", type=_output, help=formats)
+
+    add = parser.add_argument_group("rows and words").add_argument
+    add("--keep", metavar="NAME", help="the variables or coefficients to show", **_SEVERAL)
+    add("--drop", metavar="NAME", help="those to leave out, or rows of the footer", **_SEVERAL)
+    add("--names", metavar="TEXT", help="a heading for each model", **_SEVERAL)
+    add("--label", dest="labels", metavar="NAME=TEXT", type=_pair, help="a row's words", **_SEVERAL)
+    add("--title", metavar="TEXT", default="", help="the caption")
+    add("--note", dest="notes", metavar="TEXT", default=[], help="a note of your own", **_SEVERAL)
+
+    add = parser.add_argument_group("numbers").add_argument
+    add("--statistic", metavar="se|ci|p", help="what goes with each estimate", **_SEVERAL)
+    add("--stars", metavar="P", type=float, nargs="*", help="mark p below 0.05, 0.01, 0.001, or P")
+    add("--ratios", action=argparse.BooleanOptionalAction, help="--no-ratios gives coefficients")
+    add("--hazard", dest="ratios", action="store_const", const="hazard", help="hazard ratios")
+    add("--layout", metavar="stacked|inline", help="statistics under the estimate, or beside it")
+    add("--digits", metavar="N", type=int, help="decimal places (default: to suit each error)")
+    add("--alpha", type=float, default=0.05, help="0.05 (default) gives 95%% intervals")
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:

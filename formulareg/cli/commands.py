@@ -58,6 +58,25 @@ def predict(given: Namespace) -> None:
 
 
 @user_facing
+def table(given: Namespace) -> None:
+    from formulareg import load, tables
+
+    check_apart(given.models, [given.output])
+    names = ["names", "keep", "drop", "statistic", "ratios", "layout", "digits", "alpha", "title"]
+    found = tables.table(
+        *map(load, given.models),
+        labels=dict(given.labels or ()),
+        stars=given.stars == [] or given.stars or False,
+        notes=given.notes,
+        **{name: getattr(given, name) for name in names},
+    )
+    if given.output is None:
+        print(found)
+    else:
+        found.save(given.output)
+
+
+@user_facing
 def demo(given: Namespace) -> None:
     result = _fitted("y ~ tumor_size", datasets.remission(), make_options())
     path = result.report(
@@ -70,7 +89,7 @@ def demo(given: Namespace) -> None:
     say("note", f"the data is synthetic, and the report is in {path}")
 
 
-COMMANDS = {"fit": fit, "predict": predict, "demo": demo}
+COMMANDS = {"fit": fit, "predict": predict, "table": table, "demo": demo}
 
 
 def _fitted(formula: str, data: Any, options: Options) -> Results:

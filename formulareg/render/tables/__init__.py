@@ -1,0 +1,1 @@
+"""Any fits side by side, as a table for a paper."""

@@ -1,0 +1,134 @@
+"""What a table says of each fit as a whole: the rows under the coefficients, and the notes."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from formulareg.inference import other_parameters, statistics
+from formulareg.render import summary
+from formulareg.render.numbers import UNDEFINED, significant
+from formulareg.render.tables.columns import Column, Style, fixed
+from formulareg.render.tables.rows import Row
+from formulareg.render.tables.sheet import Numeric
+from formulareg.render.wording import Wording, capitalised, in_words
+
+_FUNCTIONS = {"sd": "SD", "cor": "Correlation", "icc": "ICC"}
+_SYMBOLS = {"sigma": "σ", "rho": "ρ", "theta": "θ", "df": "Student's df"}
+Items = Iterator[tuple[str, str]]
+
+
+def footer(columns: Sequence[Column]) -> list[list[str]]:
+    """A row for everything that any of the fits has."""
+    rows = []
+    for section in (_variances, _sizes, _absorbed, _setting, _measures):
+        found = [dict(section(column.words)) for column in columns]
+        otherwise = "No" if section is _absorbed else ""
+        for label in _merged(found):
+            rows.append([label, *(own.get(label, otherwise) for own in found)])
+    return rows
+
+
+def _merged(orders: Iterable[Iterable[str]]) -> list[str]:
+    """Every label once. A new one goes before the next that is already there, or else last."""
+    merged: list[str] = []
+    for order in orders:
+        place = len(merged)
+        for label in reversed([*order]):
+            if label not in merged:
+                merged.insert(place, label)
+            place = merged.index(label)
+    return merged
+
+
+def _variances(words: Wording) -> Items:
+    if not (words.fit.mixed or words.fit.distribution):
+        return
+    for name, value in other_parameters.table(words.fit)["estimate"].items():
+        if call := re.fullmatch(r"(sd|cor|icc)\((.*)\)", name):
+            if call[1] == "cor" and " | " not in name:
+                continue  # there is one for every pair of visits
+            name = f"{_FUNCTIONS[call[1]]} ({' | '.join(map(words.label, call[2].split(' | ')))})"
+        name = _SYMBOLS.get(name, name.replace("log_sigma2:", "Log σ²: "))
+        yield capitalised(name) if name.isascii() else name, Numeric(significant(value, 3))
+
+
+def _sizes(words: Wording) -> Items:
+    fit = words.fit
+    yield "Observations", Numeric(f"{fit.data.nobs:,}")
+    for grouping in fit.mixed.groupings if fit.mixed else ():
+        yield f"Groups: {words.label(grouping.name)}", Numeric(f"{len(grouping.counts):,}")
+    if fit.mixed and fit.mixed.visits and (repeated := fit.data.roles.repeated):
+        yield f"Groups: {words.label(repeated.unit)}", Numeric(f"{fit.mixed.visits.units:,}")
+    for label, text in fit.method.facts:
+        if label == "Outcomes":  # "events 87; censored 33": a saved model has only these words
+            for name, number in re.findall(r"(.+?) (-?[\d,]+)(?:; |$)", text):
+                yield capitalised(name), Numeric(number)
+        elif label not in ("Groups", "Repeated"):
+            yield label, text
+
+
+def _absorbed(words: Wording) -> Items:
+    for effect in words.fit.effects:
+        yield f"Fixed effects: {words.label(effect.name)}", "Yes"
+
+
+def _setting(words: Wording) -> Items:
+    fit = words.fit
+    if weights := fit.data.roles.weights:
+        yield "Weights", f"{words.label(weights)} ({fit.data.weighting})"
+    if fit.ridge:
+        yield "Ridge λ", Numeric(significant(fit.ridge, 3))
+    text = fit.covariance.description
+    for name in fit.data.roles.cluster or ():
+        text = text.replace(f" {name} (", f" {words.label(name)} (")
+    # "from the observed information" and its like are too long for a cell, and mean the same.
+    yield "Standard errors", "model-based" if text.startswith("from the ") else text
+
+
+def _measures(words: Wording) -> Items:
+    fit = words.fit
+    if fit.squares:
+        yield "R²" + " (about zero)" * (not fit.data.has_constant), _share(statistics.rsquared(fit))
+        yield "Adjusted R²", _share(statistics.rsquared_adj(fit))
+        if fit.effects:
+            yield "Within R²", _share(statistics.rsquared_within(fit))
+    if fit.llf is not None:
+        kind = " (REML)" * bool(fit.mixed and fit.mixed.is_reml)
+        yield f"AIC{kind}", Numeric(fixed(statistics.aic(fit), 1))
+
+
+def _share(value: float) -> str:
+    return Numeric(fixed(value, 3))
+
+
+def legend(style: Style, cells: Sequence[str]) -> str:
+    """How to read these cells."""
+    interval = f"{100 * (1 - style.alpha):g}% confidence intervals"
+    meanings = {
+        "se": "Standard errors are in parentheses.",
+        "ci": f"{interval} are in {'brackets' if style.is_stacked else 'parentheses'}.",
+    }
+    found = [meanings[name] for name in style.statistics if name in meanings]
+    levels = [f"{'*' * count} p < {level:g}" for count, level in enumerate(style.stars, 1)]
+    found += [f"{', '.join(levels)}."] * bool(levels)
+    if any(UNDEFINED in cell for cell in cells):
+        found.append("A dash marks a figure that the fit cannot validly give.")
+    return " ".join(found)
+
+
+def remarks(columns: Sequence[Column], shown: Sequence[Row], every: Sequence[Row]) -> list[str]:
+    """Each is said once, after the names of the fits that it is about unless that is all."""
+    seen = {name for row in shown for name in row.variables}
+    about: dict[str, list[str]] = {}
+    for column in columns:
+        words, fit = column.words, column.words.fit
+        own = (name for row in every if column.name in row.coefficients for name in row.variables)
+        hidden = [words.label(name) for name in dict.fromkeys(own) if name not in seen]
+        texts = [f"{fit.method.name}."]
+        texts += [f"Also adjusted for {in_words(hidden, 30)}."] * bool(hidden)
+        texts += [f"Includes {offset.name}." for offset in fit.spec.recipe.offsets]
+        for text in dict.fromkeys([*texts, *summary.time_notes(fit), *summary.cautions(fit)]):
+            about.setdefault(text, []).append(column.name)
+    return [
+        f"{', '.join(names)}: " * (len(names) < len(columns)) + text
+        for text, names in about.items()
+    ]
