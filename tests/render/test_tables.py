@@ -91,6 +91,20 @@ def test_keep_and_drop_take_variables_terms_and_coefficients():
     assert "Also adjusted" not in bare and "Mine." in bare and "in parentheses" in bare
 
 
+def test_no_variable_goes_missing_without_a_word():
+    levels = by_label(table(model("early ~ 0 + sex + age", family="binomial")))
+    assert levels["sex: female"] == levels["sex: male"] == ["no ratio"]
+    made = table(model("y ~ sex + age"), model("y ~ sex + log(age)"), drop="log(age)")
+    assert "(2): Also adjusted for age." in made.to_html()
+
+
+def test_an_inline_interval_is_told_from_an_error():
+    result = model("y ~ age")
+    cells = by_label(table(result, statistic=["se", "ci"], layout="inline", digits=2))
+    assert cells[""][1] == "Difference (SE) [95% CI]"
+    assert cells["age"] == ["{:.2f} ({:.2f}) [{:.2f}, {:.2f}]".format(*result.table().loc["age"])]
+
+
 def test_fits_share_a_row_only_if_it_means_the_same():
     assert len(shown(model("y ~ sex * age"), model("y ~ age * C(sex)"))) == 4
     turned = fit("y ~ treatment * age", DATA.assign(treatment=DATA.treatment.astype(str)))

@@ -23,6 +23,18 @@ class Style:
     alpha: float
     is_stacked: bool
 
+    @property
+    def level(self) -> str:
+        return f"{100 * (1 - self.alpha):g}%"
+
+    @property
+    def has_brackets(self) -> bool:
+        """Whether an interval in parentheses could be taken for an error."""
+        return self.is_stacked or "se" in self.statistics
+
+    def enclosed(self, interval: str) -> str:
+        return f"[{interval}]" if self.has_brackets else f"({interval})"
+
     def stars_for(self, p: float) -> str:
         return "*" * sum(p < level for level in self.stars)
 
@@ -70,12 +82,13 @@ class Column:
         own = self.numbers[coefficient]
         estimate, se, lower, upper = self._rounded(own, style.digits)
         stars, p = style.stars_for(own["p"]), _p_value(own["p"])
-        limits = UNDEFINED if math.isnan(own["lower"]) else f"{lower}{{}}{upper}"
+        limits = f"{lower}, {upper}" if style.has_brackets else f"{lower} to {upper}"
+        interval = style.enclosed(UNDEFINED if math.isnan(own["lower"]) else limits)
         if style.is_stacked:
             p = f"p {p.replace('<', '< ')}" if "<" in p else f"p = {p}"
-            under = {"se": f"({se})", "ci": f"[{limits.format(', ')}]", "p": p}
+            under = {"se": f"({se})", "ci": interval, "p": p}
             return [Numeric(estimate + stars), *(Numeric(under[s]) for s in style.statistics)]
-        beside = {"se": f" ({se})", "ci": f" ({limits.format(' to ')})", "p": ""}
+        beside = {"se": f" ({se})", "ci": f" {interval}", "p": ""}
         joined = estimate + "".join(beside[s] for s in style.statistics) + stars
         return [Numeric(joined), *[Numeric(p)] * ("p" in style.statistics)]
 

@@ -102,10 +102,10 @@ def _share(value: float) -> str:
 
 def legend(style: Style, cells: Sequence[str]) -> str:
     """How to read these cells."""
-    interval = f"{100 * (1 - style.alpha):g}% confidence intervals"
+    interval = f"{style.level} confidence intervals"
     meanings = {
         "se": "Standard errors are in parentheses.",
-        "ci": f"{interval} are in {'brackets' if style.is_stacked else 'parentheses'}.",
+        "ci": f"{interval} are in {'brackets' if style.has_brackets else 'parentheses'}.",
     }
     found = [meanings[name] for name in style.statistics if name in meanings]
     levels = [f"{'*' * count} p < {level:g}" for count, level in enumerate(style.stars, 1)]
@@ -115,14 +115,18 @@ def legend(style: Style, cells: Sequence[str]) -> str:
     return " ".join(found)
 
 
+def _variables(column: Column, rows: Sequence[Row]) -> list[str]:
+    own = (row for row in rows if column.name in row.coefficients)
+    return list(dict.fromkeys(name for row in own for name in row.variables))
+
+
 def remarks(columns: Sequence[Column], shown: Sequence[Row], every: Sequence[Row]) -> list[str]:
     """Each is said once, after the names of the fits that it is about unless that is all."""
-    seen = {name for row in shown for name in row.variables}
     about: dict[str, list[str]] = {}
     for column in columns:
         words, fit = column.words, column.words.fit
-        own = (name for row in every if column.name in row.coefficients for name in row.variables)
-        hidden = [words.label(name) for name in dict.fromkeys(own) if name not in seen]
+        seen = _variables(column, shown)
+        hidden = [words.label(name) for name in _variables(column, every) if name not in seen]
         texts = [f"{fit.method.name}."]
         texts += [f"Also adjusted for {in_words(hidden, 30)}."] * bool(hidden)
         texts += [f"Includes {offset.name}." for offset in fit.spec.recipe.offsets]

@@ -30,11 +30,12 @@ class Arrangement:
     ) -> "Arrangement":
         every, foot = rows_of(columns), footer.footer(columns)
         rows = chosen(every, keep, drop, [_NOTES, *(row[0] for row in foot)])
-        # A baseline has no ratio, so it is shown only if some fit has a figure for it.
+        # An intercept has no ratio, so it is shown only if some fit has a figure for it.
         rows = [
             row
             for row in rows
-            if not row.names.isdisjoint(keep)
+            if row.variables
+            or not row.names.isdisjoint(keep)
             or any(row.coefficients.get(own.name) in own.numbers for own in columns)
         ]
         foot = [row for row in foot if row[0] not in drop]
@@ -62,7 +63,7 @@ class Arrangement:
         span = 1 + (not style.is_stacked and "p" in style.statistics)
         head = _spread(head, span)
         if not style.is_stacked:
-            marks = {"se": " (SE)", "ci": f" ({100 * (1 - style.alpha):g}% CI)", "p": ""}
+            marks = {"se": " (SE)", "ci": f" {style.enclosed(f'{style.level} CI')}", "p": ""}
             mark = "".join(marks[name] for name in style.statistics)
             head.append(
                 ["", *(cell for own in columns for cell in [own.measure + mark, "p"][:span])]
@@ -87,7 +88,7 @@ class Arrangement:
             for row in self.foot
         ]
         legend = footer.legend(replace(style, statistics=()), ())
-        level = f"Intervals are at {100 * (1 - style.alpha):g}%." * ("lower" in fields)
+        level = f"Intervals are at {style.level}." * ("lower" in fields)
         notes = [own for own in (level, legend, *self.remarks) if own]
         return Sheet(self.title, head, body, _spread(foot, len(fields)), notes)
 
