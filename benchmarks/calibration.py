@@ -8,12 +8,13 @@ import argparse
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import signal, special
 
-from formulareg import ConvergenceError, Frequency, Loss, NeweyWest, Repeated, Sampling, fit
+from formulareg import ConvergenceError, Frequency, Loss, NeweyWest, Repeated, Sampling, fit, pool
 
 ALPHA = 0.05
 HUBER = Loss(
@@ -44,6 +45,46 @@ def last(result):
 
 def last_term(result):
     return result.anova().p.iloc[-1], np.nan, np.nan
+
+
+def average_effect(**options):
+    def measure(result):
+        row = result.effect("x", **options).iloc[0]
+        return row.p, *(row[["lower", "upper"]] - ("scale" in options))
+
+    return measure
+
+
+def against_control(result):
+    table = result.contrasts("arm", adjust="dunnett")
+    return table.p.min(), table.lower.max(), table.upper.min()
+
+
+def interaction(result):
+    return result.subgroups("x", "z0 > 1").interaction_p.iloc[0], np.nan, np.nan
+
+
+def imputed(draw, times=5):
+    """A third of y is lost, more where z0 is high. Each copy draws it from the posterior."""
+
+    def copies(random):
+        data = pd.DataFrame(draw(random))
+        data["z0"] = random.normal(size=len(data))
+        data["y"] += data.z0
+        is_lost = ((data.z0 + random.logistic(size=len(data)) > 0.8) & (data.index >= 4)).to_numpy()
+        arms = pd.get_dummies(data.get("arm", data.x * 0), drop_first=True)
+        x = np.column_stack([np.ones(len(data)), data.x * ("arm" not in data), data.z0, arms])
+        x = x[:, x.any(axis=0)].astype(float)
+        inverse = np.linalg.pinv(x[~is_lost])
+        residuals = data.y[~is_lost] - x[~is_lost] @ inverse @ data.y[~is_lost]
+        found = []
+        for _ in range(times):
+            sd = np.sqrt(residuals @ residuals / random.chisquare(len(residuals) - x.shape[1]))
+            centres = x @ inverse @ random.normal(data.y[~is_lost], sd)
+            found.append(data.assign(y=data.y.mask(is_lost, random.normal(centres, sd))))
+        return found
+
+    return copies
 
 
 def between(result):
@@ -530,6 +571,62 @@ DESIGNS = {
             "cbind(yes, no) ~ x + z0",
         ),
     ],
+    "Effects, subgroups and imputations": [
+        *(
+            Design(name, draw, {"family": family}, None, "y ~ x + z0", measure)
+            for name, draw, family, measure in [
+                (
+                    "Risk difference, 40 rows",
+                    outcome(rows(40, 20), yes_or_no(0.4)),
+                    "binomial",
+                    average_effect(),
+                ),
+                (
+                    "The same, 10% events, 40 treated of 400",
+                    outcome(rows(400, 40), yes_or_no(0.1)),
+                    "binomial",
+                    average_effect(),
+                ),
+                (
+                    "Risk ratio, 80% events, 100 rows",
+                    outcome(rows(100, 50), yes_or_no(0.8)),
+                    "binomial",
+                    average_effect(scale="ratio"),
+                ),
+                (
+                    "Slope of a risk, 60 rows, x skewed",
+                    outcome(rows(60), yes_or_no(0.3)),
+                    "binomial",
+                    average_effect(),
+                ),
+                (
+                    "Difference in costs, 10 treated of 200",
+                    outcome(rows(200, 10), costs),
+                    "gamma",
+                    average_effect(),
+                ),
+                (
+                    "Interaction in a logistic fit, a sixth of 300 rows",
+                    outcome(rows(300, 150), yes_or_no(0.4)),
+                    "binomial",
+                    interaction,
+                ),
+            ]
+        ),
+        Design(
+            "Dunnett, 3 arms in 9 rows",
+            clusters([1] * 9, arms=3),
+            formula=ARMS,
+            measure=against_control,
+        ),
+        Design("Pooled, 30 rows, 5 imputations", imputed(rows(30, 15)), formula="y ~ x + z0"),
+        Design(
+            "Pooled, F of 4 arms in 40 rows",
+            imputed(clusters([1] * 40, arms=4)),
+            formula="y ~ arm + z0",
+            measure=joint,
+        ),
+    ],
     "Counts and amounts": [
         by_family("Poisson, 30 rows", outcome(rows(30, 15), counts(2)), "poisson"),
         by_family(
@@ -575,11 +672,11 @@ def simulate(design, runs, options=None):
         for seed in range(runs):
             data = design.draw(np.random.default_rng(seed))
             try:
-                result = fit(design.formula, data, **design.options | (options or {}))
+                run = partial(fit, design.formula, **design.options | (options or {}))
+                is_imputed = isinstance(data, list)
+                found.append(design.measure(pool(map(run, data)) if is_imputed else run(data)))
             except ConvergenceError:  # a small sample's likelihood can lack a maximum
                 found.append([np.nan] * 3)
-            else:
-                found.append(design.measure(result))
     p, lower, upper = np.array(found, float).T
     is_given = ~np.isnan(lower)
     withheld = np.mean(np.isnan(p) & ~is_given)

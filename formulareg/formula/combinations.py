@@ -34,6 +34,9 @@ def evaluated(text: str, names: Sequence[str], values: Floats) -> tuple[float, F
     code, places = _masked(text, names)
     if not places:
         raise _unreadable(text, "it names no coefficient", names)
+    for word in re.findall(r"(?<![\w.])[^\W\d][\w.:]*(?:\[[^\]]*\])?", code):
+        if word not in _FUNCTIONS and not word.startswith("_["):
+            raise _unknown(word, names)
     points = values[places, None] + 1j * _TINY * np.eye(len(places))
 
     def walk(node: ast.expr) -> Any:
@@ -48,8 +51,6 @@ def evaluated(text: str, names: Sequence[str], values: Floats) -> tuple[float, F
                 return _OPERATORS[type(op)](walk(left), walk(right))
             case ast.Call(ast.Name(id=name), [argument], []) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](walk(argument))
-            case ast.Name(id=name):
-                raise _unknown(name, names)
         raise SyntaxError
 
     try:
@@ -65,15 +66,17 @@ def evaluated(text: str, names: Sequence[str], values: Floats) -> tuple[float, F
 
 def _masked(text: str, names: Sequence[str]) -> tuple[str, list[int]]:
     """Each name becomes _[i]. The longest that fits is taken, so x:g is not x."""
-    found = sorted((name for name in names if name in text), key=len, reverse=True)
-    plain = "|".join(map(re.escape, found)) or "(?!)"
+    known = {"".join(name.split()): name for name in names} | {name: name for name in names}
+    bare = "".join(text.split())  # a name has spaces that the formula may not have had
+    found = sorted((name for name in names if "".join(name.split()) in bare), key=len, reverse=True)
+    plain = "|".join(r"\s*".join(map(re.escape, name.split())) for name in found) or "(?!)"
     places: list[int] = []
 
     def mask(match: re.Match[str]) -> str:
-        if (name := match[1] or match[2]) is None:
+        if (written := match[1] or match[2]) is None:
             return ""  # np.
-        if name not in names:
-            raise _unknown(name, names)
+        if (name := known.get(written) or known.get("".join(written.split()))) is None:
+            raise _unknown(written, names)
         if (place := names.index(name)) not in places:
             places.append(place)
         return f"_[{places.index(place)}]"

@@ -1,5 +1,7 @@
 """p-values and critical values that allow for a family of comparisons."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy import special
 
@@ -10,7 +12,7 @@ from formulareg.inference import linear
 
 ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
 _MOST_DISTINCT_DF, _MOST_FOR_DUNNETT = 50, 30
-_POINTS, _SMALLEST = 40_000, 2e-4  # of the integration, and the least p that it can resolve
+_DIRECTIONS, _BINS, _SMALLEST = 2**17, 2**8, 1e-5
 
 
 def adjusted(
@@ -33,28 +35,33 @@ def adjusted(
 
 
 def _dunnett(covariance: Covariance, t: Floats, df: Floats, rows: Floats, alpha: float) -> Floats:
-    """By the multivariate t with the comparisons' own correlations, on the fewest of their df."""
-    from scipy import optimize, stats
+    """By the multivariate t with the comparisons' own correlations, on the fewest of their df.
 
+    Along any one direction its tail is that of an F, so that is averaged over seeded directions.
+    """
     p, is_known = linear.two_sided_p(t, df), ~np.isnan(t)
     if (count := int(is_known.sum())) < 2:
         return np.array([p, linear.critical_t(df, alpha)])
     shape, fewest = linear.covariance_of(covariance, rows[is_known]), min(df[is_known].min(), 1e7)
-    shape /= np.sqrt(np.outer(shape.diagonal(), shape.diagonal()))
-    law = stats.multivariate_t(shape=shape, df=fewest, allow_singular=True)
+    values, vectors = np.linalg.eigh(shape / np.sqrt(np.outer(shape.diagonal(), shape.diagonal())))
+    largest = np.abs(vectors * np.sqrt(values.clip(0)) @ _directions(count)).max(axis=0)
+    largest = np.sort(largest).reshape(_BINS, -1).mean(axis=1)
 
-    def of_family(each: float) -> float:
+    def of_family(each: Floats) -> Floats:
         """The chance that some p is under this. Bonferroni's bound stands in where it is tiny."""
-        if not count * each > _SMALLEST or each >= 1:
-            return min(count * each, 1.0)
-        ends = np.full(count, -special.stdtrit(fewest, each / 2))
-        inside = law.cdf(ends, lower_limit=-ends, maxpts=_POINTS, random_state=0)
-        return float(np.clip(1 - inside, each, count * each))
+        ends = special.stdtrit(fewest, each / 2)[:, None]
+        found = special.fdtrc(count, fewest, (ends / largest) ** 2 / count).mean(axis=1)
+        return np.where(count * each > _SMALLEST, found.clip(each, count * each), count * each)
 
-    p[is_known] = list(map(of_family, p[is_known]))
-    bounds = 0.99 * alpha / count, min(1.01 * alpha, 1.0)
-    level = optimize.brentq(lambda each: of_family(each) - alpha, *bounds, xtol=1e-5 * alpha)
-    return np.array([p, linear.critical_t(df, level)])
+    p[is_known], trials = of_family(p[is_known]), np.geomspace(alpha / count, alpha, 12)
+    level = np.exp(np.interp(np.log(alpha), np.log(of_family(trials)), np.log(trials)))
+    return np.array([p, linear.critical_t(df, float(level))])
+
+
+@lru_cache(maxsize=1)
+def _directions(count: int) -> Floats:
+    draws = np.random.default_rng(0).standard_normal((count, _DIRECTIONS))
+    return np.asarray(draws / np.linalg.norm(draws, axis=0))
 
 
 def _of_families(t: Floats, df: Floats, levels: int, adjust: str, alpha: float) -> Floats:

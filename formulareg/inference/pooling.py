@@ -42,12 +42,13 @@ def pool(fits: Sequence[Estimate]) -> Estimate:
         cautions.append("Every imputation gives the same estimates: check that their data differ.")
     elif len(fits) < _FEW:
         cautions.append(f"With only {len(fits)} imputations the errors are rough. Use 20 or more.")
+    shared = [fact for fact in first.method.facts if all(fact in f.method.facts for f in fits)]
     method = replace(
         first.method,
         label="a pooled fit",
         estimation=f"{first.method.estimation} The model was fitted to each of {len(fits)} imputed "
         "data sets, and the results were pooled by Rubin's rules.",
-        facts=(*(fact for fact in first.method.facts if _is_shared(fact, fits)),),
+        facts=(*shared, ("Imputations", str(len(fits)))),
         cautions=tuple(dict.fromkeys(cautions)),
     )
     return Estimate(
@@ -74,10 +75,6 @@ def missing_shares(fit: Estimate) -> Floats:
     (own,) = fit.covariance.satterthwaite
     assert isinstance(own, ImputationDf)
     return own.missing_share(fit.coefficients.root)
-
-
-def _is_shared(fact: tuple[str, str], fits: Sequence[Estimate]) -> bool:
-    return all(fact in own.method.facts for own in fits)
 
 
 def _check(fits: Sequence[Estimate]) -> None:
@@ -207,7 +204,7 @@ def _covariance(fits: Sequence[Estimate]) -> Covariance:
     withheld, borrowed = (joined(name, len(fits), no_rows) for name in ("withheld", "borrowed"))
     return Covariance(
         every[0].kind,
-        f"{every[0].description}, pooled over {len(fits)} imputations",
+        every[0].description,
         1.0,
         joined("meat", len(fits), sparse.identity),
         max(own.df for own in every),
@@ -272,17 +269,10 @@ class ImputationDf:
 
 def _without_rows(every: Sequence[ModelData]) -> ModelData:
     """The first's design, with the variables as they are on average."""
-    data = copy.copy(every[0])
+    data, found = copy.copy(every[0]), [own.variables for own in every]
     data.dataset = Dataset(data.spec.recipe, Chunks(None), False, None, absence=_ABSENCE)
-    data.variables = {
-        name: _average([own.variables for own in every], name) for name in data.variables
-    }
-    data.known_variables, data.glimpse, data.matrix, data.preview = (
-        data.variables,
-        data.variables,
-        None,
-        None,
-    )
+    data.variables = data.glimpse = {name: _average(found, name) for name in found[0]}
+    data.matrix = data.preview = None
     data.has_constant = every[0].has_constant
     data.parts = {name: _without_rows([own.parts[name] for own in every]) for name in data.parts}
     return data

@@ -115,6 +115,8 @@ def rsquared_adj(fit: Estimate) -> float:
 
 
 def rsquared_within(fit: Estimate) -> float:
+    if fit.imputations:
+        return _averaged(rsquared_within, fit)
     if not fit.effects:
         raise NotAvailableError(
             "rsquared_within needs absorbed effects: pass absorb=. See rsquared.",

@@ -34,8 +34,10 @@ def table(fit: Estimate, asked: Question, by: Any, scope: Mapping[str, Any]) -> 
         found = effect(whole, replace(asked, by=factor))
         partner = grid_of(whole.data).inputs[factor][0]
         found["interaction_p"] = effects.interaction_p(whole, name, partner)
-        sizes = pd.concat([_sizes(own, factor) for own in fits], axis=1).mean(axis=1).round()
-        found.insert(0, "n", sizes.loc[found.index.get_level_values(0).tolist()].to_numpy(int))
+        sizes = (
+            pd.concat([_sizes(own, factor) for own in fits], axis=1).mean(axis=1).round().to_dict()
+        )
+        found.insert(0, "n", [int(sizes[key[0]]) for key in found.index])
         levels = [(text, *key) for key in found.index]
         names = ["by", "level", *found.index.names[1:]]
         parts.append(found.set_axis(pd.MultiIndex.from_tuples(levels, names=names)))

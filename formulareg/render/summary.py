@@ -218,8 +218,8 @@ def _model_test(fit: Estimate) -> list[tuple[str, str]]:
 
 def _pooling_facts(fit: Estimate) -> list[tuple[str, str]]:
     shares = np.nan_to_num(missing_shares(fit))[fit.shown]
-    text = f"{len(fit.imputations)}; they add up to {shares.max():.0%} of a coefficient's variance"
-    facts = [("Imputations", f"{text} ({fit.names[shares.argmax()]})")]
+    text = f"at most {shares.max():.0%} of a coefficient's variance ({fit.names[shares.argmax()]})"
+    facts = [("From imputing", text)]
     return (
         [("R²", numbers.share(statistics.rsquared(fit))), *facts] if fit.each[0].squares else facts
     )

@@ -219,7 +219,7 @@ class Wording:
         """What the fit estimates of the outcome."""
         if self.fit.quantile is not None or self.outcome.kind == "time":
             return "median"
-        is_mean, distribution = bool(self.fit.squares or self.fit.mixed), self.fit.distribution
+        is_mean, distribution = self.fit.describes_mean, self.fit.distribution
         if distribution is not None:  # a centre with tails of its own discounts far rows
             is_mean = not (self.outcome.is_linear and len(distribution.parameters) > 1)
         return "average" if is_mean and self.outcome.scale != "log" else "typical"

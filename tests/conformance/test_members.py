@@ -25,6 +25,9 @@ ARGUMENTS = {
     "test": ["x = 0"],
     "means": ["g"],
     "contrasts": ["g"],
+    "effect": ["g"],
+    "estimate": ["2 * x"],
+    "subgroups": ["x", "h"],
 }
 MEMBERS = [name for name in vars(Results) if not name.startswith("_")]
 OF_LEAST_SQUARES = ["sigma2", "sigma2_interval", "rsquared", "rsquared_adj", "path"]
@@ -141,7 +144,8 @@ def test_predictions_and_means_are_on_the_outcomes_scale(name):
         world.x[:, 1:3] = columns
 
     def means(at):
-        return np.array([world.typical(at).mean() for world in worlds])
+        trials = DATA.hits + DATA.misses if "grouped" in name else None
+        return np.array([np.average(world.typical(at), weights=trials) for world in worlds])
 
     found = result.means("g", average="observed")
     assert_allclose(found.estimate, means(theta), rtol=1e-6)

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -286,3 +287,40 @@ def test_a_refusal_to_load_quotes_the_part_that_could_grow(code, part):
     with pytest.raises(Refused) as refusal:
         read_expression(record, ["x"])
     assert f"huge integer, in {part} (" in str(refusal.value)
+
+
+# R's bases at 1, 7 and 30, learnt on x = 1, 4, …, 25.
+NS_A = np.array(
+    [
+        [0, 0, 0],
+        [-0.061420534367, 0.56794400883, -0.35755190762],
+        [-0.67174984596, 0.49414664202, 1.1776032039],
+    ]
+)
+NS_B = np.array(
+    [
+        [-0.093769002152, 0.058201449611],
+        [0.42189032917, -0.227653877],
+        [-0.16695676295, 2.1381110942],
+    ]
+)
+
+
+def test_natural_splines_are_rs():
+    data, new = pd.DataFrame({"x": np.arange(1, 6) ** 2}), pd.DataFrame({"x": [1, 7, 30]})
+    for term, expected in [("ns(x, 3)", NS_A), ("ns(x, 2, lower_bound=2, upper_bound=20)", NS_B)]:
+        result = fit(f"y ~ {term}", data.assign(y=[3, 1, 4, 1, 5]))
+        with warnings.catch_warnings(action="ignore"):
+            found = result.predict(new)
+        assert_allclose(found, result.params.iloc[0] + expected @ result.params[1:], rtol=1e-8)
+
+
+def test_what_r_users_type_first_gets_our_equivalent(df):
+    with pytest.raises(TypeError, match=r"no option subset=.*df\.query"):
+        fit("y ~ x", df, subset=df.x > 3)
+    with pytest.raises(FormulaRegError, match="no option clustr=. Did you mean 'cluster'"):
+        fit("y ~ x", df, clustr="firm")
+    with pytest.raises(FormulaRegError, match=r"Write ns\(x, df=3\)"):
+        fit("y ~ rcs(x, 4)", df)
+    with pytest.raises(AttributeError, match=r"Write conf_int\(\)"):
+        fit("y ~ x", df).confint()

@@ -82,7 +82,7 @@ def test_code_is_folded_away_and_links_lead_to_their_check(write, faulty, kind):
     result = fit(formula, faulty, **options)
     source = write(result, labels=LABELS)
     # The effect plots' own note is the one place that has the word.
-    seen = unfolded(source).replace("uncertainty of the absorbed effects", "")
+    seen = unfolded(source)
     assert re.findall(f".{{,30}}(?:{CODE}).{{,30}}", seen) == []
     folded = html.unescape(" ".join(re.findall("<details>.*?</details>", source, re.S)))
     assert all(remedy in folded for remedy in result.checks().remedy)

@@ -79,6 +79,7 @@ def write_report(
     size = counted(fit.data.rows, "row")
     if fit.data.weighting == "frequency":
         size = f"{counted(fit.data.nobs, 'observation')} in {size}"
+    size += f", pooled over {len(fit.imputations)} imputations" * bool(fit.imputations)
     subtitle = Markup("{} on {}: <code>{}</code>").format(
         capitalised(fit.method.regression), size, formula
     )

@@ -43,6 +43,7 @@ from formulareg.render.wording import Wording, capitalised, in_words
 # Past these sizes a part would take longer than all the rest, and is left for the user to ask for.
 _MOST_SENSITIVITY_VALUES, _MOST_SENSITIVITY_COLUMNS, _MOST_STABILITY_WORK = 1e6, 100, 2e8
 _MOST_ADDED = 2
+_FIRST = " The checks are of the first imputed data set, and take its values as seen."
 _RESIDUALS = "each row's observed value less its fitted one"
 _QUANTILE_RESIDUALS = (
     "how far each row's outcome lies from what the model expects. A quantile residual gives that "
@@ -179,6 +180,9 @@ class Diagnostics:
     """Run once, since the finding's warnings and the later sections both need the verdicts."""
 
     def __init__(self, words: Wording, findings: Sequence[Finding]) -> None:
+        self.is_pooled = bool(words.fit.imputations)
+        if self.is_pooled:  # one imputation shows the assumptions, but not the conclusions
+            words, findings = replace(words, fit=words.fit.each[0].without_row_labels()), ()
         self.words, self.fit = words, words.fit
         fit, width = words.fit, len(words.fit.spec.names)
         self.checks: dict[str, Check] | None = None
@@ -190,7 +194,7 @@ class Diagnostics:
         self.is_large = (
             fit.data.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
         )
-        is_wanted = bool(fit.df_resid) and not (fit.is_exact or self.is_large)
+        is_wanted = bool(fit.df_resid) and not (fit.is_exact or self.is_large or self.is_pooled)
         self.scenarios = Scenarios(words, findings, is_wanted)
 
     def warnings(self) -> tuple[list[str], list[str]]:
@@ -222,13 +226,13 @@ class Diagnostics:
         roles = self.fit.data.roles
         is_open = not (roles.cluster or roles.groups) and self.checks["independence"].pairs is None
         grouping = " Whether the rows come in groups was not checked." * is_open
-        return line.format(in_words(parts, len(parts))) + grouping
+        return line.format(in_words(parts, len(parts))) + grouping + _FIRST * self.is_pooled
 
     def sections(self) -> list[Section]:
         """Those that do not apply to the fit are empty."""
         return [
             Section("Assumptions", self._assumptions()),
-            Section("Sensitivity", self._sensitivity()),
+            Section("Sensitivity", [] if self.is_pooled else self._sensitivity()),
             Section("Shrinkage", self._shrinkage()),
             Section("Convergence", self._convergence()),
             Section("Stability", self._stability()),
@@ -262,7 +266,7 @@ class Diagnostics:
                 text += " Verdicts and plots are for the model without its sampling weights."
             if self.fit.data.matrix is not None:
                 text += " Rows are numbered by their position in the data, from 0."
-            blocks.append(text)
+            blocks.append(text + _FIRST * self.is_pooled)
         blocks += [self._card(name, check) for name, check in made.items()]
         for reason, names in unmade.items():
             title = capitalised(in_words(names, len(names)))

@@ -44,9 +44,17 @@ def paragraph(words: Wording) -> str:
         + (f", with {dropped}." if data.dropped.count else "."),
     ]
     if fit.distribution is not None:
-        text += [f"The {name.lower()} were: {counts}." for name, counts in fit.method.facts]
+        text += [
+            f"The {name.lower()} were: {counts}."
+            for name, counts in fit.each[0].method.facts
+            if (name, counts) in fit.method.facts
+        ]
         text += _measures(words)
-    if roles.groups and (roles.repeated or data.dropped.count or time_of(fit)):
+    if (
+        roles.groups
+        and not fit.imputations
+        and (roles.repeated or data.dropped.count or time_of(fit))
+    ):
         text.append("Missing outcomes were not imputed, and were taken to be missing at random.")
     if roles.weights:
         text.append(f"Observations had {fit.data.weighting} weights, {words.label(roles.weights)}.")
@@ -65,7 +73,11 @@ def paragraph(words: Wording) -> str:
         errors = fit.covariance
         kind = relabelled(errors.description, roles.cluster, words.label)
         df = (
-            ("Kenward and Roger's" if errors.kind == "KR" else "Satterthwaite's")
+            (
+                "Kenward and Roger's"
+                if errors.kind == "KR" and not fit.imputations
+                else errors.df_name
+            )
             if errors.satterthwaite
             else summary.degrees(errors.df).removesuffix(".0")
         )
@@ -86,7 +98,7 @@ def paragraph(words: Wording) -> str:
 
 def grouping(words: Wording) -> list[str]:
     """How a mixed fit lets rows belong together."""
-    mixed, roles, text = words.fit.mixed, words.fit.data.roles, list[str]()
+    mixed, roles, text = words.fit.each[0].mixed, words.fit.data.roles, list[str]()
     if mixed is None or not roles.groups:
         return text
     for own in mixed.groupings:
@@ -138,6 +150,9 @@ def call(fit: Estimate) -> str:
     line = f"result = fit({', '.join(arguments)})"
     if len(line) > 80:
         line = "result = fit(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+    if fit.imputations:
+        line = f"result = pool([fit({', '.join(arguments)}) for data in imputed])"
     if fit.data.dropped.excluded:
         line = "# data must hold only the rows that every compared fit could use\n" + line
-    return f"from formulareg import {', '.join([*fit.method.imports, 'fit'])}\n\n{line}"
+    names = [*fit.method.imports, "fit", *["pool"] * bool(fit.imputations)]
+    return f"from formulareg import {', '.join(names)}\n\n{line}"

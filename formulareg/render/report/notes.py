@@ -61,7 +61,7 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
     if fit.data.roles.random:
         notes.append("Figures are for the average group.")
     notes.append("These are associations: the fit alone cannot show cause and effect.")
-    if words.outcome.scale == "log" and (fit.squares or fit.mixed):
+    if words.outcome.scale == "log" and fit.describes_mean and fit.distribution is None:
         notes.append("“Typical” is the geometric mean.")
     elif words.centre == "typical" and fit.distribution is not None:
         notes.append("“Typical” is the centre of the fitted distribution, not the rows' average.")

@@ -200,6 +200,7 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
     text = f"All {data.rows:,} rows were used." if total > 1 else "There is one row."
     if dropped.count:
         text = f"{data.rows:,} of {total:,} rows were used, and {dropped.count:,} left out."
+    text += " The tables count imputed values, on average." * bool(fit.imputations)
     weighting = fit.data.weighting if roles.weights else None
     if weighting == "frequency":
         text += f" They stand for {counted(data.nobs, 'observation')}, which the tables count."

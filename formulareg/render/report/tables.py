@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
-from formulareg.render.document import Table
+from formulareg.render.document import Table, spreadsheet_text
 from formulareg.render.numbers import UNDEFINED, written_out
 
 INTERVAL = "95% CI"
 _NUMBER = re.compile(r"-?\d[\d,]*(\.\d+)?(e[-+]\d+)?%?")
-_FORMULA = re.compile(r"\s*[-+=@]|[\t\r\n]")
 # In characters: what a screen of 360 px holds, and what a column of long names wraps to.
 _PHONE, _NAME = 40, 13
 
@@ -66,6 +65,5 @@ def _figure(cell: str) -> str:
 
 
 def _text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    guard = "'" * bool(_FORMULA.match(cell) and not _NUMBER.fullmatch(cell))
-    return '"' + guard + cell.replace('"', '""') + '"'
+    text = cell if _NUMBER.fullmatch(cell) else spreadsheet_text(cell)
+    return '"' + text.replace('"', '""') + '"'

@@ -40,7 +40,7 @@ def _merged(orders: Iterable[Iterable[str]]) -> list[str]:
 
 
 def _variances(words: Wording) -> Items:
-    if not (words.fit.mixed or words.fit.distribution):
+    if not (words.fit.each[0].mixed or words.fit.distribution):
         return
     for name, value in other_parameters.table(words.fit)["estimate"].items():
         if call := re.fullmatch(r"(sd|cor|icc)\((.*)\)", name):
@@ -54,10 +54,10 @@ def _variances(words: Wording) -> Items:
 def _sizes(words: Wording) -> Items:
     fit = words.fit
     yield "Observations", Numeric(f"{fit.data.nobs:,}")
-    for grouping in fit.mixed.groupings if fit.mixed else ():
+    for grouping in mixed.groupings if (mixed := fit.each[0].mixed) else ():
         yield f"Groups: {words.label(grouping.name)}", Numeric(f"{len(grouping.counts):,}")
-    if fit.mixed and fit.mixed.visits and (repeated := fit.data.roles.repeated):
-        yield f"Groups: {words.label(repeated.unit)}", Numeric(f"{fit.mixed.visits.units:,}")
+    if mixed and mixed.visits and (repeated := fit.data.roles.repeated):
+        yield f"Groups: {words.label(repeated.unit)}", Numeric(f"{mixed.visits.units:,}")
     for label, text in fit.method.facts:
         if label == "Outcomes":  # "events 87; censored 33": a saved model has only these words
             for name, number in re.findall(r"(.+?) (-?[\d,]+)(?:; |$)", text):
