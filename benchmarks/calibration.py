@@ -87,6 +87,31 @@ def imputed(draw, times=5):
     return copies
 
 
+def control(result):
+    return [result.pvalues["w"], *result.conf_int().loc["w"]]
+
+
+def instrumented(count, strength, instruments=1, groups=None, spread=False):
+    """x's and y's errors have a correlation of 0.8. `strength` is the mean F, less one."""
+
+    def draw(random):
+        g = np.arange(count) % (groups or count)
+        w, v, u, *z = random.normal(size=(instruments + 3, count)) + random.normal(
+            size=(instruments + 3, count)
+        )[:, g] * bool(groups)
+        size = np.abs(z[0]) if spread else 1.0
+        x = np.sum(z, axis=0) * np.sqrt(strength / (groups or count)) + w + v * size
+        columns = {f"z{place}": own for place, own in enumerate(z)}
+        return {"x": x, "w": w, "y": (0.8 * v + 0.6 * u) * size, "g": g, "half": w > 0, **columns}
+
+    return draw
+
+
+def by_instruments(name, draw, count=1, measure=coefficient, **options):
+    right = " + ".join(f"z{place}" for place in range(count))
+    return Design(name, draw, options | {"instruments": f"x ~ {right}"}, None, "y ~ x + w", measure)
+
+
 def between(result):
     return np.nan, *(result.other_params.iloc[0, 2:] - 0.7)
 
@@ -625,6 +650,34 @@ DESIGNS = {
             imputed(clusters([1] * 40, arms=4)),
             formula="y ~ arm + z0",
             measure=joint,
+        ),
+    ],
+    "Instruments": [
+        by_instruments("Irrelevant, 200 rows", instrumented(200, 0)),
+        by_instruments("Weak (F near 3)", instrumented(200, 2)),
+        by_instruments("The same, an exogenous coefficient", instrumented(200, 2), measure=control),
+        by_instruments("Middling (F near 16)", instrumented(200, 15)),
+        by_instruments("At the switch (F near 100)", instrumented(400, 99)),
+        by_instruments("Strong (F near 400)", instrumented(400, 400)),
+        by_instruments("10 weak ones", instrumented(200, 2, 10), 10),
+        by_instruments(
+            "Weak, uneven spread, the jackknife", instrumented(200, 6, spread=True), se="jackknife"
+        ),
+        by_instruments("Weak, 20 clusters", instrumented(200, 2, groups=20), cluster="g"),
+        by_instruments(
+            "The same with 3, an exogenous coefficient",
+            instrumented(200, 2, 3, 20),
+            3,
+            control,
+            cluster="g",
+        ),
+        by_instruments("Strong, 20 clusters", instrumented(200, 100, groups=20), cluster="g"),
+        Design(
+            "Two endogenous columns, F near 60",
+            instrumented(400, 120),
+            {"instruments": "x ~ z0 * half"},
+            None,
+            "y ~ x * half + w",
         ),
     ],
     "Counts and amounts": [

@@ -1,9 +1,11 @@
 """The headline workloads, each with its own goal."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import marginaleffects
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
@@ -11,6 +13,7 @@ from sklearn.linear_model import Ridge, RidgeCV
 
 from benchmarks import floors, peers, synthetic
 from benchmarks.harness import Contender, Workload
+from benchmarks.r_peers import in_r
 from benchmarks.synthetic import formula, numeric, predictors, with_factors
 from formulareg import Results, datasets, fit
 
@@ -116,6 +119,65 @@ def _options() -> Iterator[Workload]:
     )
 
 
+def instruments(folder: Path) -> Iterator[Workload]:
+    """One instrument and two absorbed effects. The p-values take a pass for the first stage."""
+
+    def make(seed: int) -> Any:
+        data = synthetic.panel(1_000_000, 20_000, 1_000, seed)
+        return data.assign(z=data.x0 + np.random.default_rng(seed).normal(size=len(data)))
+
+    def ours(member: str) -> Contender:
+        def run(data: Any) -> Any:
+            options = {"absorb": ["worker", "firm"], "cluster": "worker"}
+            result = fit("y ~ x0 + x1", data, instruments="x0 ~ z", **options)
+            return result.params, getattr(result, member)
+
+        return Contender(
+            "", run, answer=lambda found: peers.in_order(found[: 1 + (member == "bse")])
+        )
+
+    text = "y ~ x1 | worker + firm | x0 ~ z"
+    others = [peers.fixest(text, vcov={"CRV1": "worker"})]
+    others += in_r(
+        "fixest", "fixest", f"se(feols({text}, data, cluster = ~worker, nthreads = 2))", folder
+    )
+    name = "Instrument, effects of 20,000 and 1,000 levels, 1,000,000 rows, clustered"
+    yield Workload(name, make, ours("bse"), others, ("pyfixest", 6))
+    yield Workload(
+        "Instrument, the same with p-values", make, ours("pvalues"), others[:1], ("pyfixest", 6)
+    )
+
+
+def effects() -> Iterator[Workload]:
+    """After the fit, on its million rows."""
+    text = "yes ~ x0 * g + x1 + x2"
+
+    def make(seed: int) -> Any:
+        data = synthetic.outcomes(1_000_000, seed)
+        return data.assign(g=pd.Categorical(np.where(data.x3 > 0, "b", "a")))
+
+    for name, theirs in [
+        ("x0", marginaleffects.avg_slopes),
+        ("g", marginaleffects.avg_comparisons),
+    ]:
+        ours = Contender(
+            "",
+            lambda result, name=name: result.effect(name),
+            lambda data: fit(text, data, family="binomial"),
+            lambda table: (table.estimate, table.se),
+        )
+        peer = Contender(
+            "marginaleffects",
+            partial(theirs, variables=name),
+            lambda data: smf.logit(text, data[["yes", "x0", "x1", "x2", "g"]]).fit(disp=0),
+            lambda table: (table["estimate"], table["std_error"]),
+        )
+        kind = "slope" if name == "x0" else "risk difference"
+        yield Workload(
+            f"`effect()`: average {kind}, 1,000,000 rows", make, ours, [peer], (None, 10)
+        )
+
+
 def _reports(path: Path) -> Iterator[Workload]:
     def write(result: Results) -> None:
         result.report(path)
@@ -132,4 +194,6 @@ def _reports(path: Path) -> Iterator[Workload]:
 def workloads(folder: Path) -> Iterator[Workload]:
     yield from _fits()
     yield from _options()
+    yield from instruments(folder)
+    yield from effects()
     yield from _reports(folder / "report.html")

@@ -32,6 +32,7 @@ def fit(
     variance: str | None = None,
     repeated: Repeated | None = None,
     reml: bool | None = None,
+    instruments: str | None = None,
     weights: str | Frequency | Sampling | None = None,
     se: str | NeweyWest | None = None,
     cluster: str | Sequence[str] | None = None,
@@ -56,6 +57,8 @@ def fit(
     variance: a formula for log σ², such as "~ arm".
     repeated: Repeated(unit, time, structure), for errors that are correlated over a unit's visits.
     reml: with random effects, `repeated` or `variance`, False is maximum likelihood, not REML.
+    instruments: such as "educ ~ distance", for two-stage least squares. Every term that uses a
+        variable on the left is endogenous.
     weights: the column of precision weights; Frequency(column) for counts of identical rows; or
         Sampling(column) for survey weights.
     se: "classical", "HC0" to "HC3" or NeweyWest(lags); with `cluster`, "CR1" to "CR3". The default
@@ -74,6 +77,7 @@ def fit(
         variance=variance,
         repeated=repeated,
         reml=reml,
+        instruments=instruments,
         weights=weights,
         se=se,
         cluster=cluster,
@@ -111,7 +115,7 @@ class _Likelihood:
 
     @user_facing
     def __init__(self, formula: str, data: Any, **options: Any) -> None:
-        if taken := options.keys() & {"loss", "penalty", "solver", *self._fixed}:
+        if taken := options.keys() & {"loss", "penalty", "solver", "instruments", *self._fixed}:
             raise TypeError(f"{type(self).__name__}() takes no {min(taken)}=")
         if options.get("variance"):  # so that `fit` maximises `loglike`
             options.setdefault("reml", False)

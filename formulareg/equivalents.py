@@ -19,6 +19,7 @@ OPTIONS = _by_each(
         "groups random re_formula": "the random effects in the formula: + (1 | group)",
         "correlation": 'repeated=Repeated("patient", "visit", "ar1")',
         "fixef fixed_effects fe": 'absorb="id"',
+        "instrument iv endog": 'instruments="educ ~ distance"',
         "freq_weights fweights": 'weights=Frequency("n")',
         "pweights probs": 'weights=Sampling("w")',
         "link dist": 'family=, such as "probit" or "weibull"',

@@ -23,6 +23,7 @@ from formulareg.inference import (
     anova,
     average_effects,
     coefficients,
+    identification,
     means,
     other_parameters,
     random_effects,
@@ -224,6 +225,16 @@ class Results:
     def residual_covariance(self) -> pd.DataFrame:
         """Under `repeated`: the covariance of one unit's errors, time by time."""
         return random_effects.over_visits(self._fit)
+
+    @_member
+    def first_stage(self) -> pd.DataFrame:
+        """Under `instruments`: each one's `estimate`, `se` and `p` for each endogenous column."""
+        return identification.first_stage(self._fit)
+
+    @user_facing
+    def instrument_tests(self) -> pd.DataFrame:
+        """Of strength, over-identification and endogeneity, under the fit's kind of errors."""
+        return identification.instrument_tests(self._fit)
 
     # The fit as a whole
 

@@ -233,7 +233,7 @@ MIXED_MODELS = {
     "weighted groups": _mixed("(1 | patient)", weights="w"),
     "counted groups": _mixed("(1 | patient)", weights=Frequency("copies")),
 }
-EVERY_MODEL = MODELS | MIXED_MODELS
+EVERY_MODEL = MODELS | MIXED_MODELS | {"instruments": Model("y", {"instruments": "x ~ total * g"})}
 
 WIDE = "y ~ g + poly(x, 6) + poly(z, 6) + poly(w, 6)"
 KINDS = {
@@ -292,6 +292,9 @@ KINDS = {
         "y ~ x + g",
         {"stream": True, "variance": "~ h + scale(z)", "cluster": "firm"},
     ),
+    "weak instruments": ("y ~ x + g", {"instruments": "x ~ z + h", "cluster": "firm"}),
+    "absorbed instruments": ("y ~ x * g", {"instruments": "x ~ total * g", "absorb": "firm"}),
+    "instruments stream": ("y ~ x + g", {"instruments": "x ~ z", "se": "HC1", "stream": True}),
     "mixed stream": ("score ~ x + g + (scale(visit) | patient)", {"stream": True}),
     "mixed boundary": ("y ~ x + z + total + g + (h | rater)", {}),
     **{name: (model.formula("x + g"), model.options) for name, model in EVERY_MODEL.items()},
@@ -319,7 +322,7 @@ WITHOUT_ROWS = [
     *("means('g', at={'x': [4, 6]})", "vif()", "stability()", "summary().to_html()"),
     *("predict(new)", "predict_interval(new)", "predict_interval(new, 'confidence', 0.1)"),
     *("other_params", "ratios()", "ratios('hazard')", "predict_interval(new, quantile=0.3)"),
-    "predict(new, time=5)",
+    *("predict(new, time=5)", "first_stage", "instrument_tests()", "estimate('x / 2')"),
 ]
 OF_GROUPS = [
     *("random_covariance", "random_effects", "random_effects_se", "residual_covariance"),

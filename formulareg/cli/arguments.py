@@ -109,6 +109,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--repeated", metavar=("UNIT", "TIME"), nargs=2, help="each unit has several visits")
     add("--structure", metavar="NAME", help="unstructured (default), ar1 or exchangeable")
     add("--reml", action=argparse.BooleanOptionalAction, help="--no-reml is maximum likelihood")
+    add("--instruments", metavar="FORMULA", help='two-stage least squares: "educ ~ distance"')
     add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
     add("--loss", default="squared", help="squared (default) or absolute")
     add("--missing", default="drop", help="drop (default) incomplete rows, or raise an error")

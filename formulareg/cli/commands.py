@@ -115,6 +115,7 @@ def _options(given: Namespace) -> Options:
         variance=given.variance,
         repeated=_repeated(given),
         reml=given.reml,
+        instruments=given.instruments,
         weights=_weights(given),
         se=NeweyWest(given.lags, given.time) if given.se == NEWEY_WEST else given.se,
         cluster=given.cluster,

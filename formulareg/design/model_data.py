@@ -47,6 +47,7 @@ class ModelData:
     embedding_scales: Floats = field(default_factory=partial(np.empty, 0))  # the root of D
     known_variables: Mapping[str, Variable] | None = None  # where the rows are not held
     preview: Preview | None = None  # of a stream
+    joint: "ModelData | None" = None  # these columns and then the instruments', if there are any
 
     @property
     def roles(self) -> Roles:

@@ -10,6 +10,7 @@ from scipy import special
 from formulareg.arrays import Floats, Ints
 from formulareg.estimate import Estimate
 from formulareg.inference import aliasing, linear
+from formulareg.inference.differences import Differences
 from formulareg.inference.tukey import range_sf
 
 # A move is large if either estimate is outside the other's interval, and it is this much of one.
@@ -94,6 +95,8 @@ def conclusions(fit: Estimate, targets: Targets) -> list[Conclusion]:
     rows = targets.rows[:, :-1]
     is_known = aliasing.is_determined(fit, rows) if len(rows) else True
     differences = np.where(is_known, rows @ fit.coefficients.shifted + targets.rows[:, -1], np.nan)
-    errors, df = linear.errors_of(fit.covariance, whitened), linear.df_of(fit.covariance, whitened)
-    parts = np.append(values, differences), errors, df, targets.families
+    values = np.append(values, differences)
+    found = Differences.of(fit, linear.Linearised(values, whitened, np.ones(len(values), bool)))
+    errors = found.errors if found.curve is None else values / found.t  # which gives its own p
+    parts = values, errors, found.df, targets.families
     return list(map(Conclusion, *(part.tolist() for part in parts)))

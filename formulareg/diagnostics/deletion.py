@@ -18,6 +18,7 @@ from formulareg.diagnostics.naming import Label, group_name
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import per_log_variance
 from formulareg.inference.covariance.meat import depends_on
+from formulareg.inference.identification import second_stage
 
 _BATCH_VALUES = 2**24
 _PURPOSE = "sensitivity()"
@@ -41,13 +42,14 @@ class Deletions:
     """
 
     def __init__(self, fit: Estimate, cluster: str | None, targets: Targets) -> None:
+        whitened = targets.whitened(fit)
+        fit = second_stage(fit) if fit.stages else fit  # whose rows have scores
         self.fit, self.cluster, scores = fit, cluster, fit.scores
         self.matrix, self.sample = fit.data.whole(_PURPOSE)
         curvatures, self.root = scores.curvatures_of(self.matrix), scores.whitener.root
         self.root_weights = None if curvatures is None else np.sqrt(curvatures)
         self.is_exact = fit.is_linear and not fit.covariance.is_robust and len(fit.effects) < 2
         # Each target at unit length, so that squares are safe in any units.
-        whitened = targets.whitened(fit)
         self.lengths = row_norms(whitened)
         self.targets, self.on_others = self._weights(whitened / self.lengths.clip(1e-300)[:, None])
         if scores.multipliers is not None and self.root_weights is not None:

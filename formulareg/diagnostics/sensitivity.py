@@ -129,7 +129,7 @@ def _robust(fit: Estimate, targets: Targets, own: list[Conclusion]) -> _Scenario
     fit = by_rows(fit, "sensitivity()")
     errors, is_clustered = fit.covariance, bool(fit.data.roles.cluster)
     se = "jackknife" if is_clustered or errors.has_own_df else cautious_se(fit)
-    has_only_sandwich = not (fit.is_linear or fit.distribution or is_clustered)
+    has_only_sandwich = not (fit.is_linear or fit.distribution or fit.stages or is_clustered)
     if has_only_sandwich or se == errors.kind or errors.lags is not None:
         return _Scenario("the fit's own errors", own)
     name = f"robust errors ({se})"
@@ -163,7 +163,7 @@ def _absolute(fit: Estimate, targets: Targets, own: list[Conclusion]) -> _Scenar
     name = "absolute loss"
     if fit.quantile is not None:
         return _Scenario(name, own)
-    if fit.distribution is not None or fit.mixed is not None:
+    if fit.describes_mean and not fit.squares:
         return _Scenario(name, applies=False)
     try:
         median = fit.require_refits("sensitivity()").resistant(fit.data)

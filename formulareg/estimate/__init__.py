@@ -23,6 +23,7 @@ from formulareg.estimate.distribution import Distribution
 from formulareg.estimate.mixed import Mixed
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.estimate.scores import Scores
+from formulareg.estimate.stages import Stages
 from formulareg.estimate.words import Method, Verification
 from formulareg.numerics.solvers.base import Trace
 
@@ -77,7 +78,8 @@ class Estimate:
     effects: tuple[AbsorbedEffect, ...] = ()
     imputations: tuple["Estimate", ...] = ()  # the fits that this one pools
 
-    # A saved model has none of these four.
+    # A saved model has none of these five.
+    stages: Stages | None = None
     refits: Refits | None = None
     likelihood: Likelihood | None = None
     find_scores: Callable[[], Scores] | None = None
@@ -102,7 +104,9 @@ class Estimate:
     def describes_mean(self) -> bool:
         """Whether the coefficients are those of the outcome's mean, or of its distribution."""
         first = self.each[0]
-        return bool(first.squares or first.distribution or first.mixed)
+        return bool(
+            first.squares or first.distribution or first.mixed or first.covariance.identification
+        )
 
     @property
     def shown(self) -> slice:

@@ -11,6 +11,7 @@ import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.model_data import ModelData
+from formulareg.estimate.stages import Identification
 from formulareg.numerics.residuals import Line
 
 
@@ -86,6 +87,12 @@ class Covariance:
     lags: int | None = None  # how far apart the rows may be whose correlation it allows for
     is_erratic: bool = False  # whether a few rows can sway it, as they do a heavy-tailed family's
     df_name: str = "Satterthwaite's"  # of those in `satterthwaite`
+    identification: Identification | None = None  # by instruments, as these errors judge it
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether instruments are too weak for t and F tests to keep their level."""
+        return self.identification is not None and self.identification.relevance.is_weak
 
     @property
     def is_robust(self) -> bool:

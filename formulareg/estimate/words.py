@@ -28,7 +28,8 @@ class Verification:
     bound on the log-likelihood left to gain. With "gradient" (a custom loss or penalty) and
     "information" (a family) the gaps are those of one further Newton step. With "generalised least
     squares" (a mixed model), `coef_gap` is the distance from that closed form at the estimated
-    variances, and the other two also count a further step in those variances.
+    variances, and the other two also count a further step in those variances. With "two stages"
+    (instruments) the gaps are from those stages done in turn.
     """
 
     agrees: bool

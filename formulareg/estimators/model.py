@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any, Protocol
 
 from formulareg.design.dataset import Dataset
+from formulareg.design.instruments import INSTRUMENTS, with_instruments
 from formulareg.design.model_data import ModelData
 from formulareg.design.preparing import prepare
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn, without_warnings
 from formulareg.estimate import Estimate
 from formulareg.estimate.capabilities import RidgePath
-from formulareg.estimators import absolute, custom, least_squares, likelihood, mixed
+from formulareg.estimators import absolute, custom, instruments, least_squares, likelihood, mixed
 from formulareg.estimators.least_squares.ridge_cv import ridge_path
 from formulareg.estimators.least_squares.row_space import row_space
 from formulareg.estimators.options import Options
@@ -46,6 +47,8 @@ class Estimator(Protocol):
 
 
 def estimator_for(options: Options) -> Estimator:
+    if options.instruments:
+        return instruments
     if mixed.is_wanted(options):
         return mixed
     if options.variance or options.family not in (None, Gaussian()):
@@ -93,6 +96,8 @@ class Model:
             options = replace(options, roles=replace(options.roles, random=terms))
         checked(options)
         parts = {"variance": options.variance} if options.variance else {}
+        if options.instruments:
+            parts[INSTRUMENTS] = f"~ {options.instruments.partition('~')[2].strip()}"
         parts |= {term.name: f"~ {term.effects}" for term in terms if term.has_slopes}
         strict = options.missing == "raise"
         dataset = Dataset.open(formula, data, options.roles, scope, strict, parts)
@@ -142,6 +147,8 @@ class Model:
             found.covariance = sandwich(found, se)
         elif se == "information" and found.covariance.is_erratic and not found.is_penalised:
             found.covariance = with_row_df(found)
+        if (own := found.covariance.identification) and self.data.matrix is None:
+            _ = own.relevance, own.tests  # now, while the stream is at hand
         return found
 
     # The methods of `Refits`.
@@ -152,6 +159,8 @@ class Model:
 
     def refit(self, dataset: Dataset) -> Estimate:
         options = replace(self.options, roles=dataset.recipe.roles)
+        if INSTRUMENTS not in dataset.recipe.parts:
+            options = replace(options, instruments=None)
         if self.data.weighting == "sampling":
             options = replace(options, se=errors_for(self.options))
         with without_warnings():
@@ -200,6 +209,8 @@ def _prepared(dataset: Dataset, options: Options) -> ModelData:
     purpose = estimator_for(options).needs_all_rows(options)
     if purpose := purpose or "NeweyWest" * isinstance(options.se, NeweyWest):
         dataset.whole(purpose)
+    if options.instruments:
+        return with_instruments(dataset, prepare)
     if (ridge := options.ridge) is None:
         return prepare(dataset)
     narrow = None if options.penalty else partial(row_space, ridge)

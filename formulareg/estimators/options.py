@@ -84,6 +84,7 @@ class Options:
     family: Family | None = None
     variance: str | None = None
     reml: bool | None = None
+    instruments: str | None = None
 
     @property
     def chosen_solver(self) -> Solver | None:
@@ -114,6 +115,7 @@ def make_options(
     variance: Any = None,
     reml: Any = None,
     repeated: Any = None,
+    instruments: Any = None,
     **unknown: Any,
 ) -> Options:
     """Check `fit`'s options. A combination that has no meaning is refused by name."""
@@ -150,6 +152,7 @@ def make_options(
         None if family is None else resolve_family(family),
         None if variance is None else _one_sided("variance", variance),
         reml,
+        instruments=None if instruments is None else _two_sided(instruments),
     )
     _check_weighting(options)
     _check_clusters(options)
@@ -177,6 +180,17 @@ def _one_sided(option: str, formula: Any) -> str:
             options=[option],
         )
     return formula.strip()
+
+
+def _two_sided(formula: Any) -> str:
+    sides = formula.split("~") if isinstance(formula, str) else []
+    if len(sides) != 2 or not all(map(str.strip, sides)):
+        raise FormulaRegError(
+            f"instruments={formula!r} needs the endogenous variables, a ~, and then their "
+            'instruments: instruments="educ ~ distance".',
+            options=["instruments"],
+        )
+    return str(formula.strip())
 
 
 def _column(option: str, value: Any) -> str | None:

@@ -50,6 +50,7 @@ def _given(options: Options) -> dict[str, Any]:
         "family": family and family.argument,
         "variance": options.variance,
         "repeated": roles.repeated,
+        "instruments": options.instruments,
         "weights": roles.weights if weighting is None else weighting(roles.weights),
         "se": options.se,
         "cluster": roles.cluster,

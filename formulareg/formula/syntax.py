@@ -151,7 +151,8 @@ class _Expander:
         if "|" in re.split(r"[('\"]", node.token.extra)[0]:
             raise PatsyError(
                 "a random effect needs brackets of its own: + (1 | group). For fixed effects pass "
-                "absorb=, for correlated errors cluster=, and for a logical or write I(a | b).",
+                "absorb=, for correlated errors cluster=, for instruments instruments=, and for a "
+                "logical or write I(a | b).",
                 node,
             )
         return Factor(self.masked.name(node.token.extra), self.masked.code(node.token.extra))

@@ -18,6 +18,7 @@ from formulareg.estimate import Estimate
 from formulareg.families.links import Link
 from formulareg.inference import linear
 from formulareg.inference.adjustment import ADJUSTMENTS, adjusted
+from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.inference.averaging import Averaging, from_sums, over_rows
 from formulareg.inference.differences import SCALES, Means
 from formulareg.inference.means import base_of, own_df, values_at
@@ -224,6 +225,8 @@ def _index(labels: dict[str, Sequence[Any]] | dict[str, list[Any]], names: list[
 
 
 def _warn_if_unknown(fit: Estimate, estimates: pd.Series) -> None:
+    if any(own.covariance.is_weak for own in fit.each) and not AndersonRubin.of(fit.covariance):
+        warn("the instruments are too weak for intervals or tests: see the summary.")
     if len(lost := estimates.index[estimates.isna()]):
         cause = "an empty cell, or a variable that the others determine (see `aliased`)"
         if fit.coefficients.unbounded.size:

@@ -12,6 +12,7 @@ from formulareg.estimate import Estimate
 from formulareg.formula.combinations import evaluated
 from formulareg.formula.constraints import parse_constraints
 from formulareg.inference import aliasing, likelihood_ratio, linear, wald
+from formulareg.inference.differences import Differences
 from formulareg.inference.quantities import is_linear_in_coefficients
 from formulareg.inference.rubin import combined
 
@@ -29,10 +30,15 @@ def errors(fit: Estimate) -> Floats:
     return _reported(fit, linear.errors_of(fit.covariance, fit.coefficients.root))
 
 
+def tests(fit: Estimate) -> Differences:
+    """Of each against zero."""
+    values, root = estimates(fit), fit.coefficients.root[fit.shown]
+    return Differences.of(fit, linear.Linearised(values, root, ~np.isnan(values)))
+
+
 def degrees_of_freedom(fit: Estimate) -> Floats:
     """NaN where there is no standard error."""
-    df = linear.df_of(fit.covariance, fit.coefficients.root[fit.shown])
-    return np.where(np.isnan(errors(fit)), np.nan, df)
+    return tests(fit).df
 
 
 def t_values(fit: Estimate) -> Floats:
@@ -42,13 +48,14 @@ def t_values(fit: Estimate) -> Floats:
 
 def p_values(fit: Estimate) -> Floats:
     fit.require_no_penalty("pvalues")
-    return linear.two_sided_p(t_values(fit), degrees_of_freedom(fit))
+    found = tests(fit)
+    return linear.two_sided_p(found.t, found.df)
 
 
 def intervals(fit: Estimate, alpha: float) -> Floats:
     fit.require_no_penalty("conf_int")
-    margins = linear.critical_t(degrees_of_freedom(fit), alpha) * errors(fit)
-    return estimates(fit)[:, None] + np.outer(margins, [-1, 1])
+    found = tests(fit)
+    return found.limits(linear.critical_t(found.df, alpha)).T
 
 
 def profile_intervals(fit: Estimate, alpha: float) -> Floats:
@@ -76,10 +83,9 @@ def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     """A penalised fit has no tests or intervals, so those columns are left out."""
     columns = {"estimate": estimates(fit), "se": errors(fit)}
     if not fit.is_penalised:
-        df, t = degrees_of_freedom(fit), linear.t_values(*columns.values())
-        margins = linear.critical_t(df, alpha) * columns["se"]
-        columns |= {"lower": columns["estimate"] - margins, "upper": columns["estimate"] + margins}
-        columns |= {"t": t, "p": linear.two_sided_p(t, df)}
+        found, t = tests(fit), linear.t_values(*columns.values())
+        lower, upper = found.limits(linear.critical_t(df := found.df, alpha))
+        columns |= {"lower": lower, "upper": upper, "t": t, "p": linear.two_sided_p(found.t, df)}
     spreads = fit.data.spreads[fit.shown]
     outcome = fit.data.response_sd if is_linear_in_coefficients(fit) else np.nan
     columns["std_estimate"] = columns["estimate"] * np.where(spreads > 0, spreads, np.nan) / outcome
@@ -106,10 +112,10 @@ def combinations(
     if not texts:
         raise FormulaRegError('estimate() needs a combination, such as "a + b".')
     each = [_linearised(own, texts.values()) for own in fit.each]
-    values, errors, df = combined(fit, each).estimates(fit.covariance)
-    t = linear.t_values(values - margin, errors)
-    p, critical, opening = linear.tested_against(t, df, alternative, alpha)
-    limits = values + np.outer([-1, 1], critical * errors) + opening
+    found = Differences.of(fit, combined(fit, each))
+    values, errors, df = found.estimates, found.errors, found.df
+    p, critical, opening = linear.tested_against(found.t_against(margin), df, alternative, alpha)
+    limits = found.limits(critical) + opening
     more = {"df": df} if fit.covariance.has_own_df else {}
     return linear.interval_table(values, errors, limits, pd.Index([*texts]), p=p, **more)
 

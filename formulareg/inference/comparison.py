@@ -82,6 +82,8 @@ def _test(small: Estimate, large: Estimate, order: Ints, ratio: float) -> dict[s
     """`order` puts the smaller fit's rows in the larger's order."""
     if small.is_penalised or large.is_penalised:
         return {"note": "a penalty biases the estimates, so there is no valid test"}
+    if small.stages or large.stages:
+        return {"note": "instruments leave no sums of squares to compare: use test() in one fit"}
     if small.require_refits("compare()").loss != large.require_refits("compare()").loss:
         return {"note": "the losses differ, so neither fit is a special case of the other"}
     first, second = _family(small), _family(large)

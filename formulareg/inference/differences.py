@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.estimate import Estimate
 from formulareg.families.links import LINKS, Link
 from formulareg.inference import linear
+from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.inference.linear import Linearised
 from formulareg.inference.reference_grid import LinearMeans, LinkedMeans
 from formulareg.inference.rubin import combined
@@ -34,7 +36,9 @@ class Differences:
     @classmethod
     def of(cls, fit: Estimate, steps: Linearised) -> "Differences":
         estimates, errors, df = steps.estimates(fit.covariance)
-        return cls(estimates, errors, df, linear.t_values(estimates, errors), steps.whitened)
+        found = cls(estimates, errors, df, linear.t_values(estimates, errors), steps.whitened)
+        robust = AndersonRubin.of(fit.covariance)
+        return found if robust is None else _with_weak_instruments(found, robust)
 
     def limits(self, critical: Floats) -> Floats:
         """The lower ones and then the upper, at these values of t."""
@@ -55,6 +59,22 @@ class Differences:
         return np.where(np.isnan(self.t), np.nan, np.sign(gaps) * high)
 
 
+def _with_weak_instruments(found: Differences, robust: AndersonRubin) -> Differences:
+    """Anderson and Rubin's tests, each as the t that would give its p."""
+    is_known, t = found.errors > 0, np.full(len(found.t), np.nan)
+    df = np.where(is_known, robust.form.df, np.nan)
+    p = robust.p(found.whitened[is_known], -found.estimates[is_known])
+    t[is_known] = special.stdtrit(robust.form.df, p.clip(1e-300) / 2)
+
+    def curve(critical: Floats) -> Floats:
+        alphas, moves = linear.two_sided_p(critical, df), np.full((2, len(t)), np.nan)
+        for alpha in np.unique(alphas[~np.isnan(alphas)]):
+            moves[:, alphas == alpha] = robust.limits(found.whitened[alphas == alpha], alpha)
+        return found.estimates + moves
+
+    return replace(found, df=df, t=np.copysign(t, found.estimates), curve=curve)
+
+
 @dataclass(frozen=True)
 class Means:
     """`parts` has them for each imputation of a pooled fit, or else for the fit alone."""
@@ -70,8 +90,9 @@ class Means:
         """Estimates, errors, df and limits. The limits are made on the link's scale."""
         link = self.parts[0].link
         levels = combined(self.fit, [part.levels(slice(None)) for part in self.parts])
-        values, errors, df = levels.estimates(self.fit.covariance)
-        ends = link.inverse(values + np.outer([-1, 1], linear.critical_t(df, alpha) * errors))
+        found = Differences.of(self.fit, levels)
+        values, errors, df = found.estimates, found.errors, found.df
+        ends = link.inverse(found.limits(linear.critical_t(df, alpha)))
         return link.inverse(values), errors * np.abs(link.slope(values)), df, np.sort(ends, axis=0)
 
     def differences(
@@ -126,7 +147,8 @@ def _over_ellipse(
 
     They take in zero just when the step's own limits do. For a ratio of means, they are Fieller's.
     """
-    values, spreads, _ = levels.estimates(fit.covariance)
+    values, spreads, df = levels.estimates(fit.covariance)
+    spreads[np.isnan(df)] = np.nan
     units = [
         own.whitened / np.where(size > 0, size, 1.0)[:, None]
         for own, size in ((levels, spreads), (steps, steps.errors))

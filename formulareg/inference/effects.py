@@ -15,7 +15,7 @@ from formulareg.design.absorbed import effect_codes
 from formulareg.errors import FormulaRegError, NotAvailableError, suggestion
 from formulareg.estimate import Estimate
 from formulareg.formula.levels import locate
-from formulareg.inference import aliasing, anova, coefficients, linear, statistics
+from formulareg.inference import aliasing, anova, coefficients, statistics
 from formulareg.inference.adjustment import tukey
 from formulareg.inference.averaging import Averaging, from_sums, over_rows
 from formulareg.inference.differences import Differences
@@ -327,6 +327,7 @@ def tested(fit: Estimate, found: Differences, family: Ints | int) -> Floats:
     limits, estimates = found.limits(critical), found.estimates
     if fit.is_exact:
         limits[:] = np.nan
+    limits[:, np.isinf(limits).any(axis=0)] = np.nan
     estimates = np.where(np.isnan(limits[0]) & is_rounding(fit, estimates), 0.0, estimates)
     return np.array([estimates, *limits, p])
 
@@ -364,12 +365,9 @@ def families(fit: Estimate) -> Ints:
 
 def adjusted_coefficients(fit: Estimate) -> Floats:
     """Estimates, limits and p-values. A difference between levels has those of `differences`."""
-    estimates, errors = coefficients.estimates(fit), coefficients.errors(fit)
     if fit.is_penalised or fit.is_exact:
-        return np.vstack([estimates, np.full((3, len(estimates)), np.nan)])
-    t, df = linear.t_values(estimates, errors), coefficients.degrees_of_freedom(fit)
-    p, critical = tukey(t, df, families(fit)[fit.shown], ALPHA)
-    return np.array([estimates, estimates - critical * errors, estimates + critical * errors, p])
+        return np.vstack([coefficients.estimates(fit), np.full((3, len(fit.names)), np.nan)])
+    return tested(fit, coefficients.tests(fit), families(fit)[fit.shown])
 
 
 def observed_outcome(fit: Estimate) -> Floats:

@@ -62,8 +62,8 @@ def rounding_of(covariance: Covariance, directions: Floats) -> Floats:
 
 
 def df_of(covariance: Covariance, whitened: Floats) -> Floats:
-    """The degrees of freedom of the same combinations."""
-    df = np.full(len(whitened), float(covariance.df))
+    """The degrees of freedom of the same combinations. NaN if they have no t distribution."""
+    df = np.full(len(whitened), math.nan if covariance.is_weak else float(covariance.df))
     for part in covariance.satterthwaite:
         df = np.minimum(df, part.df(whitened))
     return df

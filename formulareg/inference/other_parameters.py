@@ -49,6 +49,8 @@ def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
         rows["scale"] = [fit.scale, math.nan, math.nan, math.nan]
     elif fit.squares is not None:
         rows["sigma"] = _of_least_squares(fit, alpha, "auto")
+    elif fit.covariance.identification is not None:
+        rows["sigma"] = [math.sqrt(statistics.sigma2(fit)), math.nan, math.nan, math.nan]
     return pd.DataFrame([*rows.values()], pd.Index([*rows], dtype=str), _COLUMNS, dtype=float)
 
 

@@ -41,7 +41,14 @@ def sigma2(fit: Estimate) -> float:
         if not fit.mixed.has_one_sigma:
             raise NotAvailableError("σ² differs from row to row in this fit. See other_params.")
         return float(fit.mixed.sigma2.value)
-    return _ratio(fit.require_squares("sigma2", _SEE_SCALE).rss / _weight_unit(fit), fit.df_resid)
+    return _ratio(_rss(fit, "sigma2", _SEE_SCALE) / _weight_unit(fit), fit.df_resid)
+
+
+def _rss(fit: Estimate, member: str, *remedy: str) -> float:
+    """A fit by instruments has one, although it is not the least that its columns allow."""
+    if fit.covariance.identification is not None:
+        return mse(fit) * fit.data.total_weight
+    return fit.require_squares(member, *remedy).rss
 
 
 def sigma2_mle(fit: Estimate) -> float:
@@ -77,8 +84,8 @@ def sigma2_interval(fit: Estimate, alpha: float, method: str) -> tuple[float, fl
 def scale(fit: Estimate) -> float:
     if fit.scale is not None:
         return fit.scale
-    if fit.mixed is None:
-        fit.require_squares("scale", "See other_params, mse and mae.")
+    if fit.each[0].mixed is None:
+        _rss(fit.each[0], "scale", "See other_params, mse and mae.")
     return sigma2(fit)
 
 
@@ -95,9 +102,9 @@ def df_model(fit: Estimate) -> float:
 
 
 def _explained_share(fit: Estimate, member: str, total: float) -> float:
-    squares = fit.require_squares(member)
-    if squares.rss != squares.least or fit.effects:
-        return 1 - _ratio(squares.rss, total)
+    rss, squares = _rss(fit, member), fit.squares
+    if squares is None or rss != squares.least or fit.effects:
+        return 1 - _ratio(rss, total)
     explained = fit.data.centred(squares.target)  # 1 − RSS/TSS would cancel at a small R²
     return _ratio(float(explained @ explained), total)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.dataset import Dataset
+from formulareg.design.instruments import INSTRUMENTS
 from formulareg.design.split import Split
 from formulareg.errors import ConvergenceError, FormulaRegError
 from formulareg.estimate import Estimate
@@ -57,8 +58,16 @@ def _crossed(fit: Estimate, name: str, text: str, scope: Mapping[str, Any]) -> t
     if name in dataset.recipe.factors[factor].program.columns or name == factor:
         raise FormulaRegError(f"subgroups must be made from other variables than {name}.")
     own = {each for each, reads in inputs.items() if name in reads}
+    recipe = _with_terms(dataset.recipe, own, factor)
+    if fit.stages and any(
+        own & set(t)
+        for t, c in fit.spec.term_columns().items()
+        if set(c) & set(fit.stages.endogenous)
+    ):
+        part = recipe.parts[INSTRUMENTS]  # each subgroup needs a first stage of its own
+        recipe = replace(recipe, parts={INSTRUMENTS: _with_terms(part, set(part.factors), factor)})
     try:
-        return refits.refit(dataset.under(_with_terms(dataset.recipe, own, factor))), factor
+        return refits.refit(dataset.under(recipe)), factor
     except ConvergenceError as error:
         raise ConvergenceError(f"in the subgroups of {text}: {error}", error.trace) from None
 

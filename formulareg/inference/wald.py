@@ -11,6 +11,7 @@ from formulareg.arrays import Floats, row_norms
 from formulareg.estimate import Estimate
 from formulareg.estimate.parameters import Covariance
 from formulareg.inference import linear
+from formulareg.inference.anderson_rubin import AndersonRubin
 
 _RANK_TOLERANCE = 1e-12
 _INDEPENDENT = 1e-6  # constraints this far apart need no SVD to tell their rank
@@ -72,6 +73,8 @@ def test(covariance: Covariance, directions: Floats | None, distances: Floats) -
     count, df = len(distances), covariance.df
     if not covariance.scale > 0:
         return Wald.of(math.nan, count, df)
+    if covariance.is_weak and count:
+        return _with_weak_instruments(covariance, directions, distances)
     if covariance.meat is None or not count:
         return Wald.of(float(distances @ distances) / covariance.scale, count, df)
     assert directions is not None
@@ -85,6 +88,17 @@ def test(covariance: Covariance, directions: Floats | None, distances: Floats) -
         (1.0, df) if math.isnan(statistic) else joint(covariance, axes, vectors @ distances)
     )
     return Wald.of(factor * statistic, count, df)
+
+
+def _with_weak_instruments(
+    covariance: Covariance, directions: Floats | None, distances: Floats
+) -> Wald:
+    """One constraint gets Anderson and Rubin's p, with the F that would give it."""
+    robust = AndersonRubin.of(covariance)
+    if robust is None or directions is None or len(distances) > 1:
+        return Wald.of(math.nan, len(distances), math.nan)
+    p, df = float(robust.p(directions, -distances)[0]), robust.form.df
+    return Wald(float(special.stdtrit(df, p / 2) ** 2), p, 1, df)
 
 
 def joint(covariance: Covariance, axes: Floats, distances: Floats) -> tuple[float, float]:

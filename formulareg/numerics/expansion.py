@@ -54,6 +54,12 @@ class Expansion:
             values = np.concatenate([values, np.zeros(self.shape[0] - len(values))])
         return values[self.picks]
 
+    def as_dense(self, values: Floats, count: int, last: float) -> Floats:
+        """The way back from `from_dense`, for so many dense columns, and then one more value."""
+        dense, is_dense = np.append(np.zeros(count), last), self.picks < count
+        dense[self.picks[is_dense]] = values[is_dense]
+        return dense
+
     def to_raw(self, coefficients: Floats) -> Floats:
         rows, columns, values = self._entries()
         return np.bincount(rows, values * coefficients[columns], self.shape[0]).astype(float)

@@ -16,16 +16,17 @@ class Line:
 
     coefficients: Floats
     remainder: Floats | None = None
+    response: float = 1.0  # the multiple of it that the columns are taken from
 
     def residuals(self, matrix: Matrix) -> Floats:
         if self.remainder is None:
-            return matrix.response() - matrix.times(self.coefficients)
+            return self.response * matrix.response() - matrix.times(self.coefficients)
         spans = matrix.rows.spans(8 * len(matrix.rows.dense))
         return np.concatenate([self._precise(matrix, span, self.remainder) for span in spans])
 
     def on_block(self, matrix: Matrix, span: slice, block: Any) -> Floats:
         if self.remainder is None:
-            return matrix.response(span) - block @ self.coefficients
+            return self.response * matrix.response(span) - block @ self.coefficients
         return self._precise(matrix, span, self.remainder)
 
     def absolute_error(self, matrix: Matrix) -> float:

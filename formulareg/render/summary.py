@@ -22,7 +22,7 @@ from formulareg.inference import (
 )
 from formulareg.inference.outcome import outcome_of
 from formulareg.inference.pooling import missing_shares
-from formulareg.render import numbers
+from formulareg.render import instruments, numbers
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
 from formulareg.render.wording import Wording
@@ -44,6 +44,7 @@ def summary(fit: Estimate, alpha: float = 0.05) -> Document:
         coefficient_table(fit, alpha),
         *ratio_tables(fit, alpha),
         *other_table(fit, alpha),
+        *instruments.tables(Wording(fit), is_raw=True),
         Facts(fit_facts(fit)),
     ]
     if references := reference_levels(fit):
@@ -211,7 +212,9 @@ def _model_test(fit: Estimate) -> list[tuple[str, str]]:
         facts.append(("F", f"{text}; {numbers.p_phrase(test.pvalue)}"))
     elif test is not None and fit.coefficients.unbounded.size:
         facts.append(("Wald test", 'none, since a slope is not finite: see anova(method="lr")'))
-    elif test is not None and test.df_num and fit.covariance.scale > 0:
+    elif (
+        test is not None and test.df_num and fit.covariance.scale > 0 and not fit.covariance.is_weak
+    ):
         facts.append(("F", f"none: these errors cannot test all {test.df_num:,} slopes together"))
     return facts
 
@@ -230,6 +233,11 @@ def fit_facts(fit: Estimate) -> list[tuple[str, str]]:
     facts = _least_squares_facts(fit) if fit.squares else []
     if fit.describes_mean and not fit.squares:
         facts = _model_test(fit)
+    if fit.covariance.identification is not None:
+        sigma, share = statistics.sigma2(fit) ** 0.5, statistics.rsquared(fit)
+        facts.insert(
+            0, ("σ", f"{significant(sigma)} on {count(fit.df_resid)} df; R² {numbers.share(share)}")
+        )
     if fit.imputations:
         facts += _pooling_facts(fit)
     if fit.scale is not None:
@@ -261,6 +269,8 @@ def verdict(check: Verification) -> str:
     steps = counted(check.iterations, "epoch" if check.solver == "sgd" else "iteration")
     solver = f"{_SOLVER_NAMES.get(check.solver, check.solver)} ({steps})"
     gap = _gap(check.coef_gap)
+    if check.method == "two stages":
+        return f"The closed form agrees with the two stages in turn: gap {gap} in the coefficients"
     if check.method == "gradient":
         return f"{solver} reached a minimum: a Newton step would move the coefficients by {gap}"
     if check.method == "generalised least squares":
@@ -301,7 +311,7 @@ def cautions(fit: Estimate) -> list[str]:
     found = []
     if len(fit.coefficients.aliased):
         found.append(f"Aliased, so not estimated: {listing(aliasing.dependencies(fit), 8, str)}.")
-    found += fit.covariance.cautions
+    found += [*instruments.cautions(fit), *fit.covariance.cautions]
     if fit.squares and not fit.data.total_ss and fit.data.has_constant:
         within = " within the absorbed effects" if fit.effects else ""
         found.append(f"The response is constant{within}, so R² and the tests are undefined.")

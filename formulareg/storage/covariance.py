@@ -1,6 +1,13 @@
 """The `covariance` of a file."""
 
+from copy import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
 from formulareg.estimate.parameters import Covariance, OwnDf
+from formulareg.estimate.stages import Identification, ReducedForm, Relevance, Test
 from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.satterthwaite import Finished, Forms, Satterthwaite, Singles
 from formulareg.storage.values import (
@@ -26,6 +33,7 @@ def write_covariance(covariance: Covariance) -> Record:
         "borrowed": write_array(covariance.borrowed),
         "rounding": write_number(covariance.rounding),
         "cautions": list(covariance.cautions),
+        "identification": (own := covariance.identification) and _write_identification(own),
     }
 
 
@@ -42,6 +50,7 @@ def read_covariance(stored: Record, size: int) -> Covariance:
         borrowed=read_optional(stored["borrowed"], None, size),
         rounding=read_number(stored["rounding"]),
         cautions=tuple(map(str, stored["cautions"])),
+        identification=(own := stored.get("identification")) and _read_identification(own, size),
     )
 
 
@@ -74,3 +83,44 @@ def _read_satterthwaite(stored: Record, size: int) -> Satterthwaite | ModelDf:
     quartic = read_array(stored["quartic"], pairs, pairs)
     forms = Forms(basis, quartic, read_array(stored["bounds"], None, root.shape[1]))
     return Satterthwaite(Finished(Singles(root, own, norms, rest), forms))
+
+
+def _write_identification(own: Identification) -> Record:
+    relevance, form = own.relevance, own.relevance.reduced
+
+    def tests(found: dict[str, Test]) -> list[Any]:
+        return [[name, write_array(np.array(test, float))] for name, test in found.items()]
+
+    return {
+        "first_stage": [
+            [*key, write_array(np.array(v))] for key, v in relevance.coefficients.items()
+        ],
+        "strengths": tests(relevance.strengths),
+        "tests": tests(own.tests),
+        "least": write_number(relevance.least),
+        "needed": write_number(relevance.needed),
+        "reduced_form": form
+        and {
+            "moments": write_array(np.array([form.u, form.x])),
+            "forms": write_array(form.forms),
+            "factor": write_number(form.factor),
+            "df": write_number(form.df),
+        },
+    }
+
+
+def _read_identification(stored: Record, size: int) -> Identification:
+    def tests(found: list[Any]) -> dict[str, Test]:
+        rows = {str(name): read_array(values, 4).tolist() for name, values in found}
+        return {name: Test(value, int(df), *rest) for name, (value, df, *rest) in rows.items()}
+
+    if form := stored["reduced_form"]:
+        u, x = read_array(form["moments"], 2, None)
+        forms = read_array(form["forms"], 3, *[size - 1 + len(u)] * 2)
+        form = ReducedForm(u, x, forms, read_number(form["factor"]), read_number(form["df"]))
+    first = {
+        (str(a), str(b)): tuple(read_array(v, 3).tolist()) for a, b, v in stored["first_stage"]
+    }
+    bounds = read_number(stored["least"]), read_number(stored["needed"])
+    relevance = Relevance(first, tests(stored["strengths"]), *bounds, form)
+    return Identification(partial(copy, relevance), partial(copy, tests(stored["tests"])))

@@ -67,10 +67,8 @@ def read_data(document: Record, roles: Roles) -> ModelData:
         singletons=rows["singletons"],
         excluded=rows["excluded"],
     )
-    shift, raw = read_array(columns["shift"], count), spec.expansion.picks
-    raw_shift = np.append(np.zeros(spec.layout.response), read_number(columns["response_shift"]))
-    is_dense = raw < spec.layout.response
-    raw_shift[raw[is_dense]] = shift[is_dense]
+    shift, last = read_array(columns["shift"], count), read_number(columns["response_shift"])
+    raw_shift = spec.expansion.as_dense(shift, spec.layout.response, last)
     embedding = read_optional(columns["embedding"], count, None)
     data = ModelData(
         dataset=Dataset(spec.recipe, Chunks(None), strict=False, sample=None),

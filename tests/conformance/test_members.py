@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from kinds_of_fit import EVERY_MODEL, FAMILY_MODELS, MODELS, varied
+from kinds_of_fit import EVERY_MODEL, FAMILY_MODELS, MIXED_MODELS, MODELS, varied
 from numpy.testing import assert_allclose
 from oracles import Dense, slopes, theta_of
 from scipy import stats
@@ -85,7 +85,7 @@ def test_members_answer_or_refuse_and_agree_with_each_other(name, tmp_path):
     if "to_statsmodels" in found:
         assert_allclose(found["to_statsmodels"].params[params.index], params, rtol=1e-6)
         assert_allclose(found["to_statsmodels"].bse[params.index], bse, rtol=1e-6)
-    if name not in MODELS:
+    if name in MIXED_MODELS:
         assert not found.keys() & {"rsquared", "rsquared_adj", "path", "to_statsmodels", "loo_mse"}
         assert_allclose(found["anova"].p["x"], found["pvalues"]["x"], rtol=1e-6)
     if model.law:
@@ -244,7 +244,7 @@ def test_the_command_line(name, tmp_path, monkeypatch, capsys):
     printed = json.loads(run(*command, "--json", "--alpha", "0.2", "--save", "m.json"))
     assert_allclose([*printed["bse"].values()], result.bse, rtol=1e-9)
     assert [*printed["other_params"]] == [*result.other_params.index]
-    for other, row in printed["other_params"].items() if model.law or name not in MODELS else ():
+    for other, row in printed["other_params"].items() if model.law or name in MIXED_MODELS else ():
         assert_allclose(row["lower"], result.conf_int(0.2, other_params=True).lower[other], 1e-6)
     assert "g[T.b]" in run(*command)
     for target in [{}, {"quantile": 0.3}, {"time": 4.0}]:

@@ -39,10 +39,14 @@ def test_every_format_has_the_fits_own_numbers(kind, tmp_path):
         if np.isnan(row.estimate):
             assert estimate == plain[1] == ("aliased" if name in result.aliased else "not finite")
             continue
-        assert_array_equal([float(cell or "nan") for cell in plain[1:6]], row)
+        assert_array_equal(
+            [float(cell.replace("'-inf", "-inf") or "nan") for cell in plain[1:6]], row
+        )
         assert estimate.count("*") == sum(row.p < level for level in (0.05, 0.01, 0.001))
         shown = re.findall(NUMBER, " ".join([estimate, *others]).replace(", ", " "))
-        expected = row.clip(lower=[-np.inf] * 4 + [0.001]).dropna()
+        expected = (
+            row.clip(lower=[-np.inf] * 4 + [0.001]).replace([-np.inf, np.inf], np.nan).dropna()
+        )
         for text, value in zip(shown, expected, strict=True):
             assert_rounded(text, value)
 

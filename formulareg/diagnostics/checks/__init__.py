@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from formulareg.diagnostics.checks import advice, mixed
+from formulareg.design.instruments import reduced_form
+from formulareg.diagnostics.checks import advice, instruments, mixed
 from formulareg.diagnostics.checks.collinearity import collinearity
 from formulareg.diagnostics.checks.distribution import distribution
 from formulareg.diagnostics.checks.events import events
@@ -67,6 +68,9 @@ def run_checks(fit: Estimate, label: Label = str, discreet: bool = False) -> dic
     """
     if fit.data.preview is None:
         fit.data.dataset.whole("checks()")
+    if fit.stages is not None:
+        found = run_checks(judged(fit, "checks()"), label, discreet)
+        return instruments.checks(fit, found, label)
     is_counted, fit = fit.data.weighting == "frequency", judged(fit, "checks()")
     # A penalty leaves signal in the residuals, so the model is judged without it.
     is_shrunk = is_judged_unpenalised(fit)
@@ -93,6 +97,11 @@ def run_checks(fit: Estimate, label: Label = str, discreet: bool = False) -> dic
 
 def judged(fit: Estimate, purpose: str) -> Estimate:
     """The fit whose residuals the checks look at, but for any penalty."""
+    if fit.stages is not None:
+        if reduced_form not in fit.kept:
+            dataset = reduced_form(fit.data, fit.stages.endogenous)
+            fit.kept[reduced_form] = fit.require_refits(purpose).refit(dataset)
+        fit = fit.kept[reduced_form]
     return by_rows(unweighted(fit, purpose), purpose)
 
 

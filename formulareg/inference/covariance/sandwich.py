@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from formulareg.inference.covariance.meat import Meat, depends_on
 from formulareg.inference.covariance.newey_west import newey_west
 from formulareg.inference.covariance.piles import piled_directions
 from formulareg.inference.covariance.robust import robust
+from formulareg.inference.identification import identified, second_stage
 
 # By whether the errors are a default.
 _OPENINGS = {True: "No standard error is given", False: "The standard error is not valid"}
@@ -32,6 +34,8 @@ def sandwich(fit: Estimate, se: str | NeweyWest) -> Covariance:
 
     Where no test is valid, the default errors are withheld. Others are given, with a warning.
     """
+    if fit.stages is not None:
+        return identified(fit, sandwich(second_stage(fit), se), partial(sandwich, se=se))
     scores, root = fit.scores, fit.coefficients.root
     meat = _meat(fit, se)
     scale = meat.scale * (not fit.is_exact) if fit.df_resid else math.nan

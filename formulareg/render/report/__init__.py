@@ -68,6 +68,7 @@ def write_report(
         variation.variation_section(words),
         opening.data_section(words, names),
         coefficients.coefficient_section(words),
+        estimates.instrument_section(words),
         estimates.effect_section(words, names, course),
         estimates.fit_section(words),
         *examined.sections(),

@@ -137,6 +137,14 @@ _ASSUMPTIONS = {
         "dots along the diagonal.",
         residuals.qq_panels,
     ),
+    "instrument strength": _Assumption(
+        "Do the instruments move the variable enough?",
+        "Read the interval and not the estimate, and look for stronger instruments.",
+    ),
+    "over-identification": _Assumption(
+        "Do the instruments agree with each other?",
+        "Ask which of them could act on the outcome in another way.",
+    ),
     "events": _Assumption(
         "Are there enough events for the coefficients?",
         "Use fewer predictors, or merge the categories that have few events.",
@@ -262,6 +270,8 @@ class Diagnostics:
                 text += " The verdicts are for the model without its penalty; the plots keep it."
             if self.fit.mixed is not None and not self.fit.data.roles.groups:
                 text += " Verdicts and plots are for the same model by maximum likelihood."
+            if self.fit.stages is not None:
+                text += " Plots are for the outcome fitted on the instruments: the reduced form."
             if self.fit.data.weighting == "sampling":
                 text += " Verdicts and plots are for the model without its sampling weights."
             if self.fit.data.matrix is not None:
@@ -343,7 +353,7 @@ class Diagnostics:
 
     def _convergence(self) -> list[Block]:
         check = self.fit.verification
-        is_routine = self.fit.is_linear or self.fit.distribution or self.fit.mixed
+        is_routine = self.fit.is_linear or (self.fit.describes_mean and not self.fit.squares)
         if is_routine and "solver" not in self.fit.method.arguments:
             return []
         panels = optional(solving.convergence_panels, self.words)

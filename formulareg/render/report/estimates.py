@@ -15,7 +15,7 @@ from formulareg.inference.course import Course
 from formulareg.inference.effects import Effect
 from formulareg.inference.measures import Fitted
 from formulareg.inference.outcome import follow_up
-from formulareg.render import numbers, summary
+from formulareg.render import instruments, numbers, summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, plain_number, significant
 from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
@@ -192,6 +192,17 @@ def _term_tests(words: Wording) -> list[Block]:
     if table["p"].isna().any():
         note += " A dash means that the data allow no valid test of the term."
     return [Heading("Tests of whole terms"), Table(["Term", "df", "F", "p"], rows), Note(note)]
+
+
+def instrument_section(words: Wording) -> Section:
+    """Empty for a fit without instruments."""
+    text = (
+        "Only the part of a variable that its instruments predict is used. The first stage shows "
+        "how much that is. A small p for over-identification means that the instruments disagree; "
+        "for endogeneity, that a fit without them gives another answer."
+    )
+    tables = instruments.tables(words)
+    return Section("Instruments", [text, *tables] if tables else [])
 
 
 def fit_section(words: Wording) -> Section:

@@ -8,6 +8,7 @@ from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import counted
 from formulareg.estimate import Estimate
 from formulareg.inference import effects
+from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.inference.course import time_of
 from formulareg.render import summary
 from formulareg.render.numbers import count
@@ -43,6 +44,9 @@ def paragraph(words: Wording) -> str:
         f"The analysis used {counted(data.nobs, 'observation')}"
         + (f", with {dropped}." if data.dropped.count else "."),
     ]
+    if fit.each[0].covariance.identification is not None:
+        endogenous, excluded = (own for _, own in fit.each[0].method.facts)
+        text.append(f"We instrumented {words.label(endogenous)} with {words.label(excluded)}.")
     if fit.distribution is not None:
         text += [
             f"The {name.lower()} were: {counts}."
@@ -83,8 +87,12 @@ def paragraph(words: Wording) -> str:
         )
         test = f"the t distribution on {df} degrees of freedom"
         test = "the normal distribution (z tests)" if summary.uses_z(fit) else test
+        if errors.is_weak:
+            test = "Anderson and Rubin's statistic" if AndersonRubin.of(errors) else ""
         text.append(
-            f"Standard errors were {kind}; 95% confidence intervals and two-sided "
+            f"Standard errors were {errors.description}; weak instruments allowed no valid tests."
+            if not test
+            else f"Standard errors were {kind}; 95% confidence intervals and two-sided "
             f"tests used {test}."
             if errors.scale > 0
             else "No valid standard errors could be given, so there are no intervals or tests."

@@ -60,7 +60,12 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
         notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}{bar}.")
     if fit.data.roles.random:
         notes.append("Figures are for the average group.")
-    notes.append("These are associations: the fit alone cannot show cause and effect.")
+    notes.append(
+        "An instrumented figure is an effect only if the instruments act on the outcome in no "
+        "other way, which the data cannot show."
+        if fit.each[0].covariance.identification
+        else "These are associations: the fit alone cannot show cause and effect."
+    )
     if words.outcome.scale == "log" and fit.describes_mean and fit.distribution is None:
         notes.append("“Typical” is the geometric mean.")
     elif words.centre == "typical" and fit.distribution is not None:

@@ -91,6 +91,9 @@ def _measures(words: Wording) -> Items:
         yield "Adjusted R²", _share(statistics.rsquared_adj(fit))
         if fit.effects:
             yield "Within R²", _share(statistics.rsquared_within(fit))
+    if (own := fit.covariance.identification) is not None:
+        least = min(test.statistic for test in own.relevance.strengths.values())
+        yield "First-stage F", Numeric(fixed(least, 1))
     if fit.llf is not None:
         kind = " (REML)" * bool(fit.mixed and fit.mixed.is_reml)
         yield f"AIC{kind}", Numeric(fixed(statistics.aic(fit), 1))
