@@ -673,7 +673,7 @@ DESIGNS = {
         ),
         by_instruments("Strong, 20 clusters", instrumented(200, 100, groups=20), cluster="g"),
         Design(
-            "Two endogenous columns, F near 60",
+            "Two endogenous columns, strong",
             instrumented(400, 120),
             {"instruments": "x ~ z0 * half"},
             None,

@@ -149,12 +149,12 @@ def instruments(folder: Path) -> Iterator[Workload]:
 
 
 def effects() -> Iterator[Workload]:
-    """After the fit, on its million rows."""
+    """After the fit, on its million rows. marginaleffects 0.6 fails on Polars 2."""
     text = "yes ~ x0 * g + x1 + x2"
 
     def make(seed: int) -> Any:
         data = synthetic.outcomes(1_000_000, seed)
-        return data.assign(g=pd.Categorical(np.where(data.x3 > 0, "b", "a")))
+        return data.assign(g=pd.Categorical(np.where(data.x3 > data.x3.median(), "b", "a")))
 
     for name, theirs in [
         ("x0", marginaleffects.avg_slopes),

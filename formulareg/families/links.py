@@ -13,12 +13,17 @@ class Link(NamedTuple):
     slope: Callable[[Any], Any]  # of the inverse
 
 
+def _logistic_slope(x: Any) -> Any:
+    odds = np.exp(-np.abs(x))
+    return odds / (1 + odds) ** 2
+
+
 LINKS = {
     "identity": Link(lambda x: x, lambda x: x, np.ones_like),
     "log": Link(np.log, np.exp, np.exp),
     "log_square": Link(
         lambda x: 2 * np.log(x), lambda x: np.exp(x / 2), lambda x: np.exp(x / 2) / 2
     ),
-    "logit": Link(special.logit, special.expit, lambda x: special.expit(x) * special.expit(-x)),
+    "logit": Link(special.logit, special.expit, _logistic_slope),
     "probit": Link(special.ndtri, special.ndtr, lambda x: np.exp(-x * x / 2) / np.sqrt(2 * np.pi)),
 }

@@ -126,7 +126,7 @@ def _totals(
 
     def total(values: Any) -> Floats:
         if groups == 1:
-            return np.array([np.sum(weights * values)])
+            return np.array([weights @ values if np.ndim(values) else weights.sum() * values])
         return np.bincount(codes, weights * values, groups).astype(float)
 
     if quantity is None:
@@ -144,15 +144,14 @@ def _totals(
             values[span], rows = quantity.linearised(at)
             add_by_group(sums, codes[span], rows, weights[span])
         whitened = sums.T
-    is_lost, is_finite, null = (
-        aliasing.is_endless(fit, matrix),
-        np.ones(len(eta)),
-        fit.coefficients.null,
-    )
-    for span, block in matrix.blocks() if fit.coefficients.undetermined.size else ():
+    weight, null = total(1.0), fit.coefficients.null
+    if not fit.coefficients.undetermined.size:
+        return np.column_stack([weight, total(values), 0 * weight, weight, whitened])
+    is_lost, is_finite = aliasing.is_endless(fit, matrix), np.ones(len(eta))
+    for span, block in matrix.blocks():
         is_lost[span] |= ~aliasing.is_estimable(fit, block @ null, null)
         is_finite[span] = aliasing.is_determined(fit, block)
-    return np.column_stack([*map(total, (1.0, values, is_lost, is_finite)), whitened])
+    return np.column_stack([weight, *map(total, (values, is_lost, is_finite)), whitened])
 
 
 def _row_sums(matrix: Matrix, codes: Ints, groups: int, weights: Floats) -> Floats:

@@ -26,9 +26,6 @@ def test_a_default_keeps_its_level(name):
     rejected, covered, withheld = CALIBRATION["simulate"](DESIGNS[name], RUNS)
     assert np.nanmax([rejected, 1 - covered]) <= LIMIT
     has_no_test = name.endswith(("1 treated of 30", "loss: Ratings", "Counts, x a number"))
-    if name.endswith("F near 60"):  # whether it has a test depends on the sample's F
-        assert 0.05 < withheld < 0.95
-        return
     assert withheld > 0.95 if has_no_test else withheld < 0.05
 
 
