@@ -36,6 +36,7 @@ def fit(
     se: str | NeweyWest | None = None,
     cluster: str | Sequence[str] | None = None,
     absorb: str | Sequence[str] | None = None,
+    panel: tuple[str | None, str] | None = None,
     ridge: float | Literal["cv"] | Ridge = 0.0,
     loss: str | Loss = "squared",
     penalty: Penalty | None = None,
@@ -62,7 +63,8 @@ def fit(
         for clusters and survey weights is "jackknife", with Satterthwaite's degrees of freedom.
         Under REML, "KR" is Kenward and Roger's.
     cluster: one or two columns that say which rows' errors go together.
-    absorb: columns of fixed effects, which get no coefficients.
+    absorb: columns of fixed effects, which get no coefficients. "a:b" has one for each pair.
+    panel: (unit, time), which lag(), lead(), diff() and NeweyWest follow. The unit can be None.
     ridge: a strength, "cv", or Ridge(...).
     loss: "squared" (Gaussian likelihood), "absolute" (Laplace), or a Loss of your own.
     penalty: a Penalty of your own, added to the loss.
@@ -78,6 +80,7 @@ def fit(
         se=se,
         cluster=cluster,
         absorb=absorb,
+        panel=panel,
         ridge=ridge,
         loss=loss,
         penalty=penalty,

@@ -527,6 +527,16 @@ class Results:
         return checks(self._fit)
 
     @user_facing
+    def specification_tests(self, lags: int = 1) -> pd.DataFrame:
+        """Breusch–Pagan, White, Breusch–Godfrey up to `lags`, and RESET: `statistic`, `df`, `p`.
+
+        A statistic is χ² where `df_denom` is infinite, and otherwise F. `note` explains a NaN.
+        """
+        from formulareg.diagnostics.specification import specification_tests
+
+        return specification_tests(self._fit, lags)
+
+    @user_facing
     def sensitivity(self, alpha: float = 0.05) -> pd.DataFrame:
         """Whether each coefficient's conclusion survives other errors, losses and deletions."""
         from formulareg.diagnostics.sensitivity import sensitivity

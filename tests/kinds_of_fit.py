@@ -267,6 +267,15 @@ KINDS = {
     "serial": ("y ~ x + g", {"se": NeweyWest(3, time="stamp")}),
     "absorbed": ("y ~ x + g", {"absorb": "firm", "weights": "w"}),
     "two absorbed": ("y ~ x + g + dose", {"absorb": ["firm", "dose"], "cluster": "firm"}),
+    "panel": (
+        "diff(y) ~ x + g + lag(x) + lead(h) + I(lag(scale(z)) ** 2)",
+        {"panel": ("patient", "visit"), "se": NeweyWest(1)},
+    ),
+    "crossed effects": ("y ~ x + g", {"absorb": "h:flag"}),
+    "event study": (
+        "y ~ x + g + I(ward % 2):C(visit, Treatment(1))",
+        {"absorb": ["patient", "visit"], "cluster": "patient"},
+    ),
     "islands": ("y ~ x + g", {"absorb": ["firm", "island"]}),
     "only absorbed": ("y ~ 1", {"absorb": "g"}),
     "ridge": ("y ~ x + z + total + g", {"ridge": Ridge(2, True, True)}),

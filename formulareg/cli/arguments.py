@@ -110,13 +110,14 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--structure", metavar="NAME", help="unstructured (default), ar1 or exchangeable")
     add("--reml", action=argparse.BooleanOptionalAction, help="--no-reml is maximum likelihood")
     add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
+    add("--panel", metavar="COL", nargs="+", help="UNIT TIME, or TIME alone, for lag() and diff()")
     add("--loss", default="squared", help="squared (default) or absolute")
     add("--missing", default="drop", help="drop (default) incomplete rows, or raise an error")
 
     add = parser.add_argument_group("standard errors").add_argument
     add("--se", metavar="KIND", type=_kind_of_error, choices=_ERRORS, help=", ".join(_ERRORS))
     add("--cluster", metavar="COL", help="one or two columns of clusters", **_SEVERAL)
-    add("--lags", metavar="N", type=int, help="how many rows apart NeweyWest looks")
+    add("--lags", metavar="N", type=int, help="how many periods apart NeweyWest looks")
     add("--time", metavar="COL", help="the column that orders the rows for NeweyWest")
 
     add = parser.add_argument_group("ridge").add_argument

@@ -119,6 +119,7 @@ def _options(given: Namespace) -> Options:
         se=NeweyWest(given.lags, given.time) if given.se == NEWEY_WEST else given.se,
         cluster=given.cluster,
         absorb=given.absorb,
+        panel=given.panel and [None] * (len(given.panel) == 1) + given.panel,
         ridge=ridge,
         loss=given.loss,
         solver=_solver(given),

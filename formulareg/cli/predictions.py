@@ -12,7 +12,7 @@ from formulareg.data.columns import Column
 from formulareg.data.files import File
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Source
-from formulareg.design.newdata import check_present, wanted_new
+from formulareg.design.newdata import check_present, select_new, wanted_new
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
 from formulareg.estimate import Estimate
 from formulareg.inference.prediction import Predictor
@@ -50,6 +50,7 @@ def write_predictions(
         _say_no_interval(f"the file has no column {listing(absent)}, for the rows' spread.")
         predictor = plain
     inputs = [name for name in predictor.columns if name not in absent]
+    inputs += [n for own in predictor.specs for n in own.recipe.shifts if n in source.names]
     has_header = False
 
     def write(chunk: Chunk) -> None:
@@ -66,7 +67,7 @@ def write_predictions(
         stream.write(_lines([*kept, *numbers]))
         has_header = True
 
-    source.select(list(dict.fromkeys([*inputs, *keep])) or list(source.names)[:1]).each(write)
+    select_new(predictor.specs, source, list(dict.fromkeys([*inputs, *keep]))).each(write)
     if not has_header:
         raise FormulaRegError("the new data has no rows. Check the file.")
 

@@ -16,6 +16,13 @@ from formulareg.progress import progress
 ALL_ROWS_REMEDY = "Load the data as one frame, or pass File(path, stream=False) for a file."
 
 
+def in_chunks(purpose: str) -> NotAvailableError:
+    return NotAvailableError(
+        f"{purpose} needs all the rows at once, and this data comes in chunks. {ALL_ROWS_REMEDY}",
+        options=["stream"],
+    )
+
+
 class Source:
     """The user's data. `select` fixes the columns, and nothing else is read or kept."""
 

@@ -1,6 +1,6 @@
 """Fixed effects in a fit: the columns with the effects taken out, and the effects themselves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,6 +68,29 @@ def without_singletons(dataset: Dataset) -> Dataset:
     if dataset.counted and sample.weights is not None:  # two copies of a row are not alone
         codes = [np.append(code, code[sample.weights > 1]) for code in codes]
     return dataset.without(singletons(codes)[: sample.count], "singletons")
+
+
+def with_implied_terms(dataset: Dataset) -> Dataset:
+    """Unit effects hold `treated`, so in treated:C(year, Treatment(1999)) a year must go.
+
+    Coded as if beside that term, it is the chosen year, and not whichever comes last.
+    """
+    recipe, sample = dataset.recipe, dataset.whole("absorb=")
+
+    def is_held(name: str) -> bool:
+        values = sample.used(sample.values[name].values)
+        for codes in effect_codes(dataset, sample):
+            of_level = np.empty_like(values)
+            of_level[codes] = values
+            if np.array_equal(of_level[codes], values):
+                return True
+        return False
+
+    coded = {name for name in sample.levels if recipe.factors[name].contrast is not None}
+    pairs = [term for term in recipe.terms if len(term) == 2 and not coded.isdisjoint(term)]
+    names = dict.fromkeys(name for term in pairs for name in term if (name,) not in recipe.terms)
+    implied = tuple((name,) for name in names if is_held(name))
+    return replace(dataset, recipe=replace(recipe, implied=implied)) if implied else dataset
 
 
 def absorb(dataset: Dataset, matrix: Matrix) -> tuple[Floats, Floats, Floats, Absorption]:

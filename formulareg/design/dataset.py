@@ -10,11 +10,12 @@ import numpy as np
 from formulareg.arrays import Mask
 from formulareg.data.frames import Chunk
 from formulareg.data.labels import spelt
-from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks, Source
+from formulareg.data.sources import Chunks, Source, in_chunks
 from formulareg.data.streams import Merge, T
 from formulareg.design.frequencies import RepeatedChunks, check_counts
 from formulareg.design.learning import learn
 from formulareg.design.sample import Dropped, Sample, draw
+from formulareg.design.timeline import Timeline, with_derived
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
 from formulareg.formula.names import as_code
 from formulareg.formula.recipe import (
@@ -68,6 +69,13 @@ class Dataset:
         chunks = source.select(recipe.columns, not is_shared)
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
+        if roles.panel or recipe.crossings:
+            if chunks.whole is None:
+                raise in_chunks(
+                    "panel=" if roles.panel else f"the crossing {min(recipe.crossings)}"
+                )
+            recipe, chunk = _derived(recipe, chunks.whole, _timeline(recipe, chunks.whole))
+            chunks = Chunks(chunk)
         recipe = _taught(recipe, chunks)
         if chunks.whole is None:
             return cls(recipe, chunks, strict, None)
@@ -91,11 +99,7 @@ class Dataset:
         if self.sample is None and not self.chunks.columns:
             raise NotAvailableError(f"{purpose} needs the rows, and {self.absence}")
         if self.sample is None:
-            raise NotAvailableError(
-                f"{purpose} needs all the rows at once, and this data comes in chunks. "
-                + ALL_ROWS_REMEDY,
-                options=["stream"],
-            )
+            raise in_chunks(purpose)
         if self.witness is not None and self.witness != _witness(self.sample.chunk):
             raise changed_since_fit()
         return self.sample
@@ -118,11 +122,12 @@ class Dataset:
         if not (names := [name for name in names if name not in old.columns]):
             return self
         source = self.source(purpose, " + ".join(map(as_code, names)))
-        new = source.select([*old.columns, *names]).whole
+        own = [name for name in old.columns if name in source.names]  # the rest are derived
+        new = source.select([*own, *names]).whole
         if not (
             new
             and new.labels().equals(old.labels())
-            and all(same_values(column, new.columns[n]) for n, column in old.columns.items())
+            and all(same_values(old.columns[name], new.columns[name]) for name in own)
         ):
             raise FormulaRegError(
                 f"{purpose} needs the column {listing(names)}, and the data has changed since the "
@@ -136,7 +141,7 @@ class Dataset:
     def with_factor(self, text: str, scope: Mapping[str, Any], purpose: str) -> "Dataset":
         """The same with C(text) as its recipe's last factor, in no term yet."""
         recipe, known = self.recipe, self.source(purpose, text).names
-        factor = bind_alone(text, known, scope)
+        factor = bind_alone(text, [*known, *recipe.shifts], scope)
         dataset = self.with_columns(factor.program.columns, purpose)
         alone = Recipe(text, factor, {factor.name: factor}, (), (), True, recipe.roles)
         factors = {**recipe.factors, **_taught(alone, dataset.chunks).factors}
@@ -173,6 +178,42 @@ class Dataset:
     def _on_chunks(self, task: Callable[[Sample], T]) -> Callable[[Chunk], T]:
         recipe, part = self.parent or (self.recipe, None)
         return partial(_on_chunk, recipe, self.strict, part, task)
+
+
+def _timeline(recipe: Recipe, chunk: Chunk) -> Timeline | None:
+    if recipe.roles.panel is None:
+        return None
+    time = chunk.columns[name := recipe.roles.panel.time]
+    if time.kind == "category" and not time.series().cat.ordered:
+        raise FormulaRegError(
+            f"the time {name!r} is a category with no order. Convert it to numbers or dates, or "
+            "list its periods: pd.Categorical(values, periods, ordered=True)."
+        )
+    return Timeline(chunk, recipe.roles)
+
+
+def _derived(recipe: Recipe, chunk: Chunk, timeline: Timeline | None) -> tuple[Recipe, Chunk]:
+    """The chunk with the derived columns, and the recipe with what their arguments have learnt."""
+    recipe = replace(recipe, clock=timeline.clock if timeline else None)
+    if recipe.shifts and recipe.clock and recipe.clock.step is None:
+        raise FormulaRegError(
+            f"{min(recipe.shifts)} needs evenly spaced times, and those in {recipe.roles.time!r} "
+            "are not. To count each time that occurs as one period, use "
+            "pd.Categorical(times, ordered=True). Or round them, as .dt.to_period('M') does."
+        )
+    for name, shift in recipe.shifts.items():
+        own = shift.argument
+        if own.program.body is not None:
+            alone = Recipe(own.name, own, {own.name: own}, (), (), True, recipe.roles)
+            own = _taught(alone, Chunks(chunk)).factors[own.name]
+        numeric = tuple(n for n in own.program.columns if chunk.columns[n].levels is None)
+        shift = replace(shift, argument=own, numeric=numeric)
+        recipe = replace(recipe, shifts={**recipe.shifts, name: shift})
+        chunk = with_derived(recipe, chunk, [name], timeline)
+    chunk, parts = with_derived(recipe, chunk, recipe.crossings), {}
+    for name, part in recipe.parts.items():
+        parts[name], chunk = _derived(part, chunk, timeline)
+    return replace(recipe, parts=parts), chunk
 
 
 def _taught(recipe: Recipe, chunks: Chunks) -> Recipe:

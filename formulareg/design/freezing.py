@@ -19,7 +19,9 @@ def layout_of(recipe: Recipe, sample: Sample) -> Layout:
     """The layout for this sample's types, once its size is known to be within the limits."""
     widths = sample.widths()
     check_levels(recipe, dict(zip(recipe.factors, widths)), sample.levels, sample.chunk)
-    layout = make_layout(recipe.terms, recipe.intercept, tuple(recipe.factors), widths)
+    layout = make_layout(
+        recipe.terms, recipe.intercept, tuple(recipe.factors), widths, recipe.implied
+    )
     return replace(layout, zones=zones) if (zones := zones_of(sample.chunk)) else layout
 
 

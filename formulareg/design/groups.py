@@ -35,18 +35,6 @@ def terms_by_group(terms: Sequence[RandomTerm]) -> dict[str, list[RandomTerm]]:
     return {own[0].group: own for own in found.values()}
 
 
-def group_codes(sample: Sample, columns: Sequence[str]) -> tuple[Ints, list[np.ndarray]]:
-    """Each row's group, and each group's level in each of the columns."""
-    codes, levels = sample.grouping(columns[0])
-    labels = [levels.values]
-    for name in columns[1:]:
-        inner, levels = sample.grouping(name)
-        size = len(levels.values)
-        codes, cells = pd.factorize(codes.astype(np.int64) * size + inner, sort=True)
-        labels = [*(own[cells // size] for own in labels), levels.values[cells % size]]
-    return codes.astype(np.intp, copy=False), labels
-
-
 def find_groups(sample: Sample, columns: Sequence[str], labels: Sequence[np.ndarray]) -> Ints:
     """Each row's place among a fit's groups, or -1 for a new group."""
     rows, groups = np.zeros(sample.count, np.int64), np.zeros(len(labels[0]), np.int64)

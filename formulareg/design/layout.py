@@ -86,7 +86,9 @@ class Layout:
 
 
 @lru_cache(maxsize=256)
-def make_layout(terms: Terms, intercept: bool, names: Names, sizes: tuple[int, ...]) -> Layout:
+def make_layout(
+    terms: Terms, intercept: bool, names: Names, sizes: tuple[int, ...], implied: Terms
+) -> Layout:
     """Depends on the formula and on which factors have levels, and on no value in the data."""
     widths = dict(zip(names, sizes))
     crossings: dict[frozenset[str], tuple[Names, dict[frozenset[str], Names]]] = {
@@ -114,7 +116,7 @@ def make_layout(terms: Terms, intercept: bool, names: Names, sizes: tuple[int, .
             hosts.append(key)
     groups = tuple(_group(*crossings[key], widths) for key in hosts)
 
-    codings = _patsy_codings(terms, intercept, widths)
+    codings = _patsy_codings((*implied, *terms), intercept, widths)
     subterms = [Subterm(-1, (), frozenset(), 0)] if intercept else []
     for index, term in enumerate(terms):
         group = home[frozenset(name for name in term if not widths[name])]

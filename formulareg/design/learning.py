@@ -238,7 +238,7 @@ def _check_within_units(expression: Expression, roles: Roles, chunk: Chunk) -> N
         """A column is not the unit if it groups absorbed units, as a state groups its firms."""
         return not any(trials.subdivides(own, chunk.columns[name]) for own in absorbed)
 
-    units = list(filter(is_unit, [*roles.cluster, *roles.absorb]))
+    units = list(filter(is_unit, [*filter(None, [roles.unit]), *roles.cluster, *roles.absorb]))
     names = dict.fromkeys([*units, *filter(is_unit, inputs.columns)])
     groupings = (chunk.columns[name] for name in names)
     if not units or any(trials.stays_within(expression.run, inputs, whole, g) for g in groupings):
@@ -249,10 +249,12 @@ def _check_within_units(expression: Expression, roles: Roles, chunk: Chunk) -> N
     forms = " or ".join(f"{start}.{simple[1] if simple else 'shift()'}" for start in grouped)
     raise FormulaRegError(
         f"{expression.name} changes with the order of the units in the data.\nA lag or a running "
-        "total would take values from one unit into the next. Group it by the unit, as in "
+        "total would take values from one unit into the next. Write lag(x), lead(x) or diff(x) "
+        "with panel=(unit, time), which follow time. Or group it by the unit, as in "
         f"{forms}; for any other function, {grouped[0]}.transform(f).\nIf it numbers values as "
         "they first appear, as pd.factorize does, or the rows are one time series, compute it as "
-        "a column of the data before fitting."
+        "a column of the data before fitting.",
+        options=["panel"],
     )
 
 

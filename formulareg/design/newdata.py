@@ -11,10 +11,11 @@ from formulareg.arrays import Ints, Mask
 from formulareg.data.columns import Column, either
 from formulareg.data.files import Wanted
 from formulareg.data.frames import Chunk
-from formulareg.data.sources import Chunks, Source
+from formulareg.data.sources import Chunks, Source, in_chunks
 from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
 from formulareg.design.spec import Spec
 from formulareg.design.spellings import as_instant, as_number, check_new_groups, rematched
+from formulareg.design.timeline import with_derived
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, listing
 from formulareg.formula.levels import locate
@@ -39,7 +40,8 @@ def open_new(
     extra = [*absorbed, *([weights] if weights else [])]
     source = Source(data, lambda: wanted_new(specs, absorbed, extra))
     check_present(specs, source.names)
-    if absent := [name for name in absorbed if name not in source.names]:
+    groups = specs[0].recipe.sources(absorbed, source.names)
+    if absent := [name for name in groups if name not in source.names]:
         is_visit = (repeated := specs[0].recipe.roles.repeated) and absent == [repeated.time]
         remedy = 'kind="confidence"' if is_visit else "population=True for the average group"
         raise FormulaRegError(
@@ -52,16 +54,28 @@ def open_new(
             f'a column {weights!r}. Add it, or for an interval use kind="confidence".',
             options=["kind"],
         )
-    return source.select(needed_columns(specs, extra) or list(source.names)[:1])
+    return select_new(specs, source, needed_columns(specs, extra, source.names))
 
 
-def needed_columns(specs: Sequence[Spec], extra: Sequence[str] = ()) -> list[str]:
-    """It can be empty, and some other column must then count the rows."""
-    return list(dict.fromkeys([*(name for spec in specs for name in spec.recipe.inputs), *extra]))
+def select_new(specs: Sequence[Spec], source: Source, names: Sequence[str]) -> Chunks:
+    """With no names, some other column counts the rows."""
+    chunks = source.select(names or list(source.names)[:1])
+    lags = [n for s in specs for n in s.recipe.inputs if n in s.recipe.shifts and n not in names]
+    if lags and chunks.whole is None:
+        raise in_chunks(lags[0])
+    return chunks
+
+
+def needed_columns(
+    specs: Sequence[Spec], extra: Sequence[str] = (), given: Collection[str] = ()
+) -> list[str]:
+    """A derived column that is `given` stands in for those that it is made from."""
+    each = (spec.recipe.sources([*spec.recipe.inputs, *extra], given) for spec in specs)
+    return list(dict.fromkeys(name for names in each for name in names))
 
 
 def check_present(specs: Sequence[Spec], columns: Collection[str]) -> None:
-    if absent := [name for name in needed_columns(specs) if name not in columns]:
+    if absent := [name for name in needed_columns(specs, (), columns) if name not in columns]:
         raise FormulaRegError(
             f"the new data has no column {listing(absent, 12)}, which the model needs. It has "
             f"{listing(columns, 12) or 'none'}. Add or rename them."
@@ -76,7 +90,7 @@ def wanted_new(
 ) -> Wanted:
     """The reader is told of text levels, or it would take the level 1.10 for 1.1."""
     factors = [
-        (spec.recipe.factors[name].program.column, known)
+        (spec.recipe.origin(spec.recipe.factors[name].program.column), known)
         for spec in specs
         for name, known in spec.levels.items()
     ]
@@ -90,9 +104,11 @@ def wanted_new(
         and not (repeated and name == repeated.time and known.dtype != object)
     ]
     labels = [(name, known) for name, known in (*factors, *groups) if name]
+    recipe = specs[0].recipe
+    ids = [*recipe.sources(recipe.crossings), *filter(None, [recipe.roles.unit])]
     return Wanted(
         tuple(needed_columns(specs, extra)),
-        frozenset([*dict(labels), *as_text]),
+        frozenset([*dict(labels), *ids, *as_text]),
         blank_rows=True,
         verbatim=frozenset(as_text),
         levels={name: frozenset(known) for name, known in labels if isinstance(known[0], str)},
@@ -103,7 +119,7 @@ def as_in_fit(
     recipe: Recipe, variables: Mapping[str, Variable], absorbed: Mapping[str, Any], chunk: Chunk
 ) -> Chunk:
     """New rows in the fit's time zones, codes and kinds of column."""
-    chunk = replace(chunk, columns=dict(chunk.columns))
+    chunk = with_derived(recipe, chunk, [*recipe.inputs, *absorbed])
     # Where the fit had no value labels, it saw either the codes or the labels themselves.
     for name in labels_of(chunk).keys() - recipe.labels.keys():
         had_text = name in variables and variables[name].kind in ("text", "category")

@@ -34,7 +34,7 @@ def prepare(
 ) -> ModelData:
     """`centre` allows the columns to be shifted, for which the intercept must be free."""
     if dataset.recipe.roles.absorb:
-        dataset = absorbed.without_singletons(dataset)
+        dataset = absorbed.with_implied_terms(absorbed.without_singletons(dataset))
     recipe, sample, centre = dataset.recipe, dataset.sample, centre and dataset.recipe.intercept
     pilot, found = first_pass(dataset, centre)
     chunk = None if sample is None else sample.chunk

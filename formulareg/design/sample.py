@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -111,6 +111,18 @@ class Sample:
     def widths(self) -> tuple[int, ...]:
         """Columns of each factor; 0 for one with levels."""
         return tuple(map(_width, self.values.values()))
+
+
+def group_codes(sample: Sample, columns: Sequence[str]) -> tuple[Ints, list[np.ndarray]]:
+    """Each row's group, and each group's level in each of the columns."""
+    codes, levels = sample.grouping(columns[0])
+    labels = [levels.values]
+    for name in columns[1:]:
+        inner, levels = sample.grouping(name)
+        size = len(levels.values)
+        codes, cells = pd.factorize(codes.astype(np.int64) * size + inner, sort=True)
+        labels = [*(own[cells // size] for own in labels), levels.values[cells % size]]
+    return codes.astype(np.intp, copy=False), labels
 
 
 def _width(column: Column) -> int:

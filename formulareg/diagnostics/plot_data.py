@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
+from formulareg.design.timeline import Timeline
 from formulareg.diagnostics import influence
 from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.outcome_values import OutcomeValues
@@ -14,7 +15,6 @@ from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import linear_predictor
 from formulareg.inference import coefficients
-from formulareg.inference.covariance.newey_west import time_order
 from formulareg.inference.effects import ALPHA
 
 _MOST_SMOOTHED = 5_000
@@ -47,9 +47,9 @@ def column_steps(fit: Estimate) -> Floats:
 
 
 def row_order(fit: Estimate) -> Ints:
-    """As the rows stand, or in time if NeweyWest names a column."""
-    sample, time = fit.data.visible[1], fit.data.roles.time
-    return time_order(time, sample) if time else np.arange(sample.count)
+    """As the rows stand, or by unit and time if columns give those."""
+    sample, roles = fit.data.visible[1], fit.data.roles
+    return np.argsort(Timeline.of(sample, roles).keys) if roles.time else np.arange(sample.count)
 
 
 def predictions(fit: Estimate) -> Floats:

@@ -2,12 +2,13 @@
 
 import math
 import numbers
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from formulareg import equivalents
 from formulareg.errors import FormulaRegError, check_choice
 from formulareg.families import Family, resolve_family
+from formulareg.formula.derived import Panel
 from formulareg.formula.grouping import Repeated
 from formulareg.formula.recipe import Roles
 from formulareg.inference.covariance.kinds import CLUSTERED, ROBUST, NeweyWest
@@ -114,6 +115,7 @@ def make_options(
     variance: Any = None,
     reml: Any = None,
     repeated: Any = None,
+    panel: Any = None,
     **unknown: Any,
 ) -> Options:
     """Check `fit`'s options. A combination that has no meaning is refused by name."""
@@ -139,8 +141,11 @@ def make_options(
             options=["repeated"],
         )
     resolve_solver(solver)
+    roles = _roles(
+        weights, cluster, absorb, se.time if isinstance(se, NeweyWest) else None, repeated
+    )
     options = Options(
-        _roles(weights, cluster, absorb, se.time if isinstance(se, NeweyWest) else None, repeated),
+        roles if panel is None else _with_panel(roles, panel),
         se,
         ridge if ridge is not None and ridge.strength != 0 else None,
         loss,
@@ -168,6 +173,21 @@ def _roles(weights: Any, cluster: Any, absorb: Any, time: Any, repeated: Any) ->
         weighting,
         repeated,
     )
+
+
+def _with_panel(roles: Roles, panel: Any) -> Roles:
+    if not (isinstance(panel, list | tuple) and len(panel) == 2 and panel[1] is not None):
+        raise FormulaRegError(
+            'panel= takes (unit, time), as in ("firm", "year"), or (None, "year") for one series.',
+            options=["panel"],
+        )
+    _columns("panel", [name for name in panel if name is not None])
+    if roles.time not in (None, panel[1]):
+        raise FormulaRegError(
+            "NeweyWest follows the time in panel=. Leave its own time= out.",
+            options=["panel", "time"],
+        )
+    return replace(roles, time=panel[1], panel=Panel(*panel))
 
 
 def _one_sided(option: str, formula: Any) -> str:
@@ -208,9 +228,14 @@ def _check_weighting(options: Options) -> None:
         )
     if options.roles.weighting != "frequency":
         return
-    if isinstance(options.se, NeweyWest):
+    if (
+        timed := "NeweyWest"
+        if isinstance(options.se, NeweyWest)
+        else "panel=" * bool(options.roles.panel)
+    ):
         raise FormulaRegError(
-            "NeweyWest needs one row for each time, so Frequency weights have no meaning with it."
+            f"{timed} needs one row for each time, so Frequency weights have no meaning with it.",
+            options=["panel"],
         )
     if options.is_cross_validated:
         raise FormulaRegError(

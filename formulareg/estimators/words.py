@@ -54,6 +54,7 @@ def _given(options: Options) -> dict[str, Any]:
         "se": options.se,
         "cluster": roles.cluster,
         "absorb": roles.absorb,
+        "panel": roles.panel,
         "ridge": ridge.strength if ridge and is_simple else ridge,
         "loss": None if options.loss == "squared" else options.loss,
         "penalty": options.penalty,

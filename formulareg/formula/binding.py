@@ -49,7 +49,9 @@ def bind(
     for name in program.outside - captured.keys() - RUNTIME.keys():
         if name in program.functions and not hasattr(builtins, name):
             hint = equivalents.hint(
-                name, equivalents.FUNCTIONS, [*vocabulary.VOCABULARY, *TRANSFORMS]
+                name,
+                equivalents.FUNCTIONS,
+                [*vocabulary.VOCABULARY, *TRANSFORMS, *vocabulary.SHIFTS],
             )
             raise FormulaRegError(f"there is no function {name!r}, in {factor.name}. {hint}")
         if not hasattr(builtins, name):
@@ -73,7 +75,7 @@ def callers_values(program: Program, scope: Mapping[str, Any]) -> dict[str, Any]
     return {
         name: scope[name]
         for name in program.outside | called
-        if name in scope and _is_callers_own(name, scope[name], name in called)
+        if name in scope and is_callers_own(name, scope[name], name in called)
     }
 
 
@@ -89,12 +91,12 @@ def _no_column(name: str, formula: str, columns: Collection[str]) -> FormulaRegE
     return FormulaRegError(f"the data has no column {name!r}. {hint}")
 
 
-def _is_callers_own(name: str, value: Any, called: bool) -> bool:
+def is_callers_own(name: str, value: Any, called: bool) -> bool:
     if name in vocabulary.KEYWORDS or name in vocabulary.MODULES:
         return False
     if not callable(value):
         return not called and name not in vocabulary.CONTRASTS
-    if name not in vocabulary.VOCABULARY and name not in TRANSFORMS:
+    if name not in (*vocabulary.VOCABULARY, *TRANSFORMS, *vocabulary.SHIFTS):
         return True
     # An imported patsy.bs or math.log is replaced by ours, which handles chunks and columns.
     package = (getattr(value, "__module__", None) or "numpy").partition(".")[0]

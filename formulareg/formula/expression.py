@@ -141,7 +141,9 @@ class Expression:
         return NotAvailableError(
             f"{self.name} needs all the rows of the fit at once: it depends on the other rows, so "
             "it has no value for new ones or in chunks.\nCompute it as a column before fitting, or "
-            "use center(), standardize(), poly() or a spline, which remember what they learn."
+            "use center(), standardize(), poly() or a spline, which remember what they learn. "
+            "For a lag, write lag(x) with panel=(unit, time).",
+            options=["panel"],
         )
 
     @property

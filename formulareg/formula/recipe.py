@@ -11,11 +11,13 @@ from formulareg.data.files import Wanted
 from formulareg.errors import FormulaRegError, suggestion
 from formulareg.formula import names
 from formulareg.formula.binding import bind, callers_values
+from formulareg.formula.clock import Clock
+from formulareg.formula.derived import Panel, Shift, ShiftBinder, as_written
 from formulareg.formula.expression import Expression
 from formulareg.formula.grouping import RandomTerm, Repeated, split_random
 from formulareg.formula.recoding import Labels
 from formulareg.formula.responses import Form, bind_response
-from formulareg.formula.syntax import Factor, Syntax, parse
+from formulareg.formula.syntax import Syntax, parse
 from formulareg.formula.zones import Zones
 
 Terms = tuple[tuple[str, ...], ...]
@@ -34,6 +36,11 @@ class Roles:
     weighting: str = "precision"  # what the weights mean: also "frequency" or "sampling"
     repeated: Repeated | None = None
     random: tuple[RandomTerm, ...] = ()  # from the formula
+    panel: Panel | None = None  # its time is `time` too
+
+    @property
+    def unit(self) -> str | None:
+        return self.panel.unit if self.panel else None
 
     @cached_property
     def groups(self) -> tuple[str, ...]:
@@ -52,7 +59,8 @@ class Roles:
         pairs += [(term.name, name) for term in self.random for name in term.columns]
         if self.repeated:
             pairs += [("repeated", self.repeated.unit), ("repeated", self.repeated.time)]
-        singles = (("weights", self.weights), ("time", self.time))
+        timing = "panel" if self.panel else "time"
+        singles = (("weights", self.weights), ("panel", self.unit), (timing, self.time))
         return pairs + [(option, name) for option, name in singles if name is not None]
 
     @cached_property
@@ -75,6 +83,32 @@ class Recipe:
     form: Form | None = None  # of a response such as Surv(time, event), whose first is `response`
     # Further formulas on the same rows, by the option that gives each, such as `variance`.
     parts: Mapping[str, "Recipe"] = field(default_factory=dict)
+    # The columns that it derives, by name. A shift comes after those that it reads.
+    shifts: Mapping[str, Shift] = field(default_factory=dict)
+    crossings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    clock: Clock | None = None  # of a panel
+    implied: Terms = ()  # that absorbed effects hold, so they have no columns
+
+    @cached_property
+    def readers(self) -> tuple[Expression, ...]:
+        """The expressions that may be run on new rows."""
+        return (*self.predictors, *(shift.argument for shift in self.shifts.values()))
+
+    def sources(self, names: Iterable[str], given: Collection[str] = ()) -> list[str]:
+        """The data's own columns behind these. A derived one that is `given` needs none."""
+        found = []
+        for name in names:
+            if name in self.shifts and name not in given:
+                found += self.sources(self.shifts[name].argument.program.columns, given)
+                found += filter(None, self.roles.panel or ())
+            else:
+                found += [name] if name in given else self.crossings.get(name, [name])
+        return list(dict.fromkeys(found))
+
+    def origin(self, name: str | None) -> str | None:
+        """The column whose values a lag or lead only moves, if there is one."""
+        shift = self.shifts.get(name or "")
+        return self.origin(shift.argument.program.column) if shift else name
 
     @cached_property
     def predictors(self) -> tuple[Expression, ...]:
@@ -99,8 +133,9 @@ class Recipe:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
+        """The data's own, without any that are derived."""
         of_parts = (name for part in self.parts.values() for name in part.columns)
-        return tuple(columns_of(self.expressions, (*self.roles.columns, *of_parts)))
+        return tuple(self.sources(columns_of(self.expressions, (*self.roles.columns, *of_parts))))
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -112,20 +147,17 @@ class Recipe:
         return replace(self, roles=roles, parts=parts)
 
     def with_zones(self, zones: Zones) -> "Recipe":
-        changed = {
-            e.name: replace(e, zones=only(zones, e.program.columns)) for e in self.predictors
-        }
-        return replace(self.with_expressions(changed), zones=only(zones, self.inputs))
+        changed = {e.name: replace(e, zones=only(zones, e.program.columns)) for e in self.readers}
+        needed = columns_of(self.readers, self.roles.absorb)
+        return replace(self.with_expressions(changed), zones=only(zones, needed))
 
     def with_labels(self, labels: Labels) -> "Recipe":
-        changed = {
-            e.name: replace(e, labels=only(labels, e.program.columns)) for e in self.predictors
-        }
+        changed = {e.name: replace(e, labels=only(labels, e.program.columns)) for e in self.readers}
         for e in self.responses:  # a response is its codes, even if each has a label
             own = only(labels, e.program.columns)
             codes = replace(e, labels={name: replace(own[name], complete=False) for name in own})
             changed.setdefault(e.name, codes)
-        needed = columns_of(self.predictors, self.roles.matched)
+        needed = columns_of(self.readers, self.roles.matched)
         return replace(self.with_expressions(changed), labels=only(labels, needed))
 
     def with_expressions(self, changed: Mapping[str, Expression]) -> "Recipe":
@@ -135,6 +167,10 @@ class Recipe:
             form=self.form and self.form.with_each(lambda e: changed.get(e.name, e)),
             factors={name: changed.get(name, factor) for name, factor in self.factors.items()},
             offsets=tuple(changed.get(offset.name, offset) for offset in self.offsets),
+            shifts={
+                name: replace(own, argument=changed.get(own.argument.name, own.argument))
+                for name, own in self.shifts.items()
+            },
         )
 
 
@@ -155,21 +191,31 @@ def wanted_columns(formulas: Iterable[str], roles: Roles) -> Wanted:
     """What a file reader can know of the columns before it has found the header."""
     formula = " + ".join(formulas)
     mentioned = [name for name in names.mentioned(formula) if name not in ("np", "pd")]
-    labels = [*names.written_as_factors(formula), *roles.cluster, *roles.absorb, *roles.groups]
-    return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns])), frozenset(labels))
+    groups = [*roles.cluster, *roles.absorb, *roles.groups, *filter(None, [roles.unit])]
+    crossed = [own for name in groups if ":" in name for own in _crossed(name)]
+    labels = [*names.written_as_factors(formula), *groups, *crossed]
+    return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns, *crossed])), frozenset(labels))
+
+
+def _crossed(name: str) -> tuple[str, ...]:
+    return tuple(own.strip() for own in name.split(":"))
 
 
 def make_recipe(
     formula: str, columns: Collection[str], roles: Roles, scope: Mapping[str, Any]
 ) -> Recipe:
     """Parse and bind a formula. Nothing is learnt from the rows yet."""
-    if not all(name in columns for name in roles.columns):
-        raise _unknown_role(roles, columns)
-    syntax = parse(split_random(formula)[0], columns, roles.columns)
-    known = _REUSABLE.get(syntax)
+    crossings = {n: _crossed(n) for n in (*roles.absorb, *roles.cluster) if n not in columns}
+    named = [(opt, own) for opt, n in roles.by_option() for own in crossings.get(n, [n])]
+    if unknown := [pair for pair in named if pair[1] not in columns]:
+        raise _unknown_role(*unknown[0], columns)
+    syntax = parse(split_random(formula)[0], columns, [name for _, name in named])
+    known = None if crossings else _REUSABLE.get(syntax)
     if known and (known.formula, known.roles) == (formula, roles) and not _uses_scope(known, scope):
         return known
     recipe = _bind(formula, syntax, columns, roles, scope)
+    if crossings or recipe.shifts:
+        return replace(recipe, crossings=crossings)
     if recipe.form is None and not _uses_scope(recipe, scope):  # a limit can be a variable
         _REUSABLE[syntax] = recipe
     return recipe
@@ -183,7 +229,7 @@ def make_part(
     try:
         if split_random(f"y {formula}")[1]:
             raise FormulaRegError("random effects belong in the model's own formula.")
-        text = f"{whole.response.program.code} {formula}"
+        text = f"{as_written(whole.response.program.code, whole.shifts)} {formula}"
         return replace(make_recipe(text, columns, whole.roles, scope), formula=formula)
     except FormulaRegError as error:
         raise FormulaRegError(f"in {where}: {error}", options=[option]) from None
@@ -198,8 +244,7 @@ def bind_alone(text: str, columns: Collection[str], scope: Mapping[str, Any]) ->
     return bind(syntax.terms[0][0], syntax.columns, scope, formula, columns)
 
 
-def _unknown_role(roles: Roles, columns: Collection[str]) -> FormulaRegError:
-    option, name = next(pair for pair in roles.by_option() if pair[1] not in columns)
+def _unknown_role(option: str, name: str, columns: Collection[str]) -> FormulaRegError:
     parts = re.split(r"\s*[,+]\s*|\s+", name)
     hint = suggestion(name, columns) + _INDEX_HINT
     if option.startswith("("):
@@ -218,9 +263,8 @@ def _uses_scope(recipe: Recipe, scope: Mapping[str, Any]) -> bool:
 def _bind(
     formula: str, syntax: Syntax, columns: Collection[str], roles: Roles, scope: Mapping[str, Any]
 ) -> Recipe:
-    def bound(factor: Factor) -> Expression:
-        return bind(factor, syntax.columns, scope, formula, columns)
-
+    binder = ShiftBinder(formula, syntax.columns, columns, scope, roles.panel)
+    bound = binder.bind
     response, form = bind_response(syntax.response, scope, bound)
     for factor in syntax.removed:  # a misspelt `- id` would leave id in the model
         bound(factor)
@@ -234,4 +278,14 @@ def _bind(
     offsets = tuple(map(bound, syntax.offsets))
     # Absorbed effects hold the constant, so factors are coded as they are beside an intercept.
     intercept = syntax.intercept or bool(roles.absorb)
-    return Recipe(formula, response, factors, offsets, terms, intercept, roles, form=form)
+    return Recipe(
+        formula,
+        response,
+        factors,
+        offsets,
+        terms,
+        intercept,
+        roles,
+        form=form,
+        shifts=binder.shifts,
+    )

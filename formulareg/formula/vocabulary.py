@@ -103,6 +103,7 @@ CONTRASTS = {
     name: getattr(patsy, name)
     for name in ["Treatment", "Sum", "Poly", "Helmert", "Diff", "ContrastMatrix"]
 }
+SHIFTS = ("lag", "lead", "diff")
 MODULES = {"np": np, "numpy": np, "pd": pd}
 # The formula language's own words, which nothing in the caller's scope replaces.
 KEYWORDS = {"I": _identity, "offset": _identity, "C": _misplaced, "Q": None}

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
-from formulareg.design.groups import group_codes
-from formulareg.design.sample import Sample
+from formulareg.design.sample import Sample, group_codes
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.formula.levels import locate

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.design.groups import group_codes, visit_order
-from formulareg.design.sample import Sample
+from formulareg.design.groups import visit_order
+from formulareg.design.sample import Sample, group_codes
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.formula.recipe import columns_of

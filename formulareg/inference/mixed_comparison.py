@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from formulareg.arrays import Floats, Ints, row_norms
-from formulareg.design.groups import effect_columns, group_codes, visit_order
+from formulareg.design.groups import effect_columns, visit_order
 from formulareg.design.model_data import ModelData
+from formulareg.design.sample import group_codes
 from formulareg.errors import ConvergenceError
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE

@@ -90,6 +90,9 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
     rows = f"{data.rows:,} used" + (f"; {data.dropped}" if data.dropped.count else "")
     facts = [("Model", fit.method.name), ("Rows", rows)]
     facts += fit.method.facts
+    if roles.panel:
+        time = f"{roles.time}, {fit.spec.recipe.clock}"
+        facts.append(("Panel", f"{roles.unit} by {time}") if roles.unit else ("Time", time))
     if roles.weights:
         facts.append(("Weights", weights(fit, roles.weights)))
     if fit.effects:
@@ -105,6 +108,8 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
     if fit.covariance.kind == "KR" and not fit.imputations:
         own_df = ", with their df"
     if fit.covariance.kind == "information" and not (own_df or fit.is_penalised):
+        own_df = f"; t on {degrees(fit.covariance.df)} df"
+    if fit.covariance.lags is not None and roles.unit:
         own_df = f"; t on {degrees(fit.covariance.df)} df"
     facts.append(("Std. errors", fit.covariance.description + own_df))
     return facts

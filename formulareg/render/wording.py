@@ -10,7 +10,7 @@ from typing import Any
 
 from formulareg.design.variables import named_values
 from formulareg.diagnostics.naming import relabelled
-from formulareg.errors import FormulaRegError, suggestion, warn
+from formulareg.errors import FormulaRegError, counted, suggestion, warn
 from formulareg.estimate import Estimate
 from formulareg.inference.effects import Effect
 from formulareg.inference.outcome import Outcome, outcome_of
@@ -116,8 +116,9 @@ class Wording:
     def _labelled_columns(self) -> dict[str, Sequence[str]]:
         """By expression of the formula. One with no label among its columns is left as written."""
         recipe = self.fit.spec.recipe
-        found = {own.name: own.program.columns for own in recipe.expressions}
-        found.setdefault(self.outcome.name, recipe.response.program.columns)
+        found = {own.name: recipe.sources(own.program.columns) for own in recipe.expressions}
+        found |= {name: recipe.sources([name]) for name in (*recipe.shifts, *recipe.crossings)}
+        found.setdefault(self.outcome.name, recipe.sources(recipe.response.program.columns))
         return {name: own for name, own in found.items() if not self.labels.keys().isdisjoint(own)}
 
     def name(self, name: str) -> str:
@@ -252,8 +253,9 @@ class Wording:
         if related := roles.cluster or roles.groups:
             same = " or ".join(map(self.label, related))
             return f"Standard errors allow for links between rows of the same {same}."
-        if errors.lags:
-            return f"Standard errors allow for links between rows up to {errors.lags:,} apart."
+        if errors.lags or (errors.lags == 0 and roles.unit):
+            apart = counted(errors.lags, "period") if roles.time else f"{errors.lags:,}"
+            return f"Standard errors allow for links between rows up to {apart} apart."
         scatter = "allow for uneven scatter" if errors.is_robust else "trust the model's scatter"
         return f"Standard errors take the rows to be independent, and {scatter}."
 

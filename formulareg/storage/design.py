@@ -1,6 +1,6 @@
 """The `roles`, `variables` and `design` of a file: how new rows become the model's columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import tzinfo
 from functools import partial
@@ -14,12 +14,15 @@ from formulareg.design.layout import make_layout
 from formulareg.design.spec import Spec, check_cells, check_size
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError
+from formulareg.formula.clock import Clock
+from formulareg.formula.derived import Panel, Shift
 from formulareg.formula.expression import Expression
 from formulareg.formula.grouping import RandomTerm, Repeated
 from formulareg.formula.levels import Levels
 from formulareg.formula.moments import Moments
 from formulareg.formula.recipe import Recipe, Roles
 from formulareg.formula.responses import FORMS, Form
+from formulareg.formula.vocabulary import SHIFTS
 from formulareg.storage.expressions import read_expression, write_expression
 from formulareg.storage.values import (
     Record,
@@ -43,6 +46,7 @@ def write_roles(roles: Roles) -> Record:
         "cluster": list(roles.cluster),
         "absorb": list(roles.absorb),
         "time": roles.time,
+        "panel": roles.panel and roles.panel._asdict(),
         "repeated": repeated
         and {"unit": repeated.unit, "time": repeated.time, "structure": repeated.structure},
         "random": [
@@ -63,7 +67,10 @@ def read_roles(stored: Record) -> Roles:
         RandomTerm(str(own["effects"]), tuple(map(str, own["columns"])), bool(own["correlated"]))
         for own in stored["random"]
     )
-    return Roles(stored["weights"], *groups, stored["time"], stored["weighting"], repeated, random)
+    panel = Panel(**stored["panel"]) if stored.get("panel") else None
+    return Roles(
+        stored["weights"], *groups, stored["time"], stored["weighting"], repeated, random, panel
+    )
 
 
 def write_levels(name: str, levels: np.ndarray) -> Record:
@@ -128,7 +135,7 @@ def _write_zone(column: str, zone: tzinfo | None) -> str | None:
 
 def _needed_labels(spec: Spec, name: str) -> list[list[Any]]:
     """All of a coded column's labels. Another's can be private, so are digests unless named."""
-    readers = [e for e in spec.recipe.predictors if name in e.program.columns]
+    readers = [e for e in spec.recipe.readers if name in e.program.columns]
     is_coded = name in spec.recipe.roles.matched or any(
         e.name in spec.levels if e.program.column else ".str." in e.program.code for e in readers
     )
@@ -176,6 +183,19 @@ def write_design(spec: Spec, variables: Mapping[str, Variable]) -> Record:
             for name, factor in recipe.factors.items()
         ],
         "offsets": list(map(expression, recipe.offsets)),
+        "shifts": [
+            {
+                "name": name,
+                "function": own.function,
+                "periods": own.periods,
+                "numeric": list(own.numeric),
+                "argument": write_expression(own.argument, own.numeric),
+            }
+            for name, own in recipe.shifts.items()
+        ],
+        "crossings": {name: list(own) for name, own in recipe.crossings.items()},
+        "clock": recipe.clock and vars(recipe.clock),
+        "implied": list(map(list, recipe.implied)),
         "intercept": recipe.intercept,
         "terms": list(map(list, recipe.terms)),
         "contrasts": [
@@ -189,6 +209,16 @@ def write_design(spec: Spec, variables: Mapping[str, Variable]) -> Record:
             for (name, full), contrast in spec.contrasts.items()
         ],
     }
+
+
+def _read_shifts(stored: Sequence[Record]) -> dict[str, Shift]:
+    shifts: dict[str, Shift] = {}
+    for own in reversed(stored):
+        argument = read_expression(own["argument"], numeric := tuple(own["numeric"]))
+        if own["function"] not in SHIFTS or {own["name"], *shifts} & {*argument.program.columns}:
+            raise ValueError("a lag is not known, or reads one that comes after it")
+        shifts[own["name"]] = Shift(own["function"], argument, int(own["periods"]), numeric)
+    return dict(reversed(shifts.items()))
 
 
 def read_design(
@@ -206,6 +236,10 @@ def read_design(
         terms=tuple(map(tuple, stored["terms"])),
         intercept=bool(stored["intercept"]),
         roles=roles,
+        shifts=_read_shifts(stored.get("shifts", ())),
+        crossings={name: tuple(own) for name, own in stored.get("crossings", {}).items()},
+        clock=Clock(**stored["clock"]) if stored.get("clock") else None,
+        implied=tuple(map(tuple, stored.get("implied", ()))),
     )
     if form := stored.get("form"):
         if form["kind"] not in FORMS:
@@ -222,7 +256,9 @@ def read_design(
     if min(sizes.values(), default=2) < 2:
         raise ValueError("a factor has fewer than two levels")
     check_size(recipe, widths, sizes)
-    layout = make_layout(recipe.terms, recipe.intercept, tuple(widths), tuple(widths.values()))
+    layout = make_layout(
+        recipe.terms, recipe.intercept, tuple(widths), tuple(widths.values()), recipe.implied
+    )
     check_cells(recipe, layout, sizes)
     contrasts = {
         (coding["factor"], coding["full"]): Contrast(

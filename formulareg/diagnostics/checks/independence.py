@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
+from formulareg.design.timeline import Timeline
 from formulareg.diagnostics.checks.residuals import Residuals
 from formulareg.diagnostics.checks.stacking import block_length, stacked_pairs
 from formulareg.diagnostics.checks.verdicts import (
@@ -35,7 +36,7 @@ _LONG_SERIES = 50
 _GRAVITY = (OK, UNCLEAR, SLIGHT, ALLOWED, CAUTION, PROBLEM)
 _GROUPS = "If several rows come from one person, firm or place, give that column as cluster=."
 _MODELLED = " Or model the link, with (1 | group) in the formula or repeated=Repeated(unit, time)."
-_LAGS = "add the previous row's outcome and predictors to the formula, as in y.shift()"
+_LAGS = "add the previous row's outcome and predictors to the formula, as in lag(y) with panel="
 Rows = slice | Ints
 
 
@@ -69,13 +70,12 @@ def independence(residuals: Residuals) -> Check:
     fit, is_timed = residuals.fit, bool(residuals.fit.data.roles.time)
     if fit.data.matrix is None:
         return not_checked("The data came in chunks, and the rows' neighbours were not kept.")
-    order: Rows = np.argsort(residuals.places()) if is_timed else slice(None)
-    pairs = (slice(-1), slice(1, None)) if isinstance(order, slice) else (order[:-1], order[1:])
+    pairs = _in_time(residuals) if is_timed else _Pairs(slice(-1), slice(1, None), is_series=True)
+    if len(residuals.weighted[pairs.first]) < 2:
+        return not_checked("Too few rows follow another by one period.")
     length = None if is_timed else block_length(residuals.sample)
     tried = 1 if length is None else 2
-    check = _of_neighbours(
-        residuals, order, _link(residuals, _Pairs(pairs[0], pairs[1], is_series=True), tried)
-    )
+    check = _of_neighbours(residuals, pairs, _link(residuals, pairs, tried))
     if length is None:
         return check
     stacked = stacked_pairs(residuals.sample, length)
@@ -90,6 +90,14 @@ def independence(residuals: Residuals) -> Check:
     measure = f"correlation of errors {length:,} rows apart"
     remedy = "" if link.verdict in (SLIGHT, ALLOWED) else _for_groups(residuals)
     return Check(link.correlation, measure, link.p, link.verdict, finding, remedy, pairs=stacked)
+
+
+def _in_time(residuals: Residuals) -> _Pairs:
+    """Each row with the same unit's row one period before."""
+    timeline = Timeline.of(residuals.sample, residuals.fit.data.roles)
+    earlier, order = timeline.earlier(1), np.argsort(timeline.keys)
+    later = order[earlier[order] >= 0]
+    return _Pairs(earlier[later], later, is_series=len(later) == residuals.count - 1)
 
 
 def _for_groups(residuals: Residuals) -> str:
@@ -111,43 +119,51 @@ def _described(link: _Link) -> str:
     return f" (correlation {link.correlation:.2f}){endings.get(link.verdict, harm)}"
 
 
-def _of_neighbours(residuals: Residuals, order: Rows, link: _Link) -> Check:
-    errors, roles = residuals.weighted[order], residuals.fit.data.roles
-    lags = residuals.fit.covariance.lags
-    steps = np.diff(errors)
-    figures = float(steps @ steps / (errors @ errors)), _MEASURE, link.p
-    finding = "Neighbouring rows have related errors"
+def _of_neighbours(residuals: Residuals, pairs: _Pairs, link: _Link) -> Check:
+    errors, roles = residuals.weighted, residuals.fit.data.roles
+    lags, before, after = residuals.fit.covariance.lags, errors[pairs.first], errors[pairs.second]
+    total = errors @ errors if pairs.is_series else (before @ before + after @ after) / 2
+    figures = float((after - before) @ (after - before) / total), _MEASURE, link.p
+    rows = f"successive rows of one {roles.unit}" if roles.unit else "neighbouring rows"
+    finding = f"{rows[0].upper()}{rows[1:]} have related errors"
+    method = "Driscoll–Kraay" if roles.unit else "Newey–West"
     if link.verdict not in FLAGGED:
         finding += _described(link)
         if link.verdict == OK:
-            finding = "There is no clear sign that neighbouring rows have related errors."
-        if link.verdict == ALLOWED:
-            return Check(*figures, ALLOWED, finding)
+            finding = f"There is no clear sign that {rows} have related errors."
+        if link.verdict == ALLOWED or roles.unit:
+            return Check(*figures, link.verdict, finding)
         finding += " Only the order of the rows was tested, not whether they come in groups."
         return Check(*figures, link.verdict, finding, "" if roles.cluster else _GROUPS)
 
     size = min(abs(link.correlation), 0.99)
     # Far enough for a correlation that decays at this rate to fall to a quarter.
     needed = math.ceil(math.log(0.25) / math.log(size))
-    is_long = residuals.count * (1 - size) / (1 + size) >= _LONG_SERIES
+    periods = residuals.places().max() + 1
+    is_long = periods * (1 - size) / (1 + size) >= _LONG_SERIES
+    by_unit = f"Use errors clustered by the unit: cluster={roles.unit!r}." * bool(roles.unit)
     if lags is not None:
         finding += f" (correlation {link.correlation:.2f})"
         if not is_long:
-            finding += ", in a series too short for Newey–West standard errors to be trusted."
-            return Check(*figures, CAUTION, finding, f"With the rows in time order, {_LAGS}.")
+            finding += f", in a series too short for {method} standard errors to be trusted."
+            remedy = by_unit or f"With the rows in time order, {_LAGS}."
+            return Check(*figures, CAUTION, finding, remedy)
         if lags >= needed:
-            finding += ", which this fit's Newey–West standard errors allow for."
+            finding += f", which this fit's {method} standard errors allow for."
             return Check(*figures, ALLOWED, finding)
         finding += f", for longer than the {counted(lags, 'lag')} that this fit allows."
         return Check(*figures, CAUTION, finding, f"Raise NeweyWest's lags to {2 * needed}.")
     finding += _described(link)
+    if by_unit and not roles.cluster:
+        return Check(*figures, link.verdict, finding, by_unit)
     remedy = _for_groups(residuals)
     if not (roles.cluster or roles.absorb):
         in_time = f"use se=NeweyWest({2 * needed})" if is_long else _LAGS
         remedy = f"For rows in time order, {in_time}. {remedy}"
-    steps = np.diff(residuals.outcome.recorded[order])
+    outcome = residuals.outcome.recorded
+    steps = outcome[pairs.second] - outcome[pairs.first]
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    if min(rises, falls) <= _UNSORTED * (rises + falls):
+    if not roles.panel and min(rises, falls) <= _UNSORTED * (rises + falls):
         finding += " But the outcome rises or falls with the rows: mere sorting by it does no harm."
     return Check(*figures, link.verdict, finding, remedy)
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from formulareg.arrays import Floats, Ints, norm
 from formulareg.design.absorbed import effect_codes
+from formulareg.design.timeline import Timeline
 from formulareg.diagnostics import influence
 from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.estimate import Estimate
-from formulareg.inference.covariance.newey_west import time_order
 from formulareg.inference.projection import Projection
 
 FITTED = "the predicted value"
@@ -146,11 +146,11 @@ class Residuals:
         return [self.sample.grouping(name)[0] for name in self.fit.data.roles.cluster]
 
     def places(self) -> Ints:
-        """Each row's place in time: as it stands in the data, unless NeweyWest names a column."""
-        places, time = np.arange(self.count), self.fit.data.roles.time
-        if time is not None:
-            places[time_order(time, self.sample)] = places.copy()
-        return places
+        """Each row's place in time: as it stands in the data, unless a column gives the time."""
+        roles = self.fit.data.roles
+        if roles.time is None:
+            return np.arange(self.count)
+        return np.unique(Timeline.of(self.sample, roles).periods, return_inverse=True)[1]
 
 
 class FamilyResiduals(Residuals):

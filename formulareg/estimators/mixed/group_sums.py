@@ -16,11 +16,10 @@ from formulareg.design.groups import (
     Parts,
     effect_columns,
     effect_names,
-    group_codes,
     terms_by_group,
 )
 from formulareg.design.model_data import ModelData
-from formulareg.design.sample import Sample
+from formulareg.design.sample import Sample, group_codes
 from formulareg.errors import FormulaRegError, counted, listing
 from formulareg.estimators.mixed.elimination import EffectSums
 from formulareg.estimators.mixed.structure import Basis

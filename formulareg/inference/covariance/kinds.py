@@ -37,9 +37,10 @@ def leverage_adjusted(scores: Floats, slack: Floats, least_slack: float, se: str
 
 @dataclass(frozen=True)
 class NeweyWest:
-    """Standard errors that allow for correlation up to `lags` rows apart (Bartlett kernel).
+    """Standard errors that allow for correlation up to `lags` periods apart (Bartlett kernel).
 
-    Rows are taken in their order, or sorted by the column `time`.
+    Each row is a period, unless `time` or panel= names a column. On a panel they are Driscoll and
+    Kraay's.
     """
 
     lags: int

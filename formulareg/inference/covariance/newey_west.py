@@ -3,50 +3,61 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
-from formulareg.design.sample import Sample
+from formulareg.design.timeline import Timeline
 from formulareg.errors import FormulaRegError, counted
 from formulareg.estimate import Estimate
 from formulareg.inference.covariance.kinds import NeweyWest
-from formulareg.inference.covariance.meat import Meat
+from formulareg.inference.covariance.meat import Meat, depends_on
 from formulareg.inference.covariance.robust import robust
+from formulareg.inference.projection import Projection
 
 _TOO_MANY = 0.1
 _SHORT = (
-    "Newey–West errors are likely to be too small here: the series is short for the way its errors "
-    "persist, or the lags are too few. Errors clustered by about five equal blocks of consecutive "
-    "rows keep their level better."
+    "{} errors are likely to be too small here: the series is short for the way its errors "
+    "persist, or the lags are too few. "
 )
+_BLOCKS = "Errors clustered by about five equal blocks of consecutive rows keep their level better."
+_UNITS = "Unless shocks link the units, errors clustered by unit keep their level better."
 
 
 def newey_west(fit: Estimate, se: NeweyWest) -> Meat:
-    """HC0's meat, with the autocovariances added."""
+    """HC0's meat, with the autocovariances added. A panel's are those of each period's sum."""
     data, scores = fit.data, fit.scores
     matrix, sample = data.whole("NeweyWest")
-    if se.lags >= data.nobs:
+    periods = Timeline.of(sample, data.roles).periods if data.roles.time else None
+    count = data.nobs if periods is None else len(pd.unique(periods))
+    if se.lags >= count or count < 2:
         raise FormulaRegError(
-            f"NeweyWest's {se.lags:,} lags need more than {data.nobs:,} rows. Use fewer."
+            f"NeweyWest's {se.lags:,} lags need more than {count:,} periods. Use fewer."
         )
     rows = matrix.dense("NeweyWest", scores.whitener.root)
     for span, _, multipliers in scores.blocks(matrix):
         rows[span] *= multipliers[:, None]
     if scores.others is not None:
         rows = np.hstack([rows, scores.others.T])
-    if se.time is not None:
-        rows = rows[time_order(se.time, sample)]
+    if periods is not None:
+        rows = _by_period(rows, periods, se.lags)
+    meat, name, advice = robust(fit, "HC0"), "Newey–West", _BLOCKS
+    if periods is not None and count < data.nobs:
+        # The periods are the evidence, and Bartlett's weights leave it this many df.
+        df = min(count - 1, 1.5 * count / (se.lags + 1))
+        meat = replace(meat, df=df, sole=_sole(fit, rows, periods))
+        name, advice = "Driscoll–Kraay", _UNITS
     slopes = scores.turned(fit.coefficients.root[1:])
-    is_short = _false_positives(rows @ slopes.T, se.lags) > _TOO_MANY
+    is_short = _false_positives(rows @ slopes.T, se.lags, meat.df) > _TOO_MANY
     return replace(
-        robust(fit, "HC0"),
-        description=f"Newey–West ({counted(se.lags, 'lag')})",
+        meat,
+        description=f"{name} ({counted(se.lags, 'lag')})",
         matrix=bartlett_sum(rows, se.lags),
-        cautions=(_SHORT,) * is_short,
+        cautions=(_SHORT.format(name) + advice,) * is_short,
     )
 
 
-def _false_positives(scores: Floats, lags: int) -> float:
+def _false_positives(scores: Floats, lags: int, df: float) -> float:
     """The worst rate at the 5% level, if each column of scores is a first-order autoregression."""
     count = len(scores)
     scores = scores / np.abs(scores).max(axis=0).clip(1e-300)
@@ -56,7 +67,9 @@ def _false_positives(scores: Floats, lags: int) -> float:
     steps = np.arange(1, lags + 1)
     caught = 1 + 2 * (1 - steps / (lags + 1)) @ correlation**steps
     share = caught * (1 - correlation) / (1 + correlation) * (1 - (lags + 1) / count)
-    return float(2 * special.stdtr(1.5 * count / (lags + 1), -1.96 * share**0.5))
+    return float(
+        2 * special.stdtr(1.5 * count / (lags + 1), special.stdtrit(df, 0.025) * share**0.5)
+    )
 
 
 def bartlett_sum(rows: Floats, lags: int) -> Floats:
@@ -67,20 +80,24 @@ def bartlett_sum(rows: Floats, lags: int) -> Floats:
     return sums.T @ sums / (lags + 1)
 
 
-def time_order(name: str, sample: Sample) -> Ints:
-    """The rows in the order of a column of distinct times."""
-    column = sample.chunk.columns[name]
-    if column.kind == "text":
-        raise FormulaRegError(
-            f"time={name!r} is text, which has no order in time. Convert it to dates.",
-            options=["time"],
-        )
-    times = sample.used(column.values if column.integers is None else column.integers)
-    order = np.argsort(times, kind="stable")
-    if (np.diff(times[order]) == 0).any():
-        raise FormulaRegError(
-            f"time={name!r} repeats, and NeweyWest takes one row for each time. "
-            "For a panel, use cluster=.",
-            options=["time", "cluster"],
-        )
-    return order
+def _by_period(rows: Floats, periods: Ints, lags: int) -> Floats:
+    """Sums in time order, with zeros for a gap. One that outlasts the lags is cut short."""
+    codes, seen = pd.factorize(periods, sort=True)
+    places = np.append(0, np.diff(seen).clip(max=lags + 1).cumsum())[codes]
+    return np.column_stack([np.bincount(places, column) for column in rows.T])
+
+
+def _sole(fit: Estimate, sums: Floats, periods: Ints) -> Floats:
+    """The directions that the model fits afresh in each period, so no period's sum varies."""
+    scores = fit.scores
+    values, vectors = np.linalg.eigh((sums.T @ sums)[: scores.size, : scores.size])
+    flat = vectors[:, values < 1e-12 * scores.typical].T
+    shown = scores.turned(fit.coefficients.root[fit.shown])[:, : scores.size]
+    if not depends_on(flat, shown).any():
+        return flat[:0]
+    # Such a direction stays within the model when each period has a multiplier of its own.
+    space = Projection(fit.data)
+    columns = space.matrix.dense("NeweyWest", scores.whitener.root @ flat.T).T * space.root_weights
+    left = space.unexplained(columns * np.cos(periods)) / np.linalg.norm(columns, axis=1).max()
+    values, vectors = np.linalg.eigh(left @ left.T)
+    return vectors[:, values < 1e-10].T @ flat

@@ -21,6 +21,7 @@ from formulareg.inference.covariance.robust import robust
 _OPENINGS = {True: "No standard error is given", False: "The standard error is not valid"}
 _SOLE_REMEDIES = {
     "cluster": "A test needs two or more clusters on each side of a comparison.",
+    "period": "That happens to a term for each period. To test those, cluster by the unit.",
     "row": "That happens to a level's only row, or a wild value: merge levels, or check the row.",
 }
 _OR_CLASSICAL = ' Or take the spread that the family implies on trust, with se="classical".'
@@ -52,6 +53,7 @@ def sandwich(fit: Estimate, se: str | NeweyWest) -> Covariance:
     found = replace(found, rounding=scores.typical * max(100 * EPS * amplification, 1e-13))
     is_cautious, cautions = se in CAUTIOUS, list(meat.warnings)
     is_sole, unit = depends_on(meat.sole, root), "cluster" if fit.data.roles.cluster else "row"
+    unit = "period" if lags is not None and fit.data.roles.unit else unit
     if is_cautious and not fit.is_penalised:
         found = _widened(found, fit)
     if len(meat.sole) and is_cautious:

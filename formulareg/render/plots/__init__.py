@@ -32,6 +32,7 @@ KINDS: dict[str, Callable[..., list[Panel]]] = {
     "survival": outcomes.survival_panels,
     "calibration": outcomes.calibration_panels,
     "course": course.course_panels,
+    "event_study": course.event_study_panels,
     "dropout": course.dropout_panels,
     "groups": groups.group_panels,
     "variance": groups.variance_panels,

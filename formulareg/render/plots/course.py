@@ -7,10 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats
+from formulareg.diagnostics import plot_data
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.inference import effects
 from formulareg.inference.attendance import Attendance, Leavers, attendance_of
 from formulareg.inference.course import MOST_ARMS, Course, course_of
+from formulareg.inference.event_study import event_study
 from formulareg.render.plots import panel
 from formulareg.render.plots.effects import mark_outcome, outcome_axis
 from formulareg.render.plots.panel import GREY, HEIGHT, Panel
@@ -31,6 +33,33 @@ def course_panels(words: Wording, time: str | None = None, by: str | None = None
     time = time and effects.chosen(words.fit, time)[0]
     found = course_of(words.fit, _by(words, by), time)
     return [course_panel(words, found), *([difference_panel(words, found)] if found.arm else [])]
+
+
+def event_study_panels(words: Wording, time: str | None = None) -> list[Panel]:
+    """Each period's coefficient, and the reference period at zero."""
+    fit, study = words.fit, event_study(words.fit, time)
+    shown = np.array(study.columns) - bool(fit.effects)
+    limits = np.insert(plot_data.coefficient_limits(fit)[:, shown], study.reference, 0.0, axis=1)
+    column = fit.spec.recipe.factors[study.time].program.column or study.time
+    axis, reference = _TimeAxis(words, column, study.periods), study.periods[study.reference]
+
+    def draw(ax: Axes) -> None:
+        place = axis.places[study.reference]
+        ax.axhline(0, color=panel.GREY, linewidth=0.7, linestyle=panel.GUIDE)
+        marks = axis.draw(ax, limits[:, None], [0], is_joined=False)
+        marks += ax.plot(place, 0, "o", color=panel.INK, mfc="white", markersize=7, zorder=5)
+        axis.frame(ax, f"difference in {words.linked}")
+        panel.legend(ax, marks, ["estimate", f"reference: {words.visit(reference)}"])
+
+    description = (
+        f"Each period's coefficient, against {words.label(column)} {words.visit(reference)}."
+    )
+    note = (
+        "The hollow marker is the reference period, which is zero by construction. Intervals are "
+        "95% and for one period at a time. Estimates far from zero before the event cast doubt on "
+        "those after it."
+    )
+    return [Panel("Event study", description, draw, note)]
 
 
 class _TimeAxis:

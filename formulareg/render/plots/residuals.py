@@ -105,11 +105,12 @@ def scale_location_panels(words: Wording) -> list[Panel]:
 def order_panels(words: Wording) -> list[Panel]:
     """Residuals in the order of the rows, or of time."""
     fit = words.fit
-    rows, time = plot_data.row_order(fit), fit.data.roles.time
+    rows, roles = plot_data.row_order(fit), fit.data.roles
+    time = words.labelled([name for name in (roles.unit, roles.time) if name])
     residuals = weighted_residuals(fit)[rows]
     places = np.arange(1.0, len(residuals) + 1)
     is_short = len(residuals) <= _MOST_JOINED
-    axes = f"rows in order of {words.label(time)}" if time else "rows in order", _residual_axis(fit)
+    axes = f"rows in order of {time}" if time else "rows in order", _residual_axis(fit)
     return [
         _with_trend(fit, "Residuals in order", places, residuals, axes, joined=is_short, rows=rows)
     ]

@@ -16,7 +16,7 @@ from formulareg.inference import effects, findings
 from formulareg.inference.attendance import attendance_of
 from formulareg.inference.course import course_of
 from formulareg.output import check_writable
-from formulareg.render.plots.course import course_panel
+from formulareg.render.plots.course import course_panel, event_study_panels
 from formulareg.render.report import (
     coefficients,
     comparison,
@@ -27,7 +27,7 @@ from formulareg.render.report import (
     variation,
 )
 from formulareg.render.report.course import course_section, dropout_section, dropout_warnings
-from formulareg.render.report.page import check_title, optional, write_page
+from formulareg.render.report.page import Pictures, Section, check_title, optional, write_page
 from formulareg.render.wording import Wording, capitalised, in_words
 
 _LONGEST_FORMULA = 160
@@ -53,6 +53,7 @@ def write_report(
     found = findings.gather(fit, names, course)
     leads = course and found.stated and found.stated[0].effect.name in (course.arm, course.time)
     picture = optional(course_panel, words, course) if leads else None
+    study = optional(event_study_panels, words)
     examined = diagnostics.Diagnostics(words, found.stated)
     sections = [
         opening.finding_section(
@@ -64,6 +65,7 @@ def write_report(
             dropout_warnings(words, attendance),
         ),
         course_section(words, course, picture is not None),
+        Section("Event study", [Pictures(study)] if study else []),
         dropout_section(words, attendance),
         variation.variation_section(words),
         opening.data_section(words, names),

@@ -239,7 +239,7 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
     uses: dict[str, Sequence[str | None]] = {
         "Weighted by": [roles.weights],
         "Clustered by": roles.cluster,
-        "Ordered by": [roles.time],
+        "Ordered by": [roles.unit, roles.time],
     }
     facts = [(use, [words.label(name) for name in names if name]) for use, names in uses.items()]
     facts[0] = facts[0][0], [summary.weights(fit, name) for name in facts[0][1]]
