@@ -16,6 +16,7 @@ SUITES = [
     "families",
     "mixed",
     "fits",
+    "lags",
     "members",
     "commands",
     "memory",
@@ -59,6 +60,7 @@ def main() -> None:
             "mixed": lambda: race(mixed.workloads(folder), only),
             "families": lambda: race(families.workloads(folder), only),
             "fits": lambda: race((w for rows in sizes for w in features.fits(rows)), only),
+            "lags": lambda: race(features.lags(), only),
             "members": lambda: race(
                 (w for rows in sizes for w in features.members(rows, folder)), only
             ),

@@ -176,6 +176,26 @@ def series(count, correlation):
     return draw
 
 
+def linked_units(units, periods, correlation):
+    """Every unit answers, in its own measure, to shared shocks that persist."""
+
+    def draw(random):
+        shocks = series(periods, correlation)(random)
+        unit, time = np.divmod(np.arange(units * periods), periods)
+        exposure = random.normal(1, 0.5, units)[unit]
+        own = {name: exposure * shocks[name][time] + random.normal(size=len(unit)) for name in "xy"}
+        return own | {"unit": unit, "time": time}
+
+    return draw
+
+
+def driscoll_kraay(periods, correlation, lags, **settings):
+    name = f"{periods} periods, correlation {correlation}, `NeweyWest({lags})`"
+    options = {"panel": ("unit", "time"), "absorb": "unit", "se": NeweyWest(lags)}
+    usual = {"se": "CR1", "cluster": "unit"}
+    return Design(name, linked_units(30, periods, correlation), options, usual, **settings)
+
+
 def outcome(draw, make):
     """The rows of another design, with the outcome that `make` gives from their noise."""
 
@@ -381,6 +401,13 @@ DESIGNS = {
         ),
         Design("50 rows, clustered in 5 blocks", series(50, 0.7), {"cluster": "block"}),
         Design("1,000 rows, `NeweyWest(25)`", series(1000, 0.7), {"se": NeweyWest(25)}),
+    ],
+    "Driscoll–Kraay, 30 units with shared shocks": [
+        driscoll_kraay(100, 0.3, 4),
+        driscoll_kraay(40, 0, 1),
+        driscoll_kraay(40, 0.3, 3),
+        driscoll_kraay(10, 0, 1),
+        driscoll_kraay(20, 0.7, 2, is_known_miss=True),
     ],
     "Student's t": [
         by_family("Student, 30 rows, heavy tails", rows(30, 15, "heavy"), "student", "y ~ x"),

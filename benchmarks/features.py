@@ -3,6 +3,8 @@
 import itertools
 import pickle
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +77,38 @@ def _with_errors() -> Iterator[tuple[Any, ...]]:
         peers.ours(text, weights=formulareg.Sampling("n")),
         peers.statsmodels(text, "n", cov_type="HC3"),
         peers.fixest(text, weights="n", vcov="HC3"),
+    )
+
+
+def _panel(rows: int, seed: int) -> pd.DataFrame:
+    """Twenty years of each firm, with no gaps, since pandas' shift would step over them."""
+    firm, year = np.divmod(np.arange(rows), 20)
+    return numeric(rows, 2, seed).assign(firm=firm, year=2000 + year)
+
+
+def lags(rows: int = 1_000_000) -> Iterator[Workload]:
+    """pandas is spared its sort where the rows are in order already."""
+    theirs = peers.fixest("dy ~ a + b + c | firm + year", vcov={"CRV1": "firm"})
+    ours = peers.ours(
+        "diff(y) ~ lag(x0) + lag(x0, 2) + lag(x1)",
+        panel=("firm", "year"),
+        absorb=["firm", "year"],
+        cluster="firm",
+        se="CR1",
+    )
+
+    def shifted(data: pd.DataFrame) -> Any:
+        by = data.groupby("firm")
+        made = {"dy": by.y.diff(), "a": by.x0.shift(), "b": by.x0.shift(2), "c": by.x1.shift()}
+        return theirs.run(data.assign(**made))
+
+    peer = replace(theirs, name="pandas and pyfixest", run=shifted)
+    yield Workload(f"Lags in a panel, {rows:,} rows", partial(_panel, rows), ours, [peer])
+    yield Workload(
+        f"Lags in a shuffled panel, {rows:,} rows",
+        lambda seed: _panel(rows, seed).sample(frac=1, random_state=seed),
+        ours,
+        [replace(peer, run=lambda data: shifted(data.sort_values(["firm", "year"])))],
     )
 
 

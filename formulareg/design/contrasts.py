@@ -68,7 +68,8 @@ def _reference(name: str, levels: list[Any], reference: Any) -> int:
     if isinstance(reference, int) and -len(levels) <= reference < len(levels):
         # patsy reads it as a position, but among the levels 1, 3 and 4, 2 is a missing level.
         is_numeric = all(isinstance(level, int | float) for level in levels)
-        if not (is_numeric and reference > 0 and min(levels) - 1 <= reference <= max(levels) + 1):
+        could_be_level = is_numeric and (reference > 0 or (reference < 0 and min(levels) < 0))
+        if not (could_be_level and min(levels) - 1 <= reference <= max(levels) + 1):
             return reference % len(levels)
     raise FormulaRegError(
         f"the reference level {reference!r} of {name} has no rows in the fit. "

@@ -98,7 +98,8 @@ def _check_text(
             continue
         if program.column is None and re.search(r"\.(astype|map|apply)\(", program.code):
             continue  # the user made this text on purpose
-        column, code = program.column or name, program.code
+        column = recipe.origin(program.column) or name
+        code = name if program.column in recipe.shifts else program.code
         text_checks.check_not_numbers(column, code, found, chunk if program.column else None)
         if spelling:
             text_checks.check_spelling(column, code, found.values)

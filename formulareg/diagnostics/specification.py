@@ -84,7 +84,7 @@ def _variance(residuals: Residuals, columns: Floats) -> Wald:
     basis = _basis(columns, _centred)
     # Absorbed effects shrink a small level's residuals more than a large one's.
     errors = residuals.standard if residuals.fit.effects else residuals.weighted
-    if residuals.clusters() or residuals.fit.covariance.lags:
+    if residuals.clusters() or residuals.fit.covariance.lags is not None:
         return _robust(residuals, basis, _centred(errors**2))
     statistic = het_breuschpagan(errors, np.column_stack([np.ones(len(errors)), basis.T]))[0]
     return Wald.of(statistic * residuals.share, len(basis), math.inf)
@@ -123,5 +123,7 @@ def _reset(residuals: Residuals, design: Floats) -> Wald:
 def _robust(residuals: Residuals, basis: Floats, errors: Floats) -> Wald:
     found = sandwich_test(residuals, basis, errors)
     if found.df_denom < (_GROUPS_PER_COLUMN - 1) * len(basis):
-        raise NotAvailableError("there are too few clusters, periods or rows for a robust test")
+        raise NotAvailableError(
+            "too few clusters, periods or rows for a robust test; classical errors give the usual one"
+        )
     return found

@@ -8,6 +8,7 @@ from formulareg.design.spec import Spec
 from formulareg.estimate.words import Method
 from formulareg.estimators.options import WEIGHTINGS, Options
 from formulareg.families import Family
+from formulareg.formula.recipe import Recipe
 from formulareg.numerics.solvers.losses import Loss, Penalty
 
 
@@ -39,7 +40,21 @@ def method(
     ours = (type(v) for v in given.values() if type(v).__module__.startswith("formulareg."))
     arguments = {option: as_code(value) for option, value in given.items()}
     imports = tuple(sorted({kind.__name__ for kind in ours}))
+    cautions += _dynamic_bias(spec.recipe)
     return Method(name, label, regression, estimation, summed, arguments, imports, facts, cautions)
+
+
+def _dynamic_bias(recipe: Recipe) -> tuple[str, ...]:
+    """Nickell's: a unit's effect is estimated from the very errors that the lag holds."""
+    unit = recipe.roles.unit
+    outcome = set(recipe.sources(recipe.response.program.columns)) - {*(recipe.roles.panel or ())}
+    lags = [n for n in recipe.inputs if n in recipe.shifts and outcome & {*recipe.sources([n])}]
+    if not lags or unit not in (*recipe.inputs, *recipe.roles.groups):
+        return ()
+    return (
+        f"{lags[0]} is made from the outcome, so an effect for each {unit} biases the estimates. "
+        "The bias fades with more periods, and not with more units.",
+    )
 
 
 def _given(options: Options) -> dict[str, Any]:

@@ -31,6 +31,7 @@ def bind(
     scope: Mapping[str, Any],
     formula: str,
     columns: Collection[str],
+    derived: Collection[str] = (),
 ) -> Expression:
     """Compile a factor, and capture the names that it takes from the caller's scope."""
     try:
@@ -57,7 +58,7 @@ def bind(
         if not hasattr(builtins, name):
             raise _no_column(name, formula, columns)
     for name in program.columns:
-        if name not in columns:
+        if name not in columns and name not in derived:
             raise _no_column(name, formula, columns)
     if not program.columns:
         stray = min(program.outside - program.functions - vocabulary.MODULES.keys(), default=None)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints
+from formulareg.data.cleaning import clean
 from formulareg.data.columns import Column
 from formulareg.errors import FormulaRegError
 
@@ -41,6 +42,10 @@ def count_periods(name: str, column: Column, clock: Clock | None = None) -> tupl
     periods = np.full(len(exact), -1)
     if not len(times):
         return periods, clock or Clock("number", None)
+    if column.kind == "number" and times[0] > 18_000_000 and times[-1] < 22_000_000:
+        dates = pd.to_datetime(times.astype(int).astype(str), format="%Y%m%d", errors="coerce")
+        column = column if dates.hasnans else clean(name, pd.Series(dates))
+        times = times if dates.hasnans else column.values
     scale = clock.scale if clock else _scale(column, times)
     if _family(scale) != _family(_scale(column, times)):
         raise FormulaRegError(f"the time {name!r} is of another type than in the fit. Convert it.")
@@ -81,7 +86,7 @@ def _scale(column: Column, times: np.ndarray) -> str:
     # A month's last day, or its first working day, wanders by a few days.
     if np.ptp(dates.day) < 7 and (gaps > 20).all():
         return "month"
-    return "weekday" if gaps.min() == 1 and 3 in gaps and dates.weekday.max() < 5 else "day"
+    return "weekday" if gaps.min() == 1 and 3 in gaps and dates.day_of_week.max() < 5 else "day"
 
 
 def _places(column: Column, times: np.ndarray, scale: str) -> np.ndarray:

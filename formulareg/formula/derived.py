@@ -56,8 +56,7 @@ class ShiftBinder(ast.NodeTransformer):
         if any(map(self._is_ours, _MENTION.findall(factor.code))):
             with suppress(SyntaxError):  # binding says what is wrong
                 factor = Factor(factor.name, ast.unparse(self.visit(parse_code(factor.code))))
-        known = [*self._columns, *self.shifts] if self.shifts else self._columns
-        return bind(factor, self._found, self._scope, self._formula, known)
+        return bind(factor, self._found, self._scope, self._formula, self._columns, self.shifts)
 
     def _is_ours(self, name: str) -> bool:
         return not (name in self._scope and is_callers_own(name, self._scope[name], called=True))

@@ -43,10 +43,12 @@ def mentioned(formula: str) -> tuple[str, ...]:
 
 
 def written_as_factors(formula: str) -> Iterator[str]:
-    """The names that stand alone as the first argument of C()."""
+    """The names that stand alone as the first argument of C(), or of a lag in it."""
     for token in _TOKEN.finditer(formula):
         before, after = formula[: token.start()], formula[token.end() :]
-        if re.search(r"\bC\(\s*$", before[-20:]) and after.lstrip().startswith((",", ")")):
+        if re.search(r"\bC\(\s*(lag\(|lead\()?$", before[-20:]) and after.lstrip().startswith(
+            (",", ")")
+        ):
             yield from _candidates(token)[:1]
 
 

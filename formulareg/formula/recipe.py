@@ -106,7 +106,7 @@ class Recipe:
         return list(dict.fromkeys(found))
 
     def origin(self, name: str | None) -> str | None:
-        """The column whose values a lag or lead only moves, if there is one."""
+        """The data's column behind a plain lag, lead or difference. Any other is its own."""
         shift = self.shifts.get(name or "")
         return self.origin(shift.argument.program.column) if shift else name
 

@@ -15,9 +15,11 @@ class EventStudy(NamedTuple):
 
 
 def event_study(fit: Estimate, time: str | None = None) -> EventStudy:
-    """The first term with a coefficient for all periods but one. `time` names their column."""
+    """The term with a coefficient for all periods but one. `time` names their column."""
     spec, aliased = fit.spec, fit.coefficients.aliased
-    for subterm, span in zip(spec.layout.subterms, spec.spans):
+    for subterm, span in reversed(
+        list(zip(spec.layout.subterms, spec.spans))
+    ):  # interactions first
         for name in (own for own in subterm.factors if own in spec.levels):
             column, periods = spec.recipe.factors[name].program.column, spec.levels[name].tolist()
             contrast = spec.contrast(name, name in subterm.full)
@@ -38,15 +40,19 @@ def event_study(fit: Estimate, time: str | None = None) -> EventStudy:
 
 
 def _is_time(fit: Estimate, subterm: Subterm, name: str) -> bool:
-    """Whole periods on both sides of zero, or the calendar's crossed with a yes or no."""
-    roles, factors, levels = fit.data.roles, fit.spec.recipe.factors, fit.spec.levels[name]
-    if len(levels) < 3 or not (roles.absorb or roles.panel):
+    """Periods about an event with a reference before it, or the calendar's times a yes or no."""
+    recipe, levels = fit.spec.recipe, fit.spec.levels[name]
+    roles, column = recipe.roles, recipe.factors[name].program.column
+    if len(levels) < 3:
         return False
-    if levels.dtype.kind in "if" and not (levels % 1).any() and levels.min() < -1 < levels.max():
-        return True
-    column = factors[name].program.column
-    is_ordered = levels.dtype != object or bool(column and fit.data.glimpse[column].kind == "date")
-    is_calendar = column == roles.time if roles.time else column in roles.absorb and is_ordered
+    is_number = levels.dtype.kind in "iuf"
+    if is_number and levels.min() < 0 <= levels.max():
+        return getattr(recipe.factors[name].contrast, "reference", None) in levels[levels <= 0]
+    if column is None or len(subterm.factors) != 2 or not roles.absorb:
+        return False
+    is_calendar = column == roles.time or fit.data.glimpse[column].kind == "date"
+    if is_number and roles.time is None:
+        is_year = levels.min() > 1800 and levels.max() < 2200
+        is_calendar = is_year or column in recipe.sources(roles.absorb[1:])
     others = [fit.data.variables.get(own) for own in subterm.factors if own not in fit.spec.levels]
-    is_switch = all(own is not None and own.is_indicator for own in others)
-    return is_calendar and len(subterm.factors) == 2 and is_switch
+    return is_calendar and all(own is not None and own.is_indicator for own in others)

@@ -144,7 +144,7 @@ class Wording:
             return "days"
         if name not in self.units and name == self.fit.spec.recipe.response_name:
             name = self.fit.spec.recipe.response.name  # a range has the unit of its ends
-        return self.units.get(name, "")
+        return self.units.get(name) or self.units.get(self.fit.spec.recipe.origin(name) or "", "")
 
     def axis(self, name: str) -> str:
         """'age (years)'."""

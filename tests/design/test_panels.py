@@ -59,6 +59,7 @@ CLOCKS = {
     "every 5 years": lambda t: 1950 + 5 * t,
     "rounded twelfths": lambda t: np.round(2000 + t / 12, 3),
     "yyyymm": lambda t: (2000 + (t + 7) // 12) * 100 + (t + 7) % 12 + 1,
+    "yyyymmdd": lambda t: pd.date_range("2023-12-25", periods=12)[t].strftime("%Y%m%d").astype(int),
     "month ends": lambda t: pd.date_range("2023-11-01", periods=12, freq="BME")[t],
     "quarters": lambda t: pd.period_range("2001Q2", periods=12, freq="Q")[t],
     "years": lambda t: pd.date_range("1999", periods=12, freq="YS")[t],
@@ -140,11 +141,11 @@ def test_own_function_and_columns_keep_their_names():
         ("y ~ x", {}, {"absorb": "region:yaer"}, "'yaer' names no column"),
         ("y ~ x", {"year": lambda f: f.year.astype(str)}, {}, "is text"),
         ("y ~ x", {"year": lambda f: f.year.astype("category")}, {}, "no order"),
-        ("y ~ lag(x)", {"year": lambda f: f.year**2}, {}, "evenly spaced"),
+        ("y ~ lag(x)", {"year": lambda f: (f.year - 1990) ** 2}, {}, "evenly spaced"),
         ("y ~ lag(x, -1)", {}, {}, "whole number"),
         ("y ~ lag(x, 1.5)", {}, {}, "whole number"),
         ("y ~ lag(x, 40)", {}, {}, r"lag\(x, 40\)"),
-        ("y ~ lag(xx)", {}, {}, "no column 'xx'"),
+        ("diff(y) ~ lag(xx)", {}, {}, "no column 'xx'. Did you"),
         ("y ~ diff(g)", {}, {}, "needs numbers"),
         ("y ~ lag(poly(x, 2))", {}, {}, "on the inside"),
         ("y ~ lag(log(x - 1))", {}, {}, "not a finite number"),
@@ -181,7 +182,9 @@ def test_crossed_effects_match_dummies(tmp_path):
 @pytest.mark.parametrize("units", [1, 8])
 def test_newey_west_weights_each_pair_by_its_distance_in_time(seed, units):
     frame = firms(seed, units, 40).query("not 2005 < year < 2012 and year != 2020")
-    given = {"se": NeweyWest(seed), "panel": PANEL} if units > 1 else {"se": NeweyWest(seed, "year")}
+    given = (
+        {"se": NeweyWest(seed), "panel": PANEL} if units > 1 else {"se": NeweyWest(seed, "year")}
+    )
     result = fit("y ~ x", frame, weights="z", **given)
     design, weights = np.column_stack([np.ones(len(frame)), frame.x]), frame.z.to_numpy()
     bread = np.linalg.inv(design.T * weights @ design)
@@ -217,13 +220,13 @@ def test_independence_follows_time_within_units():
     assert check(noise.cumsum(axis=1), cluster="firm").verdict == "allowed for"
 
 
-@pytest.mark.parametrize("kind", [int, bool, str])
+@pytest.mark.parametrize("kind", [int, bool, {0: "control", 1: "treated"}])
 def test_the_chosen_period_is_the_reference(kind, tmp_path):
     frame = firms(units=30)
     others = [year for year in range(1995, 2007) if year != 1999]
     dummies = " + ".join(f"I(treated * (year == {year}))" for year in others)
     expected = smf.ols(f"y ~ C(firm) + C(year) + {dummies}", frame).fit()
-    frame = frame.astype({"treated": kind})
+    frame["treated"] = frame.treated.map(kind)
     result = fit("y ~ treated:C(year, Treatment(1999))", frame, absorb=list(PANEL))
     assert_allclose(result.params, expected.params[-11:])
     for own in (result, load(result.save(tmp_path / "m.json"))):
@@ -236,16 +239,28 @@ def test_only_an_event_study_has_the_section(tmp_path):
     frame = firms(units=30).eval("rel = (year - 1999 - region + 1) * treated - 1")
     study = fit("y ~ C(rel, Treatment(-1))", frame, absorb=list(PANEL), cluster="firm")
     assert "Event study" in study.report(tmp_path / "a.html").read_text("utf-8")
-    with pytest.raises(NotAvailableError, match="time="):
-        fit("y ~ x + C(year)", frame, absorb="firm").plot("event_study")
+    for formula in ("y ~ x + C(year)", "y ~ C(rel)", "y ~ x:C(year)"):
+        with pytest.raises(NotAvailableError, match="time="):
+            fit(formula, frame, absorb="firm").plot("event_study")
+    with pytest.raises(FormulaRegError, match="reference level -1"):  # and not the last level
+        fit("y ~ C(rel, Treatment(-1))", frame.query("rel != -1"))
+
+
+def test_a_lagged_outcome_beside_unit_effects_gets_a_caution():
+    def summary(formula, **options):
+        return " ".join(str(fit(formula, firms(), panel=PANEL, **options).summary()).split())
+
+    assert "each firm biases" in summary("log(y) ~ lag(log(y))", absorb="firm")
+    assert "biases" not in summary("y ~ lag(y)") + summary("y ~ lag(x)", absorb="firm")
 
 
 def test_the_command_line_fits_and_predicts(tmp_path, capsys):
     path, saved = tmp_path / "firms.csv", str(tmp_path / "m.json")
-    firms().assign(g=lambda f: f.g.map({"a": "1.1", "b": "1.10", "c": "x"})).to_csv(path)
-    formula = "diff(y) ~ lag(x) + lag(g)"
+    firms().assign(g=lambda f: f.g.map({"a": "1.1", "b": "1.10", "c": "2"})).to_csv(path)
+    formula = "diff(y) ~ lag(x) + C(lag(g))"
     expected = fit(formula, File(path), panel=PANEL, absorb="treated:year")
     flags = ["--panel", *PANEL, "--absorb", "treated:year", "--json", "--save", saved]
+    assert len(expected.params) == 3  # 1.1 and 1.10 stay apart
     assert main(["fit", formula, str(path), *flags]) == 0
     assert json.loads(capsys.readouterr().out)["params"] == pytest.approx(dict(expected.params))
     assert main(["predict", saved, str(path), "--kind", "none"]) == 0

@@ -33,7 +33,9 @@ def test_weights_and_missing_rows():
     found, frame = fit("y ~ x + z", frame, weights="w").specification_tests(), frame.dropna()
     theirs = smf.wls("y ~ x + z", frame, weights=frame.w).fit()
     whitened = sm.OLS(theirs.model.wendog, theirs.model.wexog).fit()
-    wider = smf.wls("y ~ x + z + I(f**2) + I(f**3)", frame.assign(f=theirs.predict()), weights=frame.w).fit()
+    wider = smf.wls(
+        "y ~ x + z + I(f**2) + I(f**3)", frame.assign(f=theirs.predict()), weights=frame.w
+    ).fit()
     lagged = np.column_stack([whitened.model.exog, np.append(0, whitened.resid[:-1])])
     expected = [
         diagnostic.het_breuschpagan(whitened.resid, theirs.model.exog)[0],
@@ -58,17 +60,18 @@ def test_time_and_counts_are_followed():
 
 @pytest.mark.parametrize("options", [{"absorb": "unit"}, {"cluster": "unit"}], ids=str)
 def test_they_keep_their_level_and_have_power_on_short_panels(options):
-    def p_values(seed, is_wrong=False):
+    def p_values(seed, spread=0.0, curve=0.0):
         random = np.random.default_rng(seed)
         unit = np.arange(200).repeat(2 + 3 * (np.arange(200) % 2))
         x = unit % 2 + random.normal(size=200)[unit] + 0.7 * random.normal(size=len(unit))
-        noise = random.normal(size=len(unit)) * np.exp(0.5 * x * is_wrong)
-        y = x + is_wrong * x**2 + 2 * random.normal(size=200)[unit] + noise
+        noise = random.normal(size=len(unit)) * np.exp(spread * x)
+        y = x + curve * x**2 + 2 * random.normal(size=200)[unit] + noise
         return fit("y ~ x", {"y": y, "x": x, "unit": unit}, **options).specification_tests().p
 
     found = pd.DataFrame(map(p_values, range(100))).drop(columns="Breusch-Godfrey")
     assert found.notna().all(axis=None) and (found < 0.05).mean().max() <= 0.11
-    assert p_values(0, is_wrong=True).drop("Breusch-Godfrey").max() < 0.05
+    assert p_values(0, spread=0.5)[["Breusch-Pagan", "White"]].max() < 0.05
+    assert p_values(0, curve=0.3)["RESET"] < 0.05
 
 
 def test_what_is_not_valid_is_refused():

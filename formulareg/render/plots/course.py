@@ -59,7 +59,7 @@ def event_study_panels(words: Wording, time: str | None = None) -> list[Panel]:
         "95% and for one period at a time. Estimates far from zero before the event cast doubt on "
         "those after it."
     )
-    return [Panel("Event study", description, draw, note)]
+    return [Panel("Each period against the reference", description, draw, note)]
 
 
 class _TimeAxis:

@@ -220,7 +220,10 @@ class Diagnostics:
         parts = [f"{counts[verdict]} {text}" for verdict, text in _TALLY.items() if counts[verdict]]
         line = Markup('<a href="#assumptions">Checks of the assumptions</a>: {}.')
         roles = self.fit.data.roles
-        is_open = not (roles.cluster or roles.groups) and self.checks["independence"].pairs is None
+        is_open = (
+            not (roles.cluster or roles.groups or roles.unit)
+            and self.checks["independence"].pairs is None
+        )
         grouping = " Whether the rows come in groups was not checked." * is_open
         return line.format(in_words(parts, len(parts))) + grouping
 
