@@ -406,7 +406,7 @@ DESIGNS = {
         driscoll_kraay(100, 0.3, 4),
         driscoll_kraay(40, 0, 1),
         driscoll_kraay(40, 0.3, 3),
-        driscoll_kraay(10, 0, 1),
+        driscoll_kraay(10, 0, 1, is_known_miss=True),
         driscoll_kraay(20, 0.7, 2, is_known_miss=True),
     ],
     "Student's t": [

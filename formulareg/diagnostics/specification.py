@@ -12,7 +12,6 @@ from scipy import linalg
 from formulareg.arrays import Floats, row_norms
 from formulareg.design.model_data import design_matrix
 from formulareg.design.timeline import Timeline
-from formulareg.diagnostics.checks.linearity import sandwich_test
 from formulareg.diagnostics.checks.residuals import Residuals, obstacle
 from formulareg.diagnostics.refit import by_observation
 from formulareg.errors import FormulaRegError, NotAvailableError
@@ -22,7 +21,7 @@ from formulareg.numerics.solvers.settings import is_whole
 
 _PURPOSE = "specification_tests()"
 _MOST_VALUES = 50_000_000
-_GROUPS_PER_COLUMN = 10  # With fewer, a sandwich's joint test rejects too often.
+_GROUPS_PER_COLUMN = 4  # A score statistic cannot exceed the number of groups.
 
 
 def specification_tests(fit: Estimate, lags: int) -> pd.DataFrame:
@@ -121,9 +120,15 @@ def _reset(residuals: Residuals, design: Floats) -> Wald:
 
 
 def _robust(residuals: Residuals, basis: Floats, errors: Floats) -> Wald:
-    found = sandwich_test(residuals, basis, errors)
-    if found.df_denom < (_GROUPS_PER_COLUMN - 1) * len(basis):
-        raise NotAvailableError(
-            "too few clusters, periods or rows for a robust test; classical errors give the usual one"
-        )
-    return found
+    """A score test. With 50 clusters, Wald's form of it rejects over twice as often as it should."""
+    scores, groups = basis * errors, residuals.clusters()
+    if (
+        lags := residuals.fit.covariance.lags
+    ) is not None:  # Runs that outlast the lags are groups.
+        groups = [residuals.places() // (2 * lags + 1)]
+    if groups:
+        scores = np.array([np.bincount(min(groups, key=np.max), row) for row in scores])
+    if scores.shape[1] < _GROUPS_PER_COLUMN * len(basis):
+        raise NotAvailableError("there are too few clusters, periods or rows for a robust test")
+    weights = np.linalg.lstsq(scores.T, np.ones(scores.shape[1]), rcond=None)[0]
+    return Wald.of(float(weights @ scores.sum(axis=1)), len(basis), math.inf)

@@ -141,7 +141,7 @@ class Wording:
         """Empty if none was given. Dates and durations are always in days."""
         variable = self.fit.data.variables.get(name)
         if variable is not None and variable.kind in ("date", "duration"):
-            return "days"
+            return "days" * (variable.levels is None)
         if name not in self.units and name == self.fit.spec.recipe.response_name:
             name = self.fit.spec.recipe.response.name  # a range has the unit of its ends
         return self.units.get(name) or self.units.get(self.fit.spec.recipe.origin(name) or "", "")

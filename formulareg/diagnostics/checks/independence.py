@@ -25,6 +25,7 @@ from formulareg.diagnostics.checks.verdicts import (
 )
 from formulareg.errors import counted
 from formulareg.families import Gaussian
+from formulareg.inference.covariance.kinds import FEW_PERIODS
 
 LIMITS = (0.1, 0.3)
 _MEASURE = "Durbin–Watson statistic (2 if neighbouring errors are unrelated)"
@@ -127,6 +128,11 @@ def _of_neighbours(residuals: Residuals, pairs: _Pairs, link: _Link) -> Check:
     rows = f"successive rows of one {roles.unit}" if roles.unit else "neighbouring rows"
     finding = f"{rows[0].upper()}{rows[1:]} have related errors"
     method = "Driscoll–Kraay" if roles.unit else "Newey–West"
+    by_unit = f"Use errors clustered by the unit: cluster={roles.unit!r}." * bool(roles.unit)
+    periods = residuals.places().max() + 1
+    if roles.unit and lags is not None and periods < FEW_PERIODS:
+        finding = f"{method} errors cannot be trusted with only {periods} periods."
+        return Check(*figures, CAUTION, finding, by_unit)
     if link.verdict not in FLAGGED:
         finding += _described(link)
         if link.verdict == OK:
@@ -139,9 +145,7 @@ def _of_neighbours(residuals: Residuals, pairs: _Pairs, link: _Link) -> Check:
     size = min(abs(link.correlation), 0.99)
     # Far enough for a correlation that decays at this rate to fall to a quarter.
     needed = math.ceil(math.log(0.25) / math.log(size))
-    periods = residuals.places().max() + 1
     is_long = periods * (1 - size) / (1 + size) >= _LONG_SERIES
-    by_unit = f"Use errors clustered by the unit: cluster={roles.unit!r}." * bool(roles.unit)
     if lags is not None:
         finding += f" (correlation {link.correlation:.2f})"
         if not is_long:

@@ -19,7 +19,6 @@ from formulareg.diagnostics.checks.verdicts import (
     grade,
     not_checked,
 )
-from formulareg.inference.wald import Wald
 
 LIMITS = (0.01, 0.05)
 _MEASURE = "share of the residual variance that a curve explains"
@@ -62,7 +61,7 @@ def linearity(residuals: Residuals, label: Label) -> Check:
     best = max(
         curves, key=lambda c: (-float(f"{c.p:.4e}"), round(c.share, 8), c.along.name != FITTED)
     )
-    p = min(max(best.p, sandwich_test(residuals, best.basis, errors).p) * tried, 1.0)
+    p = min(max(best.p, sandwich_p(residuals, best.basis, errors)) * tried, 1.0)
     textbook_p = min([best.p * tried, *(c.p for c in curves if c.along.name == FITTED)])
     verdict, name = grade(best.share, LIMITS, p, textbook_p), label(best.along.name)
     if verdict == OK:
@@ -145,7 +144,7 @@ def _orthonormal(rows: Floats) -> Floats:
     return (vectors[:, kept] / np.sqrt(values[kept])).T @ rows
 
 
-def sandwich_test(residuals: Residuals, basis: Floats, errors: Floats) -> Wald:
+def sandwich_p(residuals: Residuals, basis: Floats, errors: Floats) -> float:
     """The same test with a robust covariance: uneven or linked errors must not pass for a curve."""
     sizes, lags = basis @ errors, residuals.fit.covariance.lags
     slack = 1 - np.einsum("ij,ij->j", basis, basis)
@@ -159,4 +158,4 @@ def sandwich_test(residuals: Residuals, basis: Floats, errors: Floats) -> Wald:
         df = max(min(df, scores.shape[1] - len(basis)), 1)
     values, vectors = np.linalg.eigh(scores @ scores.T)
     statistic = np.sum((sizes @ vectors) ** 2 / values.clip(1e-300))
-    return Wald.of(float(statistic), len(basis), df)
+    return float(special.fdtrc(len(basis), df, statistic / len(basis)))

@@ -17,6 +17,7 @@ LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0, "CR2": 0.5, "CR3": 1.0, "jackknife": 
 # A row or cluster with less leverage widens no interval by over about 2%, so it needs no exact
 # treatment. Among no more than `FEW_UNITS`, every one gets it.
 LOW_LEVERAGE, FEW_UNITS = 0.01, 500
+FEW_PERIODS = 20  # With fewer, Driscoll–Kraay errors run small even if nothing persists.
 
 
 def small_sample_factor(se: str, rows: int, spare: float, clusters: int = 0) -> float:

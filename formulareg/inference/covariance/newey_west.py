@@ -10,7 +10,7 @@ from formulareg.arrays import Floats, Ints
 from formulareg.design.timeline import Timeline
 from formulareg.errors import FormulaRegError, counted
 from formulareg.estimate import Estimate
-from formulareg.inference.covariance.kinds import NeweyWest
+from formulareg.inference.covariance.kinds import FEW_PERIODS, NeweyWest
 from formulareg.inference.covariance.meat import Meat, depends_on
 from formulareg.inference.covariance.robust import robust
 from formulareg.inference.projection import Projection
@@ -32,7 +32,8 @@ def newey_west(fit: Estimate, se: NeweyWest) -> Meat:
     count = data.nobs if periods is None else len(pd.unique(periods))
     if se.lags >= count or count < 2:
         raise FormulaRegError(
-            f"NeweyWest's {se.lags:,} lags need more than {count:,} periods. Use fewer."
+            f"NeweyWest's {se.lags:,} lags need more than {counted(count, 'period')}. "
+            "Use fewer lags, or other errors."
         )
     rows = matrix.dense("NeweyWest", scores.whitener.root)
     for span, _, multipliers in scores.blocks(matrix):
@@ -49,6 +50,7 @@ def newey_west(fit: Estimate, se: NeweyWest) -> Meat:
         name, advice = "Driscoll–Kraay", _UNITS
     slopes = scores.turned(fit.coefficients.root[1:])
     is_short = _false_positives(rows @ slopes.T, se.lags, meat.df) > _TOO_MANY
+    is_short |= count < min(FEW_PERIODS, data.nobs)
     return replace(
         meat,
         description=f"{name} ({counted(se.lags, 'lag')})",

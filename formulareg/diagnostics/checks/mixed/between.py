@@ -5,7 +5,7 @@ from itertools import islice
 from scipy import special
 
 from formulareg.arrays import norm
-from formulareg.diagnostics.checks.linearity import sandwich_test
+from formulareg.diagnostics.checks.linearity import sandwich_p
 from formulareg.diagnostics.checks.mixed.residuals import MixedResiduals
 from formulareg.diagnostics.checks.verdicts import (
     MAY_BE_CHANCE,
@@ -40,7 +40,7 @@ def within_and_between(residuals: MixedResiduals, label: Label) -> Check:
                 continue
             z = float(left @ rows.errors) / length
             move = norm(whitened[:, 0] @ rows.basis[: rows.count]) * abs(z) / length
-            robust = sandwich_test(residuals, left[None] / length, rows.errors).p
+            robust = sandwich_p(residuals, left[None] / length, rows.errors)
             tests.append((max(float(2 * special.ndtr(-abs(z))), robust), move, z, level, own))
     if not tests:
         return not_checked("No predictor but time varies both within groups and between them.")
