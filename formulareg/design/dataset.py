@@ -74,7 +74,8 @@ class Dataset:
                 raise in_chunks(
                     "panel=" if roles.panel else f"the crossing {min(recipe.crossings)}"
                 )
-            recipe, chunk = _derived(recipe, chunks.whole, _timeline(recipe, chunks.whole))
+            timeline = Timeline(chunks.whole, roles) if roles.panel else None
+            recipe, chunk = _derived(recipe, chunks.whole, timeline)
             chunks = Chunks(chunk)
         recipe = _taught(recipe, chunks)
         if chunks.whole is None:
@@ -178,18 +179,6 @@ class Dataset:
     def _on_chunks(self, task: Callable[[Sample], T]) -> Callable[[Chunk], T]:
         recipe, part = self.parent or (self.recipe, None)
         return partial(_on_chunk, recipe, self.strict, part, task)
-
-
-def _timeline(recipe: Recipe, chunk: Chunk) -> Timeline | None:
-    if recipe.roles.panel is None:
-        return None
-    time = chunk.columns[name := recipe.roles.panel.time]
-    if time.kind == "category" and not time.series().cat.ordered:
-        raise FormulaRegError(
-            f"the time {name!r} is a category with no order. Convert it to numbers or dates, or "
-            "list its periods: pd.Categorical(values, periods, ordered=True)."
-        )
-    return Timeline(chunk, recipe.roles)
 
 
 def _derived(recipe: Recipe, chunk: Chunk, timeline: Timeline | None) -> tuple[Recipe, Chunk]:

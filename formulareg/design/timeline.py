@@ -22,7 +22,13 @@ class Timeline:
         self, chunk: Chunk, roles: Roles, rows: Ints | None = None, clock: Clock | None = None
     ) -> None:
         name, unit = str(roles.time), roles.unit
-        periods, self.clock = count_periods(name, chunk.columns[name], clock)
+        time = chunk.columns[name]
+        if roles.panel and time.kind == "category" and not time.series().cat.ordered:
+            raise FormulaRegError(
+                f"the time {name!r} is a category with no order. Convert it to numbers or dates, "
+                "or list its periods: pd.Categorical(values, periods, ordered=True)."
+            )
+        periods, self.clock = count_periods(name, time, clock)
         self._span = int(periods.max(initial=0)) + 1
         keys = periods
         if unit is not None:

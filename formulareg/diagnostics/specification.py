@@ -120,7 +120,7 @@ def _reset(residuals: Residuals, design: Floats) -> Wald:
 
 
 def _robust(residuals: Residuals, basis: Floats, errors: Floats) -> Wald:
-    """A score test. With 50 clusters, Wald's form of it rejects over twice as often as it should."""
+    """A score test. Wald's form rejects too often, even with 50 clusters."""
     scores, groups = basis * errors, residuals.clusters()
     if (
         lags := residuals.fit.covariance.lags
