@@ -122,9 +122,8 @@ def _reset(residuals: Residuals, design: Floats) -> Wald:
 def _robust(residuals: Residuals, basis: Floats, errors: Floats) -> Wald:
     """A score test. Wald's form rejects too often, even with 50 clusters."""
     scores, groups = basis * errors, residuals.clusters()
-    if (
-        lags := residuals.fit.covariance.lags
-    ) is not None:  # Runs that outlast the lags are groups.
+    lags = residuals.fit.covariance.lags
+    if lags is not None:  # Runs of periods that outlast the lags stand in for clusters.
         groups = [residuals.places() // (2 * lags + 1)]
     if groups:
         scores = np.array([np.bincount(min(groups, key=np.max), row) for row in scores])

@@ -101,9 +101,10 @@ def test_newey_west_is_advised_for_long_series_only():
     lags = check("independence", "y ~ x", long, se=NeweyWest(0)).remedy.split()[-1][:-1]
     assert verdicts("y ~ x", long, se=NeweyWest(int(lags))).independence == "allowed for"
     remedy = check("independence", "y ~ x", short).remedy
-    assert "NeweyWest" not in remedy and "y.shift()" in remedy
+    assert "NeweyWest" not in remedy and "lag(y) with panel=" in remedy
     assert verdicts("y ~ x", short, se=NeweyWest(12)).independence == "caution"
-    assert verdicts("y ~ x + y.shift() + x.shift()", short).independence not in FLAGGED
+    timed = pd.DataFrame(short).assign(t=range(60))
+    assert verdicts("y ~ x + lag(y) + lag(x)", timed, panel=(None, "t")).independence not in FLAGGED
 
 
 @pytest.mark.parametrize("limits", [(0.3, None), (None, -0.25)])

@@ -37,7 +37,7 @@ _LONG_SERIES = 50
 _GRAVITY = (OK, UNCLEAR, SLIGHT, ALLOWED, CAUTION, PROBLEM)
 _GROUPS = "If several rows come from one person, firm or place, give that column as cluster=."
 _MODELLED = " Or model the link, with (1 | group) in the formula or repeated=Repeated(unit, time)."
-_LAGS = "add the previous row's outcome and predictors to the formula, as in lag(y) with panel="
+_LAGS = "add the previous outcome and predictors, as in lag(y) with panel=(None, time)"
 Rows = slice | Ints
 
 
