@@ -20,6 +20,7 @@ OPTIONS = _by_each(
         "correlation": 'repeated=Repeated("patient", "visit", "ar1")',
         "fixef fixed_effects fe": 'absorb="id"',
         "index panel_id": 'panel=("firm", "year")',
+        "instrument iv endog": 'instruments="educ ~ distance"',
         "freq_weights fweights": 'weights=Frequency("n")',
         "pweights probs": 'weights=Sampling("w")',
         "link dist": 'family=, such as "probit" or "weibull"',
