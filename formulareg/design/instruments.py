@@ -26,7 +26,10 @@ def with_instruments(dataset: Dataset, prepare: Callable[[Dataset], ModelData]) 
         dataset = without_singletons(dataset)
     joint, recipe = prepare(_joined(dataset)), dataset.recipe
     widths = tuple(joint.spec.layout.widths[name] for name in recipe.factors)
-    layout = make_layout(recipe.terms, recipe.intercept, tuple(recipe.factors), widths)
+    recipe = replace(recipe, implied=joint.spec.recipe.implied)
+    layout = make_layout(
+        recipe.terms, recipe.intercept, tuple(recipe.factors), widths, recipe.implied
+    )
     if zones := joint.spec.layout.zones:
         layout, recipe = replace(layout, zones=zones), recipe.with_zones(zones)
     spec = Spec(recipe, layout, {n: v for n, v in joint.spec.levels.items() if n in recipe.factors})
@@ -56,6 +59,7 @@ def _joined(dataset: Dataset) -> Dataset:
     part, known = recipe.parts[INSTRUMENTS], set(map(frozenset, recipe.terms))
     terms = (*recipe.terms, *(term for term in part.terms if frozenset(term) not in known))
     recipe = replace(recipe, factors={**recipe.factors, **part.factors}, terms=terms, parts={})
+    recipe = replace(recipe, shifts={**recipe.shifts, **part.shifts})
     if sample is not None and sample.count:
         own = sample.parts[INSTRUMENTS]
         both = {name: getattr(sample, name) | getattr(own, name) for name in ("codes", "levels")}

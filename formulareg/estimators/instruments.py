@@ -19,7 +19,8 @@ from formulareg.estimators.least_squares.solution import Solution, as_estimate, 
 from formulareg.estimators.options import Options
 from formulareg.families import Gaussian
 from formulareg.formula import names
-from formulareg.formula.recipe import Recipe
+from formulareg.formula.recipe import Recipe, make_recipe
+from formulareg.formula.vocabulary import SHIFTS
 from formulareg.inference.identification import with_classical_errors
 from formulareg.numerics.solvers.base import Trace
 
@@ -57,6 +58,15 @@ def needs_all_rows(options: Options) -> str:
     return ""
 
 
+def _variables(recipe: Recipe, text: str) -> set[str]:
+    """The model's own that the text uses. lag(x) is one, and is not x."""
+    if recipe.shifts and any(f"{function}(" in text for function in SHIFTS):
+        used = make_recipe(f"{text} ~ 1", recipe.columns, recipe.roles, {}).response.program.columns
+    else:
+        used = tuple(column for _, column in names.find_columns(text, recipe.columns))
+    return {name for name in used if name in recipe.inputs}
+
+
 def _endogenous_factors(recipe: Recipe, text: str) -> set[str]:
     """Those that use a column on the left. A lag that is named there stands only for itself."""
     left, columns = text.partition("~")[0], set[str]()
@@ -65,13 +75,16 @@ def _endogenous_factors(recipe: Recipe, text: str) -> set[str]:
     for piece in (
         p for p in left.split("+") if "".join(p.split()) not in {"".join(n.split()) for n in named}
     ):
-        if not (found := {column for _, column in names.find_columns(piece, recipe.inputs)}):
+        if not (found := _variables(recipe, piece)):
             raise FormulaRegError(
                 f"instruments= has {piece.strip()!r} on its left, which is not a predictor in the "
                 f"formula. {suggestion(piece.strip(), recipe.inputs)}",
                 options=["instruments"],
             )
         columns |= found
+    for name, shift in recipe.shifts.items():  # A difference holds the present value too.
+        if shift.function == "diff" and not columns.isdisjoint(shift.argument.program.columns):
+            columns.add(name)
     for e in recipe.parts[INSTRUMENTS].factors.values():
         if e.rowwise and (
             own := set(e.program.columns) & {*columns, *recipe.response.program.columns}

@@ -117,6 +117,31 @@ def test_a_further_formula_takes_lags():
     assert_allclose(ours.predict_interval(frame), theirs.predict_interval(plain))
 
 
+@pytest.mark.parametrize(
+    ("formula", "instruments", "plain"),
+    [
+        ("diff(y) ~ lag(x) + x", "lag(x, 1) ~ lag(z) + lag(x, 2)", ("a + x", "a ~ b + c")),
+        ("diff(y) ~ lag(x) + x", "x ~ lag(x, 2)", ("a + x", "x ~ c")),
+        ("diff(y) ~ diff(x) + x", "x ~ z + lag(z)", ("dx + x", "x + dx ~ z + b")),
+    ],
+)
+def test_instruments_take_lags(formula, instruments, plain, tmp_path):
+    frame = firms(units=30, periods=25).sort_values(list(PANEL))
+    frame["x"] += 5 * frame.z + 9 * frame.firm * np.sin(frame.year / 5)
+    lags = {"a": (frame.x, 1), "b": (frame.z, 1), "c": (frame.x, 2), "last": (frame.y, 1)}
+    made = frame.assign(**{name: looked_up(frame, *own) for name, own in lags.items()})
+    made = made.assign(dy=made.y - made["last"], dx=made.x - made.a)
+    options = {"panel": PANEL, "absorb": "region:year", "se": NeweyWest(1)}
+    ours = fit(formula, frame, instruments=instruments, **options)
+    theirs = fit(f"dy ~ {plain[0]}", made, instruments=plain[1], **options)
+    assert_allclose(ours.table(), theirs.table())
+    used = theirs.resid.index
+    predicted = load(ours.save(tmp_path / "m.json")).predict(frame[frame.year > 1995])
+    assert_allclose(predicted[used].dropna(), theirs.fittedvalues[predicted[used].notna()])
+    with pytest.raises(NotAvailableError, match="instruments"):
+        ours.specification_tests()
+
+
 def test_own_function_and_columns_keep_their_names():
     def lag(values):
         return values * 2
