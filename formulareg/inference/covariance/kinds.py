@@ -17,6 +17,7 @@ LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0, "CR2": 0.5, "CR3": 1.0, "jackknife": 
 # A row or cluster with less leverage widens no interval by over about 2%, so it needs no exact
 # treatment. Among no more than `FEW_UNITS`, every one gets it.
 LOW_LEVERAGE, FEW_UNITS = 0.01, 500
+FEW_PERIODS = 20  # With fewer, Driscoll–Kraay errors run small even if nothing persists.
 
 
 def small_sample_factor(se: str, rows: int, spare: float, clusters: int = 0) -> float:
@@ -37,9 +38,10 @@ def leverage_adjusted(scores: Floats, slack: Floats, least_slack: float, se: str
 
 @dataclass(frozen=True)
 class NeweyWest:
-    """Standard errors that allow for correlation up to `lags` rows apart (Bartlett kernel).
+    """Standard errors that allow for correlation up to `lags` periods apart (Bartlett kernel).
 
-    Rows are taken in their order, or sorted by the column `time`.
+    Each row is a period, unless `time` or panel= names a column. On a panel they are Driscoll and
+    Kraay's.
     """
 
     lags: int
