@@ -8,13 +8,14 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import accuracy, families, features, mixed, processes, targets
+from benchmarks import accuracy, families, features, many, mixed, processes, targets
 from benchmarks.harness import race
 
 SUITES = [
     "targets",
     "families",
     "mixed",
+    "many",
     "fits",
     "members",
     "commands",
@@ -57,6 +58,7 @@ def main() -> None:
         suites = {
             "targets": lambda: race(targets.workloads(folder), only),
             "mixed": lambda: race(mixed.workloads(folder), only),
+            "many": lambda: race(many.workloads(), only),
             "families": lambda: race(families.workloads(folder), only),
             "fits": lambda: race((w for rows in sizes for w in features.fits(rows)), only),
             "members": lambda: race(

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from formulareg.formula.grouping import Repeated
     from formulareg.inference.covariance.kinds import NeweyWest
     from formulareg.loading import load
+    from formulareg.many import ManyResults, fit_many
     from formulareg.numerics.solvers.cg import ConjugateGradient
     from formulareg.numerics.solvers.gd import GradientDescent
     from formulareg.numerics.solvers.lbfgs import LBFGS
@@ -46,6 +47,7 @@ __all__ = [
     "GradientDescent",
     "LaplaceMLE",
     "Loss",
+    "ManyResults",
     "NeweyWest",
     "Newton",
     "NotAvailableError",
@@ -60,6 +62,7 @@ __all__ = [
     "compare",
     "datasets",
     "fit",
+    "fit_many",
     "load",
     "pool",
     "table",
@@ -72,6 +75,7 @@ _HOMES = {
     "data.files": ["File"],
     "errors": ["ConvergenceError", "FormulaRegError", "FormulaRegWarning", "NotAvailableError"],
     "loading": ["load"],
+    "many": ["ManyResults", "fit_many"],
     "estimators.options": ["Frequency", "Ridge", "Sampling"],
     "families": ["Family", "Student"],
     "formula.grouping": ["Repeated"],

@@ -17,7 +17,7 @@ import numpy as np
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_IS_QUIET = ContextVar("is_quiet", default=False)
+_HELD_BACK: ContextVar[list[str] | None] = ContextVar("held_back", default=None)
 
 
 class Message(Exception):
@@ -49,18 +49,20 @@ class FormulaRegWarning(Message, UserWarning):
 
 
 @contextmanager
-def without_warnings() -> Iterator[None]:
-    """Drop our warnings in this thread alone. Python's own filters belong to the whole process."""
-    token = _IS_QUIET.set(True)
+def without_warnings() -> Iterator[list[str]]:
+    """Put our warnings in a list, in this thread alone. Python's filters serve the process."""
+    messages: list[str] = []
+    token = _HELD_BACK.set(messages)
     try:
-        yield
+        yield messages
     finally:
-        _IS_QUIET.reset(token)
+        _HELD_BACK.reset(token)
 
 
 def warn(message: str, options: Iterable[str] = ()) -> None:
     """Warn at the first line outside this package."""
-    if _IS_QUIET.get():
+    if (messages := _HELD_BACK.get()) is not None:
+        messages.append(message)
         return
     frame, level = sys._getframe(), 1
     while frame.f_back and (

@@ -29,6 +29,7 @@ _FIT_EXAMPLES = """examples:
   formulareg fit "Surv(days, remitted) ~ treatment" trial.csv --family lognormal
   formulareg fit "score ~ arm * week + (week | patient)" visits.csv --se KR
   formulareg fit "score ~ arm * C(week)" visits.csv --repeated patient week --structure ar1
+  formulareg fit "log(sales) ~ log(price)" sales.csv --by product > elasticities.csv
   formulareg fit "y ~ ." trial.parquet --ridge cv --standardize --save model.json
   formulareg fit "y ~ tumor_size" trial.csv --report trial.html --unit tumor_size=mm y=days
   cat sales.csv | formulareg fit "log(sales) ~ price" - --se NeweyWest --lags 4 --time week"""
@@ -112,6 +113,15 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
     add("--loss", default="squared", help="squared (default) or absolute")
     add("--missing", default="drop", help="drop (default) incomplete rows, or raise an error")
+
+    many = parser.add_argument_group("many fits, printed as CSV")
+    add = many.add_mutually_exclusive_group().add_argument
+    add("--by", metavar="COL", help="a fit for each group of these columns", **_SEVERAL)
+    add(
+        "--outcomes", metavar="COL", help="a fit for each column; 'gene_*' is a pattern", **_SEVERAL
+    )
+    names = "whether the report names the groups (default: unless they may be people)"
+    many.add_argument("--names", action=argparse.BooleanOptionalAction, help=names)
 
     add = parser.add_argument_group("standard errors").add_argument
     add("--se", metavar="KIND", type=_kind_of_error, choices=_ERRORS, help=", ".join(_ERRORS))
@@ -234,8 +244,11 @@ def _output(text: str) -> str:
 
 def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
     """Refuse a flag that would do nothing without another."""
+    is_many = bool(given.by or given.outcomes)
     for names, needed, is_met in [
         (["title", "label", "unit", "focus"], "--report", given.report is not None),
+        (["names"], "--report, and --by or --outcomes", is_many and given.report is not None),
+        (["json", "save", "unit"], "a single fit, without --by or --outcomes", not is_many),
         (["df"], "--family student", given.family == "student"),
         (["structure"], "--repeated", given.repeated is not None),
         (["lags", "time"], f"--se {NEWEY_WEST}", given.se == NEWEY_WEST),

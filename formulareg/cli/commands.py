@@ -12,7 +12,7 @@ from formulareg.cli.arguments import NEWEY_WEST
 from formulareg.cli.console import say
 from formulareg.cli.members import as_json
 from formulareg.cli.outputs import check_apart, csv_stream, write_together
-from formulareg.cli.predictions import write_predictions
+from formulareg.cli.predictions import write_frame, write_predictions
 from formulareg.data.files import File
 from formulareg.errors import user_facing
 from formulareg.estimators.model import Model
@@ -30,6 +30,9 @@ def fit(given: Namespace) -> None:
     options, file = _options(given), _file(given)
     check_alpha(given.alpha)
     check_apart([given.file], [given.save, given.report])
+    if given.by or given.outcomes:
+        _fit_many(given, file, options)
+        return
     result = _fitted(given.formula, file, options)
     text = as_json(result, given.alpha) if given.json else str(result.summary(given.alpha))
     report = partial(
@@ -95,6 +98,20 @@ COMMANDS = {"fit": fit, "predict": predict, "table": table, "demo": demo}
 def _fitted(formula: str, data: Any, options: Options) -> Results:
     # The scope is empty: a formula from a shell has no caller whose names it could use.
     return Results(Model.open(formula, data, options, {}).fit())
+
+
+def _fit_many(given: Namespace, file: File, options: Options) -> None:
+    from formulareg.many import fit_each
+
+    fits = fit_each(given.formula, file, given.by, given.outcomes, options, {})
+    if given.report is not None:
+        words = {"title": given.title, "focus": given.focus, "labels": dict(given.label or ())}
+        fits.report(given.report, names=given.names, **words)
+    table = fits.table(given.alpha)
+    for own in fits.nobs, fits.status:
+        table[own.name] = own.to_numpy().repeat(len(table) // len(fits))
+    with csv_stream(None) as stream:
+        write_frame(table.reset_index(allow_duplicates=True), stream)
 
 
 def _file(given: Namespace) -> File:

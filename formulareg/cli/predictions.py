@@ -71,6 +71,18 @@ def write_predictions(
         raise FormulaRegError("the new data has no rows. Check the file.")
 
 
+def write_frame(frame: pd.DataFrame, stream: TextIO) -> None:
+    """Any other table, as CSV of the same form."""
+    stream.write(_lines([_quoted([_as_text(name)]) for name in frame.columns]))
+    columns = [
+        pa.array(own, from_pandas=True).cast(pa.string())
+        if own.dtype.kind == "f"
+        else _quoted(own.astype(object).map(_as_text))
+        for _, own in frame.items()
+    ]
+    stream.write(_lines(columns))
+
+
 def _with_interval(plain: Predictor, kind: str | None, alpha: float | None) -> Predictor:
     """An interval that was asked for is given or refused. The default gives way, and says so."""
     if kind == "none":

@@ -40,7 +40,8 @@ def prepare(
     chunk = None if sample is None else sample.chunk
     spec = make_spec(recipe, pilot.layout, found.levels, chunk, found.dropped)
     is_wide = len(spec.names) > found.count
-    if is_wide and not may_be_wide:
+    # One of many fits can have columns for levels that only the others hold.
+    if is_wide and not may_be_wide and all(own.counts.all() for own in found.levels.values()):
         raise _too_few_rows(spec, found.count, found.dropped)
     products = spec.layout.products(spec.sizes)
     columns = Columns(spec.expansion, pilot.shift, products, found.count, found.single)

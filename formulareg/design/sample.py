@@ -67,6 +67,7 @@ class Sample:
         default_factory=partial(np.empty, 0)
     )  # as it is: two columns under a form
     parts: dict[str, "Sample"] = field(default_factory=dict)  # for each of the recipe's parts
+    invalid: Mask | None = None  # under by=, the chunk's rows that stop their own group's fit
 
     def used(self, values: Any) -> Any:
         return values if self.positions is None else values[self.positions]
@@ -152,12 +153,17 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
     if recipe.form is not None and recipe.form.kind == "cbind":  # no trials carry no weight
         is_empty = np.all([column.values == 0 for _, column in responses], axis=0)
         zero = either(zero, any_or_none(is_empty if gone is None else is_empty & ~gone))
-    gone = either(either(gone, zero), exclude)
+    gone, invalid = either(either(gone, zero), exclude), None
+    if recipe.roles.by:
+        for _, column in itertools.chain(evaluated, *of_parts.values()):
+            invalid = either(invalid, column.invalid)
+        invalid = invalid if invalid is None or gone is None else invalid & ~gone
+        gone = either(gone, invalid)
     positions = None if gone is None else np.flatnonzero(~gone)
     count = chunk.length if positions is None else len(positions)
     missing = {name: int(np.count_nonzero(mask)) for name, mask in causes.items()}
     dropped = Dropped(chunk.length - count, missing, 0 if zero is None else int(zero.sum()))
-    sample = Sample(chunk, {}, np.empty(0), None, positions, count, dropped)
+    sample = Sample(chunk, {}, np.empty(0), None, positions, count, dropped, invalid=invalid)
     if count:
         check_valid(itertools.chain(evaluated, *of_parts.values()), chunk, gone)
         sample.outcome, sample.y = _outcome(recipe.form, responses, chunk, gone)

@@ -9,7 +9,7 @@ from formulareg.estimate import Estimate
 Label = Callable[[str], str]
 
 # Places, institutions and periods. Any other kind of group may be a person.
-_PUBLIC = re.compile(
+PUBLIC = re.compile(
     r"(state|country|county|province|region|district|city|town|site|cent(re|er)|clinic|hospital"
     r"|school|firm|company|industry|store|year|quarter|month)s?([ _]?(name|code))?",
     re.IGNORECASE,
@@ -19,7 +19,7 @@ _PUBLIC = re.compile(
 def group_name(fit: Estimate, column: str, value: Any, row: Any, label: Label) -> str:
     """'state Ohio', or 'the patient of row 12'. `row` is one of its rows, if any is known."""
     coded = {fit.spec.recipe.factors[name].program.column for name in fit.spec.levels}
-    if column in coded or _PUBLIC.fullmatch(label(column)):
+    if column in coded or PUBLIC.fullmatch(label(column)):
         is_said = str(value).lower().startswith(f"{label(column).lower()} ")  # as in "site 3"
         return str(value) if is_said else f"{label(column)} {value}"
     return f"one {label(column)}" if row is None else f"the {label(column)} of row {row}"

@@ -85,6 +85,13 @@ class Model:
     @classmethod
     def open(cls, formula: str, data: Any, options: Options, scope: Mapping[str, Any]) -> "Model":
         """`scope` holds the caller's names, for the formula to use."""
+        return cls.of(*cls.plan(formula, data, options, scope))
+
+    @staticmethod
+    def plan(
+        formula: str, data: Any, options: Options, scope: Mapping[str, Any]
+    ) -> tuple[Dataset, Options]:
+        """The formula on its data, and the options with what the formula adds to them."""
         if not isinstance(formula, str):
             raise FormulaRegError(
                 f"the formula must be text, not {type(formula).__name__}: fit('y ~ x', data)."
@@ -103,7 +110,7 @@ class Model:
                     options=["loss"],
                 )
             options = checked(replace(options, family=for_response(options.family, form)))
-        return cls.of(dataset, options)
+        return dataset, options
 
     @classmethod
     def of(cls, dataset: Dataset, options: Options) -> "Model":

@@ -34,6 +34,7 @@ class Roles:
     weighting: str = "precision"  # what the weights mean: also "frequency" or "sampling"
     repeated: Repeated | None = None
     random: tuple[RandomTerm, ...] = ()  # from the formula
+    by: tuple[str, ...] = ()  # each of their groups has a fit of its own
 
     @cached_property
     def groups(self) -> tuple[str, ...]:
@@ -50,6 +51,7 @@ class Roles:
     def by_option(self) -> list[tuple[str, str]]:
         pairs = [("cluster", name) for name in self.cluster] + [("absorb", n) for n in self.absorb]
         pairs += [(term.name, name) for term in self.random for name in term.columns]
+        pairs += [("by", name) for name in self.by]
         if self.repeated:
             pairs += [("repeated", self.repeated.unit), ("repeated", self.repeated.time)]
         singles = (("weights", self.weights), ("time", self.time))
@@ -156,7 +158,9 @@ def wanted_columns(formulas: Iterable[str], roles: Roles) -> Wanted:
     formula = " + ".join(formulas)
     mentioned = [name for name in names.mentioned(formula) if name not in ("np", "pd")]
     labels = [*names.written_as_factors(formula), *roles.cluster, *roles.absorb, *roles.groups]
-    return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns])), frozenset(labels))
+    return Wanted(
+        tuple(dict.fromkeys([*mentioned, *roles.columns])), frozenset([*labels, *roles.by])
+    )
 
 
 def make_recipe(

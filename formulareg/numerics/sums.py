@@ -29,7 +29,7 @@ _MOST_AMPLIFICATION_REBASED = 5e5  # of one rounding, and not of a long sum's: i
 _FEW_WEAK_COLUMNS = 10
 _AMPLIFICATION_TWO_SLICES = 1e9
 # Relative rounding of a column that was computed in float64, or written with 15 digits; of float32.
-NOISE, _COARSE_NOISE = 2e-14, 1.2e-7
+NOISE, COARSE_NOISE = 2e-14, 1.2e-7
 _SAFE_SQUARES = 1e250
 
 
@@ -139,7 +139,7 @@ def _rounding(
         return noise, None
     if columns.stored is not None:
         lengths = expansion.from_dense(columns.stored)
-    return noise, _COARSE_NOISE * lengths * expansion.from_dense(columns.single.astype(float))
+    return noise, COARSE_NOISE * lengths * expansion.from_dense(columns.single.astype(float))
 
 
 def _products(precision: Precision, matrix: Matrix) -> tuple[Floats, ...]:

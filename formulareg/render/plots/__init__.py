@@ -75,6 +75,11 @@ def plot(fit: Estimate, kind: str, ax: Any = None, **options: Any) -> Figure:
     panels = KINDS[kind](words, **options)
     if not panels:
         raise FormulaRegError(f"plot({kind!r}) is given an empty list. Name something to draw.")
+    return draw(panels, ax)
+
+
+def draw(panels: list[Panel], ax: Any) -> Figure:
+    """On the given axes, or else on a new figure."""
     axes = _new_axes(panels) if ax is None else list(np.ravel(ax))
     if not axes or not all(isinstance(own, Axes) for own in axes):
         raise FormulaRegError("ax= takes matplotlib Axes, such as those from plt.subplots().")

@@ -1,0 +1,24 @@
+"""What the later layers know of one model fitted many times."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from formulareg.arrays import Floats, Ints
+
+OK = "ok"
+
+
+@dataclass
+class ManyEstimates:
+    formula: str
+    noun: str  # "group" or "outcome"
+    keys: pd.Index
+    names: list[str]  # of the coefficients
+    numbers: Floats  # fits × (estimate, se, df) × coefficients
+    nobs: Ints
+    status: np.ndarray  # OK, or what is amiss
+    is_penalised: bool
+    regression: str = "linear regression"
+    ratio: str = ""  # what the exponential of a slope is, if anything

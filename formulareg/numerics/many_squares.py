@@ -1,0 +1,123 @@
+"""Many least-squares problems at once. The problems are the first axis of every array."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from formulareg.arrays import Floats, Ints, Mask
+from formulareg.numerics.matrix import Matrix
+from formulareg.threads import share
+
+_BLOCK_VALUES = 2**17
+_MOST_AMPLIFICATION = 1e4  # of rounding errors, which leaves about twelve digits
+_SAFE_SQUARES = 1e200
+_TOLERANCE = 1e-8  # standard errors
+
+
+class Grams(NamedTuple):
+    """The weighted cross-products of [X y] less `shifts`. Only an intercept allows a shift."""
+
+    products: Floats
+    shifts: Floats
+    nobs: Floats
+
+    def pooled(self, codes: Ints, count: int) -> "Grams":
+        """Add up those of each code, after moving them to their joint means."""
+        shifts, totals = np.zeros((count, self.shifts.shape[1])), self.products[:, 0, 0]
+        shares = np.nan_to_num(totals / np.bincount(codes, totals)[codes])
+        np.add.at(shifts, codes, self.shifts * shares[:, None])
+        moves = self.shifts - shifts[codes]
+        moved = self.products + moves[:, :, None] * self.products[:, None, 0]
+        moved += moved[:, :, :1] * moves[:, None]
+        products = np.zeros((count, *moved.shape[1:]))
+        np.add.at(products, codes, moved)
+        return Grams(products, shifts, np.bincount(codes, self.nobs, count))
+
+
+def grams_by_group(matrix: Matrix, codes: Ints, count: int, centre: bool, counted: bool) -> Grams:
+    """Each group is shifted by its own means, so one far from the others keeps its digits."""
+    size, weights = matrix.expansion.shape[1] + 1, matrix.rows.weights
+    order, sizes = rows_by_group(codes, count), np.bincount(codes, minlength=count)
+    # Large groups are cut into pieces, and pieces of one length are multiplied in one call.
+    ends, longest = sizes.cumsum(), _BLOCK_VALUES // size
+    cuts = np.union1d(ends, np.arange(0, len(codes), longest))
+    starts, lengths = cuts[:-1], np.diff(cuts)
+    by_length = np.argsort(lengths, kind="stable")
+    runs = np.split(by_length, np.flatnonzero(np.diff(lengths[by_length])) + 1)
+    batches = [b for run in runs for b in np.array_split(run, -(-lengths[run].sum() // longest))]
+    pieces = Grams(
+        np.empty((len(starts), size, size)), np.zeros((len(starts), size)), lengths * 1.0
+    )
+
+    def multiply(some: Sequence[Ints]) -> None:
+        for batch in some:
+            rows = order[starts[batch, None] + np.arange(lengths[batch[0]])]
+            own = matrix.take(rows.ravel())
+            values = np.vstack([own.block(slice(0, rows.size)).T, own.response()])
+            values = values.reshape(size, *rows.shape)
+            if centre:
+                shares = (
+                    None if weights is None else np.broadcast_to(weights[rows], values[1:].shape)
+                )
+                means = np.average(values[1:], 2, shares)
+                values[1:] -= means[:, :, None]
+                pieces.shifts[batch, 1:] = means.T
+            if weights is not None:
+                values *= np.sqrt(weights[rows])
+                if counted:
+                    pieces.nobs[batch] = weights[rows].sum(axis=1)
+            pieces.products[batch] = values.transpose(1, 0, 2) @ values.transpose(1, 2, 0)
+
+    share(multiply, batches, len(codes) * size)
+    return pieces.pooled(np.searchsorted(ends, starts, side="right"), count)
+
+
+def rows_by_group(codes: Ints, count: int) -> Ints:
+    """The rows in order of their codes. numpy sorts 16-bit numbers in linear time."""
+    if count <= 2**16:
+        return np.argsort(codes.astype(np.uint16), kind="stable")
+    return np.lexsort([codes.astype(np.uint16), (codes >> 16).astype(np.uint16)])
+
+
+def solve(
+    grams: Floats, which: Ints, last: Floats, shifts: Floats, nobs: Floats, noise: float
+) -> tuple[Floats, Mask]:
+    """Estimates, errors and df; and which problems those are right for.
+
+    Problem i has the XᵀX `grams[which[i]]`, and `last[i]` is its Xᵀy and then yᵀy. `noise` is the
+    relative rounding of the data's values.
+    """
+    size = grams.shape[1]
+    lengths, y_lengths = np.sqrt(grams.diagonal(0, 1, 2)), np.sqrt(last[:, -1:])
+    unit = grams / lengths[:, :, None] / lengths[:, None]
+    is_regular = np.isfinite(np.linalg.slogdet(np.nan_to_num(unit))[1])
+    unit[~is_regular] = np.eye(size)  # one singular matrix would stop the whole stack
+    inverse, unit, lengths = np.linalg.inv(unit)[which], unit[which], lengths[which]
+    target = last[:, :-1] / lengths / y_lengths
+    solution = _times(inverse, target)
+    rss, df = 1 - np.einsum("gi,gi->g", solution, target), nobs - size
+
+    # The check: the length of a further Newton step, in standard errors.
+    gradient = target - _times(unit, solution)
+    gap = np.einsum("gi,gi->g", gradient, _times(inverse, gradient)) * df / rss
+    variances, both = inverse.diagonal(0, 1, 2).copy(), np.hstack([lengths, y_lengths])
+    of_response = (1 + np.square(solution).sum(axis=1)) / rss
+    amplification = np.abs(np.column_stack([variances, of_response])).max(axis=1)
+    # A column that varies little beside its mean may be nothing but rounding.
+    offsets = np.abs(shifts) * lengths[:, :1] / both
+    is_sound = is_regular[which] & (df > 0) & (np.abs(gap) < _TOLERANCE**2)
+    is_sound &= amplification < _MOST_AMPLIFICATION
+    is_sound &= noise * (1 + offsets.max(axis=1)) * np.sqrt(amplification) < 1e-3
+    is_sound &= ((both**2 > 1 / _SAFE_SQUARES) & (both**2 < _SAFE_SQUARES)).all(axis=1)
+
+    estimates = solution * y_lengths / lengths
+    estimates[:, 0] += shifts[:, -1] - np.einsum("gi,gi->g", shifts[:, :-1], estimates)
+    origin: Floats = (np.eye(1, size) - shifts[:, :-1]) * lengths[:, :1] / lengths
+    variances[:, 0] = np.einsum("gi,gi->g", origin, _times(inverse, origin))
+    errors = np.sqrt(variances * (rss / df)[:, None]) * y_lengths / lengths
+    return np.stack(np.broadcast_arrays(estimates, errors, df[:, None]), axis=1), is_sound
+
+
+def _times(matrices: Floats, vectors: Floats) -> Floats:
+    return np.asarray(np.einsum("gij,gj->gi", matrices, vectors))
