@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints
+from formulareg.design.spec import Spec
 
 OK = "ok"
 
@@ -13,6 +14,7 @@ OK = "ok"
 @dataclass
 class ManyEstimates:
     formula: str
+    spec: Spec
     noun: str  # "group" or "outcome"
     keys: pd.Index
     names: list[str]  # of the coefficients

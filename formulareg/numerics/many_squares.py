@@ -32,7 +32,7 @@ class Grams(NamedTuple):
         moved += moved[:, :, :1] * moves[:, None]
         products = np.zeros((count, *moved.shape[1:]))
         np.add.at(products, codes, moved)
-        return Grams(products, shifts, np.bincount(codes, self.nobs, count))
+        return Grams(products, shifts, np.bincount(codes, self.nobs, count).astype(float))
 
 
 def grams_by_group(matrix: Matrix, codes: Ints, count: int, centre: bool, counted: bool) -> Grams:
@@ -96,11 +96,11 @@ def solve(
     inverse, unit, lengths = np.linalg.inv(unit)[which], unit[which], lengths[which]
     target = last[:, :-1] / lengths / y_lengths
     solution = _times(inverse, target)
-    rss, df = 1 - np.einsum("gi,gi->g", solution, target), nobs - size
+    rss, df = 1 - _dots(solution, target), nobs - size
 
     # The check: the length of a further Newton step, in standard errors.
     gradient = target - _times(unit, solution)
-    gap = np.einsum("gi,gi->g", gradient, _times(inverse, gradient)) * df / rss
+    gap = _dots(gradient, _times(inverse, gradient)) * df / rss
     variances, both = inverse.diagonal(0, 1, 2).copy(), np.hstack([lengths, y_lengths])
     of_response = (1 + np.square(solution).sum(axis=1)) / rss
     amplification = np.abs(np.column_stack([variances, of_response])).max(axis=1)
@@ -112,12 +112,16 @@ def solve(
     is_sound &= ((both**2 > 1 / _SAFE_SQUARES) & (both**2 < _SAFE_SQUARES)).all(axis=1)
 
     estimates = solution * y_lengths / lengths
-    estimates[:, 0] += shifts[:, -1] - np.einsum("gi,gi->g", shifts[:, :-1], estimates)
-    origin: Floats = (np.eye(1, size) - shifts[:, :-1]) * lengths[:, :1] / lengths
-    variances[:, 0] = np.einsum("gi,gi->g", origin, _times(inverse, origin))
+    estimates[:, 0] += shifts[:, -1] - _dots(shifts[:, :-1], estimates)
+    origin = (np.eye(1, size) - shifts[:, :-1]) * lengths[:, :1] / lengths
+    variances[:, 0] = _dots(origin, _times(inverse, origin))
     errors = np.sqrt(variances * (rss / df)[:, None]) * y_lengths / lengths
     return np.stack(np.broadcast_arrays(estimates, errors, df[:, None]), axis=1), is_sound
 
 
-def _times(matrices: Floats, vectors: Floats) -> Floats:
+def _times(matrices: np.ndarray, vectors: np.ndarray) -> Floats:
     return np.asarray(np.einsum("gij,gj->gi", matrices, vectors))
+
+
+def _dots(first: np.ndarray, second: np.ndarray) -> Floats:
+    return np.asarray(np.einsum("gi,gi->g", first, second))

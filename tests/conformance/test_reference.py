@@ -8,7 +8,8 @@ import pytest
 from conftest import REFERENCE, reference_cases
 from numpy.testing import assert_allclose
 
-from formulareg import fit
+from formulareg import fit, fit_many
+from formulareg.errors import without_warnings
 
 NIST = reference_cases(
     "nist/certified.json",
@@ -31,6 +32,18 @@ def test_nist_within_one_digit_of_attainable(case):
     assert not result.aliased
     for member, attainable in case["attainable_digits"].items():
         assert digits(getattr(result, member), case[member]) >= attainable - 1, member
+
+
+@pytest.mark.parametrize("case", [c for c in NIST if "params" in c.values[0]["attainable_digits"]])
+def test_nist_among_many_fits(case):
+    data = pd.read_csv(REFERENCE / "nist" / f"{case['id']}.csv", dtype=str).map(float)
+    both = pd.concat([data.assign(part="own"), (data + 1e6).assign(part="far")])
+    with without_warnings():
+        groups = fit_many(case["formula"], both, by="part").table().loc["own"]
+        outcomes = fit_many(case["formula"], data.assign(z=data.index), outcomes=["z", "y"])
+    for table in groups, outcomes.table().loc["y"]:
+        for member, column in ("params", "estimate"), ("bse", "se"):
+            assert digits(table[column], case[member]) >= case["attainable_digits"][member] - 1
 
 
 @pytest.mark.parametrize("case", reference_cases("r/cases.json", list))

@@ -1,4 +1,4 @@
-"""fit_many against statsmodels, NIST's certified values, and `fit` on each one's own rows."""
+"""fit_many against statsmodels, and against `fit` on each one's own rows."""
 
 import pickle
 
@@ -328,6 +328,8 @@ def test_a_bad_outcome_stops_no_other():
         ("y ~ x", {"by": synthetic().shop}, "name of a column"),
         ("y ~ x + shop", {"by": "shop"}, "constant within each group"),
         ("y ~ x", {"by": "shop", "wieghts": "w"}, "weights"),
+        ("log(-days) ~ x", {"by": "shop"}, "not a finite number"),
+        ("y ~ 1", {"by": "shop", "absorb": "unit"}, "no coefficients"),
         ("y ~ x", {"outcomes": ["z"]}, "Write a dot"),
         ("x", {"outcomes": ["z"]}, "has no ~"),
         ("~ x", {"outcomes": ["zz"]}, "no column 'zz'"),

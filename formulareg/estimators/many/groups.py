@@ -62,8 +62,11 @@ class Groups:
                 f"{used[0]} is constant within each group of by=. Take it out of the formula.",
                 options=["by"],
             )
-        self._dataset, self._by = replace(dataset, given=None), by
-        plan = self.plan = Plan.of(dataset, replace(options, roles=replace(options.roles, by=())))
+        self._dataset = replace(dataset, given=None)
+        self._recipe = recipe.with_roles(replace(recipe.roles, by=()))
+        if dataset.sample is not None and not dataset.sample.count:
+            draw(self._recipe, dataset.sample.chunk)  # names any value that stops every group
+        plan = self.plan = Plan.of(dataset, replace(options, roles=self._recipe.roles))
         is_stacked = plan.is_least_squares and len(plan.spec.names) <= _WIDEST_STACK
         is_stacked &= all(e.rowwise for e in recipe.computed)
         sums = dataset.reduce(partial(_sums, by, plan if is_stacked else None), _Sums.merge)
@@ -100,8 +103,7 @@ class Groups:
         return _members(self._keys, self._dataset.whole().chunk)
 
     def _open(self, whole: Chunk, rows: Ints) -> tuple[Dataset, Options]:
-        recipe, strict = self._dataset.recipe, self._dataset.strict
-        recipe = recipe.with_roles(replace(recipe.roles, by=()))
+        recipe, strict = self._recipe, self._dataset.strict
         chunk = replace(whole, columns={name: whole.columns[name] for name in recipe.columns})
         chunk = chunk.take(rows)
         # A term that looks at other rows, as x.shift() does, must see only those of its group.

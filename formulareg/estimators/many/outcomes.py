@@ -65,7 +65,7 @@ class Outcomes:
             Model.plan(*self._problem(name), options, scope)  # for its error
         # Levels are learnt on the rows that have some outcome.
         is_unseen = len(gaps) == len(names) and np.all([*gaps.values()], axis=0)
-        stand_in = numeric(np.where(is_unseen, np.nan, np.zeros(whole.length)))
+        stand_in = numeric(np.where(is_unseen & ~np.all(is_unseen), np.nan, np.zeros(whole.length)))
         chunk = self._chunk(inputs, _OUTCOME, stand_in)
         dataset, options = Model.plan(f"{_OUTCOME} ~ {self._right}", chunk, options, scope)
         recipes = self._response, dataset.recipe, *dataset.recipe.parts.values()

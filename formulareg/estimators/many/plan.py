@@ -1,6 +1,6 @@
 """What many fits share, and the ordinary single fit for each one that is not solved in a stack."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -30,6 +30,8 @@ from formulareg.numerics.sums import COARSE_NOISE, NOISE
 from formulareg.progress import progress
 
 MOST_ESTIMATES = 20_000_000
+# It gives one fit's own rows, or raises the error that `fit` has for them.
+Opener = Callable[[], tuple[Dataset, Options]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ class Plan:
         return design_matrix(self.spec, recoded(sample, self.spec), unshifted)
 
     def blank(self, formula: str, noun: str, keys: pd.Index) -> ManyEstimates:
-        names = self.spec.names[bool(self.options.roles.absorb) :]
+        if not (names := self.spec.names[bool(self.options.roles.absorb) :]):
+            raise FormulaRegError("the model has no coefficients to compare. Add a predictor.")
         if len(keys) * len(names) > MOST_ESTIMATES:
             raise FormulaRegError(
                 f"{counted(len(keys), noun)} with {len(names):,} coefficients each are over the "
@@ -76,12 +79,9 @@ class Plan:
         numbers, nobs = np.full((len(keys), 3, len(names)), np.nan), np.zeros(len(keys), np.int64)
         status = np.full(len(keys), "", object)
         penalised = self.options.is_penalised
-        return ManyEstimates(formula, noun, keys, names, numbers, nobs, status, penalised)
-
-
-class Opener(Protocol):
-    def __call__(self) -> tuple[Dataset, Options]:
-        """One fit's own rows, or the error that `fit` gives for them."""
+        return ManyEstimates(
+            formula, self.spec, noun, keys, names, numbers, nobs, status, penalised
+        )
 
 
 class Many(Protocol):

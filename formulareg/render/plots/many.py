@@ -12,6 +12,7 @@ from formulareg.diagnostics.naming import PUBLIC, relabelled
 from formulareg.errors import FormulaRegError, suggestion
 from formulareg.estimate.many import ManyEstimates
 from formulareg.formula.names import mentioned
+from formulareg.formula.recipe import columns_of
 from formulareg.inference import many
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
@@ -49,8 +50,6 @@ class Ranking:
                 )
             chosen += own
         slopes = [name for name in fits.names if name != "Intercept"] or fits.names
-        if not slopes:
-            raise FormulaRegError("the model has no coefficients to show. Add a predictor.")
         columns, found = many.columns(fits), []
         for name in dict.fromkeys(chosen or slopes[:_MOST_PANELS]):
             values = {key: own[:, fits.names.index(name)] for key, own in columns.items()}
@@ -72,6 +71,25 @@ class Ranking:
 
     def label(self, text: str) -> str:
         return self.labels.get(text) or relabelled(text, self.labels, self.labels.__getitem__)
+
+    @property
+    def change(self) -> str:
+        """What the coefficient is the effect of. One part of a curve or an interaction has none."""
+        spec = self.fits.spec
+        factors, place = spec.recipe.factors, spec.names.index(self.name)
+        for term, span in spec.term_columns().items():
+            others = (factors[name] for own in spec.recipe.terms if own != term for name in own)
+            is_shared = set(columns_of(others)) & set(factors[term[0]].program.columns)
+            if place not in span or len(term) > 1 or is_shared or not spec.recipe.intercept:
+                continue
+            name = self.label(factors[term[0]].program.column or term[0])
+            if term[0] not in spec.levels:
+                return f"one unit more of {name}" * (len(span) == 1)
+            if (reference := spec.contrast(term[0], False).reference) is not None:
+                levels = spec.levels[term[0]].tolist()
+                base = levels.pop(reference)
+                return f"{name} being {levels[span.index(place)]} and not {base}"
+        return ""
 
     def keys(self, places: Ints) -> list[str]:
         keys = self.fits.keys[places]
@@ -108,6 +126,10 @@ class Ranking:
                 panel.name_rows(ax, names)
             else:
                 ax.locator_params(axis="x", integer=True)
+            if not is_few and np.isfinite(limits[1]).any():  # a few long lines would hide the rest
+                ends = np.nanquantile(limits[1], 0.05), np.nanquantile(limits[2], 0.95)
+                low, high = min(ends[0], limits[0, 0], 0), max(ends[1], limits[0, -1], 0)
+                ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
             if self.ratio:
                 panel.as_powers(ax.xaxis if is_named else ax.yaxis, np.e)
             if not self.fits.is_penalised:

@@ -16,7 +16,7 @@ from formulareg.render.report import page
 from formulareg.render.report.page import Alert, Beside, Block, Lead, Note, Section
 from formulareg.render.wording import capitalised, in_words
 
-_MOST_ROWS = 15
+_MOST_ROWS = 10
 
 
 def write_many(
@@ -36,7 +36,7 @@ def write_many(
     }
     counts = {text: np.count_nonzero(own & is_amiss) for text, own in kinds.items()}
     if problems := [f"{n:,} of {len(fits.keys):,} {text}." for text, n in counts.items() if n]:
-        finding.append(Alert(f"Some {noun}s need attention", [*problems, "The status says why."]))
+        finding.append(Alert(f"Some {noun}s need attention", problems))
     if not fits.is_penalised:
         finding.append(
             f"Among many {noun}s, some show a pattern by chance. A result is called clear if its "
@@ -60,25 +60,30 @@ def write_many(
         Section("Estimates", [block for own in rankings for block in _estimates(own)]),
         Section("Methods", [Facts(facts), method]),
     ]
-    subtitle = Markup("{}: <code>{}</code>").format(size, fits.formula[:160])
+    subtitle = Markup("{}: <code>{}</code>").format(
+        capitalised(fits.regression), fits.formula[:160]
+    )
     return page.write_page(path, title or f"One model for each of {size}", subtitle, sections)
 
 
+def _outcome(own: Ranking) -> str:
+    return own.label(own.fits.spec.recipe.response_name) if own.fits.noun == "group" else "outcome"
+
+
 def _finding(own: Ranking) -> str:
-    estimates, noun, name = own.values["estimate"], own.fits.noun, own.label(own.name)
+    estimates, noun = own.values["estimate"], own.fits.noun
+    above, below = (np.count_nonzero(own.is_clear & s) for s in (estimates > 0, estimates < 0))
+    subject = capitalised(own.change or f"the coefficient {own.label(own.name)}")
     if not (tested := int(np.isfinite(own.values["p"]).sum())):
-        return f"{name} has estimates in {counted(np.isfinite(estimates).sum(), noun)}, untested."
-    above, below = (
-        np.count_nonzero(own.is_clear & side) for side in (estimates > 0, estimates < 0)
-    )
+        return f"{subject} has no test in any {noun}."
     of_all = f"of the {counted(tested, noun)} tested"
-    if own.name == "Intercept":
-        return f"The intercept is clearly above zero in {above:,} {of_all}, and below in {below:,}."
     if not above + below:
-        return f"{name} has no clear link with the outcome in any {of_all}."
+        return f"{subject} gives no clear result in any one {of_all}."
+    if not own.change:
+        return f"{subject} is clearly above zero in {above:,} {of_all}, and below in {below:,}."
     return (
-        f"{name} clearly goes with a higher outcome in {above:,} {of_all}, and with a lower one "
-        f"in {below:,}."
+        f"{subject} clearly goes with a higher {_outcome(own)} in {above:,} {of_all}, and with a "
+        f"lower one in {below:,}."
     )
 
 
@@ -89,15 +94,17 @@ def _estimates(own: Ranking) -> list[Block]:
         return []
     limits = np.exp(own.limits) if own.ratio else own.limits
     low, middle, high = map(significant, np.quantile(limits[0, known], [0.25, 0.5, 0.75]))
-    meaning = (
-        f"Each estimate is the {own.ratio or 'difference in the modelled outcome'} that goes with "
-        f"one unit more of {name}; for a category, with being in it and not in the reference one. "
-        f"{int(bool(own.ratio))} means no link."
-    )
-    spread = f"The middle estimate is {middle}, and half of them lie between {low} and {high}."
-    places = known[np.lexsort([-np.abs(values["estimate"][known]), values["p"][known]])][
-        :_MOST_ROWS
+    none = int(bool(own.ratio))
+    text = [
+        f"Each estimate is the {own.ratio or f'difference in {_outcome(own)}'} that goes with "
+        f"{own.change}, with any other variables held fixed. {none} means no link."
+        if own.change
+        else "This coefficient has to be read together with the model's others.",
+        f"The middle estimate is {middle}, and half of them lie between {low} and {high}. "
+        f"{np.mean(limits[0, known] > none):.0%} are above {none}.",
     ]
+    order = np.lexsort([-np.abs(values["estimate"][known]), values["p"][known]])
+    places, width = known[order[:_MOST_ROWS]], 2 if fits.is_penalised else None
     keys = own.keys(places) if own.is_named else [f"ranked {n + 1}" for n in range(len(places))]
     header = [capitalised(fits.noun), capitalised(own.ratio or "estimate"), "95% from", "to", "q"]
     rows = [
@@ -108,5 +115,5 @@ def _estimates(own: Ranking) -> list[Block]:
     note = f"The {len(rows)} of {len(known):,} with the "
     note += "largest estimates." if fits.is_penalised else "strongest evidence."
     note += " Groups are not named, since they may be people." * (not own.is_named)
-    text = [spread] if own.name == "Intercept" else [meaning, spread]
-    return [Beside(text, own.panel(), name), Table(header, rows), Note(note)]
+    table = Table(header[:width], [row[:width] for row in rows])
+    return [Beside(text, own.panel(), name), table, Note(note)]
