@@ -7,10 +7,10 @@ import numpy as np
 
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.sums import most_amplification
 from formulareg.threads import share
 
 _BLOCK_VALUES = 2**17
-_MOST_AMPLIFICATION = 1e4  # of rounding errors, which leaves about twelve digits
 _SAFE_SQUARES = 1e200
 _TOLERANCE = 1e-8  # standard errors
 
@@ -102,12 +102,15 @@ def solve(
     gradient = target - _times(unit, solution)
     gap = _dots(gradient, _times(inverse, gradient)) * df / rss
     variances, both = inverse.diagonal(0, 1, 2).copy(), np.hstack([lengths, y_lengths])
-    of_response = (1 + np.square(solution).sum(axis=1)) / rss
-    amplification = np.abs(np.column_stack([variances, of_response])).max(axis=1)
+    # The rounding is held to the bounds past which a single fit would sum its rows again.
+    of_columns, of_response = np.abs(variances).max(axis=1), (1 + _dots(solution, solution)) / rss
+    smallest_t = np.sqrt((solution**2 / variances).min(axis=1) * nobs / rss)
+    of_solution = np.sqrt(of_columns * of_response * nobs) / smallest_t.clip(1) / 10
+    amplification = np.max([of_columns, of_response, of_solution], axis=0)
     # A column that varies little beside its mean may be nothing but rounding.
     offsets = np.abs(shifts) * lengths[:, :1] / both
     is_sound = is_regular[which] & (df > 0) & (np.abs(gap) < _TOLERANCE**2)
-    is_sound &= amplification < _MOST_AMPLIFICATION
+    is_sound &= amplification < most_amplification(nobs * (size + 1))
     is_sound &= noise * (1 + offsets.max(axis=1)) * np.sqrt(amplification) < 1e-3
     is_sound &= ((both**2 > 1 / _SAFE_SQUARES) & (both**2 < _SAFE_SQUARES)).all(axis=1)
 

@@ -91,7 +91,7 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Sums:
     values = columns.count * len(gram)
     # With factors alone, responses often repeat, and the rounding in their long sums builds up.
     drifts = len(columns.shift) == 2 and columns.count > _LONG_SUM and values < _CHEAP_VALUES
-    if drifts or amplification > min(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION):
+    if drifts or amplification > most_amplification(values):
         can_rebase = unit is None and not drifts and values > _TINY_PROBLEM_VALUES
         fit = _rebased(scan, columns, fit, gram, shift) if fit and can_rebase else None
         gram = None
@@ -110,6 +110,11 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Sums:
         gram = None
     y_shift, y_sum = float(shift[-1]), float(sums[-1])
     return Sums(fit, shift[:-1], y_shift, total_weight, sums[:-1], y_sum, gram)
+
+
+def most_amplification(values: Any) -> Any:
+    """How far plain float64 may magnify its rounding, in problems of so many values."""
+    return np.minimum(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION)
 
 
 def _rebased(
