@@ -59,6 +59,7 @@ def test_every_public_name_has_a_docstring_and_stands_in_the_reference():
     for owner in (
         formulareg.Results,
         formulareg.GaussianMLE,
+        formulareg.ManyResults,
         formulareg.Comparison,
         formulareg.RegressionTable,
     ):

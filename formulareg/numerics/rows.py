@@ -85,7 +85,9 @@ class Rows:
             if not product:
                 line.fill(1.0)
                 continue
-            values = product[0][rows]
+            # take() is the quicker way to pick rows, unless it must first copy a strided column.
+            first, is_whole = product[0], product[0].flags.c_contiguous
+            values = first.take(rows) if is_whole and not isinstance(rows, slice) else first[rows]
             for column in product[1:]:
                 values = values * column[rows]
             np.subtract(values, amount, out=line)

@@ -40,10 +40,10 @@ def test_the_plot_ranks_the_estimates(rows):
 def test_the_finding_counts_clear_results(rows, tmp_path):
     text = page(fr.fit_many("y ~ x + arm", rows, by="site"), tmp_path, labels={"x": "dose"})
     assert (
-        "One unit more of dose clearly goes with a higher y in 2 of the 4 groups tested, and with "
-        "a lower one in 1." in text
+        "One unit more of dose clearly goes with higher y in 2 and lower y in 1 of the 4 groups "
+        "tested." in text
     )
-    assert "Arm being none and not drug gives no clear result" in text
+    assert "Having arm “none” rather than “drug” gives no clear result" in text
     assert "Ada &lt;b&gt;" in text and "Ada <b>" not in text
 
 

@@ -88,7 +88,7 @@ class Ranking:
             if (reference := spec.contrast(term[0], False).reference) is not None:
                 levels = spec.levels[term[0]].tolist()
                 base = levels.pop(reference)
-                return f"{name} being {levels[span.index(place)]} and not {base}"
+                return f"having {name} “{levels[span.index(place)]}” rather than “{base}”"
         return ""
 
     def keys(self, places: Ints) -> list[str]:

@@ -67,7 +67,7 @@ def write_many(
 
 
 def _outcome(own: Ranking) -> str:
-    return own.label(own.fits.spec.recipe.response_name) if own.fits.noun == "group" else "outcome"
+    return own.label(own.fits.spec.recipe.response_name) if own.fits.noun == "group" else "values"
 
 
 def _finding(own: Ranking) -> str:
@@ -79,12 +79,11 @@ def _finding(own: Ranking) -> str:
     of_all = f"of the {counted(tested, noun)} tested"
     if not above + below:
         return f"{subject} gives no clear result in any one {of_all}."
-    if not own.change:
-        return f"{subject} is clearly above zero in {above:,} {of_all}, and below in {below:,}."
-    return (
-        f"{subject} clearly goes with a higher {_outcome(own)} in {above:,} {of_all}, and with a "
-        f"lower one in {below:,}."
-    )
+    verb, sides = "is clearly", ["above zero", "below zero"]
+    if own.change:
+        verb, sides = "clearly goes with", [f"{s} {_outcome(own)}" for s in ("higher", "lower")]
+    counts = [f"{side} in {count:,}" for side, count in zip(sides, (above, below)) if count]
+    return f"{subject} {verb} {in_words(counts)} {of_all}."
 
 
 def _estimates(own: Ranking) -> list[Block]:
