@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.dataset import Dataset
+from formulareg.design.instruments import INSTRUMENTS
 from formulareg.design.split import Split
 from formulareg.errors import ConvergenceError, FormulaRegError
 from formulareg.estimate import Estimate
@@ -34,8 +35,10 @@ def table(fit: Estimate, asked: Question, by: Any, scope: Mapping[str, Any]) -> 
         found = effect(whole, replace(asked, by=factor))
         partner = grid_of(whole.data).inputs[factor][0]
         found["interaction_p"] = effects.interaction_p(whole, name, partner)
-        sizes = pd.concat([_sizes(own, factor) for own in fits], axis=1).mean(axis=1).round()
-        found.insert(0, "n", sizes.loc[found.index.get_level_values(0).tolist()].to_numpy(int))
+        sizes = (
+            pd.concat([_sizes(own, factor) for own in fits], axis=1).mean(axis=1).round().to_dict()
+        )
+        found.insert(0, "n", [int(sizes[key[0]]) for key in found.index])
         levels = [(text, *key) for key in found.index]
         names = ["by", "level", *found.index.names[1:]]
         parts.append(found.set_axis(pd.MultiIndex.from_tuples(levels, names=names)))
@@ -55,8 +58,16 @@ def _crossed(fit: Estimate, name: str, text: str, scope: Mapping[str, Any]) -> t
     if name in dataset.recipe.factors[factor].program.columns or name == factor:
         raise FormulaRegError(f"subgroups must be made from other variables than {name}.")
     own = {each for each, reads in inputs.items() if name in reads}
+    recipe = _with_terms(dataset.recipe, own, factor)
+    if fit.stages and any(
+        own & set(t)
+        for t, c in fit.spec.term_columns().items()
+        if set(c) & set(fit.stages.endogenous)
+    ):
+        part = recipe.parts[INSTRUMENTS]  # each subgroup needs a first stage of its own
+        recipe = replace(recipe, parts={INSTRUMENTS: _with_terms(part, set(part.factors), factor)})
     try:
-        return refits.refit(dataset.under(_with_terms(dataset.recipe, own, factor))), factor
+        return refits.refit(dataset.under(recipe)), factor
     except ConvergenceError as error:
         raise ConvergenceError(f"in the subgroups of {text}: {error}", error.trace) from None
 

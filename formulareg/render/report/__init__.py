@@ -68,6 +68,7 @@ def write_report(
         variation.variation_section(words),
         opening.data_section(words, names),
         coefficients.coefficient_section(words),
+        estimates.instrument_section(words),
         estimates.effect_section(words, names, course),
         estimates.fit_section(words),
         *examined.sections(),
@@ -79,6 +80,7 @@ def write_report(
     size = counted(fit.data.rows, "row")
     if fit.data.weighting == "frequency":
         size = f"{counted(fit.data.nobs, 'observation')} in {size}"
+    size += f", pooled over {len(fit.imputations)} imputations" * bool(fit.imputations)
     subtitle = Markup("{} on {}: <code>{}</code>").format(
         capitalised(fit.method.regression), size, formula
     )

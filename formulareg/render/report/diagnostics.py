@@ -43,6 +43,7 @@ from formulareg.render.wording import Wording, capitalised, in_words
 # Past these sizes a part would take longer than all the rest, and is left for the user to ask for.
 _MOST_SENSITIVITY_VALUES, _MOST_SENSITIVITY_COLUMNS, _MOST_STABILITY_WORK = 1e6, 100, 2e8
 _MOST_ADDED = 2
+_FIRST = " The checks are of the first imputed data set, and take its values as seen."
 _RESIDUALS = "each row's observed value less its fitted one"
 _QUANTILE_RESIDUALS = (
     "how far each row's outcome lies from what the model expects. A quantile residual gives that "
@@ -136,6 +137,14 @@ _ASSUMPTIONS = {
         "dots along the diagonal.",
         residuals.qq_panels,
     ),
+    "instrument strength": _Assumption(
+        "Do the instruments move the variable enough?",
+        "Read the interval and not the estimate, and look for stronger instruments.",
+    ),
+    "over-identification": _Assumption(
+        "Do the instruments agree with each other?",
+        "Ask which of them could act on the outcome in another way.",
+    ),
     "events": _Assumption(
         "Are there enough events for the coefficients?",
         "Use fewer predictors, or merge the categories that have few events.",
@@ -179,6 +188,9 @@ class Diagnostics:
     """Run once, since the finding's warnings and the later sections both need the verdicts."""
 
     def __init__(self, words: Wording, findings: Sequence[Finding]) -> None:
+        self.is_pooled = bool(words.fit.imputations)
+        if self.is_pooled:  # one imputation shows the assumptions, but not the conclusions
+            words, findings = replace(words, fit=words.fit.each[0].without_row_labels()), ()
         self.words, self.fit = words, words.fit
         fit, width = words.fit, len(words.fit.spec.names)
         self.checks: dict[str, Check] | None = None
@@ -190,7 +202,7 @@ class Diagnostics:
         self.is_large = (
             fit.data.nobs * width > _MOST_SENSITIVITY_VALUES or width > _MOST_SENSITIVITY_COLUMNS
         )
-        is_wanted = bool(fit.df_resid) and not (fit.is_exact or self.is_large)
+        is_wanted = bool(fit.df_resid) and not (fit.is_exact or self.is_large or self.is_pooled)
         self.scenarios = Scenarios(words, findings, is_wanted)
 
     def warnings(self) -> tuple[list[str], list[str]]:
@@ -222,13 +234,13 @@ class Diagnostics:
         roles = self.fit.data.roles
         is_open = not (roles.cluster or roles.groups) and self.checks["independence"].pairs is None
         grouping = " Whether the rows come in groups was not checked." * is_open
-        return line.format(in_words(parts, len(parts))) + grouping
+        return line.format(in_words(parts, len(parts))) + grouping + _FIRST * self.is_pooled
 
     def sections(self) -> list[Section]:
         """Those that do not apply to the fit are empty."""
         return [
             Section("Assumptions", self._assumptions()),
-            Section("Sensitivity", self._sensitivity()),
+            Section("Sensitivity", [] if self.is_pooled else self._sensitivity()),
             Section("Shrinkage", self._shrinkage()),
             Section("Convergence", self._convergence()),
             Section("Stability", self._stability()),
@@ -258,11 +270,13 @@ class Diagnostics:
                 text += " The verdicts are for the model without its penalty; the plots keep it."
             if self.fit.mixed is not None and not self.fit.data.roles.groups:
                 text += " Verdicts and plots are for the same model by maximum likelihood."
+            if self.fit.stages is not None:
+                text += " Plots are for the outcome fitted on the instruments: the reduced form."
             if self.fit.data.weighting == "sampling":
                 text += " Verdicts and plots are for the model without its sampling weights."
             if self.fit.data.matrix is not None:
                 text += " Rows are numbered by their position in the data, from 0."
-            blocks.append(text)
+            blocks.append(text + _FIRST * self.is_pooled)
         blocks += [self._card(name, check) for name, check in made.items()]
         for reason, names in unmade.items():
             title = capitalised(in_words(names, len(names)))
@@ -339,7 +353,7 @@ class Diagnostics:
 
     def _convergence(self) -> list[Block]:
         check = self.fit.verification
-        is_routine = self.fit.is_linear or self.fit.distribution or self.fit.mixed
+        is_routine = self.fit.is_linear or (self.fit.describes_mean and not self.fit.squares)
         if is_routine and "solver" not in self.fit.method.arguments:
             return []
         panels = optional(solving.convergence_panels, self.words)
