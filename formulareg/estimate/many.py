@@ -1,6 +1,7 @@
 """What the later layers know of one model fitted many times."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,3 +25,5 @@ class ManyEstimates:
     is_penalised: bool
     regression: str = "linear regression"
     ratio: str = ""  # what the exponential of a slope is, if anything
+    # By place, the `Differences` of each fit whose tests are not t tests, as with weak instruments.
+    own_tests: dict[int, Any] = field(default_factory=dict)

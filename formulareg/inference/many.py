@@ -16,10 +16,14 @@ def columns(fits: ManyEstimates, alpha: float = 0.05) -> dict[str, Floats]:
     if fits.is_penalised:
         return found
     places, distinct = pd.factorize(df.ravel(), use_na_sentinel=False)
-    margins = linear.critical_t(distinct, alpha)[places].reshape(df.shape) * errors
+    critical = linear.critical_t(distinct, alpha)[places].reshape(df.shape)
+    lower, upper = estimates - critical * errors, estimates + critical * errors
     t = linear.t_values(estimates, errors)
     p = linear.two_sided_p(t, df)
-    found |= {"lower": estimates - margins, "upper": estimates + margins, "t": t, "p": p}
+    for place, own in fits.own_tests.items():
+        lower[place], upper[place] = own.limits(critical[place])
+        p[place] = linear.two_sided_p(own.t, df[place])
+    found |= {"lower": lower, "upper": upper, "t": t, "p": p}
     return found | {"q": np.column_stack([*map(benjamini_hochberg, p.T)]), "df": df}
 
 

@@ -99,6 +99,8 @@ def test_groups_match_statsmodels_in_one_stack(formula, weights, singles):
         ("Surv(days, w > 1) ~ x + g", {}, False),
         ("censored(y, left=1) ~ x", {}, False),
         ("y ~ x.shift()", {}, False),
+        ("z ~ y + g", {"instruments": "y ~ x"}, False),
+        ("y ~ x + g", {"instruments": "x ~ z"}, False),  # a weak one has tests of its own
     ],
 )
 def test_any_model_equals_fit_on_its_rows(formula, options, is_stacked, singles):
@@ -293,6 +295,7 @@ def test_outcomes_match_statsmodels_with_their_own_gaps(left, theirs, weights, s
         ("I({} > 10) ~ 0 + x", {}),
         ("{} ~ x + g", {"cluster": "unit"}),
         ("{} ~ x + (1 | unit)", {}),
+        ("{} ~ x", {"instruments": "x ~ y"}),
         ("censored({}, left=limit) ~ twice(x)", {}),
     ],
 )

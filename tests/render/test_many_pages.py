@@ -71,6 +71,14 @@ def test_ratios_and_penalties(rows, tmp_path):
     assert "false-discovery" not in page(fr.fit_many("y ~ x", rows, by="site", ridge=1.0), tmp_path)
 
 
+def test_endless_intervals_run_across_the_plot(rows):
+    with without_warnings():
+        many = fr.fit_many("y ~ x", rows, by="site", instruments="x ~ arm")
+    assert np.isinf(many.table().upper).any()
+    bars = [bar for own in many.plot().axes[0].collections[:2] for bar in own.get_segments()]
+    assert np.shape(bars) == (4, 2, 2) and np.isfinite(bars).all()
+
+
 def test_the_size_does_not_grow_with_the_fits(tmp_path):
     values = np.random.default_rng(0).normal(size=(3, 200_000))
     df = pd.DataFrame({"x": values[0], "y": values[1], "store": np.arange(200_000) // 10})

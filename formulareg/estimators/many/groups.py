@@ -104,8 +104,9 @@ class Groups:
 
     def _open(self, whole: Chunk, rows: Ints) -> tuple[Dataset, Options]:
         recipe, strict = self._recipe, self._dataset.strict
-        chunk = replace(whole, columns={name: whole.columns[name] for name in recipe.columns})
-        chunk = chunk.take(rows)
+        unused = set(self._keys.names).difference(recipe.columns)
+        columns = {name: own for name, own in whole.columns.items() if name not in unused}
+        chunk = replace(whole, columns=columns).take(rows)
         # A term that looks at other rows, as x.shift() does, must see only those of its group.
         within = {
             e.name: replace(e, remembered=Remembered(e.inputs(chunk), e.run(chunk)))

@@ -127,8 +127,10 @@ def _fit_one(
     fit = Model.of(_with_all_levels(dataset, plan), options).estimate()
     if fit.names != fits.names:
         raise FormulaRegError("its terms make other columns than they do on all the rows.")
-    parts = coefficients.estimates, coefficients.errors, coefficients.degrees_of_freedom
-    numbers = np.array([part(fit) for part in parts])
+    tests = coefficients.tests(fit)
+    numbers = np.array([tests.estimates, tests.errors, tests.df])
+    if tests.curve is not None:
+        fits.own_tests[place] = tests
     if len(fit.coefficients.aliased):
         # `fit` sets one column of a dependency aside, which changes what the others mean.
         numbers[:, aliasing.natural_null(fit)[fit.shown].any(axis=1)] = np.nan

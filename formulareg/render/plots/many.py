@@ -103,6 +103,8 @@ class Ranking:
         ranks = np.linspace(0, count - 1, min(count, _MOST_BARS)).round().astype(np.intp)
         places = np.argsort(estimates)[ranks]
         limits, is_clear = self.limits[:, places], self.is_clear[places]
+        finite = np.append(limits[np.isfinite(limits)], 0.0)
+        limits = limits.clip(finite.min(), finite.max())  # an endless interval runs to the edge
         is_named = self.is_named and 0 < count <= _MOST_NAMED
         names, axis = self.keys(places[::-1]) if is_named else [], self.ratio or "estimate"
 
