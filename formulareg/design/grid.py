@@ -269,7 +269,8 @@ class Grid:
         if math.prod(sizes) > most:
             raise FormulaRegError(
                 f"the values of {listing(values)} make over {most:,} combinations, the limit for "
-                "this model. Give fewer in at= and by=."
+                "this model. Give fewer in at= and by=.",
+                options=["by"],
             )
         picks = np.indices(sizes).reshape(len(sizes), -1)
         return {n: self.column(n, own).take(pick) for (n, own), pick in zip(values.items(), picks)}

@@ -140,7 +140,9 @@ def groups_of(fit: Estimate, by: Any) -> tuple[str, list[Any]]:
     """A user's variable to divide curves by, and its values."""
     grid, given = grid_of(fit.data), by if isinstance(by, Mapping) else {}
     if len(given) != 1 and not isinstance(by, str):
-        raise FormulaRegError('by= takes one variable: by="sex", or by={"age": [40, 60]}.')
+        raise FormulaRegError(
+            'by= takes one variable: by="sex", or by={"age": [40, 60]}.', options=["by"]
+        )
     name = chosen(fit, next(iter(given), by))[0]
     groups = values_at(grid, given).get(name) or levels_of(fit, name) or landmarks(fit, name)
     if len(groups) > _MOST_GROUPS:

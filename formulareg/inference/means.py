@@ -37,7 +37,7 @@ def _settings(
     fixed, focus = values_at(grid, at), grid.find(factor)
     splits = [grid.find(name) for name in ([by] if isinstance(by, str) else by or [])]
     if focus in splits:
-        raise FormulaRegError(f"by= must name other variables than {factor}.")
+        raise FormulaRegError(f"by= must name other variables than {factor}.", options=["by"])
     splits += [name for name, v in fixed.items() if len(v) > 1 and name not in (*splits, focus)]
     single = [name for name in fixed if name not in (*splits, focus)]
     values = {name: fixed.get(name) or _levels(grid, name) for name in (*single, *splits, focus)}
@@ -114,7 +114,8 @@ def warn_if_unknown(fit: Estimate, estimates: Floats, noun: str) -> None:
     if count := int(np.isnan(estimates).sum()):
         warn(
             f"{counted(count, noun)} cannot be estimated and came out as NaN, for a reason such as "
-            f'{cause}. Try by=, at= or average="observed".'
+            f'{cause}. Try by=, at= or average="observed".',
+            options=["by"],
         )
 
 
@@ -218,7 +219,8 @@ def _check_pairs(levels: list[Any], groups: int, against: Any, factor: str) -> N
         raise FormulaRegError(
             f"{len(levels):,} levels{f' in {groups:,} groups' * (groups > 1)} make over "
             f"{_MOST_CONTRASTS:,} pairs, the limit. Compare with one level, by reference=, or "
-            "give fewer values in at= and by=."
+            "give fewer values in at= and by=.",
+            options=["by"],
         )
 
 
@@ -241,6 +243,7 @@ def _families(index: pd.MultiIndex, levels: list[Any], against: Any) -> list[tup
     if not found:
         raise FormulaRegError(
             f"no group of by= has two levels of {index.names[-1]} to compare, since one factor "
-            "lies within the other. Leave out by=."
+            "lies within the other. Leave out by=.",
+            options=["by"],
         )
     return found

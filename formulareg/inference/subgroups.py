@@ -27,7 +27,9 @@ def table(fit: Estimate, asked: Question, by: Any, scope: Mapping[str, Any]) -> 
     fit.require_no_penalty(_PURPOSE)
     texts = list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
     if not texts or not all(isinstance(text, str) for text in texts):
-        raise FormulaRegError('by= takes columns or expressions: by=["sex", "age > 65"].')
+        raise FormulaRegError(
+            'by= takes columns or expressions: by=["sex", "age > 65"].', options=["by"]
+        )
     name, parts = grid_of(fit.data).find(asked.variable), []
     for text in texts:
         fits, factors = zip(*(_crossed(own, name, text, scope) for own in fit.each))

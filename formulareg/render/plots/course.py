@@ -22,7 +22,9 @@ _MOST_MARKED = 12  # visits that each get a marker and a bar
 def _by(words: Wording, by: str | None) -> list[str]:
     names = [] if by is None else effects.chosen(words.fit, by)
     if names and not 1 < len(effects.levels_of(words.fit, names[0]) or ()) <= MOST_ARMS:
-        raise FormulaRegError(f"by= takes a category with 2 to {MOST_ARMS} levels, not {by!r}.")
+        raise FormulaRegError(
+            f"by= takes a category with 2 to {MOST_ARMS} levels, not {by!r}.", options=["by"]
+        )
     return names
 
 

@@ -21,7 +21,9 @@ def group_panels(words: Wording, group: str | None = None, names: bool = False) 
     """A panel for each of the first few effects that vary. Labels appear only with `names`."""
     groupings = words.fit.require_mixed('plot("groups")', "random effects").groupings
     if not isinstance(names, bool):
-        raise FormulaRegError("names= takes True, to label the groups, or False.")
+        raise FormulaRegError(
+            "names= takes True, to label the groups, or False.", options=["names"]
+        )
     if group is not None:
         check_choice("group", group, [own.name for own in groupings])
     varying = [

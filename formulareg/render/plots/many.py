@@ -39,7 +39,9 @@ class Ranking:
             kinds = (labels.get(column, column) for column in fits.keys.names)
             names = fits.noun == "outcome" or all(map(PUBLIC.fullmatch, kinds))
         if not isinstance(names, bool):
-            raise FormulaRegError("names= takes True, to name the groups, or False.")
+            raise FormulaRegError(
+                "names= takes True, to name the groups, or False.", options=["names"]
+            )
         chosen = []
         for word in [focus] if isinstance(focus, str) else focus or []:
             own = [n for n in fits.names if word in mentioned(n.partition("[")[0])]
