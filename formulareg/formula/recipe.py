@@ -37,6 +37,7 @@ class Roles:
     repeated: Repeated | None = None
     random: tuple[RandomTerm, ...] = ()  # from the formula
     panel: Panel | None = None  # its time is `time` too
+    by: tuple[str, ...] = ()  # each of their groups has a fit of its own
 
     @property
     def unit(self) -> str | None:
@@ -57,6 +58,7 @@ class Roles:
     def by_option(self) -> list[tuple[str, str]]:
         pairs = [("cluster", name) for name in self.cluster] + [("absorb", n) for n in self.absorb]
         pairs += [(term.name, name) for term in self.random for name in term.columns]
+        pairs += [("by", name) for name in self.by]
         if self.repeated:
             pairs += [("repeated", self.repeated.unit), ("repeated", self.repeated.time)]
         timing = "panel" if self.panel else "time"
@@ -193,7 +195,7 @@ def wanted_columns(formulas: Iterable[str], roles: Roles) -> Wanted:
     mentioned = [name for name in names.mentioned(formula) if name not in ("np", "pd")]
     groups = [*roles.cluster, *roles.absorb, *roles.groups, *filter(None, [roles.unit])]
     crossed = [own for name in groups if ":" in name for own in _crossed(name)]
-    labels = [*names.written_as_factors(formula), *groups, *crossed]
+    labels = [*names.written_as_factors(formula), *groups, *crossed, *roles.by]
     return Wanted(tuple(dict.fromkeys([*mentioned, *roles.columns, *crossed])), frozenset(labels))
 
 
