@@ -65,14 +65,17 @@ def _with_weak_instruments(found: Differences, robust: AndersonRubin) -> Differe
     df = np.where(is_known, robust.form.df, np.nan)
     p = robust.p(found.whitened[is_known], -found.estimates[is_known])
     t[is_known] = special.stdtrit(robust.form.df, p.clip(1e-300) / 2)
-
-    def curve(critical: Floats) -> Floats:
-        alphas, moves = linear.two_sided_p(critical, df), np.full((2, len(t)), np.nan)
-        for alpha in np.unique(alphas[~np.isnan(alphas)]):
-            moves[:, alphas == alpha] = robust.limits(found.whitened[alphas == alpha], alpha)
-        return found.estimates + moves
-
+    curve = partial(_robust_limits, found, robust, df)
     return replace(found, df=df, t=np.copysign(t, found.estimates), curve=curve)
+
+
+def _robust_limits(
+    found: Differences, robust: AndersonRubin, df: Floats, critical: Floats
+) -> Floats:
+    alphas, moves = linear.two_sided_p(critical, df), np.full((2, len(df)), np.nan)
+    for alpha in np.unique(alphas[~np.isnan(alphas)]):
+        moves[:, alphas == alpha] = robust.limits(found.whitened[alphas == alpha], alpha)
+    return found.estimates + moves
 
 
 @dataclass(frozen=True)

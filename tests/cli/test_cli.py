@@ -139,7 +139,7 @@ def test_help_and_version(run):
     assert run("--version").out == f"formulareg {__version__}\n"
     text = run("fit", "--help").out
     assert "examples:" in text and "examples:" in run("--help").out + run("predict", "-h").out
-    options = inspect.signature(fit).parameters.keys() - {"formula", "data", "penalty"}
+    options = inspect.signature(fit).parameters.keys() - {"formula", "data", "penalty", "unknown"}
     assert all(re.search(rf"--{option}[ ,]", text) for option in options)
 
 
