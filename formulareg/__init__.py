@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         FormulaRegWarning,
         NotAvailableError,
     )
-    from formulareg.estimators.options import Frequency, Ridge, Sampling
+    from formulareg.estimators.options import Frequency, Lasso, Ridge, Sampling
     from formulareg.families import Family, Student
     from formulareg.formula.grouping import Repeated
     from formulareg.inference.covariance.kinds import NeweyWest
@@ -45,6 +45,7 @@ __all__ = [
     "GaussianMLE",
     "GradientDescent",
     "LaplaceMLE",
+    "Lasso",
     "Loss",
     "NeweyWest",
     "Newton",
@@ -72,7 +73,7 @@ _HOMES = {
     "data.files": ["File"],
     "errors": ["ConvergenceError", "FormulaRegError", "FormulaRegWarning", "NotAvailableError"],
     "loading": ["load"],
-    "estimators.options": ["Frequency", "Ridge", "Sampling"],
+    "estimators.options": ["Frequency", "Lasso", "Ridge", "Sampling"],
     "families": ["Family", "Student"],
     "formula.grouping": ["Repeated"],
     "inference.covariance.kinds": ["NeweyWest"],

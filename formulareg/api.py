@@ -11,7 +11,7 @@ from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, NotAvailableError, user_facing
 from formulareg.estimators.log_likelihood import LogLikelihood, log_likelihood_of
 from formulareg.estimators.model import Model, checked
-from formulareg.estimators.options import Frequency, Ridge, Sampling, make_options
+from formulareg.estimators.options import Frequency, Lasso, Ridge, Sampling, make_options
 from formulareg.families import Family
 from formulareg.formula.binding import callers_scope
 from formulareg.formula.grouping import Repeated
@@ -37,6 +37,7 @@ def fit(
     cluster: str | Sequence[str] | None = None,
     absorb: str | Sequence[str] | None = None,
     ridge: float | Literal["cv"] | Ridge = 0.0,
+    lasso: float | Literal["cv"] | Lasso = 0.0,
     loss: str | Loss = "squared",
     penalty: Penalty | None = None,
     solver: str | Solver = "auto",
@@ -64,6 +65,7 @@ def fit(
     cluster: one or two columns that say which rows' errors go together.
     absorb: columns of fixed effects, which get no coefficients.
     ridge: a strength, "cv", or Ridge(...).
+    lasso: a strength, "cv", or Lasso(...). With `ridge`, it is the elastic net.
     loss: "squared" (Gaussian likelihood), "absolute" (Laplace), or a Loss of your own.
     penalty: a Penalty of your own, added to the loss.
     solver: "closed_form", "newton", "lbfgs", "cg", "gd", "sgd", or a solver object.
@@ -79,6 +81,7 @@ def fit(
         cluster=cluster,
         absorb=absorb,
         ridge=ridge,
+        lasso=lasso,
         loss=loss,
         penalty=penalty,
         solver=solver,
@@ -111,7 +114,7 @@ class _Likelihood:
 
     @user_facing
     def __init__(self, formula: str, data: Any, **options: Any) -> None:
-        if taken := options.keys() & {"loss", "penalty", "solver", *self._fixed}:
+        if taken := options.keys() & {"lasso", "loss", "penalty", "solver", *self._fixed}:
             raise TypeError(f"{type(self).__name__}() takes no {min(taken)}=")
         if options.get("variance"):  # so that `fit` maximises `loglike`
             options.setdefault("reml", False)
@@ -172,7 +175,7 @@ class _Likelihood:
 
 
 class MLE(_Likelihood):
-    """The likelihood behind `fit`, whose options it takes, apart from loss, penalty and solver.
+    """The likelihood behind `fit`, whose options it takes, but lasso, loss, penalty and solver.
 
     `theta` is the coefficients, and then each of the family's other parameters on the scale of its
     link: see `other_names`. A built-in family's σ is there as log σ². With ridge it is the

@@ -52,6 +52,9 @@ def migrate(old: Record) -> Record:
     if covariance["meat"] == "solution":
         covariance["meat"] = solution["meat"]
     penalty = shrinkage(data, options, read_number(solution["ridge"]))
+    chosen_by = ""
+    if options.ridge and options.is_cross_validated:
+        chosen_by = f"{options.ridge.folds}-fold" if options.ridge.folds else "leave-one-out"
     return new | {
         "method": write_method(method),
         "covariance": covariance,
@@ -67,8 +70,9 @@ def migrate(old: Record) -> Record:
         "shrinkage": penalty
         and {
             "ridge": solution["ridge"],
+            "lasso": 0.0,
             "scales": write_array(penalty.scales),
-            "chosen_by": penalty.chosen_by,
+            "chosen_by": chosen_by,
             "custom": penalty.is_custom,
             "path": old["path"],
         },

@@ -359,8 +359,13 @@ class Results:
         return self._fit.ridge
 
     @_member
+    def lasso(self) -> float:
+        """The lasso strength λ that was used; 0 without lasso."""
+        return self._fit.lasso
+
+    @_member
     def path(self) -> pd.DataFrame:
-        """By ridge strength: the effective `df`, the `cv_error`, and then each coefficient."""
+        """By lasso or else ridge strength: the effective `df`, `cv_error` and each coefficient."""
         return coefficients.path_table(self._fit)
 
     # Predictions, tests and means

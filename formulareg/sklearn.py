@@ -12,7 +12,7 @@ import pandas as pd
 from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, counted, require, user_facing
 from formulareg.estimators.model import Model
-from formulareg.estimators.options import Frequency, Ridge, Sampling, make_options
+from formulareg.estimators.options import Frequency, Lasso, Ridge, Sampling, make_options
 from formulareg.families import Family
 from formulareg.formula.binding import callers_scope
 from formulareg.formula.grouping import Repeated, split_random
@@ -61,6 +61,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         cluster: str | Sequence[str] | None = None,
         absorb: str | Sequence[str] | None = None,
         ridge: float | Literal["cv"] | Ridge = 0.0,
+        lasso: float | Literal["cv"] | Lasso = 0.0,
         loss: str | Loss = "squared",
         penalty: Penalty | None = None,
         solver: str | Solver = "auto",
@@ -69,6 +70,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
     ) -> None:
         self.formula, self.weights, self.se, self.cluster = formula, weights, se, cluster
         self.absorb, self.ridge, self.loss, self.penalty = absorb, ridge, loss, penalty
+        self.lasso = lasso
         self.solver, self.missing, self.scope = solver, missing, scope
         self.family, self.variance, self.repeated, self.reml = family, variance, repeated, reml
         self._captured = _capture(f"{formula} {variance}", callers_scope())

@@ -119,17 +119,19 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--lags", metavar="N", type=int, help="how many rows apart NeweyWest looks")
     add("--time", metavar="COL", help="the column that orders the rows for NeweyWest")
 
-    add = parser.add_argument_group("ridge").add_argument
+    add = parser.add_argument_group("ridge and lasso").add_argument
     add("--ridge", metavar="NUMBER|cv", type=_strength, help="a strength, or cross-validate one")
-    add("--standardize", action="store_true", help="penalise as if columns had unit variance")
+    add("--lasso", metavar="NUMBER|cv", type=_strength, help="the same; with --ridge, elastic net")
+    text = "penalise as if columns had unit variance, as only --lasso does by default"
+    add("--standardize", action=argparse.BooleanOptionalAction, help=text)
     add("--penalize-intercept", action="store_true", help="shrink the intercept too")
-    add("--folds", metavar="K", type=int, help="k-fold in place of leave-one-out")
+    add("--folds", metavar="K", type=int, help="for cv: not leave-one-out, or for --lasso 10")
 
     add = parser.add_argument_group("the solver").add_argument
     add("--solver", default="auto", help=f"auto (default), closed_form, {', '.join(_ITERATIVE)}")
     add("--max-iter", metavar="N", type=int, help="the most iterations")
     add("--tolerance", metavar="X", type=float, help="where to stop, in standard errors")
-    add("--seed", metavar="N", type=int, help="the seed for --folds and for sgd")
+    add("--seed", metavar="N", type=int, help="the seed for folds and for sgd")
 
     add = parser.add_argument_group("the report").add_argument
     add("--title", metavar="TEXT", help="its heading")
@@ -234,14 +236,16 @@ def _output(text: str) -> str:
 
 def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
     """Refuse a flag that would do nothing without another."""
+    is_random = given.folds is not None or given.solver == "sgd" or given.lasso == "cv"
     for names, needed, is_met in [
         (["title", "label", "unit", "focus"], "--report", given.report is not None),
         (["df"], "--family student", given.family == "student"),
         (["structure"], "--repeated", given.repeated is not None),
         (["lags", "time"], f"--se {NEWEY_WEST}", given.se == NEWEY_WEST),
-        (["standardize", "penalize_intercept"], "--ridge", given.ridge is not None),
-        (["folds"], "--ridge cv", given.ridge == "cv"),
-        (["seed"], "--folds or --solver sgd", given.folds is not None or given.solver == "sgd"),
+        (["standardize"], "--ridge or --lasso", (given.ridge, given.lasso) != (None, None)),
+        (["penalize_intercept"], "--ridge", given.ridge is not None),
+        (["folds"], "--ridge cv or --lasso cv", "cv" in (given.ridge, given.lasso)),
+        (["seed"], "--folds or --solver sgd, or --lasso cv", is_random),
         (["max_iter", "tolerance"], f"--solver {'|'.join(_ITERATIVE)}", given.solver in _ITERATIVE),
     ]:
         for name in names:

@@ -16,7 +16,7 @@ from formulareg.cli.predictions import write_predictions
 from formulareg.data.files import File
 from formulareg.errors import user_facing
 from formulareg.estimators.model import Model
-from formulareg.estimators.options import WEIGHTINGS, Options, Ridge, make_options
+from formulareg.estimators.options import WEIGHTINGS, Lasso, Options, Ridge, make_options
 from formulareg.families import Student
 from formulareg.formula.grouping import Repeated
 from formulareg.inference.covariance.kinds import NeweyWest
@@ -105,11 +105,13 @@ def _file(given: Namespace) -> File:
 def _options(given: Namespace) -> Options:
     ridge = Ridge(
         given.ridge or 0.0,
-        given.standardize,
+        bool(given.standardize),
         given.penalize_intercept,
-        folds=given.folds,
+        folds=given.folds if given.ridge == "cv" else None,
         seed=given.seed or 0,
     )
+    folds = Lasso.folds if given.folds is None else given.folds
+    lasso = Lasso(given.lasso or 0.0, given.standardize is not False, folds, given.seed or 0)
     return make_options(
         family=given.family if given.df is None else Student(given.df),
         variance=given.variance,
@@ -120,6 +122,7 @@ def _options(given: Namespace) -> Options:
         cluster=given.cluster,
         absorb=given.absorb,
         ridge=ridge,
+        lasso=lasso,
         loss=given.loss,
         solver=_solver(given),
         missing=given.missing,

@@ -17,7 +17,7 @@ _MEMBERS = (
     *("formula", "params", "bse", "tvalues", "pvalues", "conf_int", "aliased"),
     *("nobs", "dropped", "df_model", "df_resid", "sigma2", "sigma2_mle", "scale"),
     *("llf", "aic", "bic", "rsquared", "rsquared_adj", "rsquared_within", "fvalue", "f_pvalue"),
-    *("mse", "mae", "ridge", "verification", "fixed_effects"),
+    *("mse", "mae", "ridge", "lasso", "verification", "fixed_effects"),
     *("random_covariance", "random_effects", "random_effects_se", "residual_covariance"),
 )
 

@@ -92,6 +92,13 @@ class ModelData:
     def embed(self, working: Floats) -> Floats:
         return working if self.embedding is None else self.embedding @ working
 
+    def working(self, shifted: Floats) -> Floats:
+        """Coefficients of the working columns with the same fitted values."""
+        if self.embedding is None:
+            return shifted
+        scales = np.where(self.embedding_scales > 0, self.embedding_scales, 1.0)
+        return (shifted * scales**2) @ self.embedding
+
     def unshifted(self, shifted: Floats, constant: float = 0.0) -> Floats:
         """Coefficients of the shifted columns, one set to a column, as those of the design's own.
 

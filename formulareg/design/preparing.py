@@ -95,6 +95,6 @@ def _too_few_rows(spec: Spec, count: int, dropped: Dropped) -> FormulaRegError:
         f"the design has {len(spec.names):,} columns but only {counted(count, 'row')}"
         + (f", with {dropped}" if dropped.count else "")
         + ", so no single fit is best.\n"
-        'Use fewer terms, or shrink the coefficients with ridge="cv".',
-        options=["ridge"],
+        'Use fewer terms, or shrink the coefficients with ridge="cv" or lasso="cv".',
+        options=["ridge", "lasso"],
     )

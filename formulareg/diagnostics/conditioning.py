@@ -112,9 +112,10 @@ def _stability(fit: Estimate) -> Conditioning:
     else:  # on rows that are whitened to have the errors' typical variance
         sigma = math.sqrt(fit.mixed.sigma2.value)
         factor, root = sigma * _by_information(fit) @ factor, root / sigma
-    if fit.shrinkage and fit.shrinkage.is_custom:
+    if fit.shrinkage and (fit.shrinkage.is_custom or fit.lasso):
         raise NotAvailableError(
-            "stability() knows ridge, not a custom penalty. Fit without penalty=."
+            "stability() knows ridge, not the lasso or a custom penalty. Fit without "
+            + ("lasso=." if fit.lasso else "penalty=.")
         )
     if fit.effects:
         factor = factor[1:, 1:]

@@ -1,4 +1,4 @@
-"""The numbers behind the coefficient, residual, ridge and likelihood plots."""
+"""The numbers behind the coefficient, residual, path and likelihood plots."""
 
 import math
 from dataclasses import dataclass
@@ -155,11 +155,11 @@ def added_variable(fit: Estimate, name: str) -> tuple[Floats, Floats, float]:
     return own, fit.residuals + slope * own, slope
 
 
-def ridge_curves(fit: Estimate) -> tuple[Floats, Floats, Floats]:
+def path_curves(fit: Estimate) -> tuple[Floats, Floats, Floats]:
     """Strengths, then at each the slopes per SD of their columns, and the cross-validated error."""
-    strength = fit.ridge
+    strength = fit.lasso or fit.ridge
     try:
-        path = fit.ridge_path()
+        path = fit.path()
     except FormulaRegError as error:
         raise NotAvailableError(str(error)) from None
     # The grid runs far into both flat ends, where there is nothing to see.

@@ -18,7 +18,7 @@ from formulareg.design.dataset import Dataset, changed_since_fit
 from formulareg.design.model_data import ModelData
 from formulareg.design.spec import Spec
 from formulareg.errors import NotAvailableError
-from formulareg.estimate.capabilities import Likelihood, RidgePath, Shrinkage, SumsOfSquares
+from formulareg.estimate.capabilities import Likelihood, PenaltyPath, Shrinkage, SumsOfSquares
 from formulareg.estimate.distribution import Distribution
 from formulareg.estimate.mixed import Mixed
 from formulareg.estimate.parameters import Coefficients, Covariance
@@ -51,7 +51,7 @@ class Refits(Protocol):
     def resistant(self, data: ModelData) -> "Estimate":
         """A fit of the same quantity that wild rows barely move, or NotAvailableError."""
 
-    def ridge_path(self) -> RidgePath:
+    def path(self) -> PenaltyPath:
         """The fits at other strengths."""
 
 
@@ -141,6 +141,20 @@ class Estimate:
     def ridge(self) -> float:
         return self.shrinkage.strength if self.shrinkage else 0.0
 
+    @property
+    def lasso(self) -> float:
+        return self.shrinkage.lasso if self.shrinkage else 0.0
+
+    @property
+    def strengths(self) -> dict[str, float]:
+        """By the option that gave each. The path is along the first."""
+        return {n: own for n, own in [("lasso", self.lasso), ("ridge", self.ridge)] if own}
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether the method has standard errors at all."""
+        return self.covariance.kind != "none"
+
     @cached_property
     def kept(self) -> dict[object, Any]:
         """What diagnostics have worked out from the rows, and will want again."""
@@ -198,13 +212,13 @@ class Estimate:
             )
         return self.distribution.quantile_residuals(self.coefficients.line, *self.data.visible)
 
-    def ridge_path(self) -> RidgePath:
+    def path(self) -> PenaltyPath:
         """It takes a pass over the rows, so it is kept."""
-        if not (self.shrinkage and self.is_linear):
+        if not (self.shrinkage and self.squares) or self.shrinkage.is_custom:
             raise NotAvailableError(
-                'path needs ridge with squared loss alone: pass ridge="cv".', options=["ridge"]
+                'path needs ridge or lasso with squared loss alone: pass ridge="cv" or lasso="cv".', options=["ridge", "lasso"]
             )
-        self.shrinkage.path = self.shrinkage.path or self.require_refits("path").ridge_path()
+        self.shrinkage.path = self.shrinkage.path or self.require_refits("path").path()
         return self.shrinkage.path
 
     def without_row_labels(self) -> "Estimate":
@@ -257,10 +271,11 @@ class Estimate:
 
     def require_no_penalty(self, member: str) -> None:
         if self.shrinkage is not None:
-            option = "ridge" if self.ridge else "penalty"
+            option = next(iter(self.strengths), "penalty")
             raise NotAvailableError(
                 f"{member} is not given for a {option} fit: the penalty biases the estimates, and "
-                "their standard errors ignore the bias, so tests and intervals would mislead. "
-                f"Fit without {option}= for inference.",
+                "standard errors would ignore the bias, so tests and intervals would mislead. "
+                f"Fit without {option}= for inference"
+                + (", with columns that were not chosen on these rows." if self.lasso else "."),
                 options=[option],
             )

@@ -16,7 +16,7 @@ class SumsOfSquares:
 
 
 @dataclass(frozen=True)
-class RidgePath:
+class PenaltyPath:
     """Effective df, cross-validated error and coefficients, at each of a grid of strengths."""
 
     strengths: Floats
@@ -25,17 +25,19 @@ class RidgePath:
     coefficients: Floats  # strengths × p
     best: float
     limit: str | None  # "none" or "all" if the error falls all the way to no or total shrinkage
+    folds: int = 0  # none is leave-one-out. A file keeps this only in `Shrinkage.chosen_by`.
 
 
 @dataclass
 class Shrinkage:
-    """A penalty: ridge's ½·strength·Σ (scale·coefficient)², a user's own, or both."""
+    """A penalty: ridge's ½·strength·Σ (scale·coefficient)², the lasso's, or a user's own."""
 
     strength: float
     scales: Floats
     chosen_by: str = ""  # the kind of cross-validation, if any
     is_custom: bool = False
-    path: RidgePath | None = None
+    path: PenaltyPath | None = None  # along the lasso's strength if there is one
+    lasso: float = 0.0
 
 
 class Likelihood(Protocol):

@@ -41,17 +41,18 @@ class Coefficients:
 
     @classmethod
     def of(
-        cls, data: ModelData, line: Line, root: Floats, constant: float, is_ridge: bool
+        cls, data: ModelData, line: Line, root: Floats, constant: float, is_shrunk: bool, shifted: Floats | None = None
     ) -> "Coefficients":
-        """From those of the working columns. Ridge estimates every column, so none is aliased."""
-        shifted, shifted_root = data.embed(line.coefficients), data.embed(root)
+        """From those of the working columns. Shrinkage estimates every column: none is aliased."""
+        shifted = data.embed(line.coefficients) if shifted is None else shifted
+        shifted_root = data.embed(root)
         if data.absorption is not None:
             means = data.absorption.means
             shifted, shifted_root = shifted.copy(), shifted_root.copy()
             shifted[0] = means[-1] - means[:-1] @ shifted[1:]
             shifted_root[0] -= means[:-1] @ shifted_root[1:]
         aliased, null = data.qr.aliased, data.qr.null
-        if is_ridge:
+        if is_shrunk:
             aliased, null = aliased[:0], np.empty((len(shifted), 0))
         natural = data.unshifted(shifted, constant), data.unshifted(shifted_root)
         return cls(
@@ -90,7 +91,7 @@ class Covariance:
     @property
     def is_robust(self) -> bool:
         """Whether it holds although the model is wrong about the outcome's spread."""
-        return self.kind not in ("classical", "information", "KR")
+        return self.kind not in ("classical", "information", "KR", "none")
 
     @property
     def has_own_df(self) -> bool:

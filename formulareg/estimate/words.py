@@ -24,8 +24,8 @@ class Verification:
     With `method` "closed form", `coef_gap` is the optimiser's largest distance from that form,
     relative to the coefficient or its standard error, whichever is larger; `se_gap` bounds every
     coefficient's distance in standard errors; and `loglik_gap` is the difference in log-likelihood.
-    With "duality" (absolute loss) they are the violation of the optimality conditions, NaN, and a
-    bound on the log-likelihood left to gain. With "gradient" (a custom loss or penalty) and
+    With "duality" (absolute loss, lasso) they are the violation of the optimality conditions, NaN,
+    and a bound on the log-likelihood left to gain. With "gradient" (a custom loss or penalty) and
     "information" (a family) the gaps are those of one further Newton step. With "generalised least
     squares" (a mixed model), `coef_gap` is the distance from that closed form at the estimated
     variances, and the other two also count a further step in those variances.

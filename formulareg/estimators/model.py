@@ -10,11 +10,12 @@ from formulareg.design.model_data import ModelData
 from formulareg.design.preparing import prepare
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn, without_warnings
 from formulareg.estimate import Estimate
-from formulareg.estimate.capabilities import RidgePath
-from formulareg.estimators import absolute, custom, least_squares, likelihood, mixed
+from formulareg.estimate.capabilities import PenaltyPath
+from formulareg.estimators import absolute, custom, lasso, least_squares, likelihood, mixed
+from formulareg.estimators.lasso.path import lasso_path
 from formulareg.estimators.least_squares.ridge_cv import ridge_path
 from formulareg.estimators.least_squares.row_space import row_space
-from formulareg.estimators.options import Options
+from formulareg.estimators.options import Options, Ridge
 from formulareg.families import Gaussian, for_response
 from formulareg.formula.grouping import split_random
 from formulareg.inference.aliasing import dependencies
@@ -46,6 +47,8 @@ class Estimator(Protocol):
 
 
 def estimator_for(options: Options) -> Estimator:
+    if options.lasso:
+        return lasso
     if mixed.is_wanted(options):
         return mixed
     if options.variance or options.family not in (None, Gaussian()):
@@ -68,9 +71,9 @@ def errors_for(options: Options) -> str | NeweyWest:
     """The kind of standard errors, as given or by default."""
     if options.se is not None:
         return options.se
-    if options.roles.cluster:
-        return "jackknife"
     se = estimator_for(options).default_se(options)
+    if options.roles.cluster and se != "none":
+        return "jackknife"
     trusts_weights = options.roles.weighting == "sampling" and se in ("classical", "information")
     return "jackknife" if trusts_weights else se
 
@@ -79,8 +82,8 @@ def errors_for(options: Options) -> str | NeweyWest:
 class Model:
     data: ModelData
     options: Options
-    strength: float = 0.0  # of ridge
-    path: RidgePath | None = None  # if it was needed to choose the strength
+    strength: float = 0.0  # of the lasso, or else of ridge
+    tuning: PenaltyPath | None = None  # the path, if it was needed to choose the strength
 
     @classmethod
     def open(cls, formula: str, data: Any, options: Options, scope: Mapping[str, Any]) -> "Model":
@@ -107,10 +110,10 @@ class Model:
 
     @classmethod
     def of(cls, dataset: Dataset, options: Options) -> "Model":
-        data, ridge = _prepared(dataset, options), options.ridge
-        if ridge is None or ridge.strength != "cv":
-            return cls(data, options, float(ridge.strength) if ridge else 0.0)
-        path = ridge_path(data, ridge)
+        data, tuned = _prepared(dataset, options), options.lasso or options.ridge
+        if tuned is None or tuned.strength != "cv":
+            return cls(data, options, float(tuned.strength) if tuned else 0.0)
+        path = _path(data, options)
         return cls(data, options, path.best, path)
 
     def fit(self) -> Estimate:
@@ -128,8 +131,9 @@ class Model:
         with blas_for(len(self.data.sums.shift)):
             found = estimator_for(self.options).fit(self.data, self.options, self.strength)
         found.refits = self
-        if found.shrinkage is not None:
-            found.shrinkage.path = self.path
+        if found.shrinkage is not None and (path := self.tuning):
+            found.shrinkage.path = path
+            found.shrinkage.chosen_by = f"{path.folds}-fold" if path.folds else "leave-one-out"
         se = errors_for(self.options)
         if (
             self.options.se is None
@@ -138,7 +142,7 @@ class Model:
         ):
             # A table with a row for each coefficient has nothing but its family to go by.
             found.covariance = replace(found.covariance, cautions=(_SATURATED,))
-        elif se not in ("classical", "information", "KR"):
+        elif se not in ("classical", "information", "KR", "none"):
             found.covariance = sandwich(found, se)
         elif se == "information" and found.covariance.is_erratic and not found.is_penalised:
             found.covariance = with_row_df(found)
@@ -167,7 +171,8 @@ class Model:
         return replace(self, options=plain).refit(dataset)
 
     def without_penalty(self, data: ModelData) -> Estimate:
-        options = replace(self.options, ridge=None, penalty=None, solver="auto", se="classical")
+        plain = replace(self.options, ridge=None, lasso=None, penalty=None)
+        options = replace(plain, solver="auto", se="classical")
         with without_warnings():
             return Model(data, options).estimate()
 
@@ -191,16 +196,23 @@ class Model:
             )
         return found
 
-    def ridge_path(self) -> RidgePath:
-        assert self.options.ridge is not None
-        return ridge_path(self.data, self.options.ridge, include=self.strength)
+    def path(self) -> PenaltyPath:
+        return _path(self.data, self.options, self.strength)
+
+
+def _path(data: ModelData, options: Options, include: float | None = None) -> PenaltyPath:
+    if options.lasso:
+        return lasso_path(data, options, include)
+    assert options.ridge is not None
+    return ridge_path(data, options.ridge, include)
 
 
 def _prepared(dataset: Dataset, options: Options) -> ModelData:
     purpose = estimator_for(options).needs_all_rows(options)
     if purpose := purpose or "NeweyWest" * isinstance(options.se, NeweyWest):
         dataset.whole(purpose)
-    if (ridge := options.ridge) is None:
+    if not (options.ridge or options.lasso):
         return prepare(dataset)
+    ridge = options.ridge or Ridge(0.0, standardize=True)
     narrow = None if options.penalty else partial(row_space, ridge)
     return prepare(dataset, not ridge.penalize_intercept, True, narrow)

@@ -35,24 +35,46 @@ class Ridge:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        strength: Any = self.strength
-        is_number = isinstance(strength, numbers.Real) and not isinstance(strength, bool)
-        if not (0 <= strength < math.inf if is_number else str(strength) == "cv"):
-            raise FormulaRegError(
-                f'ridge={strength!r} is not a strength. Give a number, 0 or more, or "cv".',
-                options=["ridge"],
-            )
-        check_flag("standardize", self.standardize)
+        _check_penalty("ridge", self.strength, self.standardize, self.seed)
         check_flag("penalize_intercept", self.penalize_intercept)
-        if self.folds is not None and not (strength == "cv" and is_whole(self.folds, 2)):
+        if self.folds is not None and not (self.strength == "cv" and is_whole(self.folds, 2)):
             raise FormulaRegError(
                 'folds must be 2 or more, with the strength "cv": Ridge("cv", folds=10).',
                 options=["folds"],
             )
-        if not is_whole(self.seed, 0):
+
+
+@dataclass(frozen=True)
+class Lasso:
+    """A penalty of strength·Σ s·|w|, which sets some coefficients to exactly zero.
+
+    `strength` is a number, or "cv" for the one with the least seeded k-fold error. s is each
+    column's standard deviation, or 1 without `standardize`. The intercept is not penalised.
+    """
+
+    strength: float | Literal["cv"]
+    standardize: bool = True
+    folds: int = 10
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check_penalty("lasso", self.strength, self.standardize, self.seed)
+        if not is_whole(self.folds, 2):
             raise FormulaRegError(
-                f"seed={self.seed!r} must be a whole number, 0 or more.", options=["seed"]
+                f"folds={self.folds!r} must be a whole number, 2 or more.", options=["folds"]
             )
+
+
+def _check_penalty(option: str, strength: Any, standardize: Any, seed: Any) -> None:
+    is_number = isinstance(strength, numbers.Real) and not isinstance(strength, bool)
+    if not (0 <= strength < math.inf if is_number else str(strength) == "cv"):
+        raise FormulaRegError(
+            f'{option}={strength!r} is not a strength. Give a number, 0 or more, or "cv".',
+            options=[option],
+        )
+    check_flag("standardize", standardize)
+    if not is_whole(seed, 0):
+        raise FormulaRegError(f"seed={seed!r} must be a whole number, 0 or more.", options=["seed"])
 
 
 @dataclass(frozen=True)
@@ -84,6 +106,7 @@ class Options:
     family: Family | None = None
     variance: str | None = None
     reml: bool | None = None
+    lasso: Lasso | None = None
 
     @property
     def chosen_solver(self) -> Solver | None:
@@ -92,7 +115,7 @@ class Options:
 
     @property
     def is_penalised(self) -> bool:
-        return self.ridge is not None or self.penalty is not None
+        return bool(self.ridge or self.lasso or self.penalty)
 
     @property
     def is_cross_validated(self) -> bool:
@@ -106,6 +129,7 @@ def make_options(
     cluster: Any = None,
     absorb: Any = None,
     ridge: Any = 0.0,
+    lasso: Any = 0.0,
     loss: Any = "squared",
     penalty: Any = None,
     solver: Any = "auto",
@@ -125,10 +149,12 @@ def make_options(
         check_choice("loss", loss, ("squared", "absolute"))
     if penalty is not None and not isinstance(penalty, Penalty):
         raise FormulaRegError(
-            "penalty= takes a Penalty(value, gradient). For ridge, use ridge=.", options=["ridge"]
+            "penalty= takes a Penalty(value, gradient). For ridge, use ridge=, or for lasso, lasso=.", options=["ridge", "lasso"]
         )
     if not isinstance(ridge, Ridge):
         ridge = None if ridge is None or (type(ridge) is float and not ridge) else Ridge(ridge)
+    if not isinstance(lasso, Lasso):
+        lasso = None if lasso is None or (type(lasso) is float and not lasso) else Lasso(lasso)
     if se is not None and not isinstance(se, NeweyWest):
         check_choice("se", se, ("classical", "jackknife", *ROBUST, *CLUSTERED, "KR"))
     if reml is not None:
@@ -150,6 +176,7 @@ def make_options(
         None if family is None else resolve_family(family),
         None if variance is None else _one_sided("variance", variance),
         reml,
+        lasso=lasso if lasso is not None and lasso.strength != 0 else None,
     )
     _check_weighting(options)
     _check_clusters(options)

@@ -38,8 +38,5 @@ def working_scales(data: ModelData, ridge: Ridge | None) -> Floats:
 def shrinkage(data: ModelData, options: Options, strength: float) -> Shrinkage | None:
     if not options.is_penalised:
         return None
-    folds, chosen_by = options.ridge and options.ridge.folds, ""
-    if options.is_cross_validated:
-        chosen_by = f"{folds}-fold" if folds else "leave-one-out"
     scales = design_scales(data, options.ridge)
-    return Shrinkage(strength, scales, chosen_by, is_custom=options.penalty is not None)
+    return Shrinkage(strength, scales, is_custom=options.penalty is not None)

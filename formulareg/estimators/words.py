@@ -25,14 +25,18 @@ def method(
     cautions: tuple[str, ...] = (),
 ) -> Method:
     """`name` and `summed` are the method's and the objective's before any penalty is added."""
-    penalties = ["ridge"] * bool(options.ridge)
+    penalties = ["lasso"] * bool(options.lasso) + ["ridge"] * bool(options.ridge)
     if options.penalty:
         penalties.append(f"the penalty {options.penalty.name!r}")
         summed += " + penalty(coefficients)"
+    if lasso := options.lasso:
+        summed += f" + λ·Σ {'sd·' * lasso.standardize}|coefficient|"
     if ridge := options.ridge:
-        summed += f" + ½·λ·Σ {'(sd·coefficient)' if ridge.standardize else 'coefficient'}²{per}"
-        if spec.recipe.intercept and not options.roles.absorb:
-            summed += ", intercept " + ("included" if ridge.penalize_intercept else "not penalised")
+        size = "(sd·coefficient)" if ridge.standardize else "coefficient"
+        summed += f" + ½·{f'{ridge.strength:.6g}' if lasso else 'λ'}·Σ {size}²{per}"
+    if (ridge or lasso) and spec.recipe.intercept and not options.roles.absorb:
+        is_included = ridge and ridge.penalize_intercept
+        summed += ", intercept " + ("included" if is_included else "not penalised")
     name += f", with {' and '.join(penalties)}" if penalties else ""
     estimation = estimation.format(summed) or f"Estimation was by {name[0].lower()}{name[1:]}."
     given = _given(options)
@@ -43,9 +47,8 @@ def method(
 
 
 def _given(options: Options) -> dict[str, Any]:
-    roles, ridge, family = options.roles, options.ridge, options.family
+    roles, family = options.roles, options.family
     weighting: Any = WEIGHTINGS.get(roles.weighting)
-    is_simple = ridge is not None and ridge == type(ridge)(ridge.strength)
     given = {
         "family": family and family.argument,
         "variance": options.variance,
@@ -54,7 +57,8 @@ def _given(options: Options) -> dict[str, Any]:
         "se": options.se,
         "cluster": roles.cluster,
         "absorb": roles.absorb,
-        "ridge": ridge.strength if ridge and is_simple else ridge,
+        "ridge": _shortest(options.ridge),
+        "lasso": _shortest(options.lasso),
         "loss": None if options.loss == "squared" else options.loss,
         "penalty": options.penalty,
         "solver": options.chosen_solver,
@@ -62,6 +66,10 @@ def _given(options: Options) -> dict[str, Any]:
     }
     reml = {} if options.reml is None else {"reml": options.reml}
     return {option: value for option, value in given.items() if value} | reml
+
+
+def _shortest(penalty: Any) -> Any:
+    return penalty.strength if penalty and penalty == type(penalty)(penalty.strength) else penalty
 
 
 def as_code(value: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Mask
 from formulareg.errors import FormulaRegError, check_choice, listing
 from formulareg.estimate import Estimate
 from formulareg.formula.combinations import evaluated
@@ -27,6 +27,12 @@ def estimates(fit: Estimate) -> Floats:
 
 def errors(fit: Estimate) -> Floats:
     return _reported(fit, linear.errors_of(fit.covariance, fit.coefficients.root))
+
+
+def is_dropped(fit: Estimate) -> Mask:
+    """Which of the reported coefficients the lasso has set to zero."""
+    is_slope = np.arange(len(fit.spec.names)) >= fit.spec.recipe.intercept
+    return (is_slope & (fit.coefficients.values == 0) & bool(fit.lasso))[fit.shown]
 
 
 def degrees_of_freedom(fit: Estimate) -> Floats:
@@ -89,9 +95,9 @@ def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
 
 
 def path_table(fit: Estimate) -> pd.DataFrame:
-    path = fit.ridge_path()
+    path = fit.path()
     values = [path.df - bool(fit.effects), path.errors, path.coefficients[:, fit.shown]]
-    index = pd.Index(path.strengths, name="ridge", copy=True)
+    index = pd.Index(path.strengths, name=next(iter(fit.strengths)), copy=True)
     return pd.DataFrame(np.column_stack(values), index, ["df", "cv_error", *fit.names])
 
 

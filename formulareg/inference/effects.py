@@ -70,6 +70,16 @@ def predictors(fit: Estimate) -> list[str]:
     return list(dict.fromkeys(name for term in _terms(fit) for name in term))
 
 
+def kept(fit: Estimate) -> list[str]:
+    """The predictors, less those whose every coefficient the lasso has set to zero."""
+    if not fit.lasso:
+        return predictors(fit)
+    inputs, values = grid_of(fit.data).inputs, fit.coefficients.values
+    terms = (term for term, own in fit.spec.term_columns().items() if values[own].any())
+    names = {name for term in terms for factor in term for name in inputs[factor]}
+    return [name for name in predictors(fit) if name in names]
+
+
 def chosen(fit: Estimate, names: str | Sequence[str]) -> list[str]:
     """The variables that the user's names stand for. A term such as log(x) stands for x."""
     inputs, known = grid_of(fit.data).inputs, predictors(fit)

@@ -96,7 +96,7 @@ def leading(fit: Estimate, count: int, course: Course | None = None) -> list[str
 
     A course puts its arm and its time first. Beside an arm, single visits are left to the plot.
     """
-    names = effects.predictors(fit)
+    names = effects.kept(fit)
     if course is not None:
         names.sort(key=lambda name: (name != course.arm, name != course.time))
         if course.arm and effects.levels_of(fit, course.time):

@@ -84,7 +84,7 @@ def _frames(data: ModelData, columns: Ints) -> tuple[pd.Series, pd.DataFrame]:
 
 def _check_representable(fit: Estimate) -> None:
     for is_used, what, remedy in [
-        (fit.ridge, "ridge=", "Fit without it."),
+        *((True, f"{name}=", "Fit without it.") for name in fit.strengths),
         (fit.shrinkage, "penalty=", "Fit without it."),
         (fit.distribution, fit.method.label, "Fit it in statsmodels itself, as with smf.glm."),
         (fit.mixed, fit.method.label, "Use this result's own members, such as means and test."),

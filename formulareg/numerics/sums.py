@@ -112,6 +112,17 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Sums:
     return Sums(fit, shift[:-1], y_shift, total_weight, sums[:-1], y_sum, gram)
 
 
+def gram_of(matrix: Matrix) -> Floats:
+    """The weighted cross-products of [1 X y] in float64. An intercept is that first column."""
+    raw = cross_products(matrix.rows, Precision(matrix.shift))[0]
+    expansion = matrix.expansion.with_column(len(matrix.shift) - 1)
+    gram = _project(raw, expansion)
+    if expansion.picks[0] == 0:
+        return gram
+    sums = expansion.from_raw(raw[0])
+    return np.block([[raw[:1, :1], sums], [sums[:, None], gram]])
+
+
 def _rebased(
     scan: Scan, columns: Columns, first: Factorisation, gram: Floats, shift: Floats
 ) -> Factorisation | None:

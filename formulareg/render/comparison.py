@@ -153,10 +153,9 @@ def description(fit: Estimate) -> str:
         if roles.repeated:
             parts.append(f"{roles.repeated.unit} repeated over {roles.repeated.time}")
         parts.append("REML" if fit.mixed.is_reml else "maximum likelihood")
-    elif not fit.is_linear:
+    elif not (fit.is_linear or fit.lasso):
         parts.append(fit.method.label)
-    if fit.ridge:
-        parts.append(f"ridge with λ = {fit.ridge:.4g}")
+    parts += [f"{name} with λ = {strength:.4g}" for name, strength in fit.strengths.items()]
     if roles.weights:
         parts.append(f"{roles.weighting} weights {roles.weights}")
     if roles.absorb:

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
 from formulareg.render.wording import Wording
 
-_MOST_SENSITIVE = 25
+_MOST_SENSITIVE = MOST_DROPPED = 25
 _SOLVER_NAMES = {
     "newton": "Newton's method",
     "lbfgs": "L-BFGS",
@@ -39,9 +39,13 @@ _SOLVER_NAMES = {
 
 def summary(fit: Estimate, alpha: float = 0.05) -> Document:
     """How the model was fitted, its coefficients, its measures of fit, and any cautions."""
+    table = coefficient_table(fit, alpha)
+    if note := dropped_note(fit):
+        table = Table(table.header, list(compress(table.rows, ~coefficients.is_dropped(fit))))
     blocks: list[Block] = [
         Facts(setting(fit)),
-        coefficient_table(fit, alpha),
+        table,
+        *note,
         *ratio_tables(fit, alpha),
         *other_table(fit, alpha),
         Facts(fit_facts(fit)),
@@ -67,10 +71,10 @@ def uses_z(fit: Estimate) -> bool:
     return math.isinf(fit.covariance.df) and not fit.covariance.satterthwaite
 
 
-def ridge_strength(fit: Estimate) -> str:
+def strength(fit: Estimate) -> str:
     """λ, and how it was chosen."""
     how = fit.shrinkage and fit.shrinkage.chosen_by
-    return f"{fit.ridge:.6g}" + f", chosen by {how} cross-validation" * bool(how)
+    return f"{fit.lasso or fit.ridge:.6g}" + f", chosen by {how} cross-validation" * bool(how)
 
 
 def weights(fit: Estimate, name: str) -> str:
@@ -99,8 +103,12 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
         facts.append(("Absorbed", ", ".join(sizes)))
     if fit.is_penalised:
         facts.append(("Objective", fit.method.objective))
-    if fit.ridge:
-        facts.append(("λ", f"{ridge_strength(fit)}; {count(fit.rank)} effective df"))
+    if fit.strengths:
+        facts.append(("λ", f"{strength(fit)}; {count(fit.rank)} effective df"))
+    if fit.lasso:
+        slopes = len(fit.spec.names) - fit.spec.recipe.intercept
+        kept = slopes - coefficients.is_dropped(fit).sum()
+        facts.append(("Kept", f"{kept:,} of {counted(slopes, 'column')}"))
     own_df = f"; {fit.covariance.df_name} df" * bool(fit.covariance.satterthwaite)
     if fit.covariance.kind == "KR" and not fit.imputations:
         own_df = ", with their df"
@@ -112,11 +120,10 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
 
 def coefficient_table(fit: Estimate, alpha: float = 0.05) -> Table:
     """A penalised fit has no intervals or tests, so those columns are left out."""
-    header = ["", "Estimate", "Std. error"]
-    columns = [
-        map(significant, coefficients.estimates(fit)),
-        map(significant, coefficients.errors(fit)),
-    ]
+    header, columns = ["", "Estimate"], [map(significant, coefficients.estimates(fit))]
+    if fit.has_errors:
+        header.append("Std. error")
+        columns.append(map(significant, coefficients.errors(fit)))
     if not fit.is_penalised:
         lower, upper = coefficients.intervals(fit, alpha).T
         level = f"{100 * (1 - alpha):g}%"
@@ -132,6 +139,12 @@ def coefficient_table(fit: Estimate, alpha: float = 0.05) -> Table:
         is_aliased = column in fit.coefficients.aliased
         rows[column - fit.shown.start][1] = "aliased" if is_aliased else "not finite"
     return Table(header, rows)
+
+
+def dropped_note(fit: Estimate) -> list[str]:
+    """If there are too many zeros for a table to list."""
+    dropped = coefficients.is_dropped(fit).sum()
+    return [f"The table leaves out the {dropped:,} dropped columns."] * int(dropped > MOST_DROPPED)
 
 
 def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
@@ -316,7 +329,12 @@ def cautions(fit: Estimate) -> list[str]:
             "Perfect fit: the residuals are zero to rounding, so the likelihood has no finite "
             "maximum, and t, p and F are undefined."
         )
-    if fit.is_penalised:
+    if fit.lasso:
+        found.append(
+            "No standard errors, p-values or intervals are given: the lasso shrinks the estimates, "
+            "and chose the columns on these same rows. A zero is no evidence of no effect."
+        )
+    elif fit.is_penalised:
         found.append(
             "No p-values or intervals are given: the penalty biases the estimates, the standard "
             "errors ignore that bias, and intervals built on them can miss the truth almost always."
@@ -326,7 +344,7 @@ def cautions(fit: Estimate) -> list[str]:
             "Cross-validation finds no gain from shrinkage: λ is at its lower limit."
             if path.limit == "none"
             else "Cross-validation finds nothing to predict: λ is at its upper limit, and the "
-            "slopes are near zero."
+            f"slopes are {'zero' if fit.lasso else 'near zero'}."
         )
     return [*found, *fit.method.cautions]
 

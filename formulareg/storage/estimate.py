@@ -12,7 +12,7 @@ from formulareg.design.absorbed import AbsorbedEffect
 from formulareg.design.model_data import ModelData
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.estimate.capabilities import RidgePath, Shrinkage, SumsOfSquares
+from formulareg.estimate.capabilities import PenaltyPath, Shrinkage, SumsOfSquares
 from formulareg.estimate.mixed import Mixed
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.estimate.words import Method, Verification
@@ -76,7 +76,7 @@ def _finish(fit: Estimate) -> None:
     with suppress(FormulaRegError):
         statistics.mae(fit)
     with suppress(FormulaRegError):
-        fit.ridge_path()
+        fit.path()
     with suppress(FormulaRegError):
         smearing(fit)
 
@@ -90,7 +90,8 @@ def read_estimate(document: Record) -> Estimate:
     if family is None and (data.spec.recipe.form or (data.parts and document["mixed"] is None)):
         raise ValueError("its model needs a family, and it has none")
     shrinkage = None if penalty is None else _read_shrinkage(penalty, count)
-    coefficients = _read_coefficients(document, data, bool(shrinkage and shrinkage.strength))
+    is_shrunk = bool(shrinkage and (shrinkage.strength or shrinkage.lasso))
+    coefficients = _read_coefficients(document, data, is_shrunk)
     size, qr = coefficients.root.shape[1], data.qr
     covariance = read_covariance(document["covariance"], size)
     fit = Estimate(
@@ -179,13 +180,13 @@ def _write_solution(fit: Estimate) -> Record:
     }
 
 
-def _read_coefficients(document: Record, data: ModelData, is_ridge: bool) -> Coefficients:
+def _read_coefficients(document: Record, data: ModelData, is_shrunk: bool) -> Coefficients:
     stored, root, count = document["solution"], data.qr.root, len(data.spec.names)
     if stored["root"] != "sums":
         root = read_array(stored["root"], len(root), None)
     line = Line(read_array(stored["coefficients"], len(root)))
     own = replace(
-        Coefficients.of(data, line, root, read_number(stored["constant"]), is_ridge),
+        Coefficients.of(data, line, root, read_number(stored["constant"]), is_shrunk),
         values=np.array([float(value) for _, value in document["coefficients"]]),
         shifted=read_array(stored["shifted_coefficients"], count),
         unbounded=read_array(stored["unbounded"], count, None),
@@ -209,6 +210,7 @@ def _read_verification(stored: Record) -> Verification:
 def _write_shrinkage(shrinkage: Shrinkage) -> Record:
     return {
         "ridge": write_number(shrinkage.strength),
+        "lasso": write_number(shrinkage.lasso),
         "scales": write_array(shrinkage.scales),
         "chosen_by": shrinkage.chosen_by,
         "custom": shrinkage.is_custom,
@@ -219,6 +221,7 @@ def _write_shrinkage(shrinkage: Shrinkage) -> Record:
 def _read_shrinkage(stored: Record, count: int) -> Shrinkage:
     return Shrinkage(
         strength=read_number(stored["ridge"]),
+        lasso=read_number(stored["lasso"]),
         scales=read_array(stored["scales"], count),
         chosen_by=str(stored["chosen_by"]),
         is_custom=bool(stored["custom"]),
@@ -249,7 +252,7 @@ def _read_effect(name: str, stored: Record, aliased: int) -> AbsorbedEffect:
     )
 
 
-def _write_path(path: RidgePath) -> Record:
+def _write_path(path: PenaltyPath) -> Record:
     return {
         "strengths": write_array(path.strengths),
         "df": write_array(path.df),
@@ -260,9 +263,9 @@ def _write_path(path: RidgePath) -> Record:
     }
 
 
-def _read_path(stored: Record, columns: int) -> RidgePath:
+def _read_path(stored: Record, columns: int) -> PenaltyPath:
     strengths = read_array(stored["strengths"], None)
-    return RidgePath(
+    return PenaltyPath(
         strengths=strengths,
         df=read_array(stored["df"], len(strengths)),
         errors=read_array(stored["cv_errors"], len(strengths)),

@@ -43,7 +43,7 @@ def collinearity(fit: Estimate, label: Label) -> Check:
         finding = f"Some columns only repeat others ({equations})."
         remedy = "Take the repeats out of the formula, or merge the levels that have no rows."
         return _of_dependency(fit, PROBLEM if any(repeats.values()) else CAUTION, finding, remedy)
-    if fit.ridge and len(fit.data.qr.aliased):
+    if fit.strengths and len(fit.data.qr.aliased):
         return _of_dependency(fit, PROBLEM, "Some columns only repeat others.", "")
     centred, root = overlap(fit)
     factors = [
@@ -62,7 +62,9 @@ def collinearity(fit: Estimate, label: Label) -> Check:
         f"effect up to {math.sqrt(size):,.1f} times as uncertain"
     )
     remedy = "Drop or combine the overlapping predictors, if their separate effects matter."
-    if fit.ridge:
+    if fit.lasso:
+        finding += " without a penalty. Among such predictors, which the lasso keeps is partly luck"
+    elif fit.ridge:
         left = _inflations(fit, blocks, centred, _ridge_root(fit))
         if all(own < LIMITS[0] for _, own in left):
             finding += " without a penalty. Ridge steadies it, but does not tell the effects apart."
@@ -85,7 +87,10 @@ def _ridge_root(fit: Estimate) -> Floats:
 
 
 def _of_dependency(fit: Estimate, verdict: str, finding: str, remedy: str) -> Check:
-    if fit.ridge:
+    if fit.lasso:
+        verdict, remedy = CAUTION, "Do not read the kept columns as the only ones that matter."
+        finding += " The lasso can still predict, but other columns might serve as well."
+    elif fit.ridge:
         verdict, remedy = ALLOWED, ""
         finding += " Ridge shares their effects out by its penalty."
     return Check(math.inf, _MEASURE, math.nan, verdict, finding, remedy)

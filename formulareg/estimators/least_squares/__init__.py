@@ -41,15 +41,16 @@ def needs_all_rows(options: Options) -> str:
     return "k-fold cross-validation" if options.ridge and options.ridge.folds else ""
 
 
-def describe(data: ModelData, options: Options) -> Method:
-    """It serves squared loss with a penalty of the user's own too."""
+def describe(data: ModelData, options: Options, cautions: tuple[str, ...] = ()) -> Method:
+    """It serves squared loss with the lasso, or with a penalty of the user's own, too."""
     label = "a custom penalty" if options.penalty else "ridge" if options.ridge else "least squares"
     return words.method(
         options,
         data.spec,
         name="Least squares" + " (Gaussian maximum likelihood)" * (data.weighting != "sampling"),
-        label=label,
+        label="lasso" if options.lasso else label,
         summed=f"½·Σ {'weight·' * bool(data.roles.weights)}residual²",
+        cautions=cautions,
     )
 
 

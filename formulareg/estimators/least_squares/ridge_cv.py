@@ -12,7 +12,7 @@ from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError
-from formulareg.estimate.capabilities import RidgePath
+from formulareg.estimate.capabilities import PenaltyPath
 from formulareg.estimators.options import Ridge
 from formulareg.estimators.ridge import working_scales
 from formulareg.numerics.matrix import Matrix
@@ -27,7 +27,7 @@ _MARGIN = 1e4
 _FOLD_FLOOR = 1e-12
 
 
-def ridge_path(data: ModelData, ridge: Ridge, include: float | None = None) -> RidgePath:
+def ridge_path(data: ModelData, ridge: Ridge, include: float | None = None) -> PenaltyPath:
     """A grid from no shrinkage to total shrinkage, with the best strength or `include` added."""
     directions = spectrum(data.qr, working_scales(data, ridge))
     strengths = _grid(directions, data)
@@ -49,9 +49,8 @@ def ridge_path(data: ModelData, ridge: Ridge, include: float | None = None) -> R
             place = np.searchsorted(strengths, best)
             strengths, errors = np.insert(strengths, place, best), np.insert(errors, place, error)
     coefficients = data.unshifted(data.embed(directions.coefficients(strengths)), data.y_shift).T
-    return RidgePath(
-        strengths, directions.kept(strengths).sum(axis=0), errors, coefficients, best, limit
-    )
+    df = directions.kept(strengths).sum(axis=0)
+    return PenaltyPath(strengths, df, errors, coefficients, best, limit, ridge.folds or 0)
 
 
 def _grid(directions: Spectrum, data: ModelData) -> Floats:

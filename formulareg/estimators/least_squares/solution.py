@@ -36,6 +36,7 @@ class Solution:
     trace: Trace | None = None
     route: Floats | None = None  # the trace's points as coefficients, one to a row
     verification: Verification | None = None
+    sparse: Floats | None = None  # the lasso's, on the design's columns: no embedding gives zeros
 
 
 def residual_ss(data: ModelData, coefficients: Floats) -> float:
@@ -66,7 +67,8 @@ def as_estimate(
     is_factorised = solution.root is data.qr.root
     is_least_squares = is_factorised and solution.is_closed_form
     line = Line(solution.coefficients, data.qr.remainder if is_least_squares else None)
-    coefficients = Coefficients.of(data, line, solution.root, data.y_shift, bool(solution.strength))
+    is_shrunk = bool(solution.strength or options.lasso)
+    coefficients = Coefficients.of(data, line, solution.root, data.y_shift, is_shrunk, solution.sparse)
     # A second pass has found the intercept with more digits than undoing the shift leaves.
     if data.qr.origin is not None and data.absorption is None and data.embedding is None:
         if is_factorised:

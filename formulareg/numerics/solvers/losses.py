@@ -138,8 +138,8 @@ def check_penalty(penalty: Penalty, start: Floats, sizes: Floats) -> None:
     if _has_corner(gradient, np.sign(offsets) * rng.uniform(1, 2, len(start))):
         raise FormulaRegError(
             f"{_title(penalty)} has a corner at 0, and gradient methods need a smooth penalty. "
-            "Round the corner off, with np.sqrt(w**2 + 1e-8) in place of abs(w), or use ridge=.",
-            options=["ridge"],
+            "Round the corner off, with np.sqrt(w**2 + 1e-8) in place of abs(w), or use lasso=.",
+            options=["lasso"],
         )
     positions = np.arange(len(start))
     for probe in (start + offsets, start - offsets, start + offsets / 100):

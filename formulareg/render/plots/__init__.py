@@ -43,11 +43,12 @@ KINDS: dict[str, Callable[..., list[Panel]]] = {
     "influence": residuals.influence_panels,
     "added_variable": residuals.added_variable_panels,
     "vif": coefficients.vif_panels,
-    "ridge_path": solving.ridge_panels,
+    "path": solving.path_panels,
     "convergence": solving.convergence_panels,
     "likelihood": solving.likelihood_panels,
 }
 _ALIASES = {"q_q": "qq", "drop_out": "dropout", "likelihood_surface": "likelihood"}
+_ALIASES |= {"ridge_path": "path", "lasso_path": "path"}
 
 
 class NotebookFigure(Figure):

@@ -1,4 +1,4 @@
-"""How the answer was found: the ridge path, convergence, and the likelihood surface."""
+"""How the answer was found: a penalty's path, convergence, and the likelihood surface."""
 
 from collections.abc import Sequence
 
@@ -19,11 +19,11 @@ _NAMED_PATHS, _MOST_PATHS = 6, 40
 _MOST_STEPS = 500
 
 
-def ridge_panels(words: Wording) -> list[Panel]:
-    """Coefficients by ridge strength, then the cross-validated error if there is one."""
+def path_panels(words: Wording) -> list[Panel]:
+    """Coefficients by the penalty's strength, then the cross-validated error if there is one."""
     fit = words.fit
-    strength, first = fit.ridge, int(fit.spec.recipe.intercept)
-    strengths, paths, errors = plot_data.ridge_curves(fit)
+    strengths, paths, errors = plot_data.path_curves(fit)
+    (penalty, strength), first = next(iter(fit.strengths.items())), int(fit.spec.recipe.intercept)
     order = np.argsort(-np.abs(paths).max(axis=0), kind="stable")[:_MOST_PATHS]
     names = [words.coefficients[fit.spec.names[first + i]] for i in order[:_NAMED_PATHS]]
     used = f"The dashed upright marks the strength used, λ = {plain_number(strength, 3)}."
@@ -31,7 +31,7 @@ def ridge_panels(words: Wording) -> list[Panel]:
     def finish(ax: Axes, label: str) -> None:
         ax.axvline(strength, color=INK, linewidth=0.8, linestyle=panel.GUIDE)
         ax.set_xscale("log")
-        panel.frame(ax, "ridge strength λ, log scale", label)
+        panel.frame(ax, f"{penalty} strength λ, log scale", label)
 
     def draw_paths(ax: Axes) -> None:
         ax.plot(strengths, paths[:, order[_NAMED_PATHS:]], color=GREY, alpha=0.4, linewidth=0.6)
@@ -48,11 +48,11 @@ def ridge_panels(words: Wording) -> list[Panel]:
 
     note = used + f" The {len(order)} largest are drawn." * (len(order) < paths.shape[1])
     height = HEIGHT + panel.legend_height(names)
-    description = "The coefficients shrinking towards zero as the ridge strength grows."
-    panels = [Panel("Ridge path", description, draw_paths, note, height)]
+    description = f"The coefficients shrinking towards zero as the {penalty} strength grows."
+    panels = [Panel(f"{penalty.capitalize()} path", description, draw_paths, note, height)]
     if np.isfinite(errors).any():
         best = plain_number(strengths[np.nanargmin(errors)], 3)
-        description = f"Prediction error by ridge strength. It is least near λ = {best}."
+        description = f"Prediction error by {penalty} strength. It is least near λ = {best}."
         panels.append(Panel("Cross-validation", description, draw_errors, used, height))
     return panels
 

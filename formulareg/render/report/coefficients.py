@@ -9,7 +9,7 @@ import numpy as np
 from formulareg.arrays import Floats
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE
-from formulareg.inference import effects, measures
+from formulareg.inference import coefficients, effects, measures
 from formulareg.render import numbers, summary
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNDEFINED, significant
@@ -31,7 +31,8 @@ def coefficient_section(words: Wording) -> Section:
         if span and len(subterm.factors) == 1 and not subterm.full
     }
     # The interval comes before the standard error, so that a phone shows it without scrolling.
-    order = [1, 2] if fit.is_penalised else [1, 3, 4, 2, *range(5, len(table.header))]
+    width = len(table.header)
+    order = [*range(1, width)] if fit.is_penalised else [1, 3, 4, 2, *range(5, width)]
     header, ratios = list(table.header), _ratio_columns(words)
     if ratios:  # they take the place of the interval on the log scale
         first, *others = ([len(header) + i, len(header) + i + 1] for i in range(0, len(ratios), 2))
@@ -46,9 +47,13 @@ def coefficient_section(words: Wording) -> Section:
     sizes = fit.data.column_sizes[fit.shown]
     is_zero = np.isnan(adjusted[1]) & (sizes > 0) & effects.is_rounding(fit, adjusted[0] * sizes)
     rows = []
-    for row, mark, zero, (_, lower, upper, p) in zip(cells, is_adjusted, is_zero, adjusted.T):
-        if zero:
-            row[1] = "0"
+    is_dropped = coefficients.is_dropped(fit)
+    marks = zip(cells, is_adjusted, is_zero, is_dropped, adjusted.T)
+    for row, mark, zero, dropped, (_, lower, upper, p) in marks:
+        if dropped and is_dropped.sum() > summary.MOST_DROPPED:
+            continue
+        if zero or dropped:
+            row[1] = "dropped" if dropped else "0"
         if mark:
             row[3], row[4], row[6] = significant(lower), significant(upper), numbers.p_value(p)
         if (factor := first_columns.get(row[0])) in references:
@@ -65,7 +70,7 @@ def coefficient_section(words: Wording) -> Section:
         details.append(f"No row is adjusted in result.summary(){' or ratios()' * bool(ratios)}.")
     if renamed := [[own, name] for name, own in words.coefficients.items() if own != name]:
         details.append(Table(["On this page", "In result.params"], renamed, labels=2))
-    notes += withheld_note(fit, adjusted)
+    notes += withheld_note(fit, adjusted) + summary.dropped_note(fit)
     notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
     notes += summary.time_notes(fit)
     blocks: list[Block] = [

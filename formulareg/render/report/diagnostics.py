@@ -330,16 +330,17 @@ class Diagnostics:
         # For a stream the path costs a pass over the rows, unless choosing λ has made it already.
         if not self.fit.shrinkage or not (self.fit.shrinkage.path or self.fit.data.matrix):
             return []
-        panels = optional(solving.ridge_panels, self.words)
+        panels = optional(solving.path_panels, self.words)
         text = (
-            "Ridge pulls the coefficients towards zero. It accepts some bias for estimates that "
+            f"{'The lasso' if self.fit.lasso else 'Ridge'} pulls the coefficients towards zero"
+            f"{', and some all the way' * bool(self.fit.lasso)}. It accepts some bias for estimates that "
             "move less from one sample to the next, and the strength λ sets the trade."
         )
         return [text, Pictures(panels)] if panels else []
 
     def _convergence(self) -> list[Block]:
         check = self.fit.verification
-        is_routine = self.fit.is_linear or self.fit.distribution or self.fit.mixed
+        is_routine = self.fit.is_linear or self.fit.lasso or self.fit.distribution or self.fit.mixed
         if is_routine and "solver" not in self.fit.method.arguments:
             return []
         panels = optional(solving.convergence_panels, self.words)

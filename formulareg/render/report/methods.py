@@ -52,9 +52,9 @@ def paragraph(words: Wording) -> str:
         text.append(f"Observations had {fit.data.weighting} weights, {words.label(roles.weights)}.")
     if roles.absorb:
         text.append(f"The model had fixed effects for {words.labelled(roles.absorb)}.")
-    if fit.ridge:
+    if fit.strengths:
         text.append(
-            f"The objective was {fit.method.objective}, with λ = {summary.ridge_strength(fit)}, "
+            f"The objective was {fit.method.objective}, with λ = {summary.strength(fit)}, "
             f"which leaves {count(fit.rank)} effective df."
         )
     if fit.is_penalised:

@@ -37,7 +37,7 @@ from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
 MOST_FINDINGS = 4
 _MANY_DROPPED = 0.1
-_MOST_LEVELS = 8
+_MOST_LEVELS, _MOST_SELECTED = 8, 20
 # In a fit's cautions: where they list names, and what marks a sentence as code.
 _NAMES = re.compile(r"(?<= for ).*?(?=: )|(?<=groups of )\S+|(?<=values of )\S+|^\S+(?= has only)")
 _GROUPS = re.compile(r"[^\s,()][^,()]*(?= \([\d,]+\))|(?<=s \()[^()]+")  # in a mixed fit's facts
@@ -56,12 +56,14 @@ def finding_section(
     """`standing` is how the checks came out. `course` takes the place of the usual picture."""
     fit, every = words.fit, effects.predictors(words.fit)
     found, unstated = gathered.stated, _unstated(words, gathered)
+    selection = _selection(words) if fit.lasso and every else []
     if found:
         lead = sentences.statement(words, found[0])
         # The effects hold the levels about which a difference in differences would be drawn.
         picture = (course or _picture(words, found[0].effect)) if found[0].base is None else None
     else:
-        lead, unstated = unstated or [_without_predictors(words)], []
+        lead, unstated = unstated or selection[:1] or [_without_predictors(words)], []
+        selection = [text for text in selection if text not in lead]
         picture = (
             optional(observed_panel, words)
             if every or fit.effects or words.outcome.kind == "time"
@@ -90,6 +92,7 @@ def finding_section(
     if not fit.covariance.cautions and any(change.is_withheld for change in changes):
         warned.insert(0, f"A figure has {NO_ERROR} if the rows that bear on it do not vary.")
     under: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
+    under[:0] = selection
     under.append(Analyst([*details, *remedies]))
     # A short finding stays whole beside its picture. A long one runs on under the warnings.
     lines = sum(len(getattr(block, "items", [block])) for block in lead + first + rest)
@@ -97,6 +100,24 @@ def finding_section(
     (beside if lines <= (3 if warned else 5) else under).extend(rest)
     (beside if lines <= 2 else under).extend(closing)
     return Section("Finding", [Beside(beside, picture), *under])
+
+
+def _selection(words: Wording) -> list[Block]:
+    """What the lasso kept and dropped, and what that does not mean."""
+    every, kept = effects.predictors(words.fit), dict.fromkeys(effects.kept(words.fit))
+    names, dropped = (
+        in_words([words.label(name) for name in every if (name in kept) == side], _MOST_SELECTED)
+        for side in (True, False)
+    )
+    return [
+        f"The lasso kept {len(kept):,} of {counted(len(every), 'variable')}"
+        + f": {names}" * bool(names)
+        + f". It dropped {dropped}" * bool(dropped)
+        + ".",
+        "That is a choice for prediction, and no test. A dropped variable may still matter: its "
+        "link may be weak, or a similar variable may stand in for it. A kept one may be there by "
+        "chance, and its estimate is shrunk. Another sample could give another list.",
+    ]
 
 
 def _picture(words: Wording, effect: effects.Effect) -> Panel | None:

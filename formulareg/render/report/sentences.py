@@ -129,6 +129,8 @@ def _without_direction(words: Wording, found: Finding, change: Change) -> str | 
         return f"the difference in {outcome} for {step} cannot be told from noise."
     if change.estimate or not math.isnan(change.lower):
         return None
+    if words.fit.lasso:
+        return f"the lasso set the difference in {outcome} for {step} to zero."
     if found.base is not None:
         return f"the difference in {outcome} for {step} is the same."
     if found.shape == "levels":

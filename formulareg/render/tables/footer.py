@@ -75,8 +75,8 @@ def _setting(words: Wording) -> Items:
     fit = words.fit
     if weights := fit.data.roles.weights:
         yield "Weights", f"{words.label(weights)} ({fit.data.weighting})"
-    if fit.ridge:
-        yield "Ridge λ", Numeric(significant(fit.ridge, 3))
+    for name, strength in fit.strengths.items():
+        yield f"{name.capitalize()} λ", Numeric(significant(strength, 3))
     text = fit.covariance.description
     for name in fit.data.roles.cluster or ():
         text = text.replace(f" {name} (", f" {words.label(name)} (")

@@ -1,0 +1,147 @@
+"""The lasso and the elastic net, solved exactly by an active-set method."""
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from formulareg.arrays import Floats, Ints, norm
+from formulareg.errors import ConvergenceError
+from formulareg.numerics.solvers.base import Trace
+
+_ROUNDING, _MOST_ROUNDS, _FEW_COLUMNS = 1e-13, 1_000, 16
+_FIRM_PIVOT, _LEAST_PIVOT = 1e-4, 3e-7
+
+
+def not_solved(trace: Trace) -> ConvergenceError:
+    return trace.failure(
+        "the lasso's optimum could not be certified, as can happen when columns nearly repeat each "
+        "other. Use a larger strength, add a small ridge=, or write powers with poly()."
+    )
+
+
+class ActiveSet:
+    """Minimises ½·|target − w·columns|² + strength·Σ scales·|w| + ½·Σ ridge·w².
+
+    `columns` has one column to a row, of unit length or zero. With the nonzero coefficients and
+    their signs known the problem is linear. So columns enter and leave a Cholesky factor until the
+    optimality conditions hold. Each strength starts from the answer for the one before.
+    """
+
+    def __init__(self, columns: Floats, target: Floats, scales: Floats, ridge: Floats) -> None:
+        self.columns, self.target, self.scales, self.ridge = columns, target, scales, ridge
+        self.active: Ints = np.empty(0, np.intp)
+        self.signs, self.factor = np.empty(0), np.empty((0, 0))
+        self.point, self.size = np.zeros(len(columns)), norm(target)
+        self._update()
+        self.largest = float(np.max(np.abs(self.pulls) / scales, initial=0.0))  # leaves all at zero
+
+    def _update(self) -> None:
+        values = self.point[self.active]
+        self.residuals = self.target - np.dot(values, self.columns[self.active])
+        self.pulls = np.dot(self.columns, self.residuals) - self.ridge * self.point
+        self.rounding = _ROUNDING * (self.size + np.abs(values).sum())
+
+    def solve(self, strength: float) -> Floats:
+        limits = strength * self.scales
+        for _ in range(_MOST_ROUNDS):
+            if len(self.active) > 2 * len(self.target) + _FEW_COLUMNS:
+                return self._solve_dual(limits)
+            excess = self.violations(limits)
+            if excess.max(initial=0.0) <= self.rounding:
+                return self.point.copy()
+            excess[self.active] = 0.0
+            if len(entering := (excess > self.rounding).nonzero()[0]):
+                # With fewer digits, equal columns tie, and the first of them enters.
+                order = np.argsort(-(excess[entering] / self.size).astype("f4"), kind="stable")
+                self._enter(entering[order[: _FEW_COLUMNS + len(self.active) // 4]])
+            self._descend(limits)
+            self._update()
+        raise not_solved(Trace())
+
+    def violations(self, limits: Floats) -> Floats:
+        """How far each column is from its optimality condition. Negative is room to spare."""
+        excess = np.abs(self.pulls) - limits
+        excess[self.active] = np.abs(self.pulls[self.active] - limits[self.active] * self.signs)
+        return excess
+
+    def _enter(self, entering: Ints) -> None:
+        """As many as are independent, and the first in any case: it then pushes another out."""
+        new, old = self.columns[entering], len(self.active)
+        above = np.dot(self.columns[self.active], new.T)
+        if old:
+            above = lapack.dtrtrs(self.factor, above, trans=1)[0]
+        left = np.dot(new, new.T) + np.diag(self.ridge[entering]) - np.dot(above.T, above)
+        left[0, 0] = max(left[0, 0], _LEAST_PIVOT**2)
+        corner, failed = lapack.dpotrf(left)
+        is_firm = corner.diagonal()[: failed - 1 if failed else None] > _FIRM_PIVOT
+        count = len(is_firm) if is_firm.all() else max(int(is_firm.argmin()), 1)
+        factor = np.zeros((old + count, old + count), order="F")
+        factor[:old, :old], factor[:old, old:] = self.factor, above[:, :count]
+        factor[old:, old:] = corner[:count, :count]
+        self.factor, self.active = factor, np.concatenate([self.active, entering[:count]])
+        self.signs = np.concatenate([self.signs, np.sign(self.pulls[entering[:count]])])
+
+    def _descend(self, limits: Floats) -> None:
+        """To the minimum for these signs. A coefficient that reaches zero on the way leaves."""
+        slope = self.pulls[self.active] - limits[self.active] * self.signs
+        while len(slope):
+            step, values = lapack.dpotrs(self.factor, slope)[0], self.point[self.active]
+            crossing = ((values + step) * self.signs < 0).nonzero()[0]
+            if not len(crossing):
+                self.point[self.active] = values + step
+                return
+            shares = -values[crossing] / step[crossing]
+            share, stays = shares.min(), np.ones(len(slope), bool)
+            stays[crossing[shares == share]] = False
+            self.point[self.active] = np.where(stays, values + share * step, 0.0)
+            for place in (~stays).nonzero()[0][::-1]:
+                unused = np.eye(len(self.factor), order="F")
+                less = linalg.qr_delete(unused, self.factor, place, 1, "col", True, False)[1]
+                self.factor = np.asfortranarray(less[:-1])
+            self.active, self.signs = self.active[stays], self.signs[stays]
+            slope = slope[stays] * (1 - share)
+
+    def _solve_dual(self, limits: Floats) -> Floats:
+        """Ridge can keep far more columns than rows. Newton's method then finds the residuals."""
+
+        def at(residuals: Floats) -> tuple[Floats, Floats, float]:
+            pulls = self.columns @ residuals
+            point = (pulls - pulls.clip(-limits, limits)) / self.ridge
+            value = residuals @ (residuals / 2 - self.target) + self.ridge @ point**2 / 2
+            return residuals, point, value
+
+        residuals, point, value = at(self.residuals)
+        for _ in range(_MOST_ROUNDS):
+            used = self.columns[point != 0] / np.sqrt(self.ridge[point != 0, None])
+            slope, signs = self.target - residuals - point @ self.columns, np.sign(point)
+            step = np.linalg.solve(np.eye(len(slope)) + used.T @ used, slope)
+            trial = at(residuals + step)
+            if np.array_equal(np.sign(trial[1]), signs) or step @ slope < self.rounding**2:
+                self.point, self.active = trial[1], trial[1].nonzero()[0]
+                self.signs = np.sign(self.point[self.active])
+                self._update()
+                return self.point.copy()
+            while trial[2] > value + _ROUNDING * abs(value):
+                step /= 2
+                trial = at(residuals + step)
+            residuals, point, value = trial
+        raise not_solved(Trace())
+
+    @property
+    def squares(self) -> float:
+        """Twice the smooth part of the objective."""
+        return float(self.residuals @ self.residuals + self.ridge @ self.point**2)
+
+    def gap(self, limits: Floats) -> float:
+        """The most that any other point could gain. Shrunk residuals are the dual's solution."""
+        share = 1 / np.max((np.abs(self.pulls) - self.rounding) / limits, initial=1.0)
+        slack = limits @ np.abs(self.point) - share * self.pulls @ self.point
+        return float((1 - share) ** 2 * self.squares / 2 + abs(slack))
+
+    def df(self) -> float:
+        """The trace of the fit's derivative by the target. Without ridge it is a count."""
+        if not (len(self.active) and self.ridge.any()):
+            return float(len(self.active))
+        used = self.columns[self.active] / np.sqrt(self.ridge[self.active, None])
+        squares = np.linalg.eigvalsh(used @ used.T if len(used) < len(used.T) else used.T @ used)
+        return float(np.sum(1 - 1 / (1 + squares.clip(0))))
