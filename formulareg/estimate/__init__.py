@@ -216,7 +216,8 @@ class Estimate:
         """It takes a pass over the rows, so it is kept."""
         if not (self.shrinkage and self.squares) or self.shrinkage.is_custom:
             raise NotAvailableError(
-                'path needs ridge or lasso with squared loss alone: pass ridge="cv" or lasso="cv".', options=["ridge", "lasso"]
+                'path needs ridge or lasso with squared loss alone: pass ridge="cv" or lasso="cv".',
+                options=["ridge", "lasso"],
             )
         self.shrinkage.path = self.shrinkage.path or self.require_refits("path").path()
         return self.shrinkage.path

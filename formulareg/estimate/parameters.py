@@ -41,7 +41,13 @@ class Coefficients:
 
     @classmethod
     def of(
-        cls, data: ModelData, line: Line, root: Floats, constant: float, is_shrunk: bool, shifted: Floats | None = None
+        cls,
+        data: ModelData,
+        line: Line,
+        root: Floats,
+        constant: float,
+        is_shrunk: bool,
+        shifted: Floats | None = None,
     ) -> "Coefficients":
         """From those of the working columns. Shrinkage estimates every column: none is aliased."""
         shifted = data.embed(line.coefficients) if shifted is None else shifted

@@ -149,7 +149,8 @@ def make_options(
         check_choice("loss", loss, ("squared", "absolute"))
     if penalty is not None and not isinstance(penalty, Penalty):
         raise FormulaRegError(
-            "penalty= takes a Penalty(value, gradient). For ridge, use ridge=, or for lasso, lasso=.", options=["ridge", "lasso"]
+            "penalty= takes a Penalty(value, gradient). For ridge, use ridge=, or for lasso, lasso=.",
+            options=["ridge", "lasso"],
         )
     if not isinstance(ridge, Ridge):
         ridge = None if ridge is None or (type(ridge) is float and not ridge) else Ridge(ridge)

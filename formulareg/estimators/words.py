@@ -38,6 +38,7 @@ def method(
         is_included = ridge and ridge.penalize_intercept
         summed += ", intercept " + ("included" if is_included else "not penalised")
     name += f", with {' and '.join(penalties)}" if penalties else ""
+    name += " (the elastic net)" * bool(lasso and ridge)
     estimation = estimation.format(summed) or f"Estimation was by {name[0].lower()}{name[1:]}."
     given = _given(options)
     ours = (type(v) for v in given.values() if type(v).__module__.startswith("formulareg."))

@@ -90,6 +90,12 @@ def bic(fit: Estimate) -> float:
     return math.log(fit.data.nobs) * fit.parameter_count - 2 * fit.require_llf("bic")
 
 
+def tuned_mse(fit: Estimate) -> float | None:
+    """The error in the folds that chose λ, for a fit that has no leave-one-out error."""
+    path = fit.shrinkage.path if fit.shrinkage and fit.shrinkage.chosen_by else None
+    return None if path is None or fit.is_linear else float(path.errors.min())
+
+
 def df_model(fit: Estimate) -> float:
     return max(fit.rank - fit.data.has_constant, 0)
 

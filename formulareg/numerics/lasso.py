@@ -4,18 +4,20 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
-from formulareg.arrays import Floats, Ints, norm
+from formulareg.arrays import EPS, Floats, Ints, norm
 from formulareg.errors import ConvergenceError
 from formulareg.numerics.solvers.base import Trace
 
-_ROUNDING, _MOST_ROUNDS, _FEW_COLUMNS = 1e-13, 1_000, 16
-_FIRM_PIVOT, _LEAST_PIVOT = 1e-4, 3e-7
+GAP = 1e-9  # the most that an answer may have, as a share of the objective
+_ROUNDING, _MOST_ROUNDS, _FEW_COLUMNS, _MANY_COLUMNS = 1e-13, 1_000, 16, 200
+_FIRM_PIVOT, _LEAST_PIVOT, _REFINEMENTS = 1e-8, 1e-20, 3  # the pivots are squared
 
 
 def not_solved(trace: Trace) -> ConvergenceError:
     return trace.failure(
         "the lasso's optimum could not be certified, as can happen when columns nearly repeat each "
-        "other. Use a larger strength, add a small ridge=, or write powers with poly()."
+        "other, or are in wildly different units. Use a larger strength, standardize each penalty, "
+        "or write powers with poly()."
     )
 
 
@@ -30,7 +32,7 @@ class ActiveSet:
     def __init__(self, columns: Floats, target: Floats, scales: Floats, ridge: Floats) -> None:
         self.columns, self.target, self.scales, self.ridge = columns, target, scales, ridge
         self.active: Ints = np.empty(0, np.intp)
-        self.signs, self.factor = np.empty(0), np.empty((0, 0))
+        self.signs, self.factor, self.is_wide = np.empty(0), np.empty((0, 0)), False
         self.point, self.size = np.zeros(len(columns)), norm(target)
         self._update()
         self.largest = float(np.max(np.abs(self.pulls) / scales, initial=0.0))  # leaves all at zero
@@ -42,39 +44,53 @@ class ActiveSet:
         self.rounding = _ROUNDING * (self.size + np.abs(values).sum())
 
     def solve(self, strength: float) -> Floats:
-        limits = strength * self.scales
+        limits, refinements = strength * self.scales, 0
         for _ in range(_MOST_ROUNDS):
-            if len(self.active) > 2 * len(self.target) + _FEW_COLUMNS:
+            # Ridge can keep far more columns than there are rows. Their factor is then given up.
+            self.is_wide |= len(self.active) > len(self.target) + _MANY_COLUMNS
+            if self.is_wide:
                 return self._solve_dual(limits)
             excess = self.violations(limits)
-            if excess.max(initial=0.0) <= self.rounding:
-                return self.point.copy()
+            is_settled = excess[self.active].max(initial=0.0) <= self.rounding
             excess[self.active] = 0.0
             if len(entering := (excess > self.rounding).nonzero()[0]):
                 # With fewer digits, equal columns tie, and the first of them enters.
                 order = np.argsort(-(excess[entering] / self.size).astype("f4"), kind="stable")
-                self._enter(entering[order[: _FEW_COLUMNS + len(self.active) // 4]])
+                self._enter(entering[order[: _FEW_COLUMNS + len(self.active) // 4]], is_settled)
+            elif is_settled:
+                refinements += 1  # along a weak direction, a tiny slope can hide a long step
+                if refinements > _REFINEMENTS or (self.factor.diagonal() ** 2 > _FIRM_PIVOT).all():
+                    return self.point.copy()
             self._descend(limits)
             self._update()
         raise not_solved(Trace())
 
+    def _slope(self, limits: Floats) -> Floats:
+        return self.pulls[self.active] - limits[self.active] * self.signs
+
     def violations(self, limits: Floats) -> Floats:
         """How far each column is from its optimality condition. Negative is room to spare."""
         excess = np.abs(self.pulls) - limits
-        excess[self.active] = np.abs(self.pulls[self.active] - limits[self.active] * self.signs)
+        excess[self.active] = np.abs(self._slope(limits))
         return excess
 
-    def _enter(self, entering: Ints) -> None:
-        """As many as are independent, and the first in any case: it then pushes another out."""
-        new, old = self.columns[entering], len(self.active)
-        above = np.dot(self.columns[self.active], new.T)
+    def _enter(self, entering: Ints, is_settled: bool) -> None:
+        """As many as are independent. At a minimum a dependent one may enter, to push one out."""
+        new, old, used = self.columns[entering], len(self.active), self.columns[self.active]
+        above = np.dot(used, new.T)
         if old:
             above = lapack.dtrtrs(self.factor, above, trans=1)[0]
         left = np.dot(new, new.T) + np.diag(self.ridge[entering]) - np.dot(above.T, above)
-        left[0, 0] = max(left[0, 0], _LEAST_PIVOT**2)
         corner, failed = lapack.dpotrf(left)
-        is_firm = corner.diagonal()[: failed - 1 if failed else None] > _FIRM_PIVOT
-        count = len(is_firm) if is_firm.all() else max(int(is_firm.argmin()), 1)
+        is_firm = corner.diagonal()[: failed - 1 if failed else None] ** 2 > _FIRM_PIVOT
+        count = int(np.append(is_firm, False).argmin())
+        if is_settled and not count:  # its pivot has more digits as the length of a residual
+            mix = lapack.dtrtrs(self.factor, above[:, 0])[0]
+            ridge = self.ridge[entering[0]] + self.ridge[self.active] @ mix**2
+            corner[0, 0], count = (
+                max(norm(new[0] - mix @ used) ** 2 + ridge, _LEAST_PIVOT) ** 0.5,
+                1,
+            )
         factor = np.zeros((old + count, old + count), order="F")
         factor[:old, :old], factor[:old, old:] = self.factor, above[:, :count]
         factor[old:, old:] = corner[:count, :count]
@@ -83,7 +99,7 @@ class ActiveSet:
 
     def _descend(self, limits: Floats) -> None:
         """To the minimum for these signs. A coefficient that reaches zero on the way leaves."""
-        slope = self.pulls[self.active] - limits[self.active] * self.signs
+        slope = self._slope(limits)
         while len(slope):
             step, values = lapack.dpotrs(self.factor, slope)[0], self.point[self.active]
             crossing = ((values + step) * self.signs < 0).nonzero()[0]
@@ -102,7 +118,7 @@ class ActiveSet:
             slope = slope[stays] * (1 - share)
 
     def _solve_dual(self, limits: Floats) -> Floats:
-        """Ridge can keep far more columns than rows. Newton's method then finds the residuals."""
+        """Newton's method for the residuals, which has one unknown to a row."""
 
         def at(residuals: Floats) -> tuple[Floats, Floats, float]:
             pulls = self.columns @ residuals
@@ -133,10 +149,30 @@ class ActiveSet:
         return float(self.residuals @ self.residuals + self.ridge @ self.point**2)
 
     def gap(self, limits: Floats) -> float:
-        """The most that any other point could gain. Shrunk residuals are the dual's solution."""
-        share = 1 / np.max((np.abs(self.pulls) - self.rounding) / limits, initial=1.0)
-        slack = limits @ np.abs(self.point) - share * self.pulls @ self.point
-        return float((1 - share) ** 2 * self.squares / 2 + abs(slack))
+        """The most that any other point could gain: the objective less that of a dual point."""
+        point, step = self.point, np.zeros(len(self.point))
+        if self.is_wide:  # with ridge, the residuals are feasible as they stand
+            pulls = self.pulls + self.ridge * point
+            held = pulls.clip(-limits, limits)
+            squares = np.sum((pulls - held - self.ridge * point) ** 2 / self.ridge)
+            return float(squares / 2 + abs(limits @ np.abs(point) - held @ point))
+        if len(self.active):
+            step[self.active] = lapack.dpotrs(self.factor, self._slope(limits))[0]
+        # The residuals after one more step, shrunk until they are feasible to the last digit.
+        dual = self.residuals - step @ self.columns
+        pulls = self.columns @ dual - self.ridge * (point + step)
+        share = 1 / np.max((np.abs(pulls) - 8 * EPS * self.squares**0.5) / limits, initial=1.0)
+        squares = norm(self.residuals - share * dual) ** 2
+        squares += self.ridge @ (point - share * (point + step)) ** 2
+        return float(squares / 2 + abs(limits @ np.abs(point) - share * pulls @ point))
+
+    def objective(self, limits: Floats) -> float:
+        return float(self.squares / 2 + limits @ np.abs(self.point))
+
+    def is_certified(self, limits: Floats, rss: float) -> bool:
+        """`rss` is the part of the outcome's squares that lies outside `target`."""
+        allowed = GAP * (self.objective(limits) + rss / 2) + _ROUNDING * self.size**2
+        return self.gap(limits) <= allowed
 
     def df(self) -> float:
         """The trace of the fit's derivative by the target. Without ridge it is a count."""

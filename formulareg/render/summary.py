@@ -254,7 +254,7 @@ def fit_facts(fit: Estimate) -> list[tuple[str, str]]:
     if fit.data.matrix is not None:  # a stream would need another pass
         with suppress(NotAvailableError):
             statistics.mae(fit)
-    errors = {"MSE": fit.mse, "MAE": fit.mae}
+    errors = {"MSE": fit.mse, "MAE": fit.mae, "cross-validated MSE": statistics.tuned_mse(fit)}
     if known := [f"{name} {significant(e)}" for name, e in errors.items() if e is not None]:
         facts.append(("Error", "; ".join(known)))
     return [*facts, ("Verified", verdict(fit.verification))]

@@ -249,6 +249,8 @@ class Wording:
     def errors(self) -> str:
         """What the standard errors allow for, as a sentence."""
         errors, roles = self.fit.covariance, self.fit.data.roles
+        if not self.fit.has_errors:
+            return "There are no standard errors."
         if related := roles.cluster or roles.groups:
             same = " or ".join(map(self.label, related))
             return f"Standard errors allow for links between rows of the same {same}."

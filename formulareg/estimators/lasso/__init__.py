@@ -17,10 +17,8 @@ from formulareg.estimators.least_squares.newton_check import log_likelihood
 from formulareg.estimators.least_squares.solution import Solution, as_estimate
 from formulareg.estimators.options import Options
 from formulareg.families import Gaussian
-from formulareg.numerics.lasso import not_solved
+from formulareg.numerics.lasso import GAP, not_solved
 from formulareg.numerics.solvers.base import Trace
-
-_GAP = 1e-9  # as a share of the objective
 
 
 def check(options: Options) -> None:
@@ -71,11 +69,11 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     halvings = np.log2(solver.largest) - np.log2(strength) if solver.largest > strength else 0
     for own in np.geomspace(max(solver.largest, strength), strength, math.ceil(halvings) + 2):
         point = solver.solve(own)
-        objective = (solver.squares + data.qr.rss) / 2 + limits @ np.abs(point)
+        objective = solver.objective(limits) + data.qr.rss / 2
         trace.record(point, objective, solver.violations(limits).clip(0), math.nan)
-    gap, excess = solver.gap(limits), solver.violations(limits)
-    if not gap <= _GAP * objective + solver.rounding * (solver.size + np.abs(point).sum()):
+    if not solver.is_certified(limits, data.qr.rss):
         raise not_solved(trace)
+    gap, excess = solver.gap(limits), solver.violations(limits)
 
     shifted, rss = problem.coefficients(point), data.qr.rss + norm(solver.residuals) ** 2
     gaps = float(excess.max(initial=0.0)) / (solver.size or 1.0), gap * data.nobs / (rss or 1.0)
@@ -89,11 +87,13 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         np.empty(0),
         is_closed_form=False,
         trace=trace,
-        verification=Verification(True, *gaps, math.nan, "duality", "active set", len(trace.rows) - 1),
+        verification=Verification(
+            True, *gaps, math.nan, "duality", "active set", len(trace.rows) - 1
+        ),
         sparse=shifted,
     )
     # A dropped column that pulls as hard as the kept ones, and is made from them, could stand in.
-    tied, cautions = (point == 0) & (excess > -_GAP * limits), list[str]()
+    tied, cautions = (point == 0) & (excess > -GAP * limits), list[str]()
     if tied.any() and point.any() and len(data.factor) < len(shifted) and not options.ridge:
         names = np.array(data.spec.names[-len(point) :])[tied].tolist()
         cautions.append(

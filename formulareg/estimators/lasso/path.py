@@ -55,7 +55,7 @@ def _fits(data: ModelData, options: Options, include: float | None) -> tuple[Flo
     """Falling strengths, with the df and the coefficients at each."""
     problem, ridge = Problem.whole(data, options), options.ridge
     solver, fits = problem.solver, []
-    if solver.largest * solver.scales.min(initial=np.inf) <= 0 or data.rows < 3:
+    if not (solver.largest and data.total_ss) or data.rows < 3:
         raise FormulaRegError(
             "a lasso path needs three rows or more, and an outcome and a predictor that vary. "
             "Drop lasso=.",
@@ -64,9 +64,14 @@ def _fits(data: ModelData, options: Options, include: float | None) -> tuple[Flo
     plain = closed_form(data, ridge, float(ridge.strength) if ridge else 0.0)
     least = plain.rss + plain.strength * np.sum((plain.scales * plain.coefficients) ** 2)
     for strength in np.union1d(solver.largest * _GRID, [include or solver.largest])[::-1]:
-        fits.append((strength, solver.solve(strength), problem.df()))
+        point, may_end = solver.solve(strength), strength < (include or np.inf)
+        if may_end and not solver.is_certified(strength * solver.scales, data.qr.rss):
+            break  # from here on the fit would turn on the columns' last digits
+        fits.append((strength, point, problem.df()))
         squares = solver.squares + data.qr.rss
-        is_unshrunk = squares - least < _UNSHRUNK * squares / data.nobs + solver.size * solver.rounding
+        is_unshrunk = (
+            squares - least < _UNSHRUNK * squares / data.nobs + solver.size * solver.rounding
+        )
         is_saturated = not plain.rss and len(solver.active) > _SATURATED * data.rows
         if (is_unshrunk or is_saturated) and strength <= (include or np.inf):
             break
@@ -86,7 +91,9 @@ def _cross_validate(data: ModelData, options: Options, strengths: Floats) -> tup
             ones, columns = kept[:, 0], kept.T[first:-1]
             weight = ones @ ones
             spreads = row_norms(columns - np.outer(columns @ ones / weight, ones)) / weight**0.5
-            problem = Problem.of(data, options, kept[:, first:], spreads, weight / data.total_weight)
+            problem = Problem.of(
+                data, options, kept[:, first:], spreads, weight / data.total_weight
+            )
             values = problem.coefficients(np.array([*map(problem.solver.solve, strengths)]))
             total += row_norms(held[:, -1] - values @ held.T[first:-1]) ** 2
         return total

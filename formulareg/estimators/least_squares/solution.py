@@ -68,7 +68,9 @@ def as_estimate(
     is_least_squares = is_factorised and solution.is_closed_form
     line = Line(solution.coefficients, data.qr.remainder if is_least_squares else None)
     is_shrunk = bool(solution.strength or options.lasso)
-    coefficients = Coefficients.of(data, line, solution.root, data.y_shift, is_shrunk, solution.sparse)
+    coefficients = Coefficients.of(
+        data, line, solution.root, data.y_shift, is_shrunk, solution.sparse
+    )
     # A second pass has found the intercept with more digits than undoing the shift leaves.
     if data.qr.origin is not None and data.absorption is None and data.embedding is None:
         if is_factorised:

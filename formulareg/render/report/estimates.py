@@ -202,13 +202,14 @@ def fit_section(words: Wording) -> Section:
     share = optional(statistics.rsquared, fit)
     if share is not None and share >= 0 and fit.data.has_constant:
         text.append(_explained(words, share))
-    held_out = _leave_one_out(fit)
+    each_row = _leave_one_out(fit)
+    held_out = each_row or statistics.tuned_mse(fit)
     if held_out is not None:
         error, own = (plain_number(math.sqrt(mse), 3) for mse in (held_out, statistics.mse(fit)))
         name = words.outcome.name if words.outcome.scale == "plain" else ""
         unit = "observation" if fit.data.weighting == "frequency" else "row"
         text.append(
-            f"Predicting each {unit} from all the others misses by about "
+            f"Predicting each {unit} from {'all the others' if each_row else 'the other folds'} misses by about "
             f"{words.amount(name, error)} (root mean square), against {own} on the {unit}s that "
             "were fitted."
         )
@@ -216,7 +217,7 @@ def fit_section(words: Wording) -> Section:
             text.append("That is a little hopeful, since λ was chosen on the same rows.")
         elif fit.data.roles.cluster or fit.covariance.lags is not None:
             text.append("Rows that are related help to predict each other, so new data may differ.")
-        sizes.append(("Leave-one-out", f"MSE {significant(held_out)}"))
+        sizes += [("Leave-one-out", f"MSE {significant(held_out)}")] * bool(each_row)
     blocks: list[Block] = [" ".join(text)] * bool(text)
     picture = optional(observed_panel, words) if effects.predictors(fit) else None
     if picture and fit.effects:
