@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import LassoCV, Ridge, RidgeCV
 
 from benchmarks import floors, peers, synthetic
 from benchmarks.harness import Contender, Workload
@@ -68,6 +68,32 @@ def _wide_ridge(data: pd.DataFrame) -> Any:
     return (Ridge(10.0).fit(data.drop(columns="y"), data.y).coef_,)
 
 
+def _lasso(rows: int, columns: int, goal: float) -> Workload:
+    """Ten of the columns matter. The peer gets standardised arrays ready made."""
+
+    def make(seed: int) -> pd.DataFrame:
+        # The same seed gives the same first columns.
+        return numeric(rows, columns, seed).assign(y=numeric(rows, 10, seed).y)
+
+    def standardised(data: pd.DataFrame) -> tuple[Any, Any]:
+        x = data.drop(columns="y").to_numpy()
+        return (x - x.mean(axis=0)) / x.std(axis=0), data.y.to_numpy()
+
+    def per_sd(result: Results) -> Any:
+        return (result.table().std_estimate[1:],)
+
+    def theirs(arrays: tuple[Any, Any]) -> Any:
+        return (LassoCV(cv=10).fit(*arrays).coef_ / arrays[1].std(),)
+
+    return Workload(
+        f'`lasso="cv"`, {rows:,} × {columns:,}',
+        make,
+        Contender("", lambda data: fit("y ~ .", data, lasso="cv"), answer=per_sd),
+        [Contender("scikit-learn", theirs, standardised)],
+        ("scikit-learn", goal),
+    )
+
+
 def _quantreg(data: pd.DataFrame) -> Any:
     result = smf.quantreg(formula(10), data).fit()
     return result.params, result.bse
@@ -93,6 +119,8 @@ def _options() -> Iterator[Workload]:
         [Contender("scikit-learn", _wide_ridge)],
         floor=floors.wide_ridge(),
     )
+    yield _lasso(100_000, 100, 4)
+    yield _lasso(200, 5_000, 1)
     yield Workload(
         "Absolute loss, 100,000 × 10",
         lambda seed: numeric(100_000, 10, seed),

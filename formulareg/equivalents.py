@@ -22,6 +22,7 @@ OPTIONS = _by_each(
         "freq_weights fweights": 'weights=Frequency("n")',
         "pweights probs": 'weights=Sampling("w")',
         "link dist": 'family=, such as "probit" or "weibull"',
+        "L1_wt l1_ratio": 'lasso="cv", with ridge= for the elastic net',
         "REML": "reml=False for maximum likelihood",
         "contrasts": "the coding in the formula: C(x, Sum)",
     }

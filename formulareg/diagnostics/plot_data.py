@@ -162,9 +162,9 @@ def path_curves(fit: Estimate) -> tuple[Floats, Floats, Floats]:
         path = fit.path()
     except FormulaRegError as error:
         raise NotAvailableError(str(error)) from None
-    # The grid runs far into both flat ends, where there is nothing to see.
+    # Ridge's grid runs far into both flat ends, where there is nothing to see.
     moving = (path.df < path.df[0] - 0.002) & (path.df > path.df[-1] + 0.02)
-    shown = moving | (np.abs(np.log10(path.strengths / strength)) < 1)
+    shown = bool(fit.lasso) | moving | (np.abs(np.log10(path.strengths / strength)) < 1)
     slopes = (path.coefficients[shown] * fit.data.spreads)[:, int(fit.spec.recipe.intercept) :]
     return path.strengths[shown], slopes, path.errors[shown]
 

@@ -149,7 +149,7 @@ def make_options(
         check_choice("loss", loss, ("squared", "absolute"))
     if penalty is not None and not isinstance(penalty, Penalty):
         raise FormulaRegError(
-            "penalty= takes a Penalty(value, gradient). For ridge, use ridge=, or for lasso, lasso=.",
+            "penalty= takes a Penalty(value, gradient). For ridge, use ridge=; for lasso, lasso=.",
             options=["ridge", "lasso"],
         )
     if not isinstance(ridge, Ridge):

@@ -71,13 +71,14 @@ def predictors(fit: Estimate) -> list[str]:
 
 
 def kept(fit: Estimate) -> list[str]:
-    """The predictors, less those whose every coefficient the lasso has set to zero."""
+    """The predictors. Of a lasso's, only those with a coefficient, from the largest per SD down."""
     if not fit.lasso:
         return predictors(fit)
     inputs, values = grid_of(fit.data).inputs, fit.coefficients.values
-    terms = (term for term, own in fit.spec.term_columns().items() if values[own].any())
-    names = {name for term in terms for factor in term for name in inputs[factor]}
-    return [name for name in predictors(fit) if name in names]
+    columns, sizes = fit.spec.term_columns(), np.abs(values) * fit.data.spreads
+    terms = [term for term, own in columns.items() if values[own].any()]
+    terms.sort(key=lambda term: -sizes[columns[term]].max())
+    return list(dict.fromkeys(name for term in terms for factor in term for name in inputs[factor]))
 
 
 def chosen(fit: Estimate, names: str | Sequence[str]) -> list[str]:

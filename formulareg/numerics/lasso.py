@@ -1,8 +1,7 @@
 """The lasso and the elastic net, solved exactly by an active-set method."""
 
 import numpy as np
-from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import lapack, qr_delete
 
 from formulareg.arrays import EPS, Floats, Ints, norm
 from formulareg.errors import ConvergenceError
@@ -111,8 +110,8 @@ class ActiveSet:
             stays[crossing[shares == share]] = False
             self.point[self.active] = np.where(stays, values + share * step, 0.0)
             for place in (~stays).nonzero()[0][::-1]:
-                unused = np.eye(len(self.factor), order="F")
-                less = linalg.qr_delete(unused, self.factor, place, 1, "col", True, False)[1]
+                pair = np.eye(len(self.factor), order="F"), self.factor
+                less = qr_delete(*pair, place, 1, "col", overwrite_qr=True, check_finite=False)[1]
                 self.factor = np.asfortranarray(less[:-1])
             self.active, self.signs = self.active[stays], self.signs[stays]
             slope = slope[stays] * (1 - share)

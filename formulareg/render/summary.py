@@ -332,7 +332,8 @@ def cautions(fit: Estimate) -> list[str]:
     if fit.lasso:
         found.append(
             "No standard errors, p-values or intervals are given: the lasso shrinks the estimates, "
-            "and chose the columns on these same rows. A zero is no evidence of no effect."
+            "and chose the columns on these same rows. A zero does not show that there is "
+            "no link."
         )
     elif fit.is_penalised:
         found.append(

@@ -35,6 +35,7 @@ ERRORS = [
 OTHERS = [
     {"absorb": "firm"},
     {"ridge": "cv"},
+    {"lasso": 20.0},
     {"loss": "absolute"},
     {"penalty": Penalty(total_value, smooth_gradient)},
     {"variance": "~ h"},

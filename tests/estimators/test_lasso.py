@@ -138,6 +138,21 @@ def test_any_fit_is_optimal(rows, columns, seed, shared, power, ridge, standardi
     assert ridge or (result.params != 0).sum() <= rows
 
 
+@pytest.mark.parametrize("ridge", [30.0, 3_000.0])
+def test_an_elastic_net_that_keeps_far_more_columns_than_rows(ridge):
+    frame, ones = sparse(20, 900), np.ones(20)
+    result, x = fit("y ~ .", frame, lasso=0.05, ridge=ridge), frame.drop(columns="y").to_numpy()
+    assert 300 < (result.params != 0).sum() < 900
+    assert_optimal(result, x, frame.y, ones, spreads(x, ones), ridge)
+
+
+def test_the_path_stops_before_it_fits_rounding():
+    frame = sparse(100, 3)
+    close = frame.assign(x3=frame.x0 + 1e-10 * np.cos(np.arange(100)))
+    found, expected = (fit("y ~ .", own, lasso="cv").fittedvalues for own in (close, frame))
+    assert_allclose(found, expected, atol=1e-6)
+
+
 def errors_by_sklearn(x, y, weights, folds, strength, ridge=0.0):
     total = 0.0
     for fold in np.unique(folds):
@@ -370,7 +385,7 @@ def test_tables_comparisons_plots_and_the_report(tmp_path):
     assert "no valid test" in compare(result, plain).tests.note.item()
     paths, errors = result.plot("lasso_path").axes
     strengths, slopes = paths.lines[0].get_data()
-    assert_allclose(slopes, result.path.x[strengths] * DATA.x.std(ddof=0))
+    assert_allclose(slopes, result.path.x * DATA.x.std(ddof=0))
     assert_allclose(errors.lines[0].get_ydata(), result.path.cv_error[strengths])
     text = result.report(tmp_path / "r.html", labels={"w": "<w>"}).read_text("utf-8")
     assert "kept 2 of 4 variables: x and g. It dropped year and &lt;w&gt;." in text

@@ -52,7 +52,7 @@ def test_every_kind_draws_hostile_names_and_into_given_axes(df, kind):
         unit = np.arange(len(data)) // 4
         data = data.assign(unit=unit, week=np.arange(len(data)) % 4, y=data.y + 9 * (unit % 3))
         formula += " + g * week + (1 | unit)"
-    result = fit(formula, data, ridge=1.0 if kind == "ridge_path" else 0.0)
+    result = fit(formula, data, ridge=1.0 if kind == "path" else 0.0)
     assert isinstance(result.plot(kind), Figure)
     figure = Figure()
     ax = figure.add_subplot()

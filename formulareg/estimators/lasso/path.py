@@ -21,7 +21,7 @@ from formulareg.threads import blas_for, share
 
 _GRID = np.logspace(0, -16, 16 * 20 + 1)  # as shares of the least strength that drops every column
 _UNSHRUNK = 1e-3  # of σ²: the path ends this near the fit with no lasso
-_SATURATED = 0.9  # columns kept for each row, past which the fit only passes through the rows
+_SATURATED = 0.9  # df for each row, past which a fit does little but pass through the rows
 
 
 def fold_obstacle(options: Options) -> str:
@@ -67,16 +67,16 @@ def _fits(data: ModelData, options: Options, include: float | None) -> tuple[Flo
         point, may_end = solver.solve(strength), strength < (include or np.inf)
         if may_end and not solver.is_certified(strength * solver.scales, data.qr.rss):
             break  # from here on the fit would turn on the columns' last digits
-        fits.append((strength, point, problem.df()))
+        fits.append((strength, point, df := problem.df()))
         squares = solver.squares + data.qr.rss
         is_unshrunk = (
             squares - least < _UNSHRUNK * squares / data.nobs + solver.size * solver.rounding
         )
-        is_saturated = not plain.rss and len(solver.active) > _SATURATED * data.rows
+        is_saturated = not data.qr.rss and df > _SATURATED * data.rows
         if (is_unshrunk or is_saturated) and strength <= (include or np.inf):
             break
-    strengths, points, df = map(np.array, zip(*fits))
-    return strengths, df, problem.coefficients(points)
+    strengths, points, dfs = map(np.array, zip(*fits))
+    return strengths, dfs, problem.coefficients(points)
 
 
 def _cross_validate(data: ModelData, options: Options, strengths: Floats) -> tuple[Floats, int]:
@@ -89,7 +89,7 @@ def _cross_validate(data: ModelData, options: Options, strengths: Floats) -> tup
         total = np.zeros(len(strengths))
         for kept, held in map(split, folds):
             ones, columns = kept[:, 0], kept.T[first:-1]
-            weight = ones @ ones
+            weight = float(ones @ ones)
             spreads = row_norms(columns - np.outer(columns @ ones / weight, ones)) / weight**0.5
             problem = Problem.of(
                 data, options, kept[:, first:], spreads, weight / data.total_weight
@@ -98,7 +98,7 @@ def _cross_validate(data: ModelData, options: Options, strengths: Floats) -> tup
             total += row_norms(held[:, -1] - values @ held.T[first:-1]) ** 2
         return total
 
-    return sum(share(errors, range(count), data.factor.size)) / data.total_weight, count
+    return np.sum(share(errors, range(count), data.factor.size), axis=0) / data.total_weight, count
 
 
 def _dealer(data: ModelData, lasso: Lasso) -> tuple[int, Callable[[Sample], Ints]]:

@@ -82,7 +82,8 @@ def effect_panels(
 
     if variable is not None:
         return list(map(of, effects.chosen(fit, variable)))
-    others = [name for name in effects.predictors(fit) if split is True or name != split[0]]
+    names = effects.kept(fit) or effects.predictors(fit)
+    others = [name for name in names if split is True or name != split[0]]
     for name in others[:MOST_EFFECTS]:
         try:
             panels.append(of(name))

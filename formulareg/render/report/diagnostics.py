@@ -332,9 +332,9 @@ class Diagnostics:
             return []
         panels = optional(solving.path_panels, self.words)
         text = (
-            f"{'The lasso' if self.fit.lasso else 'Ridge'} pulls the coefficients towards zero"
-            f"{', and some all the way' * bool(self.fit.lasso)}. It accepts some bias for estimates that "
-            "move less from one sample to the next, and the strength λ sets the trade."
+            f"{'The lasso' if self.fit.lasso else 'Ridge'} pulls the coefficients towards zero. It "
+            "accepts some bias for estimates that move less from one sample to the next, and the "
+            "strength λ sets the trade."
         )
         return [text, Pictures(panels)] if panels else []
 

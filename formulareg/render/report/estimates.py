@@ -35,7 +35,7 @@ def effect_section(words: Wording, focus: Sequence[str], course: Course | None =
     The means of a `course` have a section of their own, and are not given again.
     """
     fit, every = words.fit, effects.predictors(words.fit)
-    names = list(dict.fromkeys([*focus, *every]))[: max(MOST_EFFECTS, len(focus))]
+    names = list(dict.fromkeys([*focus, *effects.kept(fit)]))[: max(MOST_EFFECTS, len(focus))]
     found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
     shown = [Fitted(fit, effect) for effect in found if not effects.is_swallowed(fit, effect)]
     blocks: list[Block] = []
@@ -208,8 +208,9 @@ def fit_section(words: Wording) -> Section:
         error, own = (plain_number(math.sqrt(mse), 3) for mse in (held_out, statistics.mse(fit)))
         name = words.outcome.name if words.outcome.scale == "plain" else ""
         unit = "observation" if fit.data.weighting == "frequency" else "row"
+        others = "all the others" if each_row else "the other folds"
         text.append(
-            f"Predicting each {unit} from {'all the others' if each_row else 'the other folds'} misses by about "
+            f"Predicting each {unit} from {others} misses by about "
             f"{words.amount(name, error)} (root mean square), against {own} on the {unit}s that "
             "were fitted."
         )

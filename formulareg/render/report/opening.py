@@ -37,7 +37,7 @@ from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
 MOST_FINDINGS = 4
 _MANY_DROPPED = 0.1
-_MOST_LEVELS, _MOST_SELECTED = 8, 20
+_MOST_LEVELS, _MOST_SELECTED = 8, 12
 # In a fit's cautions: where they list names, and what marks a sentence as code.
 _NAMES = re.compile(r"(?<= for ).*?(?=: )|(?<=groups of )\S+|(?<=values of )\S+|^\S+(?= has only)")
 _GROUPS = re.compile(r"[^\s,()][^,()]*(?= \([\d,]+\))|(?<=s \()[^()]+")  # in a mixed fit's facts
@@ -69,7 +69,7 @@ def finding_section(
             if every or fit.effects or words.outcome.kind == "time"
             else None
         )
-    first = sentences.qualification(words, found[0]) if found else []
+    first = (sentences.qualification(words, found[0]) if found else []) + selection
     rest: list[Block] = []
     for own in found[1:]:
         rest += sentences.statement(words, own) + sentences.qualification(words, own)
@@ -92,7 +92,6 @@ def finding_section(
     if not fit.covariance.cautions and any(change.is_withheld for change in changes):
         warned.insert(0, f"A figure has {NO_ERROR} if the rows that bear on it do not vary.")
     under: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
-    under[:0] = selection
     under.append(Analyst([*details, *remedies]))
     # A short finding stays whole beside its picture. A long one runs on under the warnings.
     lines = sum(len(getattr(block, "items", [block])) for block in lead + first + rest)
@@ -106,15 +105,15 @@ def _selection(words: Wording) -> list[Block]:
     """What the lasso kept and dropped, and what that does not mean."""
     every, kept = effects.predictors(words.fit), dict.fromkeys(effects.kept(words.fit))
     names, dropped = (
-        in_words([words.label(name) for name in every if (name in kept) == side], _MOST_SELECTED)
-        for side in (True, False)
+        in_words([*map(words.label, own)], _MOST_SELECTED)
+        for own in (kept, [name for name in every if name not in kept])
     )
     return [
         f"The lasso kept {len(kept):,} of {counted(len(every), 'variable')}"
         + f": {names}" * bool(names)
         + f". It dropped {dropped}" * bool(dropped)
         + ".",
-        "That is a choice for prediction, and no test. A dropped variable may still matter: its "
+        "That is a choice for prediction, not a test. A dropped variable may still matter: its "
         "link may be weak, or a similar variable may stand in for it. A kept one may be there by "
         "chance, and its estimate is shrunk. Another sample could give another list.",
     ]
