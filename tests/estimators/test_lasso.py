@@ -241,6 +241,13 @@ def test_units_and_origins_change_nothing():
         assert_allclose((found.predict(data) - shift) * factor, expected.fittedvalues, rtol=1e-6)
 
 
+def test_a_far_column_without_an_intercept_keeps_its_own_spread():
+    frame = DATA.assign(far=1e8 + DATA.x)
+    largest = frame.y @ frame.far / frame.far.std(ddof=0)
+    found = fit("y ~ 0 + g + far", frame, lasso=largest / 2).params
+    assert_allclose(found, [0, 0, 0, frame.y @ frame.far / (frame.far @ frame.far) / 2], rtol=1e-6)
+
+
 def test_a_vanishing_strength_is_least_squares_on_ill_conditioned_columns():
     formula = "y ~ x + t + I(t**2) + I(t**3)"
     data = DATA.assign(t=1990 + DATA.index % 30)

@@ -30,9 +30,9 @@ class Problem:
         if free:
             means = columns[1:] @ columns[0] / (columns[0] @ columns[0])
             columns = columns[1:] - np.outer(means, columns[0])
-        lengths, sizes = row_norms(columns[:-1]), _CONSTANT * data.column_sizes[free:]
-        varies = (spreads[free:] > sizes) & (data.spreads[free:] > 0)
-        is_live = varies if free else lengths > sizes * data.total_weight**0.5
+        lengths, sizes = row_norms(columns[:-1]), data.column_sizes[free:] * data.total_weight**0.5
+        varies = ((spreads > _CONSTANT * data.spreads) & (data.spreads > 0))[free:]
+        is_live = (lengths > _CONSTANT * sizes) & (varies | (not free))
         lengths, spreads = np.where(is_live, lengths, 1.0), np.where(varies, spreads[free:], 1.0)
         assert options.lasso is not None
         scales = share * (spreads if options.lasso.standardize else 1.0) / lengths
