@@ -107,6 +107,7 @@ class Options:
     variance: str | None = None
     reml: bool | None = None
     lasso: Lasso | None = None
+    instruments: str | None = None
 
     @property
     def chosen_solver(self) -> Solver | None:
@@ -138,6 +139,7 @@ def make_options(
     variance: Any = None,
     reml: Any = None,
     repeated: Any = None,
+    instruments: Any = None,
     **unknown: Any,
 ) -> Options:
     """Check `fit`'s options. A combination that has no meaning is refused by name."""
@@ -178,6 +180,7 @@ def make_options(
         None if variance is None else _one_sided("variance", variance),
         reml,
         lasso=lasso if lasso is not None and lasso.strength != 0 else None,
+        instruments=None if instruments is None else _two_sided(instruments),
     )
     _check_weighting(options)
     _check_clusters(options)
@@ -205,6 +208,17 @@ def _one_sided(option: str, formula: Any) -> str:
             options=[option],
         )
     return formula.strip()
+
+
+def _two_sided(formula: Any) -> str:
+    sides = formula.split("~") if isinstance(formula, str) else []
+    if len(sides) != 2 or not all(map(str.strip, sides)):
+        raise FormulaRegError(
+            f"instruments={formula!r} needs the endogenous variables, a ~, and then their "
+            'instruments: instruments="educ ~ distance".',
+            options=["instruments"],
+        )
+    return str(formula.strip())
 
 
 def _column(option: str, value: Any) -> str | None:

@@ -339,6 +339,7 @@ def test_the_gap_bounds_what_is_left_and_a_wrong_answer_raises(monkeypatch):
         ({"variance": "~ g"}, "variance="),
         ({"repeated": Repeated("patient", "visit")}, "repeated="),
         ({"solver": "gd"}, "solver="),
+        ({"instruments": "x ~ dose"}, "instruments="),
         ({"se": "HC1"}, "se="),
         ({"ridge": "cv"}, 'ridge="cv"'),
         ({"ridge": Ridge(1, penalize_intercept=True)}, "penalize_intercept"),

@@ -29,6 +29,7 @@ def check(options: Options) -> None:
         "repeated": roles.repeated,
         "random effects": roles.random,
         "reml": options.reml,
+        "instruments": options.instruments,
         "loss": options.loss != "squared",
         "penalty": options.penalty,
         "solver": options.solver != "auto",
