@@ -37,6 +37,7 @@ def fit(
     se: str | NeweyWest | None = None,
     cluster: str | Sequence[str] | None = None,
     absorb: str | Sequence[str] | None = None,
+    panel: tuple[str | None, str] | None = None,
     ridge: float | Literal["cv"] | Ridge = 0.0,
     lasso: float | Literal["cv"] | Lasso = 0.0,
     loss: str | Loss = "squared",
@@ -66,7 +67,8 @@ def fit(
         for clusters and survey weights is "jackknife", with Satterthwaite's degrees of freedom.
         Under REML, "KR" is Kenward and Roger's.
     cluster: one or two columns that say which rows' errors go together.
-    absorb: columns of fixed effects, which get no coefficients.
+    absorb: columns of fixed effects, which get no coefficients. "a:b" has one for each pair.
+    panel: (unit, time), which lag(), lead(), diff() and NeweyWest follow. The unit can be None.
     ridge: a strength, "cv", or Ridge(...).
     lasso: a strength, "cv", or Lasso(...). With `ridge`, it is the elastic net.
     loss: "squared" (Gaussian likelihood), "absolute" (Laplace), or a Loss of your own.
@@ -84,6 +86,7 @@ def fit(
         se=se,
         cluster=cluster,
         absorb=absorb,
+        panel=panel,
         ridge=ridge,
         lasso=lasso,
         loss=loss,
