@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         FormulaRegWarning,
         NotAvailableError,
     )
-    from formulareg.estimators.options import Frequency, Ridge, Sampling
+    from formulareg.estimators.options import Frequency, Lasso, Ridge, Sampling
     from formulareg.families import Family, Student
     from formulareg.formula.grouping import Repeated
     from formulareg.inference.covariance.kinds import NeweyWest
@@ -46,6 +46,7 @@ __all__ = [
     "GaussianMLE",
     "GradientDescent",
     "LaplaceMLE",
+    "Lasso",
     "Loss",
     "ManyResults",
     "NeweyWest",
@@ -76,7 +77,7 @@ _HOMES = {
     "errors": ["ConvergenceError", "FormulaRegError", "FormulaRegWarning", "NotAvailableError"],
     "loading": ["load"],
     "many": ["ManyResults", "fit_many"],
-    "estimators.options": ["Frequency", "Ridge", "Sampling"],
+    "estimators.options": ["Frequency", "Lasso", "Ridge", "Sampling"],
     "families": ["Family", "Student"],
     "formula.grouping": ["Repeated"],
     "inference.covariance.kinds": ["NeweyWest"],

@@ -70,6 +70,17 @@ def predictors(fit: Estimate) -> list[str]:
     return list(dict.fromkeys(name for term in _terms(fit) for name in term))
 
 
+def kept(fit: Estimate) -> list[str]:
+    """The predictors. Of a lasso's, only those with a coefficient, from the largest per SD down."""
+    if not fit.lasso:
+        return predictors(fit)
+    inputs, values = grid_of(fit.data).inputs, fit.coefficients.values
+    columns, sizes = fit.spec.term_columns(), np.abs(values) * fit.data.spreads
+    terms = [term for term, own in columns.items() if values[own].any()]
+    terms.sort(key=lambda term: -sizes[columns[term]].max())
+    return list(dict.fromkeys(name for term in terms for factor in term for name in inputs[factor]))
+
+
 def chosen(fit: Estimate, names: str | Sequence[str]) -> list[str]:
     """The variables that the user's names stand for. A term such as log(x) stands for x."""
     inputs, known = grid_of(fit.data).inputs, predictors(fit)

@@ -117,6 +117,17 @@ def most_amplification(values: Any) -> Any:
     return np.minimum(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION)
 
 
+def gram_of(matrix: Matrix) -> Floats:
+    """The weighted cross-products of [1 X y] in float64. An intercept is that first column."""
+    raw = cross_products(matrix.rows, Precision(matrix.shift))[0]
+    expansion = matrix.expansion.with_column(len(matrix.shift) - 1)
+    gram = _project(raw, expansion)
+    if expansion.picks[0] == 0:
+        return gram
+    sums = expansion.from_raw(raw[0])
+    return np.block([[raw[:1, :1], sums], [sums[:, None], gram]])
+
+
 def _rebased(
     scan: Scan, columns: Columns, first: Factorisation, gram: Floats, shift: Floats
 ) -> Factorisation | None:

@@ -13,8 +13,7 @@ from formulareg.data.columns import either
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks
 from formulareg.design.dataset import Dataset
-from formulareg.design.groups import group_codes
-from formulareg.design.sample import Dropped, Sample, draw
+from formulareg.design.sample import Dropped, Sample, draw, group_codes
 from formulareg.errors import FormulaRegError, counted, listing, warn
 from formulareg.estimators.many.plan import Opener, Plan, record
 from formulareg.estimators.model import Model

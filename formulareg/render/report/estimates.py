@@ -35,7 +35,7 @@ def effect_section(words: Wording, focus: Sequence[str], course: Course | None =
     The means of a `course` have a section of their own, and are not given again.
     """
     fit, every = words.fit, effects.predictors(words.fit)
-    names = list(dict.fromkeys([*focus, *every]))[: max(MOST_EFFECTS, len(focus))]
+    names = list(dict.fromkeys([*focus, *effects.kept(fit)]))[: max(MOST_EFFECTS, len(focus))]
     found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
     shown = [Fitted(fit, effect) for effect in found if not effects.is_swallowed(fit, effect)]
     blocks: list[Block] = []
@@ -213,13 +213,15 @@ def fit_section(words: Wording) -> Section:
     share = optional(statistics.rsquared, fit)
     if share is not None and share >= 0 and fit.data.has_constant:
         text.append(_explained(words, share))
-    held_out = _leave_one_out(fit)
+    each_row = _leave_one_out(fit)
+    held_out = each_row or statistics.tuned_mse(fit)
     if held_out is not None:
         error, own = (plain_number(math.sqrt(mse), 3) for mse in (held_out, statistics.mse(fit)))
         name = words.outcome.name if words.outcome.scale == "plain" else ""
         unit = "observation" if fit.data.weighting == "frequency" else "row"
+        others = "all the others" if each_row else "the other folds"
         text.append(
-            f"Predicting each {unit} from all the others misses by about "
+            f"Predicting each {unit} from {others} misses by about "
             f"{words.amount(name, error)} (root mean square), against {own} on the {unit}s that "
             "were fitted."
         )
@@ -227,7 +229,7 @@ def fit_section(words: Wording) -> Section:
             text.append("That is a little hopeful, since λ was chosen on the same rows.")
         elif fit.data.roles.cluster or fit.covariance.lags is not None:
             text.append("Rows that are related help to predict each other, so new data may differ.")
-        sizes.append(("Leave-one-out", f"MSE {significant(held_out)}"))
+        sizes += [("Leave-one-out", f"MSE {significant(held_out)}")] * bool(each_row)
     blocks: list[Block] = [" ".join(text)] * bool(text)
     picture = optional(observed_panel, words) if effects.predictors(fit) else None
     if picture and fit.effects:
