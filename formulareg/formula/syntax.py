@@ -178,6 +178,12 @@ class _Expander:
 
     def _product(self, node: Any) -> _Sum:
         if node.type == "PYTHON_EXPR":
+            if node.token.extra != names.DOT and names.DOT in node.token.extra:
+                raise PatsyError(
+                    "right of ~ a dot stands for all other columns, so it cannot be inside a "
+                    "function. Name the column.",
+                    node,
+                )
             factors = self.others if node.token.extra == names.DOT else [self._factor(node)]
             return _Sum({}).add(((factor,) for factor in factors), node)
         if node.type in ("ONE", "ZERO"):

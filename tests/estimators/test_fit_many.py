@@ -359,3 +359,27 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(groups, "_MOST_SUMS", 9)
     with pytest.raises(fr.FormulaRegError, match="limit of 9 sums"):
         fr.fit_many("y ~ x", df, by="shop")
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("diff(.) ~ lag(x)", {"panel": ("firm", "year")}),
+        (". ~ x", {"absorb": "g:unit"}),
+        (". ~ x + z", {"lasso": 3.0}),
+        (". ~ x", {"instruments": "x ~ near"}),
+    ],
+)
+def test_each_outcome_takes_the_options_of_fit(formula, options):
+    df, names = wide()
+    df = df.assign(firm=df.index // 8, year=df.index % 8, near=df.x + df.z / 9)
+    found = quietly(formula, df, outcomes=names, **options)
+    with without_warnings():
+        alone = fr.fit(formula.replace(".", f"`{names[-1]}`"), df, **options)
+    np.testing.assert_allclose(found.params.loc[names[-1]], alone.params)
+
+
+def test_a_dot_inside_a_function_is_refused():
+    df, names = wide()
+    with pytest.raises(fr.FormulaRegError, match="cannot be inside a function"):
+        fr.fit_many(". ~ log(.)", df, outcomes=names)

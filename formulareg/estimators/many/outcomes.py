@@ -45,7 +45,7 @@ class Outcomes:
         wanted = wanted_columns(texts, roles)
         source = Source(data, lambda: replace(wanted, names=(*given[:20], *wanted.names)))
         inputs = [column for _, column in find_columns(" + ".join(texts), source.names)]
-        inputs += [name for name in roles.columns if name in source.names]
+        inputs += [n for n in wanted_columns([], roles).names if n in source.names]
         names = _matching(given, source.names, {*inputs, *mentioned(left)})
         self._left = _template(left, source.names, names, scope)
         beside = [column for _, column in find_columns(self._left, source.names)]
@@ -59,7 +59,8 @@ class Outcomes:
                 options=["outcomes", "stream"],
             )
         self._whole, self._inputs, self._options = whole, [*inputs, *beside], options
-        self._response = make_recipe(f"{self._left} ~ 1", [_OUTCOME, *beside], Roles(), scope)
+        timing = Roles(time=roles.time, panel=roles.panel)
+        self._response = make_recipe(f"{self._left} ~ 1", [_OUTCOME, *self._inputs], timing, scope)
         gaps = {name: own for name in names if (own := whole.columns[name].missing) is not None}
         for name in gaps if options.missing == "raise" else ():
             Model.plan(*self._problem(name), options, scope)  # for its error
@@ -74,8 +75,9 @@ class Outcomes:
             self._scope |= {name: scope[name] for name in mentioned(form.name) if name in scope}
         self.plan = Plan.of(dataset, options)
         self.fits = self.plan.blank(formula, "outcome", pd.Index(names, name="outcome"))
-        # What a left side makes of counted rows and of value labels is left to the single fit.
-        is_special = dataset.counted or any(whole.columns[name].labels for name in beside)
+        # What a left side makes of counted rows, value labels and lags is left to the single fit.
+        is_special = dataset.counted or self._response.shifts
+        is_special = is_special or any(whole.columns[name].labels for name in beside)
         if self.plan.is_least_squares and (self._left == _OUTCOME or not (form or is_special)):
             self._solve(names, dataset.whole())
 
