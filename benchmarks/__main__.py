@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import accuracy, families, features, many, mixed, processes, targets
+from benchmarks import accuracy, families, features, many, mixed, models, processes, targets
 from benchmarks.harness import race
 
 SUITES = [
@@ -19,6 +19,10 @@ SUITES = [
     "fits",
     "lags",
     "members",
+    "models",
+    "model-commands",
+    "model-members",
+    "growth",
     "commands",
     "memory",
     "streaming",
@@ -66,6 +70,10 @@ def main() -> None:
             "members": lambda: race(
                 (w for rows in sizes for w in features.members(rows, folder)), only
             ),
+            "models": lambda: race(models.fits(folder), only),
+            "model-commands": lambda: race(models.commands(folder), only),
+            "model-members": lambda: race(models.members(folder), only),
+            "growth": lambda: models.growth(only),
             "commands": lambda: race(processes.commands(folder, sizes), only),
             "memory": processes.memory,
             "streaming": processes.streaming,

@@ -27,9 +27,10 @@ def text(response: str) -> str:
     return response + formula(10, "g").removeprefix("y")
 
 
-def _rustystats(response: str, family: str) -> Contender:
+def rusty(response: str, family: str, columns: int = 10, factors: str = "g") -> Contender:
     """It takes no formula, and gets a Polars frame ready made."""
-    terms = {name: {"type": "linear"} for name in predictors(10)} | {"g": {"type": "categorical"}}
+    terms = {name: {"type": "linear"} for name in predictors(columns)}
+    terms |= {name: {"type": "categorical"} for name in factors.split()}
 
     def run(data: pl.DataFrame) -> Any:
         result = rustystats.glm_dict(response, terms, data, family=family).fit()
@@ -100,7 +101,7 @@ def workloads(folder: Path) -> Iterator[Workload]:
             ("Poisson", "count", "poisson", links.Poisson()),
             ("Gamma", "cost", "gamma", links.Gamma(links.links.Log())),
         ]:
-            others = [_glum(response, family), _rustystats(response, family)]
+            others = [_glum(response, family), rusty(response, family)]
             others.append(_statsmodels(response, theirs))
             target = None, 4 if rows == SIZES[-1] and family != "gamma" else 2
             yield Workload(f"{name}, {rows:,} rows", make, _ours(response, family), others, target)

@@ -41,7 +41,7 @@ print(json.dumps([time.perf_counter() - start, before, megabytes("VmHWM")]))
 """
 
 
-def _python(*arguments: object) -> None:
+def python(*arguments: object) -> None:
     command = [sys.executable, *map(str, arguments)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
@@ -65,7 +65,7 @@ def commands(folder: Path, sizes: tuple[int, ...]) -> Iterator[Workload]:
         return fit(MIXED, csv(200)).save(folder / "model.json"), path
 
     def their_model(path: Path) -> tuple[Path, Path]:
-        _python("-c", _THEIR_FIT + "result.save(sys.argv[3])", MIXED, csv(200), folder / "model")
+        python("-c", _THEIR_FIT + "result.save(sys.argv[3])", MIXED, csv(200), folder / "model")
         return folder / "model", path
 
     for rows in sizes:
@@ -73,11 +73,11 @@ def commands(folder: Path, sizes: tuple[int, ...]) -> Iterator[Workload]:
         yield Workload(
             f"New process: read a CSV, fit, print the summary, {rows:,} rows",
             make,
-            Contender("", lambda path: _python("-m", "formulareg", "fit", MIXED, path)),
+            Contender("", lambda path: python("-m", "formulareg", "fit", MIXED, path)),
             [
                 Contender(
                     "statsmodels",
-                    lambda path: _python("-c", _THEIR_FIT + "print(result.summary())", MIXED, path),
+                    lambda path: python("-c", _THEIR_FIT + "print(result.summary())", MIXED, path),
                 )
             ],
         )
@@ -86,7 +86,7 @@ def commands(folder: Path, sizes: tuple[int, ...]) -> Iterator[Workload]:
             make,
             Contender(
                 "",
-                lambda path: _python(
+                lambda path: python(
                     "-m", "formulareg", "fit", MIXED, path, "--report", folder / "r.html"
                 ),
             ),
@@ -94,10 +94,10 @@ def commands(folder: Path, sizes: tuple[int, ...]) -> Iterator[Workload]:
         yield Workload(
             f"New process: load a model, predict a CSV with intervals, {rows:,} rows",
             make,
-            Contender("", lambda paths: _python("-m", "formulareg", "predict", *paths), our_model),
+            Contender("", lambda paths: python("-m", "formulareg", "predict", *paths), our_model),
             [
                 Contender(
-                    "statsmodels", lambda paths: _python("-c", _THEIR_PREDICT, *paths), their_model
+                    "statsmodels", lambda paths: python("-c", _THEIR_PREDICT, *paths), their_model
                 )
             ],
         )

@@ -45,6 +45,37 @@ def outcomes(rows: int, seed: int) -> pd.DataFrame:
     )
 
 
+def study(rows: int, seed: int, columns: int = 4, groups: int | None = None) -> pd.DataFrame:
+    """Patients seen at several visits, with skewed and correlated measures and every outcome."""
+    random, groups = np.random.default_rng([seed, 4]), groups or rows // 5
+    patient, visit = np.arange(rows) % groups, np.arange(rows) // groups
+    x = random.normal(size=(columns, rows)) + random.normal(size=rows)
+    level, z, noise = random.normal(size=groups)[patient], *random.normal(size=(2, rows))
+    arm, site = patient % 3, random.choice(7, rows, p=np.arange(3, 10) / 42)
+    x[0] += z + noise / 2
+    x[1] = np.exp(x[1] / 3)
+    eta = (x[0] - x[1] + x[2:].sum(axis=0) / columns) / 5 + arm / 4 - site / 10
+    times, ends = np.exp(eta) * random.weibull(0.8, rows), random.uniform(0.1, 3, rows)
+    y = eta + level + noise * np.exp(x[0] / 10)
+    return pd.DataFrame(
+        {f"x{index}": 10.0 ** (index % 4) * (own + index) for index, own in enumerate(x)}
+    ).assign(
+        arm=pd.array(["high", "low", "placebo"], "str").take(arm),
+        site=pd.array([f"clinic {letter}" for letter in "ABCDEFG"], "str").take(site),
+        patient=patient,
+        visit=visit,
+        z=z,
+        y=y,
+        level=np.maximum(y, -1),
+        yes=1 * (random.logistic(size=rows) < eta - 0.5),
+        count=random.poisson(np.exp(eta)),
+        falls=random.poisson(np.exp(eta) * random.gamma(1, 3, rows)),
+        cost=np.exp(eta) * random.gamma(1.2, 500, rows),
+        time=np.minimum(times, ends),
+        seen=1 * (times <= ends),
+    )
+
+
 def panel(rows: int, workers: int, firms: int, seed: int) -> pd.DataFrame:
     random, frame = np.random.default_rng([seed, 2]), numeric(rows, 3, seed)
     for name, count in {"worker": workers, "firm": firms}.items():
