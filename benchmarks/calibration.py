@@ -32,6 +32,14 @@ def joint(result):
     return result.anova().loc["arm", "p"], np.nan, np.nan
 
 
+def all_slopes(result):
+    return (
+        result.test(", ".join(f"{name} = 0" for name in result.params.index[1:])).pvalue,
+        np.nan,
+        np.nan,
+    )
+
+
 def every_pair(result):
     """The family of contrasts errs if any of them does."""
     table = result.contrasts("arm")
@@ -87,6 +95,24 @@ def rows(count, treated=None, noise="normal", spread=1.0):
         return {"x": x, "y": y, "pair": np.arange(count) // 2}
 
     return draw
+
+
+def beyond(name, quantile, draw, spread=None, **more):
+    """Noise that is scaled by `spread` must have its quantile at zero, so that x has no effect."""
+
+    def uneven(random):
+        data = draw(random)
+        return data | {"y": (data["y"] - special.ndtri(quantile)) * spread(data["x"])}
+
+    options = {"quantile": quantile, **more.pop("options", {})}
+    name = f"{quantile}: {name}"
+    return Design(
+        name,
+        uneven if spread else draw,
+        options,
+        {"se": "CR1" if "cluster" in options else "HC0"},
+        **more,
+    )
 
 
 def clusters(sizes, treated=None, noise="normal", arms=2):
@@ -368,6 +394,31 @@ DESIGNS = {
         Design("Counts, x a number", rows(400, noise="counts"), MEDIAN, {"se": "HC0"}),
         clustered("3 treated clusters of 30", clusters([10] * 30, 3), options=MEDIAN),
         Design("The median between two humps", rows(400, 200, "two humps"), MEDIAN),
+    ],
+    "Quantiles": [
+        beyond("40 rows", 0.9, rows(40, 20)),
+        beyond("200 rows, heavy tails", 0.9, rows(200, 100, "heavy")),
+        beyond("200 rows, skewed", 0.1, rows(200, 100, "skewed")),
+        beyond("1,000 rows, spread rises with a skewed x", 0.9, rows(1000), lambda x: 0.3 + x),
+        beyond("15 treated of 400, 3 times the spread", 0.9, rows(400, 15), lambda x: 1 + 2 * x),
+        beyond("40 treated of 400, 3 times the spread", 0.9, rows(400, 40), lambda x: 1 + 2 * x),
+        beyond("10 treated of 400, 3 times the spread", 0.75, rows(400, 10), lambda x: 1 + 2 * x),
+        beyond("10 treated of 400, 3 times the spread", 0.5, rows(400, 10), lambda x: 1 + 2 * x),
+        beyond(
+            "Five arms of 40, joint test",
+            0.9,
+            clusters([1] * 200, arms=5),
+            formula=ARMS,
+            measure=all_slopes,
+        ),
+        beyond("30 clusters", 0.9, clusters([10] * 30, 15), options={"cluster": "g"}),
+        beyond("4 treated clusters of 30", 0.9, clusters([20] * 30, 4), options={"cluster": "g"}),
+        beyond("1,000 rows, skewed", 0.99, rows(1000, 500, "skewed")),
+        beyond(
+            "200 treated of 2,000, 3 times the spread", 0.99, rows(2000, 200), lambda x: 1 + 2 * x
+        ),
+        beyond("20 clusters of 100", 0.99, clusters([100] * 20, 10), options={"cluster": "g"}),
+        beyond("20 treated of 400", 0.99, rows(400, 20)),
     ],
     "Huber's loss": [
         Design("15 rows, heavy tails", rows(15, noise="heavy"), {"loss": HUBER}, {"se": "HC1"}),

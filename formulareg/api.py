@@ -38,6 +38,7 @@ def fit(
     absorb: str | Sequence[str] | None = None,
     ridge: float | Literal["cv"] | Ridge = 0.0,
     loss: str | Loss = "squared",
+    quantile: float | None = None,
     penalty: Penalty | None = None,
     solver: str | Solver = "auto",
     missing: str = "drop",
@@ -65,6 +66,7 @@ def fit(
     absorb: columns of fixed effects, which get no coefficients.
     ridge: a strength, "cv", or Ridge(...).
     loss: "squared" (Gaussian likelihood), "absolute" (Laplace), or a Loss of your own.
+    quantile: fit this quantile of the outcome, such as 0.9. Absolute loss is 0.5.
     penalty: a Penalty of your own, added to the loss.
     solver: "closed_form", "newton", "lbfgs", "cg", "gd", "sgd", or a solver object.
     missing: "drop" incomplete rows, or "raise".
@@ -80,6 +82,7 @@ def fit(
         absorb=absorb,
         ridge=ridge,
         loss=loss,
+        quantile=quantile,
         penalty=penalty,
         solver=solver,
         missing=missing,
@@ -111,7 +114,7 @@ class _Likelihood:
 
     @user_facing
     def __init__(self, formula: str, data: Any, **options: Any) -> None:
-        if taken := options.keys() & {"loss", "penalty", "solver", *self._fixed}:
+        if taken := options.keys() & {"loss", "quantile", "penalty", "solver", *self._fixed}:
             raise TypeError(f"{type(self).__name__}() takes no {min(taken)}=")
         if options.get("variance"):  # so that `fit` maximises `loglike`
             options.setdefault("reml", False)

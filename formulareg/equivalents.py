@@ -22,6 +22,7 @@ OPTIONS = _by_each(
         "freq_weights fweights": 'weights=Frequency("n")',
         "pweights probs": 'weights=Sampling("w")',
         "link dist": 'family=, such as "probit" or "weibull"',
+        "tau q": "quantile=0.9",
         "REML": "reml=False for maximum likelihood",
         "contrasts": "the coding in the formula: C(x, Sum)",
     }
@@ -56,6 +57,7 @@ MEMBERS = _by_each(
         "margins get_margeff avg_slopes avg_comparisons": "effect()",
         "lincom nlcom t_test": "estimate()",
         "f_test wald_test": "test()",
+        "cv cross_val_score cross_val_predict": "cross_validate()",
         "ranef": "random_effects",
         "get_prediction": "predict_interval()",
     }

@@ -39,9 +39,11 @@ class NotAvailableError(FormulaRegError):
 class ConvergenceError(FormulaRegError):
     """A solver diverged or ran out of iterations. `trace` holds the iterations that it made."""
 
-    def __init__(self, message: str, trace: Any = None) -> None:
+    def __init__(self, message: str, trace: Any = None, run: Any = None) -> None:
         super().__init__(message, options=["solver", "max_iter", "tolerance"])
         self.trace = trace
+        self.run = run  # the solver's own record
+        self.route: Any = None  # its points as working coefficients, if the estimator can tell
 
 
 class FormulaRegWarning(Message, UserWarning):

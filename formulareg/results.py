@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 import pandas as pd
 
@@ -41,6 +41,9 @@ from formulareg.render.subgroups import Subgroups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from formulareg.numerics.solvers.base import Solver
+    from formulareg.render.cross_validation import CrossValidation
 
 T = TypeVar("T")
 _TEXT = pd.Index([""]).dtype  # naming it saves pandas the time to infer it
@@ -268,7 +271,7 @@ class Results:
 
     @_member
     def scale(self) -> float:
-        """The Laplace scale under absolute loss, Σ weight·|residual| / n; otherwise `sigma2`."""
+        """The Laplace scale, or mean loss, under absolute loss or `quantile`; else `sigma2`."""
         return statistics.scale(self._fit)
 
     @_member
@@ -352,6 +355,14 @@ class Results:
     def trace(self) -> pd.DataFrame:
         """The start and each iteration: `objective`, `gradient_norm`, `step`."""
         return self._fit.trace.frame()
+
+    @user_facing
+    def steps(self, solver: "str | Solver" = "gd", count: int = 50) -> pd.DataFrame:
+        """The coefficients at the start and after each of a solver's first `count` steps.
+
+        The run need not converge, so its last row is no fit. Draw it: plot("likelihood", steps=…).
+        """
+        return coefficients.steps_table(self._fit, solver, count)
 
     @_member
     def ridge(self) -> float:
@@ -513,6 +524,20 @@ class Results:
     def influence(self) -> pd.DataFrame:
         """By row: `leverage`, `student_resid`, `cooks_d`, `std_resid`, `dffits`, `loo_resid`."""
         return influence.influence(self._fit)
+
+    @user_facing
+    def cross_validate(
+        self, folds: int = 10, groups: str | Literal[False] | None = None, seed: int = 0
+    ) -> "CrossValidation":
+        """Out-of-fold `predictions` and their `errors`, such as `rmse`, on the outcome's scale.
+
+        Each fold's fit learns its own transforms and tuning. The fit's clusters or groups stay
+        whole, or those of the column `groups`; False splits the rows regardless.
+        """
+        from formulareg.diagnostics.cross_validation import cross_validate
+        from formulareg.render.cross_validation import CrossValidation
+
+        return CrossValidation(**vars(cross_validate(self._fit, folds, groups, seed)))
 
     @user_facing
     def vif(self) -> pd.Series:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, counted, require, user_facing
@@ -27,7 +28,7 @@ require("sklearn", "formulareg[sklearn]", "FormulaRegressor")
 
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
 from sklearn.metrics import r2_score  # noqa: E402
-from sklearn.utils.validation import check_is_fitted  # noqa: E402
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d  # noqa: E402
 
 _ONE_COLUMN = re.compile(r"""`[^`]+`|Q\((['"])[^'"]+\1\)|[^\W\d][\w.]*""")
 _LONGEST_CONSTANT = 1_000
@@ -42,7 +43,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
     scope: functions and constants for formulas that are set later, as in a grid search. Those that
         the first formula names are taken from the caller when the estimator is made.
 
-    It predicts the outcome's mean, which for a yes-or-no family is the chance of a yes.
+    It predicts the outcome's mean or `quantile`. For a yes or no, that is the chance of a yes.
     The other parameters are `fit`'s. After fitting, `result_` holds the Results.
     """
 
@@ -62,6 +63,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         absorb: str | Sequence[str] | None = None,
         ridge: float | Literal["cv"] | Ridge = 0.0,
         loss: str | Loss = "squared",
+        quantile: float | None = None,
         penalty: Penalty | None = None,
         solver: str | Solver = "auto",
         missing: str = "drop",
@@ -71,6 +73,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self.absorb, self.ridge, self.loss, self.penalty = absorb, ridge, loss, penalty
         self.solver, self.missing, self.scope = solver, missing, scope
         self.family, self.variance, self.repeated, self.reml = family, variance, repeated, reml
+        self.quantile = quantile
         self._captured = _capture(f"{formula} {variance}", callers_scope())
 
     def __sklearn_clone__(self) -> Self:
@@ -88,8 +91,14 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the transforms, levels and coefficients from these rows alone."""
         given = frame = _as_frame(X)
+        if not _has_names(X):  # a frame can hold the response, and so need no other column
+            check_array(
+                X, dtype=None, ensure_all_finite=False, ensure_min_samples=2, estimator=self
+            )
         response, right = _split(self.formula)
         if y is not None:
+            if not isinstance(y, pd.Series | pd.DataFrame) and np.asarray(y).shape[1:] == (1,):
+                y = column_or_1d(y, warn=True)
             frame = frame.drop(columns=_copies_of(y, frame, mentioned(right)))
             response = response or _unused("y", [*frame.columns, *mentioned(right)])
             frame = frame.assign(**{response: _by_position("y", y, len(frame))})
@@ -115,6 +124,10 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         formula = f"{as_code(response)} ~ {right}"
         model = Model.open(formula, frame, make_options(**settings), scope)
         self.result_, self.n_features_in_ = Results(model.fit()), given.shape[1]
+        if _has_names(X) and all(isinstance(name, str) for name in given.columns):
+            self.feature_names_in_ = given.columns.to_numpy(object, copy=True)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     @user_facing
@@ -124,8 +137,8 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         frame = _as_frame(X)
         if not _has_names(X) and frame.shape[1] != self.n_features_in_:
             raise FormulaRegError(
-                f"X has {counted(frame.shape[1], 'column')}, and had {self.n_features_in_:,} in "
-                "the fit. Pass the same columns in the same order."
+                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Pass the same columns in the same order."
             )
         return self.result_.predict(frame).to_numpy(copy=True)
 
@@ -194,14 +207,16 @@ def _has_names(X: Any) -> bool:
 
 
 def _as_frame(X: Any) -> pd.DataFrame:
+    if sparse.issparse(X):
+        raise FormulaRegError("X is sparse, which is not supported. Pass X.toarray().")
     if _has_names(X):
         return pd.DataFrame(X.to_pandas() if hasattr(X, "to_pandas") else X)
-    if np.ndim(X) != 2 or hasattr(X, "toarray"):
+    if (values := np.asarray(X)).ndim != 2:
         raise FormulaRegError(
-            "X must be a DataFrame, or a dense array with a row for each sample. For one "
-            "predictor, use x.reshape(-1, 1)."
+            "X must be a DataFrame, or an array with a row for each sample. Reshape your data: for "
+            "one predictor, use x.reshape(-1, 1)."
         )
-    frame = pd.DataFrame(X)
+    frame = pd.DataFrame(X if isinstance(X, list | tuple | pd.DataFrame) else values)
     return frame.set_axis([f"x{place}" for place in range(frame.shape[1])], axis=1)
 
 

@@ -111,6 +111,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--reml", action=argparse.BooleanOptionalAction, help="--no-reml is maximum likelihood")
     add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
     add("--loss", default="squared", help="squared (default) or absolute")
+    add("--quantile", metavar="Q", type=float, help="fit this quantile of the outcome, such as 0.9")
     add("--missing", default="drop", help="drop (default) incomplete rows, or raise an error")
 
     add = parser.add_argument_group("standard errors").add_argument
@@ -125,11 +126,15 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--penalize-intercept", action="store_true", help="shrink the intercept too")
     add("--folds", metavar="K", type=int, help="k-fold in place of leave-one-out")
 
+    add = parser.add_argument_group("prediction error").add_argument
+    add("--cross-validate", metavar="K", type=int, help="add the errors of K folds' predictions")
+    add("--groups", metavar="COL", help="keep these whole (default: the clusters or groups)")
+
     add = parser.add_argument_group("the solver").add_argument
     add("--solver", default="auto", help=f"auto (default), closed_form, {', '.join(_ITERATIVE)}")
     add("--max-iter", metavar="N", type=int, help="the most iterations")
     add("--tolerance", metavar="X", type=float, help="where to stop, in standard errors")
-    add("--seed", metavar="N", type=int, help="the seed for --folds and for sgd")
+    add("--seed", metavar="N", type=int, help="the seed for folds and for sgd")
 
     add = parser.add_argument_group("the report").add_argument
     add("--title", metavar="TEXT", help="its heading")
@@ -234,6 +239,7 @@ def _output(text: str) -> str:
 
 def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
     """Refuse a flag that would do nothing without another."""
+    is_random = (given.folds, given.cross_validate) != (None, None) or given.solver == "sgd"
     for names, needed, is_met in [
         (["title", "label", "unit", "focus"], "--report", given.report is not None),
         (["df"], "--family student", given.family == "student"),
@@ -241,7 +247,8 @@ def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> 
         (["lags", "time"], f"--se {NEWEY_WEST}", given.se == NEWEY_WEST),
         (["standardize", "penalize_intercept"], "--ridge", given.ridge is not None),
         (["folds"], "--ridge cv", given.ridge == "cv"),
-        (["seed"], "--folds or --solver sgd", given.folds is not None or given.solver == "sgd"),
+        (["groups"], "--cross-validate", given.cross_validate is not None),
+        (["seed"], "--folds or --solver sgd, or --cross-validate", is_random),
         (["max_iter", "tolerance"], f"--solver {'|'.join(_ITERATIVE)}", given.solver in _ITERATIVE),
     ]:
         for name in names:

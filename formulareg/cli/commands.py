@@ -22,6 +22,7 @@ from formulareg.formula.grouping import Repeated
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.linear import check_alpha
 from formulareg.numerics.solvers.choose import SOLVERS
+from formulareg.numerics.solvers.settings import check_whole
 from formulareg.results import Results
 
 
@@ -31,7 +32,16 @@ def fit(given: Namespace) -> None:
     check_alpha(given.alpha)
     check_apart([given.file], [given.save, given.report])
     result = _fitted(given.formula, file, options)
-    text = as_json(result, given.alpha) if given.json else str(result.summary(given.alpha))
+    folds = None
+    if given.cross_validate is not None:
+        check_whole("cross_validate", given.cross_validate, 2)
+        folds = result.cross_validate(given.cross_validate, given.groups, given.seed or 0)
+    if given.json:
+        text = as_json(
+            result, given.alpha, folds and {"errors": folds.errors, "notes": folds.notes}
+        )
+    else:
+        text = str(result.summary(given.alpha)) + (f"\n\n{folds}" if folds else "")
     report = partial(
         result.report,
         title=given.title,
@@ -121,6 +131,7 @@ def _options(given: Namespace) -> Options:
         absorb=given.absorb,
         ridge=ridge,
         loss=given.loss,
+        quantile=given.quantile,
         solver=_solver(given),
         missing=given.missing,
     )

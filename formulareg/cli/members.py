@@ -22,7 +22,7 @@ _MEMBERS = (
 )
 
 
-def as_json(result: Results, alpha: float) -> str:
+def as_json(result: Results, alpha: float, cross_validation: Any = None) -> str:
     """Every fit has the same keys. What is undefined, infinite or refused is null."""
     members = {}
     for name in _MEMBERS:
@@ -33,6 +33,7 @@ def as_json(result: Results, alpha: float) -> str:
     members["other_params"] = other_parameters.table(result._fit, alpha)
     members["df"] = result.table(alpha).get("df")
     members["cautions"] = [*result._fit.covariance.cautions, *result._fit.method.cautions]
+    members["cross_validation"] = cross_validation
     return json.dumps(_plain(members), indent=2, allow_nan=False)
 
 

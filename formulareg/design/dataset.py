@@ -41,10 +41,12 @@ class Dataset:
     parent: tuple[Recipe, str] | None = None  # the recipe that this is a part of, and its name
     given: Any = None  # the user's data, for columns that are wanted later
     absence: str = "a saved model holds none. Fit it again on its data."  # why, if it has no rows
+    untaught: Recipe | None = None  # as it was before it learnt from the rows
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle must not carry off the columns that the model does not use."""
-        return {**vars(self), "given": None}
+        state, recipe = {**vars(self), "given": None}, self.untaught
+        return state | {"untaught": None} if recipe and _takes_values(recipe) else state
 
     @classmethod
     def open(
@@ -64,15 +66,15 @@ class Dataset:
             made = {n: make_part(n, text, recipe, source.names, scope) for n, text in parts.items()}
             recipe = replace(recipe, parts=made)
         # The caller's own functions and objects may not be safe to share among threads.
-        is_shared = any(e.captured for r in (recipe, *recipe.parts.values()) for e in r.computed)
-        chunks = source.select(recipe.columns, not is_shared)
+        chunks = source.select(recipe.columns, not _takes_values(recipe))
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
-        recipe = _taught(recipe, chunks)
+        untaught, recipe = recipe, taught(recipe, chunks)
         if chunks.whole is None:
             return cls(recipe, chunks, strict, None)
         sample = _on_chunk(recipe, strict, None, lambda sample: sample, chunks.whole)
-        return cls(recipe, chunks, strict, sample, _witness(chunks.whole), given=data)
+        witness = _witness(chunks.whole)
+        return cls(recipe, chunks, strict, sample, witness, given=data, untaught=untaught)
 
     @property
     def counted(self) -> bool:
@@ -139,7 +141,7 @@ class Dataset:
         factor = bind_alone(text, known, scope)
         dataset = self.with_columns(factor.program.columns, purpose)
         alone = Recipe(text, factor, {factor.name: factor}, (), (), True, recipe.roles)
-        factors = {**recipe.factors, **_taught(alone, dataset.chunks).factors}
+        factors = {**recipe.factors, **taught(alone, dataset.chunks).factors}
         return dataset.under(replace(recipe, factors=factors))
 
     def under(self, recipe: Recipe) -> "Dataset":
@@ -175,10 +177,15 @@ class Dataset:
         return partial(_on_chunk, recipe, self.strict, part, task)
 
 
-def _taught(recipe: Recipe, chunks: Chunks) -> Recipe:
+def _takes_values(recipe: Recipe) -> bool:
+    """Whether it holds any of the caller's own."""
+    return any(e.captured for r in (recipe, *recipe.parts.values()) for e in r.computed)
+
+
+def taught(recipe: Recipe, chunks: Chunks) -> Recipe:
     """The recipe, and its parts, with all that they must learn from the rows."""
     if recipe.parts:
-        recipe = replace(recipe, parts={n: _taught(p, chunks) for n, p in recipe.parts.items()})
+        recipe = replace(recipe, parts={n: taught(p, chunks) for n, p in recipe.parts.items()})
     if chunks.whole is not None and (labels := labels_of(chunks.whole)):
         recipe = recipe.with_labels(labels)
         _warn_of_labelled_numbers(recipe, chunks.whole)

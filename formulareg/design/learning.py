@@ -87,6 +87,8 @@ class _Blank(dict[str, Column]):
 
 def _has_something_to_learn(expression: Expression) -> bool:
     program = expression.program
+    if not expression.rowwise:  # only learning finds that out, so it is done
+        return False
     return bool(program.steps or program.contrast or expression.captured or not program.plain)
 
 

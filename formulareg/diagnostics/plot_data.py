@@ -180,8 +180,11 @@ class Surface:
     route: Floats  # 2 × the optimiser's points
 
 
-def likelihood_surface(fit: Estimate, names: list[str]) -> Surface:
-    """The contours are exact ellipses, since the sum of squares is quadratic."""
+def likelihood_surface(fit: Estimate, names: list[str], steps: Floats | None = None) -> Surface:
+    """The contours are exact ellipses, since the sum of squares is quadratic.
+
+    `steps` is a route to draw in place of the fit's own.
+    """
     data, squares = fit.data, fit.squares
     if squares is None or not fit.is_linear or data.embedding is not None:
         raise NotAvailableError(
@@ -199,7 +202,7 @@ def likelihood_surface(fit: Estimate, names: list[str]) -> Surface:
     shrunk = fit.shrinkage.scales * fit.coefficients.shifted if fit.shrinkage else 0.0
     least = squares.rss + fit.ridge * float(np.sum(shrunk**2))
     peak = fit.coefficients.values[pair]
-    route = data.unshifted(fit.route.T, fit.coefficients.constant)[pair]
+    route = data.unshifted(fit.route.T, fit.coefficients.constant)[pair] if steps is None else steps
     axes = np.linalg.qr(fit.coefficients.root[pair].T).R.T
     farthest = np.linalg.norm(np.linalg.solve(axes, route - peak[:, None]), axis=0).max()
     radii = max(farthest, math.sqrt(6 * least / data.nobs)) * np.linspace(1, 0.1, _RINGS)

@@ -39,6 +39,12 @@ class Refits(Protocol):
     def refit(self, dataset: Dataset) -> "Estimate":
         """The same model on other rows."""
 
+    def retrain(self, dataset: Dataset) -> "Estimate":
+        """The same, with any penalty tuned afresh. It is for predictions: no robust errors."""
+
+    def steps(self, solver: Any, count: int) -> tuple[Floats, list[int]]:
+        """A solver's first points as working coefficients, and the number of each one's step."""
+
     def by_maximum_likelihood(self) -> "Estimate":
         """The same model and rows, without REML."""
 

@@ -85,6 +85,7 @@ class Covariance:
     cautions: tuple[str, ...] = ()
     lags: int | None = None  # how far apart the rows may be whose correlation it allows for
     is_erratic: bool = False  # whether a few rows can sway it, as they do a heavy-tailed family's
+    may_lack_df: bool = False  # whether a combination's df can be NaN, which leaves it no error
     df_name: str = "Satterthwaite's"  # of those in `satterthwaite`
 
     @property

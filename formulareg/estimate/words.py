@@ -38,3 +38,11 @@ class Verification:
     method: str
     solver: str
     iterations: int
+
+
+def percentile(quantile: float) -> str:
+    """'median', '90th percentile', '2.5th percentile'."""
+    number = f"{100 * quantile:.10g}"
+    is_regular = "." in number or number[-2:-1] == "1"
+    ending = "th" if is_regular else {"1": "st", "2": "nd", "3": "rd"}.get(number[-1], "th")
+    return "median" if quantile == 0.5 else f"{number}{ending} percentile"

@@ -1,4 +1,7 @@
-"""The Laplace likelihood: least absolute deviations, solved exactly."""
+"""Least absolute deviations, solved exactly, and any other quantile q by tilting them.
+
+A row's loss is |r| + tilt·r, with a tilt of 2q − 1. That is twice the pinball loss.
+"""
 
 import math
 from dataclasses import replace
@@ -11,7 +14,7 @@ from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.errors import FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.estimate.scores import LEAST_CURVATURE
-from formulareg.estimate.words import Method, Verification
+from formulareg.estimate.words import Method, Verification, percentile
 from formulareg.estimators import words
 from formulareg.estimators.custom import check_loss_options, row_scores, with_bread
 from formulareg.estimators.least_squares.coordinates import Coordinates, whitened
@@ -26,48 +29,60 @@ from formulareg.numerics.residuals import Line
 from formulareg.numerics.ridge import spectrum
 
 _NEAR_ROWS, _FEW_VALUES, _TIED_ROWS = 2.0, 3, 0.75
-_MANY_ROWS = 15
+_FEWEST_CROSSED = 0.5  # rows, under which a side of the sign test shows nothing
 _FLAT = 1.5  # times the kernel's interval, which chance alone seldom makes the sign test's
 _LABEL = 'loss="absolute"'
 _TIES = (
-    "the outcome takes few values near the fit, so its median moves in jumps. Compare means, with "
+    "the outcome takes few values near the fit, so its {} moves in jumps. Compare means, with "
     'loss="squared" and se="jackknife".'
 )
-_NOT_UNIQUE = "Other coefficients reach the same absolute loss; this is one of the best fits."
+_NOT_UNIQUE = "Other coefficients reach the same {} loss; this is one of the best fits."
+
+
+def _label(options: Options) -> str:
+    return _LABEL if options.quantile == 0.5 else f"quantile={options.quantile!r}"
 
 
 def check(options: Options) -> None:
+    label = _label(options)
     if options.penalty:
         raise FormulaRegError(
-            'penalty= needs a smooth loss, and loss="absolute" is not. Use ridge=.',
-            options=["loss", "ridge"],
+            f"penalty= needs a smooth loss, and {label} is not. Use ridge=.",
+            options=[options.loss_option, "ridge"],
         )
     if options.solver != "auto":
         raise FormulaRegError(
-            'loss="absolute" is not smooth and has its own exact method, so '
+            f"{label} is not smooth and has its own exact method, so "
             f"solver={options.solver!r} does not apply. Leave solver= out.",
-            options=["loss", "solver"],
+            options=[options.loss_option, "solver"],
         )
-    check_loss_options(options, _LABEL)
+    check_loss_options(options, label)
 
 
 def default_se(options: Options) -> str:
     return "kernel"
 
 
-def needs_all_rows(options: Options) -> str:
-    return _LABEL
+needs_all_rows = _label
 
 
 def describe(data: ModelData, options: Options, is_unique: bool) -> Method:
     likelihood = " (Laplace maximum likelihood)" * (data.weighting != "sampling")
+    name, loss, more = f"Least absolute deviations{likelihood}", "|residual|", {}
+    if tilt := 2 * options.quantile - 1:
+        name = f"Quantile regression for the {percentile(options.quantile)}"
+        loss = f"(|residual| {'+' if tilt > 0 else '−'} {abs(tilt):.10g}·residual)"
+        estimation = f"The {percentile(options.quantile)} was fitted by minimising {{}}."
+        more = {"regression": "linear quantile regression", "estimation": estimation}
     return words.method(
         options,
         data.spec,
-        name=f"Least absolute deviations{likelihood}",
-        label=_LABEL,
-        summed=f"Σ {'weight·' * bool(data.roles.weights)}|residual|",
-        cautions=() if is_unique else (_NOT_UNIQUE,),
+        name=name,
+        label=_label(options),
+        summed=f"Σ {'weight·' * bool(data.roles.weights)}{loss}",
+        facts=(),
+        cautions=() if is_unique else (_NOT_UNIQUE.format("pinball" if tilt else "absolute"),),
+        **more,
     )
 
 
@@ -96,14 +111,16 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     """The exact minimum, in coordinates that the closed form whitens, with a kernel bread."""
     from formulareg.numerics.solvers.absolute import least_absolute
 
-    closed = closed_form(data, options.ridge, strength)
+    closed, quantile = closed_form(data, options.ridge, strength), options.quantile
+    tilt = 2 * quantile - 1
+    spread = math.sqrt(1 - tilt**2)  # of a row's derivative, which is tilt ± 1
     (matrix, sample), space = data.whole(_LABEL), _coordinates(data, closed)
     design, response = matrix.dense(_LABEL, space.basis), matrix.response()
     penalty = of_penalty = None
     if closed.strength:
         penalty = (closed.strength**0.5 * closed.scales)[:, None] * space.basis
         of_penalty = penalty.T @ penalty
-    found = least_absolute(design, response, sample.weights, penalty)
+    found = least_absolute(design, response, sample.weights, penalty, tilt)
 
     residuals = response - design @ found.point
     rounding = (
@@ -111,10 +128,11 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     )
     residuals[np.abs(residuals) <= rounding] = 0.0
     weights = np.ones(sample.count) if sample.weights is None else sample.weights
-    total = float(weights @ np.abs(residuals)) if closed.rss or closed.strength else 0.0
+    losses = np.abs(residuals) + tilt * residuals
+    total = float(weights @ losses) if closed.rss or closed.strength else 0.0
     counts = weights if data.dataset.counted else np.ones(sample.count)
     precisions = weights if data.has_precisions else 1.0
-    densities = _density_at_median(precisions * residuals, counts)
+    densities = _densities(precisions * residuals, counts, quantile)
     curvatures = 2 * weights * precisions * densities
     curvatures = curvatures.clip(LEAST_CURVATURE * curvatures.mean())
     hessian = design.T @ (design * curvatures[:, None])
@@ -131,9 +149,9 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         verification=Verification(True, *gaps, "duality", "exact", len(found.trace.rows) - 1),
     )
     solution = with_bread(solution, space, hessian, of_penalty)
-    rows = row_scores(weights * found.dual, curvatures)
-    if _is_coarse(sample.used(sample.y), residuals, counts, len(found.point)):
-        rows["obstacle"] = _TIES
+    rows = row_scores(weights * (found.dual + tilt), curvatures)
+    if _is_coarse(sample.used(sample.y), residuals, counts, len(found.point), spread):
+        rows["obstacle"] = _TIES.format(percentile(quantile))
     elif total and not strength:
         # Each coefficient's own direction, but the middle of the rows in place of the intercept.
         combinations = np.eye(len(solution.root))
@@ -143,12 +161,13 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         directions = directions[directions.any(axis=1)]
         directions /= row_norms(directions)[:, None]
         axes = matrix.dense(_LABEL, solution.root @ directions.T).T
-        lengths = np.array([_stretch(axis, residuals, weights, counts) for axis in axes])
+        lengths = np.array([_stretch(axis, residuals, weights, counts, spread) for axis in axes])
         rows["stretches"] = (directions * lengths[:, None])[lengths > 1]
     method = describe(data, options, found.unique)
     scale, llf = scale_and_llf(data, total)
+    llf += 2 * data.nobs * math.log(spread)  # the asymmetric Laplace density's constant
     return replace(
-        as_estimate(data, options, solution, method, llf, rows), quantile=0.5, scale=scale
+        as_estimate(data, options, solution, method, llf, rows), quantile=quantile, scale=scale
     )
 
 
@@ -172,47 +191,58 @@ def _quantiles(values: Floats, counts: Floats, shares: list[float]) -> Floats:
     return np.interp(np.multiply(shares, ends[-1] - 1), ranks, np.repeat(values[order], 2))
 
 
-def _density_at_median(residuals: Floats, counts: Floats) -> Floats:
+def _densities(residuals: Floats, counts: Floats, quantile: float) -> Floats:
     """Each row's share of a Gaussian kernel estimate, with Hall and Sheather's bandwidth."""
-    total = counts.sum()
-    step = total ** (-1 / 3) * (1.5 * special.ndtri(0.975) ** 2 / (2 * math.pi)) ** (1 / 3)
-    while step >= 0.5:
+    total, z = counts.sum(), special.ndtri(quantile)
+    shape = 1.5 * math.exp(-(z**2)) / (2 * math.pi * (2 * z**2 + 1))
+    step = (special.ndtri(0.975) ** 2 * shape / total) ** (1 / 3)
+    while step >= min(quantile, 1 - quantile):
         step /= 2
     low, high = _quantiles(residuals, counts, [0.25, 0.75])
     centred = residuals - counts @ residuals / total
     deviation = math.sqrt(counts @ centred**2 / max(total - 1, 1))
-    width = 2 * special.ndtri(0.5 + step) * min(deviation, (high - low) / 1.34 or deviation)
+    width = special.ndtri(quantile + step) - special.ndtri(quantile - step)
+    width *= min(deviation, (high - low) / 1.34 or deviation)
     return np.exp(-0.5 * (residuals / width) ** 2) / (width * math.sqrt(2 * math.pi))
 
 
-def _stretch(axis: Floats, residuals: Floats, weights: Floats, counts: Floats) -> float:
+def _stretch(
+    axis: Floats, residuals: Floats, weights: Floats, counts: Floats, spread: float
+) -> float:
     """How much wider than the kernel says an interval must be, along one whitened direction.
 
-    The kernel smooths over a gap at the median. The sign test, which needs no density, shows it:
-    the fit can then move far before enough residuals change their sign.
+    The kernel smooths over a gap at the quantile, and is too narrow for a small group with a wide
+    spread. The sign test, which needs no density, shows both: the fit can then move far before
+    enough residuals change their sign.
     """
     pulls = weights * np.abs(axis)
     shares = pulls**2 / counts
-    if not shares.sum() ** 2 > _MANY_ROWS * (shares**2 @ (1 / counts)):
-        return 1.0  # the kernel's interval is wide enough there, and the sign test's is erratic
-    critical = 2 * math.sqrt(shares.sum())
-    needed = (critical - pulls[residuals == 0].sum()) / 2
+    critical, passed = 2 * spread * math.sqrt(shares.sum()), pulls[residuals == 0].sum()
+    typical = shares @ (pulls / counts) / shares.sum()  # the pull of a row that matters
     crossings, stretch = residuals / axis, 1.0
     for ahead in (crossings, -crossings):
-        if pulls @ ((ahead > 0) & (ahead < _FLAT * critical)) < needed:
+        # Past the last rows that matter the sign test has no limit, so it goes only half way.
+        reach = min(critical, passed + shares @ (ahead > 0) / typical)
+        needed = (reach - passed) / 2
+        if (
+            needed > _FEWEST_CROSSED * typical
+            and pulls @ ((ahead > 0) & (ahead < _FLAT * reach)) < needed
+        ):
             rows = np.flatnonzero((ahead > 0) & (pulls > 0))
             rows = rows[np.argsort(ahead[rows])]
             enough = rows[np.cumsum(pulls[rows]) >= needed]
-            stretch = max([stretch, *ahead[enough[:1]] / critical])
+            stretch = max([stretch, *ahead[enough[:1]] / reach])
     return stretch
 
 
-def _is_coarse(outcomes: Floats, residuals: Floats, counts: Floats, rank: int) -> bool:
+def _is_coarse(
+    outcomes: Floats, residuals: Floats, counts: Floats, rank: int, spread: float
+) -> bool:
     """Whether the outcome's steps are large beside the standard errors.
 
     Chance moves the fit past about √n rows. Those rows are then tied with it, or take few values.
     """
-    reach = math.sqrt(counts.sum() * rank / 2)
+    reach = spread * math.sqrt(counts.sum() * rank / 2)
     if counts[residuals == 0].sum() - rank > max(_TIED_ROWS * reach, 2):
         return True
     share = min((rank + _NEAR_ROWS * reach) / counts.sum(), 1.0)

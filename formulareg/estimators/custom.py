@@ -104,11 +104,10 @@ def _minimise(
         )
     space = coordinates.whitened(closed) if solver.scale else coordinates.unscaled(data, closed)
     objective = coordinates.row_objective(data, options, closed, space, _label(options))
-    trace = solver.minimise(objective)
+    trace, route = space.minimise(solver, objective)
     point = trace.points[-1]
     value, gradient = objective.evaluate(point)
     hessian, scores, curvatures = objective.sandwich_parts(point)
-    route = space.coefficients(np.array(trace.points))
     rss = residual_ss(data, route[-1])
     if not (closed.rss or options.is_penalised) and rss <= EPS * norm(objective.response) ** 2:
         rss = 0.0

@@ -5,10 +5,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
+from formulareg.arrays import Floats
 from formulareg.design.dataset import Dataset
 from formulareg.design.model_data import ModelData
 from formulareg.design.preparing import prepare
-from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn, without_warnings
+from formulareg.errors import (
+    ConvergenceError,
+    FormulaRegError,
+    NotAvailableError,
+    listing,
+    warn,
+    without_warnings,
+)
 from formulareg.estimate import Estimate
 from formulareg.estimate.capabilities import RidgePath
 from formulareg.estimators import absolute, custom, least_squares, likelihood, mixed
@@ -20,6 +28,8 @@ from formulareg.formula.grouping import split_random
 from formulareg.inference.aliasing import dependencies
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.covariance.sandwich import sandwich, with_row_df
+from formulareg.numerics.solvers.choose import resolve_solver
+from formulareg.numerics.solvers.settings import check_whole
 from formulareg.threads import blas_for
 
 MAX_ABSOLUTE_COLUMNS, MAX_ABSOLUTE_WORK = 300, 5e8  # rows × columns²
@@ -58,7 +68,8 @@ def estimator_for(options: Options) -> Estimator:
 def checked(options: Options) -> Options:
     if options.family is not None and options.loss != "squared":
         raise FormulaRegError(
-            "family= and loss= each say what is fitted. Give only one.", options=["family", "loss"]
+            f"family= and {options.loss_option}= each say what is fitted. Give only one.",
+            options=["family", options.loss_option],
         )
     estimator_for(options).check(options)
     return options
@@ -99,8 +110,8 @@ class Model:
         if (form := dataset.recipe.form) is not None:
             if options.loss != "squared":
                 raise FormulaRegError(
-                    f"{form.name} is fitted by a likelihood, so leave loss= out.",
-                    options=["loss"],
+                    f"{form.name} is fitted by a likelihood, so leave {options.loss_option}= out.",
+                    options=[options.loss_option],
                 )
             options = checked(replace(options, family=for_response(options.family, form)))
         return cls.of(dataset, options)
@@ -123,10 +134,13 @@ class Model:
             )
         return found
 
+    def _optimum(self) -> Estimate:
+        with blas_for(len(self.data.sums.shift)):
+            return estimator_for(self.options).fit(self.data, self.options, self.strength)
+
     def estimate(self) -> Estimate:
         """The same, with no word on aliased columns."""
-        with blas_for(len(self.data.sums.shift)):
-            found = estimator_for(self.options).fit(self.data, self.options, self.strength)
+        found = self._optimum()
         found.refits = self
         if found.shrinkage is not None:
             found.shrinkage.path = self.path
@@ -148,7 +162,7 @@ class Model:
 
     @property
     def loss(self) -> object:
-        return self.options.loss
+        return self.options.loss, self.options.quantile
 
     def refit(self, dataset: Dataset) -> Estimate:
         options = replace(self.options, roles=dataset.recipe.roles)
@@ -156,6 +170,31 @@ class Model:
             options = replace(options, se=errors_for(self.options))
         with without_warnings():
             return Model(_prepared(dataset, options), options, self.strength).estimate()
+
+    def retrain(self, dataset: Dataset) -> Estimate:
+        return Model.of(dataset, self.options)._optimum()
+
+    def steps(self, solver: Any, count: int) -> tuple[Floats, list[int]]:
+        check_whole("count", count)
+        is_smooth = estimator_for(self.options) in (least_squares, custom)
+        if not is_smooth or self.data.embedding is not None:
+            raise NotAvailableError(
+                "steps() is for least squares, ridge, and a Loss or Penalty of your own, with no "
+                "more columns than rows. See trace."
+            )
+        if (chosen := resolve_solver(solver)) is None:
+            raise FormulaRegError(f'solver={solver!r} takes no steps. Give one such as "gd".')
+        options = replace(self.options, solver=replace(chosen, max_iter=count))
+        try:
+            found = replace(self, options=options)._optimum()
+        except ConvergenceError as error:
+            if error.route is None:
+                raise
+            if len(error.trace) <= count:
+                warn(f"the steps end early. {error}")
+            return error.route, error.run.kept
+        assert found.route is not None
+        return found.route, found.trace.kept
 
     def by_maximum_likelihood(self) -> Estimate:
         se = None if self.options.se == "KR" else self.options.se

@@ -84,11 +84,17 @@ class Options:
     family: Family | None = None
     variance: str | None = None
     reml: bool | None = None
+    quantile: float = 0.5  # under absolute loss, which it tilts
 
     @property
     def chosen_solver(self) -> Solver | None:
         """None leaves the choice to the estimator."""
         return resolve_solver(self.solver)
+
+    @property
+    def loss_option(self) -> str:
+        """The option that set the loss, for messages."""
+        return "loss" if self.quantile == 0.5 else "quantile"
 
     @property
     def is_penalised(self) -> bool:
@@ -107,6 +113,7 @@ def make_options(
     absorb: Any = None,
     ridge: Any = 0.0,
     loss: Any = "squared",
+    quantile: Any = None,
     penalty: Any = None,
     solver: Any = "auto",
     missing: Any = "drop",
@@ -123,6 +130,8 @@ def make_options(
     check_choice("missing", missing, ("drop", "raise"))
     if not isinstance(loss, Loss):
         check_choice("loss", loss, ("squared", "absolute"))
+    if quantile is not None:
+        _check_quantile(quantile, loss)
     if penalty is not None and not isinstance(penalty, Penalty):
         raise FormulaRegError(
             "penalty= takes a Penalty(value, gradient). For ridge, use ridge=.", options=["ridge"]
@@ -143,17 +152,32 @@ def make_options(
         _roles(weights, cluster, absorb, se.time if isinstance(se, NeweyWest) else None, repeated),
         se,
         ridge if ridge is not None and ridge.strength != 0 else None,
-        loss,
+        loss if quantile is None else "absolute",
         penalty,
         solver,
         missing,
         None if family is None else resolve_family(family),
         None if variance is None else _one_sided("variance", variance),
         reml,
+        quantile=0.5 if quantile is None else float(quantile),
     )
     _check_weighting(options)
     _check_clusters(options)
     return options
+
+
+def _check_quantile(quantile: Any, loss: Any) -> None:
+    if not (isinstance(quantile, numbers.Real) and 0 < float(quantile) < 1):
+        raise FormulaRegError(
+            f"quantile={quantile!r} must be one number between 0 and 1: 0.9 is the 90th "
+            "percentile. For several, fit each and set them side by side with table().",
+            options=["quantile"],
+        )
+    if isinstance(loss, Loss) or (loss == "absolute" and quantile != 0.5):
+        raise FormulaRegError(
+            "quantile= and loss= each say what is fitted. Give only one.",
+            options=["quantile", "loss"],
+        )
 
 
 def _roles(weights: Any, cluster: Any, absorb: Any, time: Any, repeated: Any) -> Roles:

@@ -88,6 +88,13 @@ def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     return pd.DataFrame(columns, fit.names)
 
 
+def steps_table(fit: Estimate, solver: object, count: int) -> pd.DataFrame:
+    route, steps = fit.require_refits("steps()").steps(solver, count)
+    values = fit.data.unshifted(route.T, fit.coefficients.constant)
+    values[fit.coefficients.aliased] = np.nan
+    return pd.DataFrame(values[fit.shown].T, pd.Index(steps, name="step"), fit.names)
+
+
 def path_table(fit: Estimate) -> pd.DataFrame:
     path = fit.ridge_path()
     values = [path.df - bool(fit.effects), path.errors, path.coefficients[:, fit.shown]]

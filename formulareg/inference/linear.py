@@ -40,6 +40,8 @@ def errors_of(covariance: Covariance, whitened: Floats) -> Floats:
         is_known = (variances > rounding_of(covariance, directions)) | (lengths == 0)
         if covariance.withheld is not None:
             is_known &= ~depends_on(covariance.withheld, directions)
+        if covariance.may_lack_df:
+            is_known &= ~np.isnan(df_of(covariance, directions))
         lengths *= np.sqrt(np.where(is_known, variances, np.nan))
     return lengths * math.sqrt(covariance.scale)
 

@@ -217,6 +217,7 @@ def _covariance(fits: Sequence[Estimate]) -> Covariance:
         min(own.rounding for own in every) * all(own.meat is not None for own in every),
         tuple(dict.fromkeys(text for own in every for text in own.cautions)),
         every[0].lags,
+        may_lack_df=any(own.may_lack_df for own in every),
         df_name="Barnard and Rubin's",
     )
 

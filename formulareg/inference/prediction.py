@@ -157,12 +157,15 @@ class Predictor:
         return needed_columns(self.specs, [*self.levels, *filter(None, [self.weights])])
 
     def all(self, data: Any) -> Any:
+        """`data` is a user's, or rows that are already in the fit's codes."""
+        if isinstance(data, Sample):
+            return self._predict(data)
         if self.fit.each[0].mixed and not (self.fit.mixed or self.population):
             each = [replace(self, fit=own).all(data) for own in self.fit.imputations]
             return sum(each) / len(each)  # each has its own groups' effects
         chunks = open_new(self.specs, data, self.levels, self.weights)
         parts: list[Any] = []
-        chunks.each(lambda chunk: parts.append(self._predict(chunk)))
+        chunks.each(lambda chunk: parts.append(self._predict(self._sample(chunk))))
         if not parts:
             raise FormulaRegError("the new data has no rows.")
         return parts[0] if len(parts) == 1 else pd.concat(parts)
@@ -183,14 +186,20 @@ class Predictor:
             sample.weights = sample.used(read_weights(self.weights, chunk, None))
         return sample
 
-    def _predict(self, chunk: Chunk) -> Any:
-        sample, found = self._sample(chunk), [np.empty(0)] * (1 if self.kind is None else 4)
+    def linear(self, sample: Sample, matrix: Matrix | None = None) -> Floats:
+        """The linear predictor, with the groups' effects."""
+        matrix = matrix or design_matrix(self.fit.spec, sample, self.fit.data.raw_shift)
+        found = self._estimates(matrix, sample)
+        if self.fit.mixed is not None and not self.population:
+            found += self.fit.mixed.group_effects(self.parts, sample)
+        return found
+
+    def _predict(self, sample: Sample) -> Any:
+        chunk, found = sample.chunk, [np.empty(0)] * (1 if self.kind is None else 4)
         if sample.count:
             self._check_range(sample)
             matrix = design_matrix(self.fit.spec, sample, self.fit.data.raw_shift)
-            found = [self._estimates(matrix, sample)]
-            if self.fit.mixed is not None and not self.population:
-                found[0] += self.fit.mixed.group_effects(self.parts, sample)
+            found = [self.linear(sample, matrix)]
             if self.quantity is not None:
                 found = self._through_family(self.quantity, found[0], matrix, sample)
             elif self.kind is not None:

@@ -94,7 +94,7 @@ def _check_representable(fit: Estimate) -> None:
         (fit.spec.recipe.offsets, "offset()", "Subtract it from the response: I(y - x) ~ ..."),
         (
             fit.quantile and fit.data.roles.weights,
-            'weights= with loss="absolute"',
+            f"weights= with {fit.method.label}",
             "Fit without one of them.",
         ),
     ]:

@@ -12,6 +12,7 @@ from formulareg.design.variables import named_values
 from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import FormulaRegError, suggestion, warn
 from formulareg.estimate import Estimate
+from formulareg.estimate.words import percentile
 from formulareg.inference.effects import Effect
 from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.inference.reference_grid import grid_of
@@ -218,7 +219,7 @@ class Wording:
     def centre(self) -> str:
         """What the fit estimates of the outcome."""
         if self.fit.quantile is not None or self.outcome.kind == "time":
-            return "median"
+            return percentile(self.fit.quantile or 0.5)
         is_mean, distribution = bool(self.fit.squares or self.fit.mixed), self.fit.distribution
         if distribution is not None:  # a centre with tails of its own discounts far rows
             is_mean = not (self.outcome.is_linear and len(distribution.parameters) > 1)
@@ -231,7 +232,7 @@ class Wording:
             return "risk"
         if self.outcome.exposure is not None:
             return "rate"
-        return "median" if self.centre == "median" else "mean"
+        return "mean" if self.centre in ("average", "typical") else self.centre
 
     @property
     def fitted(self) -> str:
@@ -242,6 +243,8 @@ class Wording:
             return f"the {label}" if self.noun in said else f"the {self.noun} of {label}"
         if self.outcome.scale == "share":
             return f"the {label}" if "share" in said else f"the share with {label}"
+        if self.fit.quantile not in (None, 0.5):
+            return f"the {self.centre} of {label}"
         centre = f"{self.centre} " * (self.centre not in said)
         return f"{centre}{'underlying ' * (self.outcome.kind == 'bounded')}{label}"
 

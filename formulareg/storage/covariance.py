@@ -1,6 +1,7 @@
 """The `covariance` of a file."""
 
 from formulareg.estimate.parameters import Covariance, OwnDf
+from formulareg.inference.covariance.tail import TailDf
 from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.satterthwaite import Finished, Forms, Satterthwaite, Singles
 from formulareg.storage.values import (
@@ -30,6 +31,7 @@ def write_covariance(covariance: Covariance) -> Record:
 
 
 def read_covariance(stored: Record, size: int) -> Covariance:
+    parts = tuple(_read_satterthwaite(s, size) for s in stored["satterthwaite"])
     return Covariance(
         kind=str(stored["kind"]),
         lags=None if stored["lags"] is None else int(stored["lags"]),
@@ -37,7 +39,8 @@ def read_covariance(stored: Record, size: int) -> Covariance:
         scale=read_number(stored["scale"]),
         meat=read_optional(stored["meat"], size, size),
         df=read_number(stored["df"]),
-        satterthwaite=tuple(_read_satterthwaite(s, size) for s in stored["satterthwaite"]),
+        satterthwaite=parts,
+        may_lack_df=any(isinstance(part, TailDf) for part in parts),
         withheld=read_optional(stored["withheld"], None, size),
         borrowed=read_optional(stored["borrowed"], None, size),
         rounding=read_number(stored["rounding"]),
@@ -48,6 +51,8 @@ def read_covariance(stored: Record, size: int) -> Covariance:
 def _write_satterthwaite(part: OwnDf) -> Record:
     if isinstance(part, ModelDf):
         return {"forms": write_array(part.forms), "scaled": bool(part.is_scaled)}
+    if isinstance(part, TailDf):
+        return {"rows": _write_satterthwaite(part.rows), "share": part.share}
     assert isinstance(part, Satterthwaite)
     singles, forms = part.singles, part.source.forms
     return {
@@ -61,9 +66,15 @@ def _write_satterthwaite(part: OwnDf) -> Record:
     }
 
 
-def _read_satterthwaite(stored: Record, size: int) -> Satterthwaite | ModelDf:
+def _read_satterthwaite(stored: Record, size: int) -> OwnDf:
     if "forms" in stored:
         return ModelDf(read_array(stored["forms"], None, size, size), bool(stored["scaled"]))
+    if "share" in stored:
+        return TailDf(_read_quartic(stored["rows"], size), read_number(stored["share"]))
+    return _read_quartic(stored, size)
+
+
+def _read_quartic(stored: Record, size: int) -> Satterthwaite:
     root = read_array(stored["root"], size, None)
     basis, own = (read_array(stored[key], root.shape[1], None) for key in ("basis", "singles"))
     pairs = basis.shape[1] * (basis.shape[1] + 1) // 2

@@ -93,7 +93,9 @@ def test_arrays_weights_and_pipelines(df):
     close(ours.predict(X), reference.predict(X))
     close(ours.score(X, y, sample_weight=w), reference.score(X, y, w))
     close(FormulaRegressor().fit(X.tolist(), y, w).result_.params[1:], reference.coef_)
-    with pytest.raises(FormulaRegError, match="has 1 column, and had 2"):
+    with pytest.raises(
+        FormulaRegError, match="has 1 features, but FormulaRegressor is expecting 2"
+    ):
         FormulaRegressor("x0").fit(X, y).predict(X[:, 1:])
 
 

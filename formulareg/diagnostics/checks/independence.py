@@ -154,7 +154,10 @@ def _of_neighbours(residuals: Residuals, order: Rows, link: _Link) -> Check:
 
 def _link(residuals: Residuals, pairs: _Pairs, tried: int) -> _Link:
     """The correlation between the two rows of each pair. `tried` counts the kinds of pair."""
-    errors = residuals.weighted / np.linalg.norm(residuals.weighted)
+    errors = residuals.weighted
+    if residuals.is_off_centre:  # their common sign would pass for a correlation
+        errors = residuals.unexplained(errors[None].copy())[0]
+    errors = errors / np.linalg.norm(errors)
     expected, variance, scatter = _by_chance(residuals, pairs)
     before, excess = errors[pairs.first], pairs.products(errors[None])[0] - expected
     # Uneven scatter widens the sum of products, and the products themselves show by how much.

@@ -82,10 +82,16 @@ class Residuals:
         self.standard = np.where(self.free, self.weighted / np.sqrt(self.slack), 0.0)
         self.fitted = _rescaled(response - errors, np.abs(errors).max())
 
+    @property
+    def is_off_centre(self) -> bool:
+        return self.fit.quantile not in (None, 0.5)
+
     def misfit(self) -> Floats:
         """What a further column would be fitted to."""
         if self.is_squared:
             return self.weighted
+        if self.is_off_centre:  # the mean may curve, so long as the share beyond the fit is even
+            return np.asarray(np.sign(self.weighted) + 2 * (self.fit.quantile or 0) - 1) * self.free
         # Another loss ignores wild rows, and so must its check.
         limit = 4 * np.median(np.abs(self.weighted[self.free])) or 1.0
         return np.clip(self.weighted, -limit, limit)

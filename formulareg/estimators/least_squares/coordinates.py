@@ -6,8 +6,10 @@ import numpy as np
 
 from formulareg.arrays import Floats, Ints, row_norms
 from formulareg.design.model_data import ModelData
+from formulareg.errors import ConvergenceError
 from formulareg.estimators.least_squares.solution import Solution
 from formulareg.estimators.options import Options
+from formulareg.numerics.solvers.base import Objective, Solver, Trace
 from formulareg.numerics.solvers.losses import SQUARED, Loss
 from formulareg.numerics.solvers.rowwise import RowObjective
 
@@ -39,6 +41,19 @@ class Coordinates:
             values = np.zeros((*points.shape[:-1], self.size))
             values[..., self.live] = points * self.basis
         return values if self.origin is None else values + self.origin
+
+    def minimise(self, solver: Solver, objective: Objective) -> tuple[Trace, Floats]:
+        """The run, and its points as coefficients. A failed run leaves them on its error."""
+
+        def route(trace: Trace) -> Floats:  # a point can end with log σ²
+            return self.coefficients(np.array(trace.points)[:, : self.basis.shape[-1]])
+
+        try:
+            trace = solver.minimise(objective)
+        except ConvergenceError as error:
+            error.route = route(error.run) if error.run else None
+            raise
+        return trace, route(trace)
 
     def columns(self, matrix: Floats) -> Floats:
         return matrix @ self.basis if self.basis.ndim == 2 else matrix[:, self.live] * self.basis

@@ -130,9 +130,8 @@ def maximise(data: ModelData, options: Options, closed: Solution) -> Solution:
         objective = coordinates.row_objective(data, options, closed, space, 'solver="sgd"')
     elif bounded and isinstance(solver, Newton):
         objective = NegativeLogLikelihood(squares, data.log_weights)
-    trace = solver.minimise(objective)
+    trace, route = space.minimise(solver, objective)
 
-    route = space.coefficients(np.array(trace.points)[:, : squares.factor.shape[1]])
     found = route[-1]
     if isinstance(objective, NegativeLogLikelihood):
         reached = -trace.rows[-1][0]

@@ -11,7 +11,7 @@ __all__ = ["check", "default_se", "fit", "label", "needs_all_rows"]
 def check(options: Options) -> None:
     family, name = family_of(options), label(options)
     if options.loss != "squared" or options.penalty:
-        option = "penalty" if options.penalty else "loss"
+        option = "penalty" if options.penalty else options.loss_option
         raise FormulaRegError(
             f"{option}= does not combine with {name}, which is fitted by its likelihood. Leave "
             "one out. To shrink the coefficients, use ridge=.",

@@ -28,7 +28,7 @@ def _obstacle(options: Options) -> tuple[str, str]:
             return "family", "REML is for Gaussian outcomes, so leave out reml= and se=."
         return "family", f"{clustered}, which gives errors that allow for the groups."
     if options.loss != "squared":
-        return "loss", f"{clustered}, or leave loss= out."
+        return options.loss_option, f"{clustered}, or leave {options.loss_option}= out."
     if options.is_penalised:
         return "ridge" if options.ridge else "penalty", "Leave one of them out."
     if roles.absorb:

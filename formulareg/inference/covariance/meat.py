@@ -58,7 +58,8 @@ def degrees_of_freedom(
     if fit.is_penalised or not (stacks or rest):
         return ()
     size = fit.scores.size
-    stacks = stacks or [Adjusted(np.zeros((1, 1, size)), np.ones((1, 1)), np.zeros((1, 1, size)))]
+    links = np.zeros((1, 1, len(signs)))
+    stacks = stacks or [Adjusted(links, np.ones((1, 1)), np.zeros((1, 1, size)))]
     # A term of few columns is more likely to be the one of interest than a large factor is.
     spans = sorted(fit.spec.spans, key=len)
     targets = fit.coefficients.root[[column for span in spans for column in span]]

@@ -57,10 +57,10 @@ def robust(fit: Estimate, se: str) -> Meat:
     is_partial = len(data.roles.absorb) > 1
     nothing = 1e-7 * math.sqrt(scores.typical) if is_partial else 0.0
     rule = "HC3" if is_jackknife else se
-    if se == "kernel":  # every row's derivative is ±1, although the fit passes through some
-        sample = data.whole()[1]
+    if se == "kernel":  # the rows' derivatives have one variance, though the fit meets some rows
+        sample, quantile = data.whole()[1], fit.quantile or 0.5
         signs = np.ones(sample.count) if sample.weights is None else sample.weights
-        scores = replace(scores, multipliers=signs)
+        scores = replace(scores, multipliers=signs * math.sqrt(4 * quantile * (1 - quantile)))
     sums = data.scan(
         partial(_sums, scores, rule, min(least, _HIGH_LEVERAGE), nothing), _Sums.__add__
     )

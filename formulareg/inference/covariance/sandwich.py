@@ -9,6 +9,7 @@ from formulareg.arrays import EPS, Mask
 from formulareg.errors import listing, warn
 from formulareg.estimate import Estimate
 from formulareg.estimate.parameters import Covariance
+from formulareg.estimate.words import percentile
 from formulareg.inference import linear
 from formulareg.inference.covariance.clustered import clustered
 from formulareg.inference.covariance.kinds import CAUTIOUS, NeweyWest
@@ -16,6 +17,7 @@ from formulareg.inference.covariance.meat import Meat, depends_on
 from formulareg.inference.covariance.newey_west import newey_west
 from formulareg.inference.covariance.piles import piled_directions
 from formulareg.inference.covariance.robust import robust
+from formulareg.inference.covariance.tail import tail_df
 
 # By whether the errors are a default.
 _OPENINGS = {True: "No standard error is given", False: "The standard error is not valid"}
@@ -74,6 +76,18 @@ def sandwich(fit: Estimate, se: str | NeweyWest) -> Covariance:
             f"{_OPENINGS[True]} for {lost}: the {unit}s that bear on the estimate show no "
             "variation beyond rounding, so there is nothing to work an error out from."
         )
+    if fit.quantile is not None and fit.quantile != 0.5:
+        tail = (*found.satterthwaite, *tail_df(fit, fit.quantile))
+        limited = replace(found, satterthwaite=tail, may_lack_df=True)
+        if found.scale > 0 and (short := names(np.isnan(linear.df_of(limited, root)))):
+            cautions.append(
+                f"{_OPENINGS[is_cautious]} for {short}: too few of the rows that bear on the "
+                f"estimate lie beyond the {percentile(fit.quantile)}. Choose a quantile nearer the "
+                "middle, merge small groups, or take the log of a skewed predictor."
+            )
+            if not is_cautious:
+                warn(cautions[-1], options=["se"])
+        found = limited if is_cautious else found
     return replace(found, cautions=(*cautions, *meat.cautions))
 
 

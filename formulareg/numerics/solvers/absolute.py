@@ -1,4 +1,4 @@
-"""Exact least absolute deviations, with or without a ridge penalty."""
+"""Exact least absolute deviations, or any other quantile, with or without a ridge penalty."""
 
 import itertools
 import math
@@ -49,9 +49,11 @@ def least_absolute(
     response: Floats,
     weights: Floats | None = None,
     penalty_rows: Floats | None = None,
+    tilt: float = 0.0,
 ) -> AbsoluteSolution:
-    """Minimise Σ weightᵢ·|responseᵢ − designᵢ·u| + ½‖penalty_rows·u‖² exactly."""
+    """Minimise Σ weight·(|r| + tilt·r) + ½‖penalty_rows·u‖² exactly; r = response − design·u."""
     problem, scales = _standardise(design, response, weights, penalty_rows)
+    problem.tilt = tilt
     if len(scales):
         point, dual, path = _solve(problem, np.random.default_rng(0))
         point, unique = to_vertex(problem, point, dual)
@@ -71,7 +73,7 @@ def least_absolute(
     certificate = problem.certify(point, dual)
     if not certificate.holds():
         raise trace.failure(
-            "The fit by absolute loss could not be proved optimal (relative duality gap "
+            "The fit could not be proved optimal (relative duality gap "
             f"{certificate.gap:.1e}, dual violation {certificate.violation:.1e}). Remove nearly "
             "dependent columns, or narrow the range of the weights."
         )

@@ -1,6 +1,7 @@
 """A primal-dual interior-point method (Frisch–Newton) for least absolute deviations."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,15 +33,15 @@ def interior_path(problem: AbsoluteProblem) -> Iterator[InteriorPoint]:
     Each residual is split into positive and negative `parts`. The dual vector d has the `slacks`
     1 − d and 1 + d. At a solution every part times its slack is zero.
     """
-    point = _least_squares(problem)
+    point = _least_squares(replace(problem, tilt=0.0))
     residuals = problem.residuals(point)
-    rounding, dual = problem.rounding(point), np.zeros(len(residuals))
+    rounding, dual = problem.rounding(point), np.full(len(residuals), -problem.tilt)
     perfect = abs(residuals) <= 16 * rounding
     yield InteriorPoint(point, dual, 1.0, perfect if perfect.all() else None)
 
     spread = max(abs(residuals).mean(), rounding.mean()) or 1.0
     parts = np.maximum(-_SIGNS * residuals, 0.0) + spread
-    slacks = np.ones_like(parts)
+    slacks = 1 + _SIGNS * dual
     for _ in range(_MOST_ITERATIONS):
         # Rounding error is left alone: correcting it would shake the tiny parts near the end.
         drift = residuals - parts[0] + parts[1]
@@ -72,7 +73,9 @@ def whitened_path(problem: AbsoluteProblem) -> Iterator[InteriorPoint]:
     size = abs(problem.response).mean() or 1.0
     stacked = np.vstack([problem.design, np.sqrt(size) * problem.penalty_rows])
     back = np.linalg.pinv(np.linalg.qr(stacked, mode="r"), EPS)
-    whitened = AbsoluteProblem(problem.design @ back, problem.response, problem.penalty_rows @ back)
+    whitened = replace(
+        problem, design=problem.design @ back, penalty_rows=problem.penalty_rows @ back
+    )
     for iterate in interior_path(whitened):
         yield iterate._replace(point=back @ iterate.point)
 

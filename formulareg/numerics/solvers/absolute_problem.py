@@ -27,16 +27,17 @@ class Certificate(NamedTuple):
 
 @dataclass
 class AbsoluteProblem:
-    """Minimise Σ|response − design·u| + ½‖penalty_rows·u‖².
+    """Minimise Σ(|r| + tilt·r) + ½‖penalty_rows·u‖², where r = response − design·u.
 
-    Weights are folded into the rows, and the columns are of similar size. A point is optimal when
-    some d in [−1, 1]ⁿ has the sign of every non-zero residual and designᵀd equals the gradient of
-    the penalty.
+    A tilt of 2q − 1 gives the quantile q. Weights are folded into the rows, and the columns are of
+    similar size. A point is optimal when some d in [−1, 1]ⁿ has the sign of every non-zero residual
+    and designᵀ(d + tilt) equals the gradient of the penalty.
     """
 
     design: Floats
     response: Floats
     penalty_rows: Floats
+    tilt: float = 0.0
 
     @cached_property
     def row_norms(self) -> Floats:
@@ -55,7 +56,7 @@ class AbsoluteProblem:
     def with_rows(self, design: Floats, response: Floats) -> "AbsoluteProblem":
         """The same penalty on other rows."""
         design = np.asfortranarray(design)
-        return AbsoluteProblem(design, response, self.penalty_rows)
+        return AbsoluteProblem(design, response, self.penalty_rows, self.tilt)
 
     def residuals(self, point: Floats) -> Floats:
         """The response less the fit at a point."""
@@ -69,11 +70,13 @@ class AbsoluteProblem:
     def value(self, point: Floats, residuals: Floats) -> float:
         """The objective, given the point's residuals."""
         penalised = self.penalty_rows @ point
-        return float(abs(residuals).sum() + 0.5 * (penalised @ penalised))
+        return float(
+            abs(residuals).sum() + self.tilt * residuals.sum() + 0.5 * (penalised @ penalised)
+        )
 
     def subgradient(self, point: Floats, dual: Floats) -> Floats:
         """The gradient of the objective, with `dual` standing for the signs of the residuals."""
-        return self.penalty_rows @ point @ self.penalty_rows - dual @ self.design
+        return self.penalty_rows @ point @ self.penalty_rows - (dual + self.tilt) @ self.design
 
     def row_gaps(self, point: Floats, residuals: Floats, dual: Floats) -> Floats:
         """Each row's part of the duality gap, beyond rounding error."""

@@ -41,17 +41,23 @@ class Trace:
 
     rows: list[tuple[float, float, float]] = field(default_factory=list)
     points: list[Floats] = field(default_factory=list)
+    stride: int = 1  # iterations between points
 
     def record(self, point: Floats, value: float, gradient: Floats, step: float) -> None:
         self.rows.append((value, math.sqrt(gradient @ gradient), step))
         self.points.append(point)
+
+    @property
+    def kept(self) -> list[int]:
+        """The iteration of each point."""
+        return [*range(0, len(self.rows) - 1, self.stride), len(self.rows) - 1]
 
     def frame(self) -> pd.DataFrame:
         table = pd.DataFrame(self.rows, columns=["objective", "gradient_norm", "step"], dtype=float)
         return table.rename_axis("iteration")
 
     def failure(self, message: str) -> ConvergenceError:
-        return ConvergenceError(message, self.frame())
+        return ConvergenceError(message, self.frame(), self)
 
 
 @dataclass(frozen=True, kw_only=True)

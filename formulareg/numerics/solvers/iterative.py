@@ -35,11 +35,8 @@ def visit(objective: Objective, point: Floats, step: float) -> Iterate:
     return Iterate(point, value, gradient, step)
 
 
-@dataclass
 class ThinnedTrace(Trace):
     """Keeps every row, but of a long path only every `stride`-th point and the last."""
-
-    stride: int = 1
 
     def record(self, point: Floats, value: float, gradient: Floats, step: float) -> None:
         if (len(self.rows) - 1) % self.stride:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
@@ -96,8 +97,10 @@ def draw_contours(ax: Axes, surface: plot_data.Surface) -> None:
         ax.fill(*ring, facecolor=(BLUE, 0.06), edgecolor=(BLUE, 0.5), linewidth=0.5)
 
 
-def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None) -> list[Panel]:
-    """Contours over two coefficients, with the optimiser's path."""
+def likelihood_panels(
+    words: Wording, coefficients: Sequence[str] | None = None, steps: pd.DataFrame | None = None
+) -> list[Panel]:
+    """Contours over two coefficients, with the optimiser's path, or else that of `steps`."""
     fit = words.fit
     known = slopes(words)
     if fit.spec.recipe.intercept and not fit.effects:
@@ -109,7 +112,14 @@ def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None)
         raise FormulaRegError(f"coefficients= takes two different names, such as {known[:2]}.")
     for name in names:
         check_choice("coefficients", name, known)
-    surface = plot_data.likelihood_surface(fit, names)
+    if not (steps is None or (isinstance(steps, pd.DataFrame) and {*names} <= {*steps.columns})):
+        raise FormulaRegError(
+            "steps= takes the table that this fit's steps() gives.", options=["steps"]
+        )
+    points = None if steps is None else steps[names][np.isfinite(steps[names]).all(axis=1)]
+    surface = plot_data.likelihood_surface(
+        fit, names, None if points is None else points.to_numpy().T
+    )
     route = surface.route[:, _steps_shown(surface.route.shape[1])]
     across, up = (words.coefficients[name] for name in names)
 
@@ -128,5 +138,6 @@ def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None)
         f"Contours of the {what}, from {inner} to {outer} below its peak of "
         f"{plain_number(surface.height)}, with every other parameter at its best."
     )
-    description = f"The optimiser's path to the peak of the {what} over {across} and {up}."
+    towards = "to" if steps is None else "and"
+    description = f"The optimiser's path {towards} the peak of the {what} over {across} and {up}."
     return [Panel("Likelihood surface", description, draw, note)]
