@@ -233,7 +233,8 @@ def fit_facts(fit: Estimate) -> list[tuple[str, str]]:
     if fit.imputations:
         facts += _pooling_facts(fit)
     if fit.scale is not None:
-        facts.append(("Laplace scale", significant(fit.scale)))
+        tilted = " (asymmetric: twice the mean pinball loss)" * (fit.quantile != 0.5)
+        facts.append(("Laplace scale", significant(fit.scale) + tilted))
     if fit.llf is not None:
         criteria = f"AIC {decimals(statistics.aic(fit))}; BIC {decimals(statistics.bic(fit))}"
         kind = " (restricted)" * bool(fit.mixed and fit.mixed.is_reml)

@@ -209,3 +209,22 @@ def test_a_search_over_families():
 def test_a_response_that_no_scorer_can_use_is_refused(response):
     with pytest.raises(FormulaRegError, match="not one known number a row.*formulareg.fit"):
         FormulaRegressor(f"{response} ~ x").fit(varied())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_own_checks():
+    """One of them fits more columns than rows, which has no single answer without ridge."""
+    from sklearn.utils import estimator_checks
+
+    found = estimator_checks.check_estimator(FormulaRegressor(), on_fail=None)
+    failed = {own["check_name"]: own["exception"] for own in found if own["status"] == "failed"}
+    assert len(found) > 50 and list(failed) == ["check_sample_weight_equivalence_on_dense_data"]
+    assert "31 columns but only" in str(*failed.values())
+    estimator_checks.check_estimator(FormulaRegressor(ridge=1.0))
+
+
+def test_feature_names_and_a_quantile(df):
+    model = FormulaRegressor(quantile=0.8).fit(df[["x", "z"]], df.y)
+    assert model.feature_names_in_.tolist() == ["x", "z"]
+    close(model.predict(df), fit("y ~ x + z", df, quantile=0.8).fittedvalues)
+    assert not hasattr(model.fit(df[["x", "z"]].to_numpy(), df.y), "feature_names_in_")

@@ -1,0 +1,163 @@
+"""quantile= against linear programming, R's quantreg, and the definition of a quantile."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import REFERENCE, reference_cases
+from numpy.testing import assert_allclose
+from scipy import optimize, sparse, stats
+
+import formulareg as fr
+from formulareg import FormulaRegError, FormulaRegWarning, Frequency, fit
+from formulareg.cli import main
+from formulareg.estimate.words import percentile
+
+CASES = reference_cases(
+    "models/cases.json", lambda cases: [c for c in cases if "quantile" in c.get("options", {})]
+)
+# From quantreg 6.1: the slope's error under summary(se = "ker"), and logLik.
+ENGEL = {0.1: (0.0398968801973, -1459.19780247), 0.9: (0.0279602328287, -1428.21961797)}
+
+
+def pinball(residuals, quantile, weights=1.0):
+    return float(np.sum(weights * residuals * (quantile - (residuals < 0))))
+
+
+def sample(rows, seed=0):
+    random = np.random.default_rng(seed)
+    x, g = random.uniform(0, 4, rows), random.choice(list("abc"), rows)
+    y = 1 + x + (g == "b") + (1 + x / 2) * random.normal(size=rows)
+    return pd.DataFrame({"x": x, "g": g, "y": y, "n": random.integers(1, 4, rows)})
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_quantreg(case):
+    data = pd.read_csv(REFERENCE / "models" / case["data"])
+    result = fit(case["formula"], data, **case["options"])
+    assert_allclose(result.params, list(case["expect"]["params"].values()), rtol=1e-10)
+    assert_allclose([result.bse.income, result.llf], ENGEL[case["options"]["quantile"]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_loss_is_that_of_a_linear_programme(seed):
+    random = np.random.default_rng(seed)
+    quantile = random.choice([0.001, 0.05, 0.3, 0.75, 0.9, 0.99])
+    data = sample(6_000 if seed < 2 else int(random.integers(12, 150)), seed)
+    data["y"] = [data.y, data.y.round(), np.exp(data.y), 1e-6 * data.y][seed % 4]
+    result = fit("y ~ x + g", data, quantile=quantile, weights="n")
+    design = np.column_stack([np.ones(len(data)), data.x, data.g == "b", data.g == "c"])
+    # The dual programme, whose optimum is the least loss.
+    bounds, size = np.outer(data.n, [quantile - 1, quantile]), data.y.std()
+    best = optimize.linprog(
+        -data.y / size, A_eq=sparse.csr_array(design.T), b_eq=np.zeros(4), bounds=bounds
+    )
+    assert_allclose(pinball(result.resid, quantile, data.n), -best.fun * size, rtol=1e-7)
+
+
+@pytest.mark.parametrize("quantile", [0.002, 0.1, 0.97])
+def test_the_share_of_rows_below_and_the_mirror_image(quantile):
+    data = sample(20_000)
+    result = fit("y ~ x + g", data, quantile=quantile)
+    assert np.mean(result.resid < -1e-9) <= quantile <= np.mean(result.resid <= 1e-9)
+    mirror = fit("I(-y) ~ x + g", data, quantile=1 - quantile)
+    assert_allclose(-mirror.params, result.params, rtol=1e-8)
+    assert_allclose(mirror.table()[["se", "df"]], result.table()[["se", "df"]], rtol=1e-6)
+
+
+def test_a_half_is_absolute_loss():
+    data = sample(200)
+    half, absolute = fit("y ~ x", data, quantile=0.5), fit("y ~ x", data, loss="absolute")
+    assert str(half.summary()) == str(absolute.summary())
+    pd.testing.assert_frame_equal(half.table(), absolute.table(), check_exact=True)
+
+
+def test_ridge_is_added_to_twice_the_pinball_loss():
+    data = sample(80)
+    found = fit("y ~ x", data, quantile=0.8, ridge=30.0).params.to_numpy()
+
+    def objective(w):
+        return 2 * pinball(data.y - w[0] - w[1] * data.x, 0.8) + 15 * w[1] ** 2
+
+    moves = np.random.default_rng(0).normal(size=(200, 2)) * np.logspace(-5, 0, 200)[:, None]
+    assert objective(found) <= min(objective(found + move) for move in moves) + 1e-9
+
+
+def test_errors_approach_the_true_ones():
+    rows, random = 40_000, np.random.default_rng(0)
+    result = fit("y ~ 1", {"y": random.normal(size=rows)}, quantile=0.9)
+    expected = np.sqrt(0.9 * 0.1 / rows) / stats.norm.pdf(stats.norm.ppf(0.9))
+    assert_allclose(result.bse, expected, rtol=0.05)
+
+
+def test_counts_are_copies():
+    data = sample(101)
+    copies = fit("y ~ x + g", data.loc[data.index.repeat(data.n)], quantile=0.83)
+    counted = fit("y ~ x + g", data, quantile=0.83, weights=Frequency("n"))
+    assert_allclose(counted.table(), copies.table(), rtol=1e-6)
+
+
+def test_a_group_with_too_few_rows_beyond_has_no_error_and_the_rest_keep_theirs(tmp_path):
+    data = sample(3_000)
+    data.loc[:19, "g"] = "rare"
+    result = fit("y ~ x + g", data, quantile=0.99)
+    for own in (result, fr.load(result.save(tmp_path / "m.json")), fr.pool([result, result])):
+        assert own.bse.isna().to_dict() == {name: "rare" in name for name in own.bse.index}
+        assert own.means("g").se.isna().tolist() == [False, False, False, True]
+        assert "lie beyond the 99th percentile" in " ".join(str(own.summary()).split())
+    with pytest.warns(FormulaRegWarning, match="not valid for g.T.rare"):
+        assert fit("y ~ x + g", data, quantile=0.99, se="HC1").bse.notna().all()
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.9])
+def test_the_checks_judge_the_quantile_and_not_the_mean(quantile):
+    """The spread is curved in x, and so is every quantile but one."""
+    random = np.random.default_rng(1)
+    x = random.uniform(-2, 2, 2_000)
+    y = x + (0.3 + x**2) * (random.normal(size=2_000) - stats.norm.ppf(0.9))
+    verdicts = fit("y ~ x", {"x": x, "y": y}, quantile=quantile).checks().verdict
+    assert verdicts["independence"] == "ok"
+    assert verdicts["linearity"] in (["ok"] if quantile == 0.9 else ["caution", "problem"])
+
+
+def test_it_is_worded_as_a_percentile(tmp_path):
+    words = [percentile(q).split()[0] for q in (0.01, 0.02, 0.025, 0.11, 0.23, 0.5, 0.9, 0.991)]
+    assert words == ["1st", "2nd", "2.5th", "11th", "23rd", "median", "90th", "99.1th"]
+    result = fit("y ~ x + g", sample(400), quantile=0.9)
+    page = result.report(tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "90th percentile of y" in page and "quantile=0.9" in page
+    assert "median y" not in page and "Adjusted mean" not in page
+    assert "90th percentile" in str(fr.table(result, fit("y ~ x + g", sample(400), quantile=0.1)))
+    assert_allclose(result.effect("x").estimate, result.params.x)
+
+
+def test_different_quantiles_are_not_nested():
+    data = sample(200)
+    found = fr.compare(fit("y ~ x", data, quantile=0.2), fit("y ~ x + g", data, quantile=0.8))
+    assert "the losses differ" in found.tests.note.iloc[0]
+
+
+def test_the_command_line(tmp_path, capsys):
+    (data := sample(200)).to_csv(path := tmp_path / "d.csv", index=False)
+    assert not main(["fit", "y ~ x", str(path), "--quantile", "0.8", "--json"])
+    found = json.loads(capsys.readouterr().out)["params"]
+    assert found == pytest.approx(fit("y ~ x", data, quantile=0.8).params.to_dict())
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        *(("y ~ x", {"quantile": q}, "between 0 and 1") for q in (0, 1, 90, np.nan, True, [0.1])),
+        ("y ~ x", {"loss": "absolute"}, "quantile= and loss="),
+        ("y ~ x", {"family": "gaussian"}, "family= and quantile="),
+        ("y ~ x", {"solver": "gd"}, "quantile=0.9 is not smooth"),
+        ("y ~ x", {"absorb": "g"}, "not with quantile=0.9"),
+        ("y ~ x", {"variance": "~ g"}, "quantile= does not combine"),
+        ("y ~ x + (1 | g)", {}, "quantile= does not combine"),
+        ("censored(y, left=0) ~ x", {}, "leave quantile= out"),
+    ],
+)
+def test_refusals(formula, options, message):
+    with pytest.raises(FormulaRegError, match=message):
+        fit(formula, sample(50), **{"quantile": 0.9} | options)
