@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from benchmarks import floors, peers, synthetic
 from benchmarks.harness import Contender, Workload
+from benchmarks.r_peers import in_r
 from benchmarks.synthetic import formula, numeric, predictors, with_factors
 from formulareg import Results, datasets, fit
 
@@ -68,8 +70,8 @@ def _wide_ridge(data: pd.DataFrame) -> Any:
     return (Ridge(10.0).fit(data.drop(columns="y"), data.y).coef_,)
 
 
-def _quantreg(data: pd.DataFrame) -> Any:
-    result = smf.quantreg(formula(10), data).fit()
+def _quantreg(data: pd.DataFrame, quantile: float = 0.5) -> Any:
+    result = smf.quantreg(formula(10), data).fit(quantile)
     return result.params, result.bse
 
 
@@ -78,7 +80,17 @@ def _absolute(data: pd.DataFrame) -> Any:
     return result.params, result.bse
 
 
-def _options() -> Iterator[Workload]:
+def _percentile(data: pd.DataFrame) -> Any:
+    result = fit(formula(10), data, quantile=0.9)
+    return result.params, result.bse, result.pvalues
+
+
+def _cross_val_predict(data: pd.DataFrame) -> Any:
+    folds = PredefinedSplit(np.random.default_rng(0).permutation(len(data)) % 10)
+    return (cross_val_predict(LinearRegression(), data.drop(columns="y"), data.y, cv=folds),)
+
+
+def _options(folder: Path) -> Iterator[Workload]:
     yield Workload(
         '`ridge="cv"`, 100,000 × 50',
         lambda seed: numeric(100_000, 50, seed),
@@ -99,6 +111,23 @@ def _options() -> Iterator[Workload]:
         Contender("", _absolute),
         [Contender("statsmodels", _quantreg)],
         ("statsmodels", 8),
+    )
+    rq = f'rq({formula(10)}, 0.9, data, method = "pfn")'
+    yield Workload(
+        "`quantile=0.9`, 100,000 × 10",
+        lambda seed: numeric(100_000, 10, seed),
+        Contender("", _percentile),
+        [
+            Contender("statsmodels", lambda data: _quantreg(data, 0.9)),
+            *in_r("quantreg", "quantreg", f'summary({rq}, se = "ker")', folder),
+        ],
+        ("statsmodels", 8),
+    )
+    yield Workload(
+        "`cross_validate()`, 10 folds of 100,000 × 20",
+        lambda seed: numeric(100_000, 20, seed),
+        Contender("", lambda data: (fit(formula(20), data).cross_validate().predictions,)),
+        [Contender("scikit-learn", _cross_val_predict)],
     )
     yield Workload(
         "HC3, 1,000,000 × 20",
@@ -131,5 +160,5 @@ def _reports(path: Path) -> Iterator[Workload]:
 
 def workloads(folder: Path) -> Iterator[Workload]:
     yield from _fits()
-    yield from _options()
+    yield from _options(folder)
     yield from _reports(folder / "report.html")

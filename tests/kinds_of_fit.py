@@ -138,6 +138,10 @@ class Model:
         return fit(self.formula(terms), data, **self.options | options)
 
     @property
+    def has_other_loss(self):
+        return bool({"loss", "quantile"} & self.options.keys())
+
+    @property
     def is_own(self):
         """Whether it runs a user's code, which no file or command line can hold."""
         return any(isinstance(own, Logistic | Loss) for own in self.options.values())

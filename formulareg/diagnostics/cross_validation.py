@@ -23,7 +23,7 @@ from formulareg.errors import (
 )
 from formulareg.estimate import Estimate
 from formulareg.formula.recipe import columns_of
-from formulareg.inference.outcome import outcome_of
+from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.inference.prediction import Predictor
 from formulareg.inference.retransformation import outcome_means
 from formulareg.progress import progress
@@ -58,7 +58,7 @@ def cross_validate(fit: Estimate, count: int, groups: Any, seed: int) -> OutOfFo
                 held, lacking = with_known_levels(
                     trained, held, sample.take(np.flatnonzero(folds == fold))
                 )
-                found[:, folds == fold] = _predict(trained, held, notes)
+                found[:, folds == fold] = _predict(trained, held, outcome_of(fit), notes)
         except FormulaRegError as error:
             failures[fold] = error
         else:
@@ -114,9 +114,9 @@ def _check_terms(fit: Estimate, sample: Sample) -> list[str]:
     return notes
 
 
-def _predict(fit: Estimate, held: Sample, notes: list[str]) -> tuple[Floats, Any]:
+def _predict(fit: Estimate, held: Sample, outcome: Outcome, notes: list[str]) -> tuple[Floats, Any]:
     """The predictions, and under a family each row's log-likelihood."""
-    asked, outcome = Predictor(fit), outcome_of(fit)
+    asked = Predictor(fit)
     if fit.coefficients.unbounded.size:
         notes.append(
             "In some folds a coefficient has no finite estimate, so some predictions are all but "

@@ -93,6 +93,13 @@ def outcome_bars(fit: Estimate, most: int) -> tuple[Floats, Ints, Ints, float]:
     return places, np.bincount(bars, counts).astype(np.intp) - censored, censored, width
 
 
+def local_quantiles(x: Floats, y: Floats, quantile: float) -> Floats:
+    """Two rows, x and y, for bands of x that each have a few rows beyond the quantile."""
+    count = int(np.clip(len(x) * min(quantile, 1 - quantile) / 4, 2, 12))
+    bands = [rows for rows in np.array_split(np.argsort(x), count) if len(rows)]
+    return np.transpose([(np.median(x[rows]), np.quantile(y[rows], quantile)) for rows in bands])
+
+
 def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """The local average of y along x, from a seeded sample if there are many rows.
 

@@ -111,6 +111,11 @@ class Estimate:
         return bool(first.squares or first.distribution or first.mixed)
 
     @property
+    def off_median(self) -> float | None:
+        """The quantile, unless it is the median."""
+        return None if self.quantile == 0.5 else self.quantile
+
+    @property
     def shown(self) -> slice:
         """The columns that are reported."""
         return slice(1 if self.effects else 0, None)

@@ -209,7 +209,7 @@ class Wording:
         """What a coefficient is a difference in."""
         label = self.label(self.outcome.name)
         if self.outcome.link == "identity":
-            return self.modelled
+            return f"the {self.centre} of " * bool(self.fit.off_median) + self.modelled
         names = {"log": "the log of", "logit": "the log odds of", "probit": "the probit of"}
         if self.outcome.is_relative:
             return f"the log of {self.fitted}"
@@ -243,7 +243,7 @@ class Wording:
             return f"the {label}" if self.noun in said else f"the {self.noun} of {label}"
         if self.outcome.scale == "share":
             return f"the {label}" if "share" in said else f"the share with {label}"
-        if self.fit.quantile not in (None, 0.5):
+        if self.fit.off_median:
             return f"the {self.centre} of {label}"
         centre = f"{self.centre} " * (self.centre not in said)
         return f"{centre}{'underlying ' * (self.outcome.kind == 'bounded')}{label}"

@@ -88,8 +88,8 @@ def test_times_over_many_orders_of_magnitude(name):
 def test_chunks_equal_memory(name):
     """Sorted rows leave levels out of a chunk, and a stream keeps a sample of only 5,000."""
     model = MODELS[name]
-    if "loss" in model.options:
-        with pytest.raises(NotAvailableError, match="loss"):
+    if model.has_other_loss:
+        with pytest.raises(NotAvailableError, match="loss|quantile"):
             model.fit(TERMS, chunks(DATA, 50))
         return
     for frame, size, options in [
@@ -104,7 +104,7 @@ def test_chunks_equal_memory(name):
         assert_allclose(found.table().get("df", 0), expected.table().get("df", 0), rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", [n for n, model in MODELS.items() if "loss" not in model.options])
+@pytest.mark.parametrize("name", [n for n, model in MODELS.items() if not model.has_other_loss])
 def test_dask_equals_memory(name):
     dask = pytest.importorskip("dask.dataframe")
     found = MODELS[name].fit(TERMS, dask.from_pandas(MANY, npartitions=2), cluster="firm")

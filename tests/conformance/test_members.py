@@ -25,6 +25,7 @@ ARGUMENTS = {
     "test": ["x = 0"],
     "means": ["g"],
     "contrasts": ["g"],
+    "cross_validate": [2, "ward"],
     "effect": ["g"],
     "estimate": ["2 * x"],
     "subgroups": ["x", "h"],
@@ -187,7 +188,7 @@ def test_likelihood_ratios_and_profiles(name):
         assert_allclose(fall, stats.chi2.isf(0.1, 1), rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", [n for n, model in MODELS.items() if "loss" not in model.options])
+@pytest.mark.parametrize("name", [n for n, model in MODELS.items() if not model.has_other_loss])
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "ridge": 2.0}], ids=["plain", "shrunk"])
 def test_derivatives_match_numerical_ones(name, options):
     own = MODELS[name]
@@ -224,7 +225,7 @@ def flags_of(options):
         elif isinstance(value, Ridge):
             flags += ["--ridge", str(value.strength), "--standardize"]
         else:
-            flags += [f"--no-{option}"] if value is False else [f"--{option}", value]
+            flags += [f"--no-{option}"] if value is False else [f"--{option}", str(value)]
     return flags
 
 

@@ -95,7 +95,9 @@ def test_errors_are_on_the_outcomes_scale_after_a_log(random, options):
 def test_censored_rows_are_scored_by_their_likelihood():
     def logs(own, rows):
         law = stats.lognorm(own.sigma2_mle**0.5, scale=own.predict(rows))
-        return pd.Series(np.where(rows.seen, law.logpdf(rows.time), law.logsf(rows.time)), rows.index)
+        return pd.Series(
+            np.where(rows.seen, law.logpdf(rows.time), law.logsf(rows.time)), rows.index
+        )
 
     data, formula = varied(), "Surv(time, seen) ~ x"
     found = fit(formula, data, family="lognormal").cross_validate(3)
@@ -165,7 +167,9 @@ def test_terms_that_look_at_other_rows():
     data = varied()
     found = fit("y ~ y.shift() + scale(x)", data, ridge=9.0).cross_validate(3)
     lagged = data.assign(before=data.y.shift())
-    assert_allclose(found.predictions, by_hand("y ~ before + scale(x)", lagged, found.folds, ridge=9.0))
+    assert_allclose(
+        found.predictions, by_hand("y ~ before + scale(x)", lagged, found.folds, ridge=9.0)
+    )
     assert "computed once" in found.notes[1]
     with pytest.raises(NotAvailableError, match="would leak"):
         fit("y ~ y.groupby(firm).transform('mean')", data).cross_validate()

@@ -116,7 +116,9 @@ def test_the_checks_judge_the_quantile_and_not_the_mean(quantile):
     random = np.random.default_rng(1)
     x = random.uniform(-2, 2, 2_000)
     y = x + (0.3 + x**2) * (random.normal(size=2_000) - stats.norm.ppf(0.9))
-    verdicts = fit("y ~ x", {"x": x, "y": y}, quantile=quantile).checks().verdict
+    checks = fit("y ~ x", {"x": x, "y": y}, quantile=quantile).checks()
+    verdicts = checks.verdict
+    assert checks.statistic["independence"] == pytest.approx(2, abs=0.15)
     assert verdicts["independence"] == "ok"
     assert verdicts["linearity"] in (["ok"] if quantile == 0.9 else ["caution", "problem"])
 

@@ -25,7 +25,9 @@ LIMIT = stats.binom.isf(0.01, RUNS, 0.07) / RUNS
 def test_a_default_keeps_its_level(name):
     rejected, covered, withheld = CALIBRATION["simulate"](DESIGNS[name], RUNS)
     assert np.nanmax([rejected, 1 - covered]) <= LIMIT
-    has_no_test = name.endswith(("1 treated of 30", "loss: Ratings", "Counts, x a number", "0.99: 20 treated of 400"))
+    has_no_test = name.endswith(
+        ("1 treated of 30", "loss: Ratings", "Counts, x a number", "0.99: 20 treated of 400")
+    )
     assert withheld > 0.95 if has_no_test else withheld < 0.05
 
 

@@ -112,7 +112,7 @@ def _described(link: _Link) -> str:
 
 
 def _of_neighbours(residuals: Residuals, order: Rows, link: _Link) -> Check:
-    errors, roles = residuals.weighted[order], residuals.fit.data.roles
+    errors, roles = residuals.centred[order], residuals.fit.data.roles
     lags = residuals.fit.covariance.lags
     steps = np.diff(errors)
     figures = float(steps @ steps / (errors @ errors)), _MEASURE, link.p
@@ -154,10 +154,7 @@ def _of_neighbours(residuals: Residuals, order: Rows, link: _Link) -> Check:
 
 def _link(residuals: Residuals, pairs: _Pairs, tried: int) -> _Link:
     """The correlation between the two rows of each pair. `tried` counts the kinds of pair."""
-    errors = residuals.weighted
-    if residuals.is_off_centre:  # their common sign would pass for a correlation
-        errors = residuals.unexplained(errors[None].copy())[0]
-    errors = errors / np.linalg.norm(errors)
+    errors = residuals.centred / np.linalg.norm(residuals.centred)
     expected, variance, scatter = _by_chance(residuals, pairs)
     before, excess = errors[pairs.first], pairs.products(errors[None])[0] - expected
     # Uneven scatter widens the sum of products, and the products themselves show by how much.

@@ -83,15 +83,18 @@ class Residuals:
         self.fitted = _rescaled(response - errors, np.abs(errors).max())
 
     @property
-    def is_off_centre(self) -> bool:
-        return self.fit.quantile not in (None, 0.5)
+    def centred(self) -> Floats:
+        """Most residuals from a percentile have one sign, which would pass for a correlation."""
+        if self.fit.off_median is None:
+            return self.weighted
+        return np.asarray(self.unexplained(self.weighted[None].copy())[0])
 
     def misfit(self) -> Floats:
         """What a further column would be fitted to."""
         if self.is_squared:
             return self.weighted
-        if self.is_off_centre:  # the mean may curve, so long as the share beyond the fit is even
-            return np.asarray(np.sign(self.weighted) + 2 * (self.fit.quantile or 0) - 1) * self.free
+        if quantile := self.fit.off_median:  # the mean may curve, if the share beyond is even
+            return np.asarray(np.sign(self.weighted) + 2 * quantile - 1) * self.free
         # Another loss ignores wild rows, and so must its check.
         limit = 4 * np.median(np.abs(self.weighted[self.free])) or 1.0
         return np.clip(self.weighted, -limit, limit)

@@ -76,14 +76,14 @@ def sandwich(fit: Estimate, se: str | NeweyWest) -> Covariance:
             f"{_OPENINGS[True]} for {lost}: the {unit}s that bear on the estimate show no "
             "variation beyond rounding, so there is nothing to work an error out from."
         )
-    if fit.quantile is not None and fit.quantile != 0.5:
-        tail = (*found.satterthwaite, *tail_df(fit, fit.quantile))
+    if fit.off_median:
+        tail = (*found.satterthwaite, *tail_df(fit, fit.off_median))
         limited = replace(found, satterthwaite=tail, may_lack_df=True)
         if found.scale > 0 and (short := names(np.isnan(linear.df_of(limited, root)))):
             cautions.append(
                 f"{_OPENINGS[is_cautious]} for {short}: too few of the rows that bear on the "
-                f"estimate lie beyond the {percentile(fit.quantile)}. Choose a quantile nearer the "
-                "middle, merge small groups, or take the log of a skewed predictor."
+                f"estimate lie beyond the {percentile(fit.off_median)}. Choose a quantile nearer "
+                "the middle, merge small groups, or take the log of a skewed predictor."
             )
             if not is_cautious:
                 warn(cautions[-1], options=["se"])

@@ -62,6 +62,9 @@ def observed_panel(words: Wording) -> Panel:
 
     description = f"Observed {words.label(words.outcome.name)} against the model's fitted values."
     note = "The nearer the dots lie to the line, the better the model describes these rows."
+    if fit.off_median:
+        share = f"{100 * fit.off_median:.10g}%"
+        note = f"About {share} of the dots should lie under the line, all along it."
     note += " Fitted values include each group's own effects." * bool(fit.data.roles.random)
     return Panel("Observed against fitted", description, draw, note + points.rows_note(fit))
 

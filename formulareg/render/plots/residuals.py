@@ -14,6 +14,7 @@ from formulareg.diagnostics.influence import weighted_residuals
 from formulareg.diagnostics.refit import by_rows
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate import Estimate
+from formulareg.estimate.words import percentile
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.coefficients import slopes
@@ -37,6 +38,8 @@ def _with_trend(
     rows: Ints | slice = slice(None),
 ) -> Panel:
     """`rows` says which row each dot is."""
+    quantile = fit.off_median if zero else None
+    centre = percentile(quantile) if quantile else "average"
 
     def draw(ax: Axes) -> None:
         if joined:
@@ -44,15 +47,19 @@ def _with_trend(
         points.scatter(ax, x, y, censored=_censored(fit, rows))
         if zero:
             ax.axhline(0, color=GREY, linewidth=0.7)
-        ax.plot(*plot_data.trend(x, y), color=RED, linewidth=1.6)
+        ax.plot(
+            *(plot_data.local_quantiles(x, y, quantile) if quantile else plot_data.trend(x, y)),
+            color=RED,
+            linewidth=1.6,
+        )
         panel.frame(ax, *axes)
         if levels:
             names = [panel.shortened(level, 48 // len(levels)) for level in levels]
             ax.set_xticks(range(len(names)), names, **panel.plain_text(FONT))
         points.mark_sample(ax, fit)
 
-    description = f"Scatter plot of {axes[1]} against {axes[0]}, with its local average."
-    return Panel(title, description, draw, "The line is the local average." + _dots_note(fit))
+    description = f"Scatter plot of {axes[1]} against {axes[0]}, with its local {centre}."
+    return Panel(title, description, draw, f"The line is the local {centre}." + _dots_note(fit))
 
 
 def _censored(fit: Estimate, rows: Ints | slice) -> Mask | None:
