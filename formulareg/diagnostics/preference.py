@@ -39,7 +39,9 @@ def preference(
     is_trusted = all(
         fit.covariance.kind == "kernel" or not fit.covariance.is_robust for fit in fits
     )
-    is_trusted &= not any(fit.is_penalised or fit.data.roles.cluster for fit in fits)
+    is_trusted &= not any(
+        fit.is_penalised or fit.data.roles.cluster or fit.off_median for fit in fits
+    )
     if is_trusted and np.isfinite(aic).all() and not comparison.unlike(fits):
         close = [
             (fit.parameter_count, score, name)

@@ -112,6 +112,8 @@ def unlike(fits: Sequence[Estimate]) -> str:
     """Why the fits' likelihoods cannot be compared, or nothing if they can."""
     if len({_family(fit).is_discrete for fit in fits}) > 1:
         return "only one family is of whole numbers"
+    if len({fit.off_median for fit in fits}) > 1:
+        return "the fits describe different parts of the outcome's distribution"
     is_mixed = len({(fit.distribution or fit.data).has_precisions for fit in fits}) > 1
     return "the weights divide σ² in only one fit" * is_mixed
 
@@ -174,6 +176,7 @@ def _of_coefficients(
             )
     found = {"df_denom": test.df_denom, "F": test.fvalue, "p": test.pvalue}
     is_plain = errors.kind in ("classical", "kernel") and errors.kind == small.covariance.kind
+    is_plain &= not large.off_median  # there the ratio is far from χ², even under a bell curve
     if large.distribution is not None and not math.isnan(ratio):
         found |= {"lr": ratio, "lr_p": likelihood_ratio.test(large, ratio, df, directions).pvalue}
         notes += ["the likelihood ratio's p-value allows for those errors"] * errors.is_robust

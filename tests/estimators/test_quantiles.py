@@ -137,7 +137,9 @@ def test_it_is_worded_as_a_percentile(tmp_path):
 def test_different_quantiles_are_not_nested():
     data = sample(200)
     found = fr.compare(fit("y ~ x", data, quantile=0.2), fit("y ~ x + g", data, quantile=0.8))
-    assert "the losses differ" in found.tests.note.iloc[0]
+    assert "the losses differ" in found.tests.note.iloc[0] and found.preferred is None
+    tests = fr.compare(*(fit(f, data, quantile=0.8) for f in ("y ~ x", "y ~ x + g"))).tests
+    assert tests.p.notna().all() and tests.lr_p.isna().all()
 
 
 def test_the_command_line(tmp_path, capsys):
