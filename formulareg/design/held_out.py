@@ -16,9 +16,11 @@ def hold_out(dataset: Dataset, is_held: Mask) -> tuple[Dataset, Sample]:
     whole, untaught = dataset.whole(), dataset.untaught
     assert untaught is not None
     chunk, places = whole.chunk, whole.used(np.arange(whole.chunk.length))
-    training = Chunks(chunk.take(places[~is_held]), None, dataset.chunks.columns)
-    recipe = _with_fixed(untaught, dataset.recipe, with_outcome=False)
-    recipe = _with_fixed(taught(recipe, training), dataset.recipe, with_outcome=True)
+    recipe = dataset.recipe
+    if any(own.computed for own in (recipe, *recipe.parts.values())):
+        training = Chunks(chunk.take(places[~is_held]), None, dataset.chunks.columns)
+        fresh = taught(_with_fixed(untaught, recipe, with_outcome=False), training)
+        recipe = _with_fixed(fresh, recipe, with_outcome=True)
 
     def only(recipe: Recipe, rows: Mask) -> Sample:
         exclude = np.ones(chunk.length, dtype=bool)
