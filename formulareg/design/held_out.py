@@ -44,8 +44,10 @@ def _with_fixed(recipe: Recipe, whole: Recipe, with_outcome: bool) -> Recipe:
 def _without_constants(recipe: Recipe, sample: Sample) -> Recipe | None:
     """A factor that is left with one level is a constant. None if there is no such factor."""
     constants = {name for name, own in sample.levels.items() if len(own.values) < 2}
-    if not constants:
+    parts = {n: _without_constants(own, sample.parts[n]) for n, own in recipe.parts.items()}
+    if not (constants or any(parts.values())):
         return None
+    recipe = replace(recipe, parts={n: own or recipe.parts[n] for n, own in parts.items()})
     terms = dict.fromkeys(tuple(n for n in term if n not in constants) for term in recipe.terms)
     factors = {name: own for name, own in recipe.factors.items() if name not in constants}
     intercept = recipe.intercept or () in terms

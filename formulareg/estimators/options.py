@@ -84,6 +84,7 @@ class Options:
     family: Family | None = None
     variance: str | None = None
     reml: bool | None = None
+    instruments: str | None = None
     quantile: float = 0.5  # under absolute loss, which it tilts
 
     @property
@@ -121,6 +122,7 @@ def make_options(
     variance: Any = None,
     reml: Any = None,
     repeated: Any = None,
+    instruments: Any = None,
     **unknown: Any,
 ) -> Options:
     """Check `fit`'s options. A combination that has no meaning is refused by name."""
@@ -159,6 +161,7 @@ def make_options(
         None if family is None else resolve_family(family),
         None if variance is None else _one_sided("variance", variance),
         reml,
+        instruments=None if instruments is None else _two_sided(instruments),
         quantile=0.5 if quantile is None else float(quantile),
     )
     _check_weighting(options)
@@ -201,6 +204,17 @@ def _one_sided(option: str, formula: Any) -> str:
             options=[option],
         )
     return formula.strip()
+
+
+def _two_sided(formula: Any) -> str:
+    sides = formula.split("~") if isinstance(formula, str) else []
+    if len(sides) != 2 or not all(map(str.strip, sides)):
+        raise FormulaRegError(
+            f"instruments={formula!r} needs the endogenous variables, a ~, and then their "
+            'instruments: instruments="educ ~ distance".',
+            options=["instruments"],
+        )
+    return str(formula.strip())
 
 
 def _column(option: str, value: Any) -> str | None:
