@@ -31,7 +31,7 @@ _NEW = 1e-7  # the share of a column's length that must be its own
 def check(options: Options) -> None:
     for option, is_used in [
         ("family", options.family not in (None, Gaussian())),
-        ("loss", options.loss != "squared"),
+        (options.loss_option, options.loss != "squared"),
         ("ridge" if options.ridge else "penalty", options.is_penalised),
         ("variance", options.variance),
         ("repeated", options.roles.repeated),

@@ -152,6 +152,14 @@ def test_a_fold_that_leaves_a_factor_with_one_level():
     assert "1 row had a level of odd" in found.notes[1]
 
 
+def test_a_fold_that_leaves_an_exogenous_factor_with_one_level():
+    data, options = varied().assign(odd=lambda d: d.ward == 0), {"instruments": "x ~ total"}
+    found = fit("y ~ x + odd", data, **options).cross_validate(3, "ward")
+    held = found.folds == found.folds[0]
+    expected = fit("y ~ x", data[~held], **options).predict(data[held])
+    assert_allclose(found.predictions[held], expected)
+
+
 def test_new_absorbed_levels_get_the_average_effect_as_dummies_do():
     data = varied()
     found = fit("y ~ x", data, absorb="ward", cluster="ward").cross_validate(3)
