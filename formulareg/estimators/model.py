@@ -192,7 +192,9 @@ class Model:
                 "more columns than rows. See trace."
             )
         if (chosen := resolve_solver(solver)) is None:
-            raise FormulaRegError(f'solver={solver!r} takes no steps. Give one such as "gd".')
+            raise FormulaRegError(
+                f'solver={solver!r} takes no steps. Give one such as "gd".', options=["solver"]
+            )
         options = replace(self.options, solver=replace(chosen, max_iter=count))
         try:
             found = replace(self, options=options)._optimum()

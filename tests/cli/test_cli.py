@@ -81,7 +81,9 @@ def test_json_against_statsmodels(run, df):
         assert found[name] == pytest.approx(getattr(reference, name))
     assert [*found["conf_int"]["x"].values()] == pytest.approx([*reference.conf_int().loc["x"]])
     assert found["verification"]["agrees"] is True
-    assert all(hasattr(Results, name) for name in found.keys() - {"df", "cautions"})
+    assert all(
+        hasattr(Results, name) for name in found.keys() - {"df", "cautions", "cross_validation"}
+    )
     assert found["df"] == dict.fromkeys(found["params"], reference.df_resid)
     assert found["cautions"] == []
 
