@@ -19,7 +19,9 @@ def layout_of(recipe: Recipe, sample: Sample) -> Layout:
     """The layout for this sample's types, once its size is known to be within the limits."""
     widths = sample.widths()
     check_levels(recipe, dict(zip(recipe.factors, widths)), sample.levels, sample.chunk)
-    layout = make_layout(recipe.terms, recipe.intercept, tuple(recipe.factors), widths)
+    layout = make_layout(
+        recipe.terms, recipe.intercept, tuple(recipe.factors), widths, recipe.implied
+    )
     return replace(layout, zones=zones) if (zones := zones_of(sample.chunk)) else layout
 
 
@@ -96,7 +98,8 @@ def _check_text(
             continue
         if program.column is None and re.search(r"\.(astype|map|apply)\(", program.code):
             continue  # the user made this text on purpose
-        column, code = program.column or name, program.code
+        column = recipe.origin(program.column) or name
+        code = name if program.column in recipe.shifts else program.code
         text_checks.check_not_numbers(column, code, found, chunk if program.column else None)
         if spelling:
             text_checks.check_spelling(column, code, found.values)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Ints
+from formulareg.design.timeline import Timeline
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.inference.covariance.newey_west import time_order
 from formulareg.numerics.solvers.settings import check_whole
 
 
@@ -21,8 +21,8 @@ def assign_folds(fit: Estimate, count: int, groups: Any, seed: int) -> tuple[Int
             "groups= takes the name of a column, or False to split the rows regardless of groups.",
             options=["groups"],
         )
-    own = [*roles.cluster, *roles.groups] if groups is None else [groups] if groups else []
-    codes = {name: _codes(fit, name) for name in own}
+    own = [*roles.cluster, *roles.groups, roles.unit] if groups is None else [groups]
+    codes = {name: _codes(fit, name) for name in own if name}
     units: Ints = np.arange(sample.count)
     kept = "single rows"
     if codes:
@@ -46,7 +46,8 @@ def assign_folds(fit: Estimate, count: int, groups: Any, seed: int) -> tuple[Int
         )
     count = min(count, size)
     if fit.covariance.lags and groups is None and not codes:  # neighbours share their errors
-        units[time_order(roles.time, sample) if roles.time else slice(None)] = np.arange(size)
+        if roles.time:
+            units = Timeline.of(sample, roles).periods.argsort().argsort()
         return units * count // size + 1, [f"{count:,} folds of consecutive rows."]
     folds = np.random.default_rng(seed).permutation(size) % count + 1
     return folds[units], [f"{count:,} folds of {kept}, drawn with seed {seed}."]

@@ -183,6 +183,19 @@ def test_terms_that_look_at_other_rows():
         fit("y ~ y.groupby(firm).transform('mean')", data).cross_validate()
 
 
+@pytest.mark.parametrize("groups", [None, False])
+def test_a_panels_lags_come_from_all_the_rows(groups):
+    data = varied()
+    result = fit("y ~ lag(y) + scale(lag(x))", data, panel=("patient", "visit"), ridge=9.0)
+    found = result.cross_validate(3, groups)
+    earlier = data[["patient", "y", "x"]].assign(visit=data.visit + 1)
+    lagged = data.merge(earlier, "left", ["patient", "visit"], suffixes=["", "0"])
+    assert_allclose(
+        found.predictions, by_hand("y ~ y0 + scale(x0)", lagged, found.folds, ridge=9.0)
+    )
+    assert (found.folds.groupby(data.patient).nunique().max() == 1) == (groups is None)
+
+
 def test_rows_and_folds_that_cannot_be_predicted_are_left_out_aloud():
     data = varied().assign(once=lambda d: 1.0 * (d.index == 7))
     with pytest.warns(FormulaRegWarning, match="leave out 1 row"):
