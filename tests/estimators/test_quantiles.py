@@ -123,6 +123,12 @@ def test_the_checks_judge_the_quantile_and_not_the_mean(quantile):
     assert verdicts["linearity"] in (["ok"] if quantile == 0.9 else ["caution", "problem"])
 
 
+def test_a_curve_is_not_ruled_out_with_few_rows_beyond():
+    assert (
+        fit("y ~ x + g", sample(150), quantile=0.99).checks().verdict["linearity"] == "not checked"
+    )
+
+
 def test_it_is_worded_as_a_percentile(tmp_path):
     words = [percentile(q).split()[0] for q in (0.01, 0.02, 0.025, 0.11, 0.23, 0.5, 0.9, 0.991)]
     assert words == ["1st", "2nd", "2.5th", "11th", "23rd", "median", "90th", "99.1th"]

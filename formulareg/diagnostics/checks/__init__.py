@@ -135,9 +135,10 @@ def _of_residuals(fit: Estimate, label: Label) -> dict[str, Check]:
     if found["censoring"].verdict not in FLAGGED:  # no scale takes a pile apart
         found = _with_log_advice(residuals, found)
     for name, check in found.items():
-        if check.verdict == OK and residuals.df < _FEWEST_FOR_OK.get(
-            name, _FEWEST_FOR_OK["independence"]
-        ):
+        # A curve in a percentile shows only in the rows beyond it.
+        quantile = fit.off_median if name == "linearity" else None
+        rows = residuals.df * (min(quantile, 1 - quantile) if quantile else 1)
+        if check.verdict == OK and rows < _FEWEST_FOR_OK.get(name, _FEWEST_FOR_OK["independence"]):
             found[name] = not_checked("There are too few rows to show any but a gross fault.")
         elif check.verdict != NOT_CHECKED and residuals.count < fit.data.nobs:
             note = f" (in a random sample of {residuals.count:,} of the {fit.data.nobs:,} rows)."
