@@ -12,11 +12,11 @@ from formulareg.cli.arguments import NEWEY_WEST
 from formulareg.cli.console import say
 from formulareg.cli.members import as_json
 from formulareg.cli.outputs import check_apart, csv_stream, write_together
-from formulareg.cli.predictions import write_predictions
+from formulareg.cli.predictions import write_frame, write_predictions
 from formulareg.data.files import File
 from formulareg.errors import user_facing
 from formulareg.estimators.model import Model
-from formulareg.estimators.options import WEIGHTINGS, Options, Ridge, make_options
+from formulareg.estimators.options import WEIGHTINGS, Lasso, Options, Ridge, make_options
 from formulareg.families import Student
 from formulareg.formula.grouping import Repeated
 from formulareg.inference.covariance.kinds import NeweyWest
@@ -31,6 +31,9 @@ def fit(given: Namespace) -> None:
     options, file = _options(given), _file(given)
     check_alpha(given.alpha)
     check_apart([given.file], [given.save, given.report])
+    if given.by or given.outcomes:
+        _fit_many(given, file, options)
+        return
     result = _fitted(given.formula, file, options)
     folds = None
     if given.cross_validate is not None:
@@ -107,6 +110,20 @@ def _fitted(formula: str, data: Any, options: Options) -> Results:
     return Results(Model.open(formula, data, options, {}).fit())
 
 
+def _fit_many(given: Namespace, file: File, options: Options) -> None:
+    from formulareg.many import fit_each
+
+    fits = fit_each(given.formula, file, given.by, given.outcomes, options, {})
+    if given.report is not None:
+        words = {"title": given.title, "focus": given.focus, "labels": dict(given.label or ())}
+        fits.report(given.report, names=given.names, **words)
+    table = fits.table(given.alpha)
+    for own in fits.nobs, fits.status:
+        table[own.name] = own.to_numpy().repeat(len(table) // len(fits))
+    with csv_stream(None) as stream:
+        write_frame(table.reset_index(allow_duplicates=True), stream)
+
+
 def _file(given: Namespace) -> File:
     names = [field.name for field in dataclasses.fields(File) if field.kw_only]
     return File(given.file, **{name: getattr(given, name) for name in names})
@@ -115,11 +132,13 @@ def _file(given: Namespace) -> File:
 def _options(given: Namespace) -> Options:
     ridge = Ridge(
         given.ridge or 0.0,
-        given.standardize,
+        bool(given.standardize),
         given.penalize_intercept,
-        folds=given.folds,
+        folds=given.folds if given.ridge == "cv" else None,
         seed=given.seed or 0,
     )
+    folds = Lasso.folds if given.folds is None else given.folds
+    lasso = Lasso(given.lasso or 0.0, given.standardize is not False, folds, given.seed or 0)
     return make_options(
         family=given.family if given.df is None else Student(given.df),
         variance=given.variance,
@@ -132,6 +151,7 @@ def _options(given: Namespace) -> Options:
         absorb=given.absorb,
         panel=given.panel and [None] * (len(given.panel) == 1) + given.panel,
         ridge=ridge,
+        lasso=lasso,
         loss=given.loss,
         quantile=given.quantile,
         solver=_solver(given),

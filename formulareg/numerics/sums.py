@@ -29,7 +29,7 @@ _MOST_AMPLIFICATION_REBASED = 5e5  # of one rounding, and not of a long sum's: i
 _FEW_WEAK_COLUMNS = 10
 _AMPLIFICATION_TWO_SLICES = 1e9
 # Relative rounding of a column that was computed in float64, or written with 15 digits; of float32.
-NOISE, _COARSE_NOISE = 2e-14, 1.2e-7
+NOISE, COARSE_NOISE = 2e-14, 1.2e-7
 _SAFE_SQUARES = 1e250
 
 
@@ -91,7 +91,7 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Sums:
     values = columns.count * len(gram)
     # With factors alone, responses often repeat, and the rounding in their long sums builds up.
     drifts = len(columns.shift) == 2 and columns.count > _LONG_SUM and values < _CHEAP_VALUES
-    if drifts or amplification > min(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION):
+    if drifts or amplification > most_amplification(values):
         can_rebase = unit is None and not drifts and values > _TINY_PROBLEM_VALUES
         fit = _rebased(scan, columns, fit, gram, shift) if fit and can_rebase else None
         gram = None
@@ -110,6 +110,22 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Sums:
         gram = None
     y_shift, y_sum = float(shift[-1]), float(sums[-1])
     return Sums(fit, shift[:-1], y_shift, total_weight, sums[:-1], y_sum, gram)
+
+
+def most_amplification(values: Any) -> Any:
+    """How far plain float64 may magnify its rounding, in problems of so many values."""
+    return np.minimum(_AMPLIFICATION_PER_VALUE * values, _MOST_AMPLIFICATION)
+
+
+def gram_of(matrix: Matrix) -> Floats:
+    """The weighted cross-products of [1 X y] in float64. An intercept is that first column."""
+    raw = cross_products(matrix.rows, Precision(matrix.shift))[0]
+    expansion = matrix.expansion.with_column(len(matrix.shift) - 1)
+    gram = _project(raw, expansion)
+    if expansion.picks[0] == 0:
+        return gram
+    sums = expansion.from_raw(raw[0])
+    return np.block([[raw[:1, :1], sums], [sums[:, None], gram]])
 
 
 def _rebased(
@@ -139,7 +155,7 @@ def _rounding(
         return noise, None
     if columns.stored is not None:
         lengths = expansion.from_dense(columns.stored)
-    return noise, _COARSE_NOISE * lengths * expansion.from_dense(columns.single.astype(float))
+    return noise, COARSE_NOISE * lengths * expansion.from_dense(columns.single.astype(float))
 
 
 def _products(precision: Precision, matrix: Matrix) -> tuple[Floats, ...]:

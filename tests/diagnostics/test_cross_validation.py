@@ -52,6 +52,12 @@ def test_a_folds_outcomes_have_no_say_in_its_predictions(seed):
     assert not np.allclose(after.predictions[~held], before.predictions[~held])
 
 
+def test_the_lasso_is_tuned_within_each_fold():
+    data, formula = varied(), "y ~ x + z + w + g"
+    found = fit(formula, data, lasso="cv").cross_validate(3)
+    assert_allclose(found.predictions, by_hand(formula, data, found.folds, lasso="cv"), 1e-6)
+
+
 def test_against_scikit_learn_and_the_leverage_formula():
     pytest.importorskip("sklearn")
     from sklearn import linear_model, metrics, model_selection, pipeline, preprocessing

@@ -55,7 +55,7 @@ def test_every_kind_draws_hostile_names_and_into_given_axes(df, kind):
     if kind == "event_study":
         data = data.assign(**{"$t^{$": np.arange(len(data)) % 5 - 2})
         formula += ' + C(Q("$t^{$"), Treatment(-1))'
-    result = fit(formula, data, ridge=1.0 if kind == "ridge_path" else 0.0)
+    result = fit(formula, data, ridge=1.0 if kind == "path" else 0.0)
     assert isinstance(result.plot(kind), Figure)
     figure = Figure()
     ax = figure.add_subplot()

@@ -37,7 +37,7 @@ from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
 MOST_FINDINGS = 4
 _MANY_DROPPED = 0.1
-_MOST_LEVELS = 8
+_MOST_LEVELS, _MOST_SELECTED = 8, 12
 # In a fit's cautions: where they list names, and what marks a sentence as code.
 _NAMES = re.compile(r"(?<= for ).*?(?=: )|(?<=groups of )\S+|(?<=values of )\S+|^\S+(?= has only)")
 _GROUPS = re.compile(r"[^\s,()][^,()]*(?= \([\d,]+\))|(?<=s \()[^()]+")  # in a mixed fit's facts
@@ -56,18 +56,20 @@ def finding_section(
     """`standing` is how the checks came out. `course` takes the place of the usual picture."""
     fit, every = words.fit, effects.predictors(words.fit)
     found, unstated = gathered.stated, _unstated(words, gathered)
+    selection = _selection(words) if fit.lasso and every else []
     if found:
         lead = sentences.statement(words, found[0])
         # The effects hold the levels about which a difference in differences would be drawn.
         picture = (course or _picture(words, found[0].effect)) if found[0].base is None else None
     else:
-        lead, unstated = unstated or [_without_predictors(words)], []
+        lead, unstated = unstated or selection[:1] or [_without_predictors(words)], []
+        selection = [text for text in selection if text not in lead]
         picture = (
             optional(observed_panel, words)
             if every or fit.effects or words.outcome.kind == "time"
             else None
         )
-    first = sentences.qualification(words, found[0]) if found else []
+    first = (sentences.qualification(words, found[0]) if found else []) + selection
     rest: list[Block] = []
     for own in found[1:]:
         rest += sentences.statement(words, own) + sentences.qualification(words, own)
@@ -97,6 +99,24 @@ def finding_section(
     (beside if lines <= (3 if warned else 5) else under).extend(rest)
     (beside if lines <= 2 else under).extend(closing)
     return Section("Finding", [Beside(beside, picture), *under])
+
+
+def _selection(words: Wording) -> list[Block]:
+    """What the lasso kept and dropped, and what that does not mean."""
+    every, kept = effects.predictors(words.fit), dict.fromkeys(effects.kept(words.fit))
+    names, dropped = (
+        in_words([*map(words.label, own)], _MOST_SELECTED)
+        for own in (kept, [name for name in every if name not in kept])
+    )
+    return [
+        f"The lasso kept {len(kept):,} of {counted(len(every), 'variable')}"
+        + f": {names}" * bool(names)
+        + f". It dropped {dropped}" * bool(dropped)
+        + ".",
+        "That is a choice for prediction, not a test. A dropped variable may still matter: its "
+        "link may be weak, or a similar variable may stand in for it. A kept one may be there by "
+        "chance, and its estimate is shrunk. Another sample could give another list.",
+    ]
 
 
 def _picture(words: Wording, effect: effects.Effect) -> Panel | None:
