@@ -13,14 +13,12 @@ from formulareg.formula.recipe import Recipe
 
 def hold_out(dataset: Dataset, is_held: Mask) -> tuple[Dataset, Sample]:
     """The recipe learns from the other rows in use. Both parts keep their places among all."""
-    whole, untaught = dataset.whole(), dataset.untaught
-    assert untaught is not None
+    whole, recipe, untaught = dataset.whole(), dataset.recipe, dataset.untaught
     chunk, places = whole.chunk, whole.used(np.arange(whole.chunk.length))
-    recipe = dataset.recipe
-    if any(own.computed for own in (recipe, *recipe.parts.values())):
+    if any(e.program.body for own in (recipe, *recipe.parts.values()) for e in own.predictors):
+        assert untaught is not None
         training = Chunks(chunk.take(places[~is_held]), None, dataset.chunks.columns)
-        fresh = taught(_with_fixed(untaught, recipe, with_outcome=False), training)
-        recipe = _with_fixed(fresh, recipe, with_outcome=True)
+        recipe = _relearnt(recipe, untaught, training)
 
     def only(recipe: Recipe, rows: Mask) -> Sample:
         exclude = np.ones(chunk.length, dtype=bool)
@@ -33,12 +31,16 @@ def hold_out(dataset: Dataset, is_held: Mask) -> tuple[Dataset, Sample]:
     return replace(dataset, recipe=recipe, sample=sample), only(recipe, is_held)
 
 
-def _with_fixed(recipe: Recipe, whole: Recipe, with_outcome: bool) -> Recipe:
-    """Every fold has the same outcome, and a lag or a rank needs the rows of the other folds."""
-    outcome = {e.name for e in whole.responses if with_outcome}
-    fixed = {e.name: e for e in whole.expressions if not e.rowwise or e.name in outcome}
-    parts = {n: _with_fixed(own, whole.parts[n], with_outcome) for n, own in recipe.parts.items()}
-    return replace(recipe.with_expressions(fixed), parts=parts)
+def _relearnt(recipe: Recipe, untaught: Recipe, training: Chunks) -> Recipe:
+    """Every fold has the same outcome, and a shift or a rank needs the rows of the other folds."""
+    names = {e.name for e in recipe.predictors if e.rowwise}
+    fresh = {e.name: e for e in untaught.predictors if e.name in names}
+    learnt = recipe.with_expressions(fresh)
+    if fresh:  # a predictor takes the outcome's place, so that nothing is learnt of the outcome
+        alone = replace(learnt, response=learnt.predictors[0], form=None, parts={})
+        learnt = taught(alone, training)
+    parts = {n: _relearnt(own, untaught.parts[n], training) for n, own in recipe.parts.items()}
+    return replace(recipe, factors=learnt.factors, offsets=learnt.offsets, parts=parts)
 
 
 def _without_constants(recipe: Recipe, sample: Sample) -> Recipe | None:

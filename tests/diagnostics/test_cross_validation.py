@@ -17,6 +17,7 @@ from formulareg import (
     NeweyWest,
     NotAvailableError,
     fit,
+    fit_many,
     load,
 )
 from formulareg.cli import main
@@ -56,6 +57,22 @@ def test_the_lasso_is_tuned_within_each_fold():
     data, formula = varied(), "y ~ x + z + w + g"
     found = fit(formula, data, lasso="cv").cross_validate(3)
     assert_allclose(found.predictions, by_hand(formula, data, found.folds, lasso="cv"), 1e-6)
+
+
+def test_one_of_many_fits():
+    data, terms = varied(), "scale(x) + bs(z, df=4)"
+    of_group = fit_many(f"y ~ {terms}", data, by="h", ridge=5.0)["v"]
+    of_outcome = fit_many(f"~ {terms}", data, outcomes=["y", "score"], ridge=5.0)["score"]
+    for result, response in [(of_group, "y"), (of_outcome, "score")]:
+        found = result.cross_validate(3)
+        expected = by_hand(f"{response} ~ {terms}", data, found.folds, ridge=5.0)
+        assert_allclose(found.predictions, expected)
+
+
+def test_an_outcome_that_learns_is_the_same_in_every_fold():
+    data = varied().assign(high=lambda d: d.y > d.y.median())
+    each = [fit(f"{y} ~ scale(x)", data, ridge=5.0) for y in ("I(y > y.median())", "high")]
+    assert_allclose(*(own.cross_validate(3).predictions for own in each))
 
 
 def test_against_scikit_learn_and_the_leverage_formula():

@@ -162,6 +162,7 @@ def test_the_command_line(tmp_path, capsys):
         ("y ~ x", {"loss": "absolute"}, "quantile= and loss="),
         ("y ~ x", {"family": "gaussian"}, "family= and quantile="),
         ("y ~ x", {"solver": "gd"}, "quantile=0.9 is not smooth"),
+        ("y ~ x", {"lasso": 1.0}, "quantile="),
         ("y ~ x", {"absorb": "g"}, "not with quantile=0.9"),
         ("y ~ x", {"variance": "~ g"}, "quantile= does not combine"),
         ("y ~ x + (1 | g)", {}, "quantile= does not combine"),

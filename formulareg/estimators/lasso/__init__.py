@@ -30,7 +30,7 @@ def check(options: Options) -> None:
         "random effects": roles.random,
         "reml": options.reml,
         "instruments": options.instruments,
-        "loss": options.loss != "squared",
+        options.loss_option: options.loss != "squared",
         "penalty": options.penalty,
         "solver": options.solver != "auto",
         "se": options.se,

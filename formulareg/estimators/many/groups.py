@@ -114,7 +114,9 @@ class Groups:
         }
         recipe = recipe.with_expressions(within)
         sample = draw(recipe, chunk, strict)
-        return Dataset(recipe, Chunks(chunk), strict, sample, given=chunk), self.plan.options
+        untaught = self._dataset.untaught
+        dataset = Dataset(recipe, Chunks(chunk), strict, sample, given=chunk, untaught=untaught)
+        return dataset, self.plan.options
 
 
 def _codes(by: tuple[str, ...], chunk: Chunk) -> tuple[Ints, pd.MultiIndex]:
