@@ -9,7 +9,8 @@ import marginaleffects
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from sklearn.linear_model import LassoCV, Ridge, RidgeCV
+from sklearn.linear_model import LassoCV, LinearRegression, Ridge, RidgeCV
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from benchmarks import floors, peers, synthetic
 from benchmarks.harness import Contender, Workload
@@ -97,8 +98,8 @@ def _lasso(rows: int, columns: int, goal: float) -> Workload:
     )
 
 
-def _quantreg(data: pd.DataFrame) -> Any:
-    result = smf.quantreg(formula(10), data).fit()
+def _quantreg(data: pd.DataFrame, quantile: float = 0.5) -> Any:
+    result = smf.quantreg(formula(10), data).fit(quantile)
     return result.params, result.bse
 
 
@@ -107,7 +108,17 @@ def _absolute(data: pd.DataFrame) -> Any:
     return result.params, result.bse
 
 
-def _options() -> Iterator[Workload]:
+def _percentile(data: pd.DataFrame) -> Any:
+    result = fit(formula(10), data, quantile=0.9)
+    return result.params, result.bse, result.pvalues
+
+
+def _cross_val_predict(data: pd.DataFrame) -> Any:
+    folds = PredefinedSplit(np.random.default_rng(0).permutation(len(data)) % 10)
+    return (cross_val_predict(LinearRegression(), data.drop(columns="y"), data.y, cv=folds),)
+
+
+def _options(folder: Path) -> Iterator[Workload]:
     yield Workload(
         '`ridge="cv"`, 100,000 × 50',
         lambda seed: numeric(100_000, 50, seed),
@@ -130,6 +141,23 @@ def _options() -> Iterator[Workload]:
         Contender("", _absolute),
         [Contender("statsmodels", _quantreg)],
         ("statsmodels", 8),
+    )
+    rq = f'rq({formula(10)}, 0.9, data, method = "pfn")'
+    yield Workload(
+        "`quantile=0.9`, 100,000 × 10",
+        lambda seed: numeric(100_000, 10, seed),
+        Contender("", _percentile),
+        [
+            Contender("statsmodels", lambda data: _quantreg(data, 0.9)),
+            *in_r("quantreg", "quantreg", f'summary({rq}, se = "ker")', folder),
+        ],
+        ("statsmodels", 8),
+    )
+    yield Workload(
+        "`cross_validate()`, 10 folds of 100,000 × 20",
+        lambda seed: numeric(100_000, 20, seed),
+        Contender("", lambda data: (fit(formula(20), data).cross_validate().predictions,)),
+        [Contender("scikit-learn", _cross_val_predict)],
     )
     yield Workload(
         "HC3, 1,000,000 × 20",
@@ -221,7 +249,7 @@ def _reports(path: Path) -> Iterator[Workload]:
 
 def workloads(folder: Path) -> Iterator[Workload]:
     yield from _fits()
-    yield from _options()
+    yield from _options(folder)
     yield from instruments(folder)
     yield from effects()
     yield from _reports(folder / "report.html")

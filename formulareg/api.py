@@ -41,6 +41,7 @@ def fit(
     ridge: float | Literal["cv"] | Ridge = 0.0,
     lasso: float | Literal["cv"] | Lasso = 0.0,
     loss: str | Loss = "squared",
+    quantile: float | None = None,
     penalty: Penalty | None = None,
     solver: str | Solver = "auto",
     missing: str = "drop",
@@ -72,6 +73,7 @@ def fit(
     ridge: a strength, "cv", or Ridge(...).
     lasso: a strength, "cv", or Lasso(...). With `ridge`, it is the elastic net.
     loss: "squared" (Gaussian likelihood), "absolute" (Laplace), or a Loss of your own.
+    quantile: fit this quantile of the outcome, such as 0.9. Absolute loss is 0.5.
     penalty: a Penalty of your own, added to the loss.
     solver: "closed_form", "newton", "lbfgs", "cg", "gd", "sgd", or a solver object.
     missing: "drop" incomplete rows, or "raise".
@@ -90,6 +92,7 @@ def fit(
         ridge=ridge,
         lasso=lasso,
         loss=loss,
+        quantile=quantile,
         penalty=penalty,
         solver=solver,
         missing=missing,
@@ -121,7 +124,7 @@ class _Likelihood:
 
     @user_facing
     def __init__(self, formula: str, data: Any, **options: Any) -> None:
-        refused = {"lasso", "loss", "penalty", "solver", "instruments", *self._fixed}
+        refused = {"lasso", "loss", "quantile", "penalty", "solver", "instruments", *self._fixed}
         if taken := options.keys() & refused:
             raise TypeError(f"{type(self).__name__}() takes no {min(taken)}=")
         if options.get("variance"):  # so that `fit` maximises `loglike`

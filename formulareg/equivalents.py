@@ -25,6 +25,7 @@ OPTIONS = _by_each(
         "pweights probs": 'weights=Sampling("w")',
         "link dist": 'family=, such as "probit" or "weibull"',
         "L1_wt l1_ratio": 'lasso="cv", with ridge= for the elastic net',
+        "tau q": "quantile=0.9",
         "REML": "reml=False for maximum likelihood",
         "contrasts": "the coding in the formula: C(x, Sum)",
     }
@@ -62,6 +63,7 @@ MEMBERS = _by_each(
         "lincom nlcom t_test": "estimate()",
         "f_test wald_test": "test()",
         "bptest bgtest resettest": "specification_tests()",
+        "cv cross_val_score cross_val_predict": "cross_validate()",
         "ranef": "random_effects",
         "get_prediction": "predict_interval()",
     }

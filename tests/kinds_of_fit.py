@@ -139,6 +139,10 @@ class Model:
         return fit(self.formula(terms), data, **self.options | options)
 
     @property
+    def has_other_loss(self):
+        return bool({"loss", "quantile"} & self.options.keys())
+
+    @property
     def is_own(self):
         """Whether it runs a user's code, which no file or command line can hold."""
         return any(isinstance(own, Logistic | Loss) for own in self.options.values())
@@ -186,6 +190,7 @@ MODELS = {
     "least squares": Model("y", {}),
     "ridge alone": Model("y", {"ridge": Ridge(3.0, standardize=True)}),
     "absolute loss": Model("y", {"loss": "absolute"}),
+    "quantile": Model("y", {"quantile": 0.75}),
     "custom loss": Model("y", {"loss": Loss(smooth_value, smooth_gradient, "pseudo-Huber")}),
     "student": _of_family("wild", "student"),
     "student on 4 df": _of_family("wild", Student(df=4)),
@@ -291,6 +296,7 @@ KINDS = {
     "stream lasso": ("y ~ x + g + w", {"stream": True, "lasso": "cv"}),
     "absolute": ("y ~ x + g", {"loss": "absolute"}),
     "absolute ridge": ("y ~ x + g", {"loss": "absolute", "ridge": 1.0}),
+    "extreme quantile": ("y ~ x + g", {"quantile": 0.98, "cluster": "firm", "weights": "w"}),
     "own loss": ("y ~ x + g", {"loss": Loss(smooth_value, smooth_gradient, "pseudo-Huber")}),
     "own penalty": ("y ~ x + g", {"penalty": Penalty(total_value, smooth_gradient)}),
     "descent": ("y ~ x + g", {"solver": "gd"}),

@@ -114,6 +114,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
     add("--panel", metavar="COL", nargs="+", help="UNIT TIME, or TIME alone, for lag() and diff()")
     add("--loss", default="squared", help="squared (default) or absolute")
+    add("--quantile", metavar="Q", type=float, help="fit this quantile of the outcome, such as 0.9")
     add("--missing", default="drop", help="drop (default) incomplete rows, or raise an error")
 
     many = parser.add_argument_group("many fits, printed as CSV")
@@ -138,6 +139,10 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--standardize", action=argparse.BooleanOptionalAction, help=text)
     add("--penalize-intercept", action="store_true", help="shrink the intercept too")
     add("--folds", metavar="K", type=int, help="for cv: not leave-one-out, or for --lasso 10")
+
+    add = parser.add_argument_group("prediction error").add_argument
+    add("--cross-validate", metavar="K", type=int, help="add the errors of K folds' predictions")
+    add("--groups", metavar="COL", help="keep these whole (default: the clusters or groups)")
 
     add = parser.add_argument_group("the solver").add_argument
     add("--solver", default="auto", help=f"auto (default), closed_form, {', '.join(_ITERATIVE)}")
@@ -250,17 +255,23 @@ def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> 
     """Refuse a flag that would do nothing without another."""
     is_many = bool(given.by or given.outcomes)
     is_random = given.folds is not None or given.solver == "sgd" or given.lasso == "cv"
+    is_random |= given.cross_validate is not None
     for names, needed, is_met in [
         (["title", "label", "unit", "focus"], "--report", given.report is not None),
         (["names"], "--report, and --by or --outcomes", is_many and given.report is not None),
-        (["json", "save", "unit"], "a single fit, without --by or --outcomes", not is_many),
+        (
+            ["json", "save", "unit", "cross_validate"],
+            "a single fit, without --by or --outcomes",
+            not is_many,
+        ),
         (["df"], "--family student", given.family == "student"),
         (["structure"], "--repeated", given.repeated is not None),
         (["lags", "time"], f"--se {NEWEY_WEST}", given.se == NEWEY_WEST),
+        (["groups"], "--cross-validate", given.cross_validate is not None),
         (["standardize"], "--ridge or --lasso", (given.ridge, given.lasso) != (None, None)),
         (["penalize_intercept"], "--ridge", given.ridge is not None),
         (["folds"], "--ridge cv or --lasso cv", "cv" in (given.ridge, given.lasso)),
-        (["seed"], "--folds or --solver sgd, or --lasso cv", is_random),
+        (["seed"], "--folds or --solver sgd, or --lasso cv or --cross-validate", is_random),
         (["max_iter", "tolerance"], f"--solver {'|'.join(_ITERATIVE)}", given.solver in _ITERATIVE),
     ]:
         for name in names:

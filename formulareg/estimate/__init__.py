@@ -40,6 +40,12 @@ class Refits(Protocol):
     def refit(self, dataset: Dataset) -> "Estimate":
         """The same model on other rows."""
 
+    def retrain(self, dataset: Dataset) -> "Estimate":
+        """The same, with any penalty tuned afresh. It is for predictions: no robust errors."""
+
+    def steps(self, solver: Any, count: int) -> tuple[Floats, list[int]]:
+        """A solver's first points as working coefficients, and the number of each one's step."""
+
     def by_maximum_likelihood(self) -> "Estimate":
         """The same model and rows, without REML."""
 
@@ -107,6 +113,11 @@ class Estimate:
         return bool(
             first.squares or first.distribution or first.mixed or first.covariance.identification
         )
+
+    @property
+    def off_median(self) -> float | None:
+        """The quantile, unless it is the median."""
+        return None if self.quantile == 0.5 else self.quantile
 
     @property
     def shown(self) -> slice:

@@ -109,11 +109,17 @@ class Options:
     reml: bool | None = None
     lasso: Lasso | None = None
     instruments: str | None = None
+    quantile: float = 0.5  # under absolute loss, which it tilts
 
     @property
     def chosen_solver(self) -> Solver | None:
         """None leaves the choice to the estimator."""
         return resolve_solver(self.solver)
+
+    @property
+    def loss_option(self) -> str:
+        """The option that set the loss, for messages."""
+        return "loss" if self.quantile == 0.5 else "quantile"
 
     @property
     def is_penalised(self) -> bool:
@@ -133,6 +139,7 @@ def make_options(
     ridge: Any = 0.0,
     lasso: Any = 0.0,
     loss: Any = "squared",
+    quantile: Any = None,
     penalty: Any = None,
     solver: Any = "auto",
     missing: Any = "drop",
@@ -151,6 +158,8 @@ def make_options(
     check_choice("missing", missing, ("drop", "raise"))
     if not isinstance(loss, Loss):
         check_choice("loss", loss, ("squared", "absolute"))
+    if quantile is not None:
+        _check_quantile(quantile, loss)
     if penalty is not None and not isinstance(penalty, Penalty):
         raise FormulaRegError(
             "penalty= takes a Penalty(value, gradient). For ridge, use ridge=; for lasso, lasso=.",
@@ -177,7 +186,7 @@ def make_options(
         roles if panel is None else _with_panel(roles, panel),
         se,
         ridge if ridge is not None and ridge.strength != 0 else None,
-        loss,
+        loss if quantile is None else "absolute",
         penalty,
         solver,
         missing,
@@ -186,10 +195,25 @@ def make_options(
         reml,
         lasso=lasso if lasso is not None and lasso.strength != 0 else None,
         instruments=None if instruments is None else _two_sided(instruments),
+        quantile=0.5 if quantile is None else float(quantile),
     )
     _check_weighting(options)
     _check_clusters(options)
     return options
+
+
+def _check_quantile(quantile: Any, loss: Any) -> None:
+    if not (isinstance(quantile, numbers.Real) and 0 < float(quantile) < 1):
+        raise FormulaRegError(
+            f"quantile={quantile!r} must be one number between 0 and 1: 0.9 is the 90th "
+            "percentile. For several, fit each and set them side by side with table().",
+            options=["quantile"],
+        )
+    if isinstance(loss, Loss) or (loss == "absolute" and quantile != 0.5):
+        raise FormulaRegError(
+            "quantile= and loss= each say what is fitted. Give only one.",
+            options=["quantile", "loss"],
+        )
 
 
 def _roles(weights: Any, cluster: Any, absorb: Any, time: Any, repeated: Any) -> Roles:
