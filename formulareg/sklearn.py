@@ -61,6 +61,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         se: str | NeweyWest | None = None,
         cluster: str | Sequence[str] | None = None,
         absorb: str | Sequence[str] | None = None,
+        instruments: str | None = None,
         ridge: float | Literal["cv"] | Ridge = 0.0,
         lasso: float | Literal["cv"] | Lasso = 0.0,
         loss: str | Loss = "squared",
@@ -72,11 +73,10 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
     ) -> None:
         self.formula, self.weights, self.se, self.cluster = formula, weights, se, cluster
         self.absorb, self.ridge, self.loss, self.penalty = absorb, ridge, loss, penalty
-        self.lasso = lasso
+        self.lasso, self.quantile, self.instruments = lasso, quantile, instruments
         self.solver, self.missing, self.scope = solver, missing, scope
         self.family, self.variance, self.repeated, self.reml = family, variance, repeated, reml
-        self.quantile = quantile
-        self._captured = _capture(f"{formula} {variance}", callers_scope())
+        self._captured = _capture(f"{formula} {variance} {instruments}", callers_scope())
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()

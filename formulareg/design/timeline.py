@@ -97,7 +97,7 @@ def _shifted(name: str, shift: Shift, chunk: Chunk, timeline: Timeline) -> Colum
     if column.values.ndim > 1 or program.contrast is not None:
         raise FormulaRegError(
             f"in {name}, put {shift.function}() on the inside, as in "
-            f"bs({shift.function}(x), df=4) or C({shift.function}(g), Sum)."
+            f"bs({shift.function}(x), 4) or C({shift.function}(g), Sum)."
         )
     rows = timeline.earlier(-shift.periods if shift.function == "lead" else shift.periods)
     gone = rows < 0 if column.missing is None else (rows < 0) | column.missing[rows]

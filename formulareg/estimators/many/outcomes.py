@@ -76,7 +76,7 @@ class Outcomes:
         self.plan = Plan.of(dataset, options)
         self.fits = self.plan.blank(formula, "outcome", pd.Index(names, name="outcome"))
         # What a left side makes of counted rows, value labels and lags is left to the single fit.
-        is_special = dataset.counted or self._response.shifts
+        is_special = bool(dataset.counted or self._response.shifts)
         is_special = is_special or any(whole.columns[name].labels for name in beside)
         if self.plan.is_least_squares and (self._left == _OUTCOME or not (form or is_special)):
             self._solve(names, dataset.whole())
