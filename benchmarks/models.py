@@ -116,7 +116,7 @@ CASES = [
     _survreg("Log-logistic", "Surv(time, seen)", "loglogistic"),
     Case(
         "Detection limit",
-        "censored(level, lower=-1) ~ {}",
+        "censored(level, left=-1) ~ {}",
         {},
         "survival",
         'vcov(survreg(Surv(level, level > -1, type = "left") ~ {}, data, dist = "gaussian"))',
@@ -232,7 +232,7 @@ def _members(folder: Path) -> dict[str, tuple[Member, Member | None]]:
     return {
         "summary": (summary, summary),
         "predict_interval": (
-            lambda r, d: r.predict_interval(d, kind="mean"),
+            lambda r, d: r.predict_interval(d, kind="confidence"),
             lambda r, d: r.get_prediction(d).conf_int(),
         ),
         "anova": (lambda r, d: r.anova(), lambda r, d: r.wald_test_terms(scalar=True)),
