@@ -22,7 +22,8 @@ from formulareg.estimate import Estimate
 from formulareg.inference.linear import check_alpha
 from formulareg.output import check_writable, replacing
 from formulareg.render.tables import formats, word
-from formulareg.render.tables.columns import Column, Style
+from formulareg.render.tables.columns import NUMBERS, Column, Style
+from formulareg.render.tables.effects import Effects
 from formulareg.render.tables.layout import Arrangement
 from formulareg.render.wording import Wording
 from formulareg.results import Results
@@ -38,7 +39,7 @@ class RegressionTable:
     Each `to_` method of a text format returns the text, or given a path writes it and returns that.
     """
 
-    def __init__(self, arrangement: Arrangement) -> None:
+    def __init__(self, arrangement: Arrangement | Effects) -> None:
         self._arrangement, self._sheet = arrangement, arrangement.for_reader()
 
     def __repr__(self) -> str:
@@ -110,7 +111,7 @@ def _delivered(text: str, path: FilePath | None) -> str | Path:
 
 @user_facing
 def table(
-    *fits: Results | Sequence[Results] | Mapping[str, Results],
+    *fits: Results | Sequence[Results] | Mapping[str, Results] | pd.DataFrame,
     names: Names = None,
     keep: Names = None,
     drop: Names = None,
@@ -126,6 +127,8 @@ def table(
 ) -> RegressionTable:
     """Set any fits side by side for a paper. They may be given in a list, or by name in a dict.
 
+    One frame from `effect`, `contrasts` or `subgroups` serves too, with `digits`, `title`, `notes`.
+
     keep, drop: variables, terms or coefficients. `drop` also takes rows of the footer, and "Notes".
     labels: the reader's words, by variable or coefficient.
     stars: True for p below 0.05, 0.01 and 0.001, or a list of such levels.
@@ -134,13 +137,22 @@ def table(
     layout: "stacked" puts the statistics under the estimate, and "inline" beside it.
     digits: decimal places. By default they suit each estimate's error.
     """
-    named = _named(fits, names)
     check_alpha(alpha)
     check_choice("layout", layout, (None, "stacked", "inline"))
     if digits is not None and not (isinstance(digits, Integral) and 0 <= digits <= 15):
         raise _bad("digits", digits, "a whole number of decimal places, from 0 to 15")
     if not isinstance(title, str | None):
         raise _bad("title", title, "text")
+    places = None if digits is None else int(digits)
+    if len(fits) == 1 and isinstance(frame := fits[0], pd.DataFrame) and {*NUMBERS[:4]} <= {*frame}:
+        if any([names, keep, drop, labels, stars, statistic, ratios, layout, alpha != 0.05]):
+            raise FormulaRegError(
+                "a table of effects takes only digits=, title= and notes=. Choose and rename its "
+                "rows in pandas, and give alpha= to the method that made it.",
+                options=["digits", "title", "notes", "alpha"],
+            )
+        return RegressionTable(Effects(frame.copy(), places, title or "", _texts("notes", notes)))
+    named = _named(fits, names)
     labels = _checked_labels(labels, named.values())
     words = {name: Wording(fit, labels) for name, fit in named.items()}
     statistics = list(dict.fromkeys(_texts("statistic", statistic)))
@@ -152,7 +164,6 @@ def table(
         statistics = ["ci" if any(column.is_ratio for column in columns) else "se"]
     is_crowded = "se" in statistics or len(columns) > _MOST_INLINE
     is_stacked = is_crowded if layout is None else layout == "stacked"
-    places = None if digits is None else int(digits)
     style = Style(statistics, _star_levels(stars), places, alpha, is_stacked)
     arrangement = Arrangement.of(columns, _texts("keep", keep), _texts("drop", drop), style)
     return RegressionTable(arrangement.titled(title or "", _texts("notes", notes)))

@@ -53,6 +53,8 @@ def _slopes(e: Expression, here: Column, sample: Sample, name: str, moments: Mom
     """At a jump or a corner, the gentler side counts."""
     column, sd = sample.chunk.columns[name], moments.sd(0)
     steps = STEP * (sd if moments.low <= 0 else column.values.clip(STEP**2 * sd, sd))
+    if column.is_typed and (np.nan_to_num(column.values) % 1 == 0).all():
+        steps = 1.0  # .dt.days sees no move of less than a day
     sides = []
     for values in (column.values - steps, column.values + steps):
         moved = sample.chunk.columns | {name: Column(column.kind, values, column.missing)}

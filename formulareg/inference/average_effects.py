@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,12 @@ import pandas as pd
 from formulareg.arrays import Floats, Ints
 from formulareg.design import nudging
 from formulareg.design.grid import Grid
+from formulareg.design.spec import Spec
 from formulareg.design.split import Split
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, listing, warn
 from formulareg.estimate import Estimate
 from formulareg.families.links import Link
-from formulareg.inference import linear
+from formulareg.inference import linear, wald
 from formulareg.inference.adjustment import ADJUSTMENTS, adjusted
 from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.inference.averaging import Averaging, from_sums, over_rows
@@ -26,8 +27,10 @@ from formulareg.inference.outcome import outcome_of
 from formulareg.inference.prediction import Predictor
 from formulareg.inference.quantities import mean_of
 from formulareg.inference.reference_grid import LinearMeans, LinkedMeans, grid_of
+from formulareg.inference.rubin import combined
 
 _PURPOSE = "effect()"
+_REPEATED = 1e-7
 
 
 @dataclass(frozen=True)
@@ -47,35 +50,87 @@ class Question:
     alpha: float = 0.05
 
 
+class _Plan(NamedTuple):
+    """`places` has a row of means for each family of comparisons, and `base` is its reference."""
+
+    wanted: Averaging
+    places: Ints
+    base: int
+    gain: float
+    labels: dict[str, list[Any]]
+    names: list[str]
+
+    @property
+    def pairs(self) -> tuple[Ints, Ints]:
+        """The places of each comparison's end, and of its start."""
+        ends = np.delete(self.places, self.base, axis=1)
+        return ends.ravel(), np.broadcast_to(self.places[:, [self.base]], ends.shape).ravel()
+
+
 def effect(fit: Estimate, asked: Question) -> pd.DataFrame:
     """A penalised fit has no tests or intervals, so those columns are left out."""
     _check(asked)
+    plan, (scale, factor) = _plan(fit, asked), _scale(fit, asked)
+    if plan.wanted.along:
+        factor /= plan.wanted.along[1].sd(0)
+    means = Means.of(fit, lambda each: _means(each, plan.wanted, asked, scale))
+    table = _tested(means, plan, asked, scale, factor)
+    table.index = _index(plan.labels, plan.names)
+    if plan.labels:  # a group with no rows is left out
+        table = table[np.repeat(_has_rows(means)[plan.places[:, 0]], len(plan.names))]
+    if plan.wanted.along and not asked.at:
+        is_flat = table["estimate"].eq(float(asked.scale != "difference")) & table["se"].eq(0)
+        if is_flat.all():  # a number such as age // 10 shows its steps only on the rows
+            raise _only_steps(fit.spec, plan.names[0])
+    _warn_if_unknown(fit, table["estimate"])
+    return table[["estimate", "se"]] if fit.is_penalised else table
+
+
+def equality_p(fit: Estimate, asked: Question) -> float:
+    """Wald's test that the groups of `by` have the same effects, on the link's scale."""
+    plan = _plan(fit, asked)
+    each = (over_rows(own, plan.wanted, _PURPOSE).steps(*plan.pairs, plan.gain) for own in fit.each)
+    steps = combined(fit, list(each))
+    if not steps.is_known.all():
+        return math.nan
+    size = len(steps.values) // plan.wanted.split.count
+    gaps, rows = (own[size:] - own[:-size] for own in (steps.values, steps.whitened))
+    # Comparisons can repeat each other, as those at three points of a straight line do.
+    left, lengths, axes = np.linalg.svd(rows, full_matrices=False)
+    is_new = lengths > _REPEATED * lengths[0]
+    return wald.test(fit.covariance, axes[is_new], gaps @ left[:, is_new] / lengths[is_new]).pvalue
+
+
+def _plan(fit: Estimate, asked: Question) -> _Plan:
     grid = grid_of(fit.data)
     name, values = grid.find(asked.variable), values_at(grid, asked.at)
     own = list(dict.fromkeys(values.pop(name, None) or grid.variables[name].groups or ()))
-    split = Split.of(fit.each[0].data, _names(asked.by, name, values))
+    split = _split(fit, _names(asked.by, values))
     labels = {n: levels.tolist() for n, levels in split.levels.items()}
     labels |= {n: given for n, given in values.items() if len(given) > 1}
-    scale, factor = _scale(fit, asked)
-    if is_slope := len(own) < 2 or (len(own) == 1 and grid.variables[name].levels is None):
+    if is_slope := len(own) < 2:
         _check_slope(grid, name, asked)
-        moments, base, names = grid.variables[name].moments[0], 0, [name]
+        base, gain, names = 0, 0.5 / nudging.STEP, [name]
         wanted = _averaging(grid, values | {name: own} if own else values, split)
-        wanted = replace(wanted, along=(name, moments))
-        gain, factor = 0.5 / nudging.STEP, factor / moments.sd(0)
+        wanted = replace(wanted, along=(name, grid.variables[name].moments[0]))
     else:
         base, gain = own.index(_reference(fit, grid, name, own, asked.reference)), 1.0
         sign = "-" if asked.scale == "difference" else "/"
         names = [f"{level} {sign} {own[base]}" for level in own if level != own[base]]
         wanted = _averaging(grid, values | {name: own}, split)
-    means = Means.of(fit, lambda each: _means(each, wanted, asked, scale))
     places = np.arange(split.count * wanted.count * (1 + is_slope)).reshape(-1, len(names) + 1)
-    table = _tested(means, places, base, asked, scale, gain, factor)
-    table.index = _index(labels, names)
-    if labels:  # a group with no rows is left out
-        table = table[np.repeat(_has_rows(means)[places[:, 0]], len(names))]
-    _warn_if_unknown(fit, table["estimate"])
-    return table[["estimate", "se"]] if fit.is_penalised else table
+    return _Plan(wanted, places, base, gain, labels, names)
+
+
+def _split(fit: Estimate, names: list[str]) -> Split:
+    first, *others = (Split.of(own.data, names) for own in fit.each)
+    for other, name in itertools.product(others, names):
+        if odd := set(first.levels[name].tolist()) ^ set(other.levels[name].tolist()):
+            raise FormulaRegError(
+                f"only some imputations have {name} = {listing(sorted(odd, key=str))}, so its "
+                "effect cannot be pooled. Merge rare levels before imputing."
+            )
+    return first
 
 
 def _check(asked: Question) -> None:
@@ -92,7 +147,7 @@ def _check(asked: Question) -> None:
             raise FormulaRegError("the margin of a ratio is above 0, as in 0.8 or 1.25.")
 
 
-def _names(by: Any, name: str, values: dict[str, list[Any]]) -> list[str]:
+def _names(by: Any, values: dict[str, list[Any]]) -> list[str]:
     names = list(by) if isinstance(by, list | tuple) else [] if by is None else [by]
     if not all(isinstance(own, str) for own in names) or len(set(names)) < len(names):
         raise FormulaRegError("by= takes the names of columns, each once.", options=["by"])
@@ -109,8 +164,21 @@ def _scale(fit: Estimate, asked: Question) -> tuple[Link, float]:
             'scale="odds_ratio" needs a yes-or-no outcome, or time=. Use scale="ratio".',
             options=["scale", "time"],
         )
-    if asked.scale == "ratio" and outcome.scale == "log" and not is_chance:
-        return SCALES["difference"], math.log(outcome.base)
+    if is_chance and asked.scale == "difference" and abs(asked.margin or 0) >= 1:
+        raise FormulaRegError(
+            f"margin={asked.margin!r} is beyond any difference of two chances. For 10 percentage "
+            'points give 0.1, or for a ratio add scale="ratio".',
+            options=["margin", "scale"],
+        )
+    if asked.scale == "ratio" and not is_chance:
+        if outcome.scale == "log":
+            return SCALES["difference"], math.log(outcome.base)
+        if re.search(r"\b(log(1p|2|10)?|arcsinh)\(", outcome.name):
+            raise NotAvailableError(
+                f"a ratio of two averages of {outcome.name} is no ratio of the outcome. Make the "
+                "response one logarithm, as in log(y + 1) or log(after / before).",
+                options=["scale"],
+            )
     if asked.scale != "difference" and fit.effects:
         raise NotAvailableError(
             "a ratio needs the means, whose uncertainty absorb= does not estimate. Model log(y), "
@@ -127,14 +195,18 @@ def _check_slope(grid: Grid, name: str, asked: Question) -> None:
     if len(variable.moments) != 1 or not variable.moments[0].spread:
         raise NotAvailableError(f"{name} is constant, or has several columns, so it has no slope.")
     if not nudging.moving(grid.spec, name):
-        terms = [n for n, e in grid.spec.recipe.factors.items() if name in e.program.columns]
-        raise FormulaRegError(
-            f"the model has no slope in {name}, only steps. Ask for {listing(terms)}, or compare "
-            f"two values with at={{{name!r}: [a, b]}}.",
-            options=["at"],
-        )
+        raise _only_steps(grid.spec, name)
     if asked.reference is not None:
         raise FormulaRegError(f"{name} has a slope, and no reference. Give its values in at=.")
+
+
+def _only_steps(spec: Spec, name: str) -> FormulaRegError:
+    terms = [n for n, e in spec.recipe.factors.items() if name in e.program.columns]
+    return FormulaRegError(
+        f"the model has no slope in {name}, only steps. See the coefficients of {listing(terms)}, "
+        f"or compare two values with at={{{name!r}: [a, b]}}.",
+        options=["at"],
+    )
 
 
 def _reference(fit: Estimate, grid: Grid, name: str, values: list[Any], given: Any) -> Any:
@@ -183,20 +255,16 @@ def _has_rows(means: Means) -> Any:
     return ~np.isnan(means.parts[0].levels(slice(None)).values)
 
 
-def _tested(
-    means: Means, places: Ints, base: int, asked: Question, scale: Link, gain: float, factor: float
-) -> pd.DataFrame:
-    """`places` has a row of means for each family of comparisons."""
-    ends = np.delete(places, base, axis=1)
-    starts = np.broadcast_to(places[:, [base]], ends.shape)
-    found, shown = means.differences(ends.ravel(), starts.ravel(), scale, gain), asked.scale
-    _check_means(means, found.estimates, places, scale, shown)
+def _tested(means: Means, plan: _Plan, asked: Question, scale: Link, factor: float) -> pd.DataFrame:
+    found, shown = means.differences(*plan.pairs, scale, plan.gain), asked.scale
+    _check_means(means, found.estimates, scale, shown)
     back = SCALES["difference" if shown == "difference" else "ratio"]
     t = found.t_against(0.0 if asked.margin is None else back.forward(asked.margin) / factor)
     p, critical, opening = linear.tested_against(t, found.df, asked.alternative, asked.alpha)
     if asked.adjust != "none":
-        tests = t.reshape(ends.shape), found.df.reshape(ends.shape)
-        rows, size = found.whitened.reshape(*ends.shape, -1), places.shape[1]
+        count, size = plan.places.shape
+        tests = t.reshape(count, -1), found.df.reshape(count, -1)
+        rows = found.whitened.reshape(count, size - 1, -1)
         both = adjusted(means.fit.covariance, (*tests, rows), size, asked.adjust, asked.alpha)
         p, critical = both.reshape(2, -1)
     estimates, limits = factor * found.estimates, factor * found.limits(critical) + opening
@@ -206,7 +274,7 @@ def _tested(
     return linear.interval_table(estimates, errors, limits, pd.RangeIndex(len(p)), p=p, **more)
 
 
-def _check_means(means: Means, estimates: Floats, places: Ints, scale: Link, shown: str) -> None:
+def _check_means(means: Means, estimates: Floats, scale: Link, shown: str) -> None:
     if scale is not SCALES["difference"] and np.isnan(estimates).any():
         values, (low, high) = means.with_limits(0.05)[0], scale.inverse(np.array([-np.inf, np.inf]))
         if (is_out := (values < low) | (values > high)).any():
@@ -217,7 +285,7 @@ def _check_means(means: Means, estimates: Floats, places: Ints, scale: Link, sho
             )
 
 
-def _index(labels: dict[str, Sequence[Any]] | dict[str, list[Any]], names: list[str]) -> pd.Index:
+def _index(labels: dict[str, list[Any]], names: list[str]) -> pd.Index:
     if not labels:
         return pd.Index(names, name="effect")
     rows = itertools.product(*labels.values(), names)

@@ -20,18 +20,17 @@ from formulareg.numerics.residuals import Line
 
 def outcome_means(asked: Predictor, new: Any) -> Any:
     """A quantile needs only the exponential. A mean also depends on the errors' spread."""
-    fit, outcome = asked.fit, outcome_of(asked.fit)
-    if outcome.scale != "log" or asked.time is not None:
-        if (
-            asked.time is None
-            and outcome.name not in fit.data.variables
-            and not fit.spec.recipe.form
-        ):
-            raise NotAvailableError(
-                f'scale="outcome" undoes log(y), log2(y) and log10(y), and not {outcome.name}. For '
-                'an outcome with zeros, use family="poisson".',
-                options=["scale", "family"],
-            )
+    fit, outcome, recipe = asked.fit, outcome_of(asked.fit), asked.fit.spec.recipe
+    is_log, columns = outcome.scale == "log", recipe.response.program.columns
+    # The outcome of log(cost / days) is that ratio, but that of log(y + 1) is not y + 1.
+    is_undone = outcome.name in columns or (len(columns) > 1 if is_log else bool(recipe.form))
+    if asked.time is None and not is_undone:
+        raise NotAvailableError(
+            f'scale="outcome" undoes log(y), log2(y) and log10(y), and not {recipe.response.name}. '
+            'For an outcome with zeros, use family="poisson".',
+            options=["scale", "family"],
+        )
+    if not is_log or asked.time is not None:
         return asked.all(new)
     if fit.imputations:
         means = [outcome_means(replace(asked, fit=own), new) for own in fit.imputations]

@@ -1,6 +1,6 @@
 """A variable's effect within subgroups, each from the model with that interaction added."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from formulareg.errors import ConvergenceError, FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.formula.recipe import Recipe
 from formulareg.inference import effects
-from formulareg.inference.average_effects import Question, effect
+from formulareg.inference.average_effects import Question, effect, equality_p
 from formulareg.inference.pooling import pool
 from formulareg.inference.reference_grid import grid_of
 
@@ -28,27 +28,39 @@ def table(fit: Estimate, asked: Question, by: Any, scope: Mapping[str, Any]) -> 
     texts = list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise FormulaRegError('by= takes columns or expressions: by=["sex", "age > 65"].')
-    name, parts = grid_of(fit.data).find(asked.variable), []
+    name, parts, keys = grid_of(fit.data).find(asked.variable), [], []
     for text in texts:
         fits, factors = zip(*(_crossed(own, name, text, scope) for own in fit.each))
         whole, factor = pool(fits) if fit.imputations else fits[0], factors[0]
         found = effect(whole, replace(asked, by=factor))
-        partner = grid_of(whole.data).inputs[factor][0]
-        found["interaction_p"] = effects.interaction_p(whole, name, partner)
-        sizes = (
-            pd.concat([_sizes(own, factor) for own in fits], axis=1).mean(axis=1).round().to_dict()
-        )
-        found.insert(0, "n", [int(sizes[key[0]]) for key in found.index])
-        levels = [(text, *key) for key in found.index]
-        names = ["by", "level", *found.index.names[1:]]
-        parts.append(found.set_axis(pd.MultiIndex.from_tuples(levels, names=names)))
-    return pd.concat(parts)
+        if asked.at:  # the added terms would also test the visits that are not shown
+            found["interaction_p"] = equality_p(whole, replace(asked, by=factor))
+        else:
+            partner = grid_of(whole.data).inputs[factor][0]
+            found["interaction_p"] = effects.interaction_p(whole, name, partner)
+        counts = dict(zip(fits[0].spec.levels[factor].tolist(), sizes(whole, [factor])))
+        found.insert(0, "n", [counts[key[0]] for key in found.index])
+        keys += [(text, *key) for key in found.index]
+        parts.append(found)
+    if len({key[1] for key in keys}) < len({(key[1], isinstance(key[1], bool)) for key in keys}):
+        # An index takes 1 for True, and would show one subgroup under another's label.
+        keys = [(t, own if isinstance(own, bool) else str(own), *rest) for t, own, *rest in keys]
+    names = ["by", "level", *found.index.names[1:]]
+    return pd.concat(parts, ignore_index=True).set_axis(
+        pd.MultiIndex.from_tuples(keys, names=names)
+    )
 
 
-def _sizes(fit: Estimate, factor: str) -> pd.Series:
-    split, sample = Split.of(fit.data, [factor]), fit.data.dataset.whole()
-    counts = np.bincount(split.codes(sample), sample.weights if fit.data.dataset.counted else None)
-    return pd.Series(counts, pd.Index(split.levels[factor].tolist(), dtype=object))
+def sizes(fit: Estimate, factors: Sequence[str] = ()) -> list[int]:
+    """The rows in each subgroup, or under `repeated` the units. Imputations are averaged."""
+    found = []
+    for data in (own.data for own in fit.each):
+        split, sample = Split.of(data, factors), data.dataset.whole()
+        codes = split.codes(sample)
+        if data.roles.repeated:
+            codes = np.unique([codes, sample.grouping(data.roles.repeated.unit)[0]], axis=1)[0]
+        found.append(np.bincount(codes, sample.weights if data.dataset.counted else None))
+    return [round(size) for size in np.mean(found, axis=0)]
 
 
 def _crossed(fit: Estimate, name: str, text: str, scope: Mapping[str, Any]) -> tuple[Estimate, str]:
@@ -79,7 +91,7 @@ def _with_factor(fit: Estimate, text: str, scope: Mapping[str, Any]) -> tuple[Da
     if (factor := next(same, None)) is None:
         dataset = dataset.with_factor(text, scope, _PURPOSE)
         factor = list(dataset.recipe.factors)[-1]
-    sample = dataset.whole()
+    sample = dataset.whole(_PURPOSE)
     if not 2 <= (count := len(sample.levels[factor].values) if sample.count else 0) <= _MOST_LEVELS:
         raise FormulaRegError(
             f"subgroups need 2 to {_MOST_LEVELS} values, and {text} has {count:,} on the fit's "

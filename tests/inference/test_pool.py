@@ -15,7 +15,9 @@ from formulareg import FormulaRegError, FormulaRegWarning, NotAvailableError, fi
 CASES = reference_cases("models/cases.json", lambda all: [c for c in all if c["kind"] == "pool"])
 DATA = varied()
 COPIES = [
-    DATA.assign(x=DATA.x + np.random.default_rng(seed).normal(0, 2, 120) * (DATA.index % 4 == 0)).eval("total = x + z")
+    DATA.assign(
+        x=DATA.x + np.random.default_rng(seed).normal(0, 2, 120) * (DATA.index % 4 == 0)
+    ).eval("total = x + z")
     for seed in range(5)
 ]
 

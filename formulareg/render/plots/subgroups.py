@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 from formulareg.errors import FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.inference.average_effects import Question
+from formulareg.inference.means import values_at
 from formulareg.inference.reference_grid import grid_of
+from formulareg.inference.subgroups import sizes
 from formulareg.render.numbers import UNDEFINED, p_value, plain_number, rounded_ratio, significant
 from formulareg.render.plots import NotebookFigure, panel
 from formulareg.render.wording import Wording
@@ -40,7 +42,7 @@ def forest(
     own = {n: text for n, text in labels.items() if n not in texts} if is_dict else labels  # type: ignore[union-attr]
     words = Wording.checked(fit, own, units)
     words = Wording(fit, labels or {}, words.units)
-    lines = list(_lines(words, table, overall.assign(n=fit.data.nobs)))
+    lines = list(_lines(words, table, overall.assign(n=sizes(fit)[0])))
     count, is_ratio = len(overall), asked.scale != "difference"
     heights = np.array([1 if line.rows is None else count for line in lines])
     if ax is None:
@@ -57,9 +59,10 @@ def forest(
             text, (int(place > 0), row), (place, 0), annotation_clip=False, **where, **style
         )
 
-    left = -50 - 5.4 * max(len(line.name) for line in lines)
+    left = -50 - 5.4 * max(8, *(len(line.name) for line in lines))
+    size_head = "Rows" if fit.data.roles.random and not fit.data.roles.repeated else "n"
     level = f"{100 * (1 - asked.alpha):g}%"
-    heads = ["Subgroup", "n", f"Estimate ({level} CI)", "Interaction p"]
+    heads = ["Subgroup", size_head, f"Estimate ({level} CI)", "Interaction p"]
     columns = [(left, "left"), (-8, "right"), (8, "left"), (205, "right")]
     for (place, side), head in zip(columns, heads):
         write(place, -1.2, head, side, "bold")
@@ -90,9 +93,14 @@ def forest(
     if is_ratio:
         panel.as_powers(ax.xaxis, math.e)
     if count > 1:
-        panel.legend(ax, [*marks.values()], [", ".join(map(str, key)) for key in marks])
+        panel.legend(ax, [*marks.values()], [_series(words, overall, key) for key in marks])
     figure: Figure = ax.figure.figure
     return figure
+
+
+def _series(words: Wording, overall: pd.DataFrame, key: Any) -> str:
+    settings = (f"{words.label(name)} {own}" for name, own in zip(overall.index.names[:-1], key))
+    return ", ".join([*settings, key[-1]])
 
 
 def _lines(words: Wording, table: pd.DataFrame, overall: pd.DataFrame) -> Iterator[_Line]:
@@ -144,4 +152,6 @@ def _axis(words: Wording, asked: Question, overall: pd.DataFrame) -> str:
     comparisons = set(overall.index.get_level_values(-1))
     step = f"{words.label(name)}: {min(comparisons)}" if len(comparisons) == 1 else ""
     step = f"per unit of {words.axis(name)}" if comparisons == {name} else step
-    return "\n".join(filter(None, [f"{measure} {subject}", step]))
+    given = values_at(grid_of(words.fit.data), asked.at).items()
+    at = [f"at {words.label(n)} {Wording.visit(own[0])}" for n, own in given if len(own) == 1]
+    return "\n".join(filter(None, [", ".join([f"{measure} {subject}", *at]), step]))

@@ -81,7 +81,7 @@ class Column:
             return [self.absence(coefficient) or "", *[""] * len(others)]
         own = self.numbers[coefficient]
         estimate, se, lower, upper = self._rounded(own, style.digits)
-        stars, p = style.stars_for(own["p"]), _p_value(own["p"])
+        stars, p = style.stars_for(own["p"]), p_cell(own["p"])
         limits = f"{lower}, {upper}" if style.has_brackets else f"{lower} to {upper}"
         interval = style.enclosed(UNDEFINED if math.isnan(own["lower"]) else limits)
         if style.is_stacked:
@@ -94,20 +94,20 @@ class Column:
 
     def _rounded(self, own: Mapping[str, float], digits: int | None) -> list[str]:
         values = [own[name] for name in NUMBERS[:4]]
-        if digits is not None:
-            return [fixed(value, digits) for value in values]
-        if self.is_ratio:
+        if self.is_ratio and digits is None:
             estimate, *limits = rounded_ratio(own["estimate"], own["lower"], own["upper"])
             return [estimate, UNDEFINED, *limits]
-        return _to_suit(values)
+        return rounded(values, digits)
 
 
 def fixed(value: float, places: int) -> str:
     return UNDEFINED if math.isnan(value) else f"{value:,.{places}f}"
 
 
-def _to_suit(values: Sequence[float]) -> list[str]:
-    """The same decimals for all: three digits of the estimate, and two of its error."""
+def rounded(values: Sequence[float], places: int | None) -> list[str]:
+    """The same decimals for all: by default, three digits of the estimate and two of its error."""
+    if places is not None or not math.isfinite(values[0]):
+        return [fixed(value, places or 0) for value in values]
     size, error = abs(values[0]), values[1] if 0 < values[1] < math.inf else 0.0
     first = math.floor(math.log10(max(size, error) or 1.0))
     digits = min(max(3, first + 2 - math.floor(math.log10(error)) if error else 0), 7)
@@ -120,5 +120,5 @@ def _to_suit(values: Sequence[float]) -> list[str]:
     return found
 
 
-def _p_value(p: float) -> str:
+def p_cell(p: float) -> str:
     return "<0.001" if p < 0.001 else fixed(p, 3)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from formulareg.design import contrasts
 from formulareg.inference import other_parameters, statistics
 from formulareg.render import summary
 from formulareg.render.numbers import UNDEFINED, significant
@@ -123,6 +124,28 @@ def _variables(column: Column, rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in own for name in row.variables))
 
 
+def _conditions(column: Column, shown: Sequence[Row]) -> Iterator[str]:
+    """Beside arm × visit, the row for arm is easily taken for the overall effect."""
+    spec, words = column.words.fit.spec, column.words
+    terms = [subterm.factors for subterm in spec.layout.subterms]
+    seen = {row.coefficients.get(column.name) for row in shown}
+
+    def origin(name: str) -> str:
+        contrast = spec.contrasts.get((name, False))
+        if contrast is None or contrast.reference is None:
+            return f"{name} is {'coded ' * (name in spec.levels)}0"
+        level = spec.levels[name].tolist()[contrast.reference]
+        return f"{words.factor(name)} is {contrasts.label(level)}"
+
+    for own, span in zip(terms, spec.spans):
+        others = dict.fromkeys(
+            n for term in terms if {*own} < {*term} for n in term if n not in own
+        )
+        if len(own) == 1 and others and not seen.isdisjoint(spec.names[span.start : span.stop]):
+            where = in_words(list(map(origin, others)), 30)
+            yield f"Figures for {words.factor(own[0])} alone hold where {where}."
+
+
 def remarks(columns: Sequence[Column], shown: Sequence[Row], every: Sequence[Row]) -> list[str]:
     """Each is said once, after the names of the fits that it is about unless that is all."""
     about: dict[str, list[str]] = {}
@@ -132,6 +155,7 @@ def remarks(columns: Sequence[Column], shown: Sequence[Row], every: Sequence[Row
         hidden = [words.label(name) for name in _variables(column, every) if name not in seen]
         texts = [f"{fit.method.name}."]
         texts += [f"Also adjusted for {in_words(hidden, 30)}."] * bool(hidden)
+        texts += _conditions(column, shown)
         texts += [f"Includes {offset.name}." for offset in fit.spec.recipe.offsets]
         for text in dict.fromkeys([*texts, *summary.time_notes(fit), *summary.cautions(fit)]):
             about.setdefault(text, []).append(column.name)
