@@ -17,12 +17,12 @@ _MEMBERS = (
     *("formula", "params", "bse", "tvalues", "pvalues", "conf_int", "aliased"),
     *("nobs", "dropped", "df_model", "df_resid", "sigma2", "sigma2_mle", "scale"),
     *("llf", "aic", "bic", "rsquared", "rsquared_adj", "rsquared_within", "fvalue", "f_pvalue"),
-    *("mse", "mae", "ridge", "verification", "fixed_effects"),
+    *("mse", "mae", "ridge", "lasso", "verification", "fixed_effects"),
     *("random_covariance", "random_effects", "random_effects_se", "residual_covariance"),
 )
 
 
-def as_json(result: Results, alpha: float) -> str:
+def as_json(result: Results, alpha: float, cross_validation: Any = None) -> str:
     """Every fit has the same keys. What is undefined, infinite or refused is null."""
     members = {}
     for name in _MEMBERS:
@@ -33,6 +33,7 @@ def as_json(result: Results, alpha: float) -> str:
     members["other_params"] = other_parameters.table(result._fit, alpha)
     members["df"] = result.table(alpha).get("df")
     members["cautions"] = [*result._fit.covariance.cautions, *result._fit.method.cautions]
+    members["cross_validation"] = cross_validation
     return json.dumps(_plain(members), indent=2, allow_nan=False)
 
 

@@ -24,8 +24,8 @@ class Verification:
     With `method` "closed form", `coef_gap` is the optimiser's largest distance from that form,
     relative to the coefficient or its standard error, whichever is larger; `se_gap` bounds every
     coefficient's distance in standard errors; and `loglik_gap` is the difference in log-likelihood.
-    With "duality" (absolute loss) they are the violation of the optimality conditions, NaN, and a
-    bound on the log-likelihood left to gain. With "gradient" (a custom loss or penalty) and
+    With "duality" (absolute loss, lasso) they are the violation of the optimality conditions, NaN,
+    and a bound on the log-likelihood left to gain. With "gradient" (a custom loss or penalty) and
     "information" (a family) the gaps are those of one further Newton step. With "generalised least
     squares" (a mixed model), `coef_gap` is the distance from that closed form at the estimated
     variances, and the other two also count a further step in those variances. With "two stages"
@@ -39,3 +39,11 @@ class Verification:
     method: str
     solver: str
     iterations: int
+
+
+def percentile(quantile: float) -> str:
+    """'median', '90th percentile', '2.5th percentile'."""
+    number = f"{100 * quantile:.10g}"
+    is_regular = "." in number or number[-2:-1] == "1"
+    ending = "th" if is_regular else {"1": "st", "2": "nd", "3": "rd"}.get(number[-1], "th")
+    return "median" if quantile == 0.5 else f"{number}{ending} percentile"

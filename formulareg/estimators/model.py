@@ -5,22 +5,41 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
+from formulareg.arrays import Floats
 from formulareg.design.dataset import Dataset
 from formulareg.design.instruments import INSTRUMENTS, with_instruments
 from formulareg.design.model_data import ModelData
 from formulareg.design.preparing import prepare
-from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn, without_warnings
+from formulareg.errors import (
+    ConvergenceError,
+    FormulaRegError,
+    NotAvailableError,
+    listing,
+    warn,
+    without_warnings,
+)
 from formulareg.estimate import Estimate
-from formulareg.estimate.capabilities import RidgePath
-from formulareg.estimators import absolute, custom, instruments, least_squares, likelihood, mixed
+from formulareg.estimate.capabilities import PenaltyPath
+from formulareg.estimators import (
+    absolute,
+    custom,
+    instruments,
+    lasso,
+    least_squares,
+    likelihood,
+    mixed,
+)
+from formulareg.estimators.lasso.path import lasso_path
 from formulareg.estimators.least_squares.ridge_cv import ridge_path
 from formulareg.estimators.least_squares.row_space import row_space
-from formulareg.estimators.options import Options
+from formulareg.estimators.options import Options, Ridge
 from formulareg.families import Gaussian, for_response
 from formulareg.formula.grouping import split_random
 from formulareg.inference.aliasing import dependencies
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.covariance.sandwich import sandwich, with_row_df
+from formulareg.numerics.solvers.choose import resolve_solver
+from formulareg.numerics.solvers.settings import check_whole
 from formulareg.threads import blas_for
 
 MAX_ABSOLUTE_COLUMNS, MAX_ABSOLUTE_WORK = 300, 5e8  # rows × columns²
@@ -47,6 +66,8 @@ class Estimator(Protocol):
 
 
 def estimator_for(options: Options) -> Estimator:
+    if options.lasso:
+        return lasso
     if options.instruments:
         return instruments
     if mixed.is_wanted(options):
@@ -61,7 +82,8 @@ def estimator_for(options: Options) -> Estimator:
 def checked(options: Options) -> Options:
     if options.family is not None and options.loss != "squared":
         raise FormulaRegError(
-            "family= and loss= each say what is fitted. Give only one.", options=["family", "loss"]
+            f"family= and {options.loss_option}= each say what is fitted. Give only one.",
+            options=["family", options.loss_option],
         )
     estimator_for(options).check(options)
     return options
@@ -71,9 +93,9 @@ def errors_for(options: Options) -> str | NeweyWest:
     """The kind of standard errors, as given or by default."""
     if options.se is not None:
         return options.se
-    if options.roles.cluster:
-        return "jackknife"
     se = estimator_for(options).default_se(options)
+    if options.roles.cluster and se != "none":
+        return "jackknife"
     trusts_weights = options.roles.weighting == "sampling" and se in ("classical", "information")
     return "jackknife" if trusts_weights else se
 
@@ -82,12 +104,19 @@ def errors_for(options: Options) -> str | NeweyWest:
 class Model:
     data: ModelData
     options: Options
-    strength: float = 0.0  # of ridge
-    path: RidgePath | None = None  # if it was needed to choose the strength
+    strength: float = 0.0  # of the lasso, or else of ridge
+    tuning: PenaltyPath | None = None  # the path, if it was needed to choose the strength
 
     @classmethod
     def open(cls, formula: str, data: Any, options: Options, scope: Mapping[str, Any]) -> "Model":
         """`scope` holds the caller's names, for the formula to use."""
+        return cls.of(*cls.plan(formula, data, options, scope))
+
+    @staticmethod
+    def plan(
+        formula: str, data: Any, options: Options, scope: Mapping[str, Any]
+    ) -> tuple[Dataset, Options]:
+        """The formula on its data, and the options with what the formula adds to them."""
         if not isinstance(formula, str):
             raise FormulaRegError(
                 f"the formula must be text, not {type(formula).__name__}: fit('y ~ x', data)."
@@ -104,18 +133,18 @@ class Model:
         if (form := dataset.recipe.form) is not None:
             if options.loss != "squared":
                 raise FormulaRegError(
-                    f"{form.name} is fitted by a likelihood, so leave loss= out.",
-                    options=["loss"],
+                    f"{form.name} is fitted by a likelihood, so leave {options.loss_option}= out.",
+                    options=[options.loss_option],
                 )
             options = checked(replace(options, family=for_response(options.family, form)))
-        return cls.of(dataset, options)
+        return dataset, options
 
     @classmethod
     def of(cls, dataset: Dataset, options: Options) -> "Model":
-        data, ridge = _prepared(dataset, options), options.ridge
-        if ridge is None or ridge.strength != "cv":
-            return cls(data, options, float(ridge.strength) if ridge else 0.0)
-        path = ridge_path(data, ridge)
+        data, tuned = _prepared(dataset, options), options.lasso or options.ridge
+        if tuned is None or tuned.strength != "cv":
+            return cls(data, options, float(tuned.strength) if tuned else 0.0)
+        path = _path(data, options)
         return cls(data, options, path.best, path)
 
     def fit(self) -> Estimate:
@@ -128,13 +157,17 @@ class Model:
             )
         return found
 
+    def _optimum(self) -> Estimate:
+        with blas_for(len(self.data.sums.shift)):
+            return estimator_for(self.options).fit(self.data, self.options, self.strength)
+
     def estimate(self) -> Estimate:
         """The same, with no word on aliased columns."""
-        with blas_for(len(self.data.sums.shift)):
-            found = estimator_for(self.options).fit(self.data, self.options, self.strength)
+        found = self._optimum()
         found.refits = self
-        if found.shrinkage is not None:
-            found.shrinkage.path = self.path
+        if found.shrinkage is not None and (path := self.tuning):
+            found.shrinkage.path = path
+            found.shrinkage.chosen_by = f"{path.folds}-fold" if path.folds else "leave-one-out"
         se = errors_for(self.options)
         if (
             self.options.se is None
@@ -143,7 +176,7 @@ class Model:
         ):
             # A table with a row for each coefficient has nothing but its family to go by.
             found.covariance = replace(found.covariance, cautions=(_SATURATED,))
-        elif se not in ("classical", "information", "KR"):
+        elif se not in ("classical", "information", "KR", "none"):
             found.covariance = sandwich(found, se)
         elif se == "information" and found.covariance.is_erratic and not found.is_penalised:
             found.covariance = with_row_df(found)
@@ -155,7 +188,7 @@ class Model:
 
     @property
     def loss(self) -> object:
-        return self.options.loss
+        return self.options.loss, self.options.quantile
 
     def refit(self, dataset: Dataset) -> Estimate:
         options = replace(self.options, roles=dataset.recipe.roles)
@@ -165,6 +198,33 @@ class Model:
             options = replace(options, se=errors_for(self.options))
         with without_warnings():
             return Model(_prepared(dataset, options), options, self.strength).estimate()
+
+    def retrain(self, dataset: Dataset) -> Estimate:
+        return Model.of(dataset, self.options)._optimum()
+
+    def steps(self, solver: Any, count: int) -> tuple[Floats, list[int]]:
+        check_whole("count", count)
+        is_smooth = estimator_for(self.options) in (least_squares, custom)
+        if not is_smooth or self.data.embedding is not None:
+            raise NotAvailableError(
+                "steps() is for least squares, ridge, and a Loss or Penalty of your own, with no "
+                "more columns than rows. See trace."
+            )
+        if (chosen := resolve_solver(solver)) is None:
+            raise FormulaRegError(
+                f'solver={solver!r} takes no steps. Give one such as "gd".', options=["solver"]
+            )
+        options = replace(self.options, solver=replace(chosen, max_iter=count))
+        try:
+            found = replace(self, options=options)._optimum()
+        except ConvergenceError as error:
+            if error.route is None:
+                raise
+            if len(error.trace) <= count:
+                warn(f"the steps end early. {error}")
+            return error.route, error.run.kept
+        assert found.route is not None
+        return found.route, found.trace.kept
 
     def by_maximum_likelihood(self) -> Estimate:
         se = None if self.options.se == "KR" else self.options.se
@@ -176,7 +236,8 @@ class Model:
         return replace(self, options=plain).refit(dataset)
 
     def without_penalty(self, data: ModelData) -> Estimate:
-        options = replace(self.options, ridge=None, penalty=None, solver="auto", se="classical")
+        plain = replace(self.options, ridge=None, lasso=None, penalty=None)
+        options = replace(plain, solver="auto", se="classical")
         with without_warnings():
             return Model(data, options).estimate()
 
@@ -200,9 +261,15 @@ class Model:
             )
         return found
 
-    def ridge_path(self) -> RidgePath:
-        assert self.options.ridge is not None
-        return ridge_path(self.data, self.options.ridge, include=self.strength)
+    def path(self) -> PenaltyPath:
+        return _path(self.data, self.options, self.strength)
+
+
+def _path(data: ModelData, options: Options, include: float | None = None) -> PenaltyPath:
+    if options.lasso:
+        return lasso_path(data, options, include)
+    assert options.ridge is not None
+    return ridge_path(data, options.ridge, include)
 
 
 def _prepared(dataset: Dataset, options: Options) -> ModelData:
@@ -211,7 +278,8 @@ def _prepared(dataset: Dataset, options: Options) -> ModelData:
         dataset.whole(purpose)
     if options.instruments:
         return with_instruments(dataset, prepare)
-    if (ridge := options.ridge) is None:
+    if not (options.ridge or options.lasso):
         return prepare(dataset)
+    ridge = options.ridge or Ridge(0.0, standardize=True)
     narrow = None if options.penalty else partial(row_space, ridge)
     return prepare(dataset, not ridge.penalize_intercept, True, narrow)

@@ -12,6 +12,7 @@ from formulareg.design.variables import named_values
 from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import FormulaRegError, counted, suggestion, warn
 from formulareg.estimate import Estimate
+from formulareg.estimate.words import percentile
 from formulareg.inference.effects import Effect
 from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.inference.reference_grid import grid_of
@@ -209,7 +210,7 @@ class Wording:
         """What a coefficient is a difference in."""
         label = self.label(self.outcome.name)
         if self.outcome.link == "identity":
-            return self.modelled
+            return f"the {self.centre} of " * bool(self.fit.off_median) + self.modelled
         names = {"log": "the log of", "logit": "the log odds of", "probit": "the probit of"}
         if self.outcome.is_relative:
             return f"the log of {self.fitted}"
@@ -219,7 +220,7 @@ class Wording:
     def centre(self) -> str:
         """What the fit estimates of the outcome."""
         if self.fit.quantile is not None or self.outcome.kind == "time":
-            return "median"
+            return percentile(self.fit.quantile or 0.5)
         is_mean, distribution = self.fit.describes_mean, self.fit.distribution
         if distribution is not None:  # a centre with tails of its own discounts far rows
             is_mean = not (self.outcome.is_linear and len(distribution.parameters) > 1)
@@ -232,7 +233,7 @@ class Wording:
             return "risk"
         if self.outcome.exposure is not None:
             return "rate"
-        return "median" if self.centre == "median" else "mean"
+        return "mean" if self.centre in ("average", "typical") else self.centre
 
     @property
     def fitted(self) -> str:
@@ -243,6 +244,8 @@ class Wording:
             return f"the {label}" if self.noun in said else f"the {self.noun} of {label}"
         if self.outcome.scale == "share":
             return f"the {label}" if "share" in said else f"the share with {label}"
+        if self.fit.off_median:
+            return f"the {self.centre} of {label}"
         centre = f"{self.centre} " * (self.centre not in said)
         return f"{centre}{'underlying ' * (self.outcome.kind == 'bounded')}{label}"
 
@@ -250,6 +253,8 @@ class Wording:
     def errors(self) -> str:
         """What the standard errors allow for, as a sentence."""
         errors, roles = self.fit.covariance, self.fit.data.roles
+        if not self.fit.has_errors:
+            return "There are no standard errors."
         if related := roles.cluster or roles.groups:
             same = " or ".join(map(self.label, related))
             return f"Standard errors allow for links between rows of the same {same}."

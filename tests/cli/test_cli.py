@@ -81,7 +81,9 @@ def test_json_against_statsmodels(run, df):
         assert found[name] == pytest.approx(getattr(reference, name))
     assert [*found["conf_int"]["x"].values()] == pytest.approx([*reference.conf_int().loc["x"]])
     assert found["verification"]["agrees"] is True
-    assert all(hasattr(Results, name) for name in found.keys() - {"df", "cautions"})
+    assert all(
+        hasattr(Results, name) for name in found.keys() - {"df", "cautions", "cross_validation"}
+    )
     assert found["df"] == dict.fromkeys(found["params"], reference.df_resid)
     assert found["cautions"] == []
 
@@ -139,7 +141,7 @@ def test_help_and_version(run):
     assert run("--version").out == f"formulareg {__version__}\n"
     text = run("fit", "--help").out
     assert "examples:" in text and "examples:" in run("--help").out + run("predict", "-h").out
-    options = inspect.signature(fit).parameters.keys() - {"formula", "data", "penalty"}
+    options = inspect.signature(fit).parameters.keys() - {"formula", "data", "penalty", "unknown"}
     assert all(re.search(rf"--{option}[ ,]", text) for option in options)
 
 

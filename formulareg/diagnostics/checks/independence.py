@@ -121,7 +121,7 @@ def _described(link: _Link) -> str:
 
 
 def _of_neighbours(residuals: Residuals, pairs: _Pairs, link: _Link) -> Check:
-    errors, roles = residuals.weighted, residuals.fit.data.roles
+    errors, roles = residuals.centred, residuals.fit.data.roles
     lags, before, after = residuals.fit.covariance.lags, errors[pairs.first], errors[pairs.second]
     total = errors @ errors if pairs.is_series else (before @ before + after @ after) / 2
     figures = float((after - before) @ (after - before) / total), _MEASURE, link.p
@@ -174,7 +174,7 @@ def _of_neighbours(residuals: Residuals, pairs: _Pairs, link: _Link) -> Check:
 
 def _link(residuals: Residuals, pairs: _Pairs, tried: int) -> _Link:
     """The correlation between the two rows of each pair. `tried` counts the kinds of pair."""
-    errors = residuals.weighted / np.linalg.norm(residuals.weighted)
+    errors = residuals.centred / np.linalg.norm(residuals.centred)
     expected, variance, scatter = _by_chance(residuals, pairs)
     before, excess = errors[pairs.first], pairs.products(errors[None])[0] - expected
     # Uneven scatter widens the sum of products, and the products themselves show by how much.

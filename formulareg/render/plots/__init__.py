@@ -44,11 +44,12 @@ KINDS: dict[str, Callable[..., list[Panel]]] = {
     "influence": residuals.influence_panels,
     "added_variable": residuals.added_variable_panels,
     "vif": coefficients.vif_panels,
-    "ridge_path": solving.ridge_panels,
+    "path": solving.path_panels,
     "convergence": solving.convergence_panels,
     "likelihood": solving.likelihood_panels,
 }
 _ALIASES = {"q_q": "qq", "drop_out": "dropout", "likelihood_surface": "likelihood"}
+_ALIASES |= {"ridge_path": "path", "lasso_path": "path"}
 
 
 class NotebookFigure(Figure):
@@ -76,6 +77,11 @@ def plot(fit: Estimate, kind: str, ax: Any = None, **options: Any) -> Figure:
     panels = KINDS[kind](words, **options)
     if not panels:
         raise FormulaRegError(f"plot({kind!r}) is given an empty list. Name something to draw.")
+    return draw(panels, ax)
+
+
+def draw(panels: list[Panel], ax: Any) -> Figure:
+    """On the given axes, or else on a new figure."""
     axes = _new_axes(panels) if ax is None else list(np.ravel(ax))
     if not axes or not all(isinstance(own, Axes) for own in axes):
         raise FormulaRegError("ax= takes matplotlib Axes, such as those from plt.subplots().")

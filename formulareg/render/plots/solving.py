@@ -1,8 +1,9 @@
-"""How the answer was found: the ridge path, convergence, and the likelihood surface."""
+"""How the answer was found: a penalty's path, convergence, and the likelihood surface."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
@@ -19,11 +20,11 @@ _NAMED_PATHS, _MOST_PATHS = 6, 40
 _MOST_STEPS = 500
 
 
-def ridge_panels(words: Wording) -> list[Panel]:
-    """Coefficients by ridge strength, then the cross-validated error if there is one."""
+def path_panels(words: Wording) -> list[Panel]:
+    """Coefficients by the penalty's strength, then the cross-validated error if there is one."""
     fit = words.fit
-    strength, first = fit.ridge, int(fit.spec.recipe.intercept)
-    strengths, paths, errors = plot_data.ridge_curves(fit)
+    strengths, paths, errors = plot_data.path_curves(fit)
+    (penalty, strength), first = next(iter(fit.strengths.items())), int(fit.spec.recipe.intercept)
     order = np.argsort(-np.abs(paths).max(axis=0), kind="stable")[:_MOST_PATHS]
     names = [words.coefficients[fit.spec.names[first + i]] for i in order[:_NAMED_PATHS]]
     used = f"The dashed upright marks the strength used, λ = {plain_number(strength, 3)}."
@@ -31,7 +32,7 @@ def ridge_panels(words: Wording) -> list[Panel]:
     def finish(ax: Axes, label: str) -> None:
         ax.axvline(strength, color=INK, linewidth=0.8, linestyle=panel.GUIDE)
         ax.set_xscale("log")
-        panel.frame(ax, "ridge strength λ, log scale", label)
+        panel.frame(ax, f"{penalty} strength λ, log scale", label)
 
     def draw_paths(ax: Axes) -> None:
         ax.plot(strengths, paths[:, order[_NAMED_PATHS:]], color=GREY, alpha=0.4, linewidth=0.6)
@@ -48,11 +49,11 @@ def ridge_panels(words: Wording) -> list[Panel]:
 
     note = used + f" The {len(order)} largest are drawn." * (len(order) < paths.shape[1])
     height = HEIGHT + panel.legend_height(names)
-    description = "The coefficients shrinking towards zero as the ridge strength grows."
-    panels = [Panel("Ridge path", description, draw_paths, note, height)]
+    description = f"The coefficients shrinking towards zero as the {penalty} strength grows."
+    panels = [Panel(f"{penalty.capitalize()} path", description, draw_paths, note, height)]
     if np.isfinite(errors).any():
         best = plain_number(strengths[np.nanargmin(errors)], 3)
-        description = f"Prediction error by ridge strength. It is least near λ = {best}."
+        description = f"Prediction error by {penalty} strength. It is least near λ = {best}."
         panels.append(Panel("Cross-validation", description, draw_errors, used, height))
     return panels
 
@@ -96,8 +97,10 @@ def draw_contours(ax: Axes, surface: plot_data.Surface) -> None:
         ax.fill(*ring, facecolor=(BLUE, 0.06), edgecolor=(BLUE, 0.5), linewidth=0.5)
 
 
-def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None) -> list[Panel]:
-    """Contours over two coefficients, with the optimiser's path."""
+def likelihood_panels(
+    words: Wording, coefficients: Sequence[str] | None = None, steps: pd.DataFrame | None = None
+) -> list[Panel]:
+    """Contours over two coefficients, with the optimiser's path, or else that of `steps`."""
     fit = words.fit
     known = slopes(words)
     if fit.spec.recipe.intercept and not fit.effects:
@@ -109,7 +112,14 @@ def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None)
         raise FormulaRegError(f"coefficients= takes two different names, such as {known[:2]}.")
     for name in names:
         check_choice("coefficients", name, known)
-    surface = plot_data.likelihood_surface(fit, names)
+    if not (steps is None or (isinstance(steps, pd.DataFrame) and {*names} <= {*steps.columns})):
+        raise FormulaRegError(
+            "steps= takes the table that this fit's steps() gives.", options=["steps"]
+        )
+    points = None if steps is None else steps[names][np.isfinite(steps[names]).all(axis=1)]
+    surface = plot_data.likelihood_surface(
+        fit, names, None if points is None else points.to_numpy().T
+    )
     route = surface.route[:, _steps_shown(surface.route.shape[1])]
     across, up = (words.coefficients[name] for name in names)
 
@@ -128,5 +138,6 @@ def likelihood_panels(words: Wording, coefficients: Sequence[str] | None = None)
         f"Contours of the {what}, from {inner} to {outer} below its peak of "
         f"{plain_number(surface.height)}, with every other parameter at its best."
     )
-    description = f"The optimiser's path to the peak of the {what} over {across} and {up}."
+    towards = "to" if steps is None else "and"
+    description = f"The optimiser's path {towards} the peak of the {what} over {across} and {up}."
     return [Panel("Likelihood surface", description, draw, note)]
