@@ -201,10 +201,11 @@ def _check_slope(grid: Grid, name: str, asked: Question) -> None:
 
 
 def _only_steps(spec: Spec, name: str) -> FormulaRegError:
-    terms = [n for n, e in spec.recipe.factors.items() if name in e.program.columns]
+    terms = [n for n in spec.levels if name in spec.recipe.factors[n].program.columns]
+    start = f"Ask for {listing(terms)}, or compare" if terms else "Compare"
     return FormulaRegError(
-        f"the model has no slope in {name}, only steps. See the coefficients of {listing(terms)}, "
-        f"or compare two values with at={{{name!r}: [a, b]}}.",
+        f"the model has no slope in {name}, only steps. {start} two values with "
+        f"at={{{name!r}: [a, b]}}.",
         options=["at"],
     )
 

@@ -283,7 +283,7 @@ def test_the_mean_on_the_outcomes_scale(tmp_path):
     assert_allclose(
         found, fit("amount ~ x", DATA, family="lognormal", variance="~ h").predict(DATA), 1e-6
     )
-    result = fit("log(score + 30) ~ x + (1 | patient)", DATA)
+    result = fit("log(raised) ~ x + (1 | patient)", DATA.assign(raised=DATA.score + 30))
     total = result.sigma2 + result.random_covariance["patient"].iloc[0, 0]
     expected = np.exp(result.predict(DATA, population=True) + total / 2)
     assert_allclose(result.predict(DATA, population=True, scale="outcome"), expected)
