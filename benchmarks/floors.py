@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 from scipy.linalg import lapack
 
 from benchmarks.harness import Contender
@@ -32,6 +33,35 @@ def fit(predictors: list[str]) -> Contender:
         return pd.Series(inverse[:, -1], index, copy=False), pd.Series(lengths, index, copy=False)
 
     return Contender("", run)
+
+
+def newton(response: str, numbers: list[str], factors: list[str]) -> Contender:
+    """The design with its indicators, five Newton steps through a log link, and two Series."""
+
+    def run(data: pd.DataFrame) -> Any:
+        codes = [pd.factorize(data[name]) for name in factors]
+        indicators = [own == np.arange(1, len(levels))[:, None] for own, levels in codes]
+        x = np.vstack([np.ones(len(data)), _table(data, numbers), *indicators])
+        y, point = data[response].to_numpy(), np.zeros(len(x))
+        for _ in range(5):
+            means = np.exp(point @ x)
+            roots = x * np.sqrt(means)
+            factor, step, _ = lapack.dposv(roots @ roots.T, x @ (y - means))
+            point += step / (1 + np.abs(step).sum())
+        index = pd.Index([f"b{place}" for place in range(len(x))])
+        return pd.Series(point, index), pd.Series(lapack.dpotri(factor)[0].diagonal(), index)
+
+    return Contender("", run)
+
+
+def parquet(path: str) -> None:
+    """Each batch's cross-products, and its sums by the factor `g`, which is the last column."""
+    for batch in pq.ParquetFile(path, read_dictionary=["g"]).iter_batches():
+        table = np.array(batch.columns[:-1])
+        codes = np.asarray(batch["g"].indices, np.intp)
+        np.dot(table, table.T)
+        for line in table:
+            np.bincount(codes, line)
 
 
 def wide_ridge() -> Contender:

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from statsmodels.iolib.summary2 import summary_col
 
 import formulareg
-from benchmarks import peers, r_peers
+from benchmarks import floors, peers, r_peers
 from benchmarks.families import rusty
 from benchmarks.features import SIZES
 from benchmarks.harness import Contender, Workload, header, measure, row, seconds
@@ -191,9 +191,10 @@ def fits(folder: Path) -> Iterator[Workload]:
     for rows in SIZES:
         for case in CASES:
             others = [*case.others, *case.theirs(rows, folder, is_whole=False)]
-            yield Workload(
-                f"{case.name}, {rows:,} rows", partial(_study, rows), case.ours(), others
-            )
+            name, make = f"{case.name}, {rows:,} rows", partial(_study, rows)
+            floor = floors.newton("count", predictors(4), ["arm", "site"])
+            has_floor = case.name == "Poisson" and rows < SIZES[-1]
+            yield Workload(name, make, case.ours(), others, floor=floor if has_floor else None)
 
 
 def commands(folder: Path) -> Iterator[Workload]:

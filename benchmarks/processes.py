@@ -142,7 +142,8 @@ def memory() -> None:
 
 
 def streaming(sizes: tuple[int, ...] = (5_000_000, 50_000_000)) -> None:
-    header("Parquet rows", "Fit", "pyarrow's read", "Ratio (goal: 1.5 or less)", "Peak memory")
+    goal = "Ratio (goal: 1.5 or less)"
+    header("Parquet rows", "Fit", "pyarrow's read", goal, "Bare calls", "Peak memory")
     for rows in sizes:
         with tempfile.TemporaryDirectory() as folder:
             path, step = Path(folder, "rows.parquet"), 1_000_000
@@ -164,4 +165,7 @@ def streaming(sizes: tuple[int, ...] = (5_000_000, 50_000_000)) -> None:
             ours, _, peak = min(
                 _measured(f"from formulareg import fit\n{job}", job) for _ in range(2)
             )
-        row(f"{rows:,}", seconds(ours), seconds(theirs), f"{ours / theirs:.2f}", f"{peak:.0f} MB")
+            sums = f"floors.parquet({str(path)!r})"
+            bare = _measured(f"from benchmarks import floors\n{sums}", sums)[0]
+        ratio = f"{ours / theirs:.2f}"
+        row(f"{rows:,}", seconds(ours), seconds(theirs), ratio, seconds(bare), f"{peak:.0f} MB")

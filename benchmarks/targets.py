@@ -40,12 +40,13 @@ def _fits() -> Iterator[Workload]:
         yield Workload(
             f"{name}, `{text}`", make, peers.ours(text), others, ("statsmodels", goal), floor=floor
         )
-    for rows, columns in [(1_000_000, 20), (20_000, 300)]:
+    for rows, columns in [(1_000_000, 20), (25_000, 260)]:
         yield Workload(
             f"{rows:,} × {columns} numeric",
             lambda seed, rows=rows, columns=columns: numeric(rows, columns, seed),
             peers.ours(formula(columns)),
             [peers.polars(predictors(columns)), peers.statsmodels(formula(columns))],
+            floor=floors.fit(predictors(columns)) if columns > 100 else None,
         )
     yield Workload(
         "1,000,000 rows, 5 numeric, text factors of 50 and 10 levels, 10 slopes",

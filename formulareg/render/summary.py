@@ -155,6 +155,8 @@ def dropped_note(fit: Estimate) -> list[str]:
 
 def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     """The slopes as ratios, where they are on a log scale."""
+    if fit.distribution is None:  # spares the pass that describes the outcome
+        return []
     outcome = outcome_of(fit)
     kinds = {outcome.ratio: None, "hazard ratio" * outcome.has_hazards: "hazard"}
     header, names = [""], fit.names[int(fit.spec.recipe.intercept) :]

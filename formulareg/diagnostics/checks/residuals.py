@@ -42,7 +42,9 @@ def _pilot_rows(count: int) -> slice | Ints:
     """Enough rows to place cut points and rank suspects. A stride could follow a panel's period."""
     if count <= _PILOT_ROWS:
         return slice(None)
-    return np.unique(np.random.default_rng(0).integers(count, size=_PILOT_ROWS))
+    is_drawn = np.zeros(count, bool)
+    is_drawn[np.random.default_rng(0).integers(count, size=_PILOT_ROWS)] = True
+    return np.flatnonzero(is_drawn)
 
 
 def _rescaled(fitted: Floats, noise: float) -> Floats:
