@@ -11,6 +11,7 @@ import pandas as pd
 
 from formulareg.errors import NotAvailableError
 from formulareg.inference import other_parameters
+from formulareg.render.instruments import cautions
 from formulareg.results import Results
 
 _MEMBERS = (
@@ -32,7 +33,8 @@ def as_json(result: Results, alpha: float) -> str:
             members[name] = None
     members["other_params"] = other_parameters.table(result._fit, alpha)
     members["df"] = result.table(alpha).get("df")
-    members["cautions"] = [*result._fit.covariance.cautions, *result._fit.method.cautions]
+    fit = result._fit
+    members["cautions"] = [*cautions(fit), *fit.covariance.cautions, *fit.method.cautions]
     return json.dumps(_plain(members), indent=2, allow_nan=False)
 
 

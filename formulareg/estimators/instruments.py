@@ -9,7 +9,7 @@ from scipy.linalg import qr
 from formulareg.arrays import Floats, Ints, norm, row_norms
 from formulareg.design.instruments import INSTRUMENTS
 from formulareg.design.model_data import ModelData
-from formulareg.errors import ConvergenceError, FormulaRegError, counted, listing, suggestion
+from formulareg.errors import ConvergenceError, FormulaRegError, counted, listing
 from formulareg.estimate import Estimate
 from formulareg.estimate.stages import Stages
 from formulareg.estimate.words import Verification
@@ -18,9 +18,7 @@ from formulareg.estimators.least_squares import default_se
 from formulareg.estimators.least_squares.solution import Solution, as_estimate, residual_ss
 from formulareg.estimators.options import Options
 from formulareg.families import Gaussian
-from formulareg.formula import names
-from formulareg.formula.recipe import Recipe, make_recipe
-from formulareg.formula.vocabulary import SHIFTS
+from formulareg.formula.endogenous import endogenous_terms
 from formulareg.inference.identification import with_classical_errors
 from formulareg.numerics.solvers.base import Trace
 
@@ -58,47 +56,17 @@ def needs_all_rows(options: Options) -> str:
     return ""
 
 
-def _variables(recipe: Recipe, text: str) -> set[str]:
-    """The model's own that the text uses. lag(x) is one, and is not x."""
-    if recipe.shifts and any(f"{function}(" in text for function in SHIFTS):
-        used = make_recipe(f"{text} ~ 1", recipe.columns, recipe.roles, {}).response.program.columns
-    else:
-        used = tuple(column for _, column in names.find_columns(text, recipe.columns))
-    return {name for name in used if name in recipe.inputs}
-
-
-def _endogenous_factors(recipe: Recipe, text: str) -> set[str]:
-    """Those that use a column on the left. A lag that is named there stands only for itself."""
-    left, columns = text.partition("~")[0], set[str]()
-    bare = {"".join(piece.split()) for piece in left.split("+")}
-    named = {n for n, e in recipe.factors.items() if not e.rowwise and "".join(n.split()) in bare}
-    for piece in (
-        p for p in left.split("+") if "".join(p.split()) not in {"".join(n.split()) for n in named}
-    ):
-        if not (found := _variables(recipe, piece)):
-            raise FormulaRegError(
-                f"instruments= has {piece.strip()!r} on its left, which is not a predictor in the "
-                f"formula. {suggestion(piece.strip(), recipe.inputs)}",
-                options=["instruments"],
-            )
-        columns |= found
-    for name, shift in recipe.shifts.items():  # A difference holds the present value too.
-        if shift.function == "diff" and not columns.isdisjoint(shift.argument.program.columns):
-            columns.add(name)
-    for e in recipe.parts[INSTRUMENTS].factors.values():
-        if e.rowwise and (
-            own := set(e.program.columns) & {*columns, *recipe.response.program.columns}
-        ):
-            raise FormulaRegError(
-                f"{e.name} cannot be an instrument, since it is made from {listing(sorted(own))}.",
-                options=["instruments"],
-            )
-    return named | {n for n, e in recipe.factors.items() if columns & set(e.program.columns)}
-
-
 def _stages(data: ModelData, joint: ModelData, text: str) -> Stages:
-    factors, spec, columns = _endogenous_factors(data.spec.recipe, text), data.spec, joint.qr.factor
-    inner = [c for term, own in spec.term_columns().items() if factors & set(term) for c in own]
+    spec, recipe, columns = data.spec, data.spec.recipe, joint.qr.factor
+    terms = endogenous_terms(recipe, recipe.parts[INSTRUMENTS], text.partition("~")[0])
+    inner = [c for term, own in spec.term_columns().items() if term in terms for c in own]
+    for subterm, span in zip(spec.layout.subterms, spec.spans):
+        if span.start in inner and set(subterm.factors) == set(subterm.full):
+            raise FormulaRegError(
+                f"with no intercept, the levels of {':'.join(subterm.factors)} hold the constant, "
+                "which is not endogenous. Keep the intercept, and see means() for each level.",
+                options=["instruments"],
+            )
     live = np.setdiff1d(np.arange(len(spec.names)), data.qr.aliased)
     endogenous = live[np.isin(live, inner)]
     if not len(endogenous):

@@ -39,7 +39,7 @@ def _dunnett(covariance: Covariance, t: Floats, df: Floats, rows: Floats, alpha:
 
     Along any one direction its tail is that of an F, so that is averaged over seeded directions.
     """
-    p, is_known = linear.two_sided_p(t, df), ~np.isnan(t)
+    is_known = ~np.isnan(p := linear.two_sided_p(t, df))
     if (count := int(is_known.sum())) < 2:
         return np.array([p, linear.critical_t(df, alpha)])
     shape, fewest = linear.covariance_of(covariance, rows[is_known]), min(df[is_known].min(), 1e7)
@@ -92,7 +92,7 @@ def tukey(t: Floats, df: Floats, levels: Ints | int, alpha: float) -> Floats:
     """
     p, sizes = linear.two_sided_p(t, df), np.broadcast_to(levels, t.shape)
     critical = linear.critical_t(df.ravel(), alpha).reshape(t.shape).copy()
-    if (known := (sizes > 2) & ~np.isnan(t)).any():
+    if (known := (sizes > 2) & ~np.isnan(p)).any():
         from formulareg.inference.tukey import range_isf, range_sf
 
         if len(np.unique(df[known])) > _MOST_DISTINCT_DF:  # each costs some milliseconds

@@ -73,7 +73,9 @@ class AndersonRubin:
 
     def p(self, whitened: Floats, moves: Floats) -> Floats:
         """That each combination lies so far from its estimate."""
-        found = np.empty(len(moves))
+        found = np.full(len(moves), np.nan)
+        if self.rejects_all:
+            return found
         for span in self._blocks(len(moves)):
             statistics, centres, variances = self._profile(_ANGLES, whitened[span])
             # Within each step of the grid, the least is found as if all but the gap were straight.
@@ -92,12 +94,19 @@ class AndersonRubin:
         count = len(self.form.u)
         return np.asarray(special.fdtrc(count, self.form.df, self.form.factor * found / count))
 
-    def kept(self, alpha: float) -> tuple[float, Floats]:
-        """The critical value, and the first and last angles that it keeps, if it keeps any."""
+    def _critical(self, alpha: float) -> float:
         count = len(self.form.u)
-        critical = float(special.fdtri(count, self.form.df, 1 - alpha)) * count / self.form.factor
-        if not len(inside := np.flatnonzero(self._on_grid <= critical)):
-            return critical, np.empty(0)
+        return float(special.fdtri(count, self.form.df, 1 - alpha)) * count / self.form.factor
+
+    @cached_property
+    def rejects_all(self) -> bool:
+        """The instruments disagree. Every p would then be small, and say nothing of an effect."""
+        return bool(self._on_grid.min() > self._critical(0.05))
+
+    def _kept(self, critical: float) -> Floats:
+        """The first and last angles that the value keeps, if it keeps any."""
+        if self.rejects_all or not len(inside := np.flatnonzero(self._on_grid <= critical)):
+            return np.empty(0)
         inner = _ANGLES[inside[[0, -1]]]
         outer = _ANGLES[(inside[[0, -1]] + [-1, 1]).clip(0, len(_ANGLES) - 1)]
         for _ in range(2):  # by false position, on finer and finer steps
@@ -105,9 +114,8 @@ class AndersonRubin:
             excess = self.statistic(trials.ravel()).reshape(trials.shape) - critical
             last = np.minimum((excess <= 0).cumprod(axis=0).sum(axis=0), 32) - 1
             (inner, outer), ends = (own[[last, last + 1], [0, 1]] for own in (trials, excess))
-        return critical, inner + (outer - inner) * np.nan_to_num(
-            ends[0] / (ends[0] - ends[1])
-        ).clip(0, 1)
+        shares = np.nan_to_num(ends[0] / (ends[0] - ends[1])).clip(0, 1)
+        return np.asarray(inner + (outer - inner) * shares)
 
     @cached_property
     def _on_grid(self) -> Floats:
@@ -115,7 +123,7 @@ class AndersonRubin:
 
     def limits(self, whitened: Floats, alpha: float) -> Floats:
         """How far down and up each can lie from its estimate. NaN if no value is kept."""
-        critical, ends = self.kept(alpha)
+        ends = self._kept(critical := self._critical(alpha))
         found = np.full((2, len(whitened)), np.nan)
         if len(ends) and np.abs(ends).max() >= _ANGLES[-1] - 1e-9:
             found[:] = [[-np.inf], [np.inf]]

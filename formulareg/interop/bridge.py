@@ -88,6 +88,7 @@ def _check_representable(fit: Estimate) -> None:
         (fit.shrinkage, "penalty=", "Fit without it."),
         (fit.distribution, fit.method.label, "Fit it in statsmodels itself, as with smf.glm."),
         (fit.mixed, fit.method.label, "Use this result's own members, such as means and test."),
+        (fit.stages, fit.method.label, "Use this result's own members, such as instrument_tests."),
         (not (fit.is_linear or fit.quantile), fit.method.label, "Fit with a built-in loss."),
         (fit.data.weighting == "frequency", "Frequency weights", "Repeat each row instead."),
         (fit.effects, "absorb=", "Put the effects in the formula as C(...) terms."),

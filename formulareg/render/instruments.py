@@ -56,21 +56,24 @@ def cautions(fit: Estimate) -> list[str]:
     if not weak or weak[0].identification is None or fit.is_exact:
         return []
     relevance, robust = weak[0].identification.relevance, AndersonRubin.of(fit.covariance)
-    size = (
-        "cannot be measured"
-        if math.isnan(relevance.least)
-        else f"is {plain_number(relevance.least, 4)}"
-    )
+    if math.isnan(relevance.least):
+        return [
+            "The instruments' strength cannot be measured, so no p-values or intervals are given. "
+            "Either one row or cluster alone determines a first-stage coefficient, or there are "
+            "too few clusters for so many instruments. Merge rare levels, or use fewer instruments."
+        ]
     text = (
-        f"The instruments' strength (effective F) {size}, and the usual tests need "
-        f"{relevance.needed:g} to be sure of their level. "
+        f"The instruments' strength (effective F) is {plain_number(relevance.least, 4)}, and the "
+        f"usual tests need {relevance.needed:g} to be sure of their level. So "
     )
     if robust is None:
-        return [text + "So no p-values or intervals are given, and the errors may be too small."]
-    text += "So p-values and intervals are Anderson and Rubin's, which hold at any strength."
-    ends = robust.kept(0.05)[1]
-    if not len(ends):
-        text += " They keep no value at all: the instruments disagree, so one may not be valid."
-    elif np.isinf(robust.limits(np.eye(1, fit.coefficients.root.shape[1]), 0.05)).any():
+        return [text + "no p-values or intervals are given, and the errors may be too small."]
+    if robust.rejects_all:
+        return [
+            text + "Anderson and Rubin's test was used. It rejects every value: the instruments "
+            "disagree, and one may not be valid. No p-values or intervals are given."
+        ]
+    text += "p-values and intervals are Anderson and Rubin's, which hold at any strength."
+    if np.isinf(robust.limits(np.eye(1, fit.coefficients.root.shape[1]), 0.05)).any():
         text += " The intervals have no ends: the data cannot bound the effect."
     return [text]

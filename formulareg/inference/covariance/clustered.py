@@ -59,7 +59,8 @@ def clustered(fit: Estimate, se: str) -> Meat:
     if se == "CR1":
         others = [own.root for own in fit.distribution.parameters] if fit.distribution else []
         shown = np.vstack([targets, *map(scores.turned, others)])
-        return _as_in_fixest(replace(meat, matrix=matrix - shared), shown[shown.any(axis=1)])
+        rank = size - (data.absorption is not None)  # the effects hold the constant
+        return _as_in_fixest(replace(meat, matrix=matrix - shared), shown[shown.any(axis=1)], rank)
     # A difference that falls near zero by chance would reject a true null far too often.
     floor = _LEAST_SHARE * shared
     return replace(meat, matrix=floor + _positive_part(matrix - shared - floor))
@@ -81,9 +82,9 @@ def _positive_part(matrix: Floats) -> Floats:
     return vectors * values.clip(0) @ vectors.T
 
 
-def _as_in_fixest(meat: Meat, root: Floats) -> Meat:
+def _as_in_fixest(meat: Meat, root: Floats, rank: int) -> Meat:
     """Set the negative eigenvalues of the coefficients' covariance, root·meat·rootᵀ, to zero."""
-    _, sizes, directions = np.linalg.svd(root, full_matrices=False)
+    _, sizes, directions = (own[:rank] for own in np.linalg.svd(root, full_matrices=False))
     seen = directions @ meat.matrix @ directions.T
     values = np.linalg.eigvalsh(seen)
     if not len(values) or values[0] >= -_NOTICEABLE * abs(values[-1]):
