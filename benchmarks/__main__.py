@@ -8,16 +8,21 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import accuracy, families, features, mixed, processes, targets
+from benchmarks import accuracy, families, features, many, mixed, models, processes, targets
 from benchmarks.harness import race
 
 SUITES = [
     "targets",
     "families",
     "mixed",
+    "many",
     "fits",
     "lags",
     "members",
+    "models",
+    "model-commands",
+    "model-members",
+    "growth",
     "commands",
     "memory",
     "streaming",
@@ -58,12 +63,17 @@ def main() -> None:
         suites = {
             "targets": lambda: race(targets.workloads(folder), only),
             "mixed": lambda: race(mixed.workloads(folder), only),
+            "many": lambda: race(many.workloads(), only),
             "families": lambda: race(families.workloads(folder), only),
             "fits": lambda: race((w for rows in sizes for w in features.fits(rows)), only),
             "lags": lambda: race(features.lags(), only),
             "members": lambda: race(
                 (w for rows in sizes for w in features.members(rows, folder)), only
             ),
+            "models": lambda: race(models.fits(folder), only),
+            "model-commands": lambda: race(models.commands(folder), only),
+            "model-members": lambda: race(models.members(folder), only),
+            "growth": lambda: models.growth(only),
             "commands": lambda: race(processes.commands(folder, sizes), only),
             "memory": processes.memory,
             "streaming": processes.streaming,

@@ -9,7 +9,8 @@ import marginaleffects
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import LassoCV, LinearRegression, Ridge, RidgeCV
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from benchmarks import floors, peers, synthetic
 from benchmarks.harness import Contender, Workload
@@ -71,8 +72,34 @@ def _wide_ridge(data: pd.DataFrame) -> Any:
     return (Ridge(10.0).fit(data.drop(columns="y"), data.y).coef_,)
 
 
-def _quantreg(data: pd.DataFrame) -> Any:
-    result = smf.quantreg(formula(10), data).fit()
+def _lasso(rows: int, columns: int, goal: float) -> Workload:
+    """Ten of the columns matter. The peer gets standardised arrays ready made."""
+
+    def make(seed: int) -> pd.DataFrame:
+        # The same seed gives the same first columns.
+        return numeric(rows, columns, seed).assign(y=numeric(rows, 10, seed).y)
+
+    def standardised(data: pd.DataFrame) -> tuple[Any, Any]:
+        x = data.drop(columns="y").to_numpy()
+        return (x - x.mean(axis=0)) / x.std(axis=0), data.y.to_numpy()
+
+    def per_sd(result: Results) -> Any:
+        return (result.table().std_estimate[1:],)
+
+    def theirs(arrays: tuple[Any, Any]) -> Any:
+        return (LassoCV(cv=10).fit(*arrays).coef_ / arrays[1].std(),)
+
+    return Workload(
+        f'`lasso="cv"`, {rows:,} × {columns:,}',
+        make,
+        Contender("", lambda data: fit("y ~ .", data, lasso="cv"), answer=per_sd),
+        [Contender("scikit-learn", theirs, standardised)],
+        ("scikit-learn", goal),
+    )
+
+
+def _quantreg(data: pd.DataFrame, quantile: float = 0.5) -> Any:
+    result = smf.quantreg(formula(10), data).fit(quantile)
     return result.params, result.bse
 
 
@@ -81,7 +108,17 @@ def _absolute(data: pd.DataFrame) -> Any:
     return result.params, result.bse
 
 
-def _options() -> Iterator[Workload]:
+def _percentile(data: pd.DataFrame) -> Any:
+    result = fit(formula(10), data, quantile=0.9)
+    return result.params, result.bse, result.pvalues
+
+
+def _cross_val_predict(data: pd.DataFrame) -> Any:
+    folds = PredefinedSplit(np.random.default_rng(0).permutation(len(data)) % 10)
+    return (cross_val_predict(LinearRegression(), data.drop(columns="y"), data.y, cv=folds),)
+
+
+def _options(folder: Path) -> Iterator[Workload]:
     yield Workload(
         '`ridge="cv"`, 100,000 × 50',
         lambda seed: numeric(100_000, 50, seed),
@@ -96,12 +133,31 @@ def _options() -> Iterator[Workload]:
         [Contender("scikit-learn", _wide_ridge)],
         floor=floors.wide_ridge(),
     )
+    yield _lasso(100_000, 100, 4)
+    yield _lasso(200, 5_000, 1)
     yield Workload(
         "Absolute loss, 100,000 × 10",
         lambda seed: numeric(100_000, 10, seed),
         Contender("", _absolute),
         [Contender("statsmodels", _quantreg)],
         ("statsmodels", 8),
+    )
+    rq = f'rq({formula(10)}, 0.9, data, method = "pfn")'
+    yield Workload(
+        "`quantile=0.9`, 100,000 × 10",
+        lambda seed: numeric(100_000, 10, seed),
+        Contender("", _percentile),
+        [
+            Contender("statsmodels", lambda data: _quantreg(data, 0.9)),
+            *in_r("quantreg", "quantreg", f'summary({rq}, se = "ker")', folder),
+        ],
+        ("statsmodels", 8),
+    )
+    yield Workload(
+        "`cross_validate()`, 10 folds of 100,000 × 20",
+        lambda seed: numeric(100_000, 20, seed),
+        Contender("", lambda data: (fit(formula(20), data).cross_validate().predictions,)),
+        [Contender("scikit-learn", _cross_val_predict)],
     )
     yield Workload(
         "HC3, 1,000,000 × 20",
@@ -193,7 +249,7 @@ def _reports(path: Path) -> Iterator[Workload]:
 
 def workloads(folder: Path) -> Iterator[Workload]:
     yield from _fits()
-    yield from _options()
+    yield from _options(folder)
     yield from instruments(folder)
     yield from effects()
     yield from _reports(folder / "report.html")

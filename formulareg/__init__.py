@@ -16,11 +16,12 @@ if TYPE_CHECKING:
         FormulaRegWarning,
         NotAvailableError,
     )
-    from formulareg.estimators.options import Frequency, Ridge, Sampling
+    from formulareg.estimators.options import Frequency, Lasso, Ridge, Sampling
     from formulareg.families import Family, Student
     from formulareg.formula.grouping import Repeated
     from formulareg.inference.covariance.kinds import NeweyWest
     from formulareg.loading import load
+    from formulareg.many import ManyResults, fit_many
     from formulareg.numerics.solvers.cg import ConjugateGradient
     from formulareg.numerics.solvers.gd import GradientDescent
     from formulareg.numerics.solvers.lbfgs import LBFGS
@@ -45,7 +46,9 @@ __all__ = [
     "GaussianMLE",
     "GradientDescent",
     "LaplaceMLE",
+    "Lasso",
     "Loss",
+    "ManyResults",
     "NeweyWest",
     "Newton",
     "NotAvailableError",
@@ -60,6 +63,7 @@ __all__ = [
     "compare",
     "datasets",
     "fit",
+    "fit_many",
     "load",
     "pool",
     "table",
@@ -72,7 +76,8 @@ _HOMES = {
     "data.files": ["File"],
     "errors": ["ConvergenceError", "FormulaRegError", "FormulaRegWarning", "NotAvailableError"],
     "loading": ["load"],
-    "estimators.options": ["Frequency", "Ridge", "Sampling"],
+    "many": ["ManyResults", "fit_many"],
+    "estimators.options": ["Frequency", "Lasso", "Ridge", "Sampling"],
     "families": ["Family", "Student"],
     "formula.grouping": ["Repeated"],
     "inference.covariance.kinds": ["NeweyWest"],

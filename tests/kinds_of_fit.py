@@ -16,6 +16,7 @@ from formulareg import (
     Family,
     FormulaRegError,
     Frequency,
+    Lasso,
     Loss,
     NeweyWest,
     Penalty,
@@ -138,6 +139,10 @@ class Model:
         return fit(self.formula(terms), data, **self.options | options)
 
     @property
+    def has_other_loss(self):
+        return bool({"loss", "quantile"} & self.options.keys())
+
+    @property
     def is_own(self):
         """Whether it runs a user's code, which no file or command line can hold."""
         return any(isinstance(own, Logistic | Loss) for own in self.options.values())
@@ -185,6 +190,7 @@ MODELS = {
     "least squares": Model("y", {}),
     "ridge alone": Model("y", {"ridge": Ridge(3.0, standardize=True)}),
     "absolute loss": Model("y", {"loss": "absolute"}),
+    "quantile": Model("y", {"quantile": 0.75}),
     "custom loss": Model("y", {"loss": Loss(smooth_value, smooth_gradient, "pseudo-Huber")}),
     "student": _of_family("wild", "student"),
     "student on 4 df": _of_family("wild", Student(df=4)),
@@ -283,8 +289,14 @@ KINDS = {
     "cv": ("y ~ x + z + g", {"ridge": "cv", "se": "HC1"}),
     "folds": ("y ~ x + z + g", {"ridge": Ridge("cv", folds=5, seed=2)}),
     "wide": (WIDE, {"ridge": "cv", "rows": 15}),
+    "lasso": ("y ~ x + z + total + g + h + year", {"lasso": 20.0, "weights": "w"}),
+    "lasso cv": ("y ~ 0 + x + z + g + w", {"lasso": Lasso("cv", False, 5), "cluster": "firm"}),
+    "elastic net": (WIDE, {"lasso": "cv", "ridge": 0.5, "rows": 15}),
+    "absorbed lasso": ("y ~ x + g + w", {"lasso": 20.0, "absorb": "firm"}),
+    "stream lasso": ("y ~ x + g + w", {"stream": True, "lasso": "cv"}),
     "absolute": ("y ~ x + g", {"loss": "absolute"}),
     "absolute ridge": ("y ~ x + g", {"loss": "absolute", "ridge": 1.0}),
+    "extreme quantile": ("y ~ x + g", {"quantile": 0.98, "cluster": "firm", "weights": "w"}),
     "own loss": ("y ~ x + g", {"loss": Loss(smooth_value, smooth_gradient, "pseudo-Huber")}),
     "own penalty": ("y ~ x + g", {"penalty": Penalty(total_value, smooth_gradient)}),
     "descent": ("y ~ x + g", {"solver": "gd"}),
@@ -327,7 +339,16 @@ WITHOUT_ROWS = [
     *("aliased", "fixed_effects", "nobs", "dropped", "df_model", "df_resid", "sigma2", "scale"),
     *("sigma2_mle", "sigma2_interval()", "llf", "aic", "bic", "rsquared", "rsquared_adj"),
     *("rsquared_within", "fvalue", "f_pvalue", "mse", "mae", "verification", "trace", "ridge"),
-    *("path", "anova(1)", "anova(2)", "anova(3)", "test('x = 1')", "means('g')", "contrasts('g')"),
+    *(
+        "lasso",
+        "path",
+        "anova(1)",
+        "anova(2)",
+        "anova(3)",
+        "test('x = 1')",
+        "means('g')",
+        "contrasts('g')",
+    ),
     *("means('g', at={'x': [4, 6]})", "vif()", "stability()", "summary().to_html()"),
     *("predict(new)", "predict_interval(new)", "predict_interval(new, 'confidence', 0.1)"),
     *("other_params", "ratios()", "ratios('hazard')", "predict_interval(new, quantile=0.3)"),

@@ -29,6 +29,7 @@ _FIT_EXAMPLES = """examples:
   formulareg fit "Surv(days, remitted) ~ treatment" trial.csv --family lognormal
   formulareg fit "score ~ arm * week + (week | patient)" visits.csv --se KR
   formulareg fit "score ~ arm * C(week)" visits.csv --repeated patient week --structure ar1
+  formulareg fit "log(sales) ~ log(price)" sales.csv --by product > elasticities.csv
   formulareg fit "y ~ ." trial.parquet --ridge cv --standardize --save model.json
   formulareg fit "y ~ tumor_size" trial.csv --report trial.html --unit tumor_size=mm y=days
   cat sales.csv | formulareg fit "log(sales) ~ price" - --se NeweyWest --lags 4 --time week"""
@@ -113,7 +114,17 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--absorb", metavar="COL", help="fixed effects that get no coefficients", **_SEVERAL)
     add("--panel", metavar="COL", nargs="+", help="UNIT TIME, or TIME alone, for lag() and diff()")
     add("--loss", default="squared", help="squared (default) or absolute")
+    add("--quantile", metavar="Q", type=float, help="fit this quantile of the outcome, such as 0.9")
     add("--missing", default="drop", help="drop (default) incomplete rows, or raise an error")
+
+    many = parser.add_argument_group("many fits, printed as CSV")
+    add = many.add_mutually_exclusive_group().add_argument
+    add("--by", metavar="COL", help="a fit for each group of these columns", **_SEVERAL)
+    add(
+        "--outcomes", metavar="COL", help="a fit for each column; 'gene_*' is a pattern", **_SEVERAL
+    )
+    names = "whether the report names the groups (default: unless they may be people)"
+    many.add_argument("--names", action=argparse.BooleanOptionalAction, help=names)
 
     add = parser.add_argument_group("standard errors").add_argument
     add("--se", metavar="KIND", type=_kind_of_error, choices=_ERRORS, help=", ".join(_ERRORS))
@@ -121,17 +132,23 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--lags", metavar="N", type=int, help="how many periods apart NeweyWest looks")
     add("--time", metavar="COL", help="the column that orders the rows for NeweyWest")
 
-    add = parser.add_argument_group("ridge").add_argument
+    add = parser.add_argument_group("ridge and lasso").add_argument
     add("--ridge", metavar="NUMBER|cv", type=_strength, help="a strength, or cross-validate one")
-    add("--standardize", action="store_true", help="penalise as if columns had unit variance")
+    add("--lasso", metavar="NUMBER|cv", type=_strength, help="the same; with --ridge, elastic net")
+    text = "penalise as if columns had unit variance, as only --lasso does by default"
+    add("--standardize", action=argparse.BooleanOptionalAction, help=text)
     add("--penalize-intercept", action="store_true", help="shrink the intercept too")
-    add("--folds", metavar="K", type=int, help="k-fold in place of leave-one-out")
+    add("--folds", metavar="K", type=int, help="for cv: not leave-one-out, or for --lasso 10")
+
+    add = parser.add_argument_group("prediction error").add_argument
+    add("--cross-validate", metavar="K", type=int, help="add the errors of K folds' predictions")
+    add("--groups", metavar="COL", help="keep these whole (default: the clusters or groups)")
 
     add = parser.add_argument_group("the solver").add_argument
     add("--solver", default="auto", help=f"auto (default), closed_form, {', '.join(_ITERATIVE)}")
     add("--max-iter", metavar="N", type=int, help="the most iterations")
     add("--tolerance", metavar="X", type=float, help="where to stop, in standard errors")
-    add("--seed", metavar="N", type=int, help="the seed for --folds and for sgd")
+    add("--seed", metavar="N", type=int, help="the seed for folds and for sgd")
 
     add = parser.add_argument_group("the report").add_argument
     add("--title", metavar="TEXT", help="its heading")
@@ -236,14 +253,25 @@ def _output(text: str) -> str:
 
 def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
     """Refuse a flag that would do nothing without another."""
+    is_many = bool(given.by or given.outcomes)
+    is_random = given.folds is not None or given.solver == "sgd" or given.lasso == "cv"
+    is_random |= given.cross_validate is not None
     for names, needed, is_met in [
         (["title", "label", "unit", "focus"], "--report", given.report is not None),
+        (["names"], "--report, and --by or --outcomes", is_many and given.report is not None),
+        (
+            ["json", "save", "unit", "cross_validate"],
+            "a single fit, without --by or --outcomes",
+            not is_many,
+        ),
         (["df"], "--family student", given.family == "student"),
         (["structure"], "--repeated", given.repeated is not None),
         (["lags", "time"], f"--se {NEWEY_WEST}", given.se == NEWEY_WEST),
-        (["standardize", "penalize_intercept"], "--ridge", given.ridge is not None),
-        (["folds"], "--ridge cv", given.ridge == "cv"),
-        (["seed"], "--folds or --solver sgd", given.folds is not None or given.solver == "sgd"),
+        (["groups"], "--cross-validate", given.cross_validate is not None),
+        (["standardize"], "--ridge or --lasso", (given.ridge, given.lasso) != (None, None)),
+        (["penalize_intercept"], "--ridge", given.ridge is not None),
+        (["folds"], "--ridge cv or --lasso cv", "cv" in (given.ridge, given.lasso)),
+        (["seed"], "--folds or --solver sgd, or --lasso cv or --cross-validate", is_random),
         (["max_iter", "tolerance"], f"--solver {'|'.join(_ITERATIVE)}", given.solver in _ITERATIVE),
     ]:
         for name in names:

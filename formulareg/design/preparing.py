@@ -40,7 +40,8 @@ def prepare(
     chunk = None if sample is None else sample.chunk
     spec = make_spec(recipe, pilot.layout, found.levels, chunk, found.dropped)
     is_wide = len(spec.names) > found.count
-    if is_wide and not may_be_wide:
+    # One of many fits can have columns for levels that only the others hold.
+    if is_wide and not may_be_wide and all(own.counts.all() for own in found.levels.values()):
         raise _too_few_rows(spec, found.count, found.dropped)
     products = spec.layout.products(spec.sizes)
     columns = Columns(spec.expansion, pilot.shift, products, found.count, found.single)
@@ -95,6 +96,6 @@ def _too_few_rows(spec: Spec, count: int, dropped: Dropped) -> FormulaRegError:
         f"the design has {len(spec.names):,} columns but only {counted(count, 'row')}"
         + (f", with {dropped}" if dropped.count else "")
         + ", so no single fit is best.\n"
-        'Use fewer terms, or shrink the coefficients with ridge="cv".',
-        options=["ridge"],
+        'Use fewer terms, or shrink the coefficients with ridge="cv" or lasso="cv".',
+        options=["ridge", "lasso"],
     )

@@ -36,24 +36,46 @@ class Ridge:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        strength: Any = self.strength
-        is_number = isinstance(strength, numbers.Real) and not isinstance(strength, bool)
-        if not (0 <= strength < math.inf if is_number else str(strength) == "cv"):
-            raise FormulaRegError(
-                f'ridge={strength!r} is not a strength. Give a number, 0 or more, or "cv".',
-                options=["ridge"],
-            )
-        check_flag("standardize", self.standardize)
+        _check_penalty("ridge", self.strength, self.standardize, self.seed)
         check_flag("penalize_intercept", self.penalize_intercept)
-        if self.folds is not None and not (strength == "cv" and is_whole(self.folds, 2)):
+        if self.folds is not None and not (self.strength == "cv" and is_whole(self.folds, 2)):
             raise FormulaRegError(
                 'folds must be 2 or more, with the strength "cv": Ridge("cv", folds=10).',
                 options=["folds"],
             )
-        if not is_whole(self.seed, 0):
+
+
+@dataclass(frozen=True)
+class Lasso:
+    """A penalty of strength·Σ s·|w|, which sets some coefficients to exactly zero.
+
+    `strength` is a number, or "cv" for the one with the least seeded k-fold error. s is each
+    column's standard deviation, or 1 without `standardize`. The intercept is not penalised.
+    """
+
+    strength: float | Literal["cv"]
+    standardize: bool = True
+    folds: int = 10
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check_penalty("lasso", self.strength, self.standardize, self.seed)
+        if not is_whole(self.folds, 2):
             raise FormulaRegError(
-                f"seed={self.seed!r} must be a whole number, 0 or more.", options=["seed"]
+                f"folds={self.folds!r} must be a whole number, 2 or more.", options=["folds"]
             )
+
+
+def _check_penalty(option: str, strength: Any, standardize: Any, seed: Any) -> None:
+    is_number = isinstance(strength, numbers.Real) and not isinstance(strength, bool)
+    if not (0 <= strength < math.inf if is_number else str(strength) == "cv"):
+        raise FormulaRegError(
+            f'{option}={strength!r} is not a strength. Give a number, 0 or more, or "cv".',
+            options=[option],
+        )
+    check_flag("standardize", standardize)
+    if not is_whole(seed, 0):
+        raise FormulaRegError(f"seed={seed!r} must be a whole number, 0 or more.", options=["seed"])
 
 
 @dataclass(frozen=True)
@@ -85,7 +107,9 @@ class Options:
     family: Family | None = None
     variance: str | None = None
     reml: bool | None = None
+    lasso: Lasso | None = None
     instruments: str | None = None
+    quantile: float = 0.5  # under absolute loss, which it tilts
 
     @property
     def chosen_solver(self) -> Solver | None:
@@ -93,8 +117,13 @@ class Options:
         return resolve_solver(self.solver)
 
     @property
+    def loss_option(self) -> str:
+        """The option that set the loss, for messages."""
+        return "loss" if self.quantile == 0.5 else "quantile"
+
+    @property
     def is_penalised(self) -> bool:
-        return self.ridge is not None or self.penalty is not None
+        return bool(self.ridge or self.lasso or self.penalty)
 
     @property
     def is_cross_validated(self) -> bool:
@@ -108,7 +137,9 @@ def make_options(
     cluster: Any = None,
     absorb: Any = None,
     ridge: Any = 0.0,
+    lasso: Any = 0.0,
     loss: Any = "squared",
+    quantile: Any = None,
     penalty: Any = None,
     solver: Any = "auto",
     missing: Any = "drop",
@@ -127,12 +158,17 @@ def make_options(
     check_choice("missing", missing, ("drop", "raise"))
     if not isinstance(loss, Loss):
         check_choice("loss", loss, ("squared", "absolute"))
+    if quantile is not None:
+        _check_quantile(quantile, loss)
     if penalty is not None and not isinstance(penalty, Penalty):
         raise FormulaRegError(
-            "penalty= takes a Penalty(value, gradient). For ridge, use ridge=.", options=["ridge"]
+            "penalty= takes a Penalty(value, gradient). For ridge, use ridge=; for lasso, lasso=.",
+            options=["ridge", "lasso"],
         )
     if not isinstance(ridge, Ridge):
         ridge = None if ridge is None or (type(ridge) is float and not ridge) else Ridge(ridge)
+    if not isinstance(lasso, Lasso):
+        lasso = None if lasso is None or (type(lasso) is float and not lasso) else Lasso(lasso)
     if se is not None and not isinstance(se, NeweyWest):
         check_choice("se", se, ("classical", "jackknife", *ROBUST, *CLUSTERED, "KR"))
     if reml is not None:
@@ -150,18 +186,34 @@ def make_options(
         roles if panel is None else _with_panel(roles, panel),
         se,
         ridge if ridge is not None and ridge.strength != 0 else None,
-        loss,
+        loss if quantile is None else "absolute",
         penalty,
         solver,
         missing,
         None if family is None else resolve_family(family),
         None if variance is None else _one_sided("variance", variance),
         reml,
+        lasso=lasso if lasso is not None and lasso.strength != 0 else None,
         instruments=None if instruments is None else _two_sided(instruments),
+        quantile=0.5 if quantile is None else float(quantile),
     )
     _check_weighting(options)
     _check_clusters(options)
     return options
+
+
+def _check_quantile(quantile: Any, loss: Any) -> None:
+    if not (isinstance(quantile, numbers.Real) and 0 < float(quantile) < 1):
+        raise FormulaRegError(
+            f"quantile={quantile!r} must be one number between 0 and 1: 0.9 is the 90th "
+            "percentile. For several, fit each and set them side by side with table().",
+            options=["quantile"],
+        )
+    if isinstance(loss, Loss) or (loss == "absolute" and quantile != 0.5):
+        raise FormulaRegError(
+            "quantile= and loss= each say what is fitted. Give only one.",
+            options=["quantile", "loss"],
+        )
 
 
 def _roles(weights: Any, cluster: Any, absorb: Any, time: Any, repeated: Any) -> Roles:

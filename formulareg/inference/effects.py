@@ -70,6 +70,17 @@ def predictors(fit: Estimate) -> list[str]:
     return list(dict.fromkeys(name for term in _terms(fit) for name in term))
 
 
+def kept(fit: Estimate) -> list[str]:
+    """The predictors. Of a lasso's, only those with a coefficient, from the largest per SD down."""
+    if not fit.lasso:
+        return predictors(fit)
+    inputs, values = grid_of(fit.data).inputs, fit.coefficients.values
+    columns, sizes = fit.spec.term_columns(), np.abs(values) * fit.data.spreads
+    terms = [term for term, own in columns.items() if values[own].any()]
+    terms.sort(key=lambda term: -sizes[columns[term]].max())
+    return list(dict.fromkeys(name for term in terms for factor in term for name in inputs[factor]))
+
+
 def chosen(fit: Estimate, names: str | Sequence[str]) -> list[str]:
     """The variables that the user's names stand for. A term such as log(x) stands for x."""
     inputs, known = grid_of(fit.data).inputs, predictors(fit)
@@ -140,7 +151,9 @@ def groups_of(fit: Estimate, by: Any) -> tuple[str, list[Any]]:
     """A user's variable to divide curves by, and its values."""
     grid, given = grid_of(fit.data), by if isinstance(by, Mapping) else {}
     if len(given) != 1 and not isinstance(by, str):
-        raise FormulaRegError('by= takes one variable: by="sex", or by={"age": [40, 60]}.')
+        raise FormulaRegError(
+            'by= takes one variable: by="sex", or by={"age": [40, 60]}.', options=["by"]
+        )
     name = chosen(fit, next(iter(given), by))[0]
     groups = values_at(grid, given).get(name) or levels_of(fit, name) or landmarks(fit, name)
     if len(groups) > _MOST_GROUPS:
