@@ -39,6 +39,11 @@ def label(level: Any) -> str:
     return level if isinstance(level, str) else repr(level)
 
 
+def spoken(level: Any) -> str:
+    """For a reader, 2001.0 is 2001. A coefficient's name keeps patsy's spelling."""
+    return label(level).removesuffix(".0" if isinstance(level, float) else "")
+
+
 def make_contrast(name: str, levels: list[Any], choice: Any, full: bool) -> Contrast:
     """patsy's coding. Its default is written out, since a levels × levels matrix can be large."""
     if choice is None or choice is patsy.Treatment or type(choice) is patsy.Treatment:

@@ -17,7 +17,8 @@ def endogenous_terms(recipe: Recipe, instruments: Recipe, left: str) -> Terms:
     syntax = parse(f"_ ~ {left}", recipe.columns)
     binder = ShiftBinder(left, syntax.columns, recipe.columns, {}, recipe.roles.panel)
     factors = {term: [recipe.factors[name] for name in term] for term in recipe.terms}
-    found, suspects = {}, [[recipe.response]]
+    found: list[tuple[str, ...]] = []
+    suspects = [[recipe.response]]  # what no instrument may be made from
     for term in syntax.terms:
         name = ":".join(factor.name for factor in term)
         try:
@@ -28,10 +29,11 @@ def endogenous_terms(recipe: Recipe, instruments: Recipe, left: str) -> Terms:
         covered = {t: own for t, own in factors.items() if reads <= _reads(own, recipe.shifts)}
         if not covered:
             raise _no_predictor(name, recipe)
-        found |= covered
+        found += covered
         suspects += [named, *covered.values()]
+    known = {**recipe.factors, **instruments.factors}
     for own in instruments.terms:
-        used = columns_of(e for name in own if (e := instruments.factors[name]).rowwise)
+        used = columns_of(known[name] for name in own if known[name].rowwise)
         for columns in map(columns_of, suspects):
             if columns and set(columns) <= set(used):
                 raise FormulaRegError(

@@ -49,6 +49,11 @@ PAGES = {
         "Investment in eleven firms (Grunfeld's data)",
         "A real panel in logs, with firm and year effects absorbed and errors clustered by firm.",
     ),
+    "event-study": (
+        examples.event_study,
+        "A law that some states passed (synthetic data)",
+        "An event study, with state and year effects absorbed and errors clustered by state.",
+    ),
     "ridge": (
         examples.ridge,
         "Employment from collinear predictors (Longley's data)",

@@ -9,7 +9,7 @@ from statsmodels.datasets import co2, fair, grunfeld, longley
 from formulareg import NeweyWest, Repeated, Ridge, datasets, fit
 
 SOURCES = (
-    "The remission, depression and learners' data are synthetic: no real patient is in them.",
+    "The remission, depression, law and learners' data are synthetic: no real person is in them.",
     "Carbon dioxide: weekly averages at Mauna Loa Observatory, 1958 to 2001, from C. D. Keeling "
     "and T. P. Whorf (2004), Carbon Dioxide Information Analysis Center.",
     "Investment: Grunfeld's eleven US firms, 1935 to 1954, as recreated by Kleiber and Zeileis "
@@ -92,6 +92,17 @@ def panel(path: Path, title: str) -> Path:
     result = fit(formula, data, absorb=["firm", "year"], cluster="firm")
     labels = {"invest": "investment", "value": "market value", "capital": "capital stock"}
     return result.report(path, title=title, labels=labels)
+
+
+def event_study(path: Path, title: str) -> Path:
+    """Half of 40 states pass a law in 2010, and employment then rises by 2% a year."""
+    random, (state, year) = np.random.default_rng(0), np.divmod(np.arange(400), 10)
+    data = pd.DataFrame({"state": state, "year": 2005 + year, "law": state % 2})
+    gain = 0.02 * data.law * (data.year - 2009).clip(0)
+    data["jobs"] = np.exp(random.normal(6, 0.5, 40)[state] + gain + random.normal(0, 0.03, 400))
+    formula = "log(jobs) ~ law:C(year, Treatment(2009))"
+    result = fit(formula, data, absorb=["state", "year"], cluster="state")
+    return result.report(path, title=title)
 
 
 def ridge(path: Path, title: str) -> Path:

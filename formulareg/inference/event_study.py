@@ -17,9 +17,7 @@ class EventStudy(NamedTuple):
 def event_study(fit: Estimate, time: str | None = None) -> EventStudy:
     """The term with a coefficient for all periods but one. `time` names their column."""
     spec, aliased = fit.spec, fit.coefficients.aliased
-    for subterm, span in reversed(
-        list(zip(spec.layout.subterms, spec.spans))
-    ):  # interactions first
+    for subterm, span in [*zip(spec.layout.subterms, spec.spans)][::-1]:  # interactions first
         for name in (own for own in subterm.factors if own in spec.levels):
             column, periods = spec.recipe.factors[name].program.column, spec.levels[name].tolist()
             contrast = spec.contrast(name, name in subterm.full)

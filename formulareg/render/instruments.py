@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from formulareg.estimate import Estimate
+from formulareg.estimate.stages import Test
 from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.render.document import Table
 from formulareg.render.numbers import p_value, plain_number, significant
 from formulareg.render.wording import Wording
 
 _MOST_ROWS = 30
-_TESTS = {"over-identification": "Over-identification", "endogeneity": "Endogeneity"}
 
 
 def tables(words: Wording, is_raw: bool = False) -> list[Table]:
@@ -19,35 +19,23 @@ def tables(words: Wording, is_raw: bool = False) -> list[Table]:
     if (own := words.fit.covariance.identification) is None:
         return []
     relevance, names = own.relevance, {} if is_raw else words.coefficients
-    rows = [
-        [
-            f"{names.get(x, x)} on {words.label(z)}",
-            significant(value),
-            significant(error),
-            p_value(p),
-        ]
-        for (x, z), (value, error, p) in relevance.coefficients.items()
+    first = [
+        [f"{names.get(x, x)} on {words.label(z)}", significant(value), significant(se), p_value(p)]
+        for (x, z), (value, se, p) in relevance.coefficients.items()
     ]
-    first = Table(["First stage", "Estimate", "Std. error", "p"], rows)
     kind = "Conditional strength" if len(relevance.strengths) > 1 else "Strength"
     tests = {f"{kind} for {names.get(x, x)}": test for x, test in relevance.strengths.items()}
-    tests |= {_TESTS[name]: test for name, test in own.tests.items()}
-    rows = [
-        [
-            name + (" (χ²)" if math.isinf(df_denom) else " (F)"),
-            significant(statistic),
-            ", ".join(
-                f"{df:.4g}" if df < 1e3 else f"{df:.0f}"
-                for df in (count, df_denom)
-                if df < math.inf
-            ),
-            p_value(p),
-        ]
-        for name, (statistic, count, df_denom, p) in tests.items()
-    ]
-    return [first] * (len(first.rows) <= _MOST_ROWS) + [
-        Table(["Test", "Statistic", "df", "p"], rows)
-    ]
+    tests |= {name.capitalize(): test for name, test in own.tests.items()}
+    found = [Table(["First stage", "Estimate", "Std. error", "p"], first)]
+    found *= len(first) <= _MOST_ROWS
+    return [*found, Table(["Test", "Statistic", "df", "p"], [_row(*own) for own in tests.items()])]
+
+
+def _row(name: str, test: Test) -> list[str]:
+    kind = "χ²" if math.isinf(test.df_denom) else "F"
+    counts = [df for df in (test.df, test.df_denom) if df < math.inf]
+    df = ", ".join(f"{own:.4g}" if own < 1e3 else f"{own:.0f}" for own in counts)
+    return [f"{name} ({kind})", significant(test.statistic), df, p_value(test.p)]
 
 
 def cautions(fit: Estimate) -> list[str]:

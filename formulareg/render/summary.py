@@ -7,7 +7,7 @@ from itertools import combinations, compress
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.design.contrasts import label
+from formulareg.design.contrasts import spoken
 from formulareg.diagnostics.conditioning import Conditioning
 from formulareg.errors import NotAvailableError, counted, listing
 from formulareg.estimate import Estimate
@@ -311,7 +311,7 @@ def verdict(check: Verification) -> str:
 def reference_levels(fit: Estimate) -> dict[str, str]:
     """The level that each treatment-coded factor is compared with."""
     return {
-        name: label(fit.spec.levels[name].tolist()[contrast.reference])
+        name: spoken(fit.spec.levels[name].tolist()[contrast.reference])
         for (name, _), contrast in fit.spec.contrasts.items()
         if contrast.reference is not None
     }

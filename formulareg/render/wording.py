@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
+from formulareg.design.contrasts import spoken
 from formulareg.design.variables import named_values
 from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import FormulaRegError, counted, suggestion, warn
@@ -321,5 +322,5 @@ class Wording:
         contrast = self.fit.spec.contrast(name, full)
         if contrast.matrix is not None:
             return [label + suffix for suffix in contrast.suffixes]
-        start = len("[" if contrast.reference is None else "[T.")
-        return [f"{label}: {suffix[start:-1]}" for suffix in contrast.suffixes]
+        levels = enumerate(self.fit.spec.levels[name].tolist())
+        return [f"{label}: {spoken(own)}" for place, own in levels if place != contrast.reference]

@@ -10,7 +10,16 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
-from formulareg import File, FormulaRegError, Frequency, NeweyWest, NotAvailableError, fit, load
+from formulareg import (
+    File,
+    FormulaRegError,
+    Frequency,
+    NeweyWest,
+    NotAvailableError,
+    fit,
+    load,
+    table,
+)
 from formulareg.cli import main
 
 PANEL = ("firm", "year")
@@ -123,6 +132,7 @@ def test_a_further_formula_takes_lags():
         ("diff(y) ~ lag(x) + x", "lag(x, 1) ~ lag(z) + lag(x, 2)", ("a + x", "a ~ b + c")),
         ("diff(y) ~ lag(x) + x", "x ~ lag(x, 2)", ("a + x", "x ~ c")),
         ("diff(y) ~ diff(x) + x", "x ~ z + lag(z)", ("dx + x", "x + dx ~ z + b")),
+        ("diff(y) ~ diff(x) + lag(x)", "x ~ z", ("dx + a", "dx ~ z")),
     ],
 )
 def test_instruments_take_lags(formula, instruments, plain, tmp_path):
@@ -140,6 +150,21 @@ def test_instruments_take_lags(formula, instruments, plain, tmp_path):
     assert_allclose(predicted[used].dropna(), theirs.fittedvalues[predicted[used].notna()])
     with pytest.raises(NotAvailableError, match="instruments"):
         ours.specification_tests()
+
+
+@pytest.mark.parametrize("term", ["lag(diff(y))", "diff(lag(y))"])
+def test_anderson_and_hsiaos_estimator(term):
+    frame = firms()
+    last, before = (looked_up(frame, frame.y, k) for k in (1, 2))
+    moments = pd.DataFrame({"y": frame.y - last, "x": last - before, "z": before}).dropna().cov()
+    result = fit(f"diff(y) ~ {term}", frame, panel=PANEL, instruments="lag(y) ~ lag(y, 2)")
+    assert_allclose(result.params[term], moments.z.y / moments.z.x)
+
+
+def test_a_table_spells_whole_periods_without_decimals():
+    frame = firms().eval("since = year - 2000.0")
+    labels = table(fit("y ~ C(since, Treatment(-1))", frame)).to_frame().label
+    assert labels.iloc[1] == "since: -5 (vs -1)"
 
 
 def test_own_function_and_columns_keep_their_names():

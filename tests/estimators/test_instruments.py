@@ -1,5 +1,7 @@
 """Two-stage least squares, against the formulas written out."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import patsy
@@ -12,6 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from formulareg import FormulaRegError, Frequency, NeweyWest, NotAvailableError, fit, pool
+from formulareg.cli import main
 
 CASES = reference_cases(
     "models/cases.json", lambda cases: [c for c in cases if c["kind"] == "instruments"]
@@ -187,8 +190,67 @@ def test_sets_with_no_ends_or_no_values_are_said(tmp_path):
     page = idle.report(tmp_path / "r.html").read_text("utf-8")
     assert "cannot bound the effect" in page and " inf " not in page
     invalid = fit("y ~ x + w", WEAK.eval("y = y + 2 * q - z"), instruments=BY)
-    assert invalid.conf_int().isna().all(axis=None)
+    assert invalid.conf_int().isna().all(axis=None) and invalid.pvalues.isna().all()
+    assert "It rejects every value" in " ".join(str(invalid.summary()).split())
     assert invalid.checks().verdict["over-identification"] == "problem"
+
+
+@pytest.mark.parametrize(
+    ("terms", "instruments", "every"),
+    [
+        ("I(x / n) + I(n**2)", "I(x / n) ~ I(z / n) + q", "I(z / n) + q + I(n**2)"),
+        ("I(x + w) + w", "I(x + w) ~ z + q", "z + q + w"),
+        ("x * w", "x + x:w ~ z * w", "z * w"),
+        ("x * w", "x:w ~ z:w", "x + w + z:w"),
+    ],
+)
+def test_a_term_on_the_left_covers_those_with_all_its_variables(terms, instruments, every):
+    found, dense = fit(f"y ~ {terms}", DATA, instruments=instruments), Dense(DATA, terms, every)
+    assert_allclose(found.params[dense.names], dense.params, rtol=1e-9)
+
+
+def test_the_outcome_and_an_instrument_can_share_a_divisor():
+    found = fit("I(y / n) ~ x", DATA, instruments="x ~ I(z / n)")
+    assert_allclose(found.params, Dense(DATA.eval("y = y / n"), "x", "I(z / n)").params)
+
+
+@pytest.mark.filterwarnings("ignore:Two-way clustering")
+@pytest.mark.parametrize("seed", range(6))
+def test_two_way_errors_under_absorbed_effects(seed):
+    data, options = market(seed=seed), {"absorb": "year", "cluster": ["firm", "year"], "se": "CR1"}
+    result = fit("y ~ x + w", data, instruments=BY, **options)
+    first = fit("x ~ w + z + q", data, **options)
+    assert_allclose(result.first_stage.se, first.bse[["z", "q"]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("adjust", ["tukey", "dunnett"])
+def test_withheld_tests_leave_contrasts_their_estimates(adjust):
+    result = fit("y ~ x * w + g", WEAK, instruments="x ~ z * w")
+    found = result.contrasts("g", reference="a", adjust=adjust)
+    assert_allclose(found.estimate, Dense(WEAK, "x * w + g", "z * w + g").params.filter(like="g["))
+    assert found[["lower", "upper", "p"]].isna().all(axis=None)
+
+
+def test_a_judge_with_one_case_is_given_as_a_cause():
+    data = DATA.assign(judge=DATA.g.mask(DATA.index == 0, "d"))
+    result = fit("y ~ x", data, instruments="x ~ judge + z", cluster="firm")
+    assert result.pvalues.isna().all()
+    assert "Merge rare levels" in " ".join(str(result.summary()).split())
+
+
+def test_plots_do_not_pass_off_endless_intervals_as_precise():
+    result = fit("y ~ x + C(year)", market(strength=0), instruments="x ~ z")
+    assert np.isinf(result.conf_int()).all(axis=None)
+    texts = [own.get_text() for own in result.plot("coefficients").axes[0].texts]
+    assert texts == ["no valid interval"] * 6
+    legend = result.plot("event_study", time="year").axes[0].get_legend()
+    assert "no valid interval" in legend.get_texts()[0].get_text()
+
+
+def test_json_says_whose_p_values_they_are(tmp_path, capsys):
+    WEAK.to_csv(path := tmp_path / "weak.csv", index=False)
+    main(["fit", "y ~ x + w", str(path), "--instruments", BY, "--json"])
+    assert "Anderson and Rubin's" in json.loads(capsys.readouterr().out)["cautions"][0]
 
 
 @given(st.floats(-8, 8), st.floats(0, 7), st.integers(0, 99))
@@ -230,6 +292,10 @@ def test_subgroups_sensitivity_and_pooling():
         ("y ~ x + w", {"instruments": "x ~ I(2 * w)"}, r"I\(2 \* w\) adds nothing"),
         ("y ~ x", {"instruments": "x ~ firm", "absorb": "firm"}, "firm adds nothing"),
         ("y ~ x", {"instruments": "w ~ z"}, "'w' on its left, which is not a predictor"),
+        ("y ~ x + w", {"instruments": "x, w ~ z + q"}, r"Join several with \+"),
+        ("y ~ x + offset(w)", {"instruments": "x + w ~ z + q"}, "'w' on its left"),
+        ("y ~ 0 + g", {"instruments": "g ~ z + q + w"}, "Keep the intercept"),
+        ("y ~ x", {"instruments": "x ~ z + I(y * q)"}, "made from 'y'"),
         ("y ~ x", {"instruments": "x ~ I(x**2)"}, "made from 'x'"),
         ("y ~ x", {"instruments": "x ~ zz"}, "in instruments=.*no column 'zz'"),
         ("y ~ x", {"instruments": "~ z"}, "needs the endogenous variables"),

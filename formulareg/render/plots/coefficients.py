@@ -65,6 +65,7 @@ def forest(
         known = dict(zip(words.fit.names, find(words.fit)[:3].T))
         for place, (name, (_, step, _)) in enumerate(rows.items()):
             own[:, place] = known.get(name, math.nan) * step
+    limits[:, 1:][np.isinf(limits[:, 1:])] = np.nan  # a bar with no ends is not drawn
     sizes = np.nan_to_num(np.abs(limits[:, 0])).max(axis=0)
     kept = np.sort(np.argsort(-sizes, kind="stable")[:most])
     cut = f"the {len(kept)} largest of {len(rows):,}" if len(kept) < len(rows) else ""

@@ -44,6 +44,8 @@ def event_study_panels(words: Wording, time: str | None = None) -> list[Panel]:
     limits = np.insert(plot_data.coefficient_limits(fit)[:, shown], study.reference, 0.0, axis=1)
     column = fit.spec.recipe.factors[study.time].program.column or study.time
     axis, reference = _TimeAxis(words, column, study.periods), study.periods[study.reference]
+    is_bare = np.isfinite(limits[0]) & ~np.isfinite(limits[1])  # which would pass for precise
+    key = "estimate" + f" (no bar: {panel.NO_INTERVAL})" * bool(is_bare.any())
 
     def draw(ax: Axes) -> None:
         place = axis.places[study.reference]
@@ -51,7 +53,7 @@ def event_study_panels(words: Wording, time: str | None = None) -> list[Panel]:
         marks = axis.draw(ax, limits[:, None], [0], is_joined=False)
         marks += ax.plot(place, 0, "o", color=panel.INK, mfc="white", markersize=7, zorder=5)
         axis.frame(ax, f"difference in {words.linked}")
-        panel.legend(ax, marks, ["estimate", f"reference: {words.visit(reference)}"])
+        panel.legend(ax, marks, [key, f"reference: {words.visit(reference)}"])
 
     description = (
         f"Each period's coefficient, against {words.label(column)} {words.visit(reference)}."

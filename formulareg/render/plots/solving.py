@@ -68,7 +68,8 @@ def convergence_panels(words: Wording) -> list[Panel]:
     """The gradient norm and the objective, by iteration."""
     trace, check = words.fit.trace, words.fit.verification
     if not trace.rows:
-        raise NotAvailableError("this model holds no trace of its solver. Fit it again.")
+        remedy = "Two-stage least squares has no steps." if words.fit.stages else "Fit it again."
+        raise NotAvailableError(f"this model holds no trace of its solver. {remedy}")
     steps, table = _steps_shown(len(trace.rows)), np.array(trace.rows)
     unit = "epoch" if check.solver == "sgd" else "iteration"
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from formulareg.design.contrasts import label
+from formulareg.design.contrasts import spoken
 from formulareg.errors import FormulaRegError, suggestion
 from formulareg.render.tables.columns import Column
 from formulareg.render.wording import Wording
@@ -48,7 +48,7 @@ def _own_rows(words: Wording) -> Iterator[tuple[Hashable, str, Row]]:
             if contrast is None or contrast.matrix is not None:
                 codings.add((name, ""))
             elif contrast.reference is not None:
-                references.append(label(spec.levels[name].tolist()[contrast.reference]))
+                references.append(spoken(spec.levels[name].tolist()[contrast.reference]))
                 codings.add((unlabelled.factor(name), references[-1]))
         versus = f" (vs {', '.join(references)})" * bool(references)
         programs = [spec.recipe.factors[name].program for name in subterm.factors]
