@@ -286,6 +286,12 @@ def test_the_chosen_period_is_the_reference(kind, tmp_path):
         assert any(line.shape == points.shape and np.allclose(line, points) for line in drawn)
 
 
+def test_a_report_with_no_other_finding_opens_with_its_event_study(tmp_path):
+    study = fit("y ~ treated:C(year, Treatment(1999))", firms(), absorb=list(PANEL))
+    page = study.report(tmp_path / "a.html").read_text("utf-8")
+    assert "This is an event study" in page and page.count("The hollow marker") == 1
+
+
 def test_only_an_event_study_has_the_section(tmp_path):
     frame = firms(units=30).eval("rel = (year - 1999 - region + 1) * treated - 1")
     study = fit("y ~ C(rel, Treatment(-1))", frame, absorb=list(PANEL), cluster="firm")

@@ -54,6 +54,8 @@ def write_report(
     leads = course and found.stated and found.stated[0].effect.name in (course.arm, course.time)
     picture = optional(course_panel, words, course) if leads else None
     study = optional(event_study_panels, words)
+    if study and not found.stated:  # the effects leave nothing else to say
+        picture = study.pop()
     examined = diagnostics.Diagnostics(words, found.stated)
     sections = [
         opening.finding_section(

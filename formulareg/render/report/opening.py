@@ -61,6 +61,8 @@ def finding_section(
         lead = sentences.statement(words, found[0])
         # The effects hold the levels about which a difference in differences would be drawn.
         picture = (course or _picture(words, found[0].effect)) if found[0].base is None else None
+    elif course:
+        lead, picture = ["This is an event study, so its finding is the plot."], course
     else:
         lead, unstated = unstated or selection[:1] or [_without_predictors(words)], []
         selection = [text for text in selection if text not in lead]
