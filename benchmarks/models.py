@@ -176,8 +176,7 @@ CASES = [
         "y ~ {}",
         {"quantile": 0.9},
         "quantreg",
-        'coef(summary(rq(y ~ {}, 0.9, data, method = if (nrow(data) > 5000) "pfn" else "br"), '
-        'se = "iid"))',
+        'coef(summary(rq(y ~ {}, 0.9, data, method = "fn"), se = "ker"))',
     ),
 ]
 

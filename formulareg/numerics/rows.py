@@ -1,5 +1,6 @@
 """The raw columns of some rows, filled one block at a time and never stored whole."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -56,8 +57,12 @@ class Rows:
         return cls(dense, [], len(dense), len(columns[-1]), None, weights)
 
     def spans(self, width: int) -> list[slice]:
-        """Blocks of rows that fit the processor's cache at this many values a row."""
-        step = max(_BLOCK_VALUES // width, 2048)
+        """Blocks of rows that fit the processor's cache at this many values a row.
+
+        They are even, so that threads finish together.
+        """
+        most = max(_BLOCK_VALUES // width, 2048)
+        step = math.ceil(self.count / math.ceil(self.count / most)) if self.count else 1
         return [slice(i, min(i + step, self.count)) for i in range(0, self.count, step)]
 
     def provisional_means(self, centre: bool) -> Floats:

@@ -54,7 +54,13 @@ def setting_of(data: ModelData, options: Options, strength: float) -> Setting:
 
 
 def fit(data: ModelData, options: Options, strength: float) -> Estimate:
-    setting, rows = setting_of(data, options, strength), pilot_rows(data)
+    rows = pilot_rows(data)
+    with rows[0].keeping_blocks():
+        return _fit(data, options, strength, rows)
+
+
+def _fit(data: ModelData, options: Options, strength: float, rows: Batch) -> Estimate:
+    setting = setting_of(data, options, strength)
     problem, family = setting.problem, setting.family
     tally, likelihood = tally_outcomes(data, family), problem.likelihood
     start = cold = cold_start(data, problem, rows)

@@ -4,7 +4,7 @@ A point holds the coordinates of each linear predictor in turn: eta's, and then 
 family's other parameters.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import accumulate, pairwise
@@ -26,6 +26,7 @@ from formulareg.numerics.matrix import Matrix
 from formulareg.threads import share
 
 _LEAST_WIDTH = 32  # values a row, as the family's own arrays take up the cache too
+_THREAD_COST = 4  # A pass is many short calls, so threads pay only on a job this much larger.
 _LEAST_CURVATURE = 1e-12  # as a share of a row's squared score
 
 
@@ -66,6 +67,12 @@ class LinearPredictor:
     def block(self, matrix: Matrix | None, span: slice) -> DesignBlock | None:
         if matrix is None:
             return None
+        kept, key = matrix.kept, (id(self), span.start, span.stop)
+        if kept is None:
+            return self._built(matrix, span)
+        return kept.get(key) or kept.setdefault(key, self._built(matrix, span))
+
+    def _built(self, matrix: Matrix, span: slice) -> DesignBlock:
         if self.form == "coded":
             return DesignBlock.coded(matrix, span)
         columns = matrix.block(span).T
@@ -108,7 +115,7 @@ class RowLikelihood:
     def totals(self, point: Floats, matrix: Matrix, sample: Sample) -> Totals:
         """The task of a pass. The sums are over the blocks' columns: see `in_coordinates`."""
         places = _spans([len(predictor.on_block) for predictor in self.predictors])
-        size, width = places[-1].stop, self._width(matrix)
+        size = places[-1].stop
 
         def add_up(spans: Sequence[slice]) -> Totals:
             value, gradient, hessian, is_concave = 0.0, np.zeros(size), np.zeros((size, size)), True
@@ -121,7 +128,7 @@ class RowLikelihood:
                         hessian[place, places[j]] += _products(block, blocks[j], found.second[i][j])
             return Totals(value, gradient, hessian, is_concave)
 
-        return reduce(Totals.__add__, share(add_up, matrix.rows.spans(width), sample.count * width))
+        return reduce(Totals.__add__, self._share(add_up, matrix))
 
     def in_coordinates(self, totals: Totals) -> Totals:
         maps = [predictor.gain * predictor.on_block for predictor in self.predictors]
@@ -138,7 +145,7 @@ class RowLikelihood:
         """For a sandwich. `turn` takes the other parameters' coordinates to those wanted."""
         multipliers, curvatures = np.empty(sample.count), np.empty(sample.count)
         others = np.empty((turn.shape[1], sample.count)) if turn.shape[1] else None
-        matrices, width = self._matrices(matrix, sample), self._width(matrix)
+        matrices = self._matrices(matrix, sample)
 
         def store(spans: Sequence[slice]) -> None:
             for span, _, found in self._blocks(point, matrix, sample, spans):
@@ -153,7 +160,7 @@ class RowLikelihood:
                     ]
                     others[:, span] = turn.T @ np.vstack(rows)
 
-        share(store, matrix.rows.spans(width), sample.count * width)
+        self._share(store, matrix)
         return multipliers, curvatures, others
 
     def arguments(
@@ -163,11 +170,15 @@ class RowLikelihood:
         ((_, _, y, eta, parameters),) = self._predicted(point, matrix, sample, [slice(None)])
         return y, eta, parameters
 
-    def _width(self, matrix: Matrix) -> int:
+    def width(self, matrix: Matrix) -> int:
         rows = matrix.rows
         return max(
             len(rows.dense) if self.predictors[0].form == "coded" else rows.size, _LEAST_WIDTH
         )
+
+    def _share(self, task: Callable[[Sequence[slice]], Any], matrix: Matrix) -> list[Any]:
+        width = self.width(matrix)
+        return share(task, matrix.rows.spans(width), matrix.rows.count * width // _THREAD_COST)
 
     def _matrices(self, matrix: Matrix, sample: Sample) -> list[Matrix | None]:
         return [matrix] + [

@@ -103,7 +103,7 @@ def least_squares(
         point += level * data.sums.columns @ own.basis / data.total_weight
     residuals, size = response - matrix.times(own.basis @ point), len(own.on_block)
     gram, sums = np.zeros((size, size)), np.zeros(size)
-    for span in matrix.rows.spans(size):
+    for span in matrix.rows.spans(problem.likelihood.width(matrix)):
         block = own.block(matrix, span)
         assert block is not None
         gram += block.products(block, weights[span])
