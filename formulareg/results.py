@@ -499,10 +499,11 @@ class Results:
     ) -> pd.DataFrame:
         """The effect on the outcome, averaged over the rows, with its error, limits and `p`.
 
-        It is a number's slope, or each level against the reference. `scale` can also be "ratio" or
-        "odds_ratio". `by` averages within groups of rows, and `at` sets variables for every row.
-        With `time` or `quantile` the outcome is as in `predict`. `alternative` can be "greater" or
-        "less", for a one-sided test against `margin`, which is no effect by default.
+        It is a number's slope, or each level against the reference. `scale` can also be "ratio",
+        "odds_ratio" or "hazard_ratio". `by` averages within groups of rows, and `at` sets
+        variables for every row. With `time` or `quantile` the outcome is as in `predict`.
+        `alternative` can be "greater" or "less", for a one-sided test against `margin`, which is
+        no effect by default.
         """
         more = reference, time, quantile, adjust, margin, alternative, alpha
         return average_effects.effect(self._fit, Question(variable, by, at, scale, *more))

@@ -17,7 +17,7 @@ from formulareg.design.split import Split
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, listing, warn
 from formulareg.estimate import Estimate
 from formulareg.families.links import Link
-from formulareg.inference import linear, wald
+from formulareg.inference import linear, ratios, wald
 from formulareg.inference.adjustment import ADJUSTMENTS, adjusted
 from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.inference.averaging import Averaging, from_sums, over_rows
@@ -30,6 +30,7 @@ from formulareg.inference.reference_grid import LinearMeans, LinkedMeans, grid_o
 from formulareg.inference.rubin import combined
 
 _PURPOSE = "effect()"
+_HAZARD = "hazard_ratio"
 _REPEATED = 1e-7
 
 
@@ -134,7 +135,12 @@ def _split(fit: Estimate, names: list[str]) -> Split:
 
 
 def _check(asked: Question) -> None:
-    check_choice("scale", asked.scale, SCALES)
+    check_choice("scale", asked.scale, [*SCALES, _HAZARD])
+    if asked.scale == _HAZARD and (asked.time, asked.quantile) != (None, None):
+        raise FormulaRegError(
+            "a hazard ratio is the same at all times, so leave time= and quantile= out.",
+            options=["time", "quantile"],
+        )
     check_choice("adjust", asked.adjust, ADJUSTMENTS)
     if asked.adjust != "none" and asked.alternative != "two-sided":
         raise FormulaRegError(
@@ -157,6 +163,9 @@ def _names(by: Any, values: dict[str, list[Any]]) -> list[str]:
 
 def _scale(fit: Estimate, asked: Question) -> tuple[Link, float]:
     """The scale on which means are subtracted, and what makes a natural logarithm of that."""
+    if asked.scale == _HAZARD:
+        ratios.require_hazard_ratios(fit.each[0])
+        return SCALES["difference"], 1.0
     outcome, scale = outcome_of(fit), SCALES[asked.scale]
     is_chance = asked.time is not None or outcome.scale == "share"
     if asked.scale == "odds_ratio" and not is_chance:
@@ -228,6 +237,10 @@ def _averaging(grid: Grid, values: dict[str, list[Any]], split: Split) -> Averag
 def _means(
     fit: Estimate, wanted: Averaging, asked: Question, scale: Link
 ) -> LinearMeans | LinkedMeans:
+    if asked.scale == _HAZARD:
+        logs, whitened, is_known = over_rows(fit, wanted, _PURPOSE).levels(slice(None))
+        hazards = linear.Linearised(*ratios.log_hazards(fit, logs, whitened), is_known)
+        return LinkedMeans(hazards, scale)
     is_mean = asked.time is None and asked.quantile is None
     target = Predictor(fit, time=asked.time, quantile=asked.quantile)
     wanted = replace(wanted, quantity=mean_of(fit) if is_mean else target.quantity)

@@ -39,6 +39,15 @@ def has_hazard_ratios(fit: Estimate) -> bool:
     )
 
 
+def require_hazard_ratios(fit: Estimate) -> None:
+    if not has_hazard_ratios(fit):
+        raise NotAvailableError(
+            'hazard ratios need family="weibull" with one σ for all rows: no variance= or '
+            "precision weights. Otherwise they change with time.",
+            options=["family", "variance"],
+        )
+
+
 def log_hazards(fit: Estimate, logs: Floats, whitened: Floats) -> tuple[Floats, Floats]:
     """From logs of time ratios. The error counts that of σ, whose parameter is log σ²."""
     assert fit.distribution is not None and fit.distribution.sigma is not None
@@ -49,12 +58,8 @@ def log_hazards(fit: Estimate, logs: Floats, whitened: Floats) -> tuple[Floats, 
 def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
     """Without the intercept, which is no ratio. A penalised fit has no limits or p-values."""
     check_choice("kind", kind, (None, "hazard"))
-    if kind == "hazard" and not has_hazard_ratios(fit):
-        raise NotAvailableError(
-            'hazard ratios need family="weibull" with one σ for all rows: no variance= or '
-            "precision weights. Otherwise they change with time.",
-            options=["family", "variance"],
-        )
+    if kind == "hazard":
+        require_hazard_ratios(fit)
     if fit.distribution and fit.distribution.family.ratio and not name_of(fit):
         raise NotAvailableError(
             f"ratios() is not given for {fit.method.label} with variance=, since σ then moves the "

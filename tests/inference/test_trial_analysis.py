@@ -132,3 +132,24 @@ def test_the_differences_at_each_visit_make_a_table():
     assert "Interaction p" in table(VISITS.subgroups("arm", "sex")).to_html()
     with pytest.raises(FormulaRegError, match="only digits="):
         table(effects, alpha=0.1)
+
+
+def test_hazard_ratios_by_subgroup_are_those_of_the_coefficients():
+    data = TRIAL.assign(days=np.exp(TRIAL.y / 3), seen=TRIAL.stage > 0)
+    result = fit("Surv(days, seen) ~ arm + age", data)
+    columns, expected = ["estimate", "lower", "upper", "p"], result.ratios("hazard")
+    for row, name in enumerate(["arm", "age"]):
+        found = result.effect(name, scale="hazard_ratio")
+        assert_allclose(found[columns].iloc[0], expected.iloc[row], 1e-6)
+    crossed = fit("Surv(days, seen) ~ sex + sex:arm + age", data)
+    sigma = crossed.other_params.estimate.iloc[0]
+    found = result.subgroups("arm", "sex", scale="hazard_ratio")
+    assert_allclose(found.estimate, np.exp(-crossed.params.filter(like=":") / sigma), 1e-6)
+    assert_allclose(found[columns], crossed.ratios("hazard").filter(like=":", axis=0), 1e-6)
+    assert any("hazard ratio" in text for text in texts_of(found))
+    twice = pool([result, result]).effect("arm", scale="hazard_ratio")
+    assert_allclose(twice.estimate, expected.estimate.iloc[0])
+    with pytest.raises(FormulaRegError, match="weibull"):
+        VISITS.effect("arm", scale="hazard_ratio")
+    with pytest.raises(FormulaRegError, match="same at all times"):
+        result.effect("arm", scale="hazard_ratio", time=30)

@@ -136,9 +136,11 @@ def _extent(drawn: Any) -> tuple[float, float]:
 
 
 def _axis(words: Wording, asked: Question, overall: pd.DataFrame) -> str:
-    measure = {"difference": "difference in", "ratio": "ratio of"}.get(asked.scale, "odds ratio of")
+    measure = f"{asked.scale.replace('_', ' ')} {'in' if asked.scale == 'difference' else 'of'}"
     name, outcome = grid_of(words.fit.data).find(asked.variable), words.label(words.outcome.name)
-    if asked.time is not None:
+    if asked.scale == "hazard_ratio":
+        subject = "the event"
+    elif asked.time is not None:
         subject = f"the chance of no event by {plain_number(asked.time)}"
     elif asked.quantile is not None:
         subject = f"the {asked.quantile:g} quantile of {outcome}"
