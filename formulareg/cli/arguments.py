@@ -255,7 +255,7 @@ def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> 
     """Refuse a flag that would do nothing without another."""
     is_many = bool(given.by or given.outcomes)
     is_random = given.folds is not None or given.solver == "sgd" or given.lasso == "cv"
-    is_random |= given.cross_validate is not None
+    is_random |= given.cross_validate is not None or (given.ridge == "cv" and bool(given.cluster))
     for names, needed, is_met in [
         (["title", "label", "unit", "focus"], "--report", given.report is not None),
         (["names"], "--report, and --by or --outcomes", is_many and given.report is not None),

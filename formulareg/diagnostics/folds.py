@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Ints
+from formulareg.design.folds import dealt
 from formulareg.design.timeline import Timeline
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
@@ -49,7 +50,7 @@ def assign_folds(fit: Estimate, count: int, groups: Any, seed: int) -> tuple[Int
         if roles.time:
             units = Timeline.of(sample, roles).periods.argsort().argsort()
         return units * count // size + 1, [f"{count:,} folds of consecutive rows."]
-    folds = np.random.default_rng(seed).permutation(size) % count + 1
+    folds = dealt(size, count, seed) + 1
     return folds[units], [f"{count:,} folds of {kept}, drawn with seed {seed}."]
 
 

@@ -24,8 +24,9 @@ class Ridge:
     """A penalty of ½·strength·wᵀDw on the coefficients.
 
     `strength` is a number, or "cv" for the one with the least leave-one-out error (with `folds`,
-    the least seeded k-fold error). D is the identity, or with `standardize` each column's variance;
-    its entry for the intercept is zero unless `penalize_intercept` is set.
+    the least seeded k-fold error; with `cluster=`, in 10 folds of whole clusters by default). D is
+    the identity, or with `standardize` each column's variance; its entry for the intercept is zero
+    unless `penalize_intercept` is set.
     """
 
     strength: float | Literal["cv"]

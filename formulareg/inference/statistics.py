@@ -98,9 +98,10 @@ def bic(fit: Estimate) -> float:
 
 
 def tuned_mse(fit: Estimate) -> float | None:
-    """The error in the folds that chose λ, for a fit that has no leave-one-out error."""
+    """The error in the folds that chose λ, where leaving out one row is no guide or not known."""
     path = fit.shrinkage.path if fit.shrinkage and fit.shrinkage.chosen_by else None
-    return None if path is None or fit.is_linear else float(path.errors.min())
+    is_by_row = fit.is_linear and not fit.data.roles.cluster
+    return None if path is None or is_by_row else float(path.errors.min())
 
 
 def df_model(fit: Estimate) -> float:

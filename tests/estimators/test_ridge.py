@@ -125,6 +125,45 @@ def test_k_fold_error_is_that_of_real_refits_and_is_seeded(df):
     assert fit(FORMULA, df, ridge=Ridge("cv", folds=4, seed=4)).ridge != result.ridge
 
 
+def patients(width=8):
+    """Synthetic. Each patient's rows are nearly copies, so one of them gives away the rest."""
+    random, patient = np.random.default_rng(0), np.repeat(np.arange(24), 5)
+    values = random.normal(size=(24, width + 1))[patient] + random.normal(0, 0.1, (120, width + 1))
+    values[:, 0] += 0.7 * values[:, 1]
+    data = pd.DataFrame(values, columns=["y", *(f"x{j}" for j in range(width))])
+    formula = "y ~ " + " + ".join(data.columns[1:])
+    return formula, data.assign(patient=patient, ward=patient // 4, w=random.uniform(1, 3, 120))
+
+
+@pytest.mark.parametrize(
+    ("width", "cluster", "whole", "folds"),
+    [(8, "patient", "patient", 10), (130, "patient", "patient", 10), (8, ["patient", "ward"], "ward", 6)],
+)
+def test_folds_keep_clusters_whole(width, cluster, whole, folds):
+    formula, data = patients(width)
+    result = fit(formula, data, ridge=Ridge("cv", seed=3), cluster=cluster, weights="w")
+    fold = (np.random.default_rng(3).permutation(data[whole].nunique()) % folds)[data[whole]]
+    x, misses = data.filter(like="x"), data.y.copy()
+    for held in (fold == k for k in range(folds)):
+        peer = SklearnRidge(result.ridge).fit(x[~held], data.y[~held], data.w[~held])
+        misses[held] -= peer.predict(x[held])
+    error = np.average(misses**2, weights=data.w)
+    assert_allclose(result.path.cv_error.min(), error, rtol=1e-6)
+    summary = " ".join(str(result.summary()).split())
+    assert f"{folds}-fold" in summary and f"cross-validated MSE {error:#.4g}" in summary
+
+
+def test_clustered_folds_are_the_same_in_chunks_and_reach_the_report(tmp_path):
+    formula, data = patients()
+    result = fit(formula, data, ridge="cv", cluster="patient")
+    assert result.ridge > 3 * fit(formula, data, ridge="cv").ridge
+    mixed = data.sample(frac=1, random_state=0)
+    chunks = fit(formula, lambda: (mixed[:7], mixed[7:]), ridge="cv", cluster="patient")
+    assert_allclose(chunks.path.cv_error.min(), result.path.cv_error.min())
+    page = result.report(tmp_path / "ridge.html").read_text()
+    assert "from the other folds" in page and "from all the others" not in page
+
+
 def test_a_ridge_fit_gives_no_tests_and_says_why(df):
     result = fit(FORMULA, df, ridge=2)
     assert list(result.table()) == ["estimate", "se", "std_estimate"]

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
-from formulareg.arrays import Floats, Ints, row_norms
+from formulareg.arrays import Floats, row_norms
+from formulareg.design.folds import Dealer, dealer
 from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError
 from formulareg.estimate.capabilities import PenaltyPath
 from formulareg.estimators.lasso.problem import Problem
 from formulareg.estimators.least_squares.solution import closed_form
-from formulareg.estimators.options import Lasso, Options
-from formulareg.formula.levels import Levels, locate
+from formulareg.estimators.options import Options
 from formulareg.numerics.matrix import MAX_DENSE_VALUES, Matrix
 from formulareg.numerics.sums import gram_of
 from formulareg.threads import blas_for, share
@@ -82,7 +82,7 @@ def _fits(data: ModelData, options: Options, include: float | None) -> tuple[Flo
 def _cross_validate(data: ModelData, options: Options, strengths: Floats) -> tuple[Floats, int]:
     """The mean squared error, and the number of folds. Each fold has its own means and spreads."""
     assert options.lasso is not None
-    count, deal = _dealer(data, options.lasso)
+    count, deal = dealer(data, options.lasso.folds, options.lasso.seed)
     split, first = _splitter(data, count, deal), int(not data.spec.recipe.intercept)
 
     def errors(folds: Sequence[int]) -> Floats:
@@ -101,38 +101,8 @@ def _cross_validate(data: ModelData, options: Options, strengths: Floats) -> tup
     return np.sum(share(errors, range(count), data.factor.size), axis=0) / data.total_weight, count
 
 
-def _dealer(data: ModelData, lasso: Lasso) -> tuple[int, Callable[[Sample], Ints]]:
-    """The number of folds, and a function that gives each row's."""
-    if not data.roles.cluster:
-        count = min(lasso.folds, data.rows)
-        return count, partial(_deal_rows, count, lasso.seed)
-    name = data.roles.cluster[0]
-    levels = data.dataset.reduce(partial(_clusters, name), Levels.merge).values
-    if (count := min(lasso.folds, len(levels))) < 2:
-        raise FormulaRegError(
-            f"folds keep clusters whole, and {name!r} has only one. Drop cluster=.",
-            options=["cluster"],
-        )
-    folds = np.random.default_rng(lasso.seed).permutation(len(levels)) % count
-    return count, partial(_deal_clusters, name, levels, folds)
-
-
-def _deal_rows(count: int, seed: int, sample: Sample) -> Ints:
-    number = sample.chunk.number  # so that short chunks do not all fill the first folds
-    return (np.random.default_rng([seed, number]).permutation(sample.count) + number) % count
-
-
-def _clusters(name: str, sample: Sample) -> Levels | None:
-    return sample.grouping(name)[1] if sample.count else None
-
-
-def _deal_clusters(name: str, levels: np.ndarray, folds: Ints, sample: Sample) -> Ints:
-    codes, own = sample.grouping(name)
-    return folds[locate(own.values, levels)][codes]
-
-
 def _splitter(
-    data: ModelData, count: int, deal: Callable[[Sample], Ints]
+    data: ModelData, count: int, deal: Dealer
 ) -> Callable[[int], tuple[Floats, Floats]]:
     """For a fold: few rows with the cross-products of [1 X y] outside it, and those inside it."""
     if data.embedding is not None:
@@ -155,7 +125,7 @@ def _splitter(
 
 
 def _fold_grams(
-    count: int, deal: Callable[[Sample], Ints], matrix: Matrix, sample: Sample
+    count: int, deal: Dealer, matrix: Matrix, sample: Sample
 ) -> Floats:
     folds, grams = deal(sample), []
     for picks in (np.flatnonzero(folds == fold) for fold in range(count)):

@@ -38,7 +38,8 @@ def default_se(options: Options) -> str:
 def needs_all_rows(options: Options) -> str:
     if options.chosen_solver and options.chosen_solver.name == "sgd":
         return 'solver="sgd"'
-    return "k-fold cross-validation" if options.ridge and options.ridge.folds else ""
+    deals_rows = options.ridge and options.ridge.folds and not options.roles.cluster
+    return "k-fold cross-validation" if deals_rows else ""
 
 
 def describe(data: ModelData, options: Options, cautions: tuple[str, ...] = ()) -> Method:

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 
 from formulareg.arrays import Floats
+from formulareg.design.folds import Dealer, dealer
 from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError
 from formulareg.estimate.capabilities import PenaltyPath
 from formulareg.estimators.options import Ridge
 from formulareg.estimators.ridge import working_scales
-from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.matrix import MAX_DENSE_VALUES, Matrix
 from formulareg.numerics.ridge import Spectrum, spectrum
 
 # The error is analytic in log λ within π of the real line, so at this spacing a polynomial through
@@ -25,6 +26,7 @@ _MOST_STRENGTHS = 400
 _MARGIN = 1e4
 # Keeps the system solvable at the least strengths, when one fold holds all of a rare level.
 _FOLD_FLOOR = 1e-12
+_CLUSTER_FOLDS = 10
 
 
 def ridge_path(data: ModelData, ridge: Ridge, include: float | None = None) -> PenaltyPath:
@@ -33,14 +35,15 @@ def ridge_path(data: ModelData, ridge: Ridge, include: float | None = None) -> P
     strengths = _grid(directions, data)
     if include is not None:
         strengths = np.union1d(strengths, [include])
+    folds = 0
     if data.absorption is not None:
         errors = np.full(len(strengths), np.nan)
-    elif ridge.folds is None:
+    elif ridge.folds is None and not data.roles.cluster:
         errors = data.scan(
             partial(_leave_one_out, directions, strengths, data.least_slack), operator.add
         )
     else:
-        errors = _k_fold(data, directions, strengths, ridge.folds, ridge.seed)
+        errors, folds = _k_fold(data, directions, strengths, ridge)
     errors = errors / data.total_weight
     best, limit = include, None
     if best is None:
@@ -50,7 +53,7 @@ def ridge_path(data: ModelData, ridge: Ridge, include: float | None = None) -> P
             strengths, errors = np.insert(strengths, place, best), np.insert(errors, place, error)
     coefficients = data.unshifted(data.embed(directions.coefficients(strengths)), data.y_shift).T
     df = directions.kept(strengths).sum(axis=0)
-    return PenaltyPath(strengths, df, errors, coefficients, best, limit, ridge.folds or 0)
+    return PenaltyPath(strengths, df, errors, coefficients, best, limit, folds)
 
 
 def _grid(directions: Spectrum, data: ModelData) -> Floats:
@@ -120,24 +123,39 @@ def _leave_one_out(
 
 
 def _k_fold(
-    data: ModelData, directions: Spectrum, strengths: Floats, folds: int, seed: int
-) -> Floats:
-    """Each fold's fit is a downdate of the whole, so the rows are read once."""
-    matrix, _ = data.whole("k-fold cross-validation")
-    if folds > data.nobs:
+    data: ModelData, directions: Spectrum, strengths: Floats, ridge: Ridge
+) -> tuple[Floats, int]:
+    """The summed errors, and the number of folds. Each fold's fit is a downdate of the whole."""
+    if ridge.folds and ridge.folds > data.nobs:
         raise FormulaRegError(
-            f"folds={folds} is more than the {data.nobs:,} rows. Use fewer.", options=["folds"]
+            f"folds={ridge.folds} is more than the {data.nobs:,} rows. Use fewer.",
+            options=["folds"],
         )
-    fold = np.random.default_rng(seed).permutation(data.nobs) % folds
-    parts = [_whitened(directions, matrix, *block) for block in matrix.blocks()]
-    every_row, every_residual = map(np.concatenate, zip(*parts))
+    count, deal = dealer(data, ridge.folds or _CLUSTER_FOLDS, ridge.seed)
     total = np.zeros(len(strengths))
-    for index in range(folds):
-        rows, residuals = every_row[fold == index], every_residual[fold == index]
-        held, pull = rows.T @ rows, residuals @ rows
-        for place, strength in enumerate(strengths):
-            penalty = strength / directions.squares
-            system = np.diag(1 + _FOLD_FLOOR + penalty) - held
-            move = np.linalg.solve(system, -pull - penalty * directions.target)
-            total[place] += residuals @ residuals - 2 * move @ pull + move @ held @ move
-    return total
+    # One pass over the rows serves as many folds as fit in memory, which is nearly always all.
+    at_once = max(MAX_DENSE_VALUES // 16 // (len(directions.target) + 1) ** 2, 1)
+    for first in range(0, count, at_once):
+        folds = range(count)[first : first + at_once]
+        for gram in data.scan(partial(_fold_grams, directions, folds, deal), np.add):
+            held, pull, squares = gram[:-1, :-1], gram[-1, :-1], gram[-1, -1]
+            for place, strength in enumerate(strengths):
+                penalty = strength / directions.squares
+                system = np.diag(1 + _FOLD_FLOOR + penalty) - held
+                move = np.linalg.solve(system, -pull - penalty * directions.target)
+                total[place] += squares - 2 * move @ pull + move @ held @ move
+    return total, count
+
+
+def _fold_grams(
+    directions: Spectrum, folds: range, deal: Dealer, matrix: Matrix, sample: Sample
+) -> Floats:
+    """For each of these folds, the cross-products of its whitened rows and their residuals."""
+    own, size = deal(sample), len(directions.target) + 1
+    grams = np.zeros((len(folds), size, size))
+    for span, block in matrix.blocks():
+        rows = np.column_stack(_whitened(directions, matrix, span, block))
+        for gram, fold in zip(grams, folds):
+            held = rows[own[span] == fold]
+            gram += held.T @ held
+    return grams

@@ -213,8 +213,9 @@ def fit_section(words: Wording) -> Section:
     share = optional(statistics.rsquared, fit)
     if share is not None and share >= 0 and fit.data.has_constant:
         text.append(_explained(words, share))
-    each_row = _leave_one_out(fit)
-    held_out = each_row or statistics.tuned_mse(fit)
+    tuned = statistics.tuned_mse(fit)
+    each_row = _leave_one_out(fit) if tuned is None else None
+    held_out = each_row or tuned
     if held_out is not None:
         error, own = (plain_number(math.sqrt(mse), 3) for mse in (held_out, statistics.mse(fit)))
         name = words.outcome.name if words.outcome.scale == "plain" else ""
