@@ -182,9 +182,13 @@ def _of_coefficients(
     if large.distribution is not None and not math.isnan(ratio):
         found |= {"lr": ratio, "lr_p": likelihood_ratio.test(large, ratio, df, directions).pvalue}
         notes += ["the likelihood ratio's p-value allows for those errors"] * errors.is_robust
+    elif is_plain and small.scale and large.scale and not math.isnan(ratio):
+        # The ratio is χ² only if the noise is Laplace. The fall in loss has a law for any noise.
+        fall = 2 * large.data.nobs * max(small.scale - large.scale, 0.0)
+        found |= {"lr": ratio, "lr_p": likelihood_ratio.test(large, fall, df, directions).pvalue}
+        notes.append("the likelihood ratio's p-value allows for the density at the median")
     elif (is_plain or large.mixed) and not math.isnan(ratio):
         found |= {"lr": ratio, "lr_p": float(special.chdtrc(df, ratio))}
-        notes += ["the likelihood ratio assumes Laplace errors"] * (large.quantile is not None)
     else:
         notes += ["F uses the larger fit's classical errors"] * (errors.kind == "classical")
         notes.append(_NO_RATIO)

@@ -4,6 +4,7 @@ import pytest
 import statsmodels.formula.api as smf
 from conftest import synthetic
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from formulareg import (
     FormulaRegError,
@@ -77,6 +78,34 @@ def test_robust_fits_are_tested_under_their_own_covariance(df, options):
         row, wald = one_test(fit(small, df, **options), large), large.test(hypothesis)
         assert_allclose([row.F, row.p, row.df_denom], [wald.F, wald.p, wald.df_denom], rtol=1e-7)
         assert "Wald" in row.note and np.isnan(row.lr) == ("loss" not in options)
+
+
+def test_nested_medians_are_judged_at_their_level_under_normal_noise():
+    random, found = np.random.default_rng(0), []
+    for _ in range(150):
+        data = dict(zip("yabc", random.normal(size=(4, 150))))
+        both = compare(*(fit(own, data, loss="absolute") for own in ("y ~ 1", "y ~ a + b + c")))
+        found.append([both.tests.lr_p.iloc[0] < 0.05, both.preferred == "(2)"])
+    assert (np.mean(found, axis=0) <= 0.05).all()
+
+
+def test_a_medians_ratio_is_scaled_by_the_density_of_the_noise():
+    """Koenker and Bassett's statistic is 4·f(0) times the fall in Σ|r|. Here f(0) is ½."""
+    random = np.random.default_rng(1)
+    x = random.normal(size=4000)
+    data = {"x": x, "y": 0.06 * x + random.uniform(-1, 1, len(x))}
+    small, large = (fit(own, data, loss="absolute") for own in ("y ~ 1", "y ~ x"))
+    fall = small.resid.abs().sum() - large.resid.abs().sum()
+    assert_allclose(stats.chi2.isf(one_test(small, large).lr_p, 1), 2 * fall, rtol=0.1)
+
+
+def test_backticks_quote_a_coefficient_in_a_test(df):
+    result = fit("y ~ x * g + z", df)
+    quoted = result.test("`x:g[T.b]` + x = 1 - `x`, 2 * `z` = g[T.b]")
+    assert quoted == result.test("x:g[T.b] + 2 * x = 1, 2 * z = g[T.b]")
+    assert_allclose(result.test("`x:g[T.b]` = 0").p, result.pvalues["x:g[T.b]"])
+    with pytest.raises(FormulaRegError, match="cannot be read"):
+        result.test("`nothing` = 0")
 
 
 def test_absorbed_effects_count_as_their_dummies(df):
