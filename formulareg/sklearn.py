@@ -3,6 +3,7 @@
 import importlib
 import re
 from collections.abc import Collection, Mapping, Sequence, Sized
+from dataclasses import fields, is_dataclass, replace
 from types import ModuleType
 from typing import Any, Literal, Self
 
@@ -89,6 +90,26 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         tags.target_tags.required = False
         return tags
 
+    def set_params(self, **params: Any) -> Self:
+        """It also takes a setting of an option, such as `ridge__strength` of a `Ridge`."""
+        super().set_params(**{name: own for name, own in params.items() if "__" not in name})
+        nested: dict[str, dict[str, Any]] = {}
+        for name, value in params.items():
+            option, _, setting = name.partition("__")
+            if setting:
+                nested.setdefault(option, {})[setting] = value
+        for option, settings in nested.items():
+            own: Any = self.get_params(deep=False).get(option)
+            known = {field.name for field in fields(own)} if is_dataclass(own) else set()
+            if unknown := settings.keys() - known:
+                raise FormulaRegError(
+                    f"{option}={own!r} has no setting {min(unknown)!r}. Start from an object that "
+                    "has it, as in FormulaRegressor(ridge=Ridge(1.0)) for ridge__strength.",
+                    options=[option],
+                )
+            setattr(self, option, replace(own, **settings))  # these objects are immutable
+        return self
+
     @user_facing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the transforms, levels and coefficients from these rows alone."""
@@ -102,7 +123,8 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
             if not isinstance(y, pd.Series | pd.DataFrame) and np.asarray(y).shape[1:] == (1,):
                 y = column_or_1d(y, warn=True)
             frame = frame.drop(columns=_copies_of(y, frame, mentioned(right)))
-            response = response or _unused("y", [*frame.columns, *mentioned(right)])
+            label = y.name if isinstance(y, pd.Series) and str(y.name).isidentifier() else None
+            response = response or _unused(str(label or "y"), [*frame.columns, *mentioned(right)])
             frame = frame.assign(**{response: _by_position("y", y, len(frame))})
         elif response is None:
             raise FormulaRegError(
