@@ -133,6 +133,10 @@ class _Likelihood:
             formula, data, make_options(**options, **self._fixed), callers_scope()
         )
 
+    def __repr__(self) -> str:
+        data = self._model.data
+        return f"<{type(self).__name__} {data.spec.recipe.formula!r} on {data.rows:,} rows>"
+
     @cached_property
     def _function(self) -> LogLikelihood:
         return log_likelihood_of(self._model)

@@ -25,6 +25,7 @@ OPTIONS = _by_each(
         "pweights probs": 'weights=Sampling("w")',
         "link dist": 'family=, such as "probit" or "weibull"',
         "L1_wt l1_ratio": 'lasso="cv", with ridge= for the elastic net',
+        "alpha lam lambda_": "ridge= or lasso= for a penalty, or conf_int(alpha=0.1) for a level",
         "tau q": "quantile=0.9",
         "REML": "reml=False for maximum likelihood",
         "contrasts": "the coding in the formula: C(x, Sum)",
@@ -64,6 +65,7 @@ MEMBERS = _by_each(
         "f_test wald_test": "test()",
         "bptest bgtest resettest": "specification_tests()",
         "cv cross_val_score cross_val_predict": "cross_validate()",
+        "score": "cross_validate() for the error on new rows, or rsquared",
         "ranef": "random_effects",
         "get_prediction": "predict_interval()",
     }

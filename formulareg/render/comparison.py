@@ -60,8 +60,8 @@ def verdict(preferred: Preference) -> list[str]:
     if name is None:
         return [
             "No model can be preferred on this evidence.",
-            "Neither AIC nor the error of prediction is a valid guide for these fits, and the "
-            "tests do not single one out.",
+            "Neither AIC nor the leave-one-out error is a valid guide for these fits, and the "
+            "tests do not single one out. To choose one for prediction, cross-validate each.",
         ]
     choice = f"Model “{name}” is preferred."
     if scores is None:

@@ -359,8 +359,9 @@ def cautions(fit: Estimate) -> list[str]:
             "errors ignore that bias, and intervals built on them can miss the truth almost always."
         )
     if fit.shrinkage and (path := fit.shrinkage.path) and path.limit:
+        tuned = "adding the lasso to ridge" if fit.lasso and fit.ridge else "shrinkage"
         found.append(
-            "Cross-validation finds no gain from shrinkage: λ is at its lower limit."
+            f"Cross-validation finds no gain from {tuned}: λ is at its lower limit."
             if path.limit == "none"
             else "Cross-validation finds nothing to predict: λ is at its upper limit, and the "
             f"slopes are {'zero' if fit.lasso else 'near zero'}."

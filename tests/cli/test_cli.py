@@ -112,6 +112,7 @@ def test_json_has_null_for_what_is_undefined_or_refused(run):
         ("--absorb firm --absorb year", {"absorb": ["firm", "year"]}),
         ("--ridge 3 --standardize --penalize-intercept", {"ridge": Ridge(3, True, True)}),
         ("--ridge cv --folds 4 --seed 7", {"ridge": Ridge("cv", folds=4, seed=7)}),
+        ("--ridge cv --cluster firm --seed 7", {"ridge": Ridge("cv", seed=7), "cluster": "firm"}),
         ("--loss absolute --missing raise", {"loss": "absolute"}),
         ("--solver sgd --seed 3 --tolerance 0.01", {"solver": SGD(seed=3, tolerance=0.01)}),
         ("--stream --solver cg", {"solver": "cg"}),

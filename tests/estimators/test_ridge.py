@@ -137,7 +137,11 @@ def patients(width=8):
 
 @pytest.mark.parametrize(
     ("width", "cluster", "whole", "folds"),
-    [(8, "patient", "patient", 10), (130, "patient", "patient", 10), (8, ["patient", "ward"], "ward", 6)],
+    [
+        (8, "patient", "patient", 10),
+        (130, "patient", "patient", 10),
+        (8, ["patient", "ward"], "ward", 6),
+    ],
 )
 def test_folds_keep_clusters_whole(width, cluster, whole, folds):
     formula, data = patients(width)

@@ -101,9 +101,7 @@ def _cross_validate(data: ModelData, options: Options, strengths: Floats) -> tup
     return np.sum(share(errors, range(count), data.factor.size), axis=0) / data.total_weight, count
 
 
-def _splitter(
-    data: ModelData, count: int, deal: Dealer
-) -> Callable[[int], tuple[Floats, Floats]]:
+def _splitter(data: ModelData, count: int, deal: Dealer) -> Callable[[int], tuple[Floats, Floats]]:
     """For a fold: few rows with the cross-products of [1 X y] outside it, and those inside it."""
     if data.embedding is not None:
         sample = data.whole()[1]
@@ -124,9 +122,7 @@ def _splitter(
     return lambda fold: (_root(total - grams[fold]), _root(grams[fold]))
 
 
-def _fold_grams(
-    count: int, deal: Dealer, matrix: Matrix, sample: Sample
-) -> Floats:
+def _fold_grams(count: int, deal: Dealer, matrix: Matrix, sample: Sample) -> Floats:
     folds, grams = deal(sample), []
     for picks in (np.flatnonzero(folds == fold) for fold in range(count)):
         some = matrix.take(picks)

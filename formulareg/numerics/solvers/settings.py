@@ -29,8 +29,9 @@ def is_whole(value: Any, least: int) -> bool:
 def check_whole(name: str, value: Any, least: int = 1) -> None:
     """Refuse anything but an integer from `least` up."""
     if not is_whole(value, least):
+        shown = f"<{type(value).__name__}>" if "\n" in repr(value) else repr(value)
         raise FormulaRegError(
-            f"{name}={value!r} cannot be used. Give an integer, {least} or more.", options=[name]
+            f"{name}={shown} cannot be used. Give an integer, {least} or more.", options=[name]
         )
 
 
