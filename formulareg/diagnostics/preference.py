@@ -42,9 +42,8 @@ def preference(
     is_trusted &= not any(
         fit.is_penalised or fit.data.roles.cluster or fit.off_median for fit in fits
     )
-    p = deciding_p(tests)
     # Unless the noise is Laplace, a median's AIC is too ready to take a larger model.
-    is_trusted &= not (all(fit.quantile for fit in fits) and p.notna().all())
+    is_trusted &= not (all(fit.quantile for fit in fits) and (tests["df"] > 0).all())
     if is_trusted and np.isfinite(aic).all() and not comparison.unlike(fits):
         close = [
             (fit.parameter_count, score, name)
@@ -52,6 +51,7 @@ def preference(
             if score < aic.min() + CLOSE
         ]
         return Preference(min(close, key=lambda own: own[:2])[2], "aic", aic)
+    p = deciding_p(tests)
     beaten = {*tests["smaller"][p < LEVEL], *tests["larger"][p >= LEVEL]}
     if len(left := [name for name in aic.index if name not in beaten]) == 1:
         return Preference(left[0], "tests")

@@ -89,6 +89,12 @@ def test_nested_medians_are_judged_at_their_level_under_normal_noise():
     assert (np.mean(found, axis=0) <= 0.05).all()
 
 
+def test_nested_medians_with_no_valid_test_are_not_left_to_aic(df):
+    coarse = df.assign(y=pd.qcut(df.y, 3, labels=False))
+    both = compare(*(fit(f"y ~ {own}", coarse, loss="absolute") for own in "1x"))
+    assert both.tests.lr_p.isna().all() and both.preferred is None
+
+
 def test_a_medians_ratio_is_scaled_by_the_density_of_the_noise():
     """Koenker and Bassett's statistic is 4·f(0) times the fall in Σ|r|. Here f(0) is ½."""
     random = np.random.default_rng(1)
