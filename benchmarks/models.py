@@ -264,8 +264,13 @@ def members(folder: Path) -> Iterator[Workload]:
             repeats_itself=rows == SIZES[-1],
         )
 
-    def their_fit(data: Any) -> Any:
+    def logit(data: Any) -> Any:
         return smf.logit(f"yes ~ {_right()}", data).fit(disp=0)
+
+    largest = cache(lambda: logit(_study(SIZES[-1], 0)))  # too slow to make for each member
+
+    def their_fit(data: Any) -> Any:
+        return largest() if len(data) == SIZES[-1] else logit(data)
 
     for rows in SIZES:
         for case in (c for c in CASES if c.name in ("Logistic", "Weibull", "Random slopes")):

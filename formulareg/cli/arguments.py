@@ -271,7 +271,7 @@ def _check_needs(parser: argparse.ArgumentParser, given: argparse.Namespace) -> 
         (["standardize"], "--ridge or --lasso", (given.ridge, given.lasso) != (None, None)),
         (["penalize_intercept"], "--ridge", given.ridge is not None),
         (["folds"], "--ridge cv or --lasso cv", "cv" in (given.ridge, given.lasso)),
-        (["seed"], "--folds or --solver sgd, or --lasso cv or --cross-validate", is_random),
+        (["seed"], "--folds or --solver sgd, or something else that deals folds", is_random),
         (["max_iter", "tolerance"], f"--solver {'|'.join(_ITERATIVE)}", given.solver in _ITERATIVE),
     ]:
         for name in names:
