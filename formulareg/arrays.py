@@ -1,6 +1,8 @@
-"""Array type names, and lengths that are safe in any units."""
+"""Array type names, lengths that are safe in any units, and other small tools for arrays."""
 
 import math
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -30,3 +32,17 @@ def row_norms(matrix: Floats) -> Floats:
         unsafe = ~((lengths > _SAFE) & (lengths < 1 / _SAFE))
         lengths[unsafe] = np.hypot.reduce(matrix[unsafe], axis=1, initial=0.0)
     return lengths
+
+
+def spans_of(sizes: Iterable[int]) -> list[slice]:
+    """The places of pieces with these sizes, laid end to end."""
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def lies_within(codes: Ints, values: np.ndarray) -> bool:
+    """Whether the rows of each group share one value, as when those are codes of wider groups."""
+    if codes is values:
+        return True
+    of_group = np.empty((int(codes.max(initial=0)) + 1, *values.shape[1:]), values.dtype)
+    of_group[codes] = values
+    return np.array_equal(of_group[codes], values)

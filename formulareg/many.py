@@ -10,8 +10,8 @@ import pandas as pd
 
 from formulareg.errors import FormulaRegError, counted, listing, user_facing, warn
 from formulareg.estimate.many import OK
-from formulareg.estimators.many.groups import Groups
-from formulareg.estimators.many.outcomes import Outcomes
+from formulareg.estimators.many.groups import ByGroup
+from formulareg.estimators.many.outcomes import ByOutcome
 from formulareg.estimators.many.plan import Many, finish
 from formulareg.estimators.model import Model
 from formulareg.estimators.options import Options, make_options
@@ -50,7 +50,7 @@ def fit_each(
             'with df.melt(), and pass by=[group, "variable"].',
             options=["by", "outcomes"],
         )
-    kind, option, given = (Outcomes, "outcomes", outcomes) if by is None else (Groups, "by", by)
+    kind, option, given = (ByOutcome, "outcomes", outcomes) if by is None else (ByGroup, "by", by)
     is_several = isinstance(given, Iterable) and not isinstance(given, str)
     names = [*given] if is_several and given is not None else [given]
     is_values = isinstance(given, pd.Series) and by is not None

@@ -16,10 +16,10 @@ from formulareg.progress import progress
 ALL_ROWS_REMEDY = "Load the data as one frame, or pass File(path, stream=False) for a file."
 
 
-def in_chunks(purpose: str) -> NotAvailableError:
+def in_chunks(purpose: str, *options: str) -> NotAvailableError:
     return NotAvailableError(
         f"{purpose} needs all the rows at once, and this data comes in chunks. {ALL_ROWS_REMEDY}",
-        options=["stream"],
+        options=[*options, "stream"],
     )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulareg.arrays import Floats, Ints, row_norms
+from formulareg.arrays import Floats, Ints, lies_within, row_norms
 from formulareg.design.dataset import Dataset
 from formulareg.design.sample import Sample
 from formulareg.numerics.matrix import Matrix
@@ -79,12 +79,7 @@ def with_implied_terms(dataset: Dataset) -> Dataset:
 
     def is_held(name: str) -> bool:
         values = sample.used(sample.values[name].values)
-        for codes in effect_codes(dataset, sample):
-            of_level = np.empty_like(values)
-            of_level[codes] = values
-            if np.array_equal(of_level[codes], values):
-                return True
-        return False
+        return any(lies_within(codes, values) for codes in effect_codes(dataset, sample))
 
     coded = {name for name in sample.levels if recipe.factors[name].contrast is not None}
     pairs = [term for term in recipe.terms if len(term) == 2 and not coded.isdisjoint(term)]

@@ -17,6 +17,7 @@ from formulareg.design.learning import learn
 from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.design.timeline import Timeline, with_derived
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
+from formulareg.formula.expression import Expression
 from formulareg.formula.names import as_code
 from formulareg.formula.recipe import (
     Recipe,
@@ -87,8 +88,7 @@ class Dataset:
 
     @property
     def counted(self) -> bool:
-        """Whether the weights are counts of identical rows."""
-        return self.recipe.roles.weighting == "frequency"
+        return self.recipe.roles.has_counts
 
     def part(self, name: str) -> "Dataset":
         """The same rows under one of the recipe's further formulas."""
@@ -146,8 +146,10 @@ class Dataset:
         recipe, known = self.recipe, self.source(purpose, text).names
         factor = bind_alone(text, [*known, *recipe.shifts], scope)
         dataset = self.with_columns(factor.program.columns, purpose)
-        alone = Recipe(text, factor, {factor.name: factor}, (), (), True, recipe.roles)
-        factors = {**recipe.factors, **taught(alone, dataset.chunks).factors}
+        factors = {
+            **recipe.factors,
+            factor.name: _taught_alone(factor, recipe.roles, dataset.chunks),
+        }
         return dataset.under(replace(recipe, factors=factors))
 
     def under(self, recipe: Recipe) -> "Dataset":
@@ -158,14 +160,9 @@ class Dataset:
     def without(self, rows: Mask, reason: str) -> "Dataset":
         """The same data less some of the rows in use. `reason` is a field of Dropped."""
         old = self.whole("leaving rows out")
-        exclude = np.ones(old.chunk.length, dtype=bool)
-        exclude[old.used(np.arange(len(exclude)))[~rows]] = False
-        new = draw(self.recipe, old.chunk, exclude=exclude)
-        counts = {
-            "count": new.dropped.count,
-            reason: getattr(old.dropped, reason) + int(rows.sum()),
-        }
-        new.dropped = replace(old.dropped, **counts)
+        new = draw(self.recipe, old.chunk, exclude=~old.on_chunk(~rows))
+        counts = {reason: getattr(old.dropped, reason) + int(rows.sum())}
+        new.dropped = replace(old.dropped, count=new.dropped.count, **counts)
         return replace(self, sample=new)
 
     def first(self, task: Callable[[Sample], T | None]) -> T | None:
@@ -195,8 +192,7 @@ def _derived(recipe: Recipe, chunk: Chunk, timeline: Timeline | None) -> tuple[R
     for name, shift in recipe.shifts.items():
         own = shift.argument
         if own.program.body is not None:
-            alone = Recipe(own.name, own, {own.name: own}, (), (), True, recipe.roles)
-            own = taught(alone, Chunks(chunk)).factors[own.name]
+            own = _taught_alone(own, recipe.roles, Chunks(chunk))
         numeric = tuple(n for n in own.program.columns if chunk.columns[n].levels is None)
         shift = replace(shift, argument=own, numeric=numeric)
         recipe = replace(recipe, shifts={**recipe.shifts, name: shift})
@@ -219,7 +215,7 @@ def taught(recipe: Recipe, chunks: Chunks) -> Recipe:
     if chunks.whole is not None and (labels := labels_of(chunks.whole)):
         recipe = recipe.with_labels(labels)
         _warn_of_labelled_numbers(recipe, chunks.whole)
-    counted = recipe.roles.weighting == "frequency"
+    counted = recipe.roles.has_counts
     if counted and any(e.program.steps for e in recipe.computed):
         chunks = RepeatedChunks(chunks, str(recipe.roles.weights))
     recipe = learn(recipe, chunks)
@@ -231,11 +227,16 @@ def taught(recipe: Recipe, chunks: Chunks) -> Recipe:
     return recipe
 
 
+def _taught_alone(factor: Expression, roles: Roles, chunks: Chunks) -> Expression:
+    recipe = Recipe(factor.name, factor, {factor.name: factor}, (), (), True, roles)
+    return taught(recipe, chunks).factors[factor.name]
+
+
 def _on_chunk(
     recipe: Recipe, strict: bool, part: str | None, task: Callable[[Sample], T], chunk: Chunk
 ) -> T:
     sample = draw(recipe, chunk, strict)
-    if recipe.roles.weighting == "frequency":
+    if recipe.roles.has_counts:
         check_counts(str(recipe.roles.weights), sample)
     return task(sample if part is None else sample.parts[part])
 

@@ -43,8 +43,9 @@ class FirstPass:
 
 
 def _log_weights(recipe: Recipe, sample: Sample) -> float:
-    is_plain = sample.weights is None or recipe.roles.weighting == "frequency"
-    return 0.0 if is_plain else float(np.log(sample.weights).sum())  # type: ignore[arg-type]
+    if sample.weights is None or recipe.roles.has_counts:
+        return 0.0
+    return float(np.log(sample.weights).sum())
 
 
 def _single_columns(layout: Layout, sample: Sample) -> np.ndarray | None:

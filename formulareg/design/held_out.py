@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from formulareg.arrays import Mask
 from formulareg.data.sources import Chunks
 from formulareg.design.dataset import Dataset, taught
@@ -14,16 +12,14 @@ from formulareg.formula.recipe import Recipe
 def hold_out(dataset: Dataset, is_held: Mask) -> tuple[Dataset, Sample]:
     """The recipe learns from the other rows in use. Both parts keep their places among all."""
     whole, recipe, untaught = dataset.whole(), dataset.recipe, dataset.untaught
-    chunk, places = whole.chunk, whole.used(np.arange(whole.chunk.length))
+    chunk, places = whole.chunk, whole.places
     if any(e.program.body for own in (recipe, *recipe.parts.values()) for e in own.predictors):
         assert untaught is not None
         training = Chunks(chunk.take(places[~is_held]), None, dataset.chunks.columns)
         recipe = _relearnt(recipe, untaught, training)
 
     def only(recipe: Recipe, rows: Mask) -> Sample:
-        exclude = np.ones(chunk.length, dtype=bool)
-        exclude[places[rows]] = False
-        return draw(recipe, chunk, exclude=exclude)
+        return draw(recipe, chunk, exclude=~whole.on_chunk(rows))
 
     sample = only(recipe, ~is_held)
     if (reduced := _without_constants(recipe, sample)) is not None:

@@ -66,12 +66,9 @@ class Layout:
 
     def products(self, sizes: Mapping[str, int]) -> Ints:
         """Which numeric product each raw column holds, counting through the groups."""
-        if len(self.groups) == 1:
-            return np.arange(self.response + 1)
-        repeats = [group.cells(sizes) for group in self.groups[1:] for _ in group.values]
-        return np.arange(self.response + 1 + len(repeats)).repeat(
-            [1] * (self.response + 1) + repeats
-        )
+        repeats = [1] * (self.response + 1)
+        repeats += [group.cells(sizes) for group in self.groups[1:] for _ in group.values]
+        return np.arange(len(repeats)).repeat(repeats)
 
     def embedding(self, places: Mapping[str, Ints], sizes: Mapping[str, int]) -> Ints:
         """Where raw columns go when each factor's levels move to `places` among `sizes` levels."""

@@ -74,7 +74,7 @@ class ModelData:
     @property
     def nobs(self) -> int:
         """The rows, or with Frequency weights the observations that they stand for."""
-        return round(self.total_weight) if self.weighting == "frequency" else self.rows
+        return round(self.total_weight) if self.roles.has_counts else self.rows
 
     @cached_property
     def shift(self) -> Floats:
@@ -97,8 +97,12 @@ class ModelData:
         """Coefficients of the working columns with the same fitted values."""
         if self.embedding is None:
             return shifted
-        scales = np.where(self.embedding_scales > 0, self.embedding_scales, 1.0)
-        return (shifted * scales**2) @ self.embedding
+        return (shifted * self._embedding_weights) @ self.embedding
+
+    @property
+    def _embedding_weights(self) -> Floats:
+        """The embedding's columns are orthonormal under these weights."""
+        return np.where(self.embedding_scales > 0, self.embedding_scales, 1.0) ** 2
 
     def unshifted(self, shifted: Floats, constant: float = 0.0) -> Floats:
         """Coefficients of the shifted columns, one set to a column, as those of the design's own.
@@ -167,12 +171,9 @@ class ModelData:
     @cached_property
     def factor(self) -> Floats:
         """R in X = Q·R, for the design's shifted columns."""
-        factor = self.qr.factor
         if self.embedding is None:
-            return factor
-        return factor @ (
-            self.embedding.T * np.where(self.embedding_scales > 0, self.embedding_scales, 1.0) ** 2
-        )
+            return self.qr.factor
+        return self.qr.factor @ (self.embedding.T * self._embedding_weights)
 
     @cached_property
     def ones(self) -> Floats:

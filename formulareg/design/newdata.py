@@ -14,7 +14,7 @@ from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks, Source, in_chunks
 from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
 from formulareg.design.spec import Spec
-from formulareg.design.spellings import as_instant, as_number, check_new_groups, rematched
+from formulareg.design.spellings import as_instant, as_number, as_text, check_new_groups, rematched
 from formulareg.design.timeline import with_derived
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, listing
@@ -156,10 +156,8 @@ def _level_places(levels: np.ndarray, known: np.ndarray) -> Ints:
     places = locate(levels, known)
     if (places < 0).any() and (levels.dtype == object) != (known.dtype == object):
         # A file cannot say whether 7 is a number or a label.
-        spelt = locate(
-            *(np.array([_spelling(v) for v in a.tolist()], object) for a in (levels, known))
-        )
-        places = np.where(places < 0, spelt, places)
+        texts = (np.array([*map(as_text, own.tolist())], object) for own in (levels, known))
+        places = np.where(places < 0, locate(*texts), places)
     return rematched(places, levels, known, as_instant) if levels.dtype == object else places
 
 
@@ -190,10 +188,6 @@ def place_levels(
             f"Correct those rows, or set them to missing to get NaN.{remedy}"
         )
     return codes
-
-
-def _spelling(level: Any) -> str:
-    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
 
 
 def evaluate_new(

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -63,9 +63,8 @@ class Sample:
     codes: dict[str, Ints] = field(default_factory=dict)
     levels: dict[str, Levels] = field(default_factory=dict)
     groupings: dict[str, tuple[Ints, Levels]] = field(default_factory=dict)
-    outcome: Floats = field(
-        default_factory=partial(np.empty, 0)
-    )  # as it is: two columns under a form
+    # As it is, with two columns under a form such as Surv.
+    outcome: Floats = field(default_factory=partial(np.empty, 0))
     parts: dict[str, "Sample"] = field(default_factory=dict)  # for each of the recipe's parts
     invalid: Mask | None = None  # under by=, the chunk's rows that stop their own group's fit
 
@@ -73,13 +72,24 @@ class Sample:
         return values if self.positions is None else values[self.positions]
 
     @property
+    def places(self) -> Ints:
+        """Where the rows used are in the chunk."""
+        return np.arange(self.chunk.length) if self.positions is None else self.positions
+
+    @property
+    def weights_or_ones(self) -> Floats:
+        return np.ones(self.count) if self.weights is None else self.weights
+
+    def on_chunk(self, values: Any) -> np.ndarray:
+        """The way back from `used`. The other rows get zero, or False."""
+        spread = np.zeros(self.chunk.length, np.asarray(values).dtype)
+        spread[self.places] = values
+        return spread
+
+    @property
     def gone(self) -> Mask | None:
         """The chunk's rows that are not used."""
-        if self.positions is None:
-            return None
-        gone = np.ones(self.chunk.length, dtype=bool)
-        gone[self.positions] = False
-        return gone
+        return None if self.positions is None else ~self.on_chunk(True)
 
     def take(self, picks: Ints) -> "Sample":
         """Some of the rows used."""
@@ -95,9 +105,7 @@ class Sample:
 
     def name_rows(self, chosen: Mask) -> str:
         """Some of the rows used, as a message names them."""
-        mask = np.zeros(self.chunk.length, dtype=bool)
-        mask[self.used(np.arange(len(mask)))[chosen]] = True
-        return self.chunk.name_rows(mask)
+        return self.chunk.name_rows(self.on_chunk(chosen))
 
     def index(self) -> pd.Index:
         return self.used(self.chunk.labels())
@@ -126,6 +134,18 @@ def group_codes(sample: Sample, columns: Sequence[str]) -> tuple[Ints, list[np.n
     return codes.astype(np.intp, copy=False), labels
 
 
+def chunk_groups(chunk: Chunk, columns: Sequence[str]) -> tuple[Ints, list[np.ndarray]]:
+    """The same for every row of a chunk, and rows that lack a label get the next code."""
+    gone = reduce(either, (chunk.columns[name].missing for name in columns))
+    rows = None if gone is None else np.flatnonzero(~gone)
+    found, labels = group_codes(Sample(chunk, {}, np.empty(0), None, rows, 0, Dropped()), columns)
+    if rows is None:
+        return found, labels
+    codes = np.full(chunk.length, len(labels[0]))
+    codes[rows] = found
+    return codes, labels
+
+
 def _width(column: Column) -> int:
     if column.levels is not None:
         return 0
@@ -144,13 +164,12 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
         name: [(expression, expression.evaluate(chunk)) for expression in part.predictors]
         for name, part in recipe.parts.items()
     }
+    every = list(itertools.chain(evaluated, *of_parts.values()))
     roles = {name: chunk.columns[name] for name in recipe.roles.columns}
-    causes = _causes(itertools.chain(evaluated, *of_parts.values()), chunk) | {
+    causes = _causes(every, chunk) | {
         name: column.missing for name, column in roles.items() if column.missing is not None
     }
-    gone = None
-    for mask in causes.values():
-        gone = either(gone, mask)
+    gone: Mask | None = reduce(either, causes.values(), None)
     if strict and gone is not None:
         where = listing(causes, show=lambda name: f"{name!r} ({chunk.name_rows(causes[name])})")
         raise FormulaRegError(
@@ -167,8 +186,7 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
         zero = either(zero, any_or_none(is_empty if gone is None else is_empty & ~gone))
     gone, invalid = either(either(gone, zero), exclude), None
     if recipe.roles.by:
-        for _, column in itertools.chain(evaluated, *of_parts.values()):
-            invalid = either(invalid, column.invalid)
+        invalid = reduce(either, (column.invalid for _, column in every))
         invalid = invalid if invalid is None or gone is None else invalid & ~gone
         gone = either(gone, invalid)
     positions = None if gone is None else np.flatnonzero(~gone)
@@ -177,7 +195,7 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
     dropped = Dropped(chunk.length - count, missing, 0 if zero is None else int(zero.sum()))
     sample = Sample(chunk, {}, np.empty(0), None, positions, count, dropped, invalid=invalid)
     if count:
-        check_valid(itertools.chain(evaluated, *of_parts.values()), chunk, gone)
+        check_valid(every, chunk, gone)
         sample.outcome, sample.y = _outcome(recipe.form, responses, chunk, gone)
         sample.weights = None if weights is None else sample.used(weights)
     sample.parts = {

@@ -25,6 +25,11 @@ def as_instant(label: Any) -> datetime | None:
         return None
 
 
+def as_text(label: Any) -> str:
+    """2001.0 is 2001."""
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
+
+
 def as_number(label: Any) -> Decimal | None:
     return Decimal(str(label).replace(",", ".")) if _NUMBER.fullmatch(str(label)) else None
 

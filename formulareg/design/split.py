@@ -36,8 +36,8 @@ class Split:
             else:
                 sample = data.dataset.with_columns([name], f"by={name!r}").whole(f"by={name!r}")
                 column = _column(sample, name)
-                rows = sample.used(np.arange(sample.chunk.length))
-                levels[name] = present_levels(column, rows[column.values[rows] >= 0])[1].values
+                rows = sample.places[sample.used(column.values) >= 0]
+                levels[name] = present_levels(column, rows)[1].values
         if not 0 < (found := cls(levels, columns)).count <= _MOST_GROUPS:
             raise FormulaRegError(
                 f"{listing(names)} divides the rows into {found.count:,} groups, and by= takes 1 "

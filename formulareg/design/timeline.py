@@ -8,7 +8,8 @@ import numpy as np
 from formulareg.arrays import Ints
 from formulareg.data.columns import Column, Kind, any_or_none, coded, either
 from formulareg.data.frames import Chunk
-from formulareg.design.sample import Dropped, Sample, check_valid, group_codes
+from formulareg.design.sample import Sample, check_valid, chunk_groups
+from formulareg.design.spellings import as_text
 from formulareg.errors import FormulaRegError
 from formulareg.formula.clock import Clock, count_periods
 from formulareg.formula.derived import Shift
@@ -119,16 +120,13 @@ def _shifted(name: str, shift: Shift, chunk: Chunk, timeline: Timeline) -> Colum
 
 def _crossed(chunk: Chunk, names: Sequence[str]) -> Column:
     """Its levels are text, such as "east:2001"."""
-    gaps = [own for name in names if (own := chunk.columns[name].missing) is not None]
-    rows = np.flatnonzero(~np.any(gaps, axis=0)) if gaps else None
-    found, labels = group_codes(Sample(chunk, {}, np.empty(0), None, rows, 0, Dropped()), names)
-    codes = np.full(chunk.length, -1)
-    codes[slice(None) if rows is None else rows] = found
+    codes, labels = chunk_groups(chunk, names)
+    codes = np.where(codes < len(labels[0]), codes, -1)
     texts = (map(_spelt, own.tolist()) for own in labels)
     return coded("category", codes, np.array(list(map(":".join, zip(*texts))), object))
 
 
 def _spelt(level: object) -> str:
-    """2001.0 is 2001, and quotes keep "a:b" with "c" apart from "a" with "b:c"."""
-    text = repr(level).removesuffix(".0") if isinstance(level, float) else str(level)
+    """Quotes keep "a:b" with "c" apart from "a" with "b:c"."""
+    text = as_text(level)
     return repr(text) if ":" in text else text

@@ -102,10 +102,8 @@ class Variable:
             return Variable(self.kind, self.levels.merge(other.levels))
         if self.moments and other.moments:
             moments = tuple(map(Moments.merge, self.moments, other.moments))
-            weight, pairs = (
-                self.weight + other.weight,
-                zip(self.weighted_means, other.weighted_means),
-            )
+            weight = self.weight + other.weight
+            pairs = zip(self.weighted_means, other.weighted_means)
             means = tuple(one + (two - one) * other.weight / weight for one, two in pairs)
             return Variable(self.kind, None, moments, weighted_means=means, weight=weight)
         # A chunk in which a column is blank takes it for numbers.
@@ -141,13 +139,10 @@ def derived_factors(recipe: Recipe, with_levels: Collection[str], text: set[str]
 
 def describe(recipe: Recipe, sample: Sample) -> dict[str, Variable]:
     """The formula's columns, then its derived factors."""
-    weights, counted = None, recipe.roles.weighting == "frequency"
+    weights, counted = None, recipe.roles.has_counts
     # A glimpse of a few rows still has the weights of all.
-    if sample.weights is not None and (
-        sample.positions is None or len(sample.positions) == sample.count
-    ):
-        weights = np.zeros(sample.chunk.length)
-        weights[sample.used(np.arange(len(weights)))] = sample.weights
+    if sample.weights is not None and len(sample.places) == sample.count:
+        weights = sample.on_chunk(sample.weights)
     as_levels = {
         factor.program.column: name
         for name, factor in recipe.factors.items()
@@ -200,7 +195,7 @@ def _stand_ins(
     ]
     if not readers:
         return {}
-    rows, found = sample.used(np.arange(sample.chunk.length)), {}
+    rows, found = sample.places, {}
     columns = {name: sample.chunk.columns[name].take(rows) for name in columns_of(readers)}
     for name in text.keys() & columns.keys():
         column = text[name].take(rows)

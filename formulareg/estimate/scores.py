@@ -60,14 +60,14 @@ class Scores:
     def of(cls, data: ModelData, root: Floats, typical: float, **given: Any) -> "Scores":
         added, sample, absorb = None, data.dataset.sample, data.roles.absorb
         if sample is not None and absorb and (len(absorb) == 1 or not data.roles.cluster):
-            weights = np.ones(sample.count) if sample.weights is None else sample.weights
+            weights = sample.weights_or_ones
             codes = [sample.grouping(name)[0] for name in absorb]
             shares = [weights / np.bincount(code, weights)[code] for code in codes]
             # Exact for one effect, and for a balanced panel.
             added = reduce(lambda a, b: a + b - a * b, shares) - weights / weights.sum()
         sparse = data.qr.amplification < SPARSE_AMPLIFICATION
         slack = data.least_slack if "line" in given else 100 * LEAST_CURVATURE
-        counted = data.weighting == "frequency"
+        counted = data.roles.has_counts
         return cls(Whitener(root), sparse, slack, typical, added, bool(absorb), counted, **given)
 
     def on(self, matrix: Matrix, sample: Sample) -> "Scores":

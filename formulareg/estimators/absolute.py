@@ -127,7 +127,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         64 * EPS * (np.abs(response) + abs(data.y_shift) + np.abs(design) @ np.abs(found.point))
     )
     residuals[np.abs(residuals) <= rounding] = 0.0
-    weights = np.ones(sample.count) if sample.weights is None else sample.weights
+    weights = sample.weights_or_ones
     losses = np.abs(residuals) + tilt * residuals
     total = float(weights @ losses) if closed.rss or closed.strength else 0.0
     counts = weights if data.dataset.counted else np.ones(sample.count)

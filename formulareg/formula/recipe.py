@@ -43,6 +43,11 @@ class Roles:
     def unit(self) -> str | None:
         return self.panel.unit if self.panel else None
 
+    @property
+    def has_counts(self) -> bool:
+        """Whether the weights are counts of identical rows."""
+        return self.weighting == "frequency"
+
     @cached_property
     def groups(self) -> tuple[str, ...]:
         """The columns that say which rows belong together in the likelihood."""

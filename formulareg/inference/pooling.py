@@ -5,12 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, spans_of
 from formulareg.data.sources import Chunks
 from formulareg.design.dataset import Dataset
 from formulareg.design.model_data import ModelData
@@ -200,7 +199,7 @@ def _covariance(fits: Sequence[Estimate]) -> Covariance:
     def no_rows(size: int) -> Any:
         return sparse.csr_array((0, size))
 
-    spans = tuple(slice(*ends) for ends in pairwise([0, *accumulate(sizes)]))
+    spans = tuple(spans_of(sizes))
     withheld, borrowed = (joined(name, len(fits), no_rows) for name in ("withheld", "borrowed"))
     return Covariance(
         every[0].kind,

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from formulareg.arrays import Ints, Mask
+from formulareg.arrays import Ints, Mask, lies_within
 
 # Below this many rows a round of array operations costs more than a Python loop.
 _SMALLEST_ROUND = 32
@@ -155,15 +155,6 @@ def overlaps(codes: Sequence[Ints], sizes: Sequence[int]) -> list[Overlap]:
     return tree
 
 
-def is_nested(code: Ints, outer: Ints) -> bool:
-    """Whether all the rows of each level of `code` share one level of `outer`."""
-    if code is outer:
-        return True
-    outer_level = np.empty(level_count(code), dtype=outer.dtype)
-    outer_level[code] = outer
-    return np.array_equal(outer_level[code], outer)
-
-
 def cluster_parameter_count(codes: Sequence[Ints], cluster_codes: Sequence[Ints]) -> int:
     """What the effects add to K in the clustered factor (n − 1)/(n − K), by fixest's default.
 
@@ -173,5 +164,5 @@ def cluster_parameter_count(codes: Sequence[Ints], cluster_codes: Sequence[Ints]
     return 1 + sum(
         level_count(code) - 1
         for code in codes
-        if not any(is_nested(code, cluster) for cluster in cluster_codes)
+        if not any(lies_within(code, cluster) for cluster in cluster_codes)
     )

@@ -96,7 +96,7 @@ def least_squares(
     (matrix, sample), own = rows, problem.likelihood.predictors[0]
     if sample.offset is not None:
         response = response - sample.used(sample.offset)
-    weights = np.ones(sample.count) if sample.weights is None else sample.weights
+    weights = sample.weights_or_ones
     point = np.zeros(own.basis.shape[1])
     if data.has_constant:
         level = float(weights @ response / weights.sum())

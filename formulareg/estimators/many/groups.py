@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Ints
-from formulareg.data.columns import either
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks
 from formulareg.design.dataset import Dataset
-from formulareg.design.sample import Dropped, Sample, draw, group_codes
+from formulareg.design.sample import Sample, chunk_groups, draw
 from formulareg.errors import FormulaRegError, counted, listing, warn
 from formulareg.estimators.many.plan import Opener, Plan, record
 from formulareg.estimators.model import Model
@@ -49,7 +48,7 @@ class _Sums(NamedTuple):
         return _Sums(keys, rows, invalid, self.unkeyed + other.unkeyed, grams)
 
 
-class Groups:
+class ByGroup:
     def __init__(
         self, formula: str, data: Any, by: tuple[str, ...], given: Options, scope: Mapping[str, Any]
     ) -> None:
@@ -121,17 +120,8 @@ class Groups:
 
 def _codes(by: tuple[str, ...], chunk: Chunk) -> tuple[Ints, pd.MultiIndex]:
     """Each row's group, even if a fit drops the row. A row with no label has the last code."""
-    gone = None
-    for name in by:
-        gone = either(gone, chunk.columns[name].missing)
-    rows = None if gone is None else np.flatnonzero(~gone)
-    own, labels = group_codes(Sample(chunk, {}, np.empty(0), None, rows, 0, Dropped()), by)
-    keys = pd.MultiIndex.from_arrays(labels)
-    if rows is None:
-        return own, keys
-    codes = np.full(chunk.length, len(keys))
-    codes[rows] = own
-    return codes, keys
+    codes, labels = chunk_groups(chunk, by)
+    return codes, pd.MultiIndex.from_arrays(labels)
 
 
 def _sums(by: tuple[str, ...], plan: Plan | None, sample: Sample) -> _Sums:
@@ -146,8 +136,8 @@ def _sums(by: tuple[str, ...], plan: Plan | None, sample: Sample) -> _Sums:
         _check_size(count, size)
         grams = Grams(np.zeros((count, size, size)), np.zeros((count, size)), np.zeros(count))
         if sample.count:
-            kinds = recipe.intercept, recipe.roles.weighting == "frequency"
-            grams = grams_by_group(plan.matrix(sample), sample.used(codes), count, *kinds)
+            matrix, used = plan.matrix(sample), sample.used(codes)
+            grams = grams_by_group(matrix, used, count, recipe.intercept, recipe.roles.has_counts)
     return _Sums(keys, rows[:-1], invalid, int(rows[-1]), grams)
 
 

@@ -12,10 +12,10 @@ import pandas as pd
 from formulareg.arrays import Floats, Ints
 from formulareg.data.columns import Column, numeric
 from formulareg.data.frames import Chunk
-from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks, Source
+from formulareg.data.sources import Chunks, Source, in_chunks
 from formulareg.design.learning import learn
 from formulareg.design.sample import Sample, one_number
-from formulareg.errors import FormulaRegError, NotAvailableError, listing
+from formulareg.errors import FormulaRegError, listing
 from formulareg.estimators.many.plan import Opener, Plan, record
 from formulareg.estimators.model import Model
 from formulareg.estimators.options import Options
@@ -28,7 +28,7 @@ _OUTCOME = "_outcome_"  # a column that stands for each in turn
 _BLOCK_VALUES, _FEWEST = 2**18, 8  # of a batch: its values, and its outcomes
 
 
-class Outcomes:
+class ByOutcome:
     def __init__(
         self,
         formula: str,
@@ -53,11 +53,7 @@ class Outcomes:
             taken = {*names, *beside}
             inputs += [name for name in source.names if name not in taken]
         if (whole := source.select([*dict.fromkeys([*inputs, *beside, *names])]).whole) is None:
-            raise NotAvailableError(
-                f"outcomes= needs all the rows at once, and this data comes in chunks. "
-                f"{ALL_ROWS_REMEDY}",
-                options=["outcomes", "stream"],
-            )
+            raise in_chunks("outcomes=", "outcomes")
         self._whole, self._inputs, self._options = whole, [*inputs, *beside], options
         timing = Roles(time=roles.time, panel=roles.panel)
         self._response = make_recipe(f"{self._left} ~ 1", [_OUTCOME, *self._inputs], timing, scope)
@@ -112,8 +108,8 @@ class Outcomes:
 
     def _solve(self, names: Sequence[str], sample: Sample) -> None:
         recipe, x = self.plan.spec.recipe, self.plan.matrix(sample).dense("outcomes=")
-        weights = np.ones(len(x)) if sample.weights is None else sample.weights
-        counts = weights if recipe.roles.weighting == "frequency" else np.ones(len(x))
+        weights = sample.weights_or_ones
+        counts = weights if recipe.roles.has_counts else np.ones(len(x))
         shift, roots = np.zeros(x.shape[1] + 1), np.sqrt(weights)
         shift[1:-1] = x[:, 1:].mean(axis=0) * recipe.intercept
         x = (x - shift[:-1]) * roots[:, None]

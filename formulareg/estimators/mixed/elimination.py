@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, spans_of
 from formulareg.numerics import stacks
 
 _LEAST_ROOT = 1e-20
@@ -94,13 +94,13 @@ def _eliminate_rest(
     done: list[Solved],
 ) -> tuple[float, Floats]:
     """The crossed factors together. They are added to `done`."""
-    ends = np.cumsum([size * count for size, count in shapes]).tolist()
-    spans, roots = list(map(slice, [0, *ends], ends)), [root for root, _ in pairs]
+    widths = [size * count for size, count in shapes]
+    spans, roots = spans_of(widths), [root for root, _ in pairs]
 
     def times(matrix: Floats, blocks: Sequence[Floats]) -> Floats:
         """A matrix times the block-diagonal one that has these for each factor's groups."""
         if all(block.size == 1 for block in blocks):
-            return matrix * np.repeat(blocks, np.diff([0, *ends]))
+            return matrix * np.repeat(blocks, widths)
         parts = (matrix[:, s].reshape(len(matrix), len(b), -1) for b, s in zip(blocks, spans))
         return np.hstack([(b.T @ part).reshape(len(matrix), -1) for b, part in zip(blocks, parts)])
 

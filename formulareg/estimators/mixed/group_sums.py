@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from formulareg.arrays import Floats, Ints, row_norms
+from formulareg.arrays import Floats, Ints, lies_within, row_norms
 from formulareg.design.groups import (
     Design,
     Parts,
@@ -191,13 +191,6 @@ def _check_counts(name: str, names: list[str], counts: Floats) -> None:
             f"{counted(len(names), 'random effect')} cannot be told from the rows' own errors. "
             + remedy
         )
-
-
-def lies_within(inner: Ints, outer: Ints) -> bool:
-    """Whether the rows of each inner group are all of one outer group."""
-    parents = np.empty(int(inner.max()) + 1, np.intp)
-    parents[inner] = outer
-    return np.array_equal(parents[inner], outer)
 
 
 def _elimination_order(

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, spans_of
 from formulareg.estimators.mixed.elimination import EffectSums, Solved, eliminate
 from formulareg.estimators.mixed.group_sums import GroupSums
 from formulareg.estimators.mixed.shapes import Factored
@@ -34,7 +33,7 @@ class RandomEffects:
 
     @cached_property
     def spans(self) -> list[slice]:
-        return [slice(*ends) for ends in pairwise([0, *accumulate(s.size for s in self.shapes)])]
+        return spans_of(shape.size for shape in self.shapes)
 
     def solve(self, theta: Floats) -> tuple[float, Floats, list[Solved]]:
         """The latest answer is kept, since the one at the optimum is wanted several times."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, lies_within
 from formulareg.design.model_data import ModelData
 from formulareg.errors import FormulaRegError
 from formulareg.estimate.distribution import VARIANCE
@@ -44,10 +44,12 @@ class MixedSetting:
         log_variance = None if part is None else LogVariance.of(part)
         groups, effects, start = _random_effects(data, basis)
         start = np.append(np.zeros(log_variance.size if log_variance else 0), start)
-        if repeated is None and not (effects and log_variance):
-            assert effects or log_variance
-            alone = effects or Diagonal(data.scan, basis, log_variance, data.dataset.counted)  # type: ignore[arg-type]
-            return cls(data, alone, start, groups, None, log_variance)
+        if repeated is None and effects and not log_variance:
+            return cls(data, effects, start, groups, None, None)
+        if repeated is None and log_variance and not effects:
+            diagonal = Diagonal(data.scan, basis, log_variance, data.roles.has_counts)
+            return cls(data, diagonal, start, groups, None, log_variance)
+
         matrix, sample = data.whole()
         table = VisitTable.of(repeated, sample, len(data.qr.target) + 1) if repeated else None
         rows, shape = basis.whole(matrix, sample), None
@@ -64,11 +66,11 @@ class MixedSetting:
                 table, shape, *map(table.spread, (rows, columns, offset[:, None]))
             )
         else:
-            _check_units(table, groups)
+            if table is not None:
+                _check_units(table, groups)
             rows = np.hstack([rows, *(own.T for own in group_sums.weighted_columns(data, groups))])
-            is_counted = data.dataset.counted and sample.weights is not None
-            copies = sample.weights if is_counted else np.ones(sample.count)
-            structure = Combined(effects, groups, rows, table, shape, columns, offset, copies)  # type: ignore[arg-type]
+            copies = sample.weights_or_ones if data.roles.has_counts else np.ones(sample.count)
+            structure = Combined(effects, groups, rows, table, shape, columns, offset, copies)
         return cls(data, structure, start, groups, table, log_variance)
 
     def deviance(self, is_reml: bool, structure: Structure | None = None) -> Deviance:
@@ -106,10 +108,10 @@ def _check_not_fixed(groups: GroupSums) -> None:
         )
 
 
-def _check_units(table: VisitTable | None, groups: list[GroupSums]) -> None:
-    for own in groups if table else ():
-        assert table is not None and own.codes is not None
-        if not group_sums.lies_within(table.places[1], own.codes):
+def _check_units(table: VisitTable, groups: list[GroupSums]) -> None:
+    for own in groups:
+        assert own.codes is not None
+        if not lies_within(table.places[1], own.codes):
             raise FormulaRegError(
                 f"with repeated=, each {table.repeated.unit} must lie within one group of "
                 f"{own.name}, and some do not. Make {own.name} a fixed effect, or use random "

@@ -86,9 +86,8 @@ def _sum_rows(
 ) -> Any:
     """A task gets M's rows over their σ, the columns, log σ², and each row's copies."""
     columns, offset = log_variance.on(sample)
-    logs, ones = columns @ theta + offset, np.ones(sample.count)
-    weights = ones if sample.weights is None else sample.weights
-    roots, copies = np.sqrt(weights * np.exp(-logs)), weights if counted else ones
+    logs, weights = columns @ theta + offset, sample.weights_or_ones
+    roots, copies = np.sqrt(weights * np.exp(-logs)), weights if counted else np.ones(sample.count)
 
     def on_block(span: slice, block: Floats) -> Any:
         rows = basis.rows(matrix, span, block) * roots[span, None]

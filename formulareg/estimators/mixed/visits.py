@@ -1,11 +1,10 @@
 """Rows as a table of visits by units. Units that came to the same visits sit side by side."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from formulareg.arrays import Floats, Ints, Mask
+from formulareg.arrays import Floats, Ints, Mask, spans_of
 from formulareg.design.groups import visit_order
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError, listing
@@ -62,7 +61,7 @@ class VisitTable:
 
     def spans(self, width: int) -> list[slice]:
         """Each pattern's columns, in a table with this many values a unit."""
-        return [slice(*ends) for ends in pairwise([0, *(np.cumsum(self.counts) * width).tolist()])]
+        return spans_of((self.counts * width).tolist())
 
     def spread(self, rows: Floats) -> Floats:
         """visits × units × values, with zeros for the visits that were missed."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, lies_within
 from formulareg.design.sample import Sample
 from formulareg.numerics import panel
 from formulareg.numerics.absorb import Absorber
@@ -33,19 +33,19 @@ class CrossedEffects:
         """None if no effect crosses. With `include_nested`, every effect counts as crossing."""
         clusters = sample.grouping(cluster)[0]
         effects = [sample.grouping(name)[0] for name in absorb]
-        inside = [not include_nested and panel.is_nested(codes, clusters) for codes in effects]
+        inside = [not include_nested and lies_within(codes, clusters) for codes in effects]
         crossed: list[Ints] = []
         # Years add nothing to the years of each region, so finer effects come first.
         for codes in sorted(
             (codes for codes, is_inside in zip(effects, inside) if not is_inside),
             key=lambda codes: -panel.level_count(codes),
         ):
-            if not any(panel.is_nested(finer, codes) for finer in crossed):
+            if not any(lies_within(finer, codes) for finer in crossed):
                 crossed.append(codes)
         if not crossed:
             return None
         nested = [codes for codes, is_inside in zip(effects, inside) if is_inside]
-        weights = np.ones(sample.count) if sample.weights is None else sample.weights
+        weights = sample.weights_or_ones
         return cls(clusters, crossed, nested, weights, rank)
 
     @property

@@ -59,7 +59,7 @@ def robust(fit: Estimate, se: str) -> Meat:
     rule = "HC3" if is_jackknife else se
     if se == "kernel":  # the rows' derivatives have one variance, though the fit meets some rows
         sample, quantile = data.whole()[1], fit.quantile or 0.5
-        signs = np.ones(sample.count) if sample.weights is None else sample.weights
+        signs = sample.weights_or_ones
         scores = replace(scores, multipliers=signs * math.sqrt(4 * quantile * (1 - quantile)))
     sums = data.scan(
         partial(_sums, scores, rule, min(least, _HIGH_LEVERAGE), nothing), _Sums.__add__
