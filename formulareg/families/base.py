@@ -1,6 +1,7 @@
 """What a family is: the distribution of one row's outcome, given its linear predictor."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -74,9 +75,8 @@ class Family:
 
     def tails(self, y: Floats, eta: Floats, **parameters: Any) -> tuple[Floats, Floats]:
         """The logs of the chances of a lower outcome than each row's, and of a higher one."""
-        return self.logcdf(y - self.is_discrete, eta, **parameters), self.logsf(
-            y, eta, **parameters
-        )
+        below = self.logcdf(y - self.is_discrete, eta, **parameters)
+        return below, self.logsf(y, eta, **parameters)
 
     def is_lumped(self, y: Floats) -> Any:
         """For which rows `logpdf` is the log of a chance, and not of a density."""
@@ -209,6 +209,40 @@ class Family:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+@dataclass(frozen=True)
+class BuiltIn(Family):
+    """One of ours. It has a formula for `derivatives`, and `family=` takes its name."""
+
+    def logpdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.derivatives(y, eta, **parameters).value
+
+    @property
+    def argument(self) -> Any:
+        return self.name
+
+
+class Wrapper(Family):
+    """Stands in for another family, and has its declaration, its tails and its quantiles."""
+
+    def __init__(self, family: Family) -> None:
+        self.family, self.name, self.parameters = family, family.name, family.parameters
+        self.link, self.ratio, self.is_discrete = family.link, family.ratio, family.is_discrete
+        self.needs_robust_errors = family.needs_robust_errors
+
+    def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
+        return self.family.quantile(share, eta, **parameters)
+
+    def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.family.logcdf(y, eta, **parameters)
+
+    def logsf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        return self.family.logsf(y, eta, **parameters)
+
+    def require_quantiles(self) -> None:
+        super().require_quantiles()
+        self.family.require_quantiles()
 
 
 def _own_step(function: RowFunction, at: Sequence[Any], place: int) -> Any:

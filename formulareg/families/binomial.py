@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Mask
-from formulareg.families.base import Family
+from formulareg.families.base import BuiltIn
 from formulareg.families.differences import Derivatives
 from formulareg.families.gaussian import Gaussian
 from formulareg.families.links import LINKS
@@ -20,7 +20,7 @@ _LONGEST_STEP = 4.0  # on the scale of the link, which a rare event would otherw
 
 
 @dataclass(frozen=True)
-class Binomial(Family):
+class Binomial(BuiltIn):
     """Grouped outcomes have a column of successes and one of failures."""
 
     is_grouped: bool = False
@@ -37,16 +37,9 @@ class Binomial(Family):
         """A single yes or no can have no other spread than its mean implies."""
         return self.is_grouped
 
-    @property
-    def argument(self) -> Any:
-        return self.name
-
     def log_chance(self, eta: Floats) -> Curve:
         """Of a success. That of a failure is the same at −eta."""
         return log_expit(eta)
-
-    def logpdf(self, y: Floats, eta: Floats) -> Floats:
-        return self.derivatives(y, eta).value
 
     def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
         if not self.is_grouped:

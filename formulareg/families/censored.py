@@ -7,13 +7,13 @@ import numpy as np
 
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.errors import NotAvailableError
-from formulareg.families.base import Family
+from formulareg.families.base import Family, Wrapper
 from formulareg.families.differences import Derivatives
 from formulareg.families.location_scale import LocationScale
 from formulareg.formula.responses import recorded
 
 
-class Censored(Family):
+class Censored(Wrapper):
     """With `is_time`, the outcome is a time to an event, and its median stands for its mean."""
 
     separation = (
@@ -22,9 +22,8 @@ class Censored(Family):
     )
 
     def __init__(self, family: Family, is_time: bool) -> None:
-        self.family, self.is_time = family, is_time
-        self.name, self.link, self.parameters = family.name, family.link, family.parameters
-        self.needs_robust_errors = family.needs_robust_errors
+        super().__init__(family)
+        self.is_time = is_time
         self.has_proportional_hazards = family.has_proportional_hazards
         self.ratio = "time ratio" if is_time and family.ratio else family.ratio
 
@@ -51,15 +50,6 @@ class Censored(Family):
         if self.is_time and not self.is_plain:
             return self.family.quantile(0.5, eta, **parameters)
         return self.family.mean(eta, **parameters)
-
-    def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
-        return self.family.quantile(share, eta, **parameters)
-
-    def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
-        return self.family.logcdf(y, eta, **parameters)
-
-    def logsf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
-        return self.family.logsf(y, eta, **parameters)
 
     def logpdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
         return self.derivatives(y, eta, **parameters).value
@@ -166,9 +156,6 @@ class Censored(Family):
 
     def limit(self, parameter: str, is_upper: bool) -> str:
         return self.family.limit(parameter, is_upper)
-
-    def require_quantiles(self) -> None:
-        self.family.require_quantiles()
 
     def require_exact(self, member: str) -> None:
         raise NotAvailableError(

@@ -1,22 +1,20 @@
 """Counts, whose mean is the exponential of eta: Poisson, and the negative binomial."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Mask
-from formulareg.families.base import Family
+from formulareg.families.base import BuiltIn, Family
 from formulareg.families.differences import Derivatives
 from formulareg.families.stirling import by_count, log_factorial, stirling_error
 
 _FRACTIONS = "Not whole"
 
 
-@dataclass(frozen=True)
-class Poisson(Family):
+class Poisson(BuiltIn):
     """With robust errors it suits any outcome from zero up, whole or not."""
 
     name, title, regression = "poisson", "Poisson regression", "Poisson regression"
@@ -25,13 +23,6 @@ class Poisson(Family):
         "That happens where a level has no counts at all. Merge such levels, use fewer terms, or "
         "add a small ridge=."
     )
-
-    @property
-    def argument(self) -> Any:
-        return self.name
-
-    def logpdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
-        return self.derivatives(y, eta, **parameters).value
 
     def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
         means = np.exp(eta)
@@ -80,11 +71,8 @@ class NegativeBinomial(Poisson):
     def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
         theta, means = parameters["theta"], np.exp(eta)
         rising, slope, bend = by_count(lambda counts: _log_rising(counts, theta), y)
-        logs, share, rest = (
-            np.log1p(means / theta),
-            means / (theta + means),
-            theta / (theta + means),
-        )
+        logs = np.log1p(means / theta)
+        share, rest = means / (theta + means), theta / (theta + means)
         score, curvature = (y - means) * rest, (y + theta) * share * rest
         value = rising - log_factorial(y) + y * eta - (y + theta) * logs
         first = [score, slope - theta * logs + (y + theta) * share]

@@ -1,32 +1,23 @@
 """Positive amounts, such as costs, whose spread is in proportion to their mean."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Mask
-from formulareg.families.base import Family
+from formulareg.families.base import BuiltIn
 from formulareg.families.differences import Derivatives
 from formulareg.families.stirling import LOG_ROOT_2PI, stirling_error
 
 
-@dataclass(frozen=True)
-class Gamma(Family):
+class Gamma(BuiltIn):
     """The variance is mean² / shape."""
 
     name, title, regression = "gamma", "Gamma regression", "gamma regression"
     link, ratio, needs_robust_errors = "log", "ratio of means", True
     parameters = {"shape": "log"}  # noqa: RUF012
-
-    @property
-    def argument(self) -> Any:
-        return self.name
-
-    def logpdf(self, y: Floats, eta: Floats, shape: float) -> Floats:
-        return self.derivatives(y, eta, shape=shape).value
 
     def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
         shape, logs = parameters["shape"], np.log(y)

@@ -7,7 +7,7 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
-from formulareg.families.base import Family
+from formulareg.families.base import Family, Wrapper
 from formulareg.families.links import LINKS
 
 # The trapezoid rule in t, where the outcome is a sinh(t) from a peak, resolves any width of it.
@@ -19,13 +19,11 @@ _WHOLE = 1e-3  # how near to 1 the chances must add up
 _CONSTANT = 1e-6  # as a share of eta's range
 
 
-class Integrated(Family):
+class Integrated(Wrapper):
     """It stands in for a family once that is fitted, and adds what the family left unsaid."""
 
     def __init__(self, family: Family, y: Floats, eta: Floats, at: Mapping[str, float]) -> None:
-        self.family, self.name, self.parameters = family, family.name, family.parameters
-        self.link, self.is_discrete = family.link, family.is_discrete
-        self.ratio = family.ratio
+        super().__init__(family)
         self._spread = float(np.std(y - eta)) or 1.0
         self._counts = np.arange(min(20 * np.abs(y).max() + 200, _MOST_COUNTS))
         self._support: str | None = None
@@ -70,10 +68,8 @@ class Integrated(Family):
         logs = log_densities(link.inverse(rough)) + np.log(link.slope(rough))
         peaks = np.where(np.isfinite(logs), logs, -np.inf).argmax(axis=1)
         linked = rough[np.arange(len(eta)), peaks, None] + unit * np.sinh(_T)
-        nodes, widths = (
-            link.inverse(linked),
-            link.slope(linked) * unit * np.cosh(_T) * (_T[1] - _T[0]),
-        )
+        nodes = link.inverse(linked)
+        widths = link.slope(linked) * unit * np.cosh(_T) * (_T[1] - _T[0])
         return nodes, np.nan_to_num(np.exp(log_densities(nodes)) * widths, posinf=0.0)
 
     def _find_support(self, y: Floats, eta: Floats, at: Mapping[str, float]) -> str | None:
@@ -122,19 +118,6 @@ class Integrated(Family):
 
     def logpdf(self, y: Any, eta: Any, *parameters: Any, **named: Any) -> Any:
         return self.family.logpdf(y, eta, *parameters, **named)
-
-    def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
-        return self.family.quantile(share, eta, **parameters)
-
-    def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
-        return self.family.logcdf(y, eta, **parameters)
-
-    def logsf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
-        return self.family.logsf(y, eta, **parameters)
-
-    def require_quantiles(self) -> None:
-        super().require_quantiles()
-        self.family.require_quantiles()
 
     def contains(self, other: Family) -> Any:
         return self.family.contains(other.family if isinstance(other, Integrated) else other)

@@ -1,13 +1,12 @@
 """Families in which the outcome, or its log, is eta plus σ times a standard variable z."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.families.base import Family
+from formulareg.families.base import BuiltIn
 from formulareg.families.differences import STEP, Derivatives
 from formulareg.families.links import LINKS
 
@@ -15,8 +14,7 @@ from formulareg.families.links import LINKS
 Curve = tuple[Floats, Floats, Floats]
 
 
-@dataclass(frozen=True)
-class LocationScale(Family):
+class LocationScale(BuiltIn):
     """A subclass describes z alone. Any further parameters are those of z's shape."""
 
     link = "identity"
@@ -40,8 +38,9 @@ class LocationScale(Family):
         """From z to the outcome as it was observed."""
         return -np.log(sigma) - (np.log(y) if self.link == "log" else 0.0)
 
-    def logpdf(self, y: Floats, eta: Floats, sigma: Any, **shape: Any) -> Floats:
-        density = self.density(self.standardised(y, eta, sigma), **shape)[0]
+    def logpdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
+        sigma = parameters.pop("sigma")
+        density = self.density(self.standardised(y, eta, sigma), **parameters)[0]
         return np.asarray(density + self.log_jacobian(y, sigma))
 
     def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
@@ -76,10 +75,6 @@ class LocationScale(Family):
 
     def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
         return [{"sigma": float(np.sqrt(np.mean(residuals**2))) or 1.0}]
-
-    @property
-    def argument(self) -> Any:
-        return self.name if self == type(self)() else self
 
 
 def chained(

@@ -33,6 +33,10 @@ class Student(LocationScale):
         return {"sigma": "log_square"} | ({} if self.df else {"df": "log"})
 
     @property
+    def argument(self) -> Any:
+        return self if self.df else self.name
+
+    @property
     def title(self) -> str:
         return "Student's t regression" + (f" on {self.df:g} df" if self.df else "")
 
@@ -62,10 +66,8 @@ class Student(LocationScale):
         )
 
     def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Curve:
-        nearer, (density, slope, bend) = (
-            special.stdtr(shape.get("df", self.df), -np.abs(z)),
-            self.density(z, **shape),
-        )
+        nearer = special.stdtr(shape.get("df", self.df), -np.abs(z))
+        density, slope, bend = self.density(z, **shape)
         # Where the chance underflows, it is near the density over the slope of the density's log.
         far = density - np.log(np.abs(slope) * (1 - bend / slope**2))
         logs = np.where(nearer > 1e-290, np.log(nearer), far)

@@ -173,3 +173,19 @@ def test_a_corner_gives_no_made_up_errors(terms):
     family = own(lambda self, y, eta, scale: stats.laplace.logpdf(y, eta, scale), {"scale": "log"})
     with pytest.raises(FormulaRegError, match="corner"):
         fit(f"wild ~ {terms}", DATA, family=family)
+
+
+def test_robust_errors_allow_for_the_wrong_shape_as_they_do_with_a_built_in_family():
+    random = np.random.default_rng(0)
+    x = random.normal(size=2_000)
+    data = {"x": x, "y": random.negative_binomial(1, 1 / (1 + np.exp(1 + 0.3 * x)))}
+    family = own(
+        lambda self, y, eta: stats.poisson.logpmf(y, np.exp(eta)),
+        logcdf=lambda self, y, eta: stats.poisson.logcdf(y, np.exp(eta)),
+        logsf=lambda self, y, eta: stats.poisson.logsf(y, np.exp(eta)),
+        is_discrete=True,
+        needs_robust_errors=True,
+    )
+    ours, theirs = (fit("y ~ x", data, family=each).checks() for each in ("poisson", family))
+    assert "robust standard errors hold" in ours.loc["distribution", "finding"]
+    assert theirs.loc["distribution", "verdict"] == ours.loc["distribution", "verdict"]
