@@ -114,9 +114,8 @@ def _from_arrow(name: str, array: Any, copy: bool) -> Column:
     elif pa.types.is_string_view(kind):
         array = array.cast(pa.large_string())
     elif pa.types.is_dictionary(kind) and pa.types.is_unsigned_integer(kind.index_type):
-        array = array.cast(
-            pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
-        )  # as from Polars
+        # Polars gives such indices, which cannot hold the -1 of a missing value.
+        array = array.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
     kind = array.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return text_from_arrow(array)

@@ -14,6 +14,8 @@ from formulareg.design.model_data import ModelData
 from formulareg.estimate.stages import Identification
 from formulareg.numerics.residuals import Line
 
+MODEL_BASED = ("classical", "information", "KR", "none")  # the kinds of error that need no sandwich
+
 
 @dataclass(frozen=True)
 class Coefficients:
@@ -105,7 +107,7 @@ class Covariance:
     @property
     def is_robust(self) -> bool:
         """Whether it holds although the model is wrong about the outcome's spread."""
-        return self.kind not in ("classical", "information", "KR", "none")
+        return self.kind not in MODEL_BASED
 
     @property
     def has_own_df(self) -> bool:

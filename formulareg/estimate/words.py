@@ -3,6 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
+from formulareg.arrays import Floats, row_norms
+from formulareg.numerics.solvers.base import Trace
+
 
 @dataclass(frozen=True)
 class Method:
@@ -39,6 +44,15 @@ class Verification:
     method: str
     solver: str
     iterations: int
+
+    @classmethod
+    def of_step(
+        cls, step: Floats, values: Floats, root: Floats, distance: float, method: str, trace: Trace
+    ) -> "Verification":
+        """From one further Newton step in the coefficients, of this length in standard errors."""
+        sizes = np.maximum(np.abs(values), row_norms(root))
+        gap = float(np.max(np.abs(step) / np.where(sizes > 0, sizes, 1.0)))
+        return cls(True, gap, distance**2 / 2, distance, method, "newton", trace.iterations)
 
 
 def percentile(quantile: float) -> str:

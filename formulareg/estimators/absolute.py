@@ -68,21 +68,21 @@ needs_all_rows = _label
 
 def describe(data: ModelData, options: Options, is_unique: bool) -> Method:
     likelihood = " (Laplace maximum likelihood)" * (data.weighting != "sampling")
-    name, loss, more = f"Least absolute deviations{likelihood}", "|residual|", {}
+    name, loss = f"Least absolute deviations{likelihood}", "|residual|"
+    estimation = ""
     if tilt := 2 * options.quantile - 1:
         name = f"Quantile regression for the {percentile(options.quantile)}"
         loss = f"(|residual| {'+' if tilt > 0 else '−'} {abs(tilt):.10g}·residual)"
         estimation = f"The {percentile(options.quantile)} was fitted by minimising {{}}."
-        more = {"regression": "linear quantile regression", "estimation": estimation}
     return words.method(
         options,
         data.spec,
         name=name,
         label=_label(options),
         summed=f"Σ {'weight·' * bool(data.roles.weights)}{loss}",
-        facts=(),
+        regression="linear quantile regression" if tilt else "linear regression",
+        estimation=estimation,
         cautions=() if is_unique else (_NOT_UNIQUE.format("pinball" if tilt else "absolute"),),
-        **more,
     )
 
 
@@ -146,7 +146,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         rss=residual_ss(data, coefficients) if total else 0.0,
         trace=found.trace,
         route=space.coefficients(np.array(found.trace.points)),
-        verification=Verification(True, *gaps, "duality", "exact", len(found.trace.rows) - 1),
+        verification=Verification(True, *gaps, "duality", "exact", found.trace.iterations),
     )
     solution = with_bread(solution, space, hessian, of_penalty)
     rows = row_scores(weights * (found.dual + tilt), curvatures)

@@ -115,7 +115,7 @@ def _minimise(
     solution = with_bread(solution, space, hessian, objective.penalty_hessian(point))
 
     # There is no closed form to compare with, so the check is that Newton would stay put.
-    root = _inverse_root(hessian)
+    root = _cholesky_root(hessian)
     reach = objective.design @ root
     if not np.isfinite(root).all() or (rss and _is_flat(objective, point, reach, scores)):
         raise _no_minimum(solver, trace)
@@ -142,7 +142,7 @@ def _minimise(
     if not math.isfinite(coef_gap + gain):
         raise _no_minimum(solver, trace)
     gaps = coef_gap, gain, se_gap
-    solution.verification = Verification(True, *gaps, "gradient", solver.name, len(trace.rows) - 1)
+    solution.verification = Verification(True, *gaps, "gradient", solver.name, trace.iterations)
     return solution, scores, curvatures
 
 
@@ -168,7 +168,7 @@ def _no_minimum(solver: Solver, trace: Trace) -> FormulaRegError:
     )
 
 
-def _inverse_root(hessian: Floats) -> Floats:
+def _cholesky_root(hessian: Floats) -> Floats:
     """NaN if the loss has no curvature in some direction, which leaves no standard errors."""
     factor, failed = lapack.dpotrf(hessian)
     return np.full(hessian.shape, np.nan) if failed else lapack.dtrtri(factor)[0]
@@ -178,7 +178,7 @@ def with_bread(
     solution: Solution, space: coordinates.Coordinates, hessian: Floats, of_penalty: Floats | None
 ) -> Solution:
     """The solution with the root of this Hessian, and the effective df that its penalty leaves."""
-    root = _inverse_root(hessian) if solution.rss else np.eye(len(hessian))  # its errors are 0
+    root = _cholesky_root(hessian) if solution.rss else np.eye(len(hessian))  # its errors are 0
     lost = 0.0 if of_penalty is None else float(np.sum(root * (of_penalty @ root)))
     df = len(hessian) - lost if math.isfinite(lost) else solution.df
     return replace(solution, root=space.basis @ root, meat=None, df=df, is_closed_form=False)

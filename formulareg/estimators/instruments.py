@@ -17,7 +17,6 @@ from formulareg.estimators import least_squares, words
 from formulareg.estimators.least_squares import default_se
 from formulareg.estimators.least_squares.solution import Solution, as_estimate, residual_ss
 from formulareg.estimators.options import Options
-from formulareg.families import Gaussian
 from formulareg.formula import names
 from formulareg.formula.recipe import Recipe, make_recipe
 from formulareg.formula.vocabulary import SHIFTS
@@ -31,7 +30,7 @@ _NEW = 1e-7  # the share of a column's length that must be its own
 
 def check(options: Options) -> None:
     for option, is_used in [
-        ("family", options.family not in (None, Gaussian())),
+        ("family", not options.is_gaussian),
         (options.loss_option, options.loss != "squared"),
         ("ridge" if options.ridge else "penalty", options.is_penalised),
         ("variance", options.variance),

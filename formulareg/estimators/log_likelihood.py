@@ -104,11 +104,8 @@ class _Gaussian(_OfResiduals):
         return -in_design_columns(self.data, self.penalty).evaluate(self.point(theta))[0]
 
     def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
-        objective, point, slopes = (
-            in_design_columns(self.data, self.penalty),
-            self.point(theta),
-            self._slopes,
-        )
+        objective = in_design_columns(self.data, self.penalty)
+        point, slopes = self.point(theta), self._slopes
         return -objective.evaluate(point)[1] @ slopes, -slopes.T @ objective.hessian(point) @ slopes
 
 
@@ -116,10 +113,8 @@ class _Laplace(_OfResiduals):
     other_names = ("log_scale",)
 
     def value(self, theta: Floats) -> float:
-        data, total = (
-            self.data,
-            absolute.total_loss(self.data, self.point(theta)[:-1], self.penalty),
-        )
+        data = self.data
+        total = absolute.total_loss(data, self.point(theta)[:-1], self.penalty)
         return absolute.log_likelihood(data.nobs, total, math.exp(theta[-1]), data.log_weights)
 
     def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:

@@ -20,6 +20,8 @@ from formulareg.errors import (
 )
 from formulareg.estimate import Estimate
 from formulareg.estimate.capabilities import PenaltyPath
+from formulareg.estimate.distribution import VARIANCE
+from formulareg.estimate.parameters import MODEL_BASED
 from formulareg.estimators import (
     absolute,
     custom,
@@ -33,7 +35,7 @@ from formulareg.estimators.lasso.path import lasso_path
 from formulareg.estimators.least_squares.ridge_cv import ridge_path
 from formulareg.estimators.least_squares.row_space import row_space
 from formulareg.estimators.options import Options, Ridge
-from formulareg.families import Gaussian, for_response
+from formulareg.families import for_response
 from formulareg.formula.grouping import split_random
 from formulareg.inference.aliasing import dependencies
 from formulareg.inference.covariance.kinds import NeweyWest
@@ -72,7 +74,7 @@ def estimator_for(options: Options) -> Estimator:
         return instruments
     if mixed.is_wanted(options):
         return mixed
-    if options.variance or options.family not in (None, Gaussian()):
+    if options.variance or not options.is_gaussian:
         return likelihood
     if options.loss == "absolute":
         return absolute
@@ -124,7 +126,7 @@ class Model:
         if terms := split_random(formula)[1]:
             options = replace(options, roles=replace(options.roles, random=terms))
         checked(options)
-        parts = {"variance": options.variance} if options.variance else {}
+        parts = {VARIANCE: options.variance} if options.variance else {}
         if options.instruments:
             parts[INSTRUMENTS] = f"~ {options.instruments.partition('~')[2].strip()}"
         parts |= {term.name: f"~ {term.effects}" for term in terms if term.has_slopes}
@@ -176,7 +178,7 @@ class Model:
         ):
             # A table with a row for each coefficient has nothing but its family to go by.
             found.covariance = replace(found.covariance, cautions=(_SATURATED,))
-        elif se not in ("classical", "information", "KR", "none"):
+        elif se not in MODEL_BASED:
             found.covariance = sandwich(found, se)
         elif se == "information" and found.covariance.is_erratic and not found.is_penalised:
             found.covariance = with_row_df(found)
@@ -273,9 +275,10 @@ def _path(data: ModelData, options: Options, include: float | None = None) -> Pe
 
 
 def _prepared(dataset: Dataset, options: Options) -> ModelData:
-    purpose = estimator_for(options).needs_all_rows(options)
-    if purpose := purpose or "NeweyWest" * isinstance(options.se, NeweyWest):
+    if purpose := estimator_for(options).needs_all_rows(options):
         dataset.whole(purpose)
+    elif isinstance(options.se, NeweyWest):
+        dataset.whole("NeweyWest")
     if options.instruments:
         return with_instruments(dataset, prepare)
     if not (options.ridge or options.lasso):

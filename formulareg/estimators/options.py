@@ -3,11 +3,11 @@
 import math
 import numbers
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from formulareg import equivalents
 from formulareg.errors import FormulaRegError, check_choice
-from formulareg.families import Family, resolve_family
+from formulareg.families import Family, Gaussian, resolve_family
 from formulareg.formula.derived import Panel
 from formulareg.formula.grouping import Repeated
 from formulareg.formula.recipe import Roles
@@ -66,6 +66,9 @@ class Lasso:
             )
 
 
+_Shrinking = TypeVar("_Shrinking", Ridge, Lasso)
+
+
 def _check_penalty(option: str, strength: Any, standardize: Any, seed: Any) -> None:
     is_number = isinstance(strength, numbers.Real) and not isinstance(strength, bool)
     if not (0 <= strength < math.inf if is_number else str(strength) == "cv"):
@@ -117,6 +120,10 @@ class Options:
         return resolve_solver(self.solver)
 
     @property
+    def is_gaussian(self) -> bool:
+        return self.family in (None, Gaussian())
+
+    @property
     def loss_option(self) -> str:
         """The option that set the loss, for messages."""
         return "loss" if self.quantile == 0.5 else "quantile"
@@ -165,10 +172,6 @@ def make_options(
             "penalty= takes a Penalty(value, gradient). For ridge, use ridge=; for lasso, lasso=.",
             options=["ridge", "lasso"],
         )
-    if not isinstance(ridge, Ridge):
-        ridge = None if ridge is None or (type(ridge) is float and not ridge) else Ridge(ridge)
-    if not isinstance(lasso, Lasso):
-        lasso = None if lasso is None or (type(lasso) is float and not lasso) else Lasso(lasso)
     if se is not None and not isinstance(se, NeweyWest):
         check_choice("se", se, ("classical", "jackknife", *ROBUST, *CLUSTERED, "KR"))
     if reml is not None:
@@ -185,7 +188,7 @@ def make_options(
     options = Options(
         roles if panel is None else _with_panel(roles, panel),
         se,
-        ridge if ridge is not None and ridge.strength != 0 else None,
+        _penalty(Ridge, ridge),
         loss if quantile is None else "absolute",
         penalty,
         solver,
@@ -193,13 +196,19 @@ def make_options(
         None if family is None else resolve_family(family),
         None if variance is None else _one_sided("variance", variance),
         reml,
-        lasso=lasso if lasso is not None and lasso.strength != 0 else None,
+        lasso=_penalty(Lasso, lasso),
         instruments=None if instruments is None else _two_sided(instruments),
         quantile=0.5 if quantile is None else float(quantile),
     )
     _check_weighting(options)
     _check_clusters(options)
     return options
+
+
+def _penalty(kind: type[_Shrinking], given: Any) -> _Shrinking | None:
+    """A strength of zero is no penalty."""
+    penalty = given if given is None or isinstance(given, kind) else kind(given)
+    return penalty if penalty and penalty.strength != 0 else None
 
 
 def _check_quantile(quantile: Any, loss: Any) -> None:
@@ -292,13 +301,11 @@ def _check_weighting(options: Options) -> None:
             "Leave se= out.",
             options=["se"],
         )
-    if options.roles.weighting != "frequency":
+    if not options.roles.has_counts:
         return
-    if (
-        timed := "NeweyWest"
-        if isinstance(options.se, NeweyWest)
-        else "panel=" * bool(options.roles.panel)
-    ):
+    is_newey_west = isinstance(options.se, NeweyWest)
+    if is_newey_west or options.roles.panel:
+        timed = "NeweyWest" if is_newey_west else "panel="
         raise FormulaRegError(
             f"{timed} needs one row for each time, so Frequency weights have no meaning with it.",
             options=["panel"],

@@ -162,10 +162,8 @@ def combined(
         upper = np.where(np.isclose(lower, upper, _ROUNDING, 0.0), lower, upper)
         refuse(lower > upper, "the lower end is above the upper in {rows}. Correct those.")
     else:
-        left, right = (
-            _end(given.get("left", np.nan), -np.inf),
-            _end(given.get("right", np.nan), np.inf),
-        )
+        left = _end(given.get("left", np.nan), -np.inf)
+        right = _end(given.get("right", np.nan), np.inf)
         refuse(left >= right, "the left limit is not below the right one in {rows}. Correct those.")
         lower = np.where(first <= left, -np.inf, np.minimum(first, right))
         upper = np.where(first >= right, np.inf, np.maximum(first, left))

@@ -86,10 +86,8 @@ class ActiveSet:
         if is_settled and not count:  # its pivot has more digits as the length of a residual
             mix = lapack.dtrtrs(self.factor, above[:, 0])[0]
             ridge = self.ridge[entering[0]] + self.ridge[self.active] @ mix**2
-            corner[0, 0], count = (
-                max(norm(new[0] - mix @ used) ** 2 + ridge, _LEAST_PIVOT) ** 0.5,
-                1,
-            )
+            pivot = max(norm(new[0] - mix @ used) ** 2 + ridge, _LEAST_PIVOT)
+            corner[0, 0], count = pivot**0.5, 1
         factor = np.zeros((old + count, old + count), order="F")
         factor[:old, :old], factor[:old, old:] = self.factor, above[:, :count]
         factor[old:, old:] = corner[:count, :count]

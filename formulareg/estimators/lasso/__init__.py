@@ -16,7 +16,6 @@ from formulareg.estimators.lasso.problem import Problem
 from formulareg.estimators.least_squares.newton_check import log_likelihood
 from formulareg.estimators.least_squares.solution import Solution, as_estimate
 from formulareg.estimators.options import Options
-from formulareg.families import Gaussian
 from formulareg.numerics.lasso import GAP, not_solved
 from formulareg.numerics.solvers.base import Trace
 
@@ -24,7 +23,7 @@ from formulareg.numerics.solvers.base import Trace
 def check(options: Options) -> None:
     roles, ridge = options.roles, options.ridge
     for option, is_given in {
-        "family": options.family not in (None, Gaussian()),
+        "family": not options.is_gaussian,
         "variance": options.variance,
         "repeated": roles.repeated,
         "random effects": roles.random,
@@ -88,9 +87,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         np.empty(0),
         is_closed_form=False,
         trace=trace,
-        verification=Verification(
-            True, *gaps, math.nan, "duality", "active set", len(trace.rows) - 1
-        ),
+        verification=Verification(True, *gaps, math.nan, "duality", "active set", trace.iterations),
         sparse=shifted,
     )
     # A dropped column that pulls as hard as the kept ones, and is made from them, could stand in.

@@ -139,7 +139,7 @@ def maximise(data: ModelData, options: Options, closed: Solution) -> Solution:
         reached = log_likelihood(data.nobs, 2 * trace.rows[-1][0], data.log_weights)
     gap = abs(reached - log_likelihood(data.nobs, best, data.log_weights)) if bounded else None
     gaps = _verify(data, closed, found - closed.coefficients, factor, best, gap, squares, solver)
-    check = Verification(*gaps, "closed form", solver.name, len(trace.rows) - 1)
+    check = Verification(*gaps, "closed form", solver.name, trace.iterations)
     if not check.agrees:
         raise FormulaRegError(
             f"the {solver.name} solver and the closed form disagree: by {check.coef_gap:.1e} in "

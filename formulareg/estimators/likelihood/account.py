@@ -12,6 +12,7 @@ from formulareg.estimators.likelihood.setting import Setting
 from formulareg.estimators.options import Options
 from formulareg.families import Family, Gaussian
 from formulareg.families.censored import Censored
+from formulareg.numerics.solvers.base import Trace
 from formulareg.numerics.solvers.newton import Newton
 
 _FAR = 10.0  # on the scale of log σ²
@@ -76,6 +77,13 @@ def _unbounded(setting: Setting, best: Maximum) -> tuple[str, ...]:
     return tuple(found)
 
 
+def out_of_iterations(newton: Newton, trace: Trace) -> ConvergenceError:
+    return trace.failure(
+        f"Newton's method did not converge in {newton.max_iter} iterations. Raise max_iter in "
+        "solver=Newton(...)."
+    )
+
+
 def no_maximum(
     setting: Setting, failure: NoMaximum, start: Floats, newton: Newton, is_sigma_zero: bool
 ) -> ConvergenceError:
@@ -91,10 +99,7 @@ def no_maximum(
             f"{groups} {family.limit('sigma', False)}".strip()
         )
     if newton.max_iter < min(len(trace.rows), Newton().max_iter):
-        return trace.failure(
-            f"Newton's method did not converge in {newton.max_iter} iterations. Raise max_iter in "
-            "solver=Newton(...)."
-        )
+        return out_of_iterations(newton, trace)
     return trace.failure(
         "the likelihood has no finite maximum that can be found: it keeps rising as the estimates "
         f"grow. {family.separation}"

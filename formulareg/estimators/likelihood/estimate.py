@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import block_diag
 
-from formulareg.arrays import Floats, row_norms
+from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Sample
 from formulareg.estimate import Estimate
@@ -165,34 +165,25 @@ def _curvature(likelihood: RowLikelihood, point: Floats, matrix: Matrix, sample:
 
 def _verify(setting: Setting, best: Maximum, rows: Batch, newton: Newton) -> Verification:
     """The climb has ended at a positive definite information. A closed form must agree too."""
-    data, likelihood, step, method = (
-        setting.data,
-        setting.problem.likelihood,
-        best.step,
-        "information",
+    data, problem, (_, sample) = setting.data, setting.problem, rows
+    step, distance, method = best.step, best.distance, "information"
+    has_one_sigma = all(
+        len(part.spec.names) == 1 and part.has_constant and not part.spec.recipe.offsets
+        for part in data.parts.values()
     )
-    is_plain = not data.parts or len(data.parts[VARIANCE].spec.names) == 1
-    distance = best.distance
-    if setting.family.has_closed_form and is_plain and rows[1].count == data.rows:
-        (response,) = setting.family.working_responses(rows[1].used(rows[1].outcome))
-        if not any(
-            part.spec.recipe.offsets or not part.has_constant for part in data.parts.values()
-        ):
-            span, step, method = likelihood.spans[0], np.zeros(len(step)), "closed form"
-            step[span] = best.point[span] - least_squares(data, setting.problem, response, rows)[0]
-            distance = math.sqrt(
-                abs(float(step @ best.state.hessian @ step)) / setting.problem.weight
-            )
+    if setting.family.has_closed_form and has_one_sigma and sample.count == data.rows:
+        (response,) = setting.family.working_responses(sample.used(sample.outcome))
+        span, step, method = problem.likelihood.spans[0], np.zeros(len(step)), "closed form"
+        step[span] = best.point[span] - least_squares(data, problem, response, rows)[0]
+        distance = math.sqrt(abs(float(step @ best.state.hessian @ step)) / problem.weight)
     if not distance <= max(NEAR, newton.tolerance):
         raise best.trace.failure(
             f"Newton's method and the closed form disagree by {distance:.1e} standard errors, so "
             "neither can be trusted. Centre the columns, and please report this."
         )
     to_coefficients = setting.to_reported[: len(data.spec.names)]
-    sizes = np.maximum(np.abs(to_coefficients @ best.point), row_norms(to_coefficients @ best.root))
-    gap = float(np.max(np.abs(to_coefficients @ step) / np.where(sizes > 0, sizes, 1.0)))
-    steps = len(best.trace.rows) - 1
-    return Verification(True, gap, distance**2 / 2, distance, method, newton.name, steps)
+    step, values, root = (to_coefficients @ own for own in (step, best.point, best.root))
+    return Verification.of_step(step, values, root, distance, method, best.trace)
 
 
 def _is_sigma_zero(likelihood: RowLikelihood, point: Floats, rows: Batch) -> bool:

@@ -77,7 +77,7 @@ def _climb(climb: Climb, newton: Newton, trace: Trace) -> None:
     try:
         own = newton.minimise(climb)
     except ConvergenceError as error:
-        trace.rows += map(tuple, error.trace.to_numpy().tolist())
+        trace.rows += error.run.rows
         raise NoMaximum(trace, climb.state.point) from None
     trace.rows += own.rows
     trace.points += [climb.origin + climb.free @ point for point in own.points]

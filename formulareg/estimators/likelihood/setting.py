@@ -58,7 +58,7 @@ class Setting:
             shrunk = np.zeros((len(basis), likelihood.spans[-1].stop))
             shrunk[:, likelihood.spans[0]] = self.penalty[:, None] * basis
             penalty = RidgePenalty(shrunk, np.concatenate(log_variance))
-        is_scaled = has_precisions or data.weighting == "frequency"
+        is_scaled = has_precisions or data.roles.has_counts
         weight = 1.0 if is_scaled else data.total_weight / data.rows
         weight *= family.dispersion(sample.used(sample.outcome)[:: sample.count // 1_000 + 1])
         return Problem(likelihood, data.scan, penalty, weight)
@@ -94,9 +94,8 @@ class Profile:
             return 0.0
         rows, values = (rows / lengths[:, None])[is_live], (values / lengths)[is_live]
         starts = [self.start + np.linalg.lstsq(rows, values - rows @ self.start, rcond=1e-12)[0]]
-        if not any(
-            own.size for own in best.unbounded
-        ):  # the information shows how the others will follow
+        if not any(own.size for own in best.unbounded):
+            # The information shows how the others will follow.
             move = np.linalg.lstsq(rows @ best.root, values - rows @ best.point, rcond=1e-12)[0]
             starts.append(best.point + best.root @ move)
         start = min(starts, key=lambda point: problem.at(point).value)

@@ -20,7 +20,6 @@ from formulareg.estimate import Estimate
 from formulareg.estimate.many import OK, ManyEstimates
 from formulareg.estimators.model import Model
 from formulareg.estimators.options import Options
-from formulareg.families import Gaussian
 from formulareg.formula.levels import Levels, locate
 from formulareg.formula.recipe import Roles
 from formulareg.inference import aliasing, coefficients
@@ -58,7 +57,7 @@ class Plan:
         return (
             given == Options(roles, se=given.se, missing=given.missing, family=given.family)
             and given.se in (None, "classical")
-            and given.family in (None, Gaussian())
+            and given.is_gaussian
             and roles.weighting in ("precision", "frequency")
             and not (self.spec.recipe.form or self.spec.recipe.parts)
         )

@@ -1,11 +1,9 @@
 """The Gaussian likelihood of rows that belong together, by REML or maximum likelihood."""
 
 from formulareg.errors import FormulaRegError
-from formulareg.estimators.likelihood.account import family_of
 from formulareg.estimators.mixed.account import label
 from formulareg.estimators.mixed.estimate import fit
 from formulareg.estimators.options import Options, check_newton_only
-from formulareg.families import Gaussian
 
 __all__ = ["check", "default_se", "fit", "is_wanted", "label", "needs_all_rows"]
 
@@ -23,7 +21,7 @@ def _obstacle(options: Options) -> tuple[str, str]:
     """An option that does not combine, and the way out."""
     roles, group = options.roles, options.roles.groups[:1] or ("…",)
     clustered = f'Drop {label(options)} and use cluster="{group[0]}"'
-    if family_of(options) != Gaussian():
+    if not options.is_gaussian:
         if not roles.groups:
             return "family", "REML is for Gaussian outcomes, so leave out reml= and se=."
         return "family", f"{clustered}, which gives errors that allow for the groups."
@@ -36,7 +34,7 @@ def _obstacle(options: Options) -> tuple[str, str]:
     if roles.cluster or options.se not in _OWN_ERRORS:
         remedy = 'The errors come from the fitted covariance: leave it out, or use se="KR".'
         return "cluster" if roles.cluster else "se", remedy
-    if roles.weighting == "sampling" or (roles.weighting == "frequency" and roles.repeated):
+    if roles.weighting == "sampling" or (roles.has_counts and roles.repeated):
         kind = roles.weighting.capitalize()
         return "weights", f"{kind} weights have no likelihood of this kind. {clustered}."
     return "", ""

@@ -8,6 +8,7 @@ from formulareg.errors import ConvergenceError, listing
 from formulareg.estimate.mixed import Grouping, Mixed
 from formulareg.estimate.words import Method
 from formulareg.estimators import words
+from formulareg.estimators.likelihood.account import out_of_iterations
 from formulareg.estimators.mixed.optimum import Optimum
 from formulareg.estimators.mixed.setting import MixedSetting
 from formulareg.estimators.options import Options
@@ -95,10 +96,7 @@ def _on_boundary(own: Grouping) -> str:
 
 def no_maximum(setting: MixedSetting, trace: Trace, newton: Newton) -> ConvergenceError:
     if newton.max_iter < Newton().max_iter:
-        return trace.failure(
-            f"Newton's method did not converge in {newton.max_iter} iterations. Raise max_iter in "
-            "solver=Newton(...)."
-        )
+        return out_of_iterations(newton, trace)
     remedies = [
         "use fewer random effects, and check that the outcome varies within groups"
         * bool(setting.groups),
@@ -118,10 +116,8 @@ def undetermined(best: Optimum, trace: Trace) -> ConvergenceError:
     shares = np.abs(best.curvature.flat).max(axis=1, initial=0)
     is_level, setting = shares >= 1e-2 * shares.max(), best.setting
     first = best.of_visits.size if best.of_visits else 0
-    spans = {"repeated=": slice(first)}
-    spans["variance="] = slice(
-        first, first + (setting.log_variance.size if setting.log_variance else 0)
-    )
+    last = first + (setting.log_variance.size if setting.log_variance else 0)
+    spans = {"repeated=": slice(first), "variance=": slice(first, last)}
     for own, (_, span) in zip(setting.groups, best.shapes):
         spans[f"the random effects of {own.name}"] = span
     parts = " and ".join(name for name, span in spans.items() if is_level[span].any())

@@ -13,12 +13,11 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
-from formulareg.estimators.mixed.group_sums import GroupSums, as_sparse
+from formulareg.estimators.mixed.group_sums import GroupSums, later_products
 from formulareg.estimators.mixed.random_effects import RandomEffects, change_of_products
 from formulareg.estimators.mixed.shapes import Shape
 from formulareg.estimators.mixed.structure import Products, Slopes
 from formulareg.estimators.mixed.visits import VisitTable
-from formulareg.numerics import stacks
 from formulareg.numerics.coded import DesignBlock
 
 _STEP = 1e-4
@@ -57,14 +56,10 @@ class Combined:
             covariance, changes = self.shape.at(theta[: self._of_visits])
             if step is not None:
                 covariance = covariance + np.tensordot(step[: self._of_visits], changes, 1)
-            try:
-                lower = np.linalg.cholesky(self.table.of_patterns(covariance))
-            except np.linalg.LinAlgError:
+            of_visits, whiteners = self.table.whiteners(covariance)
+            if np.isinf(log_det := log_det + of_visits):
                 return np.inf, self.plain
-            log_det += 2 * float(self.table.counts @ np.log(lower.diagonal(0, 1, 2)).sum(axis=1))
-            rows = self.table.times(np.linalg.inv(lower), self.table.spread(rows))[
-                self.table.places
-            ]
+            rows = self.table.times(whiteners, self.table.spread(rows))[self.table.places]
         return log_det, self._of_rows(np.ascontiguousarray(rows.T))
 
     def _of_rows(self, lines: Floats) -> RandomEffects:
@@ -78,10 +73,7 @@ class Combined:
             return np.stack(list(map(summed, own[place])), axis=1)
 
         fixed = np.hstack([by_group(lines[:width], i).reshape(width, -1) for i in range(len(own))])
-        later = None
-        if len(own) > 1:
-            effects = as_sparse(self.groups, own)
-            later = stacks.dense_if_quicker(effects[np.prod(sums.shapes[0]) :] @ effects.T)
+        later = later_products(self.groups, own) if len(own) > 1 else None
         products, first = lines[:width] @ lines[:width].T, by_group(own[0], 0)
         sums = sums._replace(products=products, first=first, fixed=fixed, later=later)
         return replace(self.plain, sums=sums)
@@ -92,11 +84,8 @@ class Combined:
         return Products(of_errors + log_det, products, partial(self._slopes, theta, slopes))
 
     def _slopes(self, theta: Floats, of_effects: Callable[[Floats], Slopes], k: Floats) -> Slopes:
-        traces, products, second = (
-            np.empty(self.size),
-            np.empty((self.size, *k.shape)),
-            of_effects(k),
-        )
+        traces, products = np.empty(self.size), np.empty((self.size, *k.shape))
+        second = of_effects(k)
         guide, here = np.zeros((len(theta),) * 2), self.at(theta)
         guide[self.size :, self.size :] = second.second
         for place, step in enumerate(_STEP * np.eye(self.size, len(theta))):

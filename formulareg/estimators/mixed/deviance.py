@@ -134,7 +134,7 @@ def minimise(
         try:
             trace.rows += replace(newton, max_iter=min(left, _ROUND)).minimise(climb).rows
         except ConvergenceError as error:
-            trace.rows += map(tuple, error.trace.to_numpy().tolist())
+            trace.rows += error.run.rows
             structure, theta = deviance.structure.recharted(climb.point.theta)
             deviance, left = replace(deviance, structure=structure), left - _ROUND
         else:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from formulareg.arrays import Floats, norm, row_norms
+from formulareg.arrays import Floats, norm
 from formulareg.design.groups import terms_by_group
 from formulareg.design.model_data import ModelData
 from formulareg.estimate import Estimate
@@ -51,7 +51,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         _covariance(best, options.se == "KR"),
         len(qr.target),
         -point.value,
-        _verify(best, coefficients, newton, trace),
+        _verify(best, coefficients, trace),
         trace,
         mixed=mixed,
         likelihood=MixedProfile(best, mixed),
@@ -71,17 +71,14 @@ def _covariance(best: Optimum, is_adjusted: bool) -> Covariance:
     forms = of_sigma2[:, None, None] * meat - changes
     if is_adjusted:
         twice = best.deviance.structure.twice_along(point.theta, of_theta[:-1])
-        twice = (point.inverse @ twice @ point.inverse.T)[:-1, :-1] - (changes @ changes).sum(
-            axis=0
-        )
+        twice = (point.inverse @ twice @ point.inverse.T)[:-1, :-1]
+        twice -= (changes @ changes).sum(axis=0)
         meat, kind, description = meat + twice + twice.T, "KR", "Kenward and Roger's"
     most = best.setting.data.nobs - size
     return Covariance(kind, description, 1.0, meat, most, (ModelDf(forms, is_adjusted),))
 
 
-def _verify(
-    best: Optimum, coefficients: Coefficients, newton: Newton, trace: Trace
-) -> Verification:
+def _verify(best: Optimum, coefficients: Coefficients, trace: Trace) -> Verification:
     """The coefficients must solve generalised least squares at these variances."""
     point = best.point
     left = best.deviance.structure.normal_equations(point.theta, point.combination)
@@ -92,11 +89,9 @@ def _verify(
             "own variances, so it cannot be trusted. The residual variance may be next to "
             "zero: simplify the random effects."
         )
-    sizes = np.maximum(np.abs(coefficients.values), row_norms(coefficients.root))
-    gap = float(np.max(np.abs(coefficients.root @ step) / np.where(sizes > 0, sizes, 1.0)))
-    distance, steps = math.hypot(best.distance, norm(step)), len(trace.rows) - 1
-    method = "generalised least squares"
-    return Verification(True, gap, distance**2 / 2, distance, method, newton.name, steps)
+    values, root = coefficients.values, coefficients.root
+    distance, method = math.hypot(best.distance, norm(step)), "generalised least squares"
+    return Verification.of_step(root @ step, values, root, distance, method, trace)
 
 
 def _capability(best: Optimum) -> Mixed:

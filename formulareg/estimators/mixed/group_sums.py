@@ -216,8 +216,8 @@ def _elimination_order(
     return chain, rest
 
 
-def as_sparse(groups: Sequence[GroupSums], columns: Sequence[Floats]) -> Any:
-    """Zᵀ, given each factor's rows of it."""
+def later_products(groups: Sequence[GroupSums], columns: Sequence[Floats]) -> Any:
+    """The later factors' Zᵀ times all of Z, given each factor's rows of Zᵀ."""
     from scipy.sparse import csc_array
 
     places, start = list[Ints](), 0
@@ -228,7 +228,8 @@ def as_sparse(groups: Sequence[GroupSums], columns: Sequence[Floats]) -> Any:
         start += size * count
     values, rows = np.vstack(columns), columns[0].shape[1]
     entries = values.T.ravel(), np.transpose(places).ravel(), np.arange(rows + 1) * len(values)
-    return csc_array(entries, shape=(start, rows)).tocsr()
+    effects = csc_array(entries, shape=(start, rows)).tocsr()
+    return stacks.dense_if_quicker(effects[math.prod(groups[0].shape) :] @ effects.T)
 
 
 def weighted_columns(data: ModelData, groups: Sequence[GroupSums]) -> list[Floats]:
@@ -242,8 +243,7 @@ def effect_sums(data: ModelData, groups: Sequence[GroupSums], nested: int) -> Ef
     """`groups` are in the order of their elimination."""
     later, fixed = None, groups[0].fixed
     if len(groups) > 1:
-        effects = as_sparse(groups, weighted_columns(data, groups))
-        later = stacks.dense_if_quicker(effects[fixed.shape[1] :] @ effects.T)
+        later = later_products(groups, weighted_columns(data, groups))
         fixed = np.hstack([own.fixed for own in groups])
     shapes = [own.shape for own in groups]
     return EffectSums(np.eye(len(fixed)), groups[0].own, fixed, later, shapes, nested)

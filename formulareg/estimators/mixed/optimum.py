@@ -50,13 +50,8 @@ class Optimum:
     def effects(self) -> RandomEffects | None:
         """On the rows as they are, which gives the shapes but not always the sums."""
         own = self.deviance.structure
-        return (
-            own.plain
-            if isinstance(own, Combined)
-            else own
-            if isinstance(own, RandomEffects)
-            else None
-        )
+        own = own.plain if isinstance(own, Combined) else own
+        return own if isinstance(own, RandomEffects) else None
 
     @property
     def shapes(self) -> list[tuple[Factored, slice]]:

@@ -64,9 +64,8 @@ class MixedProfile:
             return seen[x.tobytes()]
 
         def slack(x: Floats) -> float:
-            lost = 2 * (at(x).value - best.point.value) + df * (
-                np.expm1(-unit * x[-1]) + unit * x[-1]
-            )
+            of_sigma2 = df * (np.expm1(-unit * x[-1]) + unit * x[-1])
+            lost = 2 * (at(x).value - best.point.value) + of_sigma2
             return float(max(critical - lost, -1e6))
 
         def slack_slopes(x: Floats) -> Floats:
@@ -75,13 +74,9 @@ class MixedProfile:
         def component(x: Floats) -> Uncertain:
             point = at(x) if math.isfinite(at(x).value) else best.point
             sigma2 = best.sigma2 * point.rss / best.point.rss * math.exp(unit * x[-1])
-            errors = (
-                np.vstack([axes, 0 * point.theta]),
-                np.append(axes @ point.slopes[:, -1, -1], unit),
-            )
-            return components(self._with(point.theta, sigma2, errors), best.setting.data)[
-                place
-            ].estimate
+            of_sigma2 = np.append(axes @ point.slopes[:, -1, -1], unit)
+            moved = self._with(point.theta, sigma2, (np.vstack([axes, 0 * point.theta]), of_sigma2))
+            return components(moved, best.setting.data)[place].estimate
 
         origin = np.append(np.arange(len(axes)) >= len(of_theta), 0.0)
         slopes = component(origin).slopes
@@ -94,13 +89,8 @@ class MixedProfile:
 
             keep = {"type": "ineq", "fun": slack, "jac": slack_slopes}
             settings = {"method": "SLSQP", "bounds": [(-30, 30)] * len(origin), "tol": 1e-9}
-            found = minimize(
-                objective,
-                origin + sign * slopes / scale / 2,
-                jac=True,
-                constraints=keep,
-                **settings,
-            )
+            start = origin + sign * slopes / scale / 2
+            found = minimize(objective, start, jac=True, constraints=keep, **settings)
             return float(component(found.x).value) if slack(found.x) > -1e-3 else math.nan
 
         lower, upper = end(-1), end(1)

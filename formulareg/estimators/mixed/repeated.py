@@ -31,13 +31,8 @@ class OverVisits:
 
     def _inverses(self, covariance: Floats) -> tuple[float, Floats]:
         """Each pattern's, with zeros at its missed visits."""
-        table = self.table
-        try:
-            lower = np.linalg.cholesky(table.of_patterns(covariance))
-        except np.linalg.LinAlgError:
-            return np.inf, table.of_patterns(covariance)
-        log_det = 2 * float(table.counts @ np.log(lower.diagonal(axis1=1, axis2=2)).sum(axis=1))
-        roots = np.linalg.inv(lower) * table.patterns[:, None]
+        log_det, roots = self.table.whiteners(covariance)
+        roots *= self.table.patterns[:, None]
         return log_det, roots.transpose(0, 2, 1) @ roots
 
     def at(self, theta: Floats) -> Products:

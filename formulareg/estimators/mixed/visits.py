@@ -74,6 +74,16 @@ class VisitTable:
         is_seen = self.patterns[:, :, None] & self.patterns[:, None]
         return np.where(is_seen, covariance, np.eye(len(covariance)))
 
+    def whiteners(self, covariance: Floats) -> tuple[float, Floats]:
+        """The log determinant over all the units, and each pattern's inverse Cholesky factor."""
+        covariances = self.of_patterns(covariance)
+        try:
+            lower = np.linalg.cholesky(covariances)
+        except np.linalg.LinAlgError:  # the infinite value turns the step down
+            return np.inf, covariances
+        log_det = 2 * float(self.counts @ np.log(lower.diagonal(axis1=1, axis2=2)).sum(axis=1))
+        return log_det, np.asarray(np.linalg.inv(lower))
+
     def times(self, matrices: Floats, table: Floats) -> Floats:
         """Each unit's visits, times the matrix of its pattern."""
         flat = table.reshape(len(table), -1)

@@ -48,9 +48,13 @@ class Trace:
         self.points.append(point)
 
     @property
+    def iterations(self) -> int:
+        return len(self.rows) - 1
+
+    @property
     def kept(self) -> list[int]:
         """The iteration of each point."""
-        return [*range(0, len(self.rows) - 1, self.stride), len(self.rows) - 1]
+        return [*range(0, self.iterations, self.stride), self.iterations]
 
     def frame(self) -> pd.DataFrame:
         table = pd.DataFrame(self.rows, columns=["objective", "gradient_norm", "step"], dtype=float)

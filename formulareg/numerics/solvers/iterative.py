@@ -39,7 +39,7 @@ class ThinnedTrace(Trace):
     """Keeps every row, but of a long path only every `stride`-th point and the last."""
 
     def record(self, point: Floats, value: float, gradient: Floats, step: float) -> None:
-        if (len(self.rows) - 1) % self.stride:
+        if self.iterations % self.stride:
             self.points.pop()
         room = min(max(_PATH_NUMBERS // max(len(point), 1), _FEWEST_POINTS), _MOST_POINTS)
         if len(self.points) >= room:
@@ -98,7 +98,7 @@ class FirstOrder(Solver):
                 break
         raise trace.failure(
             f"{self.title} stopped making progress after "
-            f"{counted(len(trace.rows) - 1, self.unit)}, short of the minimum. "
+            f"{counted(trace.iterations, self.unit)}, short of the minimum. "
             + self._advice(*self._step_remedies("lower"), "raise tolerance")
             + f" {MUST_BE_SMOOTH}"
         )
