@@ -105,7 +105,7 @@ def absorb(dataset: Dataset, matrix: Matrix) -> tuple[Floats, Floats, Floats, Ab
     offsets = np.append(matrix.expansion.from_dense(matrix.shift)[1:], matrix.shift[-1])
     length = np.sqrt(len(centred) if weights is None else weights.sum())
     sizes = np.append(1.0, lengths[:-1] / length)
-    # One effect is taken out exactly. In y, a doubt must not pass for a perfect fit.
+    # One effect is taken out exactly. A wide tolerance for y would make a close fit seem perfect.
     doubts = np.full(len(lengths), SWALLOWED_TOLERANCE if len(codes) > 1 else _EXACT)
     doubts[-1] = _EXACT
     noise = np.append(0.0, doubts * lengths + NOISE * np.abs(offsets) * length)

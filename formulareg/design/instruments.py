@@ -1,6 +1,5 @@
 """A model's own columns and its instruments', summed and absorbed together in one pass."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +9,7 @@ from formulareg.design.absorbed import without_singletons
 from formulareg.design.dataset import Dataset
 from formulareg.design.layout import make_layout
 from formulareg.design.model_data import ModelData, design_matrix
+from formulareg.design.preparing import prepare
 from formulareg.design.spec import Spec
 from formulareg.errors import FormulaRegError
 from formulareg.numerics.expansion import Expansion
@@ -20,7 +20,7 @@ from formulareg.numerics.sums import Sums
 INSTRUMENTS = "instruments"  # the part of a recipe that holds them
 
 
-def with_instruments(dataset: Dataset, prepare: Callable[[Dataset], ModelData]) -> ModelData:
+def with_instruments(dataset: Dataset) -> ModelData:
     """The model's columns come first in the joint design, so its sums are the leading block."""
     if dataset.recipe.roles.absorb:
         dataset = without_singletons(dataset)
@@ -50,8 +50,8 @@ def with_instruments(dataset: Dataset, prepare: Callable[[Dataset], ModelData]) 
         absorption = replace(absorption, means=means, sizes=sizes, of_columns=parts)
     elif matrix is not None:
         matrix = design_matrix(spec, dataset.whole(), shift)
-    own = {"raw_shift": shift, "matrix": matrix, "absorption": absorption, "joint": joint}
-    return replace(joint, dataset=dataset, spec=spec, sums=_leading(joint.sums, count), **own)  # type: ignore[arg-type]
+    own = replace(joint, dataset=dataset, spec=spec, sums=_leading(joint.sums, count), joint=joint)
+    return replace(own, raw_shift=shift, matrix=matrix, absorption=absorption)
 
 
 def _joined(dataset: Dataset) -> Dataset:

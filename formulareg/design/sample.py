@@ -17,7 +17,7 @@ from formulareg.errors import FormulaRegError, counted, listing
 from formulareg.formula.expression import Expression
 from formulareg.formula.levels import Levels, present_levels
 from formulareg.formula.recipe import Recipe
-from formulareg.formula.responses import Form, combined, with_open_ends
+from formulareg.formula.responses import Form, check_kinds, combined, weightless, with_open_ends
 from formulareg.formula.text_checks import check_spelling, check_text_column
 
 
@@ -181,9 +181,8 @@ def draw(recipe: Recipe, chunk: Chunk, strict: bool = False, exclude: Mask | Non
     if (name := recipe.roles.weights) is not None and not (gone is not None and gone.all()):
         weights = read_weights(name, chunk, gone)
         zero = any_or_none(weights == 0 if gone is None else (weights == 0) & ~gone)
-    if recipe.form is not None and recipe.form.kind == "cbind":  # no trials carry no weight
-        is_empty = np.all([column.values == 0 for _, column in responses], axis=0)
-        zero = either(zero, any_or_none(is_empty if gone is None else is_empty & ~gone))
+    if recipe.form and (empty := weightless(recipe.form, [c for _, c in responses])) is not None:
+        zero = either(zero, any_or_none(empty if gone is None else empty & ~gone))
     gone, invalid = either(either(gone, zero), exclude), None
     if recipe.roles.by:
         invalid = reduce(either, (column.invalid for _, column in every))
@@ -212,11 +211,7 @@ def _outcome(
     first, *others = (one_number(*pair, chunk, "the response") for pair in responses)
     if form is None:
         return first, first
-    if any(column.kind == "date" for _, column in responses) and form.kind == "Surv":
-        raise FormulaRegError(
-            f"in {form.name}, the time is a date, and must be the time since each row's start, as "
-            "in Surv(end - start, event)."
-        )
+    check_kinds(form, [column for _, column in responses])
     values = iter(others)
     given = {
         role: next(values) if isinstance(own, Expression) else own

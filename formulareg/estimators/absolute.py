@@ -173,10 +173,10 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
 
 def _coordinates(data: ModelData, closed: Solution) -> Coordinates:
     """Under ridge, a direction that no row sees is zero at the optimum, and is left out."""
-    fit = data.qr
-    if not (closed.strength and len(fit.aliased)):
+    qr = data.qr
+    if not (closed.strength and len(qr.aliased)):
         return whitened(closed)
-    directions = spectrum(fit, closed.scales)
+    directions = spectrum(qr, closed.scales)
     kept = directions.kept(np.array([closed.strength]))[:, 0]
     return whitened(replace(closed, root=directions.to_coefficients * np.sqrt(kept)))
 

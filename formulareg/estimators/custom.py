@@ -132,7 +132,7 @@ def _minimise(
             f"the {solver.name} solver stopped {se_gap:.2g} standard errors from the minimum. "
             f'Lower its tolerance, or use solver="newton". {MUST_BE_SMOOTH}'
         )
-    # The gradient and Hessian are the user's word, so the values on every side are looked at too.
+    # The user's gradient may be wrong, so the values on every side must be no lower too.
     floor = value - 2 * gain - VALUE_NOISE * abs(trace.rows[0][0])
     sides = (root * row_norms(reach.T)).T if rss else root[:0]
     if any(objective.evaluate(point + k * side)[0] < floor for side in sides for k in (-0.1, 0.1)):

@@ -164,7 +164,7 @@ class Model:
             return estimator_for(self.options).fit(self.data, self.options, self.strength)
 
     def estimate(self) -> Estimate:
-        """The same, with no word on aliased columns."""
+        """As `fit`, but with no warning of aliased columns."""
         found = self._optimum()
         found.refits = self
         if found.shrinkage is not None and (path := self.tuning):
@@ -176,7 +176,7 @@ class Model:
             and found.distribution
             and not (found.df_resid or found.data.roles.cluster)
         ):
-            # A table with a row for each coefficient has nothing but its family to go by.
+            # With a coefficient for each row, no residuals are left for robust errors to use.
             found.covariance = replace(found.covariance, cautions=(_SATURATED,))
         elif se not in MODEL_BASED:
             found.covariance = sandwich(found, se)
@@ -280,7 +280,7 @@ def _prepared(dataset: Dataset, options: Options) -> ModelData:
     elif isinstance(options.se, NeweyWest):
         dataset.whole("NeweyWest")
     if options.instruments:
-        return with_instruments(dataset, prepare)
+        return with_instruments(dataset)
     if not (options.ridge or options.lasso):
         return prepare(dataset)
     ridge = options.ridge or Ridge(0.0, standardize=True)

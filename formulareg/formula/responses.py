@@ -131,6 +131,19 @@ def _opened(column: Column) -> Column:
     return Column(column.kind, values, invalid=any_or_none(undefined))
 
 
+def weightless(form: Form, columns: list[Column]) -> Mask | None:
+    """The rows that say nothing of the outcome, since they count no trials."""
+    return np.all([own.values == 0 for own in columns], axis=0) if form.kind == "cbind" else None
+
+
+def check_kinds(form: Form, columns: list[Column]) -> None:
+    if form.kind == "Surv" and any(column.kind == "date" for column in columns):
+        raise FormulaRegError(
+            f"in {form.name}, the time is a date, and must be the time since each row's start, as "
+            "in Surv(end - start, event)."
+        )
+
+
 def combined(
     form: Form, first: Floats, given: Mapping[str, Any], chunk: Chunk, gone: Mask | None
 ) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""The summary of rows that are all in memory."""
+"""The sums over rows that are all in memory."""
 
 from collections.abc import Callable
 from dataclasses import replace

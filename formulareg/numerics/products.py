@@ -1,4 +1,4 @@
-"""Cross-products of the raw columns: the summary of the rows that every fit starts from."""
+"""Cross-products of the raw columns: the sums over the rows that every fit starts from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -64,20 +64,20 @@ class Rebase:
         gram[:, changed] = gram[changed].T
         return gram
 
-    def undo(self, fit: Factorisation) -> Factorisation:
+    def undo(self, qr: Factorisation) -> Factorisation:
         """The factorisation of [X y], from that of [X y]·B."""
-        first, basis = self._first, np.eye(len(fit.solution))
+        first, basis = self._first, np.eye(len(qr.solution))
         basis[:, self.weak] = self._recipes[:-1].T
-        factor = fit.factor @ lapack.dtrtri(basis)[0]
-        solution, remainder = exact.two_sum(first.solution, basis @ fit.solution)
-        root = basis @ fit.root
+        factor = qr.factor @ lapack.dtrtri(basis)[0]
+        solution, remainder = exact.two_sum(first.solution, basis @ qr.solution)
+        root = basis @ qr.root
         # Undoing the shift cancels leading digits, so the intercept is summed without rounding.
         shifted_out = np.ravel([*exact.two_product(self._shift, solution), self._shift * remainder])
         return replace(
-            fit,
+            qr,
             factor=factor,
             root=root,
-            target=fit.target + factor @ first.solution,
+            target=qr.target + factor @ first.solution,
             solution=solution,
             amplification=first.amplification,
             intercept=math.fsum([self._y_shift, solution[0], remainder[0], *-shifted_out]),

@@ -1,4 +1,4 @@
-"""Ridge on the summary of the rows: one strength by QR, and every strength by one SVD."""
+"""Ridge on the factorised sums: one strength by QR, and every strength by one SVD."""
 
 from dataclasses import dataclass
 
@@ -16,12 +16,12 @@ class RidgeSolution:
     meat: Floats  # rootᵀ·A·root, whose trace is the effective degrees of freedom
 
 
-def solve_ridge(fit: Factorisation, penalty: Floats) -> RidgeSolution:
+def solve_ridge(qr: Factorisation, penalty: Floats) -> RidgeSolution:
     """`penalty` is the root of λD's diagonal. QR keeps the accuracy that A + λD would lose."""
     # With the penalty's rows first, a coefficient shrunk almost to zero keeps its digits.
-    orthogonal, triangle = np.linalg.qr(np.vstack([np.diag(penalty), fit.factor]))
+    orthogonal, triangle = np.linalg.qr(np.vstack([np.diag(penalty), qr.factor]))
     data_part, root = orthogonal[len(penalty) :], lapack.dtrtri(triangle)[0]
-    return RidgeSolution(root @ (fit.target @ data_part), root, data_part.T @ data_part)
+    return RidgeSolution(root @ (qr.target @ data_part), root, data_part.T @ data_part)
 
 
 @dataclass(frozen=True)
@@ -44,21 +44,21 @@ class Spectrum:
         return self.to_coefficients @ (self.target[:, None] * self.kept(strengths))
 
 
-def spectrum(fit: Factorisation, scales: Floats) -> Spectrum:
+def spectrum(qr: Factorisation, scales: Floats) -> Spectrum:
     """`scales` is the root of D's diagonal; a zero at the front marks a free intercept."""
     free = int(scales[0] == 0)
-    scaled = fit.factor[free:, free:] / scales[free:]
+    scaled = qr.factor[free:, free:] / scales[free:]
     # Taking the longest columns first keeps small singular values accurate in mixed units.
     order = np.argsort(-row_norms(scaled.T))
     left, values, right = np.linalg.svd(scaled[:, order], full_matrices=False)
-    rotation = np.eye(len(fit.target))
+    rotation = np.eye(len(qr.target))
     rotation[free:, free:] = left
-    root = fit.root @ rotation
+    root = qr.root @ rotation
     to_coefficients = root
-    if len(fit.aliased):
+    if len(qr.aliased):
         to_coefficients = root.copy()
         to_coefficients[free + order, free:] = right.T / values / scales[free:][order, None]
         if free:
-            to_coefficients[0, 1:] = -fit.factor[0, 1:] @ to_coefficients[1:, 1:] / fit.factor[0, 0]
+            to_coefficients[0, 1:] = -qr.factor[0, 1:] @ to_coefficients[1:, 1:] / qr.factor[0, 0]
     squares = np.concatenate([np.full(free, np.inf), values**2])
-    return Spectrum(root, to_coefficients, squares, fit.target @ rotation)
+    return Spectrum(root, to_coefficients, squares, qr.target @ rotation)

@@ -20,12 +20,13 @@ from formulareg.numerics.rebase import Rebase
 from formulareg.numerics.refine import refined
 from formulareg.threads import blas_for
 
-# How far plain float64 may magnify its rounding before extra digits are bought. A small problem
-# gets them sooner, and more of them, since they cost it little.
+# Past this magnification of float64's rounding, the rows are summed again with more digits. A small
+# problem is summed again sooner, and with more digits still, since that takes it little time.
 _AMPLIFICATION_PER_VALUE, _MOST_AMPLIFICATION = 5, 3e4
 _TINY_PROBLEM_VALUES, _SMALL_PROBLEM_VALUES, _CHEAP_VALUES = 1_000, 20_000, 300_000
 _LONG_SUM = 1_000
-_MOST_AMPLIFICATION_REBASED = 5e5  # of one rounding, and not of a long sum's: it leaves ten digits
+# A rebased pass magnifies a single rounding, and not a long sum's, so this leaves ten digits.
+_MOST_AMPLIFICATION_REBASED = 5e5
 _FEW_WEAK_COLUMNS = 10
 _AMPLIFICATION_TWO_SLICES = 1e9
 # Relative rounding of a column that was computed in float64, or written with 15 digits; of float32.
@@ -85,7 +86,7 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Sums:
 
     both = noise if coarse is None else noise + coarse
     with blas_for(len(gram)):
-        fit, amplification = factorise.quick(
+        qr, amplification = factorise.quick(
             gram, both if unit is None else both * unit, columns.count
         )
     values = columns.count * len(gram)
@@ -93,9 +94,9 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Sums:
     drifts = len(columns.shift) == 2 and columns.count > _LONG_SUM and values < _CHEAP_VALUES
     if drifts or amplification > most_amplification(values):
         can_rebase = unit is None and not drifts and values > _TINY_PROBLEM_VALUES
-        fit = _rebased(scan, columns, fit, gram, shift) if fit and can_rebase else None
+        qr = _rebased(scan, columns, qr, gram, shift) if qr and can_rebase else None
         gram = None
-    if fit is None:
+    if qr is None:
         bounds = exact.power_of_two(np.sqrt(np.bincount(columns.products, raw.diagonal())))
         units = (1.0 if units is None else units) / bounds
         is_mild = amplification < _AMPLIFICATION_TWO_SLICES and values > _SMALL_PROBLEM_VALUES
@@ -104,12 +105,12 @@ def summarise(scan: Scan, columns: Columns, raw: Floats | None = None) -> Sums:
         unit = units[columns.products[expansion.picks]]
         coarse = np.zeros(len(unit)) if coarse is None else coarse * unit
         with blas_for(len(unit)):
-            fit = refined(precise, noise * unit, coarse, shift * unit / unit[0])
+            qr = refined(precise, noise * unit, coarse, shift * unit / unit[0])
     if unit is not None:
-        _undo_units(fit, unit)
+        _undo_units(qr, unit)
         gram = None
     y_shift, y_sum = float(shift[-1]), float(sums[-1])
-    return Sums(fit, shift[:-1], y_shift, total_weight, sums[:-1], y_sum, gram)
+    return Sums(qr, shift[:-1], y_shift, total_weight, sums[:-1], y_sum, gram)
 
 
 def most_amplification(values: Any) -> Any:
@@ -140,8 +141,8 @@ def _rebased(
         return None
     gram = rebase.gram(scan(rebase.products, np.add))
     with blas_for(len(gram)):
-        fit, _ = factorise.quick(gram, np.zeros(len(gram)), columns.count)
-        return rebase.undo(fit) if fit and fit.amplification < _MOST_AMPLIFICATION else None
+        qr, _ = factorise.quick(gram, np.zeros(len(gram)), columns.count)
+        return rebase.undo(qr) if qr and qr.amplification < _MOST_AMPLIFICATION else None
 
 
 def _rounding(
@@ -186,7 +187,7 @@ def _in_safe_units(scan: Scan, columns: Columns, raw: Floats) -> tuple[Floats | 
             "floating point. Rescale it."
         )
     if ((largest == 0) | ((largest > 1e-120) & (largest < 1e115))).all():
-        return None, raw  # a constant column caused the alarm
+        return None, raw  # only a constant column had squares out of range
     precision = Precision(columns.shift, 1 / exact.power_of_two(largest))
     return precision.units, scan(partial(_products, precision), _add)[0]
 
@@ -205,16 +206,16 @@ def _project_exactly(raw: exact.Double, expansion: Expansion) -> exact.Double:
     return exact.product(exact.transposed(exact.product(raw, sparse)), sparse)
 
 
-def _undo_units(fit: Factorisation, units: Floats) -> None:
+def _undo_units(qr: Factorisation, units: Floats) -> None:
     of_columns, of_response = units[:-1], units[-1]
-    fit.factor = fit.factor / of_columns
-    fit.root = fit.root * of_columns[:, None]
-    fit.null = fit.null * of_columns[:, None] / of_columns[fit.aliased]
-    fit.target = fit.target / of_response
-    fit.rss = float(fit.rss / of_response**2)
-    fit.solution = fit.solution * (of_columns / of_response)
-    if fit.remainder is not None:
-        fit.remainder = fit.remainder * (of_columns / of_response)
-    if fit.origin is not None:
-        fit.intercept *= of_columns[0] / of_response
-        fit.origin = fit.origin * of_columns[0]
+    qr.factor = qr.factor / of_columns
+    qr.root = qr.root * of_columns[:, None]
+    qr.null = qr.null * of_columns[:, None] / of_columns[qr.aliased]
+    qr.target = qr.target / of_response
+    qr.rss = float(qr.rss / of_response**2)
+    qr.solution = qr.solution * (of_columns / of_response)
+    if qr.remainder is not None:
+        qr.remainder = qr.remainder * (of_columns / of_response)
+    if qr.origin is not None:
+        qr.intercept *= of_columns[0] / of_response
+        qr.origin = qr.origin * of_columns[0]

@@ -97,11 +97,11 @@ def scaled(data: ModelData, closed: Solution, factor: Floats, whiten: bool = Tru
 
 def unscaled(data: ModelData, closed: Solution) -> Coordinates:
     """The coefficients of the columns as they are."""
-    summary, live, size = data.sums, _live(data, closed), len(closed.root)
+    sums, live, size = data.sums, _live(data, closed), len(closed.root)
     basis, root, origin = np.eye(size), closed.root.copy(), np.zeros(size)
-    basis[0] += summary.shift
-    root[0] -= summary.shift @ closed.root
-    origin[0] = -summary.y_shift
+    basis[0] += sums.shift
+    root[0] -= sums.shift @ closed.root
+    origin[0] = -sums.y_shift
     balanced = (root * row_norms((stacked(data, closed)[0] @ basis).T)[:, None])[live]
     condition = max(float(np.vdot(balanced, balanced)), 1.0)
     return Coordinates(basis[:, live], root[live], size, live, origin, condition)

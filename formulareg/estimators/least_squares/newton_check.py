@@ -96,9 +96,9 @@ class NegativeLogLikelihood:
 
 def in_design_columns(data: ModelData, penalty: Floats | None) -> NegativeLogLikelihood:
     """The same objective in the design's shifted columns, to be evaluated and not optimised."""
-    fit = data.qr
-    factor, target = coordinates.stack(data.factor, fit.target, penalty)
-    squares = Quadratic(factor, target, fit.rss, np.empty((0, 0)), data.nobs, 1.0)
+    qr = data.qr
+    factor, target = coordinates.stack(data.factor, qr.target, penalty)
+    squares = Quadratic(factor, target, qr.rss, np.empty((0, 0)), data.nobs, 1.0)
     return NegativeLogLikelihood(squares, data.log_weights)
 
 

@@ -19,7 +19,7 @@ from formulareg.numerics.solvers.newton import Newton
 
 
 def newton_for(rows: int) -> Newton:
-    """The last step is free. With many rows, the information hardly changes over it."""
+    """The last step takes no pass, and with many rows the information hardly changes over it."""
     return Newton(tolerance=float(np.clip(1e-9 * rows, 1e-7, NEAR)))
 
 

@@ -27,7 +27,7 @@ from formulareg.numerics.residuals import Line
 from formulareg.numerics.solvers.base import Trace
 from formulareg.numerics.solvers.newton import Newton
 
-_WIDEST = 1e12  # a ratio of variances, past which rounding has the last word
+_WIDEST = 1e12  # a ratio of variances, past which the result is mostly rounding
 
 
 def fit(data: ModelData, options: Options, strength: float) -> Estimate:

@@ -9,8 +9,6 @@ import numpy as np
 
 from formulareg.arrays import EPS, Floats, row_norms
 
-_TOLERANCE = 1e-9
-
 
 class Certificate(NamedTuple):
     """Evidence of optimality: both numbers are 0 exactly when point and dual vector are optimal.
@@ -22,8 +20,9 @@ class Certificate(NamedTuple):
     gap: float
     violation: float
 
-    def holds(self) -> bool:
-        return self.gap <= _TOLERANCE and self.violation <= _TOLERANCE
+    def holds(self, tolerance: float = 1e-9) -> bool:
+        """Whether both numbers are within the tolerance."""
+        return self.gap <= tolerance and self.violation <= tolerance
 
 
 @dataclass

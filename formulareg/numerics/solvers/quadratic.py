@@ -1,4 +1,4 @@
-"""The least-squares objective on the p × p summary of the rows."""
+"""The least-squares objective on the p × p factor of the rows."""
 
 import math
 from dataclasses import dataclass
