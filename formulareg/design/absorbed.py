@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulareg.arrays import Floats, Ints, row_norms
+from formulareg.arrays import Floats, Ints, lies_within, row_norms
 from formulareg.design.dataset import Dataset
 from formulareg.design.sample import Sample
 from formulareg.numerics.matrix import Matrix
@@ -79,12 +79,7 @@ def with_implied_terms(dataset: Dataset) -> Dataset:
 
     def is_held(name: str) -> bool:
         values = sample.used(sample.values[name].values)
-        for codes in effect_codes(dataset, sample):
-            of_level = np.empty_like(values)
-            of_level[codes] = values
-            if np.array_equal(of_level[codes], values):
-                return True
-        return False
+        return any(lies_within(codes, values) for codes in effect_codes(dataset, sample))
 
     coded = {name for name in sample.levels if recipe.factors[name].contrast is not None}
     pairs = [term for term in recipe.terms if len(term) == 2 and not coded.isdisjoint(term)]
@@ -110,7 +105,7 @@ def absorb(dataset: Dataset, matrix: Matrix) -> tuple[Floats, Floats, Floats, Ab
     offsets = np.append(matrix.expansion.from_dense(matrix.shift)[1:], matrix.shift[-1])
     length = np.sqrt(len(centred) if weights is None else weights.sum())
     sizes = np.append(1.0, lengths[:-1] / length)
-    # One effect is taken out exactly. In y, a doubt must not pass for a perfect fit.
+    # One effect is taken out exactly. A wide tolerance for y would make a close fit seem perfect.
     doubts = np.full(len(lengths), SWALLOWED_TOLERANCE if len(codes) > 1 else _EXACT)
     doubts[-1] = _EXACT
     noise = np.append(0.0, doubts * lengths + NOISE * np.abs(offsets) * length)

@@ -131,6 +131,19 @@ def _opened(column: Column) -> Column:
     return Column(column.kind, values, invalid=any_or_none(undefined))
 
 
+def weightless(form: Form, columns: list[Column]) -> Mask | None:
+    """The rows that say nothing of the outcome, since they count no trials."""
+    return np.all([own.values == 0 for own in columns], axis=0) if form.kind == "cbind" else None
+
+
+def check_kinds(form: Form, columns: list[Column]) -> None:
+    if form.kind == "Surv" and any(column.kind == "date" for column in columns):
+        raise FormulaRegError(
+            f"in {form.name}, the time is a date, and must be the time since each row's start, as "
+            "in Surv(end - start, event)."
+        )
+
+
 def combined(
     form: Form, first: Floats, given: Mapping[str, Any], chunk: Chunk, gone: Mask | None
 ) -> tuple[Floats, Floats]:
@@ -162,10 +175,8 @@ def combined(
         upper = np.where(np.isclose(lower, upper, _ROUNDING, 0.0), lower, upper)
         refuse(lower > upper, "the lower end is above the upper in {rows}. Correct those.")
     else:
-        left, right = (
-            _end(given.get("left", np.nan), -np.inf),
-            _end(given.get("right", np.nan), np.inf),
-        )
+        left = _end(given.get("left", np.nan), -np.inf)
+        right = _end(given.get("right", np.nan), np.inf)
         refuse(left >= right, "the left limit is not below the right one in {rows}. Correct those.")
         lower = np.where(first <= left, -np.inf, np.minimum(first, right))
         upper = np.where(first >= right, np.inf, np.maximum(first, left))
