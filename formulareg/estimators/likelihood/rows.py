@@ -7,12 +7,11 @@ family's other parameters.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, spans_of
 from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.design.sample import Sample
 from formulareg.design.spec import Spec
@@ -110,11 +109,11 @@ class RowLikelihood:
     @cached_property
     def spans(self) -> list[slice]:
         """Each predictor's coordinates in a point."""
-        return _spans([predictor.basis.shape[1] for predictor in self.predictors])
+        return spans_of([predictor.basis.shape[1] for predictor in self.predictors])
 
     def totals(self, point: Floats, matrix: Matrix, sample: Sample) -> Totals:
         """The task of a pass. The sums are over the blocks' columns: see `in_coordinates`."""
-        places = _spans([len(predictor.on_block) for predictor in self.predictors])
+        places = spans_of([len(predictor.on_block) for predictor in self.predictors])
         size = places[-1].stop
 
         def add_up(spans: Sequence[slice]) -> Totals:
@@ -132,7 +131,7 @@ class RowLikelihood:
 
     def in_coordinates(self, totals: Totals) -> Totals:
         maps = [predictor.gain * predictor.on_block for predictor in self.predictors]
-        places, size = _spans(list(map(len, maps))), self.spans[-1].stop
+        places, size = spans_of(list(map(len, maps))), self.spans[-1].stop
         gradient, hessian = np.empty(size), np.empty((size, size))
         for i, (one, place, span) in enumerate(zip(maps, places, self.spans)):
             gradient[span] = totals.gradient[place] @ one
@@ -224,10 +223,6 @@ class RowLikelihood:
                 for i, row in enumerate(second)
             ]
             yield span, blocks, Derivatives(_by_row(value, weights, eta), first, second)
-
-
-def _spans(sizes: Sequence[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
 
 
 def _by_row(values: Any, weights: Floats | None, like: Floats) -> Floats:
