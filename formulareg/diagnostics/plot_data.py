@@ -15,7 +15,7 @@ from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import linear_predictor
 from formulareg.inference import coefficients
-from formulareg.inference.effects import ALPHA
+from formulareg.inference.curves import ALPHA
 
 _MOST_SMOOTHED = 5_000
 _TAIL, _BODY = 100, 400

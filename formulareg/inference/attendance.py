@@ -11,7 +11,7 @@ from formulareg.design.sample import Sample, group_codes
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.formula.levels import locate
-from formulareg.inference import course, effects
+from formulareg.inference import course, variables
 
 _MOST_PATTERNS = 5
 
@@ -71,10 +71,10 @@ def attendance_of(fit: Estimate, focus: Sequence[str] = ()) -> Attendance:
         raise _no_visits()
     arm, of_unit = course.arm_of(fit, modelled or time, focus), np.zeros(count, np.intp)
     if arm is not None:
-        of_unit[units] = of_row = effects.observed(fit, arm)
+        of_unit[units] = of_row = variables.observed(fit, arm)
         if (of_unit[units] != of_row).any():
             arm, of_unit = None, np.zeros(count, np.intp)
-    arms = (effects.levels_of(fit, arm) if arm else None) or [None]
+    arms = (variables.levels_of(fit, arm) if arm else None) or [None]
     seen = _tally((len(arms), size), (of_unit[units], places))
     leavers = _leavers(sample, units, places, of_unit, seen.shape) if schedule.is_ordered else None
     totals = np.bincount(of_unit, minlength=len(arms))

@@ -14,8 +14,9 @@ from formulareg.design.sample import Sample, group_codes
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.formula.recipe import columns_of
-from formulareg.inference import effects
-from formulareg.inference.effects import Effect
+from formulareg.inference import curves, variables
+from formulareg.inference.curves import Curve
+from formulareg.inference.means import reference_of
 from formulareg.inference.measures import Fitted
 
 MOST_ARMS, MOST_VISITS = 6, 30
@@ -52,7 +53,7 @@ def unit_of(fit: Estimate) -> tuple[str, ...]:
 def time_of(fit: Estimate) -> str | None:
     """The predictor that is plainly time within the units, if there is one."""
     roles, unit = fit.data.roles, unit_of(fit)
-    names = effects.predictors(fit) if unit else []
+    names = variables.predictors(fit) if unit else []
     if roles.repeated and roles.repeated.time in names:
         return roles.repeated.time
     parts = (fit.data.parts[term.name].spec.recipe for term in roles.random if term.has_slopes)
@@ -76,11 +77,11 @@ def time_of(fit: Estimate) -> str | None:
 
 def arm_of(fit: Estimate, time: str | None, focus: Sequence[str] = ()) -> str | None:
     """The category to draw by: one in focus, named like a treatment, or interacting with time."""
-    partners = effects.partners(fit, time) if time else []
+    partners = variables.partners(fit, time) if time else []
     reasons = {
         name: (name in focus, _says(_ARM, name), name in partners)
-        for name in dict.fromkeys([*focus, *effects.predictors(fit)])
-        if name != time and 1 < len(effects.levels_of(fit, name) or ()) <= MOST_ARMS
+        for name in dict.fromkeys([*focus, *variables.predictors(fit)])
+        if name != time and 1 < len(variables.levels_of(fit, name) or ()) <= MOST_ARMS
     }
     return max((n for n in reasons if any(reasons[n])), key=reasons.__getitem__, default=None)
 
@@ -103,7 +104,7 @@ def schedule_of(fit: Estimate, time: str) -> Schedule | None:
         if len(levels := sample.grouping(time)[1].values) > MOST_VISITS:
             return None
         visits = levels[visit_order(sample, time)[0]].tolist()
-    elif (visits := effects.levels_of(fit, time)) is None:
+    elif (visits := variables.levels_of(fit, time)) is None:
         return None
     else:
         is_sorted = False
@@ -128,31 +129,31 @@ class Course:
     time: str
     arm: str | None
     schedule: Schedule | None
-    effect: Effect
+    curve: Curve
 
     @property
     def times(self) -> list[Any]:
-        return self.effect.values if self.arm is None else self.effect.groups
+        return self.curve.values if self.arm is None else self.curve.groups
 
     @property
     def arms(self) -> list[Any]:
-        return [None] if self.arm is None else self.effect.values
+        return [None] if self.arm is None else self.curve.values
 
     @property
     def diverges(self) -> bool:
         """Whether the model lets the difference between arms change with time."""
-        return self.arm is not None and self.time in effects.partners(self.fit, self.arm)
+        return self.arm is not None and self.time in variables.partners(self.fit, self.arm)
 
     @cached_property
     def means(self) -> Floats:
         """Estimates and limits: 3 × arms × times."""
-        curves = Fitted(self.fit, self.effect).curves
-        return curves if self.arm is None else curves.transpose(0, 2, 1)
+        limits = Fitted(self.fit, self.curve).limits
+        return limits if self.arm is None else limits.transpose(0, 2, 1)
 
     @cached_property
     def base(self) -> int:
         """The place of the arm that the others are compared with."""
-        return 0 if self.arm is None else effects.reference_of(self.fit, self.arm)
+        return 0 if self.arm is None else reference_of(self.fit, self.arm)
 
     @property
     def others(self) -> list[int]:
@@ -162,7 +163,7 @@ class Course:
     def differences(self) -> Floats:
         """Each other arm less the base, with Tukey's limits and p: 4 × others × times."""
         ends = np.array(self.others, np.intp)
-        found = Fitted(self.fit, self.effect).differences(np.full_like(ends, self.base), ends)
+        found = Fitted(self.fit, self.curve).differences(np.full_like(ends, self.base), ends)
         return found.transpose(0, 2, 1)
 
     def at(self, times: list[Any]) -> "Course":
@@ -171,14 +172,14 @@ class Course:
             self.time,
             self.arm,
             self.schedule,
-            _effect(self.fit, self.time, self.arm, times),
+            _curve(self.fit, self.time, self.arm, times),
         )
 
 
-def _effect(fit: Estimate, time: str, arm: str | None, times: list[Any]) -> Effect:
+def _curve(fit: Estimate, time: str, arm: str | None, times: list[Any]) -> Curve:
     if arm is None:
-        return effects.effect(fit, time, times, split=False)
-    return effects.effect(fit, arm, split=(time, times))
+        return curves.curve_of(fit, time, times, split=False)
+    return curves.curve_of(fit, arm, split=(time, times))
 
 
 def course_of(fit: Estimate, focus: Sequence[str] = (), time: str | None = None) -> Course:
@@ -197,8 +198,8 @@ def course_of(fit: Estimate, focus: Sequence[str] = (), time: str | None = None)
     is_number = fit.data.variables[time].levels is None
     # Dates and labelled values are set as the numbers that the model takes them for.
     if schedule and is_number and not all(isinstance(v, int | float) for v in schedule.visits):
-        known = every_row(fit) and np.unique(effects.observed(fit.each[0], time)).tolist()
-        values = effects.levels_of(fit, time) or known
+        known = every_row(fit) and np.unique(variables.observed(fit.each[0], time)).tolist()
+        values = variables.levels_of(fit, time) or known
         schedule = Schedule(values, True) if values else None
-    times = schedule.visits if schedule else effects.effect(fit, time, split=False).values
-    return Course(fit, time, arm, schedule, _effect(fit, time, arm, times))
+    times = schedule.visits if schedule else curves.curve_of(fit, time, split=False).values
+    return Course(fit, time, arm, schedule, _curve(fit, time, arm, times))

@@ -13,9 +13,10 @@ import numpy as np
 from formulareg.arrays import Floats, Ints
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.inference import effects
+from formulareg.inference import curves, variables
 from formulareg.inference.course import Course
-from formulareg.inference.effects import Effect
+from formulareg.inference.curves import Curve
+from formulareg.inference.means import reference_of
 from formulareg.inference.measures import Fitted, is_straight, other_ratios
 from formulareg.inference.outcome import outcome_of
 
@@ -61,27 +62,27 @@ class Finding:
     """A variable's effect, and the changes that sum it up. Too many to state are left out.
 
     `changes` are those of `whole`, which is averaged over all the variable's partners, and
-    `by_group` those of `effect`, which one of them divides. With a `base`, the changes are
+    `by_group` those of `curve`, which one of them divides. With a `base`, the changes are
     differences in differences: each group's change less that in the base group.
 
-    `taken` has `whole` and `effect` again, saying how the changes treat the other variables. A
+    `taken` has `whole` and `curve` again, saying how the changes treat the other variables. A
     difference through a link depends on them all.
     """
 
-    effect: Effect
-    whole: Effect
+    curve: Curve
+    whole: Curve
     shape: Shape
     changes: list[Change]
     by_group: list[Change]
     interactions: dict[str, float]  # each partner's p-value
-    taken: tuple[Effect, Effect]
+    taken: tuple[Curve, Curve]
     base: Any = None
     is_by_visit: bool = False  # `changes` are then at the last visit, and `by_group` at the others
 
     @property
     def family(self) -> int:
-        """As Effect.family. An interaction is not adjusted, and nor is its coefficient."""
-        return self.effect.family if self.base is None else 2
+        """As Curve.family. An interaction is not adjusted, and nor is its coefficient."""
+        return self.curve.family if self.base is None else 2
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,10 @@ def leading(fit: Estimate, count: int, course: Course | None = None) -> list[str
 
     A course puts its arm and its time first. Beside an arm, single visits are left to the plot.
     """
-    names = effects.kept(fit)
+    names = variables.kept(fit)
     if course is not None:
         names.sort(key=lambda name: (name != course.arm, name != course.time))
-        if course.arm and effects.levels_of(fit, course.time):
+        if course.arm and variables.levels_of(fit, course.time):
             names.remove(course.time)
     if fit.effects and any(len(term) > 1 for term in fit.spec.recipe.terms):
         written = fit.spec.recipe.formula.partition("~")[2]
@@ -116,15 +117,15 @@ def gather(fit: Estimate, names: Sequence[str], course: Course | None = None) ->
             if course and name == course.arm and (last := _at_last_visit(fit, course)):
                 found.stated.append(last)
                 continue
-            if not effects.is_swallowed(fit, effect := effects.effect(fit, name)):
-                found.stated.append(_finding(fit, effect))
+            if not curves.is_swallowed(fit, curve := curves.curve_of(fit, name)):
+                found.stated.append(_finding(fit, curve))
                 continue
         except NotAvailableError as error:
             found.refused.append(str(error))
             continue
         found.swallowed.append(name)
-        for other in effects.partners(fit, name):
-            if (other, name) not in pairs and len(pairs) < effects.MOST_COMPARED:
+        for other in variables.partners(fit, name):
+            if (other, name) not in pairs and len(pairs) < curves.MOST_COMPARED:
                 pairs.add((name, other))
                 with suppress(NotAvailableError):
                     found.stated.extend(_interaction(fit, name, other))
@@ -136,71 +137,71 @@ def _at_last_visit(fit: Estimate, course: Course) -> Finding | None:
     if not (course.diverges and course.schedule and course.schedule.is_ordered):
         return None
     *earlier, last = course.times
-    found = _finding(fit, course.at([last]).effect)
+    found = _finding(fit, course.at([last]).curve)
     if all(math.isnan(change.estimate) for change in found.by_group):
         return None
-    others = _finding(fit, course.at(earlier).effect).by_group if earlier else []
+    others = _finding(fit, course.at(earlier).curve).by_group if earlier else []
     others = others if len(others) <= _MOST_EARLIER else []
     return replace(
-        found, effect=course.effect, changes=found.by_group, by_group=others, is_by_visit=True
+        found, curve=course.curve, changes=found.by_group, by_group=others, is_by_visit=True
     )
 
 
 def _interaction(fit: Estimate, name: str, other: str) -> list[Finding]:
     """How a step in one variable differs between groups of the one that has fewer."""
-    levels = {own: effects.levels_of(fit, own) or [] for own in (name, other)}
-    by, inner = sorted(levels, key=lambda own: len(levels[own]) or effects.MOST_COMPARED)
+    levels = {own: variables.levels_of(fit, own) or [] for own in (name, other)}
+    by, inner = sorted(levels, key=lambda own: len(levels[own]) or curves.MOST_COMPARED)
     if groups := levels[by]:
-        base = effects.reference_of(fit, by)
+        base = reference_of(fit, by)
         groups = [groups[base], *groups[:base], *groups[base + 1 :]]
     else:
-        start = effects.landmarks(fit, by)[0]
+        start = variables.landmarks(fit, by)[0]
         groups = [start, start + _step(fit, by)]
     # A partner that neither a term nor the effects supply is zero in one group by construction.
-    is_free = effects.has_term(fit, other) or effects.is_absorbed(fit, other)
-    if len(groups) < 2 or not (is_free and effects.has_term(fit, name, other)):
+    is_free = variables.has_term(fit, other) or variables.is_absorbed(fit, other)
+    if len(groups) < 2 or not (is_free and variables.has_term(fit, name, other)):
         return []
-    effect = effects.effect(fit, inner, split=(by, groups))
-    shape = _shape(effect)
-    steps = _steps(fit, effect, shape)
+    curve = curves.curve_of(fit, inner, split=(by, groups))
+    shape = _shape(curve)
+    steps = _steps(fit, curve, shape)
     changes = _changes(fit, replace(steps, rows=steps.rows[1:] - steps.rows[:1]), groups[1:], 2)
     if all(math.isnan(change.estimate) for change in changes):
         return []
-    interactions = {by: effects.interaction_p(fit, inner, by)}
-    return [Finding(effect, effect, shape, changes, [], interactions, (effect, effect), groups[0])]
+    interactions = {by: variables.interaction_p(fit, inner, by)}
+    return [Finding(curve, curve, shape, changes, [], interactions, (curve, curve), groups[0])]
 
 
 def finding(fit: Estimate, name: str) -> Finding:
     """One variable's own effect."""
-    return _finding(fit, effects.effect(fit, name))
+    return _finding(fit, curves.curve_of(fit, name))
 
 
-def _finding(fit: Estimate, effect: Effect) -> Finding:
-    name, shape = effect.name, _shape(effect)
+def _finding(fit: Estimate, curve: Curve) -> Finding:
+    name, shape = curve.name, _shape(curve)
     # A number's steps need no curve, and each of its values can take a pass over the rows.
-    ends = None if effect.is_factor else sorted({effect.values[0], effect.values[-1]})
-    whole = effect if effect.by is None else effects.effect(fit, name, ends, split=False)
-    if not is_straight(fit, whole) and shape in ("line", "log") and len(effect.values) > 1:
+    ends = None if curve.is_factor else sorted({curve.values[0], curve.values[-1]})
+    whole = curve if curve.by is None else curves.curve_of(fit, name, ends, split=False)
+    if not is_straight(fit, whole) and shape in ("line", "log") and len(curve.values) > 1:
         shape = "span"
-    interactions = {other: effects.interaction_p(fit, name, other) for other in whole.averaged}
+    interactions = {other: variables.interaction_p(fit, name, other) for other in whole.averaged}
 
-    def state(own: Effect) -> tuple[Effect, list[Change]]:
+    def state(own: Curve) -> tuple[Curve, list[Change]]:
         steps = _steps(fit, own, shape)
         taken = steps.fitted.taken if steps.fitted and not is_straight(fit, own) else own
         return taken, _changes(fit, steps, own.groups, own.family)
 
     overall, changes = state(whole)
-    within, by_group = (overall, []) if effect.by is None else state(effect)
-    return Finding(effect, whole, shape, changes, by_group, interactions, (overall, within))
+    within, by_group = (overall, []) if curve.by is None else state(curve)
+    return Finding(curve, whole, shape, changes, by_group, interactions, (overall, within))
 
 
-def _shape(effect: Effect) -> Shape:
+def _shape(curve: Curve) -> Shape:
     """It is read from the design's rows, so it holds however the formula was spelt."""
-    if effect.is_factor:
+    if curve.is_factor:
         return "levels"
-    if len(effect.values) == 1 or _is_line(effect.rows, np.array(effect.values)):
+    if len(curve.values) == 1 or _is_line(curve.rows, np.array(curve.values)):
         return "line"
-    return "log" if is_logarithmic(effect) else "curve"
+    return "log" if is_logarithmic(curve) else "curve"
 
 
 @dataclass(frozen=True)
@@ -210,55 +211,55 @@ class _Steps:
     Steps between particular values also have the fit there, and their places among its values.
     """
 
-    effect: Effect
+    curve: Curve
     pairs: list[tuple[Any, Any]]
     rows: Floats
     fitted: Fitted | None = None
     places: Ints | None = None
 
 
-def _steps(fit: Estimate, effect: Effect, shape: Shape) -> _Steps:
-    name, values, rows = effect.name, effect.values, effect.rows
+def _steps(fit: Estimate, curve: Curve, shape: Shape) -> _Steps:
+    name, values, rows = curve.name, curve.values, curve.rows
     if shape == "levels":
-        base = effects.reference_of(fit, name)
-        return _between(fit, effect, [(base, i) for i in range(len(values)) if i != base])
+        base = reference_of(fit, name)
+        return _between(fit, curve, [(base, i) for i in range(len(values)) if i != base])
     if len(values) == 1:  # a constant column
-        return _Steps(effect, [(0, 1)], np.full_like(rows, np.nan))
+        return _Steps(curve, [(0, 1)], np.full_like(rows, np.nan))
     rise = rows[:, -1:] - rows[:, :1]
     if shape == "line":
         step = _step(fit, name)
-        return _Steps(effect, [(0, step)], rise * (step / (values[-1] - values[0])))
+        return _Steps(curve, [(0, step)], rise * (step / (values[-1] - values[0])))
     if shape == "log":
         extent = values[-1] / values[0]
         ratio = 2 if extent >= 4 else 1.1 if extent >= 1.2 else 1.01
-        return _Steps(effect, [(1, ratio)], rise * math.log(ratio, extent))
+        return _Steps(curve, [(1, ratio)], rise * math.log(ratio, extent))
     # A curve takes two steps, since a single one across a peak or a trough would show nothing.
-    marks = effects.landmarks(fit, name)
+    marks = variables.landmarks(fit, name)
     marks = marks if shape == "curve" else [marks[0], marks[-1]]
-    split = False if effect.by is None else (effect.by, effect.groups)
-    return _between(fit, effects.effect(fit, name, marks, split), [*pairwise(range(len(marks)))])
+    split = False if curve.by is None else (curve.by, curve.groups)
+    return _between(fit, curves.curve_of(fit, name, marks, split), [*pairwise(range(len(marks)))])
 
 
-def _between(fit: Estimate, effect: Effect, pairs: list[tuple[int, int]]) -> _Steps:
+def _between(fit: Estimate, curve: Curve, pairs: list[tuple[int, int]]) -> _Steps:
     places = np.array(pairs, np.intp).reshape(-1, 2).T
-    rows = effect.rows[:, places[1]] - effect.rows[:, places[0]]
-    ends = [(effect.values[start], effect.values[end]) for start, end in pairs]
-    return _Steps(effect, ends, rows, Fitted(fit, effect), places)
+    rows = curve.rows[:, places[1]] - curve.rows[:, places[0]]
+    ends = [(curve.values[start], curve.values[end]) for start, end in pairs]
+    return _Steps(curve, ends, rows, Fitted(fit, curve), places)
 
 
 def _changes(fit: Estimate, steps: _Steps, groups: list[Any], family: int) -> list[Change]:
     """Group by group, then step by step, without those that are zero by construction."""
     rows, outcome, fitted = steps.rows, outcome_of(fit), None
-    if not 0 < len(steps.pairs) * len(rows) < effects.MOST_COMPARED:
+    if not 0 < len(steps.pairs) * len(rows) < curves.MOST_COMPARED:
         return []
     if outcome.is_linear or steps.fitted is None or steps.places is None:
-        limits = effects.with_noise(fit, rows, family=family)[:3]
+        limits = curves.with_noise(fit, rows, family=family)[:3]
     else:
         limits = steps.fitted.differences(*steps.places)[:3]
         with suppress(NotAvailableError):
-            fitted = steps.fitted.curves[0][:, steps.places.T]
-    withheld, limits = effects.is_withheld(fit, limits), outcome.change(limits)
-    is_nil, others = effects.is_nil(steps.effect, rows), other_ratios(fit, rows, family)
+            fitted = steps.fitted.limits[0][:, steps.places.T]
+    withheld, limits = curves.is_withheld(fit, limits), outcome.change(limits)
+    is_nil, others = curves.is_nil(steps.curve, rows), other_ratios(fit, rows, family)
     return [
         replace(
             Change(group, start, end, rows[i, j], bool(withheld[i, j]), *limits[:, i, j].tolist()),
@@ -277,14 +278,14 @@ def coefficient_of(fit: Estimate, found: Finding, change: Change) -> str | None:
     columns = np.flatnonzero(np.abs(parts) > 1e-10 * np.abs(parts).max())
     if len(columns) != 1 or parts[columns[0]] < 0 or change.row[-1] or found.shape == "span":
         return None
-    is_alike = effects.families(fit)[columns[0]] == found.family
+    is_alike = curves.families(fit)[columns[0]] == found.family
     return fit.spec.names[columns[0]] if is_alike else None
 
 
-def is_logarithmic(effect: Effect) -> bool:
+def is_logarithmic(curve: Curve) -> bool:
     """Whether a number's curves are straight lines in its logarithm."""
-    values = effect.values
-    return 0 < values[0] < values[-1] and _is_line(effect.rows, np.log(values))
+    values = curve.values
+    return 0 < values[0] < values[-1] and _is_line(curve.rows, np.log(values))
 
 
 def _is_line(rows: Floats, axis: Floats) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 from formulareg.arrays import Floats, Ints
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.inference import effects, ratios
+from formulareg.inference import curves, ratios, variables
+from formulareg.inference.curves import ALPHA, Curve
 from formulareg.inference.differences import SCALES, Differences, Means
-from formulareg.inference.effects import ALPHA, Effect
 from formulareg.inference.linear import Linearised
 from formulareg.inference.means import means_at
 from formulareg.inference.nesting import nests
@@ -27,11 +27,11 @@ class Fitted:
     """The fitted outcome at an effect's settings. Through a link, it is what `means` gives."""
 
     fit: Estimate
-    effect: Effect
+    curve: Curve
 
     @classmethod
     def of(cls, fit: Estimate, name: str) -> "Fitted":
-        return cls(fit, effects.effect(fit, name))
+        return cls(fit, curves.curve_of(fit, name))
 
     @cached_property
     def _is_observed(self) -> bool:
@@ -39,69 +39,69 @@ class Fitted:
 
         They must be at hand, and not too many.
         """
-        fit, effect, count = self.fit, self.effect, self.effect.rows[..., 0].size
+        fit, curve, count = self.fit, self.curve, self.curve.rows[..., 0].size
         outcome, fits = outcome_of(fit), fit.each
         if fit.distribution is None or any(own.data.matrix is None for own in fits):
             return False
         cost = 1 if fit.distribution.family.is_plain else _COST_OF_INTEGRAL
         most = _MOST_FOR_FEW if count <= _FEW_SETTINGS else _MOST_FOR_MANY
-        is_wanted = effect.over_rows if outcome.is_relative else outcome.kind == "risk"
+        is_wanted = curve.over_rows if outcome.is_relative else outcome.kind == "risk"
         return bool(
             is_wanted
             and self._others
             and count * fit.data.rows * cost <= most
-            and effects.can_move(fit, effect.name, effect.by)
+            and variables.can_move(fit, curve.name, curve.by)
         )
 
     @cached_property
     def _others(self) -> tuple[str, ...]:
-        names, inputs = effects.predictors(self.fit), grid_of(self.fit.data).inputs
+        names, inputs = variables.predictors(self.fit), grid_of(self.fit.data).inputs
         if outcome_of(self.fit).exposure is None:
             names += [name for own in self.fit.spec.recipe.offsets for name in inputs[own.name]]
-        return tuple(name for name in dict.fromkeys(names) if name not in self.effect.settings)
+        return tuple(name for name in dict.fromkeys(names) if name not in self.curve.settings)
 
     @property
-    def taken(self) -> Effect:
+    def taken(self) -> Curve:
         """The effect, saying how its values treat the others. Through a link, they all matter."""
         if outcome_of(self.fit).is_linear:
-            return self.effect
-        return replace(self.effect, averaged=self._others, over_rows=self._is_observed)
+            return self.curve
+        return replace(self.curve, averaged=self._others, over_rows=self._is_observed)
 
     @cached_property
     def _means(self) -> Means:
-        count = self.effect.rows[..., 0].size
-        return _means(self.fit, self.effect.settings, count, self._is_observed)
+        count = self.curve.rows[..., 0].size
+        return _means(self.fit, self.curve.settings, count, self._is_observed)
 
     @cached_property
-    def curves(self) -> Floats:
+    def limits(self) -> Floats:
         """The fitted values and their confidence limits: 3 × groups × values."""
         if outcome_of(self.fit).is_linear:
-            return _on_line(self.fit, self.effect.rows)
-        return _through_link(self._means).reshape(3, *self.effect.rows.shape[:2])
+            return _on_line(self.fit, self.curve.rows)
+        return _through_link(self._means).reshape(3, *self.curve.rows.shape[:2])
 
     def differences(self, starts: Ints, ends: Ints) -> Floats:
         """For `Outcome.change`, with Tukey's limits and p: 4 × groups × pairs of values."""
-        fit, effect, outcome = self.fit, self.effect, outcome_of(self.fit)
-        steps = effect.rows[:, ends] - effect.rows[:, starts]
-        if is_straight(fit, effect):
-            found = effects.with_noise(fit, steps, family=effect.family)
+        fit, curve, outcome = self.fit, self.curve, outcome_of(self.fit)
+        steps = curve.rows[:, ends] - curve.rows[:, starts]
+        if is_straight(fit, curve):
+            found = curves.with_noise(fit, steps, family=curve.family)
         else:
-            firsts = np.arange(len(effect.groups))[:, None] * len(effect.values)
+            firsts = np.arange(len(curve.groups))[:, None] * len(curve.values)
             pairs = (firsts + ends).ravel(), (firsts + starts).ravel()
             scale = SCALES["ratio" if outcome.is_relative else "difference"]
             gaps = self._means.differences(*pairs, scale)
-            found = effects.tested(fit, gaps, effect.family).reshape(4, *steps.shape[:2])
-        return np.where(effects.is_nil(effect, steps), np.nan, found)
+            found = curves.tested(fit, gaps, curve.family).reshape(4, *steps.shape[:2])
+        return np.where(curves.is_nil(curve, steps), np.nan, found)
 
 
-def is_straight(fit: Estimate, effect: Effect) -> bool:
+def is_straight(fit: Estimate, curve: Curve) -> bool:
     """Whether an effect's changes are differences of its rows times the coefficients."""
     outcome = outcome_of(fit)
-    return outcome.is_linear or (outcome.is_relative and not effect.over_rows)
+    return outcome.is_linear or (outcome.is_relative and not curve.over_rows)
 
 
 def _on_line(fit: Estimate, rows: Floats) -> Floats:
-    return _unless_penalised(fit, effects.with_noise(fit, rows)[:3] + fit.coefficients.constant)
+    return _unless_penalised(fit, curves.with_noise(fit, rows)[:3] + fit.coefficients.constant)
 
 
 def _through_link(found: Means) -> Floats:
@@ -142,7 +142,7 @@ def other_ratios(fit: Estimate, steps: Floats, family: int) -> Floats | None:
     outcome = outcome_of(fit)
     if not outcome.other_ratio:
         return None
-    logs = effects.with_noise(fit, steps, family=family)
+    logs = curves.with_noise(fit, steps, family=family)
     if outcome.is_relative:
         whitened = steps[..., :-1] @ fit.coefficients.shifted_root
         flat = whitened.reshape(-1, whitened.shape[-1])
@@ -152,7 +152,7 @@ def other_ratios(fit: Estimate, steps: Floats, family: int) -> Floats | None:
 
 def _log_hazards(fit: Estimate, logs: Floats, whitened: Floats, family: Ints | int) -> Floats:
     found = Linearised(*ratios.log_hazards(fit, logs, whitened), ~np.isnan(logs))
-    return effects.tested(fit, Differences.of(fit, found), family)
+    return curves.tested(fit, Differences.of(fit, found), family)
 
 
 def coefficient_ratios(fit: Estimate) -> dict[str, Floats]:
@@ -163,10 +163,10 @@ def coefficient_ratios(fit: Estimate) -> dict[str, Floats]:
     outcome = outcome_of(fit)
     if not (outcome.ratio and fit.spec.recipe.intercept):
         return {}
-    logs = effects.adjusted_coefficients(fit)
+    logs = curves.adjusted_coefficients(fit)
     logs[:, 0] = np.nan
     found = {outcome.ratio: logs}
     if outcome.has_hazards:
-        root, families = fit.coefficients.root, effects.families(fit)
+        root, families = fit.coefficients.root, curves.families(fit)
         found[outcome.other_ratio] = _log_hazards(fit, logs[0], root, families)
     return {name: np.exp(_unless_penalised(fit, own[:3])) for name, own in found.items()}

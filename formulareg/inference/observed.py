@@ -10,7 +10,7 @@ from formulareg.arrays import Floats, Ints, Mask
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import linear_predictor
-from formulareg.inference import effects
+from formulareg.inference import curves, variables
 from formulareg.inference.outcome import outcome_of
 
 MOST_AVERAGED = 20_000  # rows of a group, whose fitted curves are averaged
@@ -30,7 +30,7 @@ def groups_of(fit: Estimate, name: str | None) -> Groups:
     """With no name, all the rows are one group."""
     if name is None:
         return Groups([np.ones(fit.data.visible[1].count, bool)], [], [])
-    levels, values = effects.levels_of(fit, name), effects.observed(fit, name)
+    levels, values = variables.levels_of(fit, name), variables.observed(fit, name)
     if values.ndim > 1:
         raise NotAvailableError(f"{name} has several columns, so it makes no groups.")
     if levels is not None:
@@ -134,9 +134,9 @@ def calibration(fit: Estimate) -> Floats:
         return np.bincount(bins, counts * weights * values).astype(float)
 
     sizes = total(np.ones(len(bins)))
-    shares = total(effects.observed_outcome(fit)) / sizes
+    shares = total(variables.observed_outcome(fit)) / sizes
     # The normal quantile squared, over the effective number of trials.
-    pull = special.ndtri(effects.ALPHA / 2) ** 2 * total(weights) / sizes**2
+    pull = special.ndtri(curves.ALPHA / 2) ** 2 * total(weights) / sizes**2
     margins = np.sqrt(pull * (shares * (1 - shares)).clip(0) + pull**2 / 4)
     limits = (shares + pull / 2 + np.outer([-1, 1], margins)) / (1 + pull)
     return np.vstack([total(fitted) / sizes, shares, limits])

@@ -13,7 +13,7 @@ from formulareg.design.split import Split
 from formulareg.errors import ConvergenceError, FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.formula.recipe import Recipe
-from formulareg.inference import effects
+from formulareg.inference import variables
 from formulareg.inference.average_effects import Question, effect
 from formulareg.inference.pooling import pool
 from formulareg.inference.reference_grid import grid_of
@@ -36,7 +36,7 @@ def table(fit: Estimate, asked: Question, by: Any, scope: Mapping[str, Any]) -> 
         whole, factor = pool(fits) if fit.imputations else fits[0], factors[0]
         found = effect(whole, replace(asked, by=factor))
         partner = grid_of(whole.data).inputs[factor][0]
-        found["interaction_p"] = effects.interaction_p(whole, name, partner)
+        found["interaction_p"] = variables.interaction_p(whole, name, partner)
         sizes = (
             pd.concat([_sizes(own, factor) for own in fits], axis=1).mean(axis=1).round().to_dict()
         )

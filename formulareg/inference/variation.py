@@ -10,7 +10,7 @@ from formulareg.arrays import Floats, Ints
 from formulareg.estimate import Estimate
 from formulareg.estimate.mixed import Grouping
 from formulareg.inference import other_parameters, random_effects
-from formulareg.inference.effects import ALPHA
+from formulareg.inference.curves import ALPHA
 
 
 def shares(fit: Estimate) -> Floats:

@@ -13,7 +13,7 @@ from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import FormulaRegError, counted, suggestion, warn
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import percentile
-from formulareg.inference.effects import Effect
+from formulareg.inference.curves import Curve
 from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.inference.reference_grid import grid_of
 from formulareg.render.numbers import plain_number
@@ -274,20 +274,20 @@ class Wording:
             return f"per {unit.removesuffix('s') if len(unit) > 2 else unit}"
         return f"per unit of {self.label(exposure) or 'exposure'}"
 
-    def averaging(self, effect: Effect) -> str:
+    def averaging(self, curve: Curve) -> str:
         """How an effect treats the variables that it interacts with, to start a sentence."""
-        if effect.over_rows:
+        if curve.over_rows:
             return "over all the rows" + ", by their weights" * bool(self.fit.data.roles.weights)
-        factors = [n for n in effect.averaged if self.fit.data.variables[n].levels is not None]
-        numbers = [name for name in effect.averaged if name not in factors]
+        factors = [n for n in curve.averaged if self.fit.data.variables[n].levels is not None]
+        numbers = [name for name in curve.averaged if name not in factors]
         held = f"{self.labelled(numbers)} at {'their means' if len(numbers) > 1 else 'its mean'}"
         equal = f"the levels of {self.labelled(factors)} counted equally"
         return "with " + " and ".join([held] * bool(numbers) + [equal] * bool(factors))
 
-    def averaged(self, effect: Effect) -> str:
+    def averaged(self, curve: Curve) -> str:
         """The same for an effect in groups, each of which has the whole fit's mix of the rest."""
-        mix = f"for the mix of {self.labelled(effect.averaged)}" if effect.over_rows else "taken"
-        return f"{mix} {self.averaging(effect)}"
+        mix = f"for the mix of {self.labelled(curve.averaged)}" if curve.over_rows else "taken"
+        return f"{mix} {self.averaging(curve)}"
 
     def labelled(self, names: Sequence[str]) -> str:
         """'age, dose and sex'."""

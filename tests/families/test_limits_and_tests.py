@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from formulareg import FormulaRegWarning, fit
-from formulareg.inference import effects
+from formulareg.inference import variables
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def test_no_joint_wald_test_leaves_out_a_level_with_no_finite_estimate(empty_lev
     with pytest.warns(FormulaRegWarning, match="no finite estimate"):
         result = fit("y ~ g * arm", empty_level, family="poisson", se="classical")
     assert np.isnan([result.fvalue, result.f_pvalue]).all()
-    assert np.isnan(effects.interaction_p(result._fit, "g", "arm"))
+    assert np.isnan(variables.interaction_p(result._fit, "g", "arm"))
     assert 'anova(method="lr")' in " ".join(str(result.summary()).split())
     poisson = sm.families.Poisson()
     whole, part = (smf.glm(f, empty_level, family=poisson).fit() for f in ("y~g*arm", "y~g+arm"))

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from formulareg.diagnostics import conditioning, plot_data
 from formulareg.errors import FormulaRegError, NotAvailableError, check_choice
-from formulareg.inference import aliasing, effects
+from formulareg.inference import aliasing, curves
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
@@ -61,7 +61,7 @@ def forest(
         raise NotAvailableError("the model has no coefficient to plot but its intercept.")
     limits = np.full((len(models), 3, len(rows)), np.nan)
     for words, own in zip(models, limits):
-        find = effects.adjusted_coefficients if adjust else plot_data.coefficient_limits
+        find = curves.adjusted_coefficients if adjust else plot_data.coefficient_limits
         known = dict(zip(words.fit.names, find(words.fit)[:3].T))
         for place, (name, (_, step, _)) in enumerate(rows.items()):
             own[:, place] = known.get(name, math.nan) * step
@@ -70,9 +70,7 @@ def forest(
     cut = f"the {len(kept)} largest of {len(rows):,}" if len(kept) < len(rows) else ""
     extent = limits[:, :, kept][np.isfinite(limits[:, :, kept])]
     kept = np.array_split(kept, min(part[1], len(kept)))[min(part[0], len(kept) - 1)]
-    withheld = np.array(
-        [effects.is_withheld(w.fit, own[:, kept]) for w, own in zip(models, limits)]
-    )
+    withheld = np.array([curves.is_withheld(w.fit, own[:, kept]) for w, own in zip(models, limits)])
     every = [label for label, *_ in rows.values()]
     names, responses = [every[place] for place in kept], {words.linked for words in models}
     axis = f"difference in {responses.pop() if len(responses) == 1 else 'the response'}"
@@ -92,7 +90,7 @@ def forest(
             panel.legend(ax, marks, titles)
 
     note = "Bars are 95% confidence intervals. " * bool(np.isfinite(limits[:, 1]).any())
-    if note and adjust and effects.families(models[0].fit).max() > 2:
+    if note and adjust and curves.families(models[0].fit).max() > 2:
         note += f"Those marked † in the table {TUKEY}. "
     note += f"A marker without a bar has {NO_ERROR}. " * bool(withheld.any())
     if any(is_sd for *_, is_sd in rows.values()):

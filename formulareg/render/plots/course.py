@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from formulareg.arrays import Floats
 from formulareg.diagnostics import plot_data
 from formulareg.errors import FormulaRegError, NotAvailableError
-from formulareg.inference import effects
+from formulareg.inference import variables
 from formulareg.inference.attendance import Attendance, Leavers, attendance_of
 from formulareg.inference.course import MOST_ARMS, Course, course_of
 from formulareg.inference.event_study import event_study
@@ -22,8 +22,8 @@ _MOST_MARKED = 12  # visits that each get a marker and a bar
 
 
 def _by(words: Wording, by: str | None) -> list[str]:
-    names = [] if by is None else effects.chosen(words.fit, by)
-    if names and not 1 < len(effects.levels_of(words.fit, names[0]) or ()) <= MOST_ARMS:
+    names = [] if by is None else variables.chosen(words.fit, by)
+    if names and not 1 < len(variables.levels_of(words.fit, names[0]) or ()) <= MOST_ARMS:
         raise FormulaRegError(
             f"by= takes a category with 2 to {MOST_ARMS} levels, not {by!r}.", options=["by"]
         )
@@ -32,7 +32,7 @@ def _by(words: Wording, by: str | None) -> list[str]:
 
 def course_panels(words: Wording, time: str | None = None, by: str | None = None) -> list[Panel]:
     """Each arm's course, and then the differences between arms."""
-    time = time and effects.chosen(words.fit, time)[0]
+    time = time and variables.chosen(words.fit, time)[0]
     found = course_of(words.fit, _by(words, by), time)
     return [course_panel(words, found), *([difference_panel(words, found)] if found.arm else [])]
 
@@ -130,8 +130,8 @@ def course_panel(words: Wording, found: Course) -> Panel:
     note = (
         f"The model's estimates, not plain averages of those who were seen. {_limits_note(found)}"
     )
-    if found.effect.averaged:
-        note += f" Values are {words.averaged(found.effect)}."
+    if found.curve.averaged:
+        note += f" Values are {words.averaged(found.curve)}."
     return Panel(title, f"{title}.", draw, note, HEIGHT + panel.legend_height(names))
 
 

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats, Ints
 from formulareg.errors import FormulaRegError, NotAvailableError
-from formulareg.inference import effects, findings
-from formulareg.inference.effects import Effect
+from formulareg.inference import curves, findings, variables
+from formulareg.inference.curves import Curve
 from formulareg.inference.measures import Fitted
 from formulareg.inference.outcome import follow_up
 from formulareg.render.numbers import plain_number
@@ -26,14 +26,14 @@ _Drawing = tuple[Callable[[Axes], None], str, float]  # a panel's draw, note and
 def fit_panels(words: Wording) -> list[Panel]:
     """The line through the data if one picture can hold it, and else observed against fitted."""
     fit = words.fit
-    names = effects.predictors(fit)
+    names = variables.predictors(fit)
     if words.outcome.kind == "time":
         return outcomes.survival_panels(words)
     if 1 <= len(names) <= 2:
-        name = min(names, key=lambda name: effects.levels_of(fit, name) is not None)
+        name = min(names, key=lambda name: variables.levels_of(fit, name) is not None)
         try:
-            if effects.stands_alone(fit, effect := effects.effect(fit, name)):
-                return [effect_panel(words, Fitted(fit, effect))]
+            if curves.stands_alone(fit, curve := curves.curve_of(fit, name)):
+                return [effect_panel(words, Fitted(fit, curve))]
         except NotAvailableError:
             pass
     return [observed_panel(words)]
@@ -46,7 +46,7 @@ def observed_panel(words: Wording) -> Panel:
     if words.outcome.kind == "time":
         return outcomes.survival_panel(words, None)
     fit, censored = words.fit, points.censored_rows(words.fit)
-    fitted, seen = _drawn(words, fit.fitted_values), _drawn(words, effects.observed_outcome(fit))
+    fitted, seen = _drawn(words, fit.fitted_values), _drawn(words, variables.observed_outcome(fit))
     if not np.isfinite(fitted).any():
         raise NotAvailableError("the fitted distribution has no finite mean to draw.")
     # These are counts, whatever the exposure.
@@ -76,16 +76,16 @@ def effect_panels(
 
     `by` gives a curve for each value of another variable: its name, or {name: values}.
     """
-    fit, panels, split = words.fit, [], by is None or effects.groups_of(words.fit, by)
+    fit, panels, split = words.fit, [], by is None or curves.groups_of(words.fit, by)
 
     def of(name: str) -> Panel:
         if isinstance(split, tuple) and split[0] == name:
             raise FormulaRegError(f"by= must name another variable than {name}.", options=["by"])
-        return effect_panel(words, Fitted(fit, effects.effect(fit, name, split=split)))
+        return effect_panel(words, Fitted(fit, curves.curve_of(fit, name, split=split)))
 
     if variable is not None:
-        return list(map(of, effects.chosen(fit, variable)))
-    names = effects.kept(fit) or effects.predictors(fit)
+        return list(map(of, variables.chosen(fit, variable)))
+    names = variables.kept(fit) or variables.predictors(fit)
     others = [name for name in names if split is True or name != split[0]]
     for name in others[:MOST_EFFECTS]:
         try:
@@ -99,15 +99,15 @@ def effect_panels(
 
 def effect_panel(words: Wording, fitted: Fitted) -> Panel:
     """A number's curves or a factor's adjusted means, over the partial residuals."""
-    fit, effect, limits = words.fit, fitted.effect, fitted.curves
-    name = words.label(effect.name)
+    fit, curve, limits = words.fit, fitted.curve, fitted.limits
+    name = words.label(curve.name)
     if not np.isfinite(limits[0]).any():
-        raise NotAvailableError(f"the effect of {effect.name} cannot be estimated: see `aliased`.")
-    dots = _dots(words, effect, limits[0])
-    groups = [words.group(effect.by, group) for group in effect.groups] if effect.by else []
+        raise NotAvailableError(f"the effect of {curve.name} cannot be estimated: see `aliased`.")
+    dots = _dots(words, curve, limits[0])
+    groups = [words.group(curve.by, group) for group in curve.groups] if curve.by else []
     subject = f"{words.noun} of " * (words.noun in ("risk", "rate"))
     title = f"Fitted {subject}{words.label(words.outcome.name)} by {name}"
-    title += f" and {words.label(effect.by)}" if effect.by else ""
+    title += f" and {words.label(curve.by)}" if curve.by else ""
     low, high = words.outcome.level(np.array([np.nanmin(limits[0]), np.nanmax(limits[0])]))
     description = f"{title}."
     if not words.is_date(words.outcome.name):
@@ -115,23 +115,23 @@ def effect_panel(words: Wording, fitted: Fitted) -> Panel:
         description += (
             f" It ranges from {plain_number(low, 3)} to {plain_number(high, 3)}{percent}."
         )
-    make = _levels if effect.is_factor else _curves
-    draw, note, height = make(words, effect, _drawn(words, limits), dots, groups)
+    make = _levels if curve.is_factor else _curves
+    draw, note, height = make(words, curve, _drawn(words, limits), dots, groups)
     if np.nanmax(limits[0]) > (longest := follow_up(fit)):
-        draw = _with_follow_up(draw, float(_drawn(words, np.array(longest))), effect.is_factor)
+        draw = _with_follow_up(draw, float(_drawn(words, np.array(longest))), curve.is_factor)
         note += " Past the grey line, the longest follow-up, a median is an extrapolation."
     height += panel.legend_height(groups)
     return Panel(title, description, draw, note + _conditions(words, fitted.taken, dots), height)
 
 
-def _dots(words: Wording, effect: Effect, curves: Floats) -> _Dots:
+def _dots(words: Wording, curve: Curve, fitted: Floats) -> _Dots:
     """A count or a yes cannot be adjusted for the other variables, so it is drawn only as it is."""
-    outcome, is_alone = words.outcome, effects.stands_alone(words.fit, effect)
+    outcome, is_alone = words.outcome, curves.stands_alone(words.fit, curve)
     can_adjust = outcome.link == "identity" or outcome.is_multiplicative
-    if not (can_adjust or is_alone) or (outcome.kind == "risk" and effect.is_factor):
+    if not (can_adjust or is_alone) or (outcome.kind == "risk" and curve.is_factor):
         return None
     try:
-        x, y, groups = effects.partial_residuals(words.fit, effect, curves)
+        x, y, groups = curves.partial_residuals(words.fit, curve, fitted)
     except NotAvailableError:  # a saved model
         return None
     return x, _drawn(words, y), groups
@@ -154,17 +154,17 @@ def _with_follow_up(
     return marked
 
 
-def _conditions(words: Wording, effect: Effect, dots: _Dots) -> str:
+def _conditions(words: Wording, curve: Curve, dots: _Dots) -> str:
     fit, note = words.fit, ""
-    if effect.averaged:
-        note += f" Values are {words.averaged(effect)}."
+    if curve.averaged:
+        note += f" Values are {words.averaged(curve)}."
     if fit.is_penalised:
         note += " A penalised fit has no interval to draw, so a pattern here may be only noise."
     elif fit.effects:
         note += " The intervals take the groups' own levels as known."
     if dots is None:
         return note
-    if not effects.stands_alone(fit, effect):
+    if not curves.stands_alone(fit, curve):
         groups = " and for their groups" * bool(fit.data.roles.random)
         note += f" Small dots are rows, adjusted for the other variables{groups}."
     return note + points.rows_note(fit)
@@ -202,13 +202,13 @@ def _shown(words: Wording) -> str:
 
 
 def _curves(
-    words: Wording, effect: Effect, limits: Floats, dots: _Dots, groups: list[str]
+    words: Wording, curve: Curve, limits: Floats, dots: _Dots, groups: list[str]
 ) -> _Drawing:
-    fit, is_log = words.fit, findings.is_logarithmic(effect)
-    x = np.log(effect.values) if is_log else np.array(effect.values)
-    withheld, spread = effects.is_withheld(fit, limits), None
-    if not groups and effects.stands_alone(fit, effect) and words.outcome.scale != "share":
-        spread = effects.prediction_limits(fit, effect)
+    fit, is_log = words.fit, findings.is_logarithmic(curve)
+    x = np.log(curve.values) if is_log else np.array(curve.values)
+    withheld, spread = curves.is_withheld(fit, limits), None
+    if not groups and curves.stands_alone(fit, curve) and words.outcome.scale != "share":
+        spread = curves.prediction_limits(fit, curve)
 
     def draw(ax: Axes) -> None:
         if dots is not None:
@@ -223,10 +223,10 @@ def _curves(
             lines.append(panel.line(ax, x, middle, index))
         if spread is not None:
             ax.plot(x, spread[:, 0].T, color=BLUE, linestyle=(0, (4, 3)), linewidth=0.8)
-        panel.frame(ax, words.axis(effect.name) + ", log scale" * is_log, outcome_axis(words))
+        panel.frame(ax, words.axis(curve.name) + ", log scale" * is_log, outcome_axis(words))
         if is_log:
             panel.as_powers(ax.xaxis, np.e)
-        elif words.is_date(effect.name):
+        elif words.is_date(curve.name):
             panel.as_dates(ax.xaxis)
         mark_outcome(words, ax.yaxis)
         if withheld.any():
@@ -248,24 +248,24 @@ def _curves(
 
 
 def _levels(
-    words: Wording, effect: Effect, limits: Floats, dots: _Dots, groups: list[str]
+    words: Wording, curve: Curve, limits: Floats, dots: _Dots, groups: list[str]
 ) -> _Drawing:
-    count, kept = limits.shape[1], np.arange(len(effect.values))
+    count, kept = limits.shape[1], np.arange(len(curve.values))
     note = f"Each marker is the {_shown(words)}"
     note += ", and the bar its 95% confidence interval." if np.isfinite(limits[1]).any() else "."
     if len(kept) > _MOST_LEVELS:
         order = np.argsort(-np.nan_to_num(limits[0]).mean(axis=0), kind="stable")
         kept = np.delete(order, slice(_MOST_LEVELS // 2, -_MOST_LEVELS // 2))
         note += f" Of {len(order):,} levels, the highest and lowest {len(kept) // 2} are shown."
-    withheld = effects.is_withheld(words.fit, limits)[:, kept]
+    withheld = curves.is_withheld(words.fit, limits)[:, kept]
     note += f" A marker without a bar has {NO_ERROR}." * bool(withheld.any())
     note += " A missing marker cannot be estimated." * bool(np.isnan(limits[0][:, kept]).any())
-    names = [words.value(effect.name, effect.values[place]) for place in kept]
-    cut = f" ({len(kept)} of {len(effect.values):,})" * (len(kept) < len(effect.values))
+    names = [words.value(curve.name, curve.values[place]) for place in kept]
+    cut = f" ({len(kept)} of {len(curve.values):,})" * (len(kept) < len(curve.values))
 
     def draw(ax: Axes) -> None:
         if dots is not None:
-            rows = np.full(len(effect.values) + 1, np.nan)
+            rows = np.full(len(curve.values) + 1, np.nan)
             rows[kept] = np.arange(len(kept))
             jitter = np.random.default_rng(0).uniform(-0.22, 0.22, len(dots[0])) / count
             places = rows[np.nan_to_num(dots[0], nan=-1).astype(int)] + panel.dodge(dots[2], count)
@@ -274,7 +274,7 @@ def _levels(
             points.mark_sample(ax, words.fit)
         marks = [panel.intervals(ax, limits[:, i, kept], i, count) for i in range(count)]
         panel.mark_withheld(ax, limits[0][:, kept], withheld)
-        panel.frame(ax, outcome_axis(words), words.label(effect.name) + cut)
+        panel.frame(ax, outcome_axis(words), words.label(curve.name) + cut)
         panel.name_rows(ax, names)
         mark_outcome(words, ax.xaxis)
         if groups:

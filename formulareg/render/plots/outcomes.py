@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
-from formulareg.inference import effects, observed
+from formulareg.inference import observed, variables
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.panel import BLUE, GREY, HEIGHT, Panel
 from formulareg.render.wording import Wording
@@ -22,9 +22,11 @@ def survival_panels(words: Wording, variable: str | Sequence[str] | None = None)
     """By each variable named, or else by the formula's first that has few enough groups."""
     fit = words.fit
     if variable is not None:
-        return [survival_panel(words, name) for name in effects.chosen(fit, variable)]
+        return [survival_panel(words, name) for name in variables.chosen(fit, variable)]
     names = (
-        n for n in effects.predictors(fit) if len(effects.levels_of(fit, n) or ()) <= MOST_CURVES
+        n
+        for n in variables.predictors(fit)
+        if len(variables.levels_of(fit, n) or ()) <= MOST_CURVES
     )
     return [survival_panel(words, next(names, None))]
 
@@ -32,7 +34,7 @@ def survival_panels(words: Wording, variable: str | Sequence[str] | None = None)
 def survival_panel(words: Wording, name: str | None) -> Panel:
     """Each group's Kaplan–Meier curve, under the average of its rows' fitted curves."""
     fit = words.fit
-    if name is not None and len(effects.levels_of(fit, name) or ()) > MOST_CURVES:
+    if name is not None and len(variables.levels_of(fit, name) or ()) > MOST_CURVES:
         raise NotAvailableError(f"{name} has over {MOST_CURVES} levels: too many curves to read.")
     groups = observed.groups_of(fit, name)
     kept = [place for place, rows in enumerate(groups.members) if rows.any()]
@@ -68,7 +70,7 @@ def survival_panel(words: Wording, name: str | None) -> Panel:
         "the model, averaged over the same rows, and should follow its steps. The numbers at risk "
         "count those still followed who have not had the event."
     )
-    if names and len(effects.predictors(fit)) > 1:
+    if names and len(variables.predictors(fit)) > 1:
         note += " Neither is adjusted: the groups can differ in the other variables too."
     if any(own.is_censored.sum() > _MOST_TICKS for own in seen):
         note += f" A curve shows at most {_MOST_TICKS} ticks."

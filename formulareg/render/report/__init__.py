@@ -12,7 +12,7 @@ from markupsafe import Markup
 from formulareg.diagnostics.preference import Preference
 from formulareg.errors import counted
 from formulareg.estimate import Estimate
-from formulareg.inference import effects, findings
+from formulareg.inference import findings, variables
 from formulareg.inference.attendance import attendance_of
 from formulareg.inference.course import course_of
 from formulareg.output import check_writable
@@ -47,11 +47,11 @@ def write_report(
     check_writable(path)
     fit = _public(fit.without_row_labels())
     words = Wording.checked(fit, labels, units)
-    names = [] if focus is None else effects.chosen(fit, focus)
+    names = [] if focus is None else variables.chosen(fit, focus)
     course, attendance = optional(course_of, fit, names), optional(attendance_of, fit, names)
     names = names or findings.leading(fit, opening.MOST_FINDINGS, course)
     found = findings.gather(fit, names, course)
-    leads = course and found.stated and found.stated[0].effect.name in (course.arm, course.time)
+    leads = course and found.stated and found.stated[0].curve.name in (course.arm, course.time)
     picture = optional(course_panel, words, course) if leads else None
     study = optional(event_study_panels, words)
     examined = diagnostics.Diagnostics(words, found.stated)

@@ -9,7 +9,7 @@ import numpy as np
 from formulareg.arrays import Floats
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE
-from formulareg.inference import coefficients, effects, measures
+from formulareg.inference import coefficients, curves, measures
 from formulareg.render import numbers, summary
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNDEFINED, significant
@@ -42,10 +42,10 @@ def coefficient_section(words: Wording) -> Section:
         header += [title for title, *_ in ratios]
         header[1] = f"Log {words.outcome.ratio}"
     cells = [[*row, *(own[i] for own in ratios)] for i, row in enumerate(table.rows, 1)]
-    adjusted = effects.adjusted_coefficients(fit)
-    is_adjusted = (effects.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
+    adjusted = curves.adjusted_coefficients(fit)
+    is_adjusted = (curves.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
     sizes = fit.data.column_sizes[fit.shown]
-    is_zero = np.isnan(adjusted[1]) & (sizes > 0) & effects.is_rounding(fit, adjusted[0] * sizes)
+    is_zero = np.isnan(adjusted[1]) & (sizes > 0) & curves.is_rounding(fit, adjusted[0] * sizes)
     rows = []
     is_dropped = coefficients.is_dropped(fit)
     marks = zip(cells, is_adjusted, is_zero, is_dropped, adjusted.T)
@@ -145,7 +145,7 @@ def withheld_note(fit: Estimate, limits: Floats) -> list[str]:
         f"An estimate without an interval has {NO_ERROR}: the data cannot show how far chance "
         "could move it."
     )
-    return [text] * bool(effects.is_withheld(fit, limits).any())
+    return [text] * bool(curves.is_withheld(fit, limits).any())
 
 
 def ratio_limits(estimate: float, lower: float, upper: float) -> list[str]:

@@ -3,7 +3,7 @@
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.inference import effects
+from formulareg.inference import variables
 from formulareg.inference.attendance import Attendance
 from formulareg.inference.course import MOST_VISITS, Course
 from formulareg.render import numbers
@@ -37,10 +37,10 @@ def course_section(words: Wording, found: Course | None, is_drawn: bool) -> Sect
     pictures = [picture] * (not is_drawn)
     pictures += [plots.difference_panel(words, found)] if found.arm else []
     if found.schedule is None or len(found.times) > MOST_VISITS:
-        is_number = effects.levels_of(words.fit, found.time) is None
+        is_number = variables.levels_of(words.fit, found.time) is None
         step = -(-len(found.times) // MOST_VISITS)
         found = found.at(
-            effects.landmarks(words.fit, found.time) if is_number else found.times[::step]
+            variables.landmarks(words.fit, found.time) if is_number else found.times[::step]
         )
     if found.arm is None:
         return Section("Over time", [Beside(_means(words, found), None if is_drawn else picture)])
@@ -68,9 +68,9 @@ def _means(words: Wording, found: Course) -> list[Block]:
         for arm, name in enumerate(_arms(words, found))
     ]
     table = Table([words.axis(found.time), *by, "Estimate", "95% CI"], rows, 1 + len(by))
-    if found.effect.averaged:
-        notes.append(f"Values are {words.averaged(found.effect)}.")
-    elif set(effects.predictors(words.fit)) - {found.time, found.arm}:
+    if found.curve.averaged:
+        notes.append(f"Values are {words.averaged(found.curve)}.")
+    elif set(variables.predictors(words.fit)) - {found.time, found.arm}:
         notes.append(
             "Other numbers are at their means over the rows, and other levels count equally."
         )

@@ -10,9 +10,9 @@ import numpy as np
 from formulareg.arrays import Floats
 from formulareg.diagnostics import influence
 from formulareg.estimate import Estimate
-from formulareg.inference import anova, effects, measures, statistics
+from formulareg.inference import anova, curves, measures, statistics, variables
 from formulareg.inference.course import Course
-from formulareg.inference.effects import Effect
+from formulareg.inference.curves import Curve
 from formulareg.inference.measures import Fitted
 from formulareg.inference.outcome import follow_up
 from formulareg.render import instruments, numbers, summary
@@ -34,16 +34,16 @@ def effect_section(words: Wording, focus: Sequence[str], course: Course | None =
 
     The means of a `course` have a section of their own, and are not given again.
     """
-    fit, every = words.fit, effects.predictors(words.fit)
-    names = list(dict.fromkeys([*focus, *effects.kept(fit)]))[: max(MOST_EFFECTS, len(focus))]
-    found = [effect for name in names if (effect := optional(effects.effect, fit, name))]
-    shown = [Fitted(fit, effect) for effect in found if not effects.is_swallowed(fit, effect)]
+    fit, every = words.fit, variables.predictors(words.fit)
+    names = list(dict.fromkeys([*focus, *variables.kept(fit)]))[: max(MOST_EFFECTS, len(focus))]
+    found = [curve for name in names if (curve := optional(curves.curve_of, fit, name))]
+    shown = [Fitted(fit, curve) for curve in found if not curves.is_swallowed(fit, curve)]
     blocks: list[Block] = []
     # The finding has the only variable's plot, unless survival curves took its place.
     is_new = len(every) > 1 or words.outcome.kind == "time"
     pair = {course.arm, course.time} if course else set()
     given = {e.name for e in found if e.is_factor and {e.name, e.by or e.name} <= pair}
-    fresh = [own for own in shown if is_new and own.effect.name not in given]
+    fresh = [own for own in shown if is_new and own.curve.name not in given]
     panels = [optional(effect_panel, words, own) for own in fresh]
     if drawn := [panel for panel in panels if panel is not None]:
         weighted = "weighted " * (fit.data.weighting == "sampling")
@@ -51,14 +51,14 @@ def effect_section(words: Wording, focus: Sequence[str], course: Course | None =
         text += ", and the levels of other categories count equally." if fit.spec.levels else "."
         if not words.outcome.is_linear:
             text = "Each plot moves one variable, and says how it treats any others."
-        elif any(own.effect.over_rows for own in shown):
+        elif any(own.curve.over_rows for own in shown):
             text += " A plot that uses the mix of values in the rows instead says so."
         if len(names) < len(every):
             text += f" {len(names)} of the {len(every):,} variables are shown."
         blocks += [text, Pictures(drawn)]
     for fitted in shown:
-        if fitted.effect.is_factor and not fit.is_penalised and len(fitted.effect.values) > 1:
-            for table in (_means, _differences)[fitted.effect.name in given :]:
+        if fitted.curve.is_factor and not fit.is_penalised and len(fitted.curve.values) > 1:
+            for table in (_means, _differences)[fitted.curve.name in given :]:
                 blocks += optional(table, words, fitted) or []
     return Section("Effects", blocks + (optional(_term_tests, words) or []))
 
@@ -82,25 +82,25 @@ def levels_of(words: Wording, fitted: Floats) -> tuple[Floats, list[str]]:
 
 
 def _means(words: Wording, fitted: Fitted) -> list[Block]:
-    name, effect = words.outcome.name, fitted.taken
-    if words.fit.effects or len(effect.values) * len(effect.groups) > _MOST_MEANS:
+    name, curve = words.outcome.name, fitted.taken
+    if words.fit.effects or len(curve.values) * len(curve.groups) > _MOST_MEANS:
         return []
-    limits, notes = levels_of(words, fitted.curves)
-    by = [words.label(effect.by)] if effect.by else []
+    limits, notes = levels_of(words, fitted.limits)
+    by = [words.label(curve.by)] if curve.by else []
     rows = [
         [
-            words.value(effect.name, level),
-            *([words.value(effect.by, group)] if effect.by else []),
+            words.value(curve.name, level),
+            *([words.value(curve.by, group)] if curve.by else []),
             *limit_cells(*limits[:, i, j]),
         ]
-        for i, group in enumerate(effect.groups)
-        for j, level in enumerate(effect.values)
+        for i, group in enumerate(curve.groups)
+        for j, level in enumerate(curve.values)
     ]
     unit = words.fitted_unit + " since 1970-01-01" * words.is_date(name)
     column = capitalised(words.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
-    label = words.label(effect.name)
-    notes += _averaging_note(words, effect) + withheld_note(words.fit, limits)
-    if (is_late := fitted.curves[0].ravel() > follow_up(words.fit)).any():
+    label = words.label(curve.name)
+    notes += _averaging_note(words, curve) + withheld_note(words.fit, limits)
+    if (is_late := fitted.limits[0].ravel() > follow_up(words.fit)).any():
         for place in np.flatnonzero(is_late):
             rows[place][0] += " ‡"
         notes.append("‡ Beyond the longest follow-up, so an extrapolation.")
@@ -109,30 +109,30 @@ def _means(words: Wording, fitted: Fitted) -> list[Block]:
     return [heading, table, *[Note(" ".join(notes))] * bool(notes)]
 
 
-def _averaging_note(words: Wording, effect: Effect) -> list[str]:
-    return [f"Values are {words.averaged(effect)}."] * bool(effect.averaged)
+def _averaging_note(words: Wording, curve: Curve) -> list[str]:
+    return [f"Values are {words.averaged(curve)}."] * bool(curve.averaged)
 
 
 def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     """Over all the partners, as the finding has them, and then in each group."""
-    fit, outcome, effect = words.fit, words.outcome, fitted.effect
-    pairs = math.comb(len(effect.values), 2)
+    fit, outcome, curve = words.fit, words.outcome, fitted.curve
+    pairs = math.comb(len(curve.values), 2)
     if pairs > _MOST_PAIRS or fit.is_exact:
         return []
     parts = [fitted]
-    if effect.by is not None:
-        whole = Fitted(fit, effects.effect(fit, effect.name, split=False))
-        parts = [whole] + parts * (pairs * len(effect.groups) <= _MOST_PAIRS)
-    earlier, later = np.triu_indices(len(effect.values), 1)
+    if curve.by is not None:
+        whole = Fitted(fit, curves.curve_of(fit, curve.name, split=False))
+        parts = [whole] + parts * (pairs * len(curve.groups) <= _MOST_PAIRS)
+    earlier, later = np.triu_indices(len(curve.values), 1)
     found = np.hstack([part.differences(earlier, later).reshape(4, -1) for part in parts])
-    levels = [words.value(effect.name, level) for level in effect.values]
+    levels = [words.value(curve.name, level) for level in curve.values]
     between = "relative to" if outcome.scale == "log" or outcome.is_relative else "minus"
-    by = [words.label(own.effect.by) for own in parts if own.effect.by]
+    by = [words.label(own.curve.by) for own in parts if own.curve.by]
     names = [
         [f"{second} {between} {first}"]
-        + [words.value(part.effect.by, group) if part.effect.by else "all"] * len(by)
+        + [words.value(part.curve.by, group) if part.curve.by else "all"] * len(by)
         for part in parts
-        for group in part.effect.groups
+        for group in part.curve.groups
         for first, second in combinations(levels, 2)
     ]
     if outcome.is_relative:
@@ -147,21 +147,21 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
         notes = ["Positive means that the first level named is higher."]
     header = ["Comparison", *by, capitalised(column), "95% CI", "p"]
     rows = [[*name, *own, numbers.p_value(p)] for name, own, p in zip(names, cells, found[3])]
-    steps = np.vstack([p.effect.rows[:, later] - p.effect.rows[:, earlier] for p in parts])
-    if (others := measures.other_ratios(fit, steps, effect.family)) is not None:
+    steps = np.vstack([p.curve.rows[:, later] - p.curve.rows[:, earlier] for p in parts])
+    if (others := measures.other_ratios(fit, steps, curve.family)) is not None:
         header += [capitalised(outcome.other_ratio), "95% CI"]
         rows = [row + ratio_limits(*own) for row, own in zip(rows, others.reshape(3, -1).T)]
         notes.append(f"The p is for the {column.partition(' (')[0]}.")
     # The plot shows which cells are empty.
     rows = [row for row, estimate in zip(rows, found[0]) if not math.isnan(estimate)]
-    taken = parts[0].effect if outcome.is_relative else parts[0].taken
+    taken = parts[0].curve if outcome.is_relative else parts[0].taken
     if taken.averaged:
         subject = "Those marked “all”" if by else "They"
         notes.append(f"{subject} are taken {words.averaging(taken)}.")
     if pairs > 1 and not np.isnan(found[3]).all():
         notes.append(f"Intervals and p-values {TUKEY}.")
     notes += withheld_note(fit, found)
-    heading = Heading(f"{capitalised(title)} by {words.label(effect.name)}")
+    heading = Heading(f"{capitalised(title)} by {words.label(curve.name)}")
     signs = "result.contrasts() names each pair the other way round, so has the opposite sign."
     table, code = Table(header, rows, 1 + len(by)), Analyst([signs] * (not outcome.is_relative))
     return [heading, table, Note(" ".join(notes)), code] if rows else []
@@ -231,7 +231,7 @@ def fit_section(words: Wording) -> Section:
             text.append("Rows that are related help to predict each other, so new data may differ.")
         sizes += [("Leave-one-out", f"MSE {significant(held_out)}")] * bool(each_row)
     blocks: list[Block] = [" ".join(text)] * bool(text)
-    picture = optional(observed_panel, words) if effects.predictors(fit) else None
+    picture = optional(observed_panel, words) if variables.predictors(fit) else None
     if picture and fit.effects:
         own = f" Fitted values include the level of each {words.labelled(fit.data.roles.absorb)}."
         picture = replace(picture, note=picture.note + own)

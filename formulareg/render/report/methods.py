@@ -7,7 +7,7 @@ import sys
 from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import counted
 from formulareg.estimate import Estimate
-from formulareg.inference import effects
+from formulareg.inference import curves, variables
 from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.inference.course import time_of
 from formulareg.render import summary
@@ -33,7 +33,7 @@ def paragraph(words: Wording) -> str:
     fit = words.fit
     data, roles, outcome = fit.data, fit.data.roles, words.outcome
     response = "the logarithm of " * (outcome.scale == "log") + words.label(outcome.name)
-    predictors = in_words([words.label(name) for name in effects.predictors(fit)], 12)
+    predictors = in_words([words.label(name) for name in variables.predictors(fit)], 12)
     dropped = relabelled(str(data.dropped), data.dropped.columns, words.label)
     text = [
         f"We modelled {response}{f' on {predictors}' * bool(predictors)} by "
@@ -98,7 +98,7 @@ def paragraph(words: Wording) -> str:
             else "No valid standard errors could be given, so there are no intervals or tests."
         )
     is_tested = fit.covariance.scale > 0 and not fit.is_penalised
-    if is_tested and (effects.families(fit) > 2).any():
+    if is_tested and (curves.families(fit) > 2).any():
         text.append(f"Those for differences among three or more levels {TUKEY}.")
     text.append(f"Computations used formulareg {__version__}.")
     return " ".join(text)
@@ -144,7 +144,7 @@ def _measures(words: Wording) -> list[str]:
         text.append("Censoring was taken to be independent of the outcome, given the predictors.")
     if outcome.exposure is not None:
         text.append(f"An offset made the counts into rates {words.fitted_unit}.")
-    if outcome.is_linear or not effects.predictors(words.fit):
+    if outcome.is_linear or not variables.predictors(words.fit):
         return text
     measures = [f"differences in {words.fitted} (by the delta method)"] * (not outcome.is_relative)
     measures += map(plural, dict.fromkeys(filter(None, [outcome.ratio, outcome.other_ratio])))

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from formulareg.inference.effects import predictors
 from formulareg.inference.findings import Finding
+from formulareg.inference.variables import predictors
 from formulareg.render.wording import TUKEY, Wording, in_words
 
 
@@ -56,7 +56,7 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
     fit, notes = words.fit, []
     changes = [change for found in findings for change in (*found.changes, *found.by_group)]
     if others:
-        bar = ", apart from those that are nested" * any(own.effect.nested for own in findings)
+        bar = ", apart from those that are nested" * any(own.curve.nested for own in findings)
         notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}{bar}.")
     if fit.data.roles.random:
         notes.append("Figures are for the average group.")
@@ -75,7 +75,7 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
         notes.append(
             "A 95% CI, or confidence interval, is the range that the data leave plausible."
         )
-        if names := [own.effect.name for own in findings if own.changes and own.family > 2]:
+        if names := [own.curve.name for own in findings if own.changes and own.family > 2]:
             notes.append(f"Those for {words.labelled(names)} {TUKEY}.")
     if any(not math.isnan(p) for own in findings for p in own.interactions.values()):
         notes.append(

@@ -11,7 +11,7 @@ from formulareg.design.variables import Variable
 from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import counted
 from formulareg.formula.recipe import columns_of
-from formulareg.inference import effects, findings, measures, observed
+from formulareg.inference import curves, findings, measures, observed, variables
 from formulareg.inference.outcome import follow_up
 from formulareg.inference.reference_grid import grid_of
 from formulareg.render import summary
@@ -54,13 +54,13 @@ def finding_section(
     dropout: Sequence[str] = (),
 ) -> Section:
     """`standing` is how the checks came out. `course` takes the place of the usual picture."""
-    fit, every = words.fit, effects.predictors(words.fit)
+    fit, every = words.fit, variables.predictors(words.fit)
     found, unstated = gathered.stated, _unstated(words, gathered)
     selection = _selection(words) if fit.lasso and every else []
     if found:
         lead = sentences.statement(words, found[0])
         # The effects hold the levels about which a difference in differences would be drawn.
-        picture = (course or _picture(words, found[0].effect)) if found[0].base is None else None
+        picture = (course or _picture(words, found[0].curve)) if found[0].base is None else None
     else:
         lead, unstated = unstated or selection[:1] or [_without_predictors(words)], []
         selection = [text for text in selection if text not in lead]
@@ -81,7 +81,7 @@ def finding_section(
         others = ["the model's other variables"] * (len(every) > 1)
         others += [words.label(effect.name) for effect in fit.effects]
         notes = reading_notes(words, found, others)
-        covered = {*gathered.swallowed, *(own.effect.name for own in found)}
+        covered = {*gathered.swallowed, *(own.curve.name for own in found)}
         if more := len(every) - len(covered):
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
@@ -103,7 +103,7 @@ def finding_section(
 
 def _selection(words: Wording) -> list[Block]:
     """What the lasso kept and dropped, and what that does not mean."""
-    every, kept = effects.predictors(words.fit), dict.fromkeys(effects.kept(words.fit))
+    every, kept = variables.predictors(words.fit), dict.fromkeys(variables.kept(words.fit))
     names, dropped = (
         in_words([*map(words.label, own)], _MOST_SELECTED)
         for own in (kept, [name for name in every if name not in kept])
@@ -119,9 +119,9 @@ def _selection(words: Wording) -> list[Block]:
     ]
 
 
-def _picture(words: Wording, effect: effects.Effect) -> Panel | None:
-    curves = optional(survival_panel, words, effect.name) if words.outcome.kind == "time" else None
-    return curves or optional(effect_panel, words, measures.Fitted(words.fit, effect))
+def _picture(words: Wording, curve: curves.Curve) -> Panel | None:
+    panel = optional(survival_panel, words, curve.name) if words.outcome.kind == "time" else None
+    return panel or optional(effect_panel, words, measures.Fitted(words.fit, curve))
 
 
 def _unstated(words: Wording, gathered: findings.Findings) -> list[Block]:
@@ -153,7 +153,7 @@ def _without_predictors(words: Wording) -> str:
             value = sentences.fitted_amount(words, value)
     interval = "" if math.isnan(limits[1]) else f" (95% CI {lower} to {upper})"
     subject = capitalised(words.fitted)
-    if effects.is_withheld(fit, limits):
+    if curves.is_withheld(fit, limits):
         return f"{subject} is estimated at {value}, but has {NO_ERROR}."
     return Markup("{} is <strong>{}</strong>{}.").format(subject, value, interval)
 
@@ -281,7 +281,7 @@ def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
         return [Facts(fit.method.facts)] if fit.distribution and fit.method.facts else []
     parts = [(["All"], whole)]
     for name in focus:
-        if 0 < len(levels := effects.levels_of(fit, name) or []) <= _MOST_LEVELS:
+        if 0 < len(levels := variables.levels_of(fit, name) or []) <= _MOST_LEVELS:
             names = [f"{words.label(name)}: {words.value(name, level)}" for level in levels]
             parts.append((names, observed.groups_of(fit, name)))
     rows: list[list[str]] = []
@@ -300,7 +300,7 @@ def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
 
 
 def _level_counts(words: Wording, name: str) -> str:
-    counts = effects.level_counts(words.fit, name)
+    counts = variables.level_counts(words.fit, name)
     sizes = counts.values()
     if len(counts) > _MOST_LEVELS:
         extent = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from formulareg.diagnostics.conclusions import Targets
 from formulareg.diagnostics.sensitivity import CHANGES, NOT_TESTED, PARTLY, examine, plain_name
-from formulareg.inference import effects
+from formulareg.inference import curves
 from formulareg.inference.findings import Finding, coefficient_of
 from formulareg.render.document import Table
 from formulareg.render.numbers import p_value, significant, written_out
@@ -35,7 +35,7 @@ class Scenarios:
         self.words, self.labels = words, dict(words.coefficients)
         self.stated: list[str] = []
         names: list[str] = []
-        rows, families = [], effects.families(fit).tolist()
+        rows, families = [], curves.families(fit).tolist()
         for found in findings:
             for change in (*found.changes, *found.by_group):
                 if math.isnan(change.lower):
@@ -59,7 +59,7 @@ class Scenarios:
         )
         self.is_adjusted = max(families) > 2
         self.table = (
-            optional(examine, fit, targets, names, effects.ALPHA, words.name) if is_wanted else None
+            optional(examine, fit, targets, names, curves.ALPHA, words.name) if is_wanted else None
         )
 
     def warnings(self) -> list[str]:
@@ -70,7 +70,7 @@ class Scenarios:
         fragile = table[table["verdict"] == CHANGES]
         link = Markup('{} <a href="#sensitivity">See which.</a>')
         for is_settled, text in _FRAGILE.items():
-            own = fragile.index[(fragile["p"] < effects.ALPHA) == is_settled]
+            own = fragile.index[(fragile["p"] < curves.ALPHA) == is_settled]
             if names := [f"“{self.labels[name]}”" for name in own]:
                 found.append(link.format(text.format(in_words(names, 4))))
         return [*found]

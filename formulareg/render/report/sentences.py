@@ -6,8 +6,9 @@ import re
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.inference.effects import MOST_COMPARED, Effect, predictors
+from formulareg.inference.curves import MOST_COMPARED, Curve
 from formulareg.inference.findings import Change, Finding
+from formulareg.inference.variables import predictors
 from formulareg.render.numbers import (
     UNBROKEN,
     UNDEFINED,
@@ -70,7 +71,7 @@ def fitted_amount(words: Wording, number: str) -> str:
 
 def _each(words: Wording, found: Finding, step: float) -> str:
     """The step along a line: 'each extra mm of tumour size'."""
-    name = found.effect.name
+    name = found.curve.name
     label, unit = words.label(name), words.unit(name)
     if found.shape == "log":
         return f"each doubling of {label}" if step == 2 else f"each {step - 1:.0%} rise in {label}"
@@ -93,7 +94,7 @@ def _step(
     """What is compared with what."""
     if found.shape in ("line", "log"):
         return _each(words, found, change.end)
-    name, label = found.effect.name, words.label(found.effect.name)
+    name, label = found.curve.name, words.label(found.curve.name)
     start, end = words.value(name, change.start), words.value(name, change.end)
     if found.shape == "levels":
         return f"{label} {quote.format(end)} {between} {quote.format(start)}"
@@ -102,7 +103,7 @@ def _step(
 
 def _groups(words: Wording, found: Finding, change: Change, between: str, quote: str) -> str:
     """The two groups of a difference in differences."""
-    by = str(found.effect.by)
+    by = str(found.curve.by)
     end, start = (quote.format(words.value(by, value)) for value in (change.group, found.base))
     return f"{words.label(by)} {end} {between} {start}"
 
@@ -170,11 +171,11 @@ def _visit(words: Wording, time: str, value: object) -> str:
     return f"{label} “{text}”" if isinstance(value, str) else f"{label} {text}"
 
 
-def _where(words: Wording, found: Finding, change: Change, whole: Effect) -> str:
+def _where(words: Wording, found: Finding, change: Change, whole: Curve) -> str:
     if found.is_by_visit:
-        last = "the last visit, " * (change.group == found.effect.groups[-1])
-        return f"at {_visit(words, str(found.effect.by), change.group)}, {last}"
-    if (by := found.effect.by) is not None and change.group is not None and found.base is None:
+        last = "the last visit, " * (change.group == found.curve.groups[-1])
+        return f"at {_visit(words, str(found.curve.by), change.group)}, {last}"
+    if (by := found.curve.by) is not None and change.group is not None and found.base is None:
         return f"where {words.label(by)} is {words.value(by, change.group)}, "
     return f"{words.averaging(whole)}, " if whole.averaged else ""
 
@@ -259,17 +260,17 @@ def _apart(start: float, end: float) -> list[str]:
 
 def statement(words: Wording, found: Finding) -> list[Block]:
     """A sentence for each level or step, with what a reader must know of them all."""
-    effect, label, opening = found.effect, words.label(found.effect.name), ""
+    curve, label, opening = found.curve, words.label(found.curve.name), ""
     if found.shape == "curve" and found.base is None:
         opening = (
             f"The model lets {words.fitted} follow a curve in {label}, so no one number "
             "describes it: see its plot."
         )
-    elif not found.changes and (found.shape != "levels" or len(effect.values) <= MOST_COMPARED):
+    elif not found.changes and (found.shape != "levels" or len(curve.values) <= MOST_COMPARED):
         opening = f"The model's terms allow no overall difference with {label}."
     elif not found.changes:
         opening = (
-            f"The {len(effect.values):,} levels of {label} make too many comparisons for a "
+            f"The {len(curve.values):,} levels of {label} make too many comparisons for a "
             "sentence: see its plot."
         )
     sentences = [_sentence(words, found, change) for change in found.changes]
@@ -280,15 +281,15 @@ def statement(words: Wording, found: Finding) -> list[Block]:
 
 def qualification(words: Wording, found: Finding) -> list[Block]:
     """How far the statement holds for every row: its interactions, and then each group."""
-    effect, text = found.effect, []
-    label = words.label(effect.name)
-    for inner, outer in effect.nested:
+    curve, text = found.curve, []
+    label = words.label(curve.name)
+    for inner, outer in curve.nested:
         units = f"levels of {words.label(inner)}"
         text.append(
             f"The {units} lie within those of {words.label(outer)}, so the two cannot be varied "
             "apart."
         )
-        if outer == effect.name:
+        if outer == curve.name:
             text.append(f"The figures are for these {units} only, counted equally.")
     if partners := [
         words.label(name) + ("" if math.isnan(p) else f" (interaction {p_phrase(p, UNBROKEN)})")
