@@ -116,9 +116,12 @@ def _explained_share(fit: Estimate, member: str, total: float) -> float:
 
 
 def rsquared(fit: Estimate, member: str = "rsquared") -> float:
-    """Imputations are averaged on Fisher's scale for the correlation."""
+    """Imputations are averaged on Fisher's scale for the correlation, if they all have one."""
     if fit.imputations:
-        return math.tanh(_averaged(lambda own: np.arctanh(rsquared(own, member) ** 0.5), fit)) ** 2
+        shares = np.array([rsquared(own, member) for own in fit.imputations])
+        if shares.min() < 0:  # as it can be with instruments
+            return float(shares.mean())
+        return math.tanh(np.arctanh(shares**0.5).mean()) ** 2
     return _explained_share(fit, member, (fit.data.absorption or fit.data).total_ss)
 
 

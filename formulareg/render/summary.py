@@ -157,10 +157,11 @@ def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     """The slopes as ratios, where they are on a log scale."""
     outcome = outcome_of(fit)
     kinds = {outcome.ratio: None, "hazard ratio" * outcome.has_hazards: "hazard"}
-    header, names = [""], fit.names[int(fit.spec.recipe.intercept) :]
+    header, names = [""], list[str]()
     columns: list[tuple[str, ...]] = []
     for name in filter(None, kinds):
         table, width = ratios.table(fit, kinds[name], alpha), 1 if fit.is_penalised else 3
+        names = list(table.index)
         header += [name.capitalize(), f"{100 * (1 - alpha):g}% from", "to"][:width]
         columns += zip(*(numbers.rounded_ratio(*row[:3])[:width] for row in table.to_numpy()))
     return [Table(header, list(map(list, zip(names, *columns))))] * bool(columns and names)

@@ -142,3 +142,12 @@ def test_fits_that_do_not_belong_together():
         with pytest.raises(FormulaRegError, match=message):
             pool([first, other])
     assert "data differ" in " ".join(str(pool([first, first]).summary()).split())
+
+
+def test_a_negative_r_squared_under_instruments_is_averaged():
+    z, u, *noises = np.random.default_rng(0).normal(size=(7, 300))
+    data = pd.DataFrame({"z": z, "x": z + 2 * u})
+    fits = [fit("y ~ x", data.assign(y=data.x - 3 * u + e), instruments="x ~ z") for e in noises]
+    shares = [own.rsquared for own in fits]
+    assert max(shares) < 0
+    assert_allclose(pool(fits).rsquared, np.mean(shares))

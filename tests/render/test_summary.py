@@ -1,10 +1,13 @@
 import io
+import math
 import sys
 
 import pytest
+from kinds_of_fit import varied
 
 from formulareg import compare, fit
 from formulareg.render.numbers import significant
+from formulareg.render.summary import ratio_tables
 
 HOSTILE = "<b>&$x_{1}$|*\\%#"
 
@@ -66,3 +69,10 @@ def test_a_console_that_cannot_print_sigma(df, monkeypatch, encoding):
     text = console.read()
     assert "sigma^2" in text
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_ratios_keep_their_own_names_without_an_intercept():
+    result = fit("visits ~ 0 + g + x", varied(), family="poisson")
+    (table,) = ratio_tables(result._fit)
+    assert [row[0] for row in table.rows] == ["x"]
+    assert float(table.rows[0][1]) == pytest.approx(math.exp(result.params["x"]), abs=0.005)
