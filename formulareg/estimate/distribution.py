@@ -1,5 +1,6 @@
 """The fitted distribution of each row's outcome: a family, and its other parameters."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +56,7 @@ class Distribution:
     family: Family
     parameters: tuple[Parameter, ...]
     has_precisions: bool  # whether a row's σ² is divided by its weight
+    tally: Mapping[str, float]  # what the family counts in the outcomes, such as events
 
     @property
     def count(self) -> int:

@@ -14,7 +14,10 @@ from formulareg.numerics.matrix import Matrix
 
 def tally_outcomes(data: ModelData, family: Family) -> dict[str, float]:
     """One pass, which refuses outcomes that the family cannot give."""
-    return dict(data.scan(partial(_tally, family, data.dataset.counted), _added))
+    found = data.scan(partial(_tally, family, data.dataset.counted), _added)
+    names = [*family.tally(data.visible[1].outcome[:0])]
+    names += sorted(found.keys() - names)  # so that the order of the chunks does not show
+    return {name: float(found[name]) for name in names}
 
 
 def _tally(family: Family, counted: bool, matrix: Matrix, sample: Sample) -> Counter[str]:

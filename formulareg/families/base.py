@@ -34,6 +34,7 @@ class Family:
     needs_robust_errors: bool = False
     # Whether the maximum is the least-squares fit of the working response.
     has_closed_form: bool = False
+    is_normal: bool = False  # whether the outcome, before any censoring, has a bell curve
     ratio: str = ""  # what the exponential of a coefficient is, such as "odds ratio"
     has_proportional_hazards: bool = False
     # Why coefficients can lack a finite estimate, and what to do about it.

@@ -13,7 +13,7 @@ from formulareg.families.stirling import LOG_ROOT_2PI
 
 class Gaussian(LocationScale):
     name, title, regression = "gaussian", "Gaussian regression", "linear regression"
-    has_closed_form = True
+    has_closed_form = is_normal = True
 
     def density(self, z: Floats, **shape: Any) -> Curve:
         return -0.5 * z * z - LOG_ROOT_2PI, -z, np.full(len(z), -1.0)

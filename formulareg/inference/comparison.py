@@ -170,8 +170,7 @@ def _of_coefficients(
         if math.isnan(test.fvalue):
             notes.append(f"no F: {errors.description} errors cannot support {df} constraints")
         elif large.mixed is not None:
-            whose = "Kenward and Roger's" if errors.kind == "KR" else "Satterthwaite's"
-            notes.append(f"F is {whose} test in the larger fit")
+            notes.append(f"F is {errors.df_name} test in the larger fit")
         else:
             notes.append(
                 "F is a Wald test" + f" with {errors.description} errors" * errors.is_robust

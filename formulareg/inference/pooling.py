@@ -184,7 +184,9 @@ def _distribution(fits: Sequence[Estimate]) -> Distribution:
         values, root = pooled(fits, *zip(*sets))
         is_lost = np.any([own.is_lost for own in same], axis=0)
         parameters.append(replace(same[0], values=values, root=root, is_lost=is_lost))
-    return replace(every[0], parameters=tuple(parameters))
+    is_shared = all(own.tally == every[0].tally for own in every)
+    tally = every[0].tally if is_shared else {}
+    return replace(every[0], parameters=tuple(parameters), tally=tally)
 
 
 def _covariance(fits: Sequence[Estimate]) -> Covariance:

@@ -10,8 +10,6 @@ import numpy as np
 from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.families import Gaussian
-from formulareg.families.censored import Censored
 from formulareg.inference.outcome import outcome_of
 from formulareg.inference.prediction import Predictor
 from formulareg.numerics.matrix import Matrix
@@ -41,9 +39,7 @@ def outcome_means(asked: Predictor, new: Any) -> Any:
         return np.exp(factor * asked.all(new))
     if fit.squares and not fit.data.has_precisions:
         return np.exp(factor * asked.all(new)) * smearing(fit)
-    family = fit.distribution.family if fit.distribution else None
-    family = family.family if isinstance(family, Censored) else family
-    if not (fit.squares or fit.mixed or family == Gaussian()):
+    if not (fit.squares or fit.mixed or (fit.distribution and fit.distribution.family.is_normal)):
         raise NotAvailableError(
             f"the outcome's mean needs errors with a bell curve, and {fit.method.label} has other "
             'tails. Model the outcome itself, with family="gamma".',

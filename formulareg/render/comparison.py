@@ -7,6 +7,7 @@ import pandas as pd
 
 from formulareg.diagnostics.preference import CLOSE, Preference
 from formulareg.estimate import Estimate
+from formulareg.estimate.parameters import Covariance
 from formulareg.inference import statistics
 from formulareg.inference.mixed_comparison import is_reml
 from formulareg.render import numbers
@@ -160,7 +161,7 @@ def description(fit: Estimate) -> str:
         parts.append(f"{roles.weighting} weights {roles.weights}")
     if roles.absorb:
         parts.append(f"absorbing {', '.join(roles.absorb)}")
-    if fit.covariance.is_robust or fit.covariance.kind == "KR":
+    if fit.covariance.is_robust or fit.covariance.df_name != Covariance.df_name:
         parts.append(f"errors {fit.covariance.description}")
     return "; ".join(parts)
 

@@ -35,6 +35,18 @@ _SOLVER_NAMES = {
     "gd": "Gradient descent",
     "sgd": "Stochastic gradient descent",
 }
+_CLOSED_FORM = "{solver} agrees with the closed form: gap {gap} in the coefficients{likelihood}"
+_VERDICTS = {
+    "duality": "The optimum is certified by duality: its conditions hold to {gap}, and no fit does "
+    "better by more than {gain} in log-likelihood units",
+    "two stages": "The closed form agrees with the two stages in turn: gap {gap} in the "
+    "coefficients",
+    "gradient": "{solver} reached a minimum: a Newton step would move the coefficients by {gap}",
+    "generalised least squares": "{solver} is within {errors} standard errors of a maximum, and "
+    "agrees with generalised least squares there: gap {gap} in the coefficients",
+    "information": "{solver} reached a maximum: within {errors} standard errors, with a positive "
+    "definite information",
+}
 
 
 def summary(fit: Estimate, alpha: float = 0.05) -> Document:
@@ -114,7 +126,7 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
         kept = slopes - coefficients.is_dropped(fit).sum()
         facts.append(("Kept", f"{kept:,} of {counted(slopes, 'column')}"))
     own_df = f"; {fit.covariance.df_name} df" * bool(fit.covariance.satterthwaite)
-    if fit.covariance.kind == "KR" and not fit.imputations:
+    if fit.covariance.df_name == fit.covariance.description:
         own_df = ", with their df"
     if fit.covariance.kind == "information" and not (own_df or fit.is_penalised):
         own_df = f"; t on {degrees(fit.covariance.df)} df"
@@ -281,32 +293,15 @@ def _gap(value: float) -> str:
 
 def verdict(check: Verification) -> str:
     """How the solution was verified, as a sentence without its full stop."""
-    if check.method == "duality":
-        return (
-            f"The optimum is certified by duality: its conditions hold to {_gap(check.coef_gap)}, "
-            f"and no fit does better by more than {_gap(check.loglik_gap)} in log-likelihood units"
-        )
     steps = counted(check.iterations, "epoch" if check.solver == "sgd" else "iteration")
-    solver = f"{_SOLVER_NAMES.get(check.solver, check.solver)} ({steps})"
-    gap = _gap(check.coef_gap)
-    if check.method == "two stages":
-        return f"The closed form agrees with the two stages in turn: gap {gap} in the coefficients"
-    if check.method == "gradient":
-        return f"{solver} reached a minimum: a Newton step would move the coefficients by {gap}"
-    if check.method == "generalised least squares":
-        return (
-            f"{solver} is within {_gap(check.se_gap)} standard errors of a maximum, and agrees "
-            f"with generalised least squares there: gap {gap} in the coefficients"
-        )
-    if check.method == "information":
-        return (
-            f"{solver} reached a maximum: within {_gap(check.se_gap)} standard errors, with a "
-            "positive definite information"
-        )
-    likelihood = (
-        "" if math.isnan(check.loglik_gap) else f", {_gap(check.loglik_gap)} in the log-likelihood"
+    likelihood = f", {_gap(check.loglik_gap)} in the log-likelihood"
+    return _VERDICTS.get(check.method, _CLOSED_FORM).format(
+        solver=f"{_SOLVER_NAMES.get(check.solver, check.solver)} ({steps})",
+        gap=_gap(check.coef_gap),
+        errors=_gap(check.se_gap),
+        gain=_gap(check.loglik_gap),
+        likelihood=likelihood * (not math.isnan(check.loglik_gap)),
     )
-    return f"{solver} agrees with the closed form: gap {gap} in the coefficients{likelihood}"
 
 
 def reference_levels(fit: Estimate) -> dict[str, str]:

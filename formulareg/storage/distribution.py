@@ -77,6 +77,7 @@ def _read_family(stored: Record, form: Form | None) -> Family:
 def write_distribution(distribution: Distribution) -> Record:
     return {
         "family": _write_family(distribution.family),
+        "tally": {name: write_number(count) for name, count in distribution.tally.items()},
         "parameters": [
             {
                 "values": write_array(own.values),
@@ -105,4 +106,6 @@ def read_distribution(stored: Record, data: ModelData, size: int) -> Distributio
                 *((part.spec, part.raw_shift) if part else (None, None)),
             )
         )
-    return Distribution(family, tuple(parameters), data.has_precisions and bool(family.sigma))
+    tally = {str(name): read_number(count) for name, count in stored["tally"].items()}
+    has_precisions = data.has_precisions and bool(family.sigma)
+    return Distribution(family, tuple(parameters), has_precisions, tally)

@@ -91,7 +91,7 @@ def run_checks(fit: Estimate, label: Label = str, discreet: bool = False) -> dic
         return {name: found[name] for name in NAMES}
     found = {_FAMILY_NAMES.get(name, name): found[name] for name in NAMES}
     if fit.distribution.family.is_discrete or fit.spec.recipe.form is not None:
-        found["events"] = events(fit, fit.distribution.family, label)
+        found["events"] = events(fit, fit.distribution, label)
     return found
 
 

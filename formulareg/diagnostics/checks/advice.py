@@ -6,6 +6,7 @@ from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE
+from formulareg.families import FAMILIES
 
 _LOW_COUNT, _SKEWED = 3, 0.2
 # For positive outcomes: by the side to which their logs lean, or for heavy tails on both.
@@ -100,9 +101,9 @@ def for_shape(rows: FamilyRows, lean: float, weight: float) -> str:
         names = _ON_LOGS[kind]
     elif lean:
         names = ()
-    # The gamma has no σ for variance= or for weights to act on.
-    needs_sigma = bool(rows.fit.data.parts) or rows.distribution.has_precisions
-    names = tuple(n for n in names if n != family.name and not (needs_sigma and n == "gamma"))
+    if rows.fit.data.parts or rows.distribution.has_precisions:  # these need a σ to act on
+        names = tuple(name for name in names if FAMILIES[name]().sigma)
+    names = tuple(name for name in names if name != family.name)
     if not names:
         return "Look for a predictor that is missing, and do not rely on predictions in the tails."
     calls = " or ".join(f'family="{name}"' for name in names)

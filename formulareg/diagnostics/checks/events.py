@@ -7,17 +7,16 @@ import numpy as np
 from formulareg.diagnostics.checks.verdicts import CAUTION, OK, PROBLEM, Check, Label
 from formulareg.errors import counted, listing
 from formulareg.estimate import Estimate
-from formulareg.estimate.tally import tally_outcomes
-from formulareg.families import Family
+from formulareg.estimate.distribution import Distribution
 from formulareg.inference import aliasing
 
 LIMITS = (10.0, 5.0)  # for each coefficient
 _REMEDY = "Use fewer terms, or merge sparse levels. For prediction, add a small ridge=."
 
 
-def events(fit: Estimate, family: Family, label: Label) -> Check:
+def events(fit: Estimate, distribution: Distribution, label: Label) -> Check:
     """Over all the rows, since a stream's sample can miss rare events."""
-    count, noun = family.scarcest(tally_outcomes(fit.data, family), fit.data.nobs)
+    count, noun = distribution.family.scarcest(distribution.tally, fit.data.nobs)
     # A penalty's effective number is not whole.
     slopes = max(round(fit.rank) - fit.spec.recipe.intercept, 1)
     figures = count / slopes, f"{noun}s for each coefficient", math.nan
@@ -27,7 +26,7 @@ def events(fit: Estimate, family: Family, label: Label) -> Check:
     if is_unbounded.any():
         names = listing(np.array(fit.spec.names)[is_unbounded].tolist(), 3, label)
         finding += f", and has no finite estimate for {names}."
-        return Check(*figures, PROBLEM, finding, family.separation)
+        return Check(*figures, PROBLEM, finding, distribution.family.separation)
     if count >= LIMITS[0] * slopes:
         return Check(*figures, OK, f"{finding}, which is {LIMITS[0]:.0f} or more for each.")
     finding += ". With so few, estimates tend to be too large, and p-values are only rough."

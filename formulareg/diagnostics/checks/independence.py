@@ -24,7 +24,6 @@ from formulareg.diagnostics.checks.verdicts import (
     not_checked,
 )
 from formulareg.errors import counted
-from formulareg.families import Gaussian
 from formulareg.inference.covariance.kinds import FEW_PERIODS
 
 LIMITS = (0.1, 0.3)
@@ -104,7 +103,7 @@ def _in_time(residuals: Residuals) -> _Pairs:
 def _for_groups(residuals: Residuals) -> str:
     """A mixed model takes only a Gaussian outcome, with no censoring or absorbed effects."""
     fit = residuals.fit
-    is_gaussian = fit.distribution.family == Gaussian() if fit.distribution else fit.is_linear
+    is_gaussian = fit.distribution.family.is_normal if fit.distribution else fit.is_linear
     return _GROUPS + _MODELLED * (is_gaussian and not (fit.effects or fit.spec.recipe.form))
 
 

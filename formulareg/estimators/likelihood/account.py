@@ -36,9 +36,7 @@ def describe(setting: Setting, options: Options, tally: dict[str, float], best: 
     variance = f", with log σ² {options.variance}" * bool(options.variance)
     is_pseudo = data.weighting == "sampling" or family.objection(tally)
     how = "pseudo-likelihood" if is_pseudo else "maximum likelihood"
-    names = [*family.tally(data.visible[1].outcome[:0])]
-    names += sorted(tally.keys() - names)  # so that the order of the chunks does not show
-    counts = "; ".join(f"{name.lower()} {tally[name]:,.0f}" for name in names)
+    counts = "; ".join(f"{name.lower()} {count:,.0f}" for name, count in tally.items())
     return words.method(
         options,
         data.spec,

@@ -102,7 +102,9 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         None if data.weighting == "sampling" or family.objection(tally) else llf,
         _verify(setting, best, rows, newton),
         best.trace,
-        distribution=Distribution(family, _parameters(setting, best), likelihood.has_precisions),
+        distribution=Distribution(
+            family, _parameters(setting, best), likelihood.has_precisions, tally
+        ),
         shrinkage=shrinkage(data, options, strength),
         likelihood=Profile(setting, best, cold),
         find_scores=partial(_scores, setting, best),

@@ -76,7 +76,11 @@ def _covariance(best: Optimum, is_adjusted: bool) -> Covariance:
         )
         meat, kind, description = meat + twice + twice.T, "KR", "Kenward and Roger's"
     most = best.setting.data.nobs - size
-    return Covariance(kind, description, 1.0, meat, most, (ModelDf(forms, is_adjusted),))
+    own_df, name = (
+        (ModelDf(forms, is_adjusted),),
+        description if is_adjusted else Covariance.df_name,
+    )
+    return Covariance(kind, description, 1.0, meat, most, own_df, df_name=name)
 
 
 def _verify(

@@ -77,11 +77,7 @@ def paragraph(words: Wording) -> str:
         errors = fit.covariance
         kind = relabelled(errors.description, roles.cluster, words.label)
         df = (
-            (
-                "Kenward and Roger's"
-                if errors.kind == "KR" and not fit.imputations
-                else errors.df_name
-            )
+            errors.df_name
             if errors.satterthwaite
             else summary.degrees(errors.df).removesuffix(".0")
         )

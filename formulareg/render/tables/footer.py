@@ -58,12 +58,13 @@ def _sizes(words: Wording) -> Items:
         yield f"Groups: {words.label(grouping.name)}", Numeric(f"{len(grouping.counts):,}")
     if mixed and mixed.visits and (repeated := fit.data.roles.repeated):
         yield f"Groups: {words.label(repeated.unit)}", Numeric(f"{mixed.visits.units:,}")
-    for label, text in fit.method.facts:
-        if label == "Outcomes":  # "events 87; censored 33": a saved model has only these words
-            for name, number in re.findall(r"(.+?) (-?[\d,]+)(?:; |$)", text):
-                yield capitalised(name), Numeric(number)
-        elif label not in ("Groups", "Repeated"):
-            yield label, text
+    if fit.distribution is not None:
+        for name, count in fit.distribution.tally.items():
+            yield name.capitalize(), Numeric(f"{count:,.0f}")
+    elif mixed is None:  # the rows above stand for a family's or a mixed fit's facts
+        yield from fit.each[0].method.facts
+    if fit.imputations:
+        yield "Imputations", str(len(fit.imputations))
 
 
 def _absorbed(words: Wording) -> Items:
