@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,7 @@ from formulareg.errors import (
     FormulaRegError,
     NotAvailableError,
     check_choice,
-    suggestion,
     user_facing,
-    warn,
 )
 from formulareg.estimate import Estimate
 from formulareg.inference.linear import check_alpha
@@ -24,7 +21,7 @@ from formulareg.output import check_writable, replacing
 from formulareg.render.tables import formats, word
 from formulareg.render.tables.columns import Column, Style
 from formulareg.render.tables.layout import Arrangement
-from formulareg.render.wording import Wording
+from formulareg.render.wording import Wording, checked_words, names_in
 from formulareg.results import Results
 
 FilePath = str | os.PathLike[str]
@@ -190,29 +187,11 @@ def _named(fits: Any, names: Any) -> dict[str, Estimate]:
 
 
 def _checked_labels(labels: Any, fits: Iterable[Estimate]) -> Mapping[str, str]:
-    """One dictionary may serve many tables, so a name that is not a likely slip is ignored."""
-    if labels is None:
-        return {}
-    if not isinstance(labels, Mapping) or not all(isinstance(own, str) for own in labels.values()):
-        raise _bad("labels", labels, 'text by name, as in {"age": "Age (years)"}')
+    """A table also labels coefficients, and the columns that its footer names."""
     known = []
     for fit in fits:
-        known += [*fit.spec.recipe.columns, *(own.name for own in fit.spec.recipe.expressions)]
-        known += [*fit.names, *fit.absorbed_levels, *fit.data.roles.columns]
-        known.append(Wording(fit).outcome.name)
-    unused = [name for name in labels if name not in known]
-    if labels and len(unused) == len(labels):
-        raise FormulaRegError(
-            f"labels= names nothing in these fits: they have no {unused[0]!r}. "
-            + suggestion(unused[0], known),
-            options=["labels"],
-        )
-    unnamed = [name for name in known if name not in labels]
-    for name in unused:
-        if near := get_close_matches(str(name), unnamed, 1, 0.85):
-            text = f"labels= has {name!r}, which is not used. Did you mean {near[0]!r}?"
-            warn(text, options=["labels"])
-    return dict(labels)
+        known += [*names_in(fit), *fit.names, *fit.absorbed_levels, *fit.data.roles.columns]
+    return checked_words("labels", labels, known)
 
 
 def _checked_ratios(ratios: Any, statistics: Sequence[str], fits: Iterable[Wording]) -> bool | str:

@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-_SPELT_OUT = {"σ": "sigma", "λ": "lambda", "Σ": "sum", "²": "^2", "½": "1/2", "·": "*", "−": "-"}
-
 
 def prepare_streams() -> None:
     """Spell out what the console's encoding cannot show."""
@@ -19,9 +17,10 @@ def prepare_streams() -> None:
 
 
 def _spell_out(error: UnicodeError) -> tuple[str, int]:
+    from formulareg.render.document import spelt_out
+
     assert isinstance(error, UnicodeEncodeError)
-    symbols = error.object[error.start : error.end]
-    return "".join(_SPELT_OUT.get(s) or ascii(s)[1:-1] for s in symbols), error.end
+    return spelt_out(error.object[error.start : error.end], "ascii"), error.end
 
 
 def say(kind: str, message: object, flags: Mapping[str, str] | None = None) -> None:

@@ -49,6 +49,11 @@ def leverages(fit: Estimate) -> Floats:
     return fit.leverages
 
 
+def _slack(leverage: Floats) -> Floats:
+    """NaN where a row fits itself."""
+    return np.where(leverage < 1, 1 - leverage, np.nan)
+
+
 def quantile_residuals(fit: Estimate) -> Floats:
     """Standard normal if the model is right. NaN where a mixed fit passes through a row."""
     return fit.quantile_residuals if fit.mixed is None else mixed_rows(fit).standard
@@ -81,7 +86,7 @@ def measures(fit: Estimate) -> dict[str, Floats]:
     if fit.distribution is not None:
         return _one_step(FamilyRows(fit))
     leverage, df = leverages(fit), fit.df_resid
-    slack = np.where(leverage < 1, 1 - leverage, np.nan)
+    slack = _slack(leverage)
     standardised = weighted_residuals(fit) / np.sqrt(statistics.sigma2(fit) * slack)
     squares, odds = standardised**2, leverage / slack
     student = standardised * np.sqrt((df - 1 if df > 1 else np.nan) / np.maximum(df - squares, 0.0))
@@ -105,13 +110,13 @@ def cooks_distances(rows: FamilyRows) -> Floats:
 def _steps(rows: FamilyRows) -> Floats:
     """How far each row moves its own eta, in the standard errors that the family implies."""
     leverage = leverages(rows.fit)
-    slack = np.where(leverage < 1, 1 - leverage, np.nan)
+    slack = _slack(leverage)
     return np.asarray(rows.multipliers / slack * np.sqrt(leverage / rows.curvatures))
 
 
 def _one_step(rows: FamilyRows) -> dict[str, Floats]:
     fit, family, leverage = rows.fit, rows.family, leverages(rows.fit)
-    slack = np.where(leverage < 1, 1 - leverage, np.nan)
+    slack = _slack(leverage)
     residuals, steps = rows.score_residuals, _steps(rows)
     without = rows.eta - steps * np.sqrt(leverage / rows.curvatures)
     return {
@@ -149,7 +154,7 @@ def loo_mse(fit: Estimate) -> float:
 
 
 def _deleted_ss(residuals: Floats, leverage: Floats, matrix: Matrix) -> float:
-    squares = (residuals / np.where(leverage < 1, 1 - leverage, np.nan)) ** 2
+    squares = (residuals / _slack(leverage)) ** 2
     return float(squares.sum() if matrix.rows.weights is None else squares @ matrix.rows.weights)
 
 

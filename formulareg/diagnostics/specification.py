@@ -14,10 +14,10 @@ from formulareg.design.model_data import design_matrix
 from formulareg.design.timeline import Timeline
 from formulareg.diagnostics.checks.residuals import Residuals, obstacle
 from formulareg.diagnostics.refit import by_observation
-from formulareg.errors import FormulaRegError, NotAvailableError
+from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.inference.wald import Wald
-from formulareg.numerics.solvers.settings import is_whole
+from formulareg.numerics.solvers.settings import check_whole
 
 _PURPOSE = "specification_tests()"
 _MOST_VALUES = 50_000_000
@@ -26,8 +26,7 @@ _GROUPS_PER_COLUMN = 4  # A score statistic cannot exceed the number of groups.
 
 def specification_tests(fit: Estimate, lags: int) -> pd.DataFrame:
     """A test that would not be valid for this fit is NaN, and its `note` says why."""
-    if not is_whole(lags, 1):
-        raise FormulaRegError(f"lags={lags!r} must be a whole number, 1 or more.", options=["lags"])
+    check_whole("lags", lags)
     fit.require_linear(_PURPOSE)
     fit.require_no_penalty(_PURPOSE)
     fit.data.whole(_PURPOSE)
@@ -121,12 +120,9 @@ def _reset(residuals: Residuals, design: Floats) -> Wald:
 
 def _robust(residuals: Residuals, basis: Floats, errors: Floats) -> Wald:
     """A score test. Wald's form rejects too often, even with 50 clusters."""
-    scores, groups = basis * errors, residuals.clusters()
-    lags = residuals.fit.covariance.lags
-    if lags is not None:  # Runs of periods that outlast the lags stand in for clusters.
-        groups = [residuals.places() // (2 * lags + 1)]
-    if groups:
-        scores = np.array([np.bincount(min(groups, key=np.max), row) for row in scores])
+    scores = basis * errors
+    if (groups := residuals.independent_groups()) is not None:
+        scores = np.array([np.bincount(groups, row) for row in scores])
     if scores.shape[1] < _GROUPS_PER_COLUMN * len(basis):
         raise NotAvailableError("there are too few clusters, periods or rows for a robust test")
     weights = np.linalg.lstsq(scores.T, np.ones(scores.shape[1]), rcond=None)[0]

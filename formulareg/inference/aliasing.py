@@ -62,6 +62,14 @@ def is_lost(fit: Estimate) -> Mask:
     return lost
 
 
+def absences(fit: Estimate) -> dict[str, str]:
+    """By name, what a table shows in place of each estimate that is lost."""
+    return {
+        fit.spec.names[column]: "aliased" if column in fit.coefficients.aliased else "not finite"
+        for column in np.flatnonzero(is_lost(fit))
+    }
+
+
 def natural_null(fit: Estimate) -> Floats:
     """The dependencies among the columns as they are, with rounding noise set to zero."""
     null = fit.data.natural_directions(fit.coefficients.null)

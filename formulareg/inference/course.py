@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -167,13 +167,7 @@ class Course:
         return found.transpose(0, 2, 1)
 
     def at(self, times: list[Any]) -> "Course":
-        return Course(
-            self.fit,
-            self.time,
-            self.arm,
-            self.schedule,
-            _curve(self.fit, self.time, self.arm, times),
-        )
+        return replace(self, curve=_curve(self.fit, self.time, self.arm, times))
 
 
 def _curve(fit: Estimate, time: str, arm: str | None, times: list[Any]) -> Curve:

@@ -80,6 +80,10 @@ class Finding:
     is_by_visit: bool = False  # `changes` are then at the last visit, and `by_group` at the others
 
     @property
+    def every_change(self) -> list[Change]:
+        return [*self.changes, *self.by_group]
+
+    @property
     def family(self) -> int:
         """As Curve.family. An interaction is not adjusted, and nor is its coefficient."""
         return self.curve.family if self.base is None else 2
@@ -118,7 +122,7 @@ def gather(fit: Estimate, names: Sequence[str], course: Course | None = None) ->
                 found.stated.append(last)
                 continue
             if not curves.is_swallowed(fit, curve := curves.curve_of(fit, name)):
-                found.stated.append(_finding(fit, curve))
+                found.stated.append(finding(fit, curve))
                 continue
         except NotAvailableError as error:
             found.refused.append(str(error))
@@ -137,10 +141,10 @@ def _at_last_visit(fit: Estimate, course: Course) -> Finding | None:
     if not (course.diverges and course.schedule and course.schedule.is_ordered):
         return None
     *earlier, last = course.times
-    found = _finding(fit, course.at([last]).curve)
+    found = finding(fit, course.at([last]).curve)
     if all(math.isnan(change.estimate) for change in found.by_group):
         return None
-    others = _finding(fit, course.at(earlier).curve).by_group if earlier else []
+    others = finding(fit, course.at(earlier).curve).by_group if earlier else []
     others = others if len(others) <= _MOST_EARLIER else []
     return replace(
         found, curve=course.curve, changes=found.by_group, by_group=others, is_by_visit=True
@@ -171,12 +175,8 @@ def _interaction(fit: Estimate, name: str, other: str) -> list[Finding]:
     return [Finding(curve, curve, shape, changes, [], interactions, (curve, curve), groups[0])]
 
 
-def finding(fit: Estimate, name: str) -> Finding:
+def finding(fit: Estimate, curve: Curve) -> Finding:
     """One variable's own effect."""
-    return _finding(fit, curves.curve_of(fit, name))
-
-
-def _finding(fit: Estimate, curve: Curve) -> Finding:
     name, shape = curve.name, _shape(curve)
     # A number's steps need no curve, and each of its values can take a pass over the rows.
     ends = None if curve.is_factor else sorted({curve.values[0], curve.values[-1]})

@@ -29,10 +29,6 @@ class Fitted:
     fit: Estimate
     curve: Curve
 
-    @classmethod
-    def of(cls, fit: Estimate, name: str) -> "Fitted":
-        return cls(fit, curves.curve_of(fit, name))
-
     @cached_property
     def _is_observed(self) -> bool:
         """A risk, or a ratio that differs from row to row, is averaged over the rows of the fit.

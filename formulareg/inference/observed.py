@@ -18,7 +18,7 @@ _TIMES, _BINS, _LEAST_IN_BIN = 60, 10, 15
 
 
 @dataclass(frozen=True)
-class Groups:
+class Strata:
     """The visible rows by the levels of a variable, or if it has `cuts`, by thirds of a number."""
 
     members: list[Mask]
@@ -26,20 +26,20 @@ class Groups:
     cuts: list[float]  # a group holds the values up to its cut
 
 
-def groups_of(fit: Estimate, name: str | None) -> Groups:
+def strata_of(fit: Estimate, name: str | None) -> Strata:
     """With no name, all the rows are one group."""
     if name is None:
-        return Groups([np.ones(fit.data.visible[1].count, bool)], [], [])
+        return Strata([np.ones(fit.data.visible[1].count, bool)], [], [])
     levels, values = variables.levels_of(fit, name), variables.observed(fit, name)
     if values.ndim > 1:
         raise NotAvailableError(f"{name} has several columns, so it makes no groups.")
     if levels is not None:
-        return Groups([values == place for place in range(len(levels))], levels, [])
+        return Strata([values == place for place in range(len(levels))], levels, [])
     cuts = np.nanquantile(values, [1 / 3, 2 / 3], method="lower")
     cuts = np.round(cuts, 1 - int(np.floor(np.log10(np.ptp(cuts) or abs(cuts[0]) or 1.0))))
     cuts = np.unique(cuts[(np.nanmin(values) <= cuts) & (cuts < np.nanmax(values))])
     places = np.where(np.isnan(values), -1, np.searchsorted(cuts, values))
-    return Groups([places == place for place in range(len(cuts) + 1)], [], cuts.tolist())
+    return Strata([places == place for place in range(len(cuts) + 1)], [], cuts.tolist())
 
 
 def _weights(fit: Estimate, *kinds: str) -> Floats:
@@ -49,7 +49,7 @@ def _weights(fit: Estimate, *kinds: str) -> Floats:
     return sample.weights
 
 
-def tallies(fit: Estimate, groups: Groups) -> dict[str, list[float]]:
+def tallies(fit: Estimate, groups: Strata) -> dict[str, list[float]]:
     """What the family counts, such as events, in each group."""
     assert fit.distribution is not None
     sample, weights = fit.data.visible[1], _weights(fit, "frequency")

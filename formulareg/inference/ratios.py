@@ -69,18 +69,12 @@ def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.Dat
     logs, whitened = fit.coefficients.values, fit.coefficients.root
     if kind == "hazard":
         logs, whitened = log_hazards(fit, logs, whitened)
-    logs = np.where(aliasing.is_lost(fit), np.nan, logs)
-    errors = np.where(
-        np.isnan(logs) | fit.is_penalised, np.nan, linear.errors_of(fit.covariance, whitened)
-    )
-    df = linear.df_of(fit.covariance, np.nan_to_num(whitened))
-    margins = linear.critical_t(df, alpha) * errors
-    columns = {
-        "estimate": np.exp(logs),
-        "lower": np.exp(logs - margins),
-        "upper": np.exp(logs + margins),
-    }
-    columns["p"] = linear.two_sided_p(linear.t_values(logs, errors), df)
+    is_known = ~aliasing.is_lost(fit)
+    logs, errors, df = linear.Linearised(logs, whitened, is_known).estimates(fit.covariance)
+    errors = np.where(fit.is_penalised, np.nan, errors)
+    lower, upper = np.exp(logs + np.outer([-1, 1], linear.critical_t(df, alpha) * errors))
+    p = linear.two_sided_p(linear.t_values(logs, errors), df)
+    columns = {"estimate": np.exp(logs), "lower": lower, "upper": upper, "p": p}
     return pd.DataFrame(columns, fit.names)[~_is_baseline(fit)]
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from formulareg.diagnostics.preference import CLOSE, Preference
 from formulareg.estimate import Estimate
 from formulareg.estimate.parameters import Covariance
-from formulareg.inference import statistics
+from formulareg.inference import aliasing, statistics
 from formulareg.inference.mixed_comparison import is_reml
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
@@ -166,19 +166,13 @@ def description(fit: Estimate) -> str:
     return "; ".join(parts)
 
 
-def without_estimates(fit: Estimate) -> dict[str, str]:
-    """What stands in the place of each coefficient, if it has no estimate."""
-    aliased = {fit.spec.names[column]: "aliased" for column in fit.coefficients.aliased}
-    return dict.fromkeys(fit.names, "not finite") | aliased
-
-
 def _coefficient_rows(
     fits: Sequence[Estimate], names: Sequence[str], table: pd.DataFrame
 ) -> list[list[str]]:
     """Two rows for each coefficient: its estimates, and their standard errors beneath."""
     columns = [[cell for term in table.index for cell in (term, "")]]
     for fit, name in zip(fits, names):
-        own, cells = without_estimates(fit), []
+        own, cells = aliasing.absences(fit), []
         for term, estimate, se in table[name][["estimate", "se"]].itertuples():
             if math.isnan(estimate):
                 cells += [own.get(term, ""), ""]

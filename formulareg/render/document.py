@@ -7,6 +7,7 @@ import textwrap
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 WIDTH = 80
 
@@ -95,8 +96,7 @@ class Document:
     __repr__ = __str__
 
     def _spelt_for(self, encoding: str) -> "Document":
-        def spell(text: str) -> str:
-            return text.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+        spell = partial(spelt_out, encoding=encoding)
 
         def convert(block: Block) -> Block:
             if isinstance(block, Table):
@@ -146,6 +146,11 @@ class Document:
                     markdown_text(block) if isinstance(block, str) else _markdown_table(block)
                 )
         return "\n\n".join(parts) + "\n"
+
+
+def spelt_out(text: str, encoding: str) -> str:
+    """With sigma for σ, and an escape for anything else that the encoding lacks."""
+    return text.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def one_line(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 UNDEFINED = "–"
 UNBROKEN = "\N{NO-BREAK SPACE}"
@@ -75,3 +76,36 @@ def rounded_ratio(estimate: float, lower: float, upper: float) -> list[str]:
         return plain_number(value, places + (value > 1))
 
     return [spell(value) for value in (estimate, lower, upper)]
+
+
+def rounded(estimate: float, lower: float, upper: float) -> list[str]:
+    """The digits that the interval supports. No limit is rounded onto zero."""
+    margin = (upper - lower) / 2
+    if not 0 < margin < math.inf:
+        return [
+            UNDEFINED if math.isnan(v) else plain_number(v, 3) for v in (estimate, lower, upper)
+        ]
+    margin = min(margin, max(abs(estimate - lower), 0.01 * margin))  # a ratio's is lopsided
+    size = math.floor(math.log10(max(abs(estimate), margin)))
+    wanted = max(1 - size, -math.floor(math.log10(margin)))
+    if wanted < 0:  # zeros that only hold a place would pass for digits, and differ from the tables
+        wanted = min(max(wanted + 1, 1 - math.floor(math.log10(abs(estimate) or margin))), 0)
+    places = min(max(wanted, int(margin < 10)) if margin < 100 else wanted, 7 - size)
+
+    def spell(value: float) -> str:
+        if abs(value) < 1e-12 * margin:  # a zero that came out as rounding error
+            return "0"
+        if not round(value, places):
+            return plain_number(value, 1)
+        if places <= 0 or not -5 < size < 12:
+            return plain_number(round(value, places), 9)
+        return f"{value:{',' if abs(value) >= 1e4 else ''}.{places}f}".replace("-", "−")
+
+    return [spell(value) for value in (estimate, lower, upper)]
+
+
+def interval_cells(limits: Iterable[float], is_ratio: bool = False) -> list[str]:
+    """Two cells: an estimate, and its interval."""
+    estimate, lower, upper = limits
+    value, low, high = (rounded_ratio if is_ratio else rounded)(estimate, lower, upper)
+    return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]

@@ -152,10 +152,8 @@ def coefficient_table(fit: Estimate, alpha: float = 0.05) -> Table:
     if fit.covariance.satterthwaite:
         header.append("df")
         columns.append(map(degrees, coefficients.degrees_of_freedom(fit)))
-    rows = [list(row) for row in zip(fit.names, *columns)]
-    for column in np.flatnonzero(aliasing.is_lost(fit)):
-        is_aliased = column in fit.coefficients.aliased
-        rows[column - fit.shown.start][1] = "aliased" if is_aliased else "not finite"
+    lost = aliasing.absences(fit)
+    rows = [[name, lost.get(name, own), *rest] for name, own, *rest in zip(fit.names, *columns)]
     return Table(header, rows)
 
 
@@ -233,21 +231,19 @@ def _least_squares_facts(fit: Estimate) -> list[tuple[str, str]]:
 
 
 def _model_test(fit: Estimate) -> list[tuple[str, str]]:
-    facts = []
-    test = None if fit.is_penalised else statistics.model_test(fit)
-    if test is not None and math.isinf(test.df_denom) and not math.isnan(test.fvalue):
-        text = f"{significant(test.chi2)} on {test.df_num:,} df, for all slopes"
-        facts.append(("Wald χ²", f"{text}; {numbers.p_phrase(test.pvalue)}"))
-    elif test is not None and not math.isnan(test.fvalue):
-        text = f"{significant(test.fvalue)} on {test.df_num:,} and {count(test.df_denom)} df"
-        facts.append(("F", f"{text}; {numbers.p_phrase(test.pvalue)}"))
-    elif test is not None and fit.coefficients.unbounded.size:
-        facts.append(("Wald test", 'none, since a slope is not finite: see anova(method="lr")'))
-    elif (
-        test is not None and test.df_num and fit.covariance.scale > 0 and not fit.covariance.is_weak
-    ):
-        facts.append(("F", f"none: these errors cannot test all {test.df_num:,} slopes together"))
-    return facts
+    if fit.is_penalised:
+        return []
+    test = statistics.model_test(fit)
+    if not math.isnan(test.fvalue):
+        slopes, p = f"{test.df_num:,}", numbers.p_phrase(test.pvalue)
+        if math.isinf(test.df_denom):
+            return [("Wald χ²", f"{significant(test.chi2)} on {slopes} df, for all slopes; {p}")]
+        return [("F", f"{significant(test.fvalue)} on {slopes} and {count(test.df_denom)} df; {p}")]
+    if fit.coefficients.unbounded.size:
+        return [("Wald test", 'none, since a slope is not finite: see anova(method="lr")')]
+    if test.df_num and fit.covariance.scale > 0 and not fit.covariance.is_weak:
+        return [("F", f"none: these errors cannot test all {test.df_num:,} slopes together")]
+    return []
 
 
 def _pooling_facts(fit: Estimate) -> list[tuple[str, str]]:

@@ -55,6 +55,37 @@ def in_words(items: list[str], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def names_in(fit: Estimate) -> list[str]:
+    """The columns and expressions that can be given a label or a unit."""
+    recipe = fit.spec.recipe
+    return [*recipe.columns, *(own.name for own in recipe.expressions), outcome_of(fit).name]
+
+
+def checked_words(option: str, given: Any, known: Sequence[str]) -> dict[str, str]:
+    """One dictionary may serve many models, so a name that is not a likely slip is ignored."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(own, str) for own in given.values()):
+        raise FormulaRegError(
+            f'{option}= takes text by column name, as in {option}={{"y": "days"}}.',
+            options=[option],
+        )
+    known = list(dict.fromkeys(known))
+    unused = [name for name in given if name not in known]
+    if given and len(unused) == len(given):
+        raise FormulaRegError(
+            f"{option}= names nothing in the model: it has no {unused[0]!r}. "
+            + suggestion(unused[0], known),
+            options=[option],
+        )
+    unnamed = [name for name in known if name not in given]
+    for name in unused:
+        if near := get_close_matches(str(name), unnamed, 1, 0.85):
+            text = f"{option}= has {name!r}, which is not used. Did you mean {near[0]!r}?"
+            warn(text, options=[option])
+    return dict(given)
+
+
 @dataclass(frozen=True)
 class Wording:
     """`labels` and `units` are keyed by column, or by an expression of the formula."""
@@ -65,37 +96,10 @@ class Wording:
 
     @classmethod
     def checked(cls, fit: Estimate, labels: Any, units: Any, *others: Estimate) -> "Wording":
-        """One dictionary may serve many models, so a name that is not a likely slip is ignored."""
-        known: list[str] = []
-        for own in (fit, *others):
-            recipe = own.spec.recipe
-            known += [*recipe.columns, *(e.name for e in recipe.expressions), outcome_of(own).name]
-        known = list(dict.fromkeys(known))
-        for option, given in (("labels", labels), ("units", units)):
-            if given is None:
-                continue
-            if not isinstance(given, Mapping) or not all(
-                isinstance(text, str) for text in given.values()
-            ):
-                raise FormulaRegError(
-                    f'{option}= takes text by column name, as in {option}={{"y": "days"}}.',
-                    options=[option],
-                )
-            if given and not set(given) & set(known):
-                name = next(iter(given))
-                raise FormulaRegError(
-                    f"{option}= names nothing in the model: it has no {name!r}. "
-                    + suggestion(name, known),
-                    options=[option],
-                )
-            unnamed = [name for name in known if name not in given]
-            for name in given:
-                if name not in known and (near := get_close_matches(str(name), unnamed, 1, 0.85)):
-                    warn(
-                        f"{option}= has {name!r}, which is not used. Did you mean {near[0]!r}?",
-                        options=[option],
-                    )
-        return cls(fit, labels or {}, units or {})
+        known = [name for own in (fit, *others) for name in names_in(own)]
+        return cls(
+            fit, checked_words("labels", labels, known), checked_words("units", units, known)
+        )
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -273,6 +277,23 @@ class Wording:
         if unit := self.unit(exposure):
             return f"per {unit.removesuffix('s') if len(unit) > 2 else unit}"
         return f"per unit of {self.label(exposure) or 'exposure'}"
+
+    @property
+    def fitted_title(self) -> str:
+        """'Average weight (kg)', to head a table of fitted values."""
+        unit = self.fitted_unit + " since 1970-01-01" * self.is_date(self.outcome.name)
+        return capitalised(self.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
+
+    @property
+    def difference(self) -> str:
+        """'difference (kg)', in the units of `Outcome.change`."""
+        unit = {"log": "%", "share": "points"}.get(self.outcome.scale, self.unit(self.outcome.name))
+        return "difference" + f" ({unit})" * bool(unit)
+
+    def versus(self, first: str, second: str) -> str:
+        """'therapy minus usual care'."""
+        is_ratio = self.outcome.scale == "log" or self.outcome.is_relative
+        return f"{first} {'relative to' if is_ratio else 'minus'} {second}"
 
     def averaging(self, curve: Curve) -> str:
         """How an effect treats the variables that it interacts with, to start a sentence."""

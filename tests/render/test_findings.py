@@ -20,6 +20,7 @@ from test_report import assert_rounded, assert_sound, assert_states, section, ta
 from formulareg import FormulaRegError, Frequency, Sampling, fit, load
 from formulareg.design.variables import Variable
 from formulareg.inference import findings
+from formulareg.inference.curves import curve_of
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import Panel
 from formulareg.render.report import page
@@ -89,13 +90,13 @@ def test_any_average_is_that_of_the_rows_predictions(terms, is_weighted, seed):
     reference = smf.wls(f"y ~ {terms}", data, weights=weights).fit()
     test = reference.t_test(average_difference(reference, data, weights, h=["u", "v"]))
     result = fit(f"y ~ {terms}", data, weights="w" if is_weighted else None)
-    (change,) = findings.finding(result._fit, "h").changes
+    (change,) = findings.finding(result._fit, curve_of(result._fit, "h")).changes
     assert_allclose([change.lower, change.upper], test.conf_int()[0], atol=1e-8)
 
 
 def test_an_average_beside_absorbed_effects(df):
     absorbed, dummies = fit("y ~ h * x", df, absorb="firm"), fit("y ~ h * x + C(firm)", df)
-    (change,) = findings.finding(absorbed._fit, "h").changes
+    (change,) = findings.finding(absorbed._fit, curve_of(absorbed._fit, "h")).changes
     expected = dummies.contrasts("h", average="observed", reference="u")
     assert_allclose([change.lower, change.upper], expected[["lower", "upper"]].iloc[0])
 
@@ -116,7 +117,7 @@ def test_a_term_that_holds_a_main_effect_is_not_called_an_interaction(write, df)
 def test_an_average_has_the_sensitivity_of_the_coefficient_that_equals_it(df, options):
     centred = fit("y ~ h * x", df.assign(x=df.x - df.x.mean()), **options).sensitivity()
     model = fit("y ~ h * x", df, **options)._fit
-    scenarios = Scenarios(Wording(model), [findings.finding(model, "h")], True)
+    scenarios = Scenarios(Wording(model), [findings.finding(model, curve_of(model, "h"))], True)
     found, expected = scenarios.table.loc[scenarios.stated[0]], centred.loc["h[T.v]"]
     numbers = [name for name in centred if name.endswith(("estimate", "p"))]
     assert_allclose(found[numbers].astype(float), expected[numbers].astype(float), 1e-4)

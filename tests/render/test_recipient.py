@@ -22,8 +22,8 @@ from formulareg import (
     datasets,
     fit,
 )
+from formulareg.render.numbers import rounded
 from formulareg.render.report import page
-from formulareg.render.report.sentences import rounded
 
 LABELS = {"y_raw": "cost", "x_raw": "dose", "z_raw": "weight", "g_raw": "ward", "f_raw": "doctor"}
 CODE = r'\w="|\w=[ .,]|\w\(\)|result\.|\[T\.|_raw|HC\d|CR\d|\de\+\d|bsorb|Newton|cautious'

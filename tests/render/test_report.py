@@ -25,8 +25,8 @@ from formulareg import (
     compare,
     fit,
 )
+from formulareg.render.numbers import rounded
 from formulareg.render.report import page
-from formulareg.render.report.sentences import rounded
 
 HOSTILE = "<script>alert(1)</script>$x^{$ {{7*7}}"
 

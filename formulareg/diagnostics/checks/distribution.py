@@ -92,7 +92,7 @@ def distribution(residuals: FamilyResiduals, spread: Check, spreads: Floats | No
         verdict = ALLOWED
         finding += ". The estimates and this fit's robust standard errors hold all the same; "
         finding += "likelihood-ratio tests and AIC do not."
-    elif residuals.df >= tails.AMPLE_DF and family.is_normal:
+    elif residuals.df >= tails.AMPLE_DF and family.has_closed_form and family.is_plain:
         verdict = CAUTION
         finding += "; with this many rows that mainly harms predictions for single rows."
     else:

@@ -146,14 +146,10 @@ def _orthonormal(rows: Floats) -> Floats:
 
 def sandwich_p(residuals: Residuals, basis: Floats, errors: Floats) -> float:
     """The same test with a robust covariance: uneven or linked errors must not pass for a curve."""
-    sizes, lags = basis @ errors, residuals.fit.covariance.lags
+    sizes, df = basis @ errors, residuals.curve_df - len(basis)
     slack = 1 - np.einsum("ij,ij->j", basis, basis)
     scores = basis * ((errors - sizes @ basis) / np.maximum(slack, 1e-8))
-    df, groups = residuals.curve_df - len(basis), residuals.clusters()
-    if lags is not None:  # runs of rows that outlast the lags stand in for clusters
-        groups = [residuals.places() // (2 * lags + 1)]
-    if groups:
-        codes = min(groups, key=np.max)
+    if (codes := residuals.independent_groups()) is not None:
         scores = np.array([np.bincount(codes, row) for row in scores])
         df = max(min(df, scores.shape[1] - len(basis)), 1)
     values, vectors = np.linalg.eigh(scores @ scores.T)

@@ -161,6 +161,12 @@ class Residuals:
             return np.arange(self.count)
         return np.unique(Timeline.of(self.sample, roles).periods, return_inverse=True)[1]
 
+    def independent_groups(self) -> Ints | None:
+        """The widest clusters, if any. Runs of periods that outlast the lags stand in for them."""
+        if (lags := self.fit.covariance.lags) is not None:
+            return self.places() // (2 * lags + 1)
+        return min(self.clusters(), key=np.max, default=None)
+
 
 class FamilyResiduals(Residuals):
     """`standard` holds quantile residuals, and `weighted` score residuals.

@@ -54,8 +54,7 @@ def normality(residuals: Residuals, spreads: Floats | None) -> Check:
     verdict = grade(size, SHAPE_LIMITS, p)
     if verdict == OK:
         return Check(size, measure, p, OK, "The errors show no clear departure from a bell curve.")
-    is_lopsided = skewness**2 > abs(kurtosis) / 4
-    if is_lopsided:
+    if is_lopsided := skewness**2 > abs(kurtosis) / 4:
         finding = f"are lopsided, with a long tail of {'high' if skewness > 0 else 'low'} values"
     else:
         finding = f"have {'more' if kurtosis > 0 else 'fewer'} extreme values than a bell curve"
@@ -77,9 +76,12 @@ def normality(residuals: Residuals, spreads: Floats | None) -> Check:
 
 
 def shape_of(residuals: Residuals, spreads: Floats | None) -> tuple[float, float]:
-    """The skewness and the excess kurtosis."""
     evened = residuals.standard if spreads is None else residuals.standard / spreads
-    values = evened[residuals.free]
+    return moments_of(evened[residuals.free])
+
+
+def moments_of(values: Floats) -> tuple[float, float]:
+    """The skewness and the excess kurtosis."""
     values = (values - values.mean()) / (values.std() or 1.0)
     squares, count = values * values, len(values)
     return float(squares @ values) / count, float(squares @ squares) / count - 3

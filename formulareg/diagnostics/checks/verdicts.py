@@ -50,7 +50,7 @@ def not_checked(reason: str) -> Check:
 
 
 def grade(size: float, limits: tuple[float, float], p: float, textbook_p: float = 1.0) -> str:
-    """`limits` are the sizes at which a departure earns a caution, and counts as a data.
+    """`limits` are the sizes at which a departure earns a caution, and counts as a problem.
 
     `textbook_p` is from the usual test, which assumes more. It can withhold "ok", and no more.
     """

@@ -8,8 +8,9 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from formulareg.diagnostics import conditioning, plot_data
-from formulareg.errors import FormulaRegError, NotAvailableError, check_choice
+from formulareg.errors import NotAvailableError, check_choice
 from formulareg.inference import aliasing, curves
+from formulareg.numerics.solvers.settings import check_whole
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
@@ -50,8 +51,7 @@ def forest(
     must share a link. `part` is which of how many runs of rows to draw, all on the same axis.
     """
     check_choice("scale", scale, ("sd", "raw"))
-    if not isinstance(most, int | np.integer) or most < 1:
-        raise FormulaRegError(f"most={most!r} cannot be used. Give a whole number, 1 or more.")
+    check_whole("most", most)
     rows: dict[str, tuple[str, float, bool]] = {}
     for words in models:
         steps = dict(zip(words.fit.names, plot_data.column_steps(words.fit)))

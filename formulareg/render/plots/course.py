@@ -144,7 +144,7 @@ def difference_panel(words: Wording, found: Course) -> Panel:
     def draw(ax: Axes) -> None:
         ax.axhline(0, color=GREY, linewidth=0.9, linestyle=panel.GUIDE)
         marks = axis.draw(ax, limits, found.others, _is_joined(found))
-        axis.frame(ax, difference_name(words))
+        axis.frame(ax, words.difference)
         panel.legend(ax, marks, names)
 
     title = f"Difference in {words.label(words.outcome.name)} by {words.label(found.time)}"
@@ -155,16 +155,9 @@ def difference_panel(words: Wording, found: Course) -> Panel:
 
 
 def comparisons(words: Wording, found: Course) -> list[str]:
-    """'therapy minus usual care'."""
+    """Each other arm against the base, in words."""
     names = [words.group(str(found.arm), arm) for arm in found.arms]
-    between = "relative to" if words.outcome.scale == "log" else "minus"
-    return [f"{names[place]} {between} {names[found.base]}" for place in found.others]
-
-
-def difference_name(words: Wording) -> str:
-    """With its unit."""
-    unit = {"log": "%", "share": "points"}.get(words.outcome.scale, words.unit(words.outcome.name))
-    return "difference" + f" ({unit})" * bool(unit)
+    return [words.versus(names[place], names[found.base]) for place in found.others]
 
 
 def dropout_panels(words: Wording, by: str | None = None) -> list[Panel]:

@@ -4,9 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from formulareg.errors import FormulaRegError, NotAvailableError, check_choice
+from formulareg.arrays import evenly_spread
+from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate.mixed import Grouping
 from formulareg.inference import variation
+from formulareg.numerics.solvers.settings import check_flag
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
 from formulareg.render.wording import Wording, capitalised
@@ -20,10 +22,7 @@ _CORRELATIONS = LinearSegmentedColormap.from_list("correlation", ["#eb9a5c", "wh
 def group_panels(words: Wording, group: str | None = None, names: bool = False) -> list[Panel]:
     """A panel for each of the first few effects that vary. Labels appear only with `names`."""
     groupings = words.fit.require_mixed('plot("groups")', "random effects").groupings
-    if not isinstance(names, bool):
-        raise FormulaRegError(
-            "names= takes True, to label the groups, or False.", options=["names"]
-        )
+    check_flag("names", names)
     if group is not None:
         check_choice("group", group, [own.name for own in groupings])
     varying = [
@@ -47,7 +46,7 @@ def _caterpillar(words: Wording, grouping: Grouping, column: int, is_named: bool
     unit = words.unit(words.outcome.name) if effect == "Intercept" else ""
     unit = "log scale" if words.outcome.scale == "log" else unit
     axis, names = "above the average" + f" ({unit})" * bool(unit), []
-    kept = np.linspace(0, count - 1, min(count, _MOST_BARS)).round().astype(np.intp)
+    kept = evenly_spread(count, _MOST_BARS)
     cut = f" Only {len(kept)} are drawn, evenly spread from the lowest to the highest."
     if is_named:
         kept = np.delete(np.arange(count), slice(_MOST_NAMED // 2, -_MOST_NAMED // 2))[::-1]

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from formulareg.arrays import Floats, Ints, Mask
+from formulareg.arrays import Floats, Ints, Mask, evenly_spread
 from formulareg.diagnostics.naming import PUBLIC, relabelled
 from formulareg.errors import FormulaRegError, suggestion
 from formulareg.estimate.many import ManyEstimates
 from formulareg.formula.names import mentioned
 from formulareg.formula.recipe import columns_of
 from formulareg.inference import many
+from formulareg.numerics.solvers.settings import check_flag
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
 
@@ -38,10 +39,7 @@ class Ranking:
         if names is None:
             kinds = (labels.get(column, column) for column in fits.keys.names)
             names = fits.noun == "outcome" or all(map(PUBLIC.fullmatch, kinds))
-        if not isinstance(names, bool):
-            raise FormulaRegError(
-                "names= takes True, to name the groups, or False.", options=["names"]
-            )
+        check_flag("names", names)
         chosen = []
         for word in [focus] if isinstance(focus, str) else focus or []:
             own = [n for n in fits.names if word in mentioned(n.partition("[")[0])]
@@ -102,7 +100,7 @@ class Ranking:
     def panel(self) -> Panel:
         estimates, noun = self.values["estimate"], self.fits.noun
         count = int(np.isfinite(estimates).sum())
-        ranks = np.linspace(0, count - 1, min(count, _MOST_BARS)).round().astype(np.intp)
+        ranks = evenly_spread(count, _MOST_BARS)
         places = np.argsort(estimates)[ranks]
         limits, is_clear = self.limits[:, places], self.is_clear[places]
         finite = np.append(limits[np.isfinite(limits)], 0.0)

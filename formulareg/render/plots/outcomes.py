@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from matplotlib.axes import Axes
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, evenly_spread
 from formulareg.errors import NotAvailableError
 from formulareg.inference import observed, variables
 from formulareg.render.plots import panel, points
@@ -36,7 +36,7 @@ def survival_panel(words: Wording, name: str | None) -> Panel:
     fit = words.fit
     if name is not None and len(variables.levels_of(fit, name) or ()) > MOST_CURVES:
         raise NotAvailableError(f"{name} has over {MOST_CURVES} levels: too many curves to read.")
-    groups = observed.groups_of(fit, name)
+    groups = observed.strata_of(fit, name)
     kept = [place for place, rows in enumerate(groups.members) if rows.any()]
     members, every = [groups.members[place] for place in kept], _names(words, name, groups)
     names = [every[place] for place in kept] if every else []
@@ -47,11 +47,11 @@ def survival_panel(words: Wording, name: str | None) -> Panel:
     def draw(ax: Axes) -> None:
         lines = []
         for index, own, (times, chances) in zip(kept, seen, fitted):
-            colour, steps = panel.series(index)[0], _some(len(own.times), _MOST_STEPS)
+            colour, steps = panel.series(index)[0], evenly_spread(len(own.times), _MOST_STEPS)
             x, y = np.append(start, own.times[steps]), 100 * np.append(1, own.shares[steps])
             ax.step(x, y, where="post", color=colour, linewidth=0.9, alpha=0.75)
             ticks = np.flatnonzero(own.is_censored)
-            ticks = ticks[_some(len(ticks), _MOST_TICKS)]
+            ticks = ticks[evenly_spread(len(ticks), _MOST_TICKS)]
             ax.plot(own.times[ticks], 100 * own.shares[ticks], "|", color=colour, ms=5, mew=0.7)
             lines.append(panel.line(ax, times, 100 * chances, index))
         ax.axhline(50, color=GREY, linewidth=0.7, linestyle=panel.GUIDE, zorder=0)
@@ -97,12 +97,7 @@ def _write_at_risk(ax: Axes, times: Floats, counts: dict[int, Floats]) -> None:
             ax.text(time, -_ROW * row, f"{count:,.0f}", ha=side, va="center", **style)
 
 
-def _some(count: int, most: int) -> list[int]:
-    """Evenly spread, with the first and the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
-
-
-def _names(words: Wording, name: str | None, groups: observed.Groups) -> list[str]:
+def _names(words: Wording, name: str | None, groups: observed.Strata) -> list[str]:
     if name is None or not groups.cuts:
         return [words.group(str(name), level) for level in groups.levels]
     cuts = [words.value(name, cut) for cut in groups.cuts]

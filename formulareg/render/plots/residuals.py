@@ -85,7 +85,7 @@ def _residual_axis(fit: Estimate, standardised: bool = False) -> str:
 
 
 def _fitted_axis(words: Wording) -> str:
-    link = words.fit.distribution.family.link if words.fit.distribution else "identity"
+    link = words.outcome.link
     if link == "identity":
         return f"fitted {words.modelled}" + ", average group" * bool(words.fit.data.roles.random)
     return "linear predictor" + f" ({link} scale)" * bool(link)

@@ -1,6 +1,5 @@
 """The coefficients, as ratios where they are those, and a family's other parameters."""
 
-import math
 from functools import partial
 from itertools import chain
 
@@ -12,10 +11,9 @@ from formulareg.estimate.distribution import VARIANCE
 from formulareg.inference import coefficients, curves, measures
 from formulareg.render import numbers, summary
 from formulareg.render.document import Table
-from formulareg.render.numbers import UNDEFINED, significant
+from formulareg.render.numbers import interval_cells, significant
 from formulareg.render.plots.coefficients import forest, ratio_of, slopes
 from formulareg.render.report.page import Analyst, Beside, Block, Heading, Note, Section, optional
-from formulareg.render.report.sentences import rounded_ratio
 from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised
 
 
@@ -88,7 +86,7 @@ def _ratio_columns(words: Wording) -> list[list[str]]:
     """For each kind of ratio, a column of estimates and one of intervals, under their titles."""
     columns = []
     for name, limits in measures.coefficient_ratios(words.fit).items():
-        estimates, intervals = zip(*(ratio_limits(*own) for own in limits.T))
+        estimates, intervals = zip(*(interval_cells(own, is_ratio=True) for own in limits.T))
         columns += [[capitalised(name), *estimates], ["95% CI", *intervals]]
     return columns
 
@@ -146,9 +144,3 @@ def withheld_note(fit: Estimate, limits: Floats) -> list[str]:
         "could move it."
     )
     return [text] * bool(curves.is_withheld(fit, limits).any())
-
-
-def ratio_limits(estimate: float, lower: float, upper: float) -> list[str]:
-    """Two cells: a ratio, and its interval."""
-    value, low, high = rounded_ratio(estimate, lower, upper)
-    return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]

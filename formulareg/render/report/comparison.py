@@ -9,7 +9,7 @@ import pandas as pd
 
 from formulareg.diagnostics.preference import LEVEL, Preference, deciding_p
 from formulareg.errors import counted
-from formulareg.inference import coefficients
+from formulareg.inference import aliasing, coefficients
 from formulareg.render import comparison
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNBROKEN, p_phrase, p_value, rounded_ratio, significant
@@ -103,12 +103,12 @@ def _coefficients(models: Models) -> list[Block]:
     for name, words in models.items():
         scales.setdefault((comparison.scale_of(words.fit), ratio_of(words)), {})[name] = words
         table = coefficients.table(words.fit).reindex(columns=["estimate", "lower", "upper", "p"])
-        lost = comparison.without_estimates(words.fit)
+        lost = aliasing.absences(words.fit)
         table = table.iloc[1:] if ratio else table  # an intercept is no ratio
         for term, *limits, p in table.itertuples():
             with np.errstate(over="ignore"):
                 cells = rounded_ratio(*np.exp(limits)) if ratio else [*map(significant, limits)]
-            cells[0] = lost[term] if math.isnan(limits[0]) else cells[0]
+            cells[0] = lost.get(term, cells[0])
             rows.setdefault(term, []).append([words.with_unit(term), name, *cells, p_value(p)])
     header = ["Coefficient", "Model", capitalised(ratio or "estimate"), "95% from", "to", "p"]
     pictures = [panel for own in scales.values() for panel in optional(_forests, own) or []]

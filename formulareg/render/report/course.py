@@ -8,9 +8,9 @@ from formulareg.inference.attendance import Attendance
 from formulareg.inference.course import MOST_VISITS, Course
 from formulareg.render import numbers
 from formulareg.render.document import Table
-from formulareg.render.numbers import UNDEFINED
+from formulareg.render.numbers import UNDEFINED, interval_cells
 from formulareg.render.plots import course as plots
-from formulareg.render.report.estimates import levels_of, limit_cells
+from formulareg.render.report.estimates import on_own_scale
 from formulareg.render.report.page import (
     Beside,
     Block,
@@ -59,11 +59,10 @@ def _arms(words: Wording, found: Course | Attendance) -> list[list[str]]:
 
 
 def _means(words: Wording, found: Course) -> list[Block]:
-    (limits, notes), unit = levels_of(words, found.means), words.fitted_unit
-    unit += " since 1970-01-01" * words.is_date(words.outcome.name)
+    limits, notes = on_own_scale(words, found.means)
     by = [words.label(found.arm)] if found.arm else []
     rows = [
-        [_time(words, found, time), *name, *limit_cells(*limits[:, arm, place])]
+        [_time(words, found, time), *name, *interval_cells(limits[:, arm, place])]
         for place, time in enumerate(found.times)
         for arm, name in enumerate(_arms(words, found))
     ]
@@ -74,17 +73,16 @@ def _means(words: Wording, found: Course) -> list[Block]:
         notes.append(
             "Other numbers are at their means over the rows, and other levels count equally."
         )
-    title = capitalised(words.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
-    heading = Heading(f"{title} by {words.label(found.time)}")
+    heading = Heading(f"{words.fitted_title} by {words.label(found.time)}")
     return [heading, table, *[Note(" ".join(notes))] * bool(notes)]
 
 
 def _differences(words: Wording, found: Course) -> list[Block]:
     limits, blocks = words.outcome.change(found.differences[:3]), list[Block]()
-    header = [words.axis(found.time), capitalised(plots.difference_name(words)), "95% CI", "p"]
+    header = [words.axis(found.time), capitalised(words.difference), "95% CI", "p"]
     for other, name in enumerate(plots.comparisons(words, found)):
         rows = [
-            [_time(words, found, time), *limit_cells(*own), numbers.p_value(p)]
+            [_time(words, found, time), *interval_cells(own), numbers.p_value(p)]
             for time, own, p in zip(found.times, limits[:, other].T, found.differences[3, other])
         ]
         blocks += [Heading(f"Difference: {name}"), Table(header, rows)]

@@ -12,17 +12,15 @@ from formulareg.diagnostics import influence
 from formulareg.estimate import Estimate
 from formulareg.inference import anova, curves, measures, statistics, variables
 from formulareg.inference.course import Course
-from formulareg.inference.curves import Curve
 from formulareg.inference.measures import Fitted
 from formulareg.inference.outcome import follow_up
 from formulareg.render import instruments, numbers, summary
 from formulareg.render.document import Facts, Table
-from formulareg.render.numbers import UNDEFINED, plain_number, significant
+from formulareg.render.numbers import interval_cells, plain_number, significant
 from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
 from formulareg.render.plots.solving import likelihood_panels
-from formulareg.render.report.coefficients import ratio_limits, withheld_note
+from formulareg.render.report.coefficients import withheld_note
 from formulareg.render.report.page import Analyst, Block, Heading, Note, Pictures, Section, optional
-from formulareg.render.report.sentences import rounded
 from formulareg.render.wording import TUKEY, Wording, capitalised, plural
 
 _MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
@@ -63,13 +61,7 @@ def effect_section(words: Wording, focus: Sequence[str], course: Course | None =
     return Section("Effects", blocks + (optional(_term_tests, words) or []))
 
 
-def limit_cells(estimate: float, lower: float, upper: float) -> list[str]:
-    """Two cells: an estimate, and its interval."""
-    value, low, high = rounded(estimate, lower, upper)
-    return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
-
-
-def levels_of(words: Wording, fitted: Floats) -> tuple[Floats, list[str]]:
+def on_own_scale(words: Wording, fitted: Floats) -> tuple[Floats, list[str]]:
     """On the outcome's scale, and a note if a share had to be cut to what a share can be."""
     limits = words.outcome.level(fitted)
     if words.outcome.scale != "share" or not (np.abs(limits - 50) > 50 + 1e-9).any():
@@ -82,35 +74,30 @@ def levels_of(words: Wording, fitted: Floats) -> tuple[Floats, list[str]]:
 
 
 def _means(words: Wording, fitted: Fitted) -> list[Block]:
-    name, curve = words.outcome.name, fitted.taken
+    curve = fitted.taken
     if words.fit.effects or len(curve.values) * len(curve.groups) > _MOST_MEANS:
         return []
-    limits, notes = levels_of(words, fitted.limits)
+    limits, notes = on_own_scale(words, fitted.limits)
     by = [words.label(curve.by)] if curve.by else []
     rows = [
         [
             words.value(curve.name, level),
             *([words.value(curve.by, group)] if curve.by else []),
-            *limit_cells(*limits[:, i, j]),
+            *interval_cells(limits[:, i, j]),
         ]
         for i, group in enumerate(curve.groups)
         for j, level in enumerate(curve.values)
     ]
-    unit = words.fitted_unit + " since 1970-01-01" * words.is_date(name)
-    column = capitalised(words.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
     label = words.label(curve.name)
-    notes += _averaging_note(words, curve) + withheld_note(words.fit, limits)
+    notes += [f"Values are {words.averaged(curve)}."] * bool(curve.averaged)
+    notes += withheld_note(words.fit, limits)
     if (is_late := fitted.limits[0].ravel() > follow_up(words.fit)).any():
         for place in np.flatnonzero(is_late):
             rows[place][0] += " ‡"
         notes.append("‡ Beyond the longest follow-up, so an extrapolation.")
     heading = Heading(f"Adjusted {words.noun}s by {label}")
-    table = Table([label, *by, column, "95% CI"], rows, 1 + len(by))
+    table = Table([label, *by, words.fitted_title, "95% CI"], rows, 1 + len(by))
     return [heading, table, *[Note(" ".join(notes))] * bool(notes)]
-
-
-def _averaging_note(words: Wording, curve: Curve) -> list[str]:
-    return [f"Values are {words.averaged(curve)}."] * bool(curve.averaged)
 
 
 def _differences(words: Wording, fitted: Fitted) -> list[Block]:
@@ -126,10 +113,9 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     earlier, later = np.triu_indices(len(curve.values), 1)
     found = np.hstack([part.differences(earlier, later).reshape(4, -1) for part in parts])
     levels = [words.value(curve.name, level) for level in curve.values]
-    between = "relative to" if outcome.scale == "log" or outcome.is_relative else "minus"
     by = [words.label(own.curve.by) for own in parts if own.curve.by]
     names = [
-        [f"{second} {between} {first}"]
+        [words.versus(second, first)]
         + [words.value(part.curve.by, group) if part.curve.by else "all"] * len(by)
         for part in parts
         for group in part.curve.groups
@@ -137,20 +123,22 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     ]
     if outcome.is_relative:
         title, column = plural(outcome.ratio), outcome.ratio
-        cells = [ratio_limits(*own) for own in np.exp(found[:3]).T]
+        cells = [interval_cells(own, is_ratio=True) for own in np.exp(found[:3]).T]
         notes = ["Above 1 means that the first level named is higher."]
     else:
-        unit = {"log": "%", "share": "points"}.get(outcome.scale, words.unit(outcome.name))
-        word = "risk " * (outcome.kind == "risk") + "difference"
-        title, column = f"{word}s", word + f" ({unit})" * bool(unit)
-        cells = [limit_cells(*own) for own in outcome.change(found[:3]).T]
+        kind = "risk " * (outcome.kind == "risk")
+        title, column = f"{kind}differences", kind + words.difference
+        cells = [interval_cells(own) for own in outcome.change(found[:3]).T]
         notes = ["Positive means that the first level named is higher."]
     header = ["Comparison", *by, capitalised(column), "95% CI", "p"]
     rows = [[*name, *own, numbers.p_value(p)] for name, own, p in zip(names, cells, found[3])]
     steps = np.vstack([p.curve.rows[:, later] - p.curve.rows[:, earlier] for p in parts])
     if (others := measures.other_ratios(fit, steps, curve.family)) is not None:
         header += [capitalised(outcome.other_ratio), "95% CI"]
-        rows = [row + ratio_limits(*own) for row, own in zip(rows, others.reshape(3, -1).T)]
+        rows = [
+            row + interval_cells(own, is_ratio=True)
+            for row, own in zip(rows, others.reshape(3, -1).T)
+        ]
         notes.append(f"The p is for the {column.partition(' (')[0]}.")
     # The plot shows which cells are empty.
     rows = [row for row, estimate in zip(rows, found[0]) if not math.isnan(estimate)]

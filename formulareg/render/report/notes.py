@@ -28,7 +28,7 @@ def _kind_notes(words: Wording) -> list[str]:
 
 def _measure_notes(words: Wording, findings: Sequence[Finding]) -> list[str]:
     outcome, notes = words.outcome, []
-    changes = [change for found in findings for change in (*found.changes, *found.by_group)]
+    changes = [change for found in findings for change in found.every_change]
     if any(change.other_ratio is not None for change in changes):
         sooner = "the event comes sooner" if outcome.kind == "time" else "values are lower"
         notes.append(
@@ -54,7 +54,7 @@ def _measure_notes(words: Wording, findings: Sequence[Finding]) -> list[str]:
 def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[str]) -> str:
     """What the sentences take for granted."""
     fit, notes = words.fit, []
-    changes = [change for found in findings for change in (*found.changes, *found.by_group)]
+    changes = [change for found in findings for change in found.every_change]
     if others:
         bar = ", apart from those that are nested" * any(own.curve.nested for own in findings)
         notes.append(f"Each figure compares rows that are alike in {in_words(list(others))}{bar}.")

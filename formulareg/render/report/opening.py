@@ -16,12 +16,12 @@ from formulareg.inference.outcome import follow_up
 from formulareg.inference.reference_grid import grid_of
 from formulareg.render import summary
 from formulareg.render.document import Facts, Table
-from formulareg.render.numbers import UNDEFINED, count, plain_number
+from formulareg.render.numbers import UNDEFINED, count, plain_number, rounded
 from formulareg.render.plots.effects import effect_panel, observed_panel
 from formulareg.render.plots.outcomes import survival_panel
 from formulareg.render.plots.panel import Panel
 from formulareg.render.report import sentences
-from formulareg.render.report.estimates import levels_of
+from formulareg.render.report.estimates import on_own_scale
 from formulareg.render.report.notes import outcome_notes, reading_notes
 from formulareg.render.report.page import (
     Alert,
@@ -85,7 +85,7 @@ def finding_section(
         if more := len(every) - len(covered):
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
-    changes = [change for own in found for change in (*own.changes, *own.by_group)]
+    changes = [change for own in found for change in own.every_change]
     cautions, details = _cautions(words)
     warned = [*cautions, *_warnings(words, dropout), *_beyond_follow_up(words, changes), *warnings]
     # The fit explains its coefficients, and every one of them may have an error.
@@ -142,11 +142,11 @@ def _without_predictors(words: Wording) -> str:
     has_offset = fit.spec.recipe.offsets and words.outcome.exposure is None
     if fit.effects or has_offset or (fitted := optional(measures.overall, fit)) is None:
         return "The model has no predictors, so there is no link to describe."
-    limits, name = levels_of(words, fitted)[0], words.outcome.name
+    limits, name = on_own_scale(words, fitted)[0], words.outcome.name
     if words.is_date(name):
         value, lower, upper = (UNDEFINED if np.isnan(v) else words.value(name, v) for v in limits)
     else:
-        value, lower, upper = sentences.rounded(*limits)
+        value, lower, upper = rounded(*limits)
         if words.outcome.scale == "share":
             value, lower, upper = f"{value}%", f"{lower}%", f"{upper}%"
         else:
@@ -276,14 +276,14 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
 def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
     """Events and the like: in all, and by each category in the finding if every row is at hand."""
     fit = words.fit
-    whole = optional(observed.groups_of, fit, None) if fit.distribution else None
+    whole = optional(observed.strata_of, fit, None) if fit.distribution else None
     if whole is None or len(whole.members[0]) < fit.data.rows:
         return [Facts(fit.method.facts)] if fit.distribution and fit.method.facts else []
     parts = [(["All"], whole)]
     for name in focus:
         if 0 < len(levels := variables.levels_of(fit, name) or []) <= _MOST_LEVELS:
             names = [f"{words.label(name)}: {words.value(name, level)}" for level in levels]
-            parts.append((names, observed.groups_of(fit, name)))
+            parts.append((names, observed.strata_of(fit, name)))
     rows: list[list[str]] = []
     for names, groups in parts:
         tallies = observed.tallies(fit, groups)

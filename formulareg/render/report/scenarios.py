@@ -37,7 +37,7 @@ class Scenarios:
         names: list[str] = []
         rows, families = [], curves.families(fit).tolist()
         for found in findings:
-            for change in (*found.changes, *found.by_group):
+            for change in found.every_change:
                 if math.isnan(change.lower):
                     continue
                 name, label = coefficient_of(fit, found, change), name_of(words, found, change)
@@ -136,8 +136,7 @@ def _blocks(
             "biased if drop-out depends on earlier outcomes."
         )
     notes += [f"Tests of differences between levels {TUKEY}."] * is_adjusted
-    link = words.fit.distribution.family.link if words.fit.distribution else "identity"
-    if link != "identity":
+    if words.outcome.link != "identity":
         notes.append(f"Estimates are differences in {words.linked}.")
     elif words.outcome.scale == "log":
         notes.append("Estimates are on the log scale.")

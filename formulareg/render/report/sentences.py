@@ -14,6 +14,7 @@ from formulareg.render.numbers import (
     UNDEFINED,
     p_phrase,
     plain_number,
+    rounded,
     rounded_ratio,
     significant,
 )
@@ -26,32 +27,6 @@ _COUNTABLE = re.compile(
     "|(kilo|centi|milli)?(metre|meter|gram|litre|liter))s?|[mck]?[mglL]|mmHg|h|min|kWh|lbs?|oz|ft"
 )
 _PERIOD = re.compile("(hour|day|week|month)s?")  # a name that is its own unit
-
-
-def rounded(estimate: float, lower: float, upper: float) -> list[str]:
-    """The digits that the interval supports. No limit is rounded onto zero."""
-    margin = (upper - lower) / 2
-    if not 0 < margin < math.inf:
-        return [
-            UNDEFINED if math.isnan(v) else plain_number(v, 3) for v in (estimate, lower, upper)
-        ]
-    margin = min(margin, max(abs(estimate - lower), 0.01 * margin))  # a ratio's is lopsided
-    size = math.floor(math.log10(max(abs(estimate), margin)))
-    wanted = max(1 - size, -math.floor(math.log10(margin)))
-    if wanted < 0:  # zeros that only hold a place would pass for digits, and differ from the tables
-        wanted = min(max(wanted + 1, 1 - math.floor(math.log10(abs(estimate) or margin))), 0)
-    places = min(max(wanted, int(margin < 10)) if margin < 100 else wanted, 7 - size)
-
-    def spell(value: float) -> str:
-        if abs(value) < 1e-12 * margin:  # a zero that came out as rounding error
-            return "0"
-        if not round(value, places):
-            return plain_number(value, 1)
-        if places <= 0 or not -5 < size < 12:
-            return plain_number(round(value, places), 9)
-        return f"{value:{',' if abs(value) >= 1e4 else ''}.{places}f}".replace("-", "−")
-
-    return [spell(value) for value in (estimate, lower, upper)]
 
 
 def _amount(words: Wording, number: str) -> str:

@@ -6,6 +6,7 @@ from formulareg.estimate.mixed import Grouping, Mixed
 from formulareg.inference import variation
 from formulareg.render import summary
 from formulareg.render.document import Table
+from formulareg.render.numbers import rounded
 from formulareg.render.plots import groups
 from formulareg.render.report.page import (
     Analyst,
@@ -17,7 +18,6 @@ from formulareg.render.report.page import (
     Section,
     optional,
 )
-from formulareg.render.report.sentences import rounded
 from formulareg.render.wording import Wording
 
 _KEY = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from formulareg.inference import coefficients, ratios
+from formulareg.inference import aliasing, coefficients, ratios
 from formulareg.render.numbers import UNDEFINED, rounded_ratio, significant
 from formulareg.render.tables.sheet import Numeric
 from formulareg.render.wording import Wording
@@ -70,9 +70,7 @@ class Column:
             return "no ratio"
         if not math.isnan(self.numbers[coefficient]["estimate"]):
             return None
-        fit = self.words.fit
-        is_aliased = fit.spec.names.index(coefficient) in fit.coefficients.aliased
-        return "aliased" if is_aliased else "not finite"
+        return aliasing.absences(self.words.fit).get(coefficient, "not finite")
 
     def cells(self, coefficient: str | None, style: Style) -> list[str]:
         """The estimate and then each statistic. Inline, only a p-value has a cell of its own."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from formulareg.diagnostics.checks.advice import as_code
-from formulareg.diagnostics.checks.mixed.residuals import MixedResiduals, Predictor
+from formulareg.diagnostics.checks.mixed.residuals import MixedResiduals, Regressor
 from formulareg.diagnostics.checks.mixed.score import LIMITS, MEASURE, Part, Scorer
 from formulareg.diagnostics.checks.verdicts import (
     MAY_BE_CHANCE,
@@ -67,11 +67,11 @@ def random_slopes(residuals: MixedResiduals, scorer: Scorer, label: Label) -> Ch
     sound = "There is no clear sign of a slope that varies between groups and has no random effect."
     if len(wanted) > most:
         sound += f" At this size only the first {most} of {len(wanted)} were tried."
-    suspects = (_slope(residuals, scorer, *pair, label) for pair in wanted[:most])
+    suspects = (_slope(scorer, *pair, label) for pair in wanted[:most])
     return _judged(scorer, suspects, sound, "No other slope could vary between the groups.")
 
 
-def _may_vary(residuals: MixedResiduals, level: Level, own: Predictor) -> bool:
+def _may_vary(residuals: MixedResiduals, level: Level, own: Regressor) -> bool:
     """Whether the slope is not in the covariance yet, and the groups have rows enough for it."""
     visits, parts = residuals.rows.visits, residuals.fit.spec.recipe.parts
     held = {visits.time} if visits and level.columns == (visits.unit,) else set()
@@ -82,9 +82,7 @@ def _may_vary(residuals: MixedResiduals, level: Level, own: Predictor) -> bool:
     return not own.sources <= held and residuals.count > needed
 
 
-def _slope(
-    residuals: MixedResiduals, scorer: Scorer, level: Level, own: Predictor, label: Label
-) -> _Suspect:
+def _slope(scorer: Scorer, level: Level, own: Regressor, label: Label) -> _Suspect:
     values = (own.values - own.values.mean()) / own.values.std()
     group = ":".join(name if name.isidentifier() else f"`{name}`" for name in level.columns)
     remedy = f"Add (0 + {own.code} | {group}) to the formula."

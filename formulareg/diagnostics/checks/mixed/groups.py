@@ -9,7 +9,12 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats
-from formulareg.diagnostics.checks.tails import FEWEST_FOR_SHAPE, SHAPE_LIMITS, doornik_hansen
+from formulareg.diagnostics.checks.tails import (
+    FEWEST_FOR_SHAPE,
+    SHAPE_LIMITS,
+    doornik_hansen,
+    moments_of,
+)
 from formulareg.diagnostics.checks.verdicts import (
     CAUTION,
     EVIDENCE,
@@ -107,8 +112,7 @@ def _farthest(fit: Estimate, own: Effects, label: Label, discreet: bool) -> Chec
 
 def _shape(own: Effects, label: Label) -> Check:
     values = own.values[np.isfinite(own.values)]
-    values = (values - values.mean()) / (values.std() or 1.0)
-    skewness, kurtosis = float(np.mean(values**3)), float(np.mean(values**4)) - 3
+    skewness, kurtosis = moments_of(values)
     fault = f"has {'more' if kurtosis > 0 else 'fewer'} extreme values than a bell curve"
     if skewness**2 > abs(kurtosis) / 4:
         fault = f"has a long tail of {'high' if skewness > 0 else 'low'} values"

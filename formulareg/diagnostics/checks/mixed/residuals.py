@@ -20,7 +20,7 @@ _MOST_LEVELS, _MOST_VISITS = 6, 1_000
 _CONSTANT = 1e-8
 
 
-class Predictor(NamedTuple):
+class Regressor(NamedTuple):
     """A number, or one level of a factor. `code` is its term, and `sources` its columns."""
 
     name: str
@@ -63,28 +63,28 @@ class MixedResiduals(Residuals):
         return [self.rows.effects_of(level)] if level.count >= _ENOUGH_CLUSTERS else []
 
     @cached_property
-    def variables(self) -> list[Predictor]:
+    def variables(self) -> list[Regressor]:
         """The numeric predictors, and the levels of small factors."""
         fit, found = self.fit, []
         factors = fit.spec.recipe.factors
         for name, values in self.predictors():
             sources = frozenset(factors[name].program.columns if name in factors else [name])
-            found.append(Predictor(name, as_code(fit, name), values.astype(float), sources))
+            found.append(Regressor(name, as_code(fit, name), values.astype(float), sources))
         for name, codes in self.sample.codes.items():
             sources, count = frozenset(factors[name].program.columns), len(fit.spec.levels[name])
             for level in range(count == 2, count if count <= _MOST_LEVELS else 0):
                 values = (codes == level).astype(float)
-                found.append(Predictor(name, as_code(fit, name), values, sources, count))
+                found.append(Regressor(name, as_code(fit, name), values, sources, count))
             if count > 2 and len(sources) == 1:  # C(week) is a number too
                 (source,) = sources
                 column = self.sample.chunk.columns[source]
                 if column.levels is None and all(own.name != source for own in found):
                     values = self.sample.used(column.values).astype(float)
                     if np.isfinite(values).all():
-                        found.append(Predictor(source, as_code(fit, source), values, sources))
+                        found.append(Regressor(source, as_code(fit, source), values, sources))
         return found
 
-    def varying(self, level: Level) -> Iterator[tuple[Predictor, Floats]]:
+    def varying(self, level: Level) -> Iterator[tuple[Regressor, Floats]]:
         """The predictors that vary within the groups, each less its groups' means."""
         for own in self.variables:
             values = (own.values - own.values.mean()) / (own.values.std() or 1.0)
