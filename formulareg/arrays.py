@@ -1,4 +1,4 @@
-"""Array type names, lengths that are safe in any units, and work on codes and places."""
+"""Array type names, and lengths that are safe in any units."""
 
 import math
 from typing import Any
@@ -30,19 +30,3 @@ def row_norms(matrix: Floats) -> Floats:
         unsafe = ~((lengths > _SAFE) & (lengths < 1 / _SAFE))
         lengths[unsafe] = np.hypot.reduce(matrix[unsafe], axis=1, initial=0.0)
     return lengths
-
-
-def holders(inner: Ints, outer: Ints) -> Ints | None:
-    """From the rows' codes: the outer group that holds each inner one, if each lies within one."""
-    found = np.zeros(int(inner.max()) + 1, np.intp)
-    found[inner] = outer
-    return found if np.array_equal(found[inner], outer) else None
-
-
-def lies_within(inner: Ints, outer: Ints) -> bool:
-    return holders(inner, outer) is not None
-
-
-def evenly_spread(count: int, most: int) -> Ints:
-    """At most so many places among `count`, with the first and the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)

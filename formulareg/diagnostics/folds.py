@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Ints, lies_within
+from formulareg.arrays import Ints
 from formulareg.design.timeline import Timeline
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
@@ -27,7 +27,7 @@ def assign_folds(fit: Estimate, count: int, groups: Any, seed: int) -> tuple[Int
     kept = "single rows"
     if codes:
         # Whole wards keep their patients whole too. Of crossed groups, the first is taken.
-        whole = {n: [o for o in codes if lies_within(codes[o], codes[n])] for n in codes}
+        whole = {n: [o for o in codes if _lies_within(codes[o], codes[n])] for n in codes}
         name = max(whole, key=lambda name: len(whole[name]))
         units, kept = codes[name], f"whole groups of {name}"
         if split := [other for other in codes if other not in whole[name]]:
@@ -63,3 +63,9 @@ def _codes(fit: Estimate, name: str) -> Ints:
             options=["groups"],
         )
     return sample.grouping(name)[0]
+
+
+def _lies_within(inner: Ints, outer: Ints) -> bool:
+    holders = np.zeros(int(inner.max()) + 1, dtype=outer.dtype)
+    holders[inner] = outer
+    return bool((holders[inner] == outer).all())

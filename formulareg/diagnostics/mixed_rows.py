@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from formulareg.arrays import Floats, Ints, holders
+from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics.visit_rows import VisitRows
 from formulareg.estimate import Estimate
 from formulareg.estimate.mixed import Grouping
@@ -41,7 +41,9 @@ class Level:
 
     def holders(self, inner: "Level") -> Ints | None:
         """The group that holds each of another level's groups, if each lies within one."""
-        return holders(inner.codes, self.codes)
+        found = np.zeros(inner.count, np.intp)
+        found[inner.codes] = self.codes
+        return found if (found[inner.codes] == self.codes).all() else None
 
     def means(self, values: Floats) -> Floats:
         """At each row, its group's mean."""
@@ -167,9 +169,9 @@ class MixedRows:
         found = [level.codes]
         for own in self.random:
             assert own.effect_columns is not None
-            groups = level.holders(own)
-            groups = np.full(own.count, level.count) if groups is None else groups
-            found.append(groups.repeat(len(own.effect_columns)))
+            holders = level.holders(own)
+            holders = np.full(own.count, level.count) if holders is None else holders
+            found.append(holders.repeat(len(own.effect_columns)))
         return np.concatenate(found)
 
     def _variances(self, combinations: Any) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats, Ints, holders
+from formulareg.arrays import Floats, Ints
 from formulareg.design.sample import Sample, group_codes
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
@@ -69,9 +69,11 @@ def attendance_of(fit: Estimate, focus: Sequence[str] = ()) -> Attendance:
     places = locate(levels.values, np.array(schedule.visits, levels.values.dtype))[codes]
     if not repeated and len(np.unique(units * size + places)) < sample.count:
         raise _no_visits()
-    arm = course.arm_of(fit, modelled or time, focus)
-    if arm is None or (of_unit := holders(units, variables.observed(fit, arm))) is None:
-        arm, of_unit = None, np.zeros(count, np.intp)
+    arm, of_unit = course.arm_of(fit, modelled or time, focus), np.zeros(count, np.intp)
+    if arm is not None:
+        of_unit[units] = of_row = variables.observed(fit, arm)
+        if (of_unit[units] != of_row).any():
+            arm, of_unit = None, np.zeros(count, np.intp)
     arms = (variables.levels_of(fit, arm) if arm else None) or [None]
     seen = _tally((len(arms), size), (of_unit[units], places))
     leavers = _leavers(sample, units, places, of_unit, seen.shape) if schedule.is_ordered else None

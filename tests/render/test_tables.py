@@ -1,5 +1,6 @@
 """`table`: its rows, words and options, and that users' text stays text in each format."""
 
+import dataclasses
 import os
 import re
 import shutil
@@ -15,9 +16,19 @@ import pytest
 import statsmodels.formula.api as smf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from kinds_of_fit import varied
 from table_readers import as_rendered, by_label, from_csv, from_docx, from_html
 
-from formulareg import FormulaRegError, FormulaRegWarning, Sampling, datasets, fit, table
+from formulareg import (
+    FormulaRegError,
+    FormulaRegWarning,
+    Results,
+    Sampling,
+    datasets,
+    fit,
+    load,
+    table,
+)
 from formulareg.cli import main
 
 DATA = datasets.remission().assign(early=lambda frame: (frame.y < 95).astype(int))
@@ -323,3 +334,13 @@ def test_a_word_processor_opens_the_document(tmp_path):
     subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
     text = " ".join(printed(tmp_path / "t.pdf").split())
     assert r"a\x00b <&>" in text and " ".join(by_label(made)["age"]) in text
+
+
+def test_counts_in_the_footer_do_not_come_from_the_summarys_words(tmp_path):
+    data = varied()
+    path = fit("Surv(time, seen) ~ x", data).save(tmp_path / "model.json")
+    estimate = load(path)._fit
+    estimate.method = dataclasses.replace(estimate.method, facts=())
+    rows = [line.split() for line in table(Results(estimate)).to_text().splitlines()]
+    assert ["Events", str(data.seen.sum())] in rows
+    assert ["Censored", str(len(data) - data.seen.sum())] in rows

@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from formulareg.arrays import evenly_spread
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate.mixed import Grouping
 from formulareg.inference import variation
@@ -46,7 +45,7 @@ def _caterpillar(words: Wording, grouping: Grouping, column: int, is_named: bool
     unit = words.unit(words.outcome.name) if effect == "Intercept" else ""
     unit = "log scale" if words.outcome.scale == "log" else unit
     axis, names = "above the average" + f" ({unit})" * bool(unit), []
-    kept = evenly_spread(count, _MOST_BARS)
+    kept = panel.evenly_spread(count, _MOST_BARS)
     cut = f" Only {len(kept)} are drawn, evenly spread from the lowest to the highest."
     if is_named:
         kept = np.delete(np.arange(count), slice(_MOST_NAMED // 2, -_MOST_NAMED // 2))[::-1]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from formulareg.arrays import Floats, Ints, Mask, evenly_spread
+from formulareg.arrays import Floats, Ints, Mask
 from formulareg.diagnostics.naming import PUBLIC, relabelled
 from formulareg.errors import FormulaRegError, suggestion
 from formulareg.estimate.many import ManyEstimates
@@ -100,7 +100,7 @@ class Ranking:
     def panel(self) -> Panel:
         estimates, noun = self.values["estimate"], self.fits.noun
         count = int(np.isfinite(estimates).sum())
-        ranks = evenly_spread(count, _MOST_BARS)
+        ranks = panel.evenly_spread(count, _MOST_BARS)
         places = np.argsort(estimates)[ranks]
         limits, is_clear = self.limits[:, places], self.is_clear[places]
         finite = np.append(limits[np.isfinite(limits)], 0.0)

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from matplotlib.axes import Axes
 
-from formulareg.arrays import Floats, evenly_spread
+from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
 from formulareg.inference import observed, variables
 from formulareg.render.plots import panel, points
@@ -47,11 +47,11 @@ def survival_panel(words: Wording, name: str | None) -> Panel:
     def draw(ax: Axes) -> None:
         lines = []
         for index, own, (times, chances) in zip(kept, seen, fitted):
-            colour, steps = panel.series(index)[0], evenly_spread(len(own.times), _MOST_STEPS)
+            colour, steps = panel.series(index)[0], panel.evenly_spread(len(own.times), _MOST_STEPS)
             x, y = np.append(start, own.times[steps]), 100 * np.append(1, own.shares[steps])
             ax.step(x, y, where="post", color=colour, linewidth=0.9, alpha=0.75)
             ticks = np.flatnonzero(own.is_censored)
-            ticks = ticks[evenly_spread(len(ticks), _MOST_TICKS)]
+            ticks = ticks[panel.evenly_spread(len(ticks), _MOST_TICKS)]
             ax.plot(own.times[ticks], 100 * own.shares[ticks], "|", color=colour, ms=5, mew=0.7)
             lines.append(panel.line(ax, times, 100 * chances, index))
         ax.axhline(50, color=GREY, linewidth=0.7, linestyle=panel.GUIDE, zorder=0)

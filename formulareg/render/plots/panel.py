@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 
-from formulareg.arrays import Floats, Mask
+from formulareg.arrays import Floats, Ints, Mask
 from formulareg.render.numbers import plain_number
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers repeat them.
@@ -50,6 +50,11 @@ def shortened(text: str, most: int) -> str:
     """On one line, and cut in the middle, since names often differ only at their ends."""
     text = "".join(c if c.isprintable() else " " for c in text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
+def evenly_spread(count: int, most: int) -> Ints:
+    """Which of many things to draw, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
 def series(index: int) -> tuple[str, Any, str]:
