@@ -107,7 +107,7 @@ def is_swallowed(fit: Estimate, found: Curve) -> bool:
 
 
 def is_nil(found: Curve, steps: Floats) -> Mask:
-    """Which differences of an effect's rows are zero by construction, whatever the data."""
+    """Which differences of a curve's rows are zero by construction, whatever the data."""
     return np.asarray((np.abs(steps) <= 1e-12 * np.abs(found.rows).max(axis=(0, 1))).all(axis=-1))
 
 

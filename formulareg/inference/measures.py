@@ -24,7 +24,7 @@ _COST_OF_INTEGRAL = 100  # of a mean that is not just the inverse link
 
 @dataclass(frozen=True)
 class Fitted:
-    """The fitted outcome at an effect's settings. Through a link, it is what `means` gives."""
+    """The fitted outcome at a curve's settings. Through a link, it is what `means` gives."""
 
     fit: Estimate
     curve: Curve
@@ -58,7 +58,7 @@ class Fitted:
 
     @property
     def taken(self) -> Curve:
-        """The effect, saying how its values treat the others. Through a link, they all matter."""
+        """The curve, saying how its values treat the others. Through a link, they all matter."""
         if outcome_of(self.fit).is_linear:
             return self.curve
         return replace(self.curve, averaged=self._others, over_rows=self._is_observed)
@@ -91,7 +91,7 @@ class Fitted:
 
 
 def is_straight(fit: Estimate, curve: Curve) -> bool:
-    """Whether an effect's changes are differences of its rows times the coefficients."""
+    """Whether a curve's changes are differences of its rows times the coefficients."""
     outcome = outcome_of(fit)
     return outcome.is_linear or (outcome.is_relative and not curve.over_rows)
 

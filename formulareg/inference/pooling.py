@@ -17,7 +17,7 @@ from formulareg.design.model_data import ModelData
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, listing
 from formulareg.estimate import Estimate
-from formulareg.estimate.distribution import Distribution
+from formulareg.estimate.distribution import VARIANCE, Distribution
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.formula.recipe import Recipe
 from formulareg.inference import linear, wald
@@ -179,7 +179,7 @@ def _distribution(fits: Sequence[Estimate]) -> Distribution:
     for same in zip(*(own.parameters for own in every)):
         sets: list[Any] = [(own.values, own.root) for own in same]
         if same[0].spec is not None:
-            first, *_ = parts = [next(iter(own.data.parts.values())) for own in fits]
+            first, *_ = parts = [own.data.parts[VARIANCE] for own in fits]
             sets = [[first.shifted(p.unshifted(a)) for a in own] for p, own in zip(parts, sets)]
         values, root = pooled(fits, *zip(*sets))
         is_lost = np.any([own.is_lost for own in same], axis=0)

@@ -51,6 +51,12 @@ def _rss(fit: Estimate, member: str, *remedy: str) -> float:
     return fit.require_squares(member, *remedy).rss
 
 
+def penalised_rss(fit: Estimate, member: str) -> float:
+    """With ridge's penalty, if there is one."""
+    shrunk = fit.shrinkage.scales * fit.coefficients.shifted if fit.shrinkage else 0.0
+    return fit.require_squares(member).rss + fit.ridge * float(np.sum(shrunk**2))
+
+
 def sigma2_mle(fit: Estimate) -> float:
     if fit.mixed is not None:
         if fit.mixed.is_reml:

@@ -14,7 +14,7 @@ from formulareg.arrays import Floats, Ints
 from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.inference import coefficients, linear
+from formulareg.inference import coefficients, linear, statistics
 from formulareg.interop.patsy_view import PatsyView
 
 _PURPOSE = "to_statsmodels()"
@@ -88,6 +88,7 @@ def _check_representable(fit: Estimate) -> None:
         (fit.shrinkage, "penalty=", "Fit without it."),
         (fit.distribution, fit.method.label, "Fit it in statsmodels itself, as with smf.glm."),
         (fit.mixed, fit.method.label, "Use this result's own members, such as means and test."),
+        (fit.stages, fit.method.label, "Use this result's own members, such as instrument_tests."),
         (not (fit.is_linear or fit.quantile), fit.method.label, "Fit with a built-in loss."),
         (fit.data.weighting == "frequency", "Frequency weights", "Repeat each row instead."),
         (fit.effects, "absorb=", "Put the effects in the formula as C(...) terms."),
@@ -171,8 +172,7 @@ class LikelihoodModel(GenericLikelihoodModel):
     def __init__(self, fit: Estimate, likelihood: Any) -> None:
         data = fit.data
         data.dataset.whole(_PURPOSE)
-        shrunk = fit.shrinkage.scales * fit.coefficients.shifted if fit.shrinkage else 0.0
-        squares = fit.require_squares(_PURPOSE).rss + fit.ridge * float(np.sum(shrunk**2))
+        squares = statistics.penalised_rss(fit, _PURPOSE)
         if not squares:
             raise NotAvailableError(
                 f"{_PURPOSE} needs a likelihood with a maximum, and a perfect fit has none. "

@@ -7,7 +7,7 @@ from itertools import combinations, compress
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.design.contrasts import label
+from formulareg.design.contrasts import spoken
 from formulareg.diagnostics.conditioning import Conditioning
 from formulareg.errors import NotAvailableError, counted, listing
 from formulareg.estimate import Estimate
@@ -128,9 +128,11 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
     own_df = f"; {fit.covariance.df_name} df" * bool(fit.covariance.satterthwaite)
     if fit.covariance.df_name == fit.covariance.description:
         own_df = ", with their df"
-    if fit.covariance.kind == "information" and not (own_df or fit.is_penalised):
-        own_df = f"; t on {degrees(fit.covariance.df)} df"
-    if fit.covariance.lags is not None and roles.unit:
+    # A family in a small sample has fewer df than its rows suggest, and so do a panel's periods.
+    is_short = fit.distribution and not (
+        fit.covariance.is_robust or fit.is_penalised or uses_z(fit)
+    )
+    if (is_short and not own_df) or (fit.covariance.lags is not None and roles.unit):
         own_df = f"; t on {degrees(fit.covariance.df)} df"
     facts.append(("Std. errors", fit.covariance.description + own_df))
     return facts
@@ -165,6 +167,8 @@ def dropped_note(fit: Estimate) -> list[str]:
 
 def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     """The slopes as ratios, where they are on a log scale."""
+    if fit.distribution is None:  # spares the pass that describes the outcome
+        return []
     outcome = outcome_of(fit)
     kinds = {outcome.ratio: None, "hazard ratio" * outcome.has_hazards: "hazard"}
     header, names = [""], list[str]()
@@ -303,7 +307,7 @@ def verdict(check: Verification) -> str:
 def reference_levels(fit: Estimate) -> dict[str, str]:
     """The level that each treatment-coded factor is compared with."""
     return {
-        name: label(fit.spec.levels[name].tolist()[contrast.reference])
+        name: spoken(fit.spec.levels[name].tolist()[contrast.reference])
         for (name, _), contrast in fit.spec.contrasts.items()
         if contrast.reference is not None
     }

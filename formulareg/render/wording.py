@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
+from formulareg.design.contrasts import spoken
 from formulareg.design.variables import named_values
 from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import FormulaRegError, counted, suggestion, warn
@@ -296,7 +297,7 @@ class Wording:
         return f"{first} {'relative to' if is_ratio else 'minus'} {second}"
 
     def averaging(self, curve: Curve) -> str:
-        """How an effect treats the variables that it interacts with, to start a sentence."""
+        """How a curve treats the variables that it interacts with, to start a sentence."""
         if curve.over_rows:
             return "over all the rows" + ", by their weights" * bool(self.fit.data.roles.weights)
         factors = [n for n in curve.averaged if self.fit.data.variables[n].levels is not None]
@@ -306,7 +307,7 @@ class Wording:
         return "with " + " and ".join([held] * bool(numbers) + [equal] * bool(factors))
 
     def averaged(self, curve: Curve) -> str:
-        """The same for an effect in groups, each of which has the whole fit's mix of the rest."""
+        """The same for a curve in groups, each of which has the whole fit's mix of the rest."""
         mix = f"for the mix of {self.labelled(curve.averaged)}" if curve.over_rows else "taken"
         return f"{mix} {self.averaging(curve)}"
 
@@ -342,5 +343,5 @@ class Wording:
         contrast = self.fit.spec.contrast(name, full)
         if contrast.matrix is not None:
             return [label + suffix for suffix in contrast.suffixes]
-        start = len("[" if contrast.reference is None else "[T.")
-        return [f"{label}: {suffix[start:-1]}" for suffix in contrast.suffixes]
+        levels = enumerate(self.fit.spec.levels[name].tolist())
+        return [f"{label}: {spoken(own)}" for place, own in levels if place != contrast.reference]

@@ -82,5 +82,5 @@ def test_what_is_not_valid_is_refused():
     for options in ({"ridge": 1.0}, {"loss": "absolute"}, {"weights": Sampling("w")}):
         with pytest.raises(NotAvailableError, match="specification_tests"):
             fit("y ~ x", frame, **options).specification_tests()
-    with pytest.raises(FormulaRegError, match="whole number"):
+    with pytest.raises(FormulaRegError, match="lags=0 cannot be used. Give an integer"):
         fit("y ~ x", frame).specification_tests(0)

@@ -186,7 +186,7 @@ def test_default_rounding_keeps_the_digits_at_any_scale(power):
         ({"names": ["a", "a"]}, "a different name for each fit"),
         ({"names": "ab"}, "a different name for each fit"),
         ({"labels": {"agee": "Age"}}, "Did you mean 'age'"),
-        ({"labels": ["Age"]}, "text by name"),
+        ({"labels": ["Age"]}, "labels= takes text by column name"),
         ({"statistic": "conf"}, "statistic='conf' is not known"),
         ({"statistic": "se", "ratios": True}, "no useful standard error"),
         ({"ratios": "hazard"}, "needs a Weibull fit"),
