@@ -115,7 +115,8 @@ def _stability(fit: Estimate) -> Conditioning:
     if fit.shrinkage and (fit.shrinkage.is_custom or fit.lasso):
         raise NotAvailableError(
             "stability() knows ridge, not the lasso or a custom penalty. Fit without "
-            + ("lasso=." if fit.lasso else "penalty=.")
+            + ("lasso=." if fit.lasso else "penalty=."),
+            options=["lasso" if fit.lasso else "penalty"],
         )
     if fit.effects:
         factor = factor[1:, 1:]

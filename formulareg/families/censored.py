@@ -24,9 +24,10 @@ class Censored(Family):
     def __init__(self, family: Family, is_time: bool) -> None:
         self.family, self.is_time = family, is_time
         self.name, self.link, self.parameters = family.name, family.link, family.parameters
-        self.needs_robust_errors, self.is_normal = family.needs_robust_errors, family.is_normal
+        self.needs_robust_errors = family.needs_robust_errors
         self.has_proportional_hazards = family.has_proportional_hazards
         self.ratio = "time ratio" if is_time and family.ratio else family.ratio
+        self.is_normal = family.is_normal
 
     @property
     def title(self) -> str:
