@@ -14,8 +14,8 @@ from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import linear_predictor
-from formulareg.inference import coefficients
-from formulareg.inference.effects import ALPHA
+from formulareg.inference import coefficients, statistics
+from formulareg.inference.curves import ALPHA
 
 _MOST_SMOOTHED = 5_000
 _TAIL, _BODY = 100, 400
@@ -206,8 +206,7 @@ def likelihood_surface(fit: Estimate, names: list[str], steps: Floats | None = N
             "saved model or an exact fit lacks."
         )
     pair = [fit.spec.names.index(name) for name in names]
-    shrunk = fit.shrinkage.scales * fit.coefficients.shifted if fit.shrinkage else 0.0
-    least = squares.rss + fit.ridge * float(np.sum(shrunk**2))
+    least = statistics.penalised_rss(fit, "the surface")
     peak = fit.coefficients.values[pair]
     route = data.unshifted(fit.route.T, fit.coefficients.constant)[pair] if steps is None else steps
     axes = np.linalg.qr(fit.coefficients.root[pair].T).R.T

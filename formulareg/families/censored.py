@@ -26,6 +26,7 @@ class Censored(Wrapper):
         self.is_time = is_time
         self.has_proportional_hazards = family.has_proportional_hazards
         self.ratio = "time ratio" if is_time and family.ratio else family.ratio
+        self.is_normal = family.is_normal
 
     @property
     def title(self) -> str:

@@ -10,7 +10,7 @@ from formulareg.arrays import Floats, Ints, Mask
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import linear_predictor
-from formulareg.inference import effects
+from formulareg.inference import curves, variables
 from formulareg.inference.outcome import outcome_of
 
 MOST_AVERAGED = 20_000  # rows of a group, whose fitted curves are averaged
@@ -18,7 +18,7 @@ _TIMES, _BINS, _LEAST_IN_BIN = 60, 10, 15
 
 
 @dataclass(frozen=True)
-class Groups:
+class Strata:
     """The visible rows by the levels of a variable, or if it has `cuts`, by thirds of a number."""
 
     members: list[Mask]
@@ -26,20 +26,20 @@ class Groups:
     cuts: list[float]  # a group holds the values up to its cut
 
 
-def groups_of(fit: Estimate, name: str | None) -> Groups:
+def strata_of(fit: Estimate, name: str | None) -> Strata:
     """With no name, all the rows are one group."""
     if name is None:
-        return Groups([np.ones(fit.data.visible[1].count, bool)], [], [])
-    levels, values = effects.levels_of(fit, name), effects.observed(fit, name)
+        return Strata([np.ones(fit.data.visible[1].count, bool)], [], [])
+    levels, values = variables.levels_of(fit, name), variables.observed(fit, name)
     if values.ndim > 1:
         raise NotAvailableError(f"{name} has several columns, so it makes no groups.")
     if levels is not None:
-        return Groups([values == place for place in range(len(levels))], levels, [])
+        return Strata([values == place for place in range(len(levels))], levels, [])
     cuts = np.nanquantile(values, [1 / 3, 2 / 3], method="lower")
     cuts = np.round(cuts, 1 - int(np.floor(np.log10(np.ptp(cuts) or abs(cuts[0]) or 1.0))))
     cuts = np.unique(cuts[(np.nanmin(values) <= cuts) & (cuts < np.nanmax(values))])
     places = np.where(np.isnan(values), -1, np.searchsorted(cuts, values))
-    return Groups([places == place for place in range(len(cuts) + 1)], [], cuts.tolist())
+    return Strata([places == place for place in range(len(cuts) + 1)], [], cuts.tolist())
 
 
 def _weights(fit: Estimate, *kinds: str) -> Floats:
@@ -49,7 +49,7 @@ def _weights(fit: Estimate, *kinds: str) -> Floats:
     return sample.weights
 
 
-def tallies(fit: Estimate, groups: Groups) -> dict[str, list[float]]:
+def tallies(fit: Estimate, groups: Strata) -> dict[str, list[float]]:
     """What the family counts, such as events, in each group."""
     assert fit.distribution is not None
     sample, weights = fit.data.visible[1], _weights(fit, "frequency")
@@ -134,9 +134,9 @@ def calibration(fit: Estimate) -> Floats:
         return np.bincount(bins, counts * weights * values).astype(float)
 
     sizes = total(np.ones(len(bins)))
-    shares = total(effects.observed_outcome(fit)) / sizes
+    shares = total(variables.observed_outcome(fit)) / sizes
     # The normal quantile squared, over the effective number of trials.
-    pull = special.ndtri(effects.ALPHA / 2) ** 2 * total(weights) / sizes**2
+    pull = special.ndtri(curves.ALPHA / 2) ** 2 * total(weights) / sizes**2
     margins = np.sqrt(pull * (shares * (1 - shares)).clip(0) + pull**2 / 4)
     limits = (shares + pull / 2 + np.outer([-1, 1], margins)) / (1 + pull)
     return np.vstack([total(fitted) / sizes, shares, limits])

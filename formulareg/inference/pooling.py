@@ -16,7 +16,7 @@ from formulareg.design.model_data import ModelData
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, listing
 from formulareg.estimate import Estimate
-from formulareg.estimate.distribution import Distribution
+from formulareg.estimate.distribution import VARIANCE, Distribution
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.formula.recipe import Recipe
 from formulareg.inference import linear, wald
@@ -178,12 +178,14 @@ def _distribution(fits: Sequence[Estimate]) -> Distribution:
     for same in zip(*(own.parameters for own in every)):
         sets: list[Any] = [(own.values, own.root) for own in same]
         if same[0].spec is not None:
-            first, *_ = parts = [next(iter(own.data.parts.values())) for own in fits]
+            first, *_ = parts = [own.data.parts[VARIANCE] for own in fits]
             sets = [[first.shifted(p.unshifted(a)) for a in own] for p, own in zip(parts, sets)]
         values, root = pooled(fits, *zip(*sets))
         is_lost = np.any([own.is_lost for own in same], axis=0)
         parameters.append(replace(same[0], values=values, root=root, is_lost=is_lost))
-    return replace(every[0], parameters=tuple(parameters))
+    is_shared = all(own.tally == every[0].tally for own in every)
+    tally = every[0].tally if is_shared else {}
+    return replace(every[0], parameters=tuple(parameters), tally=tally)
 
 
 def _covariance(fits: Sequence[Estimate]) -> Covariance:

@@ -13,7 +13,7 @@ from formulareg.design.split import Split
 from formulareg.errors import ConvergenceError, FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.formula.recipe import Recipe
-from formulareg.inference import effects
+from formulareg.inference import variables
 from formulareg.inference.average_effects import Question, effect, equality_p
 from formulareg.inference.pooling import pool
 from formulareg.inference.reference_grid import grid_of
@@ -39,7 +39,7 @@ def table(fit: Estimate, asked: Question, by: Any, scope: Mapping[str, Any]) -> 
             found["interaction_p"] = equality_p(whole, replace(asked, by=factor))
         else:
             partner = grid_of(whole.data).inputs[factor][0]
-            found["interaction_p"] = effects.interaction_p(whole, name, partner)
+            found["interaction_p"] = variables.interaction_p(whole, name, partner)
         counts = dict(zip(fits[0].spec.levels[factor].tolist(), sizes(whole, [factor])))
         found.insert(0, "n", [counts[key[0]] for key in found.index])
         keys += [(text, *key) for key in found.index]

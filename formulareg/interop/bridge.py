@@ -14,7 +14,7 @@ from formulareg.arrays import Floats, Ints
 from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.inference import coefficients, linear
+from formulareg.inference import coefficients, linear, statistics
 from formulareg.interop.patsy_view import PatsyView
 
 _PURPOSE = "to_statsmodels()"
@@ -172,8 +172,7 @@ class LikelihoodModel(GenericLikelihoodModel):
     def __init__(self, fit: Estimate, likelihood: Any) -> None:
         data = fit.data
         data.dataset.whole(_PURPOSE)
-        shrunk = fit.shrinkage.scales * fit.coefficients.shifted if fit.shrinkage else 0.0
-        squares = fit.require_squares(_PURPOSE).rss + fit.ridge * float(np.sum(shrunk**2))
+        squares = statistics.penalised_rss(fit, _PURPOSE)
         if not squares:
             raise NotAvailableError(
                 f"{_PURPOSE} needs a likelihood with a maximum, and a perfect fit has none. "

@@ -35,6 +35,18 @@ _SOLVER_NAMES = {
     "gd": "Gradient descent",
     "sgd": "Stochastic gradient descent",
 }
+_CLOSED_FORM = "{solver} agrees with the closed form: gap {gap} in the coefficients{likelihood}"
+_VERDICTS = {
+    "duality": "The optimum is certified by duality: its conditions hold to {gap}, and no fit does "
+    "better by more than {gain} in log-likelihood units",
+    "two stages": "The closed form agrees with the two stages in turn: gap {gap} in the "
+    "coefficients",
+    "gradient": "{solver} reached a minimum: a Newton step would move the coefficients by {gap}",
+    "generalised least squares": "{solver} is within {errors} standard errors of a maximum, and "
+    "agrees with generalised least squares there: gap {gap} in the coefficients",
+    "information": "{solver} reached a maximum: within {errors} standard errors, with a positive "
+    "definite information",
+}
 
 
 def summary(fit: Estimate, alpha: float = 0.05) -> Document:
@@ -114,11 +126,13 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
         kept = slopes - coefficients.is_dropped(fit).sum()
         facts.append(("Kept", f"{kept:,} of {counted(slopes, 'column')}"))
     own_df = f"; {fit.covariance.df_name} df" * bool(fit.covariance.satterthwaite)
-    if fit.covariance.kind == "KR" and not fit.imputations:
+    if fit.covariance.df_name == fit.covariance.description:
         own_df = ", with their df"
-    if fit.covariance.kind == "information" and not (own_df or fit.is_penalised):
-        own_df = f"; t on {degrees(fit.covariance.df)} df"
-    if fit.covariance.lags is not None and roles.unit:
+    # A family in a small sample has fewer df than its rows suggest, and so do a panel's periods.
+    is_short = fit.distribution and not (
+        fit.covariance.is_robust or fit.is_penalised or uses_z(fit)
+    )
+    if (is_short and not own_df) or (fit.covariance.lags is not None and roles.unit):
         own_df = f"; t on {degrees(fit.covariance.df)} df"
     facts.append(("Std. errors", fit.covariance.description + own_df))
     return facts
@@ -140,10 +154,8 @@ def coefficient_table(fit: Estimate, alpha: float = 0.05) -> Table:
     if fit.covariance.satterthwaite:
         header.append("df")
         columns.append(map(degrees, coefficients.degrees_of_freedom(fit)))
-    rows = [list(row) for row in zip(fit.names, *columns)]
-    for column in np.flatnonzero(aliasing.is_lost(fit)):
-        is_aliased = column in fit.coefficients.aliased
-        rows[column - fit.shown.start][1] = "aliased" if is_aliased else "not finite"
+    lost = aliasing.absences(fit)
+    rows = [[name, lost.get(name, own), *rest] for name, own, *rest in zip(fit.names, *columns)]
     return Table(header, rows)
 
 
@@ -159,10 +171,11 @@ def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
         return []
     outcome = outcome_of(fit)
     kinds = {outcome.ratio: None, "hazard ratio" * outcome.has_hazards: "hazard"}
-    header, names = [""], fit.names[int(fit.spec.recipe.intercept) :]
+    header, names = [""], list[str]()
     columns: list[tuple[str, ...]] = []
     for name in filter(None, kinds):
         table, width = ratios.table(fit, kinds[name], alpha), 1 if fit.is_penalised else 3
+        names = list(table.index)
         header += [name.capitalize(), f"{100 * (1 - alpha):g}% from", "to"][:width]
         columns += zip(*(numbers.rounded_ratio(*row[:3])[:width] for row in table.to_numpy()))
     return [Table(header, list(map(list, zip(names, *columns))))] * bool(columns and names)
@@ -222,21 +235,19 @@ def _least_squares_facts(fit: Estimate) -> list[tuple[str, str]]:
 
 
 def _model_test(fit: Estimate) -> list[tuple[str, str]]:
-    facts = []
-    test = None if fit.is_penalised else statistics.model_test(fit)
-    if test is not None and math.isinf(test.df_denom) and not math.isnan(test.fvalue):
-        text = f"{significant(test.chi2)} on {test.df_num:,} df, for all slopes"
-        facts.append(("Wald χ²", f"{text}; {numbers.p_phrase(test.pvalue)}"))
-    elif test is not None and not math.isnan(test.fvalue):
-        text = f"{significant(test.fvalue)} on {test.df_num:,} and {count(test.df_denom)} df"
-        facts.append(("F", f"{text}; {numbers.p_phrase(test.pvalue)}"))
-    elif test is not None and fit.coefficients.unbounded.size:
-        facts.append(("Wald test", 'none, since a slope is not finite: see anova(method="lr")'))
-    elif (
-        test is not None and test.df_num and fit.covariance.scale > 0 and not fit.covariance.is_weak
-    ):
-        facts.append(("F", f"none: these errors cannot test all {test.df_num:,} slopes together"))
-    return facts
+    if fit.is_penalised:
+        return []
+    test = statistics.model_test(fit)
+    if not math.isnan(test.fvalue):
+        slopes, p = f"{test.df_num:,}", numbers.p_phrase(test.pvalue)
+        if math.isinf(test.df_denom):
+            return [("Wald χ²", f"{significant(test.chi2)} on {slopes} df, for all slopes; {p}")]
+        return [("F", f"{significant(test.fvalue)} on {slopes} and {count(test.df_denom)} df; {p}")]
+    if fit.coefficients.unbounded.size:
+        return [("Wald test", 'none, since a slope is not finite: see anova(method="lr")')]
+    if test.df_num and fit.covariance.scale > 0 and not fit.covariance.is_weak:
+        return [("F", f"none: these errors cannot test all {test.df_num:,} slopes together")]
+    return []
 
 
 def _pooling_facts(fit: Estimate) -> list[tuple[str, str]]:
@@ -282,32 +293,15 @@ def _gap(value: float) -> str:
 
 def verdict(check: Verification) -> str:
     """How the solution was verified, as a sentence without its full stop."""
-    if check.method == "duality":
-        return (
-            f"The optimum is certified by duality: its conditions hold to {_gap(check.coef_gap)}, "
-            f"and no fit does better by more than {_gap(check.loglik_gap)} in log-likelihood units"
-        )
     steps = counted(check.iterations, "epoch" if check.solver == "sgd" else "iteration")
-    solver = f"{_SOLVER_NAMES.get(check.solver, check.solver)} ({steps})"
-    gap = _gap(check.coef_gap)
-    if check.method == "two stages":
-        return f"The closed form agrees with the two stages in turn: gap {gap} in the coefficients"
-    if check.method == "gradient":
-        return f"{solver} reached a minimum: a Newton step would move the coefficients by {gap}"
-    if check.method == "generalised least squares":
-        return (
-            f"{solver} is within {_gap(check.se_gap)} standard errors of a maximum, and agrees "
-            f"with generalised least squares there: gap {gap} in the coefficients"
-        )
-    if check.method == "information":
-        return (
-            f"{solver} reached a maximum: within {_gap(check.se_gap)} standard errors, with a "
-            "positive definite information"
-        )
-    likelihood = (
-        "" if math.isnan(check.loglik_gap) else f", {_gap(check.loglik_gap)} in the log-likelihood"
+    likelihood = f", {_gap(check.loglik_gap)} in the log-likelihood"
+    return _VERDICTS.get(check.method, _CLOSED_FORM).format(
+        solver=f"{_SOLVER_NAMES.get(check.solver, check.solver)} ({steps})",
+        gap=_gap(check.coef_gap),
+        errors=_gap(check.se_gap),
+        gain=_gap(check.loglik_gap),
+        likelihood=likelihood * (not math.isnan(check.loglik_gap)),
     )
-    return f"{solver} agrees with the closed form: gap {gap} in the coefficients{likelihood}"
 
 
 def reference_levels(fit: Estimate) -> dict[str, str]:

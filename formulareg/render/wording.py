@@ -14,7 +14,7 @@ from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import FormulaRegError, counted, suggestion, warn
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import percentile
-from formulareg.inference.effects import Effect
+from formulareg.inference.curves import Curve
 from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.inference.reference_grid import grid_of
 from formulareg.render.numbers import plain_number
@@ -56,6 +56,37 @@ def in_words(items: list[str], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def names_in(fit: Estimate) -> list[str]:
+    """The columns and expressions that can be given a label or a unit."""
+    recipe = fit.spec.recipe
+    return [*recipe.columns, *(own.name for own in recipe.expressions), outcome_of(fit).name]
+
+
+def checked_words(option: str, given: Any, known: Sequence[str]) -> dict[str, str]:
+    """One dictionary may serve many models, so a name that is not a likely slip is ignored."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(own, str) for own in given.values()):
+        raise FormulaRegError(
+            f'{option}= takes text by column name, as in {option}={{"y": "days"}}.',
+            options=[option],
+        )
+    known = list(dict.fromkeys(known))
+    unused = [name for name in given if name not in known]
+    if given and len(unused) == len(given):
+        raise FormulaRegError(
+            f"{option}= names nothing in the model: it has no {unused[0]!r}. "
+            + suggestion(unused[0], known),
+            options=[option],
+        )
+    unnamed = [name for name in known if name not in given]
+    for name in unused:
+        if near := get_close_matches(str(name), unnamed, 1, 0.85):
+            text = f"{option}= has {name!r}, which is not used. Did you mean {near[0]!r}?"
+            warn(text, options=[option])
+    return dict(given)
+
+
 @dataclass(frozen=True)
 class Wording:
     """`labels` and `units` are keyed by column, or by an expression of the formula."""
@@ -66,37 +97,10 @@ class Wording:
 
     @classmethod
     def checked(cls, fit: Estimate, labels: Any, units: Any, *others: Estimate) -> "Wording":
-        """One dictionary may serve many models, so a name that is not a likely slip is ignored."""
-        known: list[str] = []
-        for own in (fit, *others):
-            recipe = own.spec.recipe
-            known += [*recipe.columns, *(e.name for e in recipe.expressions), outcome_of(own).name]
-        known = list(dict.fromkeys(known))
-        for option, given in (("labels", labels), ("units", units)):
-            if given is None:
-                continue
-            if not isinstance(given, Mapping) or not all(
-                isinstance(text, str) for text in given.values()
-            ):
-                raise FormulaRegError(
-                    f'{option}= takes text by column name, as in {option}={{"y": "days"}}.',
-                    options=[option],
-                )
-            if given and not set(given) & set(known):
-                name = next(iter(given))
-                raise FormulaRegError(
-                    f"{option}= names nothing in the model: it has no {name!r}. "
-                    + suggestion(name, known),
-                    options=[option],
-                )
-            unnamed = [name for name in known if name not in given]
-            for name in given:
-                if name not in known and (near := get_close_matches(str(name), unnamed, 1, 0.85)):
-                    warn(
-                        f"{option}= has {name!r}, which is not used. Did you mean {near[0]!r}?",
-                        options=[option],
-                    )
-        return cls(fit, labels or {}, units or {})
+        known = [name for own in (fit, *others) for name in names_in(own)]
+        return cls(
+            fit, checked_words("labels", labels, known), checked_words("units", units, known)
+        )
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -275,20 +279,37 @@ class Wording:
             return f"per {unit.removesuffix('s') if len(unit) > 2 else unit}"
         return f"per unit of {self.label(exposure) or 'exposure'}"
 
-    def averaging(self, effect: Effect) -> str:
-        """How an effect treats the variables that it interacts with, to start a sentence."""
-        if effect.over_rows:
+    @property
+    def fitted_title(self) -> str:
+        """'Average weight (kg)', to head a table of fitted values."""
+        unit = self.fitted_unit + " since 1970-01-01" * self.is_date(self.outcome.name)
+        return capitalised(self.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
+
+    @property
+    def difference(self) -> str:
+        """'difference (kg)', in the units of `Outcome.change`."""
+        unit = {"log": "%", "share": "points"}.get(self.outcome.scale, self.unit(self.outcome.name))
+        return "difference" + f" ({unit})" * bool(unit)
+
+    def versus(self, first: str, second: str) -> str:
+        """'therapy minus usual care'."""
+        is_ratio = self.outcome.scale == "log" or self.outcome.is_relative
+        return f"{first} {'relative to' if is_ratio else 'minus'} {second}"
+
+    def averaging(self, curve: Curve) -> str:
+        """How a curve treats the variables that it interacts with, to start a sentence."""
+        if curve.over_rows:
             return "over all the rows" + ", by their weights" * bool(self.fit.data.roles.weights)
-        factors = [n for n in effect.averaged if self.fit.data.variables[n].levels is not None]
-        numbers = [name for name in effect.averaged if name not in factors]
+        factors = [n for n in curve.averaged if self.fit.data.variables[n].levels is not None]
+        numbers = [name for name in curve.averaged if name not in factors]
         held = f"{self.labelled(numbers)} at {'their means' if len(numbers) > 1 else 'its mean'}"
         equal = f"the levels of {self.labelled(factors)} counted equally"
         return "with " + " and ".join([held] * bool(numbers) + [equal] * bool(factors))
 
-    def averaged(self, effect: Effect) -> str:
-        """The same for an effect in groups, each of which has the whole fit's mix of the rest."""
-        mix = f"for the mix of {self.labelled(effect.averaged)}" if effect.over_rows else "taken"
-        return f"{mix} {self.averaging(effect)}"
+    def averaged(self, curve: Curve) -> str:
+        """The same for a curve in groups, each of which has the whole fit's mix of the rest."""
+        mix = f"for the mix of {self.labelled(curve.averaged)}" if curve.over_rows else "taken"
+        return f"{mix} {self.averaging(curve)}"
 
     def labelled(self, names: Sequence[str]) -> str:
         """'age, dose and sex'."""

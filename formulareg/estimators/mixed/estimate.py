@@ -75,7 +75,11 @@ def _covariance(best: Optimum, is_adjusted: bool) -> Covariance:
         twice -= (changes @ changes).sum(axis=0)
         meat, kind, description = meat + twice + twice.T, "KR", "Kenward and Roger's"
     most = best.setting.data.nobs - size
-    return Covariance(kind, description, 1.0, meat, most, (ModelDf(forms, is_adjusted),))
+    own_df, name = (
+        (ModelDf(forms, is_adjusted),),
+        description if is_adjusted else Covariance.df_name,
+    )
+    return Covariance(kind, description, 1.0, meat, most, own_df, df_name=name)
 
 
 def _verify(best: Optimum, coefficients: Coefficients, trace: Trace) -> Verification:

@@ -109,9 +109,8 @@ def _meat(fit: Estimate, se: str | NeweyWest) -> Meat:
         meat = newey_west(fit, se)
     else:
         if scores.line is None and (fit.is_exact or not np.isfinite(scores.whitener.root).all()):
-            se = (
-                "CR1" if is_clustered else se if se == "kernel" else "HC1"
-            )  # there are no leverages
+            # There are no leverages to adjust by.
+            se = "CR1" if is_clustered else se if se == "kernel" else "HC1"
         meat = (clustered if is_clustered else robust)(fit, se)
     return meat if scores.turn is None else meat.turned_back(scores.turn, scores.size)
 

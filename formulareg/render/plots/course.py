@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from formulareg.arrays import Floats
 from formulareg.diagnostics import plot_data
 from formulareg.errors import FormulaRegError, NotAvailableError
-from formulareg.inference import effects
+from formulareg.inference import variables
 from formulareg.inference.attendance import Attendance, Leavers, attendance_of
 from formulareg.inference.course import MOST_ARMS, Course, course_of
 from formulareg.inference.event_study import event_study
@@ -22,8 +22,8 @@ _MOST_MARKED = 12  # visits that each get a marker and a bar
 
 
 def _by(words: Wording, by: str | None) -> list[str]:
-    names = [] if by is None else effects.chosen(words.fit, by)
-    if names and not 1 < len(effects.levels_of(words.fit, names[0]) or ()) <= MOST_ARMS:
+    names = [] if by is None else variables.chosen(words.fit, by)
+    if names and not 1 < len(variables.levels_of(words.fit, names[0]) or ()) <= MOST_ARMS:
         raise FormulaRegError(
             f"by= takes a category with 2 to {MOST_ARMS} levels, not {by!r}.", options=["by"]
         )
@@ -32,7 +32,7 @@ def _by(words: Wording, by: str | None) -> list[str]:
 
 def course_panels(words: Wording, time: str | None = None, by: str | None = None) -> list[Panel]:
     """Each arm's course, and then the differences between arms."""
-    time = time and effects.chosen(words.fit, time)[0]
+    time = time and variables.chosen(words.fit, time)[0]
     found = course_of(words.fit, _by(words, by), time)
     return [course_panel(words, found), *([difference_panel(words, found)] if found.arm else [])]
 
@@ -132,8 +132,8 @@ def course_panel(words: Wording, found: Course) -> Panel:
     note = (
         f"The model's estimates, not plain averages of those who were seen. {_limits_note(found)}"
     )
-    if found.effect.averaged:
-        note += f" Values are {words.averaged(found.effect)}."
+    if found.curve.averaged:
+        note += f" Values are {words.averaged(found.curve)}."
     return Panel(title, f"{title}.", draw, note, HEIGHT + panel.legend_height(names))
 
 
@@ -146,7 +146,7 @@ def difference_panel(words: Wording, found: Course) -> Panel:
     def draw(ax: Axes) -> None:
         ax.axhline(0, color=GREY, linewidth=0.9, linestyle=panel.GUIDE)
         marks = axis.draw(ax, limits, found.others, _is_joined(found))
-        axis.frame(ax, difference_name(words))
+        axis.frame(ax, words.difference)
         panel.legend(ax, marks, names)
 
     title = f"Difference in {words.label(words.outcome.name)} by {words.label(found.time)}"
@@ -157,16 +157,9 @@ def difference_panel(words: Wording, found: Course) -> Panel:
 
 
 def comparisons(words: Wording, found: Course) -> list[str]:
-    """'therapy minus usual care'."""
+    """Each other arm against the base, in words."""
     names = [words.group(str(found.arm), arm) for arm in found.arms]
-    between = "relative to" if words.outcome.scale == "log" else "minus"
-    return [f"{names[place]} {between} {names[found.base]}" for place in found.others]
-
-
-def difference_name(words: Wording) -> str:
-    """With its unit."""
-    unit = {"log": "%", "share": "points"}.get(words.outcome.scale, words.unit(words.outcome.name))
-    return "difference" + f" ({unit})" * bool(unit)
+    return [words.versus(names[place], names[found.base]) for place in found.others]
 
 
 def dropout_panels(words: Wording, by: str | None = None) -> list[Panel]:

@@ -1,6 +1,5 @@
 """The coefficients, as ratios where they are those, and a family's other parameters."""
 
-import math
 from functools import partial
 from itertools import chain
 
@@ -9,13 +8,12 @@ import numpy as np
 from formulareg.arrays import Floats
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE
-from formulareg.inference import coefficients, effects, measures
+from formulareg.inference import coefficients, curves, measures
 from formulareg.render import numbers, summary
 from formulareg.render.document import Table
-from formulareg.render.numbers import UNDEFINED, significant
+from formulareg.render.numbers import interval_cells, significant
 from formulareg.render.plots.coefficients import forest, ratio_of, slopes
 from formulareg.render.report.page import Analyst, Beside, Block, Heading, Note, Section, optional
-from formulareg.render.report.sentences import rounded_ratio
 from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised
 
 
@@ -42,10 +40,10 @@ def coefficient_section(words: Wording) -> Section:
         header += [title for title, *_ in ratios]
         header[1] = f"Log {words.outcome.ratio}"
     cells = [[*row, *(own[i] for own in ratios)] for i, row in enumerate(table.rows, 1)]
-    adjusted = effects.adjusted_coefficients(fit)
-    is_adjusted = (effects.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
+    adjusted = curves.adjusted_coefficients(fit)
+    is_adjusted = (curves.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
     sizes = fit.data.column_sizes[fit.shown]
-    is_zero = np.isnan(adjusted[1]) & (sizes > 0) & effects.is_rounding(fit, adjusted[0] * sizes)
+    is_zero = np.isnan(adjusted[1]) & (sizes > 0) & curves.is_rounding(fit, adjusted[0] * sizes)
     rows = []
     is_dropped = coefficients.is_dropped(fit)
     marks = zip(cells, is_adjusted, is_zero, is_dropped, adjusted.T)
@@ -88,7 +86,7 @@ def _ratio_columns(words: Wording) -> list[list[str]]:
     """For each kind of ratio, a column of estimates and one of intervals, under their titles."""
     columns = []
     for name, limits in measures.coefficient_ratios(words.fit).items():
-        estimates, intervals = zip(*(ratio_limits(*own) for own in limits.T))
+        estimates, intervals = zip(*(interval_cells(own, is_ratio=True) for own in limits.T))
         columns += [[capitalised(name), *estimates], ["95% CI", *intervals]]
     return columns
 
@@ -145,10 +143,4 @@ def withheld_note(fit: Estimate, limits: Floats) -> list[str]:
         f"An estimate without an interval has {NO_ERROR}: the data cannot show how far chance "
         "could move it."
     )
-    return [text] * bool(effects.is_withheld(fit, limits).any())
-
-
-def ratio_limits(estimate: float, lower: float, upper: float) -> list[str]:
-    """Two cells: a ratio, and its interval."""
-    value, low, high = rounded_ratio(estimate, lower, upper)
-    return [value, UNDEFINED if math.isnan(lower) else f"{low} to {high}"]
+    return [text] * bool(curves.is_withheld(fit, limits).any())

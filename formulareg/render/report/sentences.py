@@ -6,13 +6,15 @@ import re
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.inference.effects import MOST_COMPARED, Effect, predictors
+from formulareg.inference.curves import MOST_COMPARED, Curve
 from formulareg.inference.findings import Change, Finding
+from formulareg.inference.variables import predictors
 from formulareg.render.numbers import (
     UNBROKEN,
     UNDEFINED,
     p_phrase,
     plain_number,
+    rounded,
     rounded_ratio,
     significant,
 )
@@ -25,32 +27,6 @@ _COUNTABLE = re.compile(
     "|(kilo|centi|milli)?(metre|meter|gram|litre|liter))s?|[mck]?[mglL]|mmHg|h|min|kWh|lbs?|oz|ft"
 )
 _PERIOD = re.compile("(hour|day|week|month)s?")  # a name that is its own unit
-
-
-def rounded(estimate: float, lower: float, upper: float) -> list[str]:
-    """The digits that the interval supports. No limit is rounded onto zero."""
-    margin = (upper - lower) / 2
-    if not 0 < margin < math.inf:
-        return [
-            UNDEFINED if math.isnan(v) else plain_number(v, 3) for v in (estimate, lower, upper)
-        ]
-    margin = min(margin, max(abs(estimate - lower), 0.01 * margin))  # a ratio's is lopsided
-    size = math.floor(math.log10(max(abs(estimate), margin)))
-    wanted = max(1 - size, -math.floor(math.log10(margin)))
-    if wanted < 0:  # zeros that only hold a place would pass for digits, and differ from the tables
-        wanted = min(max(wanted + 1, 1 - math.floor(math.log10(abs(estimate) or margin))), 0)
-    places = min(max(wanted, int(margin < 10)) if margin < 100 else wanted, 7 - size)
-
-    def spell(value: float) -> str:
-        if abs(value) < 1e-12 * margin:  # a zero that came out as rounding error
-            return "0"
-        if not round(value, places):
-            return plain_number(value, 1)
-        if places <= 0 or not -5 < size < 12:
-            return plain_number(round(value, places), 9)
-        return f"{value:{',' if abs(value) >= 1e4 else ''}.{places}f}".replace("-", "−")
-
-    return [spell(value) for value in (estimate, lower, upper)]
 
 
 def _amount(words: Wording, number: str) -> str:
@@ -70,7 +46,7 @@ def fitted_amount(words: Wording, number: str) -> str:
 
 def _each(words: Wording, found: Finding, step: float) -> str:
     """The step along a line: 'each extra mm of tumour size'."""
-    name = found.effect.name
+    name = found.curve.name
     label, unit = words.label(name), words.unit(name)
     if found.shape == "log":
         return f"each doubling of {label}" if step == 2 else f"each {step - 1:.0%} rise in {label}"
@@ -93,7 +69,7 @@ def _step(
     """What is compared with what."""
     if found.shape in ("line", "log"):
         return _each(words, found, change.end)
-    name, label = found.effect.name, words.label(found.effect.name)
+    name, label = found.curve.name, words.label(found.curve.name)
     start, end = words.value(name, change.start), words.value(name, change.end)
     if found.shape == "levels":
         return f"{label} {quote.format(end)} {between} {quote.format(start)}"
@@ -102,7 +78,7 @@ def _step(
 
 def _groups(words: Wording, found: Finding, change: Change, between: str, quote: str) -> str:
     """The two groups of a difference in differences."""
-    by = str(found.effect.by)
+    by = str(found.curve.by)
     end, start = (quote.format(words.value(by, value)) for value in (change.group, found.base))
     return f"{words.label(by)} {end} {between} {start}"
 
@@ -170,11 +146,11 @@ def _visit(words: Wording, time: str, value: object) -> str:
     return f"{label} “{text}”" if isinstance(value, str) else f"{label} {text}"
 
 
-def _where(words: Wording, found: Finding, change: Change, whole: Effect) -> str:
+def _where(words: Wording, found: Finding, change: Change, whole: Curve) -> str:
     if found.is_by_visit:
-        last = "the last visit, " * (change.group == found.effect.groups[-1])
-        return f"at {_visit(words, str(found.effect.by), change.group)}, {last}"
-    if (by := found.effect.by) is not None and change.group is not None and found.base is None:
+        last = "the last visit, " * (change.group == found.curve.groups[-1])
+        return f"at {_visit(words, str(found.curve.by), change.group)}, {last}"
+    if (by := found.curve.by) is not None and change.group is not None and found.base is None:
         return f"where {words.label(by)} is {words.value(by, change.group)}, "
     return f"{words.averaging(whole)}, " if whole.averaged else ""
 
@@ -259,17 +235,17 @@ def _apart(start: float, end: float) -> list[str]:
 
 def statement(words: Wording, found: Finding) -> list[Block]:
     """A sentence for each level or step, with what a reader must know of them all."""
-    effect, label, opening = found.effect, words.label(found.effect.name), ""
+    curve, label, opening = found.curve, words.label(found.curve.name), ""
     if found.shape == "curve" and found.base is None:
         opening = (
             f"The model lets {words.fitted} follow a curve in {label}, so no one number "
             "describes it: see its plot."
         )
-    elif not found.changes and (found.shape != "levels" or len(effect.values) <= MOST_COMPARED):
+    elif not found.changes and (found.shape != "levels" or len(curve.values) <= MOST_COMPARED):
         opening = f"The model's terms allow no overall difference with {label}."
     elif not found.changes:
         opening = (
-            f"The {len(effect.values):,} levels of {label} make too many comparisons for a "
+            f"The {len(curve.values):,} levels of {label} make too many comparisons for a "
             "sentence: see its plot."
         )
     sentences = [_sentence(words, found, change) for change in found.changes]
@@ -280,15 +256,15 @@ def statement(words: Wording, found: Finding) -> list[Block]:
 
 def qualification(words: Wording, found: Finding) -> list[Block]:
     """How far the statement holds for every row: its interactions, and then each group."""
-    effect, text = found.effect, []
-    label = words.label(effect.name)
-    for inner, outer in effect.nested:
+    curve, text = found.curve, []
+    label = words.label(curve.name)
+    for inner, outer in curve.nested:
         units = f"levels of {words.label(inner)}"
         text.append(
             f"The {units} lie within those of {words.label(outer)}, so the two cannot be varied "
             "apart."
         )
-        if outer == effect.name:
+        if outer == curve.name:
             text.append(f"The figures are for these {units} only, counted equally.")
     if partners := [
         words.label(name) + ("" if math.isnan(p) else f" (interaction {p_phrase(p, UNBROKEN)})")
