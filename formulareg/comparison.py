@@ -10,11 +10,10 @@ import pandas as pd
 
 from formulareg.arrays import Mask
 from formulareg.diagnostics.preference import Preference, preference
-from formulareg.errors import FormulaRegError, user_facing
+from formulareg.errors import FormulaRegError, check_flag, user_facing
 from formulareg.estimate import Estimate
 from formulareg.estimators.model import Model
 from formulareg.inference import comparison, matching, mixed_comparison
-from formulareg.numerics.solvers.settings import check_flag
 from formulareg.render.comparison import comparison as layout
 from formulareg.render.comparison import notes
 from formulareg.render.document import Document

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import importlib
+import math
 import os
 import sys
 import warnings
@@ -14,6 +15,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+_WHOLE = (int, np.integer)
+_REAL = (float, np.floating, *_WHOLE)
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -111,6 +114,35 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     if nearest:
         return f"Did you mean {names[nearest[0]]!r}?"
     return f"Choose from {listing(names.values(), 15)}." if names else "There are none."
+
+
+def check_positive(name: str, value: Any) -> None:
+    """Refuse anything but a finite number above zero."""
+    if isinstance(value, bool) or not isinstance(value, _REAL) or not 0 < value < math.inf:
+        raise FormulaRegError(
+            f"{name}={value!r} cannot be used. Give a finite number above 0.", options=[name]
+        )
+
+
+def is_whole(value: Any, least: int) -> bool:
+    return isinstance(value, _WHOLE) and not isinstance(value, bool) and bool(value >= least)
+
+
+def check_whole(name: str, value: Any, least: int = 1) -> None:
+    """Refuse anything but an integer from `least` up."""
+    if not is_whole(value, least):
+        shown = f"<{type(value).__name__}>" if "\n" in repr(value) else repr(value)
+        raise FormulaRegError(
+            f"{name}={shown} cannot be used. Give an integer, {least} or more.", options=[name]
+        )
+
+
+def check_flag(name: str, value: Any) -> None:
+    """Refuse anything but True or False."""
+    if not isinstance(value, (bool, np.bool_)):
+        raise FormulaRegError(
+            f"{name}={value!r} cannot be used. Give True or False.", options=[name]
+        )
 
 
 def check_choice(option: str, value: object, choices: Collection[object]) -> None:

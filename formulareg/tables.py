@@ -19,7 +19,7 @@ from formulareg.estimate import Estimate
 from formulareg.inference.linear import check_alpha
 from formulareg.output import check_writable, replacing
 from formulareg.render.tables import formats, word
-from formulareg.render.tables.columns import NUMBERS, Column, Style
+from formulareg.render.tables.columns import NUMBERS, FitColumn, Style
 from formulareg.render.tables.effects import Effects
 from formulareg.render.tables.layout import Arrangement
 from formulareg.render.wording import Wording, checked_words, names_in
@@ -156,7 +156,7 @@ def table(
     for name in statistics:
         check_choice("statistic", name, ("se", "ci", "p"))
     ratios = _checked_ratios(ratios, statistics, words.values())
-    columns = [Column.of(name, own, ratios, alpha) for name, own in words.items()]
+    columns = [FitColumn.of(name, own, ratios, alpha) for name, own in words.items()]
     if statistic is None:
         statistics = ["ci" if any(column.is_ratio for column in columns) else "se"]
     is_crowded = "se" in statistics or len(columns) > _MOST_INLINE

@@ -14,7 +14,7 @@ from formulareg.cli.members import as_json
 from formulareg.cli.outputs import check_apart, csv_stream, write_together
 from formulareg.cli.predictions import write_frame, write_predictions
 from formulareg.data.files import File
-from formulareg.errors import user_facing
+from formulareg.errors import check_whole, user_facing
 from formulareg.estimators.model import Model
 from formulareg.estimators.options import WEIGHTINGS, Lasso, Options, Ridge, make_options
 from formulareg.families import Student
@@ -22,7 +22,6 @@ from formulareg.formula.grouping import Repeated
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.linear import check_alpha
 from formulareg.numerics.solvers.choose import SOLVERS
-from formulareg.numerics.solvers.settings import check_whole
 from formulareg.results import Results
 
 

@@ -57,7 +57,7 @@ def effect_codes(dataset: Dataset, sample: Sample) -> list[Ints]:
 
 def without_singletons(dataset: Dataset) -> Dataset:
     """A row that is alone in its level is fitted exactly, and says nothing about the slopes."""
-    from formulareg.numerics.panel import singletons
+    from formulareg.numerics.absorb_levels import singletons
 
     sample = dataset.whole("absorb=")
     if not sample.count or all(

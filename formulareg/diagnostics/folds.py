@@ -7,9 +7,8 @@ import numpy as np
 from formulareg.arrays import Ints, lies_within
 from formulareg.design.folds import dealt
 from formulareg.design.timeline import Timeline
-from formulareg.errors import FormulaRegError, NotAvailableError
+from formulareg.errors import FormulaRegError, NotAvailableError, check_whole
 from formulareg.estimate import Estimate
-from formulareg.numerics.solvers.settings import check_whole
 
 
 def assign_folds(fit: Estimate, count: int, groups: Any, seed: int) -> tuple[Ints, list[str]]:

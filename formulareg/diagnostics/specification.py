@@ -14,10 +14,9 @@ from formulareg.design.model_data import design_matrix
 from formulareg.design.timeline import Timeline
 from formulareg.diagnostics.checks.residuals import Residuals, obstacle
 from formulareg.diagnostics.refit import by_observation
-from formulareg.errors import NotAvailableError
+from formulareg.errors import NotAvailableError, check_whole
 from formulareg.estimate import Estimate
 from formulareg.inference.wald import Wald
-from formulareg.numerics.solvers.settings import check_whole
 
 _PURPOSE = "specification_tests()"
 _MOST_VALUES = 50_000_000

@@ -14,6 +14,7 @@ from formulareg.errors import (
     ConvergenceError,
     FormulaRegError,
     NotAvailableError,
+    check_whole,
     listing,
     warn,
     without_warnings,
@@ -41,7 +42,6 @@ from formulareg.inference.aliasing import dependencies
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.covariance.sandwich import sandwich, with_row_df
 from formulareg.numerics.solvers.choose import resolve_solver
-from formulareg.numerics.solvers.settings import check_whole
 from formulareg.threads import blas_for
 
 MAX_ABSOLUTE_COLUMNS, MAX_ABSOLUTE_WORK = 300, 5e8  # rows × columns²

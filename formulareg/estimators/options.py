@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from formulareg import equivalents
-from formulareg.errors import FormulaRegError, check_choice
+from formulareg.errors import FormulaRegError, check_choice, check_flag, is_whole
 from formulareg.families import Family, Gaussian, resolve_family
-from formulareg.formula.derived import Panel
+from formulareg.formula.derived import PanelColumns
 from formulareg.formula.grouping import Repeated
 from formulareg.formula.recipe import Roles
 from formulareg.inference.covariance.kinds import CLUSTERED, ROBUST, NeweyWest
@@ -16,7 +16,6 @@ from formulareg.numerics.solvers.base import Solver
 from formulareg.numerics.solvers.choose import resolve_solver
 from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.numerics.solvers.newton import Newton
-from formulareg.numerics.solvers.settings import check_flag, is_whole
 
 
 @dataclass(frozen=True)
@@ -252,7 +251,7 @@ def _with_panel(roles: Roles, panel: Any) -> Roles:
             "NeweyWest follows the time in panel=. Leave its own time= out.",
             options=["panel", "time"],
         )
-    return replace(roles, time=panel[1], panel=Panel(*panel))
+    return replace(roles, time=panel[1], panel=PanelColumns(*panel))
 
 
 def _one_sided(option: str, formula: Any) -> str:

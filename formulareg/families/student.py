@@ -8,12 +8,12 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats
+from formulareg.errors import check_positive
 from formulareg.families.base import Family
 from formulareg.families.differences import Derivatives
 from formulareg.families.gaussian import Gaussian
 from formulareg.families.location_scale import Curve, LocationScale
 from formulareg.families.stirling import LOG_ROOT_2PI, stirling_error
-from formulareg.numerics.solvers.settings import check_positive
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ _MENTION = re.compile(rf"(?<![\w.])({'|'.join(SHIFTS)})\(")
 _QUOTED = re.compile(r"""\bQ\(('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\)""")
 
 
-class Panel(NamedTuple):
+class PanelColumns(NamedTuple):
     unit: str | None  # None for one series
     time: str
 
@@ -46,7 +46,7 @@ class ShiftBinder(ast.NodeTransformer):
         found: frozenset[str],
         columns: Collection[str],
         scope: Mapping[str, Any],
-        panel: Panel | None,
+        panel: PanelColumns | None,
     ) -> None:
         self._formula, self._found, self._columns = formula, found, columns
         self._scope, self._panel = scope, panel

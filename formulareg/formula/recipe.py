@@ -12,7 +12,7 @@ from formulareg.errors import FormulaRegError, suggestion
 from formulareg.formula import names
 from formulareg.formula.binding import bind, callers_values
 from formulareg.formula.clock import Clock
-from formulareg.formula.derived import Panel, Shift, ShiftBinder, as_written
+from formulareg.formula.derived import PanelColumns, Shift, ShiftBinder, as_written
 from formulareg.formula.expression import Expression
 from formulareg.formula.grouping import RandomTerm, Repeated, split_random
 from formulareg.formula.recoding import Labels
@@ -36,7 +36,7 @@ class Roles:
     weighting: str = "precision"  # what the weights mean: also "frequency" or "sampling"
     repeated: Repeated | None = None
     random: tuple[RandomTerm, ...] = ()  # from the formula
-    panel: Panel | None = None  # its time is `time` too
+    panel: PanelColumns | None = None  # its time is `time` too
     by: tuple[str, ...] = ()  # each of their groups has a fit of its own
 
     @property

@@ -26,7 +26,14 @@ from formulareg.design.newdata import (
 from formulareg.design.sample import Sample, read_weights
 from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable
-from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, counted, warn
+from formulareg.errors import (
+    FormulaRegError,
+    NotAvailableError,
+    check_choice,
+    check_flag,
+    counted,
+    warn,
+)
 from formulareg.estimate import Estimate
 from formulareg.estimate.scores import SPARSE_AMPLIFICATION
 from formulareg.formula.recipe import columns_of
@@ -36,7 +43,6 @@ from formulareg.inference.group_prediction import GroupPrediction
 from formulareg.inference.quantities import Predictors, Quantity
 from formulareg.numerics.blocks import Whitener
 from formulareg.numerics.matrix import Matrix
-from formulareg.numerics.solvers.settings import check_flag
 
 # How far past the fitted range, as a share of its width, draws a warning. Curves fail sooner.
 _FAR, _FAR_FOR_CURVES = 0.5, 0.05

@@ -9,7 +9,7 @@ import numpy as np
 
 from formulareg.arrays import EPS, Floats, Ints
 from formulareg.errors import ConvergenceError
-from formulareg.numerics import panel
+from formulareg.numerics import absorb_levels
 from formulareg.numerics.absorb_sparse import inner
 from formulareg.numerics.absorb_system import LevelSystem
 from formulareg.threads import share
@@ -49,7 +49,7 @@ class Absorber:
     """
 
     def __init__(self, codes: Sequence[Ints], weights: Floats | None = None) -> None:
-        self._codes = panel.as_indices(codes)
+        self._codes = absorb_levels.as_indices(codes)
         self._weights = None if weights is None else weights / np.max(weights)
         counts = [np.bincount(code) for code in self._codes]
         self._sizes = [len(count) for count in counts]
@@ -115,7 +115,7 @@ class Absorber:
             return [np.zeros(self._sizes[0], dtype=np.int32)]
         if len(self._codes) == 2:
             return [self._overlaps[0].parent_labels, self._overlaps[0].child_labels]
-        return panel.components(self._codes, self._sizes)
+        return absorb_levels.components(self._codes, self._sizes)
 
     @cached_property
     def redundancy(self) -> list[Floats] | None:
@@ -144,8 +144,8 @@ class Absorber:
         return self._probe(0)
 
     @cached_property
-    def _overlaps(self) -> list[panel.Overlap]:
-        return panel.overlaps(self._codes, self._sizes)
+    def _overlaps(self) -> list[absorb_levels.Overlap]:
+        return absorb_levels.overlaps(self._codes, self._sizes)
 
     def _from_references(self, stacked: Floats) -> list[Floats]:
         """Shift k × L effects in place, so that each component's lowest level is zero."""

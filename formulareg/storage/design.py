@@ -15,7 +15,7 @@ from formulareg.design.spec import Spec, check_cells, check_size
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError
 from formulareg.formula.clock import Clock
-from formulareg.formula.derived import Panel, Shift
+from formulareg.formula.derived import PanelColumns, Shift
 from formulareg.formula.expression import Expression
 from formulareg.formula.grouping import RandomTerm, Repeated
 from formulareg.formula.levels import Levels
@@ -67,7 +67,7 @@ def read_roles(stored: Record) -> Roles:
         RandomTerm(str(own["effects"]), tuple(map(str, own["columns"])), bool(own["correlated"]))
         for own in stored["random"]
     )
-    panel = Panel(**stored["panel"]) if stored.get("panel") else None
+    panel = PanelColumns(**stored["panel"]) if stored.get("panel") else None
     return Roles(
         stored["weights"], *groups, stored["time"], stored["weighting"], repeated, random, panel
     )

@@ -13,7 +13,7 @@ from formulareg import fit
 from formulareg.errors import ConvergenceError
 from formulareg.numerics import absorb, absorb_sparse, absorb_system
 from formulareg.numerics.absorb import SWALLOWED_TOLERANCE, Absorber
-from formulareg.numerics.panel import cluster_parameter_count, singletons
+from formulareg.numerics.absorb_levels import cluster_parameter_count, singletons
 
 REFERENCE = Path(__file__).resolve().parents[3] / "shared" / "reference" / "r"
 

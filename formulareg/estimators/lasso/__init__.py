@@ -12,7 +12,7 @@ from formulareg.estimate.parameters import Covariance
 from formulareg.estimate.words import Verification
 from formulareg.estimators import least_squares
 from formulareg.estimators.lasso.path import fold_obstacle
-from formulareg.estimators.lasso.problem import Problem
+from formulareg.estimators.lasso.problem import LassoProblem
 from formulareg.estimators.least_squares.newton_check import log_likelihood
 from formulareg.estimators.least_squares.solution import Solution, as_estimate
 from formulareg.estimators.options import Options
@@ -64,7 +64,7 @@ def needs_all_rows(options: Options) -> str:
 
 def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     """The strength is halved step by step, which keeps the set of columns small on the way."""
-    problem, trace = Problem.whole(data, options), Trace()
+    problem, trace = LassoProblem.whole(data, options), Trace()
     solver, limits = problem.solver, strength * problem.solver.scales
     halvings = np.log2(solver.largest) - np.log2(strength) if solver.largest > strength else 0
     for own in np.geomspace(max(solver.largest, strength), strength, math.ceil(halvings) + 2):

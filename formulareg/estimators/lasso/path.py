@@ -12,7 +12,7 @@ from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError
 from formulareg.estimate.capabilities import PenaltyPath
-from formulareg.estimators.lasso.problem import Problem
+from formulareg.estimators.lasso.problem import LassoProblem
 from formulareg.estimators.least_squares.solution import closed_form
 from formulareg.estimators.options import Options
 from formulareg.numerics.matrix import MAX_DENSE_VALUES, Matrix
@@ -53,7 +53,7 @@ def lasso_path(data: ModelData, options: Options, include: float | None = None) 
 
 def _fits(data: ModelData, options: Options, include: float | None) -> tuple[Floats, ...]:
     """Falling strengths, with the df and the coefficients at each."""
-    problem, ridge = Problem.whole(data, options), options.ridge
+    problem, ridge = LassoProblem.whole(data, options), options.ridge
     solver, fits = problem.solver, []
     if not (solver.largest and data.total_ss) or data.rows < 3:
         raise FormulaRegError(
@@ -91,7 +91,7 @@ def _cross_validate(data: ModelData, options: Options, strengths: Floats) -> tup
             ones, columns = kept[:, 0], kept.T[first:-1]
             weight = float(ones @ ones)
             spreads = row_norms(columns - np.outer(columns @ ones / weight, ones)) / weight**0.5
-            problem = Problem.of(
+            problem = LassoProblem.of(
                 data, options, kept[:, first:], spreads, weight / data.total_weight
             )
             values = problem.coefficients(np.array([*map(problem.solver.solve, strengths)]))

@@ -13,7 +13,7 @@ _CONSTANT = 1e-6  # of a column's size: what is left of it below this may be rou
 
 
 @dataclass
-class Problem:
+class LassoProblem:
     solver: ActiveSet
     lengths: Floats
     means: Floats | None  # of the columns and then y, if there is an intercept
@@ -21,7 +21,7 @@ class Problem:
     @classmethod
     def of(
         cls, data: ModelData, options: Options, rows: Floats, spreads: Floats, share: float = 1.0
-    ) -> "Problem":
+    ) -> "LassoProblem":
         """`rows` have the cross-products of [X y], over this `share` of the data's weight.
 
         The penalties shrink with the share, so that a strength means the same in every fold.
@@ -44,7 +44,7 @@ class Problem:
         return cls(ActiveSet(units, columns[-1], scales, curvatures), lengths, means)
 
     @classmethod
-    def whole(cls, data: ModelData, options: Options) -> "Problem":
+    def whole(cls, data: ModelData, options: Options) -> "LassoProblem":
         """From the factor, which has more digits than the cross-products."""
         return cls.of(data, options, np.column_stack([data.factor, data.qr.target]), data.spreads)
 

@@ -70,7 +70,7 @@ def _clustered_parameters(fit: Estimate) -> float:
     data = fit.data
     if data.absorption is None:
         return fit.rank
-    from formulareg.numerics.panel import cluster_parameter_count
+    from formulareg.numerics.absorb_levels import cluster_parameter_count
 
     sample = data.dataset.whole("absorb=")
     clusters = [sample.grouping(name)[0] for name in data.roles.cluster]

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from formulareg.arrays import Floats, Ints, lies_within
 from formulareg.design.sample import Sample
-from formulareg.numerics import panel
+from formulareg.numerics import absorb_levels
 from formulareg.numerics.absorb import Absorber
 
 _ROUNDING = 1e-9
@@ -38,7 +38,7 @@ class CrossedEffects:
         # Years add nothing to the years of each region, so finer effects come first.
         for codes in sorted(
             (codes for codes, is_inside in zip(effects, inside) if not is_inside),
-            key=lambda codes: -panel.level_count(codes),
+            key=lambda codes: -absorb_levels.level_count(codes),
         ):
             if not any(lies_within(finer, codes) for finer in crossed):
                 crossed.append(codes)
@@ -50,12 +50,15 @@ class CrossedEffects:
 
     @property
     def levels(self) -> int:
-        return sum(map(panel.level_count, self.crossed))
+        return sum(map(absorb_levels.level_count, self.crossed))
 
     def basis(self) -> Floats:
         """Orthonormal weighted columns for what the crossing effects add to the nested ones."""
         dummies = np.vstack(
-            [codes == np.arange(panel.level_count(codes))[:, None] for codes in self.crossed],
+            [
+                codes == np.arange(absorb_levels.level_count(codes))[:, None]
+                for codes in self.crossed
+            ],
             dtype=float,
         )
         dummies /= np.sqrt(dummies @ self.weights)[:, None]
@@ -76,7 +79,7 @@ class CrossedEffects:
         Those are of the weights, and then of the columns.
         """
         shape, columns = (
-            (panel.level_count(self.clusters), panel.level_count(codes)),
+            (absorb_levels.level_count(self.clusters), absorb_levels.level_count(codes)),
             [self.weights, *columns],
         )
         sums: list[Any]
@@ -106,8 +109,11 @@ class CrossedEffects:
 
     def shortfall(self) -> float:
         """How much further residuals shrink, on average, than those shifts make up for."""
-        rows, within = len(self.clusters), max(map(panel.level_count, self.nested), default=0)
-        levels = np.array(list(map(panel.level_count, self.crossed)))
+        rows, within = (
+            len(self.clusters),
+            max(map(absorb_levels.level_count, self.nested), default=0),
+        )
+        levels = np.array(list(map(absorb_levels.level_count, self.crossed)))
         made_up = 1 + float(np.sum(levels / (rows - levels)))
         return max((rows - within) / max(rows - self.rank, 1) / made_up, 1.0)
 

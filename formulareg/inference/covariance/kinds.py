@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.errors import FormulaRegError
-from formulareg.numerics.solvers.settings import is_whole
+from formulareg.errors import FormulaRegError, is_whole
 
 ROBUST = ("HC0", "HC1", "HC2", "HC3")
 CLUSTERED = ("CR1", "CR2", "CR3")

@@ -8,8 +8,7 @@ from typing import ClassVar, Protocol
 import pandas as pd
 
 from formulareg.arrays import Floats
-from formulareg.errors import ConvergenceError
-from formulareg.numerics.solvers.settings import check_flag, check_positive, check_whole
+from formulareg.errors import ConvergenceError, check_flag, check_positive, check_whole
 
 # The value stops resolving progress long before the gradient does. A rise below this share of
 # the starting value may be rounding error, so the slope decides whether such a step is good.

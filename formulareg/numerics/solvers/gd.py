@@ -7,12 +7,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from formulareg.errors import check_flag
 from formulareg.numerics.solvers.base import Objective
 from formulareg.numerics.solvers.iterative import FirstOrder, Iterate, visit
 from formulareg.numerics.solvers.linesearch import first_step, line_search, value_noise
 from formulareg.numerics.solvers.momentum import Momentum
 from formulareg.numerics.solvers.quadratic import Quadratic
-from formulareg.numerics.solvers.settings import Step, check_flag, check_step, step_at
+from formulareg.numerics.solvers.settings import Step, check_step, step_at
 
 _GROWTH = 1.1
 _MOST_HALVINGS = 100

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from formulareg.arrays import Floats
+from formulareg.errors import check_whole
 from formulareg.numerics.solvers.base import Objective
 from formulareg.numerics.solvers.iterative import FirstOrder, Iterate
 from formulareg.numerics.solvers.linesearch import first_step, line_search, value_noise
-from formulareg.numerics.solvers.settings import check_whole
 
 _FLATNESS = 0.5
 _SHORT_MEMORY = 30

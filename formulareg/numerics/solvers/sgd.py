@@ -9,12 +9,13 @@ from typing import ClassVar
 import numpy as np
 
 from formulareg.arrays import Floats
+from formulareg.errors import check_flag, check_whole
 from formulareg.numerics.solvers.base import Objective
 from formulareg.numerics.solvers.iterative import FirstOrder, Iterate, visit
 from formulareg.numerics.solvers.linesearch import value_noise
 from formulareg.numerics.solvers.momentum import Momentum
 from formulareg.numerics.solvers.rowwise import RowObjective
-from formulareg.numerics.solvers.settings import Step, check_flag, check_step, check_whole, step_at
+from formulareg.numerics.solvers.settings import Step, check_step, step_at
 
 _MOST_REJECTIONS = 60
 

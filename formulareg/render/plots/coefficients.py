@@ -8,9 +8,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from formulareg.diagnostics import conditioning, plot_data
-from formulareg.errors import NotAvailableError, check_choice
+from formulareg.errors import NotAvailableError, check_choice, check_whole
 from formulareg.inference import aliasing, curves
-from formulareg.numerics.solvers.settings import check_whole
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel

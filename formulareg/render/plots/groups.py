@@ -4,10 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from formulareg.errors import NotAvailableError, check_choice
+from formulareg.errors import NotAvailableError, check_choice, check_flag
 from formulareg.estimate.mixed import Grouping
 from formulareg.inference import variation
-from formulareg.numerics.solvers.settings import check_flag
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
 from formulareg.render.wording import Wording, capitalised

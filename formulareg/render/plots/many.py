@@ -9,12 +9,11 @@ from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats, Ints, Mask
 from formulareg.diagnostics.naming import PUBLIC, relabelled
-from formulareg.errors import FormulaRegError, suggestion
+from formulareg.errors import FormulaRegError, check_flag, suggestion
 from formulareg.estimate.many import ManyEstimates
 from formulareg.formula.names import mentioned
 from formulareg.formula.recipe import columns_of
 from formulareg.inference import many
-from formulareg.numerics.solvers.settings import check_flag
 from formulareg.render.plots import panel
 from formulareg.render.plots.panel import BLUE, GREY, Panel
 

@@ -40,7 +40,7 @@ class Style:
 
 
 @dataclass(frozen=True)
-class Column:
+class FitColumn:
     name: str
     words: Wording
     measure: str  # what the estimates are, such as "Odds ratio"
@@ -48,7 +48,7 @@ class Column:
     numbers: Mapping[str, Mapping[str, float]]  # by coefficient; NaN for what the fit lacks
 
     @classmethod
-    def of(cls, name: str, words: Wording, as_ratios: bool | str, alpha: float) -> "Column":
+    def of(cls, name: str, words: Wording, as_ratios: bool | str, alpha: float) -> "FitColumn":
         fit, outcome = words.fit, words.outcome
         kind = "hazard" if as_ratios == "hazard" and outcome.has_hazards else None
         is_ratio = bool(as_ratios and outcome.ratio)

@@ -7,7 +7,7 @@ from formulareg.design import contrasts
 from formulareg.inference import other_parameters, statistics
 from formulareg.render import summary
 from formulareg.render.numbers import UNDEFINED, significant
-from formulareg.render.tables.columns import Column, Style, fixed
+from formulareg.render.tables.columns import FitColumn, Style, fixed
 from formulareg.render.tables.rows import Row
 from formulareg.render.tables.sheet import Numeric
 from formulareg.render.wording import Wording, capitalised, in_words
@@ -17,7 +17,7 @@ _SYMBOLS = {"sigma": "σ", "rho": "ρ", "theta": "θ", "df": "Student's df"}
 Items = Iterator[tuple[str, str]]
 
 
-def footer(columns: Sequence[Column]) -> list[list[str]]:
+def footer(columns: Sequence[FitColumn]) -> list[list[str]]:
     """A row for everything that any of the fits has."""
     rows = []
     for section in (_variances, _sizes, _absorbed, _setting, _measures):
@@ -120,12 +120,12 @@ def legend(style: Style, cells: Sequence[str]) -> str:
     return " ".join(found)
 
 
-def _variables(column: Column, rows: Sequence[Row]) -> list[str]:
+def _variables(column: FitColumn, rows: Sequence[Row]) -> list[str]:
     own = (row for row in rows if column.name in row.coefficients)
     return list(dict.fromkeys(name for row in own for name in row.variables))
 
 
-def _conditions(column: Column, shown: Sequence[Row]) -> Iterator[str]:
+def _conditions(column: FitColumn, shown: Sequence[Row]) -> Iterator[str]:
     """Beside arm × visit, the row for arm is easily taken for the overall effect."""
     spec, words = column.words.fit.spec, column.words
     terms = [subterm.factors for subterm in spec.layout.subterms]
@@ -147,7 +147,7 @@ def _conditions(column: Column, shown: Sequence[Row]) -> Iterator[str]:
             yield f"Figures for {words.factor(own[0])} alone hold where {where}."
 
 
-def remarks(columns: Sequence[Column], shown: Sequence[Row], every: Sequence[Row]) -> list[str]:
+def remarks(columns: Sequence[FitColumn], shown: Sequence[Row], every: Sequence[Row]) -> list[str]:
     """Each is said once, after the names of the fits that it is about unless that is all."""
     about: dict[str, list[str]] = {}
     for column in columns:

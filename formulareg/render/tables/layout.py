@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from formulareg.render.tables import footer
-from formulareg.render.tables.columns import DIFFERENCE, NUMBERS, Column, Style
+from formulareg.render.tables.columns import DIFFERENCE, NUMBERS, FitColumn, Style
 from formulareg.render.tables.rows import Row, chosen, rows_of
 from formulareg.render.tables.sheet import Numeric, Rows, Sheet
 
@@ -17,7 +17,7 @@ _NOTES = "Notes"  # what `drop` calls the remarks
 
 @dataclass(frozen=True)
 class Arrangement:
-    columns: Sequence[Column]
+    columns: Sequence[FitColumn]
     rows: Sequence[Row]
     foot: Rows  # with one cell for each fit
     remarks: Sequence[str]
@@ -26,7 +26,7 @@ class Arrangement:
 
     @classmethod
     def of(
-        cls, columns: Sequence[Column], keep: Sequence[str], drop: Sequence[str], style: Style
+        cls, columns: Sequence[FitColumn], keep: Sequence[str], drop: Sequence[str], style: Style
     ) -> "Arrangement":
         every, foot = rows_of(columns), footer.footer(columns)
         rows = chosen(every, keep, drop, [_NOTES, *(row[0] for row in foot)])
@@ -92,7 +92,7 @@ class Arrangement:
         notes = [own for own in (level, legend, *self.remarks) if own]
         return Sheet(self.title, head, body, _spread(foot, len(fields)), notes)
 
-    def _plain(self, column: Column, row: Row, field: str) -> str:
+    def _plain(self, column: FitColumn, row: Row, field: str) -> str:
         coefficient = row.coefficients.get(column.name)
         if (absence := column.absence(coefficient)) is not None:
             return absence * (field == "estimate")
@@ -113,7 +113,7 @@ class Arrangement:
         return pd.DataFrame(records, columns=names).set_index(names[:2])
 
 
-def _outcome(column: Column) -> str:
+def _outcome(column: FitColumn) -> str:
     """As it was modelled, so that log(wage) is never called wage."""
     words, recipe = column.words, column.words.fit.spec.recipe
     if words.outcome.scale == "log" and recipe.response.name not in words.labels:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from formulareg.design.contrasts import spoken
 from formulareg.errors import FormulaRegError, suggestion
-from formulareg.render.tables.columns import Column
+from formulareg.render.tables.columns import FitColumn
 from formulareg.render.wording import Wording
 
 
@@ -19,7 +19,7 @@ class Row:
     coefficients: dict[str, str] = field(default_factory=dict)  # by the fit's name
 
 
-def rows_of(columns: Sequence[Column]) -> list[Row]:
+def rows_of(columns: Sequence[FitColumn]) -> list[Row]:
     """In the order in which their variables first appear."""
     found: dict[Hashable, Row] = {}
     for column in columns:
