@@ -47,6 +47,11 @@ ARGUMENTS = {
     "test": ["x = 0"],
     "means": ["g"],
     "contrasts": ["g"],
+    "effect": ["x"],
+    "estimate": ["2 * x"],
+    "subgroups": ["x", "g"],
+    "cross_validate": [2],
+    "steps": ["gd", 2],
 }
 SLOW = {"report", "plot"}
 MEMBERS = [name for name in vars(Results) if not name.startswith("_") and name not in SLOW]
@@ -113,6 +118,9 @@ def check_consistency(values):
         assert_allclose(values["test"].pvalue, values["pvalues"]["x"], rtol=1e-6)
         assert_allclose(values["conf_int"].mean(axis=1), params)
         assert_allclose(values["contrasts"].se["a - b"], bse["g[T.b]"])
+        assert_allclose(values["effect"].p, values["pvalues"]["x"], rtol=1e-6)
+        assert_allclose(values["estimate"].se, 2 * bse["x"], rtol=1e-6)
+    assert_allclose(values["effect"].estimate, params["x"], rtol=1e-6)
     if values["anova"] is not None:
         assert_allclose(values["anova"].F["x"], values["tvalues"]["x"] ** 2)
     if values["means"] is not None:

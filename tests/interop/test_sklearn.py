@@ -228,3 +228,10 @@ def test_feature_names_and_a_quantile(df):
     assert model.feature_names_in_.tolist() == ["x", "z"]
     close(model.predict(df), fit("y ~ x + z", df, quantile=0.8).fittedvalues)
     assert not hasattr(model.fit(df[["x", "z"]].to_numpy(), df.y), "feature_names_in_")
+
+
+def test_it_takes_instruments():
+    z, noise, own = np.random.default_rng(0).normal(size=(3, 200))
+    data = pd.DataFrame({"z": z, "x": z + noise, "y": z + 2 * noise + own})
+    found = FormulaRegressor("y ~ x", instruments="x ~ z").fit(data).result_
+    assert found.params["x"] == pytest.approx(data.z.cov(data.y) / data.z.cov(data.x))
