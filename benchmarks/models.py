@@ -183,7 +183,9 @@ CASES = [
 
 @cache
 def _csv(rows: int, folder: Path) -> Path:
-    return r_peers.write_csv(_study(rows, 0).round(6), folder / f"study of {rows}.csv")
+    data = _study(rows, 0).round(6)
+    data["time"] = data.time.clip(1e-6)  # or rounding leaves times of zero
+    return r_peers.write_csv(data, folder / f"study of {rows}.csv")
 
 
 def fits(folder: Path) -> Iterator[Workload]:
