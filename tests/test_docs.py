@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import formulareg
@@ -51,6 +53,56 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_call_for_each_outcome_runs():
+    random = np.random.default_rng(0)
+    df = pd.DataFrame({"patient": np.arange(300) // 3, "week": np.arange(300) % 3})
+    df["firm"], df["year"], df["school"], df["arm"] = (
+        df.patient,
+        df.week,
+        df.patient,
+        df.patient % 2,
+    )
+    for name in ["y", "x", "age", "wage", "distance", "il6", "days", "years", "cost", "gene_1", "gene_2"]:
+        df[name] = random.gamma(5, size=300)
+    df["educ"], df["falls"] = df.distance + random.normal(0, 0.5, 300), random.poisson(2, 300)
+    df["died"], df["responded"] = random.integers(2, size=(2, 300))
+    df["y"] += df.x
+    calls = re.findall(r"^\| .* \| `(fit.*)` \|$", PAGES[0].read_text("utf-8"), re.M)
+    assert len(calls) > 10
+    public = {name: getattr(formulareg, name) for name in formulareg.__all__}
+    for call in calls:
+        result = eval(call.replace(r"\|", "|"), {**public, "df": df})
+        assert np.isfinite(result.table().estimate).all(), call
+
+
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text("utf-8").partition("## Manual")[2]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in index] == []
+
+
+@pytest.mark.parametrize("command", ["fit", "predict", "table"])
+def test_every_flag_stands_in_the_manual(command):
+    manual = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ["cli.md", "files.md"])
+    call = [sys.executable, "-m", "formulareg", command, "--help"]
+    text = subprocess.run(call, check=True, capture_output=True, text=True).stdout
+    flag = re.compile(r"--[a-z][a-z-]+")
+    assert set(flag.findall(text)) - set(flag.findall(manual)) == {"--help"}
+
+
+def test_the_reference_names_every_argument():
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    owners = formulareg, formulareg.Results, formulareg.ManyResults, formulareg.Comparison
+    for owner in (*owners, formulareg.RegressionTable):
+        for name, function in inspect.getmembers(owner, inspect.isfunction):
+            if name[0] == "_" or function is formulareg.fit:
+                continue
+            arguments = set(inspect.signature(function).parameters) - {"self"}
+            shown = re.findall(rf"`{name}\((.*?)\)`", reference)
+            assert any(arguments <= set(re.findall(r"\w+", text)) for text in shown), name
+    for option in inspect.getfullargspec(inspect.unwrap(formulareg.fit)).kwonlyargs:
+        assert f"| `{option}` |" in reference
 
 
 def test_every_public_name_has_a_docstring_and_stands_in_the_reference():

@@ -72,6 +72,7 @@ figures <- list(
   "glmnet" = as.numeric(coef(glmnet::glmnet(X, d$y, lambda = 0.2, control = list(thresh = 1e-20)))),
   "rq" = coef(quantreg::rq(y ~ x + z, data = d)),
   "rq at 0.9" = with(list(m = quantreg::rq(y ~ x + z, 0.9, d)), c(coef(m), logLik(m))),
+  "rq's kernel errors" = coef(summary(quantreg::rq(y ~ x + z, data = d), se = "ker"))[, 2],
   "cv.glm" = boot::cv.glm(d, glm(y ~ x + g, data = d))$delta[1],
   "logistic" = c(tests(logit), AIC(logit)),
   "logistic profile" = suppressMessages(confint(logit)),
@@ -96,6 +97,7 @@ figures <- list(
   "mmrm with Kenward-Roger" =
     coef(summary(visits(method = "Kenward-Roger", vcov = "Kenward-Roger-Linear")))[, 2:3],
   "gls" = both(nlme::gls(y ~ x + g, d, weights = nlme::varIdent(form = ~ 1 | g))),
+  "lmList" = summary(nlme::lmList(y ~ x | g, d, pool = FALSE))$coefficients[, 1:2, "x"],
   "t.test" = with(t.test(y ~ h, d), c(stderr, parameter, p.value)),
   "pool" = with(summary(mice::pool(copies)), c(estimate, std.error, df)),
   "D1" = mice::D1(mice::as.mira(copies), mice::as.mira(imputed(y ~ x)))$result[1],

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from formulareg import NeweyWest, Repeated, Ridge, Sampling, compare, datasets, fit, pool
+from formulareg import NeweyWest, Repeated, Ridge, Sampling, compare, datasets, fit, fit_many, pool
 from formulareg.errors import without_warnings
 
 N = 120
@@ -154,6 +154,7 @@ CALLS = {
     "glmnet": lambda: of("y ~ x + z + u", lasso=0.2 * N).params,
     "rq": lambda: of("y ~ x + z", loss="absolute").params,
     "rq at 0.9": lambda: table(of("y ~ x + z", quantile=0.9), "estimate", "llf"),
+    "rq's kernel errors": lambda: of("y ~ x + z", loss="absolute").bse,
     "cv.glm": lambda: of().cross_validate(folds=N).mse,
     "logistic": lambda: table(logit(), "estimate se p", "aic"),
     "logistic profile": lambda: columns(logit().conf_int(method="profile"), "lower upper"),
@@ -184,6 +185,9 @@ CALLS = {
     "mmrm's F": lambda: visits().anova(3).F.iloc[-1],
     "mmrm with Kenward-Roger": lambda: table(visits(se="KR"), "se df"),
     "gls": lambda: table(of(variance="~ g")),
+    "lmList": lambda: columns(
+        fit_many("y ~ x", ROWS, by="g").table().xs("x", level="coefficient"), "estimate se"
+    ),
     "t.test": lambda: columns(of("y ~ h", variance="~ h").table()[1:], "se df p"),
     "pool": lambda: table(pooled(), "estimate se df"),
     "D1": lambda: pooled().anova().F["g"],
