@@ -57,15 +57,10 @@ def test_links_lead_somewhere(page):
 
 def test_the_call_for_each_outcome_runs():
     random = np.random.default_rng(0)
-    df = pd.DataFrame({"patient": np.arange(300) // 3, "week": np.arange(300) % 3})
-    df["firm"], df["year"], df["school"], df["arm"] = (
-        df.patient,
-        df.week,
-        df.patient,
-        df.patient % 2,
-    )
-    for name in ["y", "x", "age", "wage", "distance", "il6", "days", "years", "cost", "gene_1", "gene_2"]:
-        df[name] = random.gamma(5, size=300)
+    names = ["y", "x", "age", "wage", "distance", "il6", "days", "years", "cost", "gene_1"]
+    df = pd.DataFrame(random.gamma(5, size=(300, 10)), columns=names)  # synthetic
+    unit, time = np.divmod(np.arange(300), 3)
+    df = df.assign(patient=unit, firm=unit, school=unit, arm=unit % 2, week=time, year=time)
     df["educ"], df["falls"] = df.distance + random.normal(0, 0.5, 300), random.poisson(2, 300)
     df["died"], df["responded"] = random.integers(2, size=(2, 300))
     df["y"] += df.x
