@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Ints
+from formulareg.arrays import Ints, lies_within
+from formulareg.design.folds import dealt
 from formulareg.design.timeline import Timeline
-from formulareg.errors import FormulaRegError, NotAvailableError
+from formulareg.errors import FormulaRegError, NotAvailableError, check_whole
 from formulareg.estimate import Estimate
-from formulareg.numerics.solvers.settings import check_whole
 
 
 def assign_folds(fit: Estimate, count: int, groups: Any, seed: int) -> tuple[Ints, list[str]]:
@@ -27,7 +27,7 @@ def assign_folds(fit: Estimate, count: int, groups: Any, seed: int) -> tuple[Int
     kept = "single rows"
     if codes:
         # Whole wards keep their patients whole too. Of crossed groups, the first is taken.
-        whole = {n: [o for o in codes if _lies_within(codes[o], codes[n])] for n in codes}
+        whole = {n: [o for o in codes if lies_within(codes[o], codes[n])] for n in codes}
         name = max(whole, key=lambda name: len(whole[name]))
         units, kept = codes[name], f"whole groups of {name}"
         if split := [other for other in codes if other not in whole[name]]:
@@ -49,7 +49,7 @@ def assign_folds(fit: Estimate, count: int, groups: Any, seed: int) -> tuple[Int
         if roles.time:
             units = Timeline.of(sample, roles).periods.argsort().argsort()
         return units * count // size + 1, [f"{count:,} folds of consecutive rows."]
-    folds = np.random.default_rng(seed).permutation(size) % count + 1
+    folds = dealt(size, count, seed) + 1
     return folds[units], [f"{count:,} folds of {kept}, drawn with seed {seed}."]
 
 
@@ -63,9 +63,3 @@ def _codes(fit: Estimate, name: str) -> Ints:
             options=["groups"],
         )
     return sample.grouping(name)[0]
-
-
-def _lies_within(inner: Ints, outer: Ints) -> bool:
-    holders = np.zeros(int(inner.max()) + 1, dtype=outer.dtype)
-    holders[inner] = outer
-    return bool((holders[inner] == outer).all())

@@ -42,6 +42,8 @@ def preference(
     is_trusted &= not any(
         fit.is_penalised or fit.data.roles.cluster or fit.off_median for fit in fits
     )
+    # Unless the noise is Laplace, a median's AIC is too ready to take a larger model.
+    is_trusted &= not (all(fit.quantile for fit in fits) and (tests["df"] > 0).all())
     if is_trusted and np.isfinite(aic).all() and not comparison.unlike(fits):
         close = [
             (fit.parameter_count, score, name)

@@ -14,12 +14,15 @@ from formulareg.errors import (
     ConvergenceError,
     FormulaRegError,
     NotAvailableError,
+    check_whole,
     listing,
     warn,
     without_warnings,
 )
 from formulareg.estimate import Estimate
 from formulareg.estimate.capabilities import PenaltyPath
+from formulareg.estimate.distribution import VARIANCE
+from formulareg.estimate.parameters import MODEL_BASED
 from formulareg.estimators import (
     absolute,
     custom,
@@ -33,13 +36,12 @@ from formulareg.estimators.lasso.path import lasso_path
 from formulareg.estimators.least_squares.ridge_cv import ridge_path
 from formulareg.estimators.least_squares.row_space import row_space
 from formulareg.estimators.options import Options, Ridge
-from formulareg.families import Gaussian, for_response
+from formulareg.families import for_response
 from formulareg.formula.grouping import split_random
 from formulareg.inference.aliasing import dependencies
 from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.inference.covariance.sandwich import sandwich, with_row_df
 from formulareg.numerics.solvers.choose import resolve_solver
-from formulareg.numerics.solvers.settings import check_whole
 from formulareg.threads import blas_for
 
 MAX_ABSOLUTE_COLUMNS, MAX_ABSOLUTE_WORK = 300, 5e8  # rows × columns²
@@ -72,7 +74,7 @@ def estimator_for(options: Options) -> Estimator:
         return instruments
     if mixed.is_wanted(options):
         return mixed
-    if options.variance or options.family not in (None, Gaussian()):
+    if options.variance or not options.is_gaussian:
         return likelihood
     if options.loss == "absolute":
         return absolute
@@ -124,7 +126,7 @@ class Model:
         if terms := split_random(formula)[1]:
             options = replace(options, roles=replace(options.roles, random=terms))
         checked(options)
-        parts = {"variance": options.variance} if options.variance else {}
+        parts = {VARIANCE: options.variance} if options.variance else {}
         if options.instruments:
             parts[INSTRUMENTS] = f"~ {options.instruments.partition('~')[2].strip()}"
         parts |= {term.name: f"~ {term.effects}" for term in terms if term.has_slopes}
@@ -162,7 +164,7 @@ class Model:
             return estimator_for(self.options).fit(self.data, self.options, self.strength)
 
     def estimate(self) -> Estimate:
-        """The same, with no word on aliased columns."""
+        """As `fit`, but with no warning of aliased columns."""
         found = self._optimum()
         found.refits = self
         if found.shrinkage is not None and (path := self.tuning):
@@ -174,9 +176,9 @@ class Model:
             and found.distribution
             and not (found.df_resid or found.data.roles.cluster)
         ):
-            # A table with a row for each coefficient has nothing but its family to go by.
+            # With a coefficient for each row, no residuals are left for robust errors to use.
             found.covariance = replace(found.covariance, cautions=(_SATURATED,))
-        elif se not in ("classical", "information", "KR", "none"):
+        elif se not in MODEL_BASED:
             found.covariance = sandwich(found, se)
         elif se == "information" and found.covariance.is_erratic and not found.is_penalised:
             found.covariance = with_row_df(found)
@@ -273,11 +275,12 @@ def _path(data: ModelData, options: Options, include: float | None = None) -> Pe
 
 
 def _prepared(dataset: Dataset, options: Options) -> ModelData:
-    purpose = estimator_for(options).needs_all_rows(options)
-    if purpose := purpose or "NeweyWest" * isinstance(options.se, NeweyWest):
+    if purpose := estimator_for(options).needs_all_rows(options):
         dataset.whole(purpose)
+    elif isinstance(options.se, NeweyWest):
+        dataset.whole("NeweyWest")
     if options.instruments:
-        return with_instruments(dataset, prepare)
+        return with_instruments(dataset)
     if not (options.ridge or options.lasso):
         return prepare(dataset)
     ridge = options.ridge or Ridge(0.0, standardize=True)

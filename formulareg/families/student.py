@@ -8,12 +8,12 @@ import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats
+from formulareg.errors import check_positive
 from formulareg.families.base import Family
 from formulareg.families.differences import Derivatives
 from formulareg.families.gaussian import Gaussian
 from formulareg.families.location_scale import Curve, LocationScale
 from formulareg.families.stirling import LOG_ROOT_2PI, stirling_error
-from formulareg.numerics.solvers.settings import check_positive
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Student(LocationScale):
     @property
     def parameters(self) -> Mapping[str, str]:  # type: ignore[override]
         return {"sigma": "log_square"} | ({} if self.df else {"df": "log"})
+
+    @property
+    def argument(self) -> Any:
+        return self if self.df else self.name
 
     @property
     def title(self) -> str:
@@ -62,10 +66,8 @@ class Student(LocationScale):
         )
 
     def tail(self, z: Floats, is_upper: bool, **shape: Any) -> Curve:
-        nearer, (density, slope, bend) = (
-            special.stdtr(shape.get("df", self.df), -np.abs(z)),
-            self.density(z, **shape),
-        )
+        nearer = special.stdtr(shape.get("df", self.df), -np.abs(z))
+        density, slope, bend = self.density(z, **shape)
         # Where the chance underflows, it is near the density over the slope of the density's log.
         far = density - np.log(np.abs(slope) * (1 - bend / slope**2))
         logs = np.where(nearer > 1e-290, np.log(nearer), far)

@@ -5,19 +5,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, spans_of
 from formulareg.data.sources import Chunks
 from formulareg.design.dataset import Dataset
 from formulareg.design.model_data import ModelData
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, listing
 from formulareg.estimate import Estimate
-from formulareg.estimate.distribution import Distribution
+from formulareg.estimate.distribution import VARIANCE, Distribution
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.formula.recipe import Recipe
 from formulareg.inference import linear, wald
@@ -179,12 +178,14 @@ def _distribution(fits: Sequence[Estimate]) -> Distribution:
     for same in zip(*(own.parameters for own in every)):
         sets: list[Any] = [(own.values, own.root) for own in same]
         if same[0].spec is not None:
-            first, *_ = parts = [next(iter(own.data.parts.values())) for own in fits]
+            first, *_ = parts = [own.data.parts[VARIANCE] for own in fits]
             sets = [[first.shifted(p.unshifted(a)) for a in own] for p, own in zip(parts, sets)]
         values, root = pooled(fits, *zip(*sets))
         is_lost = np.any([own.is_lost for own in same], axis=0)
         parameters.append(replace(same[0], values=values, root=root, is_lost=is_lost))
-    return replace(every[0], parameters=tuple(parameters))
+    is_shared = all(own.tally == every[0].tally for own in every)
+    tally = every[0].tally if is_shared else {}
+    return replace(every[0], parameters=tuple(parameters), tally=tally)
 
 
 def _covariance(fits: Sequence[Estimate]) -> Covariance:
@@ -200,7 +201,7 @@ def _covariance(fits: Sequence[Estimate]) -> Covariance:
     def no_rows(size: int) -> Any:
         return sparse.csr_array((0, size))
 
-    spans = tuple(slice(*ends) for ends in pairwise([0, *accumulate(sizes)]))
+    spans = tuple(spans_of(sizes))
     withheld, borrowed = (joined(name, len(fits), no_rows) for name in ("withheld", "borrowed"))
     return Covariance(
         every[0].kind,

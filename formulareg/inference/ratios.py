@@ -39,6 +39,15 @@ def has_hazard_ratios(fit: Estimate) -> bool:
     )
 
 
+def require_hazard_ratios(fit: Estimate) -> None:
+    if not has_hazard_ratios(fit):
+        raise NotAvailableError(
+            'hazard ratios need family="weibull" with one σ for all rows: no variance= or '
+            "precision weights. Otherwise they change with time.",
+            options=["family", "variance"],
+        )
+
+
 def log_hazards(fit: Estimate, logs: Floats, whitened: Floats) -> tuple[Floats, Floats]:
     """From logs of time ratios. The error counts that of σ, whose parameter is log σ²."""
     assert fit.distribution is not None and fit.distribution.sigma is not None
@@ -49,12 +58,8 @@ def log_hazards(fit: Estimate, logs: Floats, whitened: Floats) -> tuple[Floats, 
 def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
     """Without the intercept, which is no ratio. A penalised fit has no limits or p-values."""
     check_choice("kind", kind, (None, "hazard"))
-    if kind == "hazard" and not has_hazard_ratios(fit):
-        raise NotAvailableError(
-            'hazard ratios need family="weibull" with one σ for all rows: no variance= or '
-            "precision weights. Otherwise they change with time.",
-            options=["family", "variance"],
-        )
+    if kind == "hazard":
+        require_hazard_ratios(fit)
     if fit.distribution and fit.distribution.family.ratio and not name_of(fit):
         raise NotAvailableError(
             f"ratios() is not given for {fit.method.label} with variance=, since σ then moves the "
@@ -69,18 +74,12 @@ def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.Dat
     logs, whitened = fit.coefficients.values, fit.coefficients.root
     if kind == "hazard":
         logs, whitened = log_hazards(fit, logs, whitened)
-    logs = np.where(aliasing.is_lost(fit), np.nan, logs)
-    errors = np.where(
-        np.isnan(logs) | fit.is_penalised, np.nan, linear.errors_of(fit.covariance, whitened)
-    )
-    df = linear.df_of(fit.covariance, np.nan_to_num(whitened))
-    margins = linear.critical_t(df, alpha) * errors
-    columns = {
-        "estimate": np.exp(logs),
-        "lower": np.exp(logs - margins),
-        "upper": np.exp(logs + margins),
-    }
-    columns["p"] = linear.two_sided_p(linear.t_values(logs, errors), df)
+    is_known = ~aliasing.is_lost(fit)
+    logs, errors, df = linear.Linearised(logs, whitened, is_known).estimates(fit.covariance)
+    errors = np.where(fit.is_penalised, np.nan, errors)
+    lower, upper = np.exp(logs + np.outer([-1, 1], linear.critical_t(df, alpha) * errors))
+    p = linear.two_sided_p(linear.t_values(logs, errors), df)
+    columns = {"estimate": np.exp(logs), "lower": lower, "upper": upper, "p": p}
     return pd.DataFrame(columns, fit.names)[~_is_baseline(fit)]
 
 

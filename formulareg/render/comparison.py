@@ -7,7 +7,8 @@ import pandas as pd
 
 from formulareg.diagnostics.preference import CLOSE, Preference
 from formulareg.estimate import Estimate
-from formulareg.inference import statistics
+from formulareg.estimate.parameters import Covariance
+from formulareg.inference import aliasing, statistics
 from formulareg.inference.mixed_comparison import is_reml
 from formulareg.render import numbers
 from formulareg.render.document import Block, Document, Facts, Table
@@ -60,8 +61,8 @@ def verdict(preferred: Preference) -> list[str]:
     if name is None:
         return [
             "No model can be preferred on this evidence.",
-            "Neither AIC nor the error of prediction is a valid guide for these fits, and the "
-            "tests do not single one out.",
+            "Neither AIC nor the leave-one-out error is a valid guide for these fits, and the "
+            "tests do not single one out. To choose one for prediction, cross-validate each.",
         ]
     choice = f"Model “{name}” is preferred."
     if scores is None:
@@ -160,15 +161,9 @@ def description(fit: Estimate) -> str:
         parts.append(f"{roles.weighting} weights {roles.weights}")
     if roles.absorb:
         parts.append(f"absorbing {', '.join(roles.absorb)}")
-    if fit.covariance.is_robust or fit.covariance.kind == "KR":
+    if fit.covariance.is_robust or fit.covariance.df_name != Covariance.df_name:
         parts.append(f"errors {fit.covariance.description}")
     return "; ".join(parts)
-
-
-def without_estimates(fit: Estimate) -> dict[str, str]:
-    """What stands in the place of each coefficient, if it has no estimate."""
-    aliased = {fit.spec.names[column]: "aliased" for column in fit.coefficients.aliased}
-    return dict.fromkeys(fit.names, "not finite") | aliased
 
 
 def _coefficient_rows(
@@ -177,7 +172,7 @@ def _coefficient_rows(
     """Two rows for each coefficient: its estimates, and their standard errors beneath."""
     columns = [[cell for term in table.index for cell in (term, "")]]
     for fit, name in zip(fits, names):
-        own, cells = without_estimates(fit), []
+        own, cells = aliasing.absences(fit), []
         for term, estimate, se in table[name][["estimate", "se"]].itertuples():
             if math.isnan(estimate):
                 cells += [own.get(term, ""), ""]

@@ -12,11 +12,10 @@ from formulareg.estimate.parameters import Covariance
 from formulareg.estimate.words import Verification
 from formulareg.estimators import least_squares
 from formulareg.estimators.lasso.path import fold_obstacle
-from formulareg.estimators.lasso.problem import Problem
+from formulareg.estimators.lasso.problem import LassoProblem
 from formulareg.estimators.least_squares.newton_check import log_likelihood
 from formulareg.estimators.least_squares.solution import Solution, as_estimate
 from formulareg.estimators.options import Options
-from formulareg.families import Gaussian
 from formulareg.numerics.lasso import GAP, not_solved
 from formulareg.numerics.solvers.base import Trace
 
@@ -24,7 +23,7 @@ from formulareg.numerics.solvers.base import Trace
 def check(options: Options) -> None:
     roles, ridge = options.roles, options.ridge
     for option, is_given in {
-        "family": options.family not in (None, Gaussian()),
+        "family": not options.is_gaussian,
         "variance": options.variance,
         "repeated": roles.repeated,
         "random effects": roles.random,
@@ -65,7 +64,7 @@ def needs_all_rows(options: Options) -> str:
 
 def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     """The strength is halved step by step, which keeps the set of columns small on the way."""
-    problem, trace = Problem.whole(data, options), Trace()
+    problem, trace = LassoProblem.whole(data, options), Trace()
     solver, limits = problem.solver, strength * problem.solver.scales
     halvings = np.log2(solver.largest) - np.log2(strength) if solver.largest > strength else 0
     for own in np.geomspace(max(solver.largest, strength), strength, math.ceil(halvings) + 2):
@@ -88,9 +87,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         np.empty(0),
         is_closed_form=False,
         trace=trace,
-        verification=Verification(
-            True, *gaps, math.nan, "duality", "active set", len(trace.rows) - 1
-        ),
+        verification=Verification(True, *gaps, math.nan, "duality", "active set", trace.iterations),
         sparse=shifted,
     )
     # A dropped column that pulls as hard as the kept ones, and is made from them, could stand in.

@@ -1,11 +1,10 @@
 """Rows as a table of visits by units. Units that came to the same visits sit side by side."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from formulareg.arrays import Floats, Ints, Mask
+from formulareg.arrays import Floats, Ints, Mask, spans_of
 from formulareg.design.groups import visit_order
 from formulareg.design.sample import Sample
 from formulareg.errors import FormulaRegError, listing
@@ -62,7 +61,7 @@ class VisitTable:
 
     def spans(self, width: int) -> list[slice]:
         """Each pattern's columns, in a table with this many values a unit."""
-        return [slice(*ends) for ends in pairwise([0, *(np.cumsum(self.counts) * width).tolist()])]
+        return spans_of((self.counts * width).tolist())
 
     def spread(self, rows: Floats) -> Floats:
         """visits × units × values, with zeros for the visits that were missed."""
@@ -74,6 +73,16 @@ class VisitTable:
         """Each pattern's own covariance, with the identity at its missed visits."""
         is_seen = self.patterns[:, :, None] & self.patterns[:, None]
         return np.where(is_seen, covariance, np.eye(len(covariance)))
+
+    def whiteners(self, covariance: Floats) -> tuple[float, Floats]:
+        """The log determinant over all the units, and each pattern's inverse Cholesky factor."""
+        covariances = self.of_patterns(covariance)
+        try:
+            lower = np.linalg.cholesky(covariances)
+        except np.linalg.LinAlgError:  # the infinite value turns the step down
+            return np.inf, covariances
+        log_det = 2 * float(self.counts @ np.log(lower.diagonal(axis1=1, axis2=2)).sum(axis=1))
+        return log_det, np.asarray(np.linalg.inv(lower))
 
     def times(self, matrices: Floats, table: Floats) -> Floats:
         """Each unit's visits, times the matrix of its pattern."""

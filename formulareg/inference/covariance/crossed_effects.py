@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Floats, Ints, lies_within
 from formulareg.design.sample import Sample
-from formulareg.numerics import panel
+from formulareg.numerics import absorb_levels
 from formulareg.numerics.absorb import Absorber
 
 _ROUNDING = 1e-9
@@ -33,29 +33,32 @@ class CrossedEffects:
         """None if no effect crosses. With `include_nested`, every effect counts as crossing."""
         clusters = sample.grouping(cluster)[0]
         effects = [sample.grouping(name)[0] for name in absorb]
-        inside = [not include_nested and panel.is_nested(codes, clusters) for codes in effects]
+        inside = [not include_nested and lies_within(codes, clusters) for codes in effects]
         crossed: list[Ints] = []
         # Years add nothing to the years of each region, so finer effects come first.
         for codes in sorted(
             (codes for codes, is_inside in zip(effects, inside) if not is_inside),
-            key=lambda codes: -panel.level_count(codes),
+            key=lambda codes: -absorb_levels.level_count(codes),
         ):
-            if not any(panel.is_nested(finer, codes) for finer in crossed):
+            if not any(lies_within(finer, codes) for finer in crossed):
                 crossed.append(codes)
         if not crossed:
             return None
         nested = [codes for codes, is_inside in zip(effects, inside) if is_inside]
-        weights = np.ones(sample.count) if sample.weights is None else sample.weights
+        weights = sample.weights_or_ones
         return cls(clusters, crossed, nested, weights, rank)
 
     @property
     def levels(self) -> int:
-        return sum(map(panel.level_count, self.crossed))
+        return sum(map(absorb_levels.level_count, self.crossed))
 
     def basis(self) -> Floats:
         """Orthonormal weighted columns for what the crossing effects add to the nested ones."""
         dummies = np.vstack(
-            [codes == np.arange(panel.level_count(codes))[:, None] for codes in self.crossed],
+            [
+                codes == np.arange(absorb_levels.level_count(codes))[:, None]
+                for codes in self.crossed
+            ],
             dtype=float,
         )
         dummies /= np.sqrt(dummies @ self.weights)[:, None]
@@ -76,7 +79,7 @@ class CrossedEffects:
         Those are of the weights, and then of the columns.
         """
         shape, columns = (
-            (panel.level_count(self.clusters), panel.level_count(codes)),
+            (absorb_levels.level_count(self.clusters), absorb_levels.level_count(codes)),
             [self.weights, *columns],
         )
         sums: list[Any]
@@ -106,8 +109,11 @@ class CrossedEffects:
 
     def shortfall(self) -> float:
         """How much further residuals shrink, on average, than those shifts make up for."""
-        rows, within = len(self.clusters), max(map(panel.level_count, self.nested), default=0)
-        levels = np.array(list(map(panel.level_count, self.crossed)))
+        rows, within = (
+            len(self.clusters),
+            max(map(absorb_levels.level_count, self.nested), default=0),
+        )
+        levels = np.array(list(map(absorb_levels.level_count, self.crossed)))
         made_up = 1 + float(np.sum(levels / (rows - levels)))
         return max((rows - within) / max(rows - self.rank, 1) / made_up, 1.0)
 

@@ -8,8 +8,7 @@ from typing import ClassVar, Protocol
 import pandas as pd
 
 from formulareg.arrays import Floats
-from formulareg.errors import ConvergenceError
-from formulareg.numerics.solvers.settings import check_flag, check_positive, check_whole
+from formulareg.errors import ConvergenceError, check_flag, check_positive, check_whole
 
 # The value stops resolving progress long before the gradient does. A rise below this share of
 # the starting value may be rounding error, so the slope decides whether such a step is good.
@@ -48,9 +47,13 @@ class Trace:
         self.points.append(point)
 
     @property
+    def iterations(self) -> int:
+        return len(self.rows) - 1
+
+    @property
     def kept(self) -> list[int]:
         """The iteration of each point."""
-        return [*range(0, len(self.rows) - 1, self.stride), len(self.rows) - 1]
+        return [*range(0, self.iterations, self.stride), self.iterations]
 
     def frame(self) -> pd.DataFrame:
         table = pd.DataFrame(self.rows, columns=["objective", "gradient_norm", "step"], dtype=float)

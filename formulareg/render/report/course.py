@@ -3,14 +3,14 @@
 import numpy as np
 from markupsafe import Markup
 
-from formulareg.inference import effects
+from formulareg.inference import variables
 from formulareg.inference.attendance import Attendance
 from formulareg.inference.course import MOST_VISITS, Course
 from formulareg.render import numbers
 from formulareg.render.document import Table
-from formulareg.render.numbers import UNDEFINED
+from formulareg.render.numbers import UNDEFINED, interval_cells
 from formulareg.render.plots import course as plots
-from formulareg.render.report.estimates import levels_of, limit_cells
+from formulareg.render.report.estimates import on_own_scale
 from formulareg.render.report.page import (
     Beside,
     Block,
@@ -37,10 +37,10 @@ def course_section(words: Wording, found: Course | None, is_drawn: bool) -> Sect
     pictures = [picture] * (not is_drawn)
     pictures += [plots.difference_panel(words, found)] if found.arm else []
     if found.schedule is None or len(found.times) > MOST_VISITS:
-        is_number = effects.levels_of(words.fit, found.time) is None
+        is_number = variables.levels_of(words.fit, found.time) is None
         step = -(-len(found.times) // MOST_VISITS)
         found = found.at(
-            effects.landmarks(words.fit, found.time) if is_number else found.times[::step]
+            variables.landmarks(words.fit, found.time) if is_number else found.times[::step]
         )
     if found.arm is None:
         return Section("Over time", [Beside(_means(words, found), None if is_drawn else picture)])
@@ -59,32 +59,30 @@ def _arms(words: Wording, found: Course | Attendance) -> list[list[str]]:
 
 
 def _means(words: Wording, found: Course) -> list[Block]:
-    (limits, notes), unit = levels_of(words, found.means), words.fitted_unit
-    unit += " since 1970-01-01" * words.is_date(words.outcome.name)
+    limits, notes = on_own_scale(words, found.means)
     by = [words.label(found.arm)] if found.arm else []
     rows = [
-        [_time(words, found, time), *name, *limit_cells(*limits[:, arm, place])]
+        [_time(words, found, time), *name, *interval_cells(limits[:, arm, place])]
         for place, time in enumerate(found.times)
         for arm, name in enumerate(_arms(words, found))
     ]
     table = Table([words.axis(found.time), *by, "Estimate", "95% CI"], rows, 1 + len(by))
-    if found.effect.averaged:
-        notes.append(f"Values are {words.averaged(found.effect)}.")
-    elif set(effects.predictors(words.fit)) - {found.time, found.arm}:
+    if found.curve.averaged:
+        notes.append(f"Values are {words.averaged(found.curve)}.")
+    elif set(variables.predictors(words.fit)) - {found.time, found.arm}:
         notes.append(
             "Other numbers are at their means over the rows, and other levels count equally."
         )
-    title = capitalised(words.fitted.removeprefix("the ")) + f" ({unit})" * bool(unit)
-    heading = Heading(f"{title} by {words.label(found.time)}")
+    heading = Heading(f"{words.fitted_title} by {words.label(found.time)}")
     return [heading, table, *[Note(" ".join(notes))] * bool(notes)]
 
 
 def _differences(words: Wording, found: Course) -> list[Block]:
     limits, blocks = words.outcome.change(found.differences[:3]), list[Block]()
-    header = [words.axis(found.time), capitalised(plots.difference_name(words)), "95% CI", "p"]
+    header = [words.axis(found.time), capitalised(words.difference), "95% CI", "p"]
     for other, name in enumerate(plots.comparisons(words, found)):
         rows = [
-            [_time(words, found, time), *limit_cells(*own), numbers.p_value(p)]
+            [_time(words, found, time), *interval_cells(own), numbers.p_value(p)]
             for time, own, p in zip(found.times, limits[:, other].T, found.differences[3, other])
         ]
         blocks += [Heading(f"Difference: {name}"), Table(header, rows)]

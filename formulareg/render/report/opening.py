@@ -11,17 +11,17 @@ from formulareg.design.variables import Variable
 from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import counted
 from formulareg.formula.recipe import columns_of
-from formulareg.inference import effects, findings, measures, observed
+from formulareg.inference import curves, findings, measures, observed, variables
 from formulareg.inference.outcome import follow_up
 from formulareg.inference.reference_grid import grid_of
 from formulareg.render import summary
 from formulareg.render.document import Facts, Table
-from formulareg.render.numbers import UNDEFINED, count, plain_number
+from formulareg.render.numbers import UNDEFINED, count, plain_number, rounded
 from formulareg.render.plots.effects import effect_panel, observed_panel
 from formulareg.render.plots.outcomes import survival_panel
 from formulareg.render.plots.panel import Panel
 from formulareg.render.report import sentences
-from formulareg.render.report.estimates import levels_of
+from formulareg.render.report.estimates import on_own_scale
 from formulareg.render.report.notes import outcome_notes, reading_notes
 from formulareg.render.report.page import (
     Alert,
@@ -54,13 +54,13 @@ def finding_section(
     dropout: Sequence[str] = (),
 ) -> Section:
     """`standing` is how the checks came out. `course` takes the place of the usual picture."""
-    fit, every = words.fit, effects.predictors(words.fit)
+    fit, every = words.fit, variables.predictors(words.fit)
     found, unstated = gathered.stated, _unstated(words, gathered)
     selection = _selection(words) if fit.lasso and every else []
     if found:
         lead = sentences.statement(words, found[0])
         # The effects hold the levels about which a difference in differences would be drawn.
-        picture = (course or _picture(words, found[0].effect)) if found[0].base is None else None
+        picture = (course or _picture(words, found[0].curve)) if found[0].base is None else None
     elif course:
         lead, picture = ["This is an event study, so its finding is the plot."], course
     else:
@@ -83,11 +83,11 @@ def finding_section(
         others = ["the model's other variables"] * (len(every) > 1)
         others += [words.label(effect.name) for effect in fit.effects]
         notes = reading_notes(words, found, others)
-        covered = {*gathered.swallowed, *(own.effect.name for own in found)}
+        covered = {*gathered.swallowed, *(own.curve.name for own in found)}
         if more := len(every) - len(covered):
             notes += f" The coefficients cover {counted(more, 'more variable')}."
         closing.append(Note(notes))
-    changes = [change for own in found for change in (*own.changes, *own.by_group)]
+    changes = [change for own in found for change in own.every_change]
     cautions, details = _cautions(words)
     warned = [*cautions, *_warnings(words, dropout), *_beyond_follow_up(words, changes), *warnings]
     # The fit explains its coefficients, and every one of them may have an error.
@@ -105,7 +105,7 @@ def finding_section(
 
 def _selection(words: Wording) -> list[Block]:
     """What the lasso kept and dropped, and what that does not mean."""
-    every, kept = effects.predictors(words.fit), dict.fromkeys(effects.kept(words.fit))
+    every, kept = variables.predictors(words.fit), dict.fromkeys(variables.kept(words.fit))
     names, dropped = (
         in_words([*map(words.label, own)], _MOST_SELECTED)
         for own in (kept, [name for name in every if name not in kept])
@@ -121,9 +121,9 @@ def _selection(words: Wording) -> list[Block]:
     ]
 
 
-def _picture(words: Wording, effect: effects.Effect) -> Panel | None:
-    curves = optional(survival_panel, words, effect.name) if words.outcome.kind == "time" else None
-    return curves or optional(effect_panel, words, measures.Fitted(words.fit, effect))
+def _picture(words: Wording, curve: curves.Curve) -> Panel | None:
+    panel = optional(survival_panel, words, curve.name) if words.outcome.kind == "time" else None
+    return panel or optional(effect_panel, words, measures.Fitted(words.fit, curve))
 
 
 def _unstated(words: Wording, gathered: findings.Findings) -> list[Block]:
@@ -144,18 +144,18 @@ def _without_predictors(words: Wording) -> str:
     has_offset = fit.spec.recipe.offsets and words.outcome.exposure is None
     if fit.effects or has_offset or (fitted := optional(measures.overall, fit)) is None:
         return "The model has no predictors, so there is no link to describe."
-    limits, name = levels_of(words, fitted)[0], words.outcome.name
+    limits, name = on_own_scale(words, fitted)[0], words.outcome.name
     if words.is_date(name):
         value, lower, upper = (UNDEFINED if np.isnan(v) else words.value(name, v) for v in limits)
     else:
-        value, lower, upper = sentences.rounded(*limits)
+        value, lower, upper = rounded(*limits)
         if words.outcome.scale == "share":
             value, lower, upper = f"{value}%", f"{lower}%", f"{upper}%"
         else:
             value = sentences.fitted_amount(words, value)
     interval = "" if math.isnan(limits[1]) else f" (95% CI {lower} to {upper})"
     subject = capitalised(words.fitted)
-    if effects.is_withheld(fit, limits):
+    if curves.is_withheld(fit, limits):
         return f"{subject} is estimated at {value}, but has {NO_ERROR}."
     return Markup("{} is <strong>{}</strong>{}.").format(subject, value, interval)
 
@@ -278,14 +278,14 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
 def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
     """Events and the like: in all, and by each category in the finding if every row is at hand."""
     fit = words.fit
-    whole = optional(observed.groups_of, fit, None) if fit.distribution else None
+    whole = optional(observed.strata_of, fit, None) if fit.distribution else None
     if whole is None or len(whole.members[0]) < fit.data.rows:
         return [Facts(fit.method.facts)] if fit.distribution and fit.method.facts else []
     parts = [(["All"], whole)]
     for name in focus:
-        if 0 < len(levels := effects.levels_of(fit, name) or []) <= _MOST_LEVELS:
+        if 0 < len(levels := variables.levels_of(fit, name) or []) <= _MOST_LEVELS:
             names = [f"{words.label(name)}: {words.value(name, level)}" for level in levels]
-            parts.append((names, observed.groups_of(fit, name)))
+            parts.append((names, observed.strata_of(fit, name)))
     rows: list[list[str]] = []
     for names, groups in parts:
         tallies = observed.tallies(fit, groups)
@@ -302,7 +302,7 @@ def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
 
 
 def _level_counts(words: Wording, name: str) -> str:
-    counts = effects.level_counts(words.fit, name)
+    counts = variables.level_counts(words.fit, name)
     sizes = counts.values()
     if len(counts) > _MOST_LEVELS:
         extent = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from formulareg.diagnostics.conclusions import Targets
 from formulareg.diagnostics.sensitivity import CHANGES, NOT_TESTED, PARTLY, examine, plain_name
-from formulareg.inference import effects
+from formulareg.inference import curves
 from formulareg.inference.findings import Finding, coefficient_of
 from formulareg.render.document import Table
 from formulareg.render.numbers import p_value, significant, written_out
@@ -35,9 +35,9 @@ class Scenarios:
         self.words, self.labels = words, dict(words.coefficients)
         self.stated: list[str] = []
         names: list[str] = []
-        rows, families = [], effects.families(fit).tolist()
+        rows, families = [], curves.families(fit).tolist()
         for found in findings:
-            for change in (*found.changes, *found.by_group):
+            for change in found.every_change:
                 if math.isnan(change.lower):
                     continue
                 name, label = coefficient_of(fit, found, change), name_of(words, found, change)
@@ -59,7 +59,7 @@ class Scenarios:
         )
         self.is_adjusted = max(families) > 2
         self.table = (
-            optional(examine, fit, targets, names, effects.ALPHA, words.name) if is_wanted else None
+            optional(examine, fit, targets, names, curves.ALPHA, words.name) if is_wanted else None
         )
 
     def warnings(self) -> list[str]:
@@ -70,7 +70,7 @@ class Scenarios:
         fragile = table[table["verdict"] == CHANGES]
         link = Markup('{} <a href="#sensitivity">See which.</a>')
         for is_settled, text in _FRAGILE.items():
-            own = fragile.index[(fragile["p"] < effects.ALPHA) == is_settled]
+            own = fragile.index[(fragile["p"] < curves.ALPHA) == is_settled]
             if names := [f"“{self.labels[name]}”" for name in own]:
                 found.append(link.format(text.format(in_words(names, 4))))
         return [*found]
@@ -136,8 +136,7 @@ def _blocks(
             "biased if drop-out depends on earlier outcomes."
         )
     notes += [f"Tests of differences between levels {TUKEY}."] * is_adjusted
-    link = words.fit.distribution.family.link if words.fit.distribution else "identity"
-    if link != "identity":
+    if words.outcome.link != "identity":
         notes.append(f"Estimates are differences in {words.linked}.")
     elif words.outcome.scale == "log":
         notes.append("Estimates are on the log scale.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from formulareg.inference import coefficients, ratios
+from formulareg.inference import aliasing, coefficients, ratios
 from formulareg.render.numbers import UNDEFINED, rounded_ratio, significant
 from formulareg.render.tables.sheet import Numeric
 from formulareg.render.wording import Wording
@@ -40,7 +40,7 @@ class Style:
 
 
 @dataclass(frozen=True)
-class Column:
+class FitColumn:
     name: str
     words: Wording
     measure: str  # what the estimates are, such as "Odds ratio"
@@ -48,7 +48,7 @@ class Column:
     numbers: Mapping[str, Mapping[str, float]]  # by coefficient; NaN for what the fit lacks
 
     @classmethod
-    def of(cls, name: str, words: Wording, as_ratios: bool | str, alpha: float) -> "Column":
+    def of(cls, name: str, words: Wording, as_ratios: bool | str, alpha: float) -> "FitColumn":
         fit, outcome = words.fit, words.outcome
         kind = "hazard" if as_ratios == "hazard" and outcome.has_hazards else None
         is_ratio = bool(as_ratios and outcome.ratio)
@@ -70,9 +70,7 @@ class Column:
             return "no ratio"
         if not math.isnan(self.numbers[coefficient]["estimate"]):
             return None
-        fit = self.words.fit
-        is_aliased = fit.spec.names.index(coefficient) in fit.coefficients.aliased
-        return "aliased" if is_aliased else "not finite"
+        return aliasing.absences(self.words.fit).get(coefficient, "not finite")
 
     def cells(self, coefficient: str | None, style: Style) -> list[str]:
         """The estimate and then each statistic. Inline, only a p-value has a cell of its own."""
