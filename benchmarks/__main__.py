@@ -48,7 +48,7 @@ PACKAGES = [
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; by default all")
-    parser.add_argument("--only", default="", help="just the workloads whose names contain this")
+    parser.add_argument("--only", default="", help="just the workloads that match this pattern")
     parser.add_argument(
         "--nist", type=Path, default=Path("../shared/reference/nist"), help="the NIST sets' folder"
     )

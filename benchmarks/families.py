@@ -19,7 +19,7 @@ from benchmarks.r_peers import in_r
 from benchmarks.synthetic import formula, outcomes, predictors
 from formulareg import fit
 
-SIZES = (500, 20_000, 1_000_000)
+SIZES = (500, 1_000_000)
 _MOST_FOR_LIFELINES = 100_000  # rows; it is timed on these, and that is scaled up
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -95,10 +96,10 @@ def header(*cells: str) -> None:
 
 
 def race(workloads: Iterable[Workload], only: str = "") -> None:
-    """Print a Markdown table with a row for each workload whose name contains `only`."""
+    """Print a Markdown table with a row for each workload whose name matches `only`."""
     header("Workload", "formulareg", "Peers", "Speed-up", "Goal", "Answers differ by", "Bare calls")
     for workload in workloads:
-        if only not in workload.name:
+        if not re.search(only, workload.name):
             continue
         ours, answer = measure(workload.ours, workload.make)
         peers, failed = {}, []

@@ -1,5 +1,6 @@
 """Every model beyond least squares on one set of data, at three sizes and as it grows."""
 
+import re
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -208,6 +209,7 @@ def commands(folder: Path) -> Iterator[Workload]:
                 for option, value in case.options.items()
                 for word in (f"--{option}", *(value if isinstance(value, tuple) else [value]))
             ]
+            flags += ["--no-stream"] * bool({"repeated", "quantile"} & set(case.options))
             yield Workload(
                 f"New process: {case.name}, {rows:,} rows",
                 lambda seed, rows=rows: _csv(rows, folder),
@@ -290,7 +292,7 @@ def members(folder: Path) -> Iterator[Workload]:
 def growth(only: str = "") -> None:
     """Cost may grow tenfold with rows or groups, and a hundredfold with columns."""
     header("Model", "Time, memory", "10× rows", "10× columns", "10× groups")
-    for case in (own for own in [Case("Least squares", "y ~ {}", {}), *CASES] if only in own.name):
+    for case in (own for own in [Case("Least squares", "y ~ {}", {}), *CASES] if re.search(only, own.name)):
         is_repeated = "repeated" in case.options  # each patient keeps five visits
 
         def cost(rows: int, columns: int, groups: int, case: Case = case) -> tuple[float, int]:

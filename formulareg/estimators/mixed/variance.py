@@ -17,6 +17,8 @@ from formulareg.estimate.distribution import VARIANCE
 from formulareg.estimators.mixed.structure import Basis, Products, Slopes
 from formulareg.numerics.matrix import Matrix
 
+_COPIES = 4  # of a block, that a task holds at once
+
 
 @dataclass(frozen=True)
 class LogVariance:
@@ -94,7 +96,7 @@ def _sum_rows(
         parts = task(rows, columns[span], logs[span], copies[span])
         return np.fromiter(parts, object, len(parts))
 
-    return matrix.sum_blocks(on_block, sparse=True, width=basis.root.shape[1])
+    return matrix.sum_blocks(on_block, sparse=True, width=_COPIES * basis.root.shape[1])
 
 
 def _products(rows: Floats, columns: Floats, logs: Floats, copies: Floats) -> tuple[Any, ...]:
