@@ -292,7 +292,9 @@ def members(folder: Path) -> Iterator[Workload]:
 def growth(only: str = "") -> None:
     """Cost may grow tenfold with rows or groups, and a hundredfold with columns."""
     header("Model", "Time, memory", "10× rows", "10× columns", "10× groups")
-    for case in (own for own in [Case("Least squares", "y ~ {}", {}), *CASES] if re.search(only, own.name)):
+    for case in (
+        own for own in [Case("Least squares", "y ~ {}", {}), *CASES] if re.search(only, own.name)
+    ):
         is_repeated = "repeated" in case.options  # each patient keeps five visits
 
         def cost(rows: int, columns: int, groups: int, case: Case = case) -> tuple[float, int]:

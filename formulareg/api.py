@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Never
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Never
 
 import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.errors import FormulaRegError, NotAvailableError, user_facing
-from formulareg.estimators.log_likelihood import LogLikelihood, log_likelihood_of
 from formulareg.estimators.model import Model, checked
 from formulareg.estimators.options import Frequency, Lasso, Ridge, Sampling, make_options
 from formulareg.families import Family
@@ -21,6 +20,9 @@ from formulareg.numerics.solvers.base import Solver
 from formulareg.numerics.solvers.choose import resolve_solver
 from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.results import Results
+
+if TYPE_CHECKING:
+    from formulareg.estimators.log_likelihood import LogLikelihood
 
 
 @user_facing
@@ -138,7 +140,9 @@ class _Likelihood:
         return f"<{type(self).__name__} {data.spec.recipe.formula!r} on {data.rows:,} rows>"
 
     @cached_property
-    def _function(self) -> LogLikelihood:
+    def _function(self) -> "LogLikelihood":
+        from formulareg.estimators.log_likelihood import log_likelihood_of
+
         return log_likelihood_of(self._model)
 
     @property

@@ -13,7 +13,7 @@ import pandas as pd
 from formulareg import equivalents
 from formulareg.arrays import Floats
 from formulareg.design.sample import Dropped
-from formulareg.diagnostics import conditioning, influence
+from formulareg.diagnostics import conditioning
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import Verification
@@ -21,7 +21,6 @@ from formulareg.formula.binding import callers_scope
 from formulareg.inference import (
     aliasing,
     anova,
-    average_effects,
     coefficients,
     identification,
     means,
@@ -29,22 +28,20 @@ from formulareg.inference import (
     random_effects,
     ratios,
     statistics,
-    subgroups,
 )
-from formulareg.inference.average_effects import Question
 from formulareg.inference.prediction import Predictor
 from formulareg.inference.retransformation import outcome_means
 from formulareg.inference.wald import Wald
 from formulareg.render import summary
 from formulareg.render.document import Document
 from formulareg.render.numbers import significant
-from formulareg.render.subgroups import Subgroups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from formulareg.numerics.solvers.base import Solver
     from formulareg.render.cross_validation import CrossValidation
+    from formulareg.render.subgroups import Subgroups
 
 T = TypeVar("T")
 _TEXT = pd.Index([""]).dtype  # naming it saves pandas the time to infer it
@@ -338,6 +335,8 @@ class Results:
     @_member
     def loo_mse(self) -> float:
         """The mean squared error of predicting each row from all the others."""
+        from formulareg.diagnostics import influence
+
         return influence.loo_mse(self._fit)
 
     @_member
@@ -348,6 +347,8 @@ class Results:
     @_member
     def quantile_resid(self) -> pd.Series:
         """Each outcome's place in its fitted distribution: standard normal, if that fits."""
+        from formulareg.diagnostics import influence
+
         return self._by_row("quantile_resid", influence.quantile_residuals)
 
     @_member
@@ -505,8 +506,10 @@ class Results:
         `alternative` can be "greater" or "less", for a one-sided test against `margin`, which is
         no effect by default.
         """
+        from formulareg.inference.average_effects import Question, effect
+
         more = reference, time, quantile, adjust, margin, alternative, alpha
-        return average_effects.effect(self._fit, Question(variable, by, at, scale, *more))
+        return effect(self._fit, Question(variable, by, at, scale, *more))
 
     @user_facing
     def estimate(
@@ -524,12 +527,16 @@ class Results:
         return coefficients.combinations(self._fit, combination, margin, alternative, alpha)
 
     @user_facing
-    def subgroups(self, variable: str, by: str | Sequence[str], **options: Any) -> Subgroups:
+    def subgroups(self, variable: str, by: str | Sequence[str], **options: Any) -> "Subgroups":
         """A variable's effect in each subgroup, with `n` and `interaction_p`, and `.plot()`.
 
         The model is fitted again with each of `by` and its interaction. One can be any column of
         the data, or an expression such as "age > 65". The options are those of `effect`.
         """
+        from formulareg.inference import subgroups
+        from formulareg.inference.average_effects import Question
+        from formulareg.render.subgroups import Subgroups
+
         asked = Question(variable, **options)
         return Subgroups.of(
             self._fit, asked, subgroups.table(self._fit, asked, by, callers_scope())
@@ -540,6 +547,8 @@ class Results:
     @user_facing
     def influence(self) -> pd.DataFrame:
         """By row: `leverage`, `student_resid`, `cooks_d`, `std_resid`, `dffits`, `loo_resid`."""
+        from formulareg.diagnostics import influence
+
         return influence.influence(self._fit)
 
     @user_facing

@@ -23,16 +23,7 @@ from formulareg.estimate import Estimate
 from formulareg.estimate.capabilities import PenaltyPath
 from formulareg.estimate.distribution import VARIANCE
 from formulareg.estimate.parameters import MODEL_BASED
-from formulareg.estimators import (
-    absolute,
-    custom,
-    instruments,
-    lasso,
-    least_squares,
-    likelihood,
-    mixed,
-)
-from formulareg.estimators.lasso.path import lasso_path
+from formulareg.estimators import custom, least_squares, mixed
 from formulareg.estimators.least_squares.ridge_cv import ridge_path
 from formulareg.estimators.least_squares.row_space import row_space
 from formulareg.estimators.options import Options, Ridge
@@ -68,15 +59,24 @@ class Estimator(Protocol):
 
 
 def estimator_for(options: Options) -> Estimator:
+    """Each is imported when it is first wanted, which keeps a plain fit quick to start."""
     if options.lasso:
+        from formulareg.estimators import lasso
+
         return lasso
     if options.instruments:
+        from formulareg.estimators import instruments
+
         return instruments
     if mixed.is_wanted(options):
         return mixed
     if options.variance or not options.is_gaussian:
+        from formulareg.estimators import likelihood
+
         return likelihood
     if options.loss == "absolute":
+        from formulareg.estimators import absolute
+
         return absolute
     return least_squares if options.loss == "squared" and not options.penalty else custom
 
@@ -269,6 +269,8 @@ class Model:
 
 def _path(data: ModelData, options: Options, include: float | None = None) -> PenaltyPath:
     if options.lasso:
+        from formulareg.estimators.lasso.path import lasso_path
+
         return lasso_path(data, options, include)
     assert options.ridge is not None
     return ridge_path(data, options.ridge, include)

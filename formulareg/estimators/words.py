@@ -105,3 +105,10 @@ def as_code(value: Any) -> str:
     if isinstance(value, Family):  # its own repr could hold anything
         return f"{type(value).__name__}()"
     return "schedule" if callable(value) else str(value)
+
+
+def mixed_label(options: Options) -> str:
+    roles = options.roles
+    if roles.random or roles.repeated:
+        return "random effects" if roles.random else "repeated="
+    return 'se="KR"' if options.se == "KR" else "reml=True" if options.reml else "variance="

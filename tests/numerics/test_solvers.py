@@ -376,6 +376,15 @@ def test_progress_shows_only_on_a_terminal_after_a_delay(terminal, delay, shown,
     assert ("Conjugate gradient" in screen.getvalue()) == shown
 
 
+def test_a_plain_fit_loads_no_other_model():
+    code = (
+        "import sys, formulareg as fr; str(fr.fit('y ~ age', fr.datasets.remission()).summary());"
+        "names = 'likelihood', 'lasso', 'mixed.estimate';"
+        "print(*{'scipy.sparse', *(f'formulareg.estimators.{n}' for n in names)} & {*sys.modules})"
+    )
+    assert not subprocess.check_output([sys.executable, "-c", code]).strip()
+
+
 def test_importing_the_solvers_loads_nothing_slow():
     code = (
         "import sys, formulareg.numerics.solvers.choose, formulareg.numerics.solvers.absolute;"

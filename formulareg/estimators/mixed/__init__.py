@@ -1,9 +1,10 @@
 """The Gaussian likelihood of rows that belong together, by REML or maximum likelihood."""
 
+from formulareg.design.model_data import ModelData
 from formulareg.errors import FormulaRegError
-from formulareg.estimators.mixed.account import label
-from formulareg.estimators.mixed.estimate import fit
+from formulareg.estimate import Estimate
 from formulareg.estimators.options import Options, check_newton_only
+from formulareg.estimators.words import mixed_label as label
 
 __all__ = ["check", "default_se", "fit", "is_wanted", "label", "needs_all_rows"]
 
@@ -72,3 +73,9 @@ def needs_all_rows(options: Options) -> str:
     if terms and options.variance:
         return "variance= with random effects"
     return "more than one grouping factor" * (len({frozenset(t.columns) for t in terms}) > 1)
+
+
+def fit(data: ModelData, options: Options, strength: float) -> Estimate:
+    from formulareg.estimators.mixed import estimate  # every fit asks `is_wanted`, and few get here
+
+    return estimate.fit(data, options, strength)

@@ -20,13 +20,6 @@ _FEW_GROUPS = 5
 _NO_RESIDUAL = 1e-6  # as a share of the groups' variance
 
 
-def label(options: Options) -> str:
-    roles = options.roles
-    if roles.random or roles.repeated:
-        return "random effects" if roles.random else "repeated="
-    return 'se="KR"' if options.se == "KR" else "reml=True" if options.reml else "variance="
-
-
 def describe(options: Options, setting: MixedSetting, mixed: Mixed) -> Method:
     roles, facts = setting.data.roles, []
     how = "restricted maximum likelihood (REML)" if mixed.is_reml else "maximum likelihood"
@@ -45,7 +38,7 @@ def describe(options: Options, setting: MixedSetting, mixed: Mixed) -> Method:
         options,
         setting.data.spec,
         name=f"{kind.capitalize()} ({'REML' if mixed.is_reml else how}){detail}",
-        label=label(options),
+        label=words.mixed_label(options),
         summed="−restricted log-likelihood" if mixed.is_reml else "−log-likelihood",
         regression=kind if roles.groups else f"{kind} regression{detail}",
         estimation=f"Estimation was by {how}.",
