@@ -15,6 +15,8 @@ NIST = reference_cases(
     "nist/certified.json",
     lambda sets: [{"id": name, **case} for kind in sets.values() for name, case in kind.items()],
 )
+# Without the reference files there is only a placeholder, which skips.
+REGRESSIONS = [c for c in NIST if not c.values[0] or "params" in c.values[0]["attainable_digits"]]
 
 
 def digits(found, certified):
@@ -34,7 +36,7 @@ def test_nist_within_one_digit_of_attainable(case):
         assert digits(getattr(result, member), case[member]) >= attainable - 1, member
 
 
-@pytest.mark.parametrize("case", [c for c in NIST if "params" in c.values[0]["attainable_digits"]])
+@pytest.mark.parametrize("case", REGRESSIONS)
 def test_nist_among_many_fits(case):
     data = pd.read_csv(REFERENCE / "nist" / f"{case['id']}.csv", dtype=str).map(float)
     both = pd.concat([data.assign(part="own"), (data + 1e6).assign(part="far")])
