@@ -63,7 +63,9 @@ def test_a_robust_profile_limit_is_right_or_else_the_test_keeps_absurd_values(si
             rows = shape * logs - np.exp(logs) - np.log(data["y"]) - special.gammaln(shape)
             return -rows.sum()
 
-        return 2 * (result.llf + optimize.minimize(loss, [0, -3], method="Powell", tol=1e-10).fun)
+        with np.errstate(over="ignore", invalid="ignore"):  # the search tries absurd slopes
+            least = optimize.minimize(loss, [0, -3], method="Powell", tol=1e-10).fun
+        return 2 * (result.llf + least)
 
     lower, upper = result.conf_int(method="profile").loc["Intercept"]
     if size == 30:

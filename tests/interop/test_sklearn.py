@@ -218,7 +218,9 @@ def test_scikit_learns_own_checks():
 
     found = estimator_checks.check_estimator(FormulaRegressor(), on_fail=None)
     failed = {own["check_name"]: own["exception"] for own in found if own["status"] == "failed"}
-    assert len(found) > 50 and list(failed) == ["check_sample_weight_equivalence_on_dense_data"]
+    # Older releases of scikit-learn run that check on a sparse copy too.
+    kinds = {name.replace("_sparse_", "_dense_") for name in failed}
+    assert len(found) > 50 and kinds == {"check_sample_weight_equivalence_on_dense_data"}
     assert "31 columns but only" in str(*failed.values())
     estimator_checks.check_estimator(FormulaRegressor(ridge=1.0))
 

@@ -378,9 +378,10 @@ def test_progress_shows_only_on_a_terminal_after_a_delay(terminal, delay, shown,
 
 def test_a_plain_fit_loads_no_other_model():
     code = (
-        "import sys, formulareg as fr; str(fr.fit('y ~ age', fr.datasets.remission()).summary());"
+        "import sys, scipy.linalg; known = {*sys.modules}; import formulareg as fr;"
+        "str(fr.fit('y ~ age', fr.datasets.remission()).summary()); new = {*sys.modules} - known;"
         "names = 'likelihood', 'lasso', 'mixed.estimate';"
-        "print(*{'scipy.sparse', *(f'formulareg.estimators.{n}' for n in names)} & {*sys.modules})"
+        "print(*{'scipy.sparse', *(f'formulareg.estimators.{n}' for n in names)} & new)"
     )
     assert not subprocess.check_output([sys.executable, "-c", code]).strip()
 

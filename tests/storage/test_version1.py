@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 from formulareg import FormulaRegError, NotAvailableError, load
 from formulareg.storage.document import checksum
@@ -36,6 +37,10 @@ def test_the_files_are_there():
     assert len(FILES) == 13
 
 
+# Older releases of scipy give t's quantiles, and so every interval, to about eight digits.
+HAS_COARSE_QUANTILES = abs(special.stdtr(44, special.stdtrit(44, 0.975)) - 0.975) > 1e-13
+
+
 @pytest.mark.parametrize(("path", "answers"), FILES)
 def test_a_file_gives_its_writers_answers(path, answers, tmp_path):
     assert json.loads(path.read_text())["version"] == 1
@@ -50,7 +55,10 @@ def test_a_file_gives_its_writers_answers(path, answers, tmp_path):
                     eval(f"result.{question}", names)
             else:
                 found = np.ravel(eval(f"result.{question}", names))
-                assert_allclose(found, expected, rtol=1e-9, atol=1e-13, err_msg=question)
+                is_coarse = HAS_COARSE_QUANTILES and question not in ("params", "bse")
+                assert_allclose(
+                    found, expected, rtol=1e-7 if is_coarse else 1e-9, atol=1e-13, err_msg=question
+                )
 
 
 @pytest.mark.parametrize(
