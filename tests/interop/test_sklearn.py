@@ -216,13 +216,18 @@ def test_scikit_learns_own_checks():
     """One of them fits more columns than rows, which has no single answer without ridge."""
     from sklearn.utils import estimator_checks
 
-    found = estimator_checks.check_estimator(FormulaRegressor(), on_fail=None)
-    failed = {own["check_name"]: own["exception"] for own in found if own["status"] == "failed"}
-    # Older releases of scikit-learn run that check on a sparse copy too.
-    kinds = {name.replace("_sparse_", "_dense_") for name in failed}
-    assert len(found) > 50 and kinds == {"check_sample_weight_equivalence_on_dense_data"}
-    assert "31 columns but only" in str(*failed.values())
-    estimator_checks.check_estimator(FormulaRegressor(ridge=1.0))
+    def failures(**options):
+        found = estimator_checks.check_estimator(FormulaRegressor(**options), on_fail=None)
+        failed = {o["check_name"]: str(o["exception"]) for o in found if o["status"] == "failed"}
+        # scikit-learn 1.6 runs this one even if the tags say that sparse data is refused.
+        refusal = failed.pop("check_sample_weight_equivalence_on_sparse_data", None)
+        assert len(found) > 50 and (refusal is None or "X is sparse" in refusal)
+        return failed
+
+    ((name, message),) = failures().items()
+    assert name == "check_sample_weight_equivalence_on_dense_data"
+    assert "31 columns but only" in message
+    assert not failures(ridge=1.0)
 
 
 def test_feature_names_and_a_quantile(df):
