@@ -110,6 +110,11 @@ class Covariance:
         return self.kind not in MODEL_BASED
 
     @property
+    def is_model_based(self) -> bool:
+        """Whether the scores are taken to vary as the model says, as a likelihood ratio does."""
+        return not self.is_robust or self.kind == "kernel"
+
+    @property
     def has_own_df(self) -> bool:
         """Whether each combination of coefficients has degrees of freedom of its own."""
         return self.kind in ("jackknife", "sandwich", "CR2") or bool(self.satterthwaite)
