@@ -16,8 +16,12 @@ from formulareg.progress import progress
 ALL_ROWS_REMEDY = "Load the data as one frame, or pass File(path, stream=False) for a file."
 
 
-def in_chunks(purpose: str, *options: str) -> NotAvailableError:
-    return NotAvailableError(
+class InChunksError(NotAvailableError):
+    """Something needs all the rows at once, and the data is a stream."""
+
+
+def in_chunks(purpose: str, *options: str) -> InChunksError:
+    return InChunksError(
         f"{purpose} needs all the rows at once, and this data comes in chunks. {ALL_ROWS_REMEDY}",
         options=[*options, "stream"],
     )
@@ -62,24 +66,42 @@ class Source:
             return Chunks(origin.read(names))
         if isinstance(origin, Stream):
             check_columns(names, origin.names, ())
-        else:
-            check_columns(names, dict.fromkeys(origin.names), origin.names)
-            if not origin.is_large(list(names)):
-                return Chunks(Frame(origin.read(list(names)), private=True).read(names))
-            if isinstance(origin, Relation):
-                origin = FunctionStream(partial(origin.chunks, names))
-            else:
-                origin = FileStream(origin, in_threads)
-        return Chunks(None, origin, names)
+            return Chunks(None, origin, names)
+        check_columns(names, dict.fromkeys(origin.names), origin.names)
+
+        def load() -> Chunk:
+            return Frame(origin.read(names), private=True).read(names)
+
+        if not origin.is_large(names):
+            return Chunks(load())
+        if isinstance(origin, Relation):
+            return Chunks(None, FunctionStream(partial(origin.chunks, names)), names, load)
+        is_chosen = origin.file.stream
+        return Chunks(None, FileStream(origin, in_threads), names, None if is_chosen else load)
 
 
 class Chunks:
-    """The selected columns, with one way to go over them however many chunks there are."""
+    """The selected columns, with one way to go over them however many chunks there are.
+
+    `load` reads them whole after all. Only data that is streamed for its size alone has it.
+    """
 
     def __init__(
-        self, whole: Chunk | None, stream: Stream | None = None, names: Sequence[str] = ()
+        self,
+        whole: Chunk | None,
+        stream: Stream | None = None,
+        names: Sequence[str] = (),
+        load: Callable[[], Chunk] | None = None,
     ) -> None:
-        self.whole, self.stream, self.columns = whole, stream, names
+        self.whole, self.stream, self.columns, self.load = whole, stream, names, load
+
+    def held(self, purpose: str, *options: str) -> Chunk:
+        """All the rows, for a purpose that cannot work in chunks."""
+        if self.whole is not None:
+            return self.whole
+        if self.load is None:
+            raise in_chunks(purpose, *options)
+        return self.load()
 
     def first(self, task: Callable[[Chunk], T | None]) -> T | None:
         if self.whole is not None:
@@ -106,4 +128,4 @@ class Chunks:
         return self.stream
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "stream": None}
+        return {**vars(self), "stream": None, "load": None}

@@ -10,7 +10,7 @@ import numpy as np
 from formulareg.arrays import Mask
 from formulareg.data.frames import Chunk
 from formulareg.data.labels import spelt
-from formulareg.data.sources import Chunks, Source, in_chunks
+from formulareg.data.sources import Chunks, InChunksError, Source, in_chunks
 from formulareg.data.streams import Merge, T
 from formulareg.design.frequencies import RepeatedChunks, check_counts
 from formulareg.design.learning import learn
@@ -69,22 +69,37 @@ class Dataset:
             recipe = replace(recipe, parts=made)
         # The caller's own functions and objects may not be safe to share among threads.
         chunks = source.select(recipe.columns, not _takes_values(recipe))
+        try:
+            return cls._of(recipe, chunks, strict, data)
+        except InChunksError:
+            if chunks.load is None:
+                raise
+        return cls._of(recipe, Chunks(chunks.load()), strict, data)
+
+    @classmethod
+    def _of(cls, recipe: Recipe, chunks: Chunks, strict: bool, given: Any) -> "Dataset":
+        roles = recipe.roles
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
         if roles.panel or recipe.crossings:
-            if chunks.whole is None:
-                raise in_chunks(
-                    "panel=" if roles.panel else f"the crossing {min(recipe.crossings)}"
-                )
-            timeline = Timeline(chunks.whole, roles) if roles.panel else None
-            recipe, chunk = _derived(recipe, chunks.whole, timeline)
+            chunk = chunks.held(
+                "panel=" if roles.panel else f"the crossing {min(recipe.crossings)}"
+            )
+            recipe, chunk = _derived(recipe, chunk, Timeline(chunk, roles) if roles.panel else None)
             chunks = Chunks(chunk)
         untaught, recipe = recipe, taught(recipe, chunks)
         if chunks.whole is None:
-            return cls(recipe, chunks, strict, None)
+            return cls(recipe, chunks, strict, None, given=given, untaught=untaught)
         sample = _on_chunk(recipe, strict, None, lambda sample: sample, chunks.whole)
         witness = _witness(chunks.whole)
-        return cls(recipe, chunks, strict, sample, witness, given=data, untaught=untaught)
+        return cls(recipe, chunks, strict, sample, witness, given=given, untaught=untaught)
+
+    def held(self, purpose: str) -> "Dataset":
+        """In memory, for a model that cannot be fitted in chunks."""
+        if self.chunks.load is None or self.untaught is None:
+            self.whole(purpose)
+            return self
+        return self._of(self.untaught, Chunks(self.chunks.load()), self.strict, self.given)
 
     @property
     def counted(self) -> bool:
@@ -126,10 +141,9 @@ class Dataset:
             return self
         source = self.source(purpose, " + ".join(map(as_code, names)))
         own = [name for name in old.columns if name in source.names]  # the rest are derived
-        new = source.select([*own, *names]).whole
+        new = source.select([*own, *names]).held(purpose)
         if not (
-            new
-            and new.labels().equals(old.labels())
+            new.labels().equals(old.labels())
             and all(same_values(old.columns[name], new.columns[name]) for name in own)
         ):
             raise FormulaRegError(

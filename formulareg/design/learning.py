@@ -11,7 +11,7 @@ import pandas as pd
 
 from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
-from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks
+from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks, InChunksError
 from formulareg.data.streams import merge_answers
 from formulareg.design.spec import check_size
 from formulareg.errors import FormulaRegError
@@ -92,8 +92,8 @@ def _has_something_to_learn(expression: Expression) -> bool:
     return bool(program.steps or program.contrast or expression.captured or not program.plain)
 
 
-def _not_in_chunks(expression: Expression) -> FormulaRegError:
-    return FormulaRegError(
+def _not_in_chunks(expression: Expression) -> InChunksError:
+    return InChunksError(
         f"{expression.name} needs all the rows at once, and this data comes in chunks.\n"
         f"center(), standardize(), poly() and splines do work in chunks. {ALL_ROWS_REMEDY}",
         options=["stream"],

@@ -278,9 +278,11 @@ def _path(data: ModelData, options: Options, include: float | None = None) -> Pe
 
 def _prepared(dataset: Dataset, options: Options) -> ModelData:
     if purpose := estimator_for(options).needs_all_rows(options):
-        dataset.whole(purpose)
+        dataset = dataset.held(purpose)
     elif isinstance(options.se, NeweyWest):
-        dataset.whole("NeweyWest")
+        dataset = dataset.held("NeweyWest")
+    elif options.roles.absorb:
+        dataset = dataset.held("absorb=")
     if options.instruments:
         return with_instruments(dataset)
     if not (options.ridge or options.lasso):

@@ -17,9 +17,10 @@ import statsmodels.formula.api as smf
 from conftest import synthetic
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kinds_of_fit import MIXED_MODELS, MODELS, Model, varied
 
 from formulareg import File, FormulaRegError, FormulaRegWarning, NeweyWest, Ridge, fit, progress
-from formulareg.data.files import arrow, blocks
+from formulareg.data.files import arrow, blocks, reader
 from formulareg.design import preview
 from formulareg.formula import quantiles
 
@@ -354,6 +355,37 @@ def test_what_needs_all_rows_is_refused_by_name(df, terms, options, name, cuts):
 
     with pytest.raises(FormulaRegError, match=f"{name}.* needs all the rows"):
         fit(f"y ~ {terms}", Counted(split(df, cuts)), **options)
+
+
+NEED_ALL_ROWS = {
+    **{name: (MODELS[name], "x") for name in ("quantile", "custom loss")},
+    **{name: (MIXED_MODELS[name], "x") for name in ("AR(1)", "crossed groups")},
+    "absorb": (Model("y", {"absorb": "firm"}), "center(x)"),
+    "crossing": (Model("y", {"absorb": "g:h"}), "x"),
+    "panel": (Model("y", {"panel": ("patient", "visit")}), "lag(x)"),
+    "NeweyWest": (Model("y", {"se": NeweyWest(2)}), "x"),
+    "summary": (Model("y", {}), "I(x - x.mean())"),
+    "rank": (Model("y", {}), "x.rank()"),
+}
+
+
+@pytest.mark.parametrize("name", NEED_ALL_ROWS)
+def test_a_large_file_is_read_whole_if_the_model_needs_that(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(reader, "LARGE_BYTES", 100)
+    (model, terms), data, path = NEED_ALL_ROWS[name], varied(), tmp_path / "large.parquet"
+    data.to_parquet(path)
+    result, whole = model.fit(terms, path), model.fit(terms, data)
+    assert_close(result.table(), whole.table())
+    assert_close(result.resid, whole.resid)
+    with pytest.raises(FormulaRegError, match="needs all the rows"):
+        model.fit(terms, File(path, stream=True))
+
+
+def test_a_later_column_may_take_a_file_past_the_size_for_streaming(df, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "LARGE_BYTES", 2 * 8 * len(df))
+    df.to_parquet(path := tmp_path / "data.parquet")
+    expected = fit("y ~ x", df).effect("x", by="g")
+    assert_close(fit("y ~ x", path).effect("x", by="g"), expected)
 
 
 def test_members_that_need_the_rows_say_so(df):
