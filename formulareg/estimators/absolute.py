@@ -135,7 +135,8 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     densities = _densities(precisions * residuals, counts, quantile)
     curvatures = 2 * weights * precisions * densities
     curvatures = curvatures.clip(LEAST_CURVATURE * curvatures.mean())
-    hessian = design.T @ (design * curvatures[:, None])
+    design *= np.sqrt(curvatures)[:, None]
+    hessian = design.T @ design
     if of_penalty is not None:
         hessian += of_penalty
     coefficients = space.coefficients(found.point)
@@ -216,19 +217,19 @@ def _stretch(
     enough residuals change their sign.
     """
     pulls = weights * np.abs(axis)
-    shares = pulls**2 / counts
-    critical, passed = 2 * spread * math.sqrt(shares.sum()), pulls[residuals == 0].sum()
-    typical = shares @ (pulls / counts) / shares.sum()  # the pull of a row that matters
+    shares = pulls * (each := pulls / counts)
+    critical = 2 * spread * math.sqrt(total := shares.sum())
+    typical = shares @ each / total  # the pull of a row that matters
     crossings, stretch = residuals / axis, 1.0
-    for ahead in (crossings, -crossings):
+    near = np.flatnonzero(np.abs(crossings) < _FLAT * critical)
+    passed = pulls[near] @ (crossings[near] == 0)
+    for side, is_ahead in ((1, crossings > 0), (-1, crossings < 0)):
         # Past the last rows that matter the sign test has no limit, so it goes only half way.
-        reach = min(critical, passed + shares @ (ahead > 0) / typical)
-        needed = (reach - passed) / 2
-        if (
-            needed > _FEWEST_CROSSED * typical
-            and pulls @ ((ahead > 0) & (ahead < _FLAT * reach)) < needed
-        ):
-            rows = np.flatnonzero((ahead > 0) & (pulls > 0))
+        reach = min(critical, passed + shares @ is_ahead / typical)
+        needed, soon = (reach - passed) / 2, is_ahead[near] & (abs(crossings[near]) < _FLAT * reach)
+        if needed > _FEWEST_CROSSED * typical and pulls[near] @ soon < needed:
+            ahead = side * crossings
+            rows = np.flatnonzero(is_ahead & (pulls > 0))
             rows = rows[np.argsort(ahead[rows])]
             enough = rows[np.cumsum(pulls[rows]) >= needed]
             stretch = max([stretch, *ahead[enough[:1]] / reach])

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dasum
 
 from formulareg.arrays import EPS, Floats, row_norms
 
@@ -51,7 +52,7 @@ class AbsoluteProblem:
 
     @cached_property
     def _column_totals(self) -> Floats:
-        return abs(self.design).sum(axis=0)
+        return np.array([dasum(column) for column in self.design.T])
 
     def with_rows(self, design: Floats, response: Floats) -> "AbsoluteProblem":
         """The same penalty on other rows."""

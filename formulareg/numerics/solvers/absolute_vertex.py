@@ -38,7 +38,8 @@ def snap(
 def to_vertex(problem: AbsoluteProblem, point: Floats, dual: Floats) -> tuple[Floats, bool]:
     """Slide a solution to a corner of the set of solutions, and say whether it is the only one."""
     zeros = abs(dual) < _INSIDE
-    flat = _split(_unit_rows(np.vstack([problem.design[zeros], problem.penalty_rows])))[1]
+    held = np.vstack([problem.design[np.flatnonzero(zeros)], problem.penalty_rows])
+    flat = _split(_unit_rows(held))[1]
     if not flat.shape[1]:
         return point, True
     while flat.shape[1]:
