@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from oracles import quiet_fit
 from scipy import stats
 
-from formulareg import FormulaRegError, FormulaRegWarning, fit, load
+from formulareg import FormulaRegError, FormulaRegWarning, Frequency, fit, load
 from formulareg.inference.covariance import jackknife
 
 
@@ -394,3 +394,23 @@ def test_the_jackknife_of_rows_with_two_effects_is_hc3_in_a_balanced_panel():
     result = fit("y ~ x + law", frame, absorb=["unit", "period"], se="jackknife")
     expected = fit("y ~ x + law + C(unit) + C(period)", frame, se="HC3")
     assert_allclose(result.bse, expected.bse[["x", "law"]])
+
+
+@pytest.mark.parametrize("form", ["frame", "stream", "counts"])
+def test_a_cluster_that_sways_a_poisson_fit_is_left_out_as_a_refit_would(form):
+    random, unit = np.random.default_rng(3), np.repeat(np.arange(20), 10)
+    rates = 3 * np.exp(0.3 * random.normal(size=20))
+    rates[0] = 30
+    frame = pd.DataFrame({"unit": unit, "arm": 1.0 * (unit < 10), "y": random.poisson(rates[unit])})
+
+    def slope(rows):  # the fit of two groups is their means
+        return np.diff(np.log(rows.groupby("arm").y.mean()))[0]
+
+    moves = np.array([slope(frame[unit != left]) - slope(frame) for left in range(20)])
+    expected = np.sqrt(19 / 20 * moves @ moves)
+    data, options = in_chunks(frame, 45) if form == "stream" else frame, {}
+    if form == "counts":
+        data, options = frame.value_counts().reset_index(), {"weights": Frequency("count")}
+    options |= {"family": "poisson", "cluster": "unit"}
+    assert fit("y ~ arm", data, **options).bse["arm"] == pytest.approx(expected, rel=0.03)
+    assert fit("y ~ arm", data, se="CR3", **options).bse["arm"] < 0.8 * expected

@@ -11,6 +11,7 @@ from formulareg.inference.covariance.cluster_sums import cluster_sums
 from formulareg.inference.covariance.jackknife import Jackknife
 from formulareg.inference.covariance.kinds import small_sample_factor
 from formulareg.inference.covariance.meat import Meat, degrees_of_freedom
+from formulareg.inference.covariance.second_step import lengthened
 from formulareg.numerics.satterthwaite import Satterthwaite
 
 _LEAST_SHARE = 0.5  # of the intersections' meat, under which the default never falls
@@ -42,7 +43,10 @@ def clustered(fit: Estimate, se: str) -> Meat:
             continue
         left_out, rest = way.run(targets[:, : scores.size])
         factor = small_sample_factor(se, data.nobs, spare, way.count)
-        steps = np.hstack([left_out.steps, way.table.others.T])
+        steps = left_out.steps
+        if se == "jackknife":
+            steps = lengthened(fit, way.name, way.table.labels[0], steps)
+        steps = np.hstack([steps, way.table.others.T])
         matrix += factor * (steps.T @ steps)
         sole.append(left_out.sole)
         if se != "CR3":
