@@ -25,6 +25,15 @@ imputed <- function(f) lapply(0:4, function(k) lm(f, transform(d, x = ifelse(t %
 copies <- imputed(y ~ x + g)
 X <- as.matrix(d[c("x", "z", "u")])
 survey <- function(ids) survey::svyglm(y ~ x, survey::svydesign(ids, weights = ~w, data = d))
+patterned <- function(pattern) mmrm(as.formula(paste("score ~ arm * visit +", pattern)), v,
+  optimizer = "nlminb", optimizer_control = list(rel.tol = 1e-12))
+mixed <- function(formula, data) {
+  model <- lmer(formula, data, control = lmerControl("bobyqa", optCtrl = list(rhoend = 1e-10)))
+  c(coef(summary(model))[, 1:3], logLik(model))
+}
+kernel <- function(...) coef(summary(quantreg::rq(..., data = d), se = "ker"))
+lasso <- glmnet::cv.glmnet(X, d$y, foldid = d$t %% 10 + 1)
+flat <- suppressMessages(lmer(u ~ x + (1 | h), d))
 
 figures <- list(
   "lm" = c(tests(m), confint(m), logLik(m), AIC(m), BIC(m)),
@@ -101,11 +110,62 @@ figures <- list(
   "t.test" = with(t.test(y ~ h, d), c(stderr, parameter, p.value)),
   "pool" = with(summary(mice::pool(copies)), c(estimate, std.error, df)),
   "D1" = mice::D1(mice::as.mira(copies), mice::as.mira(imputed(y ~ x)))$result[1],
-  "joint df" = c(anova(arms)["arm:visit", "DenDF"], df_md(visits(), diag(8)[6:8, ])$denom_df)
+  "ns with boundary knots" = coef(lm(y ~ ns(x, 3, Boundary.knots = c(-2, 2)), d)),
+  "vif" = car::vif(lm(y ~ x + z + g, d))[, 1],
+  "vcovJK" = se(vcovJK(m, cluster = ~id, center = "estimate")),
+  "p-values of the named tests" = c(bptest(m)$p.value, bgtest(m)$p.value, resettest(m)$p.value),
+  "grouped logistic" = with(list(m = exact(cbind(count, w) ~ x, binomial)), c(tests(m), AIC(m))),
+  "vcovHC of Poisson" = se(vcovHC(exact(count ~ x + offset(log(w)), poisson))),
+  "vcovHC of grouped logistic" = se(vcovHC(exact(cbind(count, w) ~ x, binomial))),
+  "glm's mean" = predict(logit, d[1:3, ], type = "response"),
+  "survreg, lognormal" = both(survreg(Surv(cost, yes) ~ x, d, dist = "lognormal"))[1:4],
+  "survreg, log-logistic" = both(survreg(Surv(cost, yes) ~ x, d, dist = "loglogistic"))[1:4],
+  "lmer, uncorrelated" = mixed(score ~ arm * week + (week || patient), v),
+  "lmer, nested" = mixed(score ~ arm * week + (1 | site / patient), v),
+  "lmer, crossed" = mixed(y ~ x + (1 | id) + (1 | year), p),
+  "lmer's predictions" = predict(slopes, v[1:3, ]),
+  "mmrm, AR(1)" = coef(summary(patterned("ar1(visit | patient)")))[, 1:3],
+  "mmrm, exchangeable" = coef(summary(patterned("cs(visit | patient)")))[, 1:3],
+  "a dot" = coef(lm(y ~ log(cost) + ., d[c("y", "cost", "z")])),
+  "an ordered factor" = coef(lm(y ~ ordered(g), d)),
+  "subset" = coef(lm(y ~ x, d, subset = z > 0))
+)
+# What R gives where the manual says that we differ on purpose.
+differences <- list(
+  "joint df" = c(anova(arms)["arm:visit", "DenDF"], df_md(visits(), diag(8)[6:8, ])$denom_df),
+  "a column far from zero" = coef(lm(y ~ I(t + 1e10), d)),
+  "NeweyWest" = se(NeweyWest(m)),
+  "feols with Driscoll-Kraay" = coeftable(feols(y ~ x, p, panel.id = ~ id + year, vcov = DK(2)))[, 2:4],
+  "rq of counts" = suppressWarnings(kernel(count ~ h))[, 2],
+  "rq at 0.9" = kernel(y ~ x + z, 0.9)[, 2:4],
+  "rq at 0.99" = kernel(y ~ h, 0.99)[, 2],
+  "probit" = se(vcov(exact(yes ~ x, binomial("probit")))),
+  "gamma" = se(vcov(exact(cost ~ x, Gamma("log")))),
+  "glm.nb" = se(vcov(MASS::glm.nb(count ~ x, d))),
+  "gls" = coef(summary(nlme::gls(y ~ x + g, d, weights = nlme::varIdent(form = ~ 1 | g))))[, 3:4],
+  "lmList" = summary(nlme::lmList(y ~ x | g, d))$coefficients[, 2, "x"],
+  "singular" = c(isSingular(flat), logLik(flat)),
+  "ranef" = unlist(as.data.frame(ranef(lmer(y ~ x + (1 | id), p)))[1:3, c("condval", "condsd")]),
+  "risk difference and ratio" = sapply(c("difference", "ratio"), function(scale) unlist(
+    marginaleffects::avg_comparisons(exact(yes ~ x + h, binomial), variables = "h",
+      comparison = scale, hypothesis = as.numeric(scale == "ratio"))$p.value)),
+  "risk difference" = with(marginaleffects::avg_comparisons(exact(yes ~ x + h, binomial),
+    variables = "h"), c(estimate, conf.low, conf.high)),
+  "D1" = mice::D1(mice::as.mira(copies), mice::as.mira(imputed(y ~ x)))$result[3],
+  "a weak instrument" = coeftable(feols(y ~ 1 | x ~ u, d, vcov = "iid"))[2, ],
+  "separation" = coef(summary(suppressWarnings(
+    glm(I(yes * (g != "c")) ~ x + g, binomial, d))))[, 1:2],
+  "glm's prediction" = predict(logit, d[1:3, ]),
+  "survreg's prediction" = predict(weibull, d[1:3, ]),
+  "Anova, type III" = car::Anova(lm(y ~ x + g * h, d), type = 3)$F[2:5],
+  "cv.glmnet" = c(lasso$lambda.min, lasso$lambda.1se, as.numeric(coef(lasso))),
+  "a perfect fit" = suppressWarnings(summary(lm(I(0.1 + 0.3 * x) ~ x + z, d)))$coefficients[, 4]
 )
 packages <- c("car", "emmeans", "estimatr", "fixest", "glmnet", "lme4", "lmerTest", "lmtest",
   "marginaleffects", "MASS", "mice", "mmrm", "nlme", "quantreg", "sandwich", "survey", "survival")
 versions <- paste(packages, sapply(packages, function(name) format(packageVersion(name))))
-figures <- lapply(figures, function(values) signif(as.numeric(values), 9))
-jsonlite::write_json(c(list(versions = c(R.version.string, versions)), figures),
+rounded <- function(cases) lapply(cases, function(values) signif(as.numeric(values), 9))
+jsonlite::write_json(
+  c(list(versions = c(R.version.string, versions)), rounded(figures),
+    list(differences = rounded(differences))),
   "tests/conformance/r_figures.json", digits = NA, na = "null", pretty = TRUE)
