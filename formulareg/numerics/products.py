@@ -11,7 +11,7 @@ from formulareg.numerics import exact
 from formulareg.numerics.rows import Crossing, Rows
 from formulareg.threads import share
 
-_WIDEST_SHARED = 1_500
+_WIDE, _WIDEST_SHARED = 64, 1_500
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ def cross_products(rows: Rows, precision: Precision) -> tuple[Floats, ...]:
 
     # Each thread needs sums of its own, which a very wide design cannot afford.
     values = rows.count * builder.width * count if rows.size * count <= _WIDEST_SHARED else 0
-    halves, *others = share(add_up, rows.spans(builder.width * count), values)
+    # Threads queue for Python's lock at each column that they fill, so wide blocks are made longer.
+    width = max(min(builder.width, _WIDE), builder.width // 4) if count == 1 else builder.width
+    halves, *others = share(add_up, rows.spans(width * count), values)
     for other in others:
         halves = list(map(np.add, halves, other))
     parts: Any = [half + half.T for half in halves]
