@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import traceback
 from collections.abc import Collection, Mapping, Sequence, Sized
 from dataclasses import fields, is_dataclass, replace
 from types import ModuleType
@@ -12,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from formulareg.arrays import Floats
-from formulareg.errors import FormulaRegError, counted, require, user_facing
+from formulareg.errors import FormulaRegError, counted, require, user_facing, warn, without_warnings
 from formulareg.estimators.model import Model
 from formulareg.estimators.options import Frequency, Lasso, Ridge, Sampling, make_options
 from formulareg.families import Family
@@ -29,6 +30,7 @@ require("sklearn", "formulareg[sklearn]", "FormulaRegressor")
 
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
 from sklearn.metrics import r2_score  # noqa: E402
+from sklearn.model_selection import cross_validate  # noqa: E402
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d  # noqa: E402
 
 _ONE_COLUMN = re.compile(r"""`[^`]+`|Q\((['"])[^'"]+\1\)|[^\W\d][\w.]*""")
@@ -136,11 +138,11 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         if sample_weight is not None:
             if self.weights is not None:
                 raise FormulaRegError("weights= and sample_weight are both given. Keep one.")
-            name = _unused("sample_weight", frame.columns)
+            name, own = _unused("sample_weight", frame.columns), make_options(**settings)
             # Precision weights would divide a family's σ², and so be needed to predict as well.
-            is_linear = self.family in (None, "gaussian") and not self.variance
-            is_mixed = self.repeated or self.reml or split_random(f"y ~ {right}")[1]
-            settings["weights"] = name if is_linear or is_mixed else Sampling(name)
+            is_mixed = own.roles.groups or own.reml or split_random(f"y ~ {right}")[1]
+            takes_precisions = is_mixed or (own.is_gaussian and not own.variance)
+            settings["weights"] = name if takes_precisions else Sampling(name)
             frame = frame.assign(**{name: _by_position("sample_weight", sample_weight, len(frame))})
         constants, modules = self._captured
         imported = {name: importlib.import_module(module) for name, module in modules.items()}
@@ -164,7 +166,13 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
                 f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input. Pass the same columns in the same order."
             )
-        return self.result_.predict(frame).to_numpy(copy=True)
+        with without_warnings() as messages:
+            predictions = self.result_.predict(frame).to_numpy(copy=True)
+        # A fold's score already shows what extrapolating costs, but not why a row has no value.
+        if messages and (np.isnan(predictions).any() or not _is_in_fold()):
+            for message in messages:
+                warn(message)
+        return predictions
 
     @user_facing
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -179,6 +187,12 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
                 " Drop or fill in those rows first, so that all models are scored on the same ones."
             )
         return float(r2_score(np.asarray(truth, float), predictions, sample_weight=sample_weight))
+
+
+def _is_in_fold() -> bool:
+    """Whether scikit-learn is predicting held-out rows. It does not tell its estimators."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return cross_validate.__module__ in callers
 
 
 def _capture(formula: Any, scope: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -24,18 +24,20 @@ def dealer(data: ModelData, count: int, seed: int) -> tuple[int, Dealer]:
     if not data.roles.cluster:
         count = min(count, data.rows)
         return count, partial(_deal_rows, count, seed)
-    found = {
-        name: data.dataset.reduce(partial(_clusters, name), Levels.merge).values
-        for name in data.roles.cluster
-    }
-    # Of nested clusters, the wider ones keep the others whole too.
-    name, levels = min(found.items(), key=lambda own: len(own[1]))
-    if (count := min(count, len(levels))) < 2:
+    name, levels = widest_clusters(data)
+    if (count := min(count, len(levels.values))) < 2:
         raise FormulaRegError(
             f"folds keep clusters whole, and {name!r} has only one. Drop cluster=.",
             options=["cluster"],
         )
-    return count, partial(_deal_clusters, name, levels, dealt(len(levels), count, seed))
+    folds = dealt(len(levels.values), count, seed)
+    return count, partial(_deal_clusters, name, levels.values, folds)
+
+
+def widest_clusters(data: ModelData) -> tuple[str, Levels]:
+    """The cluster column with fewest levels. Of nested clusters, those keep the others whole."""
+    found = {n: data.dataset.reduce(partial(_clusters, n), Levels.merge) for n in data.roles.cluster}
+    return min(found.items(), key=lambda own: len(own[1].values))
 
 
 def _deal_rows(count: int, seed: int, sample: Sample) -> Ints:

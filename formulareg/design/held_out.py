@@ -2,21 +2,23 @@
 
 from dataclasses import replace
 
-from formulareg.arrays import Mask
+from formulareg.arrays import Ints, Mask
+from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks
 from formulareg.design.dataset import Dataset, taught
 from formulareg.design.sample import Sample, draw
-from formulareg.formula.recipe import Recipe
+from formulareg.design.timeline import with_derived
+from formulareg.formula.recipe import Recipe, columns_of
 
 
 def hold_out(dataset: Dataset, is_held: Mask) -> tuple[Dataset, Sample]:
     """The recipe learns from the other rows in use. Both parts keep their places among all."""
     whole, recipe, untaught = dataset.whole(), dataset.recipe, dataset.untaught
-    chunk, places = whole.chunk, whole.places
-    if any(e.program.body for own in (recipe, *recipe.parts.values()) for e in own.predictors):
+    chunk = whole.chunk
+    if any(e.program.body for own in (recipe, *recipe.parts.values()) for e in own.readers):
         assert untaught is not None
-        training = Chunks(chunk.take(places[~is_held]), None, dataset.chunks.columns)
-        recipe = _relearnt(recipe, untaught, training)
+        recipe, chunk = _relearnt(recipe, untaught, chunk, whole.places[~is_held])
+        dataset = replace(dataset, chunks=Chunks(chunk, None, dataset.chunks.columns), witness=None)
 
     def only(recipe: Recipe, rows: Mask) -> Sample:
         return draw(recipe, chunk, exclude=~whole.on_chunk(rows))
@@ -27,16 +29,34 @@ def hold_out(dataset: Dataset, is_held: Mask) -> tuple[Dataset, Sample]:
     return replace(dataset, recipe=recipe, sample=sample), only(recipe, is_held)
 
 
-def _relearnt(recipe: Recipe, untaught: Recipe, training: Chunks) -> Recipe:
-    """Every fold has the same outcome, and a shift or a rank needs the rows of the other folds."""
+def _relearnt(recipe: Recipe, untaught: Recipe, chunk: Chunk, rows: Ints) -> tuple[Recipe, Chunk]:
+    """The recipe as these rows teach it, and the chunk with its lags worked out afresh.
+
+    Every fold has the same outcome, and a shift or a rank needs the rows of the other folds.
+    """
+
+    def learnt(own: Recipe) -> Recipe:
+        """A predictor takes the outcome's place, so that nothing is learnt of the outcome."""
+        alone = replace(own, response=own.predictors[0], form=None, parts={})
+        return taught(alone, Chunks(chunk.take(rows)))
+
+    fixed = columns_of([*recipe.responses, *(e for e in recipe.readers if not e.rowwise)])
+    for name in [name for name in recipe.shifts if name not in fixed]:
+        if (known := recipe.shifts[name].argument).program.steps and known.rowwise:
+            blank = {known.name: untaught.shifts[name].argument}
+            arguments = learnt(replace(recipe, factors=blank, offsets=(), terms=())).factors
+            shift = replace(recipe.shifts[name], argument=arguments[known.name])
+            recipe = replace(recipe, shifts={**recipe.shifts, name: shift})
+        others = {key: column for key, column in chunk.columns.items() if key != name}
+        chunk = with_derived(recipe, replace(chunk, columns=others), [name])
     names = {e.name for e in recipe.predictors if e.rowwise}
-    fresh = {e.name: e for e in untaught.predictors if e.name in names}
-    learnt = recipe.with_expressions(fresh)
-    if fresh:  # a predictor takes the outcome's place, so that nothing is learnt of the outcome
-        alone = replace(learnt, response=learnt.predictors[0], form=None, parts={})
-        learnt = taught(alone, training)
-    parts = {n: _relearnt(own, untaught.parts[n], training) for n, own in recipe.parts.items()}
-    return replace(recipe, factors=learnt.factors, offsets=learnt.offsets, parts=parts)
+    if fresh := {e.name: e for e in untaught.predictors if e.name in names}:
+        found = learnt(recipe.with_expressions(fresh))
+        recipe = replace(recipe, factors=found.factors, offsets=found.offsets)
+    parts = {}
+    for name, part in recipe.parts.items():
+        parts[name], chunk = _relearnt(part, untaught.parts[name], chunk, rows)
+    return replace(recipe, parts=parts), chunk
 
 
 def _without_constants(recipe: Recipe, sample: Sample) -> Recipe | None:

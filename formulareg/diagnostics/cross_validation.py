@@ -98,11 +98,12 @@ def _check_terms(fit: Estimate, sample: Sample) -> list[str]:
             f"{_PURPOSE} needs the values that the formula took from your code, and a pickled fit "
             "does not keep them all. Fit it again."
         )
-    for term in (e for own in (recipe, *recipe.parts.values()) for e in own.predictors):
+    outcomes = set(map(recipe.origin, columns_of(recipe.responses)))
+    for term in (e for own in (recipe, *recipe.parts.values()) for e in own.readers):
         term.evaluate(sample.chunk)  # a function of the user's may have changed since the fit
         if term.rowwise:
             continue
-        uses_outcome = set(term.program.columns) & set(columns_of(recipe.responses))
+        uses_outcome = outcomes.intersection(map(recipe.origin, term.program.columns))
         if uses_outcome and not _LAG.search(term.program.code):
             raise NotAvailableError(
                 f"{term.name} is worked out from other rows' outcomes, so held-out outcomes would "

@@ -7,16 +7,21 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats
+from formulareg.design.folds import widest_clusters
 from formulareg.design.sample import Sample
 from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.group_moves import GroupMoves
 from formulareg.diagnostics.mixed_rows import mixed_rows
-from formulareg.errors import NotAvailableError
+from formulareg.errors import NotAvailableError, warn
 from formulareg.estimate import Estimate
 from formulareg.estimate.scores import Scores
 from formulareg.inference import statistics
+from formulareg.inference.covariance.cluster_rows import RowReader
 from formulareg.inference.group_prediction import residual_variances
+from formulareg.numerics.leave_out import ClusterRows
 from formulareg.numerics.matrix import Matrix
+
+_CLUSTER_ROUNDING = 100  # times that of one row
 
 
 def _require_leverages(fit: Estimate, member: str) -> None:
@@ -142,15 +147,38 @@ def influence(fit: Estimate) -> pd.DataFrame:
 
 
 def loo_mse(fit: Estimate) -> float:
-    """The mean squared error of predicting each row from the others. NaN if a row fits itself."""
+    """The mean squared error of predicting each row, or each cluster, from the others.
+
+    It is NaN if a row fits itself.
+    """
     fit.require_linear("loo_mse")
     _require_leverages(fit, "loo_mse")
     data = fit.data
+    if data.roles.cluster:
+        if not fit.effects and (total := _clusters_deleted_ss(fit)) is not None:
+            return total / data.total_weight
+        warn(
+            "loo_mse leaves out single rows here, since the model has absorbed effects or terms "
+            "that rest on one cluster. For the error in new clusters, use cross_validate()."
+        )
     if data.matrix is not None:
         total = _deleted_ss(fit.residuals, leverages(fit), data.matrix)
     else:
         total = data.scan(partial(_scan_deleted_ss, fit.scores), np.add)
     return float(total) / data.total_weight
+
+
+def _clusters_deleted_ss(fit: Estimate) -> float | None:
+    """None if the other clusters cannot predict one."""
+    name, levels = widest_clusters(fit.data)
+    gather = partial(RowReader(fit.scores, name).gather, levels.values, levels.counts)
+    total = fit.require_squares("loo_mse").rss
+    for _, stack in fit.data.scan(gather, ClusterRows.merge).stacks():
+        slack = 1 - np.sum(stack[..., :-1] ** 2, axis=2)
+        if slack.min() < _CLUSTER_ROUNDING * fit.scores.least_slack:
+            return None
+        total += float(np.sum(stack[..., -1] ** 2 * (slack**-2 - 1)))
+    return total
 
 
 def _deleted_ss(residuals: Floats, leverage: Floats, matrix: Matrix) -> float:

@@ -36,9 +36,7 @@ def preference(
 ) -> Preference:
     """`aic` is indexed by the fits' names."""
     # Robust errors say that the likelihood is not to be trusted, and AIC rests on it.
-    is_trusted = all(
-        fit.covariance.kind == "kernel" or not fit.covariance.is_robust for fit in fits
-    )
+    is_trusted = all(fit.covariance.is_model_based for fit in fits)
     is_trusted &= not any(
         fit.is_penalised or fit.data.roles.cluster or fit.off_median for fit in fits
     )

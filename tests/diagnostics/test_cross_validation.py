@@ -219,6 +219,54 @@ def test_a_panels_lags_come_from_all_the_rows(groups):
     assert (found.folds.groupby(data.patient).nunique().max() == 1) == (groups is None)
 
 
+@pytest.mark.parametrize(
+    ("term", "part"), [("lag(standardize(x))", False), ("lag(center(lag(x, 0)))", True)]
+)
+def test_a_transform_inside_a_lag_is_learnt_in_each_fold(term, part):
+    data, options = varied(), {"panel": ("patient", "visit")}
+    options |= {"variance": f"~ 0 + {term}", "reml": False} if part else {"ridge": 50.0}
+    formula = "y ~ z" if part else f"y ~ 0 + {term}"
+    found = fit(formula, data, **options).cross_validate(3)
+    for fold in (1, 2, 3):
+        held, known = found.folds.index[found.folds == fold], found.folds.index[found.folds != fold]
+        x = (data.x - data.x[known].mean()) / (1 if part else data.x[known].std(ddof=0))
+        lagged = data.assign(before=x.groupby(data.patient).shift())
+        plain = {"variance": "~ 0 + before", "reml": False} if part else {"ridge": 50.0}
+        own = fit(formula.replace(term, "before"), lagged.loc[known], **plain)
+        assert_allclose(found.predictions[held], own.predict(lagged.loc[held]), 1e-6)
+
+
+def test_a_lag_does_not_hide_a_term_that_looks_at_other_rows():
+    data, options = varied(), {"panel": ("patient", "visit")}
+    with pytest.raises(NotAvailableError, match="would leak"):
+        fit("y ~ lag(y.groupby(patient).transform('mean'))", data, **options).cross_validate()
+    found = fit("y ~ lag(x.rank()) + lag(center(z)).rank()", data, **options).cross_validate(3)
+    assert " ".join(found.notes).count("computed once") == 2 and found.predictions.notna().all()
+
+
+@pytest.mark.parametrize(
+    ("cluster", "whole", "options"),
+    [
+        ("patient", "patient", {}),
+        ("firm", "firm", {"weights": "w", "ridge": 7.0}),
+        (["patient", "ward"], "ward", {"weights": Frequency("copies")}),
+    ],
+)
+def test_loo_mse_leaves_out_whole_clusters(cluster, whole, options):
+    data = varied()
+    result = fit("score ~ x + g", data, cluster=cluster, **options)
+    assert_allclose(result.loo_mse, result.cross_validate(120, whole).mse)
+    chunks = fit("score ~ x + g", lambda: (data[:50], data[50:]), cluster=cluster, **options)
+    assert_allclose(chunks.loo_mse, result.loo_mse)
+
+
+@pytest.mark.parametrize(("terms", "options"), [("x", {"absorb": "ward"}), ("x + C(ward)", {})])
+def test_loo_mse_says_when_it_cannot_leave_out_a_cluster(terms, options):
+    result = fit(f"score ~ {terms}", varied(), cluster="ward", **options)
+    with pytest.warns(FormulaRegWarning, match="single rows"):
+        assert_allclose(result.loo_mse, fit(f"score ~ {terms}", varied(), **options).loo_mse)
+
+
 def test_rows_and_folds_that_cannot_be_predicted_are_left_out_aloud():
     data = varied().assign(once=lambda d: 1.0 * (d.index == 7))
     with pytest.warns(FormulaRegWarning, match="leave out 1 row"):

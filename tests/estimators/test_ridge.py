@@ -125,6 +125,17 @@ def test_k_fold_error_is_that_of_real_refits_and_is_seeded(df):
     assert fit(FORMULA, df, ridge=Ridge("cv", folds=4, seed=4)).ridge != result.ridge
 
 
+@pytest.mark.parametrize("unit", [1.0, 1e7])
+def test_k_fold_errors_keep_their_digits_along_the_whole_path(df, unit):
+    data = df.assign(x=df.x * unit, z=df.z / unit)
+    path = fit("y ~ x + z + w", data, ridge=Ridge("cv", folds=2)).path.cv_error.iloc[::7]
+    fold = np.random.default_rng(0).permutation(len(df)) % 2
+    for strength, error in path.items():
+        fits = [fit("y ~ x + z + w", data[fold != k], ridge=strength) for k in (0, 1)]
+        misses = [(data.y - own.predict(data))[fold == k] for k, own in enumerate(fits)]
+        assert_allclose(error, np.mean(pd.concat(misses) ** 2), rtol=1e-8)
+
+
 def patients(width=8):
     """Synthetic. Each patient's rows are nearly copies, so one of them gives away the rest."""
     random, patient = np.random.default_rng(0), np.repeat(np.arange(24), 5)

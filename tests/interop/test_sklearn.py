@@ -67,9 +67,20 @@ def test_transforms_are_learnt_in_each_fold(df):
     ours = FormulaRegressor("y ~ standardize(x) + standardize(z)", ridge=30.0)
     honest = cross_val_predict(make_pipeline(StandardScaler(), Ridge(30)), df[["x", "z"]], df.y)
     leaky = cross_val_predict(Ridge(30), StandardScaler().fit_transform(df[["x", "z"]]), df.y)
-    with pytest.warns(match="far outside"):
-        close(cross_val_predict(ours, df, df.y), honest)
+    close(cross_val_predict(ours, df, df.y), honest)
     assert not np.allclose(honest, leaky, rtol=1e-3)
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_mean_squared_error"])
+def test_only_the_users_own_predictions_warn_of_extrapolation(df, scoring, recwarn):
+    df = df.sort_values("x")
+    search = GridSearchCV(FormulaRegressor("poly(x, 2)"), {"ridge": [0.0, 1.0]}, scoring=scoring)
+    search.fit(df, df.y)
+    assert not recwarn
+    with pytest.warns(match="far outside"):
+        search.predict(df.assign(x=df.x + 100))
+    with pytest.warns(match="cannot determine"):
+        cross_val_predict(FormulaRegressor("x + once"), df.eval("once = 1 * (index == 7)"), df.y)
 
 
 def test_grid_search_over_formula_and_ridge(df):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev
+from scipy.linalg import eigh
 
 from formulareg.arrays import Floats
 from formulareg.design.folds import Dealer, dealer
@@ -27,6 +28,8 @@ _MARGIN = 1e4
 # Keeps the system solvable at the least strengths, when one fold holds all of a rare level.
 _FOLD_FLOOR = 1e-12
 _CLUSTER_FOLDS = 10
+# One decomposition serves strengths that span this ratio, and keeps nine digits at its ends.
+_BAND = 1e14
 
 
 def ridge_path(data: ModelData, ridge: Ridge, include: float | None = None) -> PenaltyPath:
@@ -138,13 +141,23 @@ def _k_fold(
     for first in range(0, count, at_once):
         folds = range(count)[first : first + at_once]
         for gram in data.scan(partial(_fold_grams, directions, folds, deal), np.add):
-            held, pull, squares = gram[:-1, :-1], gram[-1, :-1], gram[-1, -1]
-            for place, strength in enumerate(strengths):
-                penalty = strength / directions.squares
-                system = np.diag(1 + _FOLD_FLOOR + penalty) - held
-                move = np.linalg.solve(system, -pull - penalty * directions.target)
-                total[place] += squares - 2 * move @ pull + move @ held @ move
+            total += _held_out_errors(directions, strengths, gram)
     return total, count
+
+
+def _held_out_errors(directions: Spectrum, strengths: Floats, gram: Floats) -> Floats:
+    """One fold's, from directions in which the other rows and the penalty are both diagonal."""
+    held, pull, squares = gram[:-1, :-1], gram[-1, :-1], gram[-1, -1]
+    errors, bands = [], math.ceil(math.log(strengths[-1] / strengths[0]) / math.log(_BAND))
+    edges = np.geomspace(strengths[0], strengths[-1], bands + 1)
+    for band in filter(len, np.split(strengths, np.searchsorted(strengths, edges[1:-1]))):
+        middle = math.sqrt(band[0]) * math.sqrt(band[-1])
+        penalty, ratios = middle / directions.squares, band / middle
+        shares, turn = eigh(np.diag(penalty), np.diag(1 + _FOLD_FLOOR + penalty) - held)
+        pulls = (pull @ turn)[:, None] + np.outer((penalty * directions.target) @ turn, ratios)
+        moves = turn @ (pulls / (1 + np.outer(shares, ratios - 1)))
+        errors.append(squares + 2 * pull @ moves + np.sum(moves * (held @ moves), axis=0))
+    return np.concatenate(errors)
 
 
 def _fold_grams(
