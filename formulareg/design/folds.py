@@ -36,7 +36,9 @@ def dealer(data: ModelData, count: int, seed: int) -> tuple[int, Dealer]:
 
 def widest_clusters(data: ModelData) -> tuple[str, Levels]:
     """The cluster column with fewest levels. Of nested clusters, those keep the others whole."""
-    found = {n: data.dataset.reduce(partial(_clusters, n), Levels.merge) for n in data.roles.cluster}
+    found = {
+        n: data.dataset.reduce(partial(_clusters, n), Levels.merge) for n in data.roles.cluster
+    }
     return min(found.items(), key=lambda own: len(own[1].values))
 
 

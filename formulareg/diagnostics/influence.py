@@ -12,7 +12,7 @@ from formulareg.design.sample import Sample
 from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.group_moves import GroupMoves
 from formulareg.diagnostics.mixed_rows import mixed_rows
-from formulareg.errors import NotAvailableError, warn
+from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.scores import Scores
 from formulareg.inference import statistics
@@ -154,13 +154,8 @@ def loo_mse(fit: Estimate) -> float:
     fit.require_linear("loo_mse")
     _require_leverages(fit, "loo_mse")
     data = fit.data
-    if data.roles.cluster:
-        if not fit.effects and (total := _clusters_deleted_ss(fit)) is not None:
-            return total / data.total_weight
-        warn(
-            "loo_mse leaves out single rows here, since the model has absorbed effects or terms "
-            "that rest on one cluster. For the error in new clusters, use cross_validate()."
-        )
+    if (error := cluster_mse(fit)) is not None:
+        return error
     if data.matrix is not None:
         total = _deleted_ss(fit.residuals, leverages(fit), data.matrix)
     else:
@@ -168,17 +163,18 @@ def loo_mse(fit: Estimate) -> float:
     return float(total) / data.total_weight
 
 
-def _clusters_deleted_ss(fit: Estimate) -> float | None:
-    """None if the other clusters cannot predict one."""
-    name, levels = widest_clusters(fit.data)
-    gather = partial(RowReader(fit.scores, name).gather, levels.values, levels.counts)
-    total = fit.require_squares("loo_mse").rss
+def cluster_mse(fit: Estimate) -> float | None:
+    """The same for whole clusters. None if there are none, or the others cannot predict one."""
+    if not (fit.data.roles.cluster and fit.squares and fit.is_linear) or fit.effects:
+        return None
+    (name, levels), total = widest_clusters(fit.data), fit.squares.rss
+    gather = partial(RowReader(fit.scores, name).gather, levels.values, levels.counts.astype(float))
     for _, stack in fit.data.scan(gather, ClusterRows.merge).stacks():
         slack = 1 - np.sum(stack[..., :-1] ** 2, axis=2)
         if slack.min() < _CLUSTER_ROUNDING * fit.scores.least_slack:
             return None
         total += float(np.sum(stack[..., -1] ** 2 * (slack**-2 - 1)))
-    return total
+    return total / fit.data.total_weight
 
 
 def _deleted_ss(residuals: Floats, leverage: Floats, matrix: Matrix) -> float:

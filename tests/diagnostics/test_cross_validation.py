@@ -261,10 +261,9 @@ def test_loo_mse_leaves_out_whole_clusters(cluster, whole, options):
 
 
 @pytest.mark.parametrize(("terms", "options"), [("x", {"absorb": "ward"}), ("x + C(ward)", {})])
-def test_loo_mse_says_when_it_cannot_leave_out_a_cluster(terms, options):
+def test_loo_mse_leaves_out_rows_if_a_cluster_cannot_be_predicted(terms, options):
     result = fit(f"score ~ {terms}", varied(), cluster="ward", **options)
-    with pytest.warns(FormulaRegWarning, match="single rows"):
-        assert_allclose(result.loo_mse, fit(f"score ~ {terms}", varied(), **options).loo_mse)
+    assert_allclose(result.loo_mse, fit(f"score ~ {terms}", varied(), **options).loo_mse)
 
 
 def test_rows_and_folds_that_cannot_be_predicted_are_left_out_aloud():

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import signal, special
+from scipy import signal
 
-from formulareg import Frequency, NeweyWest, Repeated, Sampling, fit
+from formulareg import Frequency, Repeated, Sampling, fit
 
 UNITS, WEEKS = 80, 6
 FAULTS = {

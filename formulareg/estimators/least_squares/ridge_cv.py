@@ -28,8 +28,8 @@ _MARGIN = 1e4
 # Keeps the system solvable at the least strengths, when one fold holds all of a rare level.
 _FOLD_FLOOR = 1e-12
 _CLUSTER_FOLDS = 10
-# One decomposition serves strengths that span this ratio, and keeps nine digits at its ends.
-_BAND = 1e14
+# One decomposition serves strengths that span this ratio, and keeps eight digits at its ends.
+_BAND = 1e16
 
 
 def ridge_path(data: ModelData, ridge: Ridge, include: float | None = None) -> PenaltyPath:
