@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
@@ -16,7 +15,6 @@ from formulareg.design.sample import Dropped
 from formulareg.diagnostics import conditioning
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
 from formulareg.estimate import Estimate
-from formulareg.estimate.words import Verification
 from formulareg.formula.binding import callers_scope
 from formulareg.inference import (
     aliasing,
@@ -35,12 +33,14 @@ from formulareg.inference.wald import Wald
 from formulareg.render import summary
 from formulareg.render.document import Document
 from formulareg.render.numbers import significant
+from formulareg.render.verification import Verification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from formulareg.numerics.solvers.base import Solver
     from formulareg.render.cross_validation import CrossValidation
+    from formulareg.render.stability import Stability
     from formulareg.render.subgroups import Subgroups
 
 T = TypeVar("T")
@@ -55,15 +55,9 @@ def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
-@dataclass(frozen=True, repr=False)
-class Stability(conditioning.Conditioning):
-    __doc__ = conditioning.Conditioning.__doc__
-
-    def __repr__(self) -> str:
-        return str(summary.stability_summary(self))
-
-    def _repr_html_(self) -> str:
-        return summary.stability_summary(self).to_html()
+class HypothesisTest(Wald):
+    __doc__ = Wald.__doc__
+    __repr__ = Wald.__str__
 
 
 class Results:
@@ -361,7 +355,7 @@ class Results:
     @_member
     def verification(self) -> Verification:
         """The optimiser against the closed form: `agrees`, `coef_gap`, `loglik_gap`."""
-        return self._fit.verification
+        return Verification(**vars(self._fit.verification))
 
     @_member
     def trace(self) -> pd.DataFrame:
@@ -443,9 +437,9 @@ class Results:
         return table
 
     @user_facing
-    def test(self, hypothesis: str, *, method: str = "wald") -> Wald:
+    def test(self, hypothesis: str, *, method: str = "wald") -> HypothesisTest:
         """A test of constraints such as "a = b, c = 0": Wald's, or by likelihood ratio ("lr")."""
-        return coefficients.test(self._fit, hypothesis, method)
+        return HypothesisTest(**vars(coefficients.test(self._fit, hypothesis, method)))
 
     @user_facing
     def means(
@@ -595,9 +589,11 @@ class Results:
         return sensitivity(self._fit, alpha)
 
     @user_facing
-    def stability(self) -> Stability:
+    def stability(self) -> "Stability":
         """Eigenvalues, near-dependencies, and how far a change in y moves the coefficients."""
-        return Stability(**vars(conditioning.stability(self._fit)))
+        from formulareg.render.stability import Stability
+
+        return Stability.of(self._fit)
 
     # Output
 

@@ -13,6 +13,7 @@ from formulareg.errors import (
     FormulaRegError,
     NotAvailableError,
     check_choice,
+    check_whole,
     user_facing,
 )
 from formulareg.estimate import Estimate
@@ -65,11 +66,17 @@ class RegressionTable:
         return _delivered((formats.as_html if path is None else formats.as_page)(self._sheet), path)
 
     @user_facing
-    def to_latex(self, path: FilePath | None = None, *, label: str | None = None) -> str | Path:
-        r"""A floating table that needs only booktabs. `label` is its key for \ref."""
+    def to_latex(
+        self, path: FilePath | None = None, *, label: str | None = None, page_lines: int = 44
+    ) -> str | Path:
+        r"""A floating table that needs only booktabs. `label` is its key for \ref.
+
+        One of more than `page_lines` lines goes on in further floats, with its header repeated.
+        """
+        check_whole("page_lines", page_lines)
         if label is not None and not re.fullmatch(r"[\w:./-]+", str(label), re.ASCII):
             raise _bad("label", label, 'letters, digits and : . / - _, as in "tab:main"')
-        return _delivered(formats.as_latex(self._sheet, label), path)
+        return _delivered(formats.as_latex(self._sheet, label, page_lines), path)
 
     @user_facing
     def to_csv(self, path: FilePath | None = None) -> str | Path:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from formulareg.diagnostics.cross_validation import OutOfFold
 from formulareg.errors import NotAvailableError, counted
-from formulareg.render.document import Document, Facts
+from formulareg.render.document import Document, Facts, Shown
 from formulareg.render.numbers import significant
 
 
 @dataclass(frozen=True, repr=False)
-class CrossValidation(OutOfFold):
+class CrossValidation(Shown, OutOfFold):
     __doc__ = OutOfFold.__doc__
 
     mse = property(lambda self: self._error("mse"), doc="The mean squared error.")
@@ -30,9 +30,3 @@ class CrossValidation(OutOfFold):
             low, high = map(significant, self.by_fold[name].agg(["min", "max"]))
             facts.append((name, f"{significant(value)}; by fold, {low} to {high}"))
         return Document("Cross-validation", [Facts(facts), " ".join(self.notes)])
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()

@@ -9,7 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from formulareg.render.numbers import UNBROKEN
+
 WIDTH = 80
+_PAGE_ROWS = 40
 
 _ASCII = str.maketrans(
     {"σ": "sigma", "λ": "lambda", "²": "^2", "½": "1/2", "·": "*", "Σ": "sum", "–": "-", "−": "-",
@@ -148,6 +151,19 @@ class Document:
         return "\n\n".join(parts) + "\n"
 
 
+class Shown:
+    """A result that prints, and shows in a notebook, as its summary."""
+
+    def summary(self) -> Document:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html()
+
+
 def spelt_out(text: str, encoding: str) -> str:
     """With sigma for σ, and an escape for anything else that the encoding lacks."""
     return text.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
@@ -178,14 +194,11 @@ def _pad(text: str, width: int, left: bool) -> str:
 
 
 def _wrap(text: str, first: str = "", later: str = "") -> str:
-    lines = textwrap.wrap(
-        one_line(text),
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=later,
-        break_on_hyphens=False,
-    )
-    return "\n".join(lines)
+    lines = [first + one_line(text)]
+    if len(lines[0]) > WIDTH:
+        wrapper = textwrap.TextWrapper(WIDTH, first, later, break_on_hyphens=False)
+        lines = wrapper.wrap(one_line(text))
+    return "\n".join(lines).replace(UNBROKEN, " ")
 
 
 def _text_table(table: Table) -> str:
@@ -260,12 +273,15 @@ def _latex_table(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
         return " & ".join(map(latex_text, cells)) + r" \\"
 
+    columns, head, end = r"lp{0.7\linewidth}", [], []
     if table.header:
         columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
-        lines = [r"\hline", line(table.header), r"\hline", *map(line, table.rows), r"\hline"]
-    else:
-        columns, lines = r"lp{0.7\linewidth}", list(map(line, table.rows))
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"])
+        head, end = [r"\hline", line(table.header), r"\hline"], [r"\hline"]
+    head, end = [rf"\begin{{tabular}}{{{columns}}}", *head], [*end, r"\end{tabular}"]
+    # A page cannot break within a tabular, so a long table takes several.
+    starts = range(0, max(len(table.rows), 1), _PAGE_ROWS)
+    pages = ([*head, *map(line, table.rows[own : own + _PAGE_ROWS]), *end] for own in starts)
+    return "\n\n\\noindent ".join(map("\n".join, pages))
 
 
 def markdown_text(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The summary of a fit, and of its stability."""
+"""The summary of a fit."""
 
 import math
 from contextlib import suppress
@@ -8,10 +8,8 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.design.contrasts import spoken
-from formulareg.diagnostics.conditioning import Conditioning
 from formulareg.errors import NotAvailableError, counted, listing
 from formulareg.estimate import Estimate
-from formulareg.estimate.words import Verification
 from formulareg.inference import (
     aliasing,
     coefficients,
@@ -22,31 +20,12 @@ from formulareg.inference import (
 )
 from formulareg.inference.outcome import outcome_of
 from formulareg.inference.pooling import missing_shares
-from formulareg.render import instruments, numbers
+from formulareg.render import instruments, numbers, verification
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
 from formulareg.render.wording import Wording
 
-_MOST_SENSITIVE = MOST_DROPPED = 25
-_SOLVER_NAMES = {
-    "newton": "Newton's method",
-    "lbfgs": "L-BFGS",
-    "cg": "Conjugate gradients",
-    "gd": "Gradient descent",
-    "sgd": "Stochastic gradient descent",
-}
-_CLOSED_FORM = "{solver} agrees with the closed form: gap {gap} in the coefficients{likelihood}"
-_VERDICTS = {
-    "duality": "The optimum is certified by duality: its conditions hold to {gap}, and no fit does "
-    "better by more than {gain} in log-likelihood units",
-    "two stages": "The closed form agrees with the two stages in turn: gap {gap} in the "
-    "coefficients",
-    "gradient": "{solver} reached a minimum: a Newton step would move the coefficients by {gap}",
-    "generalised least squares": "{solver} is within {errors} standard errors of a maximum, and "
-    "agrees with generalised least squares there: gap {gap} in the coefficients",
-    "information": "{solver} reached a maximum: within {errors} standard errors, with a positive "
-    "definite information",
-}
+MOST_DROPPED = 25
 
 
 def summary(fit: Estimate, alpha: float = 0.05) -> Document:
@@ -284,24 +263,7 @@ def fit_facts(fit: Estimate) -> list[tuple[str, str]]:
     errors = {"MSE": fit.mse, "MAE": fit.mae, "cross-validated MSE": statistics.tuned_mse(fit)}
     if known := [f"{name} {significant(e)}" for name, e in errors.items() if e is not None]:
         facts.append(("Error", "; ".join(known)))
-    return [*facts, ("Verified", verdict(fit.verification))]
-
-
-def _gap(value: float) -> str:
-    return f"{value:.0e}" if value else "0"
-
-
-def verdict(check: Verification) -> str:
-    """How the solution was verified, as a sentence without its full stop."""
-    steps = counted(check.iterations, "epoch" if check.solver == "sgd" else "iteration")
-    likelihood = f", {_gap(check.loglik_gap)} in the log-likelihood"
-    return _VERDICTS.get(check.method, _CLOSED_FORM).format(
-        solver=f"{_SOLVER_NAMES.get(check.solver, check.solver)} ({steps})",
-        gap=_gap(check.coef_gap),
-        errors=_gap(check.se_gap),
-        gain=_gap(check.loglik_gap),
-        likelihood=likelihood * (not math.isnan(check.loglik_gap)),
-    )
+    return [*facts, ("Verified", verification.verdict(fit.verification))]
 
 
 def reference_levels(fit: Estimate) -> dict[str, str]:
@@ -361,36 +323,3 @@ def cautions(fit: Estimate) -> list[str]:
             f"slopes are {'zero' if fit.lasso else 'near zero'}."
         )
     return [*found, *fit.method.cautions]
-
-
-def _extent(values: Floats) -> str:
-    if len(values) <= 6:
-        return listing(values, 6, significant)
-    return f"{significant(values[0])} down to {significant(values[-1])}"
-
-
-def stability_summary(found: Conditioning) -> Document:
-    """The eigenvalues, the dependencies and the most sensitive coefficients."""
-    facts = [("Eigenvalues of XᵀX", _extent(found.eigenvalues))]
-    worst = significant(found.amplification)
-    if found.ridge:
-        facts.append((f"With λ = {found.ridge:.4g}", _extent(found.ridge_eigenvalues)))
-        worst = f"{significant(found.ridge_amplification)} with ridge; {worst} without"
-    facts.append(
-        ("Condition number", f"{significant(found.condition_number)}, with columns at unit length")
-    )
-    facts.append(("Worst change", f"{worst}, per unit of change in y"))
-    blocks: list[Block] = [Facts(facts)]
-    for dependency in found.dependencies[:10]:
-        index = dependency.condition_index
-        kind = (
-            "Exact dependency"
-            if math.isinf(index)
-            else f"Near-dependency (index {significant(index, 3)})"
-        )
-        blocks.append(f"{kind}: {listing(dependency.columns, 10, str)}.")
-    top = found.sensitivity.nlargest(_MOST_SENSITIVE).index
-    if len(top) < len(found.sensitivity):
-        blocks.append(f"The {len(top)} most sensitive of {len(found.sensitivity):,} coefficients:")
-    rows = [[n, significant(found.worst_change[n]), significant(found.sensitivity[n])] for n in top]
-    return Document("Stability", [*blocks, Table(["", "In the worst change", "At most"], rows)])

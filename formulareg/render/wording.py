@@ -20,7 +20,7 @@ from formulareg.inference.reference_grid import grid_of
 from formulareg.render.numbers import plain_number
 
 NO_ERROR = "no valid standard error"
-TUKEY = "allow for comparing every pair of levels (Tukey's adjustment)"
+TUKEY = "allow for comparing every pair of levels, shown here or not (Tukey's adjustment)"
 # Names of groups whose plural is plain. Any other has "levels".
 _NOUN = re.compile(
     r"(patient|subject|participant|volunteer|student|pupil|animal|site|cent(?:re|er)|clinic"

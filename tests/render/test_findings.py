@@ -181,6 +181,16 @@ def test_three_arms_have_one_conclusion_everywhere(write, monkeypatch):
     assert "Tukey" not in write(fit("y ~ arm", data[:60]))
 
 
+def test_the_report_says_why_its_intervals_are_wider_than_dunnetts(write):
+    result = fit("y ~ arm", three_arms())
+    source, dunnett = write(result), result.effect("arm", adjust="dunnett").iloc[0]
+    _, lower, upper, *_ = table_row(section(source, "coefficients"), "arm: b")
+    assert float(lower) < dunnett.lower < dunnett.upper < float(upper)
+    assert "every pair of levels, shown here or not" in section(source, "finding")
+    assert "wider than those" in section(source, "finding")
+    assert "all pairwise comparisons" in section(source, "methods")
+
+
 def test_a_nested_finding_says_what_it_covers(write, df):
     data = df.assign(arm=np.where(df.firm < 5, "a", "b"))
     with pytest.warns(match="aliased"):

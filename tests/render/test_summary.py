@@ -1,5 +1,6 @@
 import io
 import math
+import pickle
 import sys
 
 import pytest
@@ -76,3 +77,19 @@ def test_ratios_keep_their_own_names_without_an_intercept():
     (table,) = ratio_tables(result._fit)
     assert [row[0] for row in table.rows] == ["x"]
     assert float(table.rows[0][1]) == pytest.approx(math.exp(result.params["x"]), abs=0.005)
+
+
+def test_a_test_and_the_verification_read_as_words(df):
+    result = fit("y ~ x + z", df)
+    test, check = result.test("x = z"), result.verification
+    assert repr(test) == f"F(1, {result.df_resid}) = {test.F:.4g}, p = {test.p:.3g}"
+    for text in repr(check), check._repr_html_():
+        assert "agrees with the closed form" in text and "coef_gap=" not in text
+    assert check.agrees and check == pickle.loads(pickle.dumps(check))
+
+
+def test_a_long_summary_can_break_between_pages():
+    result = fit("y ~ C(patient)", varied(400))
+    parts = result.summary().to_latex().split(r"\begin{tabular}")
+    rows = [part.count("C(patient){[}") for part in parts if "Std. error &" in part]
+    assert max(rows) == 40 and sum(rows) == len(result.params) - 1

@@ -325,6 +325,39 @@ def test_latex_compiles(packages, tmp_path):
         assert re.search(r"Observations( +200){8}", text)
 
 
+@needs("pdflatex", "pdftotext")
+@pytest.mark.parametrize("count", [1, 6])
+def test_a_long_table_goes_on_over_pages(count, tmp_path):
+    result = fit("y ~ C(patient)", varied(240))
+    made = table([result] * count, title="Long", notes="The end.")
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "t.tex").write_text(f"{start}\n{made.to_latex()}\\end{{document}}", "utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "t.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace", check=True)
+    assert "too large" not in run.stdout
+    first, *later = pages = printed(tmp_path / "t.pdf").split("\f")[:-1]
+    assert "Table 1: Long" in first and all("Table 1 (continued)" in page for page in later)
+    assert len(later) > 1 and all(f"({count})" in page for page in pages)
+    assert "The end." in pages[-1] and "The end." not in first
+    names = [re.findall(r"patient: \d+|Intercept", page) for page in pages]
+    assert sum(map(len, names)) == len(result.params)
+    errors = [len(re.findall(r"\(\d+\.\d+\)", page)) for page in pages]
+    assert errors == [count * len(own) for own in names]
+    assert made.to_latex(page_lines=500).count(r"\begin{table}") == 1
+
+
+@pytest.mark.parametrize("count", [5, 9])
+@pytest.mark.parametrize("options", [{}, {"statistic": ["ci", "p"], "layout": "inline"}])
+def test_many_fits_as_text_keep_each_label_beside_its_figures(count, options):
+    fits = [model(cluster="site"), *[model("y ~ sex")] * (count - 1)]
+    text = table(fits, stars=True, drop="Notes", **options).to_text()
+    lines = text.partition("Outcome: y")[0].splitlines()
+    assert max(map(len, text.splitlines())) <= 80 and "*** p < 0.001" in text
+    assert all("  " in line.strip() for line in lines if line[:1].isalpha())
+    assert sum(line.count(" 200") for line in lines if line.startswith("Observations")) == count
+    assert text.count("Observations") == 1 or count > 5 or options
+
+
 @needs("soffice", "pdftotext")
 def test_a_word_processor_opens_the_document(tmp_path):
     made = table(logistic(), logistic(), statistic=["ci", "p"], title="a\x00b <&>")

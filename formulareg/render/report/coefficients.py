@@ -65,7 +65,10 @@ def coefficient_section(words: Wording) -> Section:
             f"† The interval and p {TUKEY}, here as everywhere on this page. The other rows are "
             "not adjusted."
         )
-        details.append(f"No row is adjusted in result.summary(){' or ratios()' * bool(ratios)}.")
+        details.append(
+            f"No row is adjusted in result.summary(){' or ratios()' * bool(ratios)}. To allow only "
+            'for comparisons with the reference, use result.effect(name, adjust="dunnett").'
+        )
     if renamed := [[own, name] for name, own in words.coefficients.items() if own != name]:
         details.append(Table(["On this page", "In result.params"], renamed, labels=2))
     notes += withheld_note(fit, adjusted) + summary.dropped_note(fit)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from formulareg.diagnostics import conditioning
 from formulareg.diagnostics.checks import (
     advice,
     is_judged_unpenalised,
@@ -22,7 +21,7 @@ from formulareg.diagnostics.checks.verdicts import Check
 from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.errors import NotAvailableError
 from formulareg.inference.findings import Finding
-from formulareg.render import summary
+from formulareg.render import verification
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNBROKEN, p_phrase, significant, written_out
 from formulareg.render.plots import coefficients, residuals, solving
@@ -38,6 +37,7 @@ from formulareg.render.report.page import (
     optional,
 )
 from formulareg.render.report.scenarios import Scenarios
+from formulareg.render.stability import Stability
 from formulareg.render.wording import Wording, capitalised, in_words
 
 # Past these sizes a part would take longer than all the rest, and is left for the user to ask for.
@@ -362,7 +362,7 @@ class Diagnostics:
         if is_routine and "solver" not in self.fit.method.arguments:
             return []
         panels = optional(solving.convergence_panels, self.words)
-        return [Analyst([summary.verdict(check) + ".", Pictures(panels)])] if panels else []
+        return [Analyst([verification.verdict(check) + ".", Pictures(panels)])] if panels else []
 
     def _stability(self) -> list[Block]:
         fit, width = self.fit, len(self.fit.spec.names)
@@ -370,7 +370,7 @@ class Diagnostics:
         is_wanted = fit.ridge or verdict in verdicts.FLAGGED
         if not is_wanted or width * min(width, fit.data.nobs) ** 2 > _MOST_STABILITY_WORK:
             return []
-        found = optional(conditioning.stability, fit)
+        found = optional(Stability.of, fit)
         text = (
             "When columns nearly repeat each other, a small change in the outcome can move the "
             "coefficients a long way."
@@ -378,7 +378,7 @@ class Diagnostics:
         if found is None:
             return []
         key = "The table gives the largest moves, for a change of length 1."
-        *facts, table = summary.stability_summary(found).blocks
+        *facts, table = found.summary().blocks
         assert isinstance(table, Table)
         table = replace(table, header=["Coefficient", *table.header[1:]])
         return [text, Analyst([*facts, key, table])]

@@ -13,7 +13,7 @@ from formulareg.inference.course import time_of
 from formulareg.render import summary
 from formulareg.render.numbers import count
 from formulareg.render.report.page import Analyst, Block, Code, Heading, Note, Section
-from formulareg.render.wording import TUKEY, Wording, in_words, plural
+from formulareg.render.wording import Wording, in_words, plural
 from formulareg.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "patsy", "matplotlib")
@@ -95,7 +95,10 @@ def paragraph(words: Wording) -> str:
         )
     is_tested = fit.covariance.scale > 0 and not fit.is_penalised
     if is_tested and (curves.families(fit) > 2).any():
-        text.append(f"Those for differences among three or more levels {TUKEY}.")
+        text.append(
+            "Those for differences among three or more levels, including each against the "
+            "reference, were adjusted for all pairwise comparisons by Tukey's method."
+        )
     text.append(f"Computations used formulareg {__version__}.")
     return " ".join(text)
 

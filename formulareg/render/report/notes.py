@@ -76,7 +76,10 @@ def reading_notes(words: Wording, findings: Sequence[Finding], others: Sequence[
             "A 95% CI, or confidence interval, is the range that the data leave plausible."
         )
         if names := [own.curve.name for own in findings if own.changes and own.family > 2]:
-            notes.append(f"Those for {words.labelled(names)} {TUKEY}.")
+            notes.append(
+                f"Those for {words.labelled(names)} {TUKEY}. They are wider than those of an "
+                "analysis that compares levels only with the reference (Dunnett's)."
+            )
     if any(not math.isnan(p) for own in findings for p in own.interactions.values()):
         notes.append(
             "A small interaction p is evidence that a link does differ; without one, the figures "

@@ -3,16 +3,26 @@
 import csv
 import html
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
 from string import Template
 
-from formulareg.render.document import Document, Table, latex_text, one_line, spreadsheet_text
-from formulareg.render.tables.sheet import Numeric, Rows, Sheet
+from formulareg.render.document import (
+    WIDTH,
+    Document,
+    Table,
+    latex_text,
+    one_line,
+    spreadsheet_text,
+)
+from formulareg.render.numbers import UNBROKEN
+from formulareg.render.tables.sheet import Numeric, Sheet, wrapped
 
+_NARROW_LABELS, _ROOMY_LABELS = 14, 24  # in characters
 _THICK, _THIN = "2px solid", "1px solid"
 # The tabular is set in a box first, so that the notes can take its width.
-_LATEX = Template(r"""% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit.
-\begin{table}[htbp]
+_LATEX = Template(r"""\begin{table}[htbp]
 \centering\small$caption
 \sbox0{%
 \begin{tabular}{$columns}
@@ -25,21 +35,49 @@ $rows
 $notes}}
 \end{table}
 """)
+_PACKAGES = "% Needs \\usepackage{booktabs}. With graphicx too, a wide table shrinks to fit.\n"
 
 
 def as_text(sheet: Sheet) -> Document:
+    notes = (note.replace(" p < ", " p < ".replace(" ", UNBROKEN)) for note in sheet.notes)
+    return Document(sheet.title, [*_text_tables(_aligned(sheet)), *notes])
+
+
+def _aligned(sheet: Sheet) -> Sheet:
     """Last digits are in line, with brackets and stars to the right of them."""
-    head, *parts = sheet.wrapped()
-    rows = [*head, *(row for part in parts for row in (*part, [""] * len(head[0])))][:-1]
-    labels, *columns = zip(*rows)
-    header, *lines = zip(labels, *map(_aligned, columns))
-    return Document(sheet.title, [Table(header, lines, subheads=len(head) - 1), *sheet.notes])
+
+    def tail(cell: str) -> int:
+        return len(cell) - len(cell.rstrip("*)]")) if isinstance(cell, Numeric) else 0
+
+    most = [max(map(tail, column)) for column in zip(*chain(*sheet.parts))]
+
+    def padded(cell: str, room: int) -> str:
+        return Numeric(cell + " " * (room - tail(cell))) if isinstance(cell, Numeric) else cell
+
+    body, foot = ([[*map(padded, row, most)] for row in own] for own in (sheet.body, sheet.foot))
+    return replace(sheet, body=body, foot=foot)
 
 
-def _aligned(column: Sequence[str]) -> list[str]:
-    ends = [len(own) - len(own.rstrip("*)]")) if isinstance(own, Numeric) else 0 for own in column]
-    most = max(ends)
-    return [own + " " * (most - end) * isinstance(own, Numeric) for own, end in zip(column, ends)]
+def _text_tables(sheet: Sheet) -> list[Table]:
+    """The labels take the room that the fits leave. If that is too little, the fits are divided."""
+
+    def room(widths: Sequence[int]) -> int:
+        return WIDTH - sum(own + 2 for own in widths[1:])
+
+    widths = sheet.widths()
+    if room(widths) < min(widths[0], _ROOMY_LABELS):
+        widths = sheet.widths(words=0)
+    starts = [place for place, name in enumerate(sheet.head[0]) if name]
+    if room(widths) < min(widths[0], _NARROW_LABELS) and len(starts) > 1:
+        middle = starts[(len(starts) + 1) // 2]
+        return _text_tables(sheet.between(1, middle)) + _text_tables(sheet.between(middle, None))
+    widths[0] = min(widths[0], max(room(widths), _NARROW_LABELS))
+    head, body, foot = (
+        [*chain(*wrapped(part, widths, part is sheet.head))]
+        for part in (sheet.head, sheet.body, sheet.foot)
+    )
+    gap = [[""] * len(widths)] * bool(body and foot)
+    return [Table(head[0], [*head[1:], *body, *gap, *foot], subheads=len(head) - 1)]
 
 
 def as_markdown(sheet: Sheet) -> str:
@@ -95,18 +133,36 @@ def as_page(sheet: Sheet) -> str:
     return f"<!DOCTYPE html>\n{head}\n{as_html(sheet)}\n"
 
 
-def as_latex(sheet: Sheet, label: str | None) -> str:
-    caption = rf"\caption{{{latex_text(sheet.title)}}}" + rf"\label{{{label}}}" * bool(label)
-    return _LATEX.substitute(
-        caption=f"\n{caption}\\smallskip" * bool(sheet.title or label),
-        columns="l" + "c" * (len(sheet.head[0]) - 1),
-        rows="\n\\midrule\n".join(map(_latex_rows, sheet.wrapped())),
-        notes="\\par\n".join(map(latex_text, sheet.notes)),
+def as_latex(sheet: Sheet, label: str | None, most: int) -> str:
+    """Past `most` lines it goes on in another float. Unlike a longtable, each can shrink to fit."""
+    widths = sheet.widths()
+    head = _latex_rows(chain(*wrapped(sheet.head, widths, is_head=True)))
+    foot = _latex_rows(chain(*wrapped(sheet.foot, widths)))
+    *entries, last = [*map(_latex_rows, wrapped(sheet.body, widths))] or [[]]
+    last += [r"\midrule"] * bool(last and foot) + foot
+    under = sum(len(note) // sum(own + 3 for own in widths) + 1 for note in sheet.notes)
+    pages: list[list[str]] = [[]]
+    for lines in (*entries, last):
+        if pages[-1] and len(head + pages[-1] + lines) + under * (lines is last) > most:
+            pages.append([])
+        pages[-1] += lines
+    first = rf"\caption{{{latex_text(sheet.title)}}}" + rf"\label{{{label}}}" * bool(label)
+    later = r"\tablename~\thetable{} (continued)\par"
+    return _PACKAGES + "".join(
+        _LATEX.substitute(
+            caption=f"\n{later if place else first}\\smallskip" * bool(sheet.title or label),
+            columns="l" + "c" * (len(widths) - 1),
+            rows="\n".join([*head, r"\midrule", *page]),
+            notes="\\par\n".join(
+                map(latex_text, sheet.notes if page is pages[-1] else ["Continued."])
+            ),
+        )
+        for place, page in enumerate(pages)
     )
 
 
-def _latex_rows(rows: Rows) -> str:
-    return "\n".join(" & ".join(map(_latex, row)) + r" \\" for row in rows)
+def _latex_rows(rows: Iterable[Sequence[str]]) -> list[str]:
+    return [" & ".join(map(_latex, row)) + r" \\" for row in rows]
 
 
 def _latex(cell: str) -> str:

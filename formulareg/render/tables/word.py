@@ -63,7 +63,7 @@ def _fitted_widths(sheet: Sheet, page: Any) -> list[float]:
     from docx.enum.section import WD_ORIENT
     from docx.shared import Pt
 
-    widths = [_CHARACTER * width + _PADDING for width in sheet.widths]
+    widths = [_CHARACTER * width + _PADDING for width in sheet.widths()]
     page.left_margin = page.right_margin = Pt(_MARGIN)
     if sum(widths[1:]) + min(widths[0], 120) > page.page_width.pt - 2 * _MARGIN:
         page.orientation = WD_ORIENT.LANDSCAPE
