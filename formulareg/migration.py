@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from formulareg.design.model_data import ModelData
+from formulareg.estimate.parameters import Covariance
 from formulareg.estimators import absolute, custom
 from formulareg.estimators.least_squares.newton_check import log_likelihood
 from formulareg.estimators.model import errors_for
@@ -20,7 +21,7 @@ from formulareg.inference.covariance.kinds import NeweyWest
 from formulareg.numerics.solvers.choose import SOLVERS
 from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.storage.design import read_roles
-from formulareg.storage.estimate import write_method
+from formulareg.storage.estimate import METHOD
 from formulareg.storage.model_data import read_data
 from formulareg.storage.values import Record, read_number, write_array
 
@@ -29,13 +30,14 @@ def migrate(old: Record) -> Record:
     given, solution, se = old["options"], old["solution"], old["options"]["se"]
     is_named = isinstance(se, str)
     roles = {"weighting": "precision", "time": None if is_named else se["time"]} | given
-    roles |= {"repeated": None, "random": []}
+    roles |= {"panel": None, "repeated": None, "random": []}
     new: Record = old | {
         "roles": roles,
         "sums": old["least_squares"],
         "parts": {},
         "distribution": None,
         "mixed": None,
+        "effects": [{"redundancy": None} | own for own in old["effects"]],
     }
     data = read_data(new, read_roles(roles))
     options = _options(given, data.roles)
@@ -44,7 +46,8 @@ def migrate(old: Record) -> Record:
     else:
         method = custom.describe(data, options)
     covariance: Record = {"satterthwaite": [], "withheld": None, "borrowed": None, "rounding": 0.0}
-    covariance |= {"cautions": [], **old["covariance"]}
+    covariance |= {"cautions": [], "df_name": Covariance.df_name, "identification": None}
+    covariance |= old["covariance"]
     covariance |= {
         "kind": se if is_named else "NeweyWest",
         "lags": None if is_named else se["lags"],
@@ -56,7 +59,7 @@ def migrate(old: Record) -> Record:
     if options.ridge and options.is_cross_validated:
         chosen_by = f"{options.ridge.folds}-fold" if options.ridge.folds else "leave-one-out"
     return new | {
-        "method": write_method(method),
+        "method": METHOD.write(method),
         "covariance": covariance,
         "fit": _fit(old, data, options),
         "solution": solution
@@ -96,6 +99,7 @@ def _fit(old: Record, data: ModelData, options: Options) -> Record:
         "scale": scale,
         "mse": rss / data.total_weight,
         "mae": old["mae"],
+        "smearing": None,
     }
 
 

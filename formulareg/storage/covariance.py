@@ -1,5 +1,6 @@
 """The `covariance` of a file."""
 
+import math
 from copy import copy
 from functools import partial
 from typing import Any
@@ -11,129 +12,109 @@ from formulareg.estimate.stages import Identification, ReducedForm, Relevance, T
 from formulareg.inference.covariance.tail import TailDf
 from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.satterthwaite import Finished, Forms, Satterthwaite, Singles
-from formulareg.storage.values import (
-    Record,
-    read_array,
-    read_number,
-    read_optional,
-    write_array,
-    write_number,
+from formulareg.storage.fields import (
+    FLAG,
+    NUMBER,
+    TEXT,
+    WHOLE,
+    Fields,
+    Kind,
+    Lengths,
+    array,
+    by_name,
+    each,
+    optional,
+)
+from formulareg.storage.values import Record, read_array, read_number, write_array
+
+_MODEL_DF = Fields(ModelDf, forms=array(None, "size", "size"), scaled=("is_scaled", FLAG))
+_SINGLES = Fields(
+    Singles,
+    root=array("size", "z"),
+    singles=("directions", array("z", "singles")),
+    single_norms=("norms", array("singles")),
+    rest=array(None, None),
+)
+_FORMS = Fields(
+    Forms, basis=array("z", "basis"), quartic=array("pairs", "pairs"), bounds=array(None, "z")
 )
 
 
-def write_covariance(covariance: Covariance) -> Record:
-    return {
-        "kind": covariance.kind,
-        "lags": covariance.lags and int(covariance.lags),
-        "description": covariance.description,
-        "scale": write_number(covariance.scale),
-        "df": write_number(covariance.df),
-        "df_name": covariance.df_name,
-        "meat": write_array(covariance.meat),
-        "satterthwaite": list(map(_write_satterthwaite, covariance.satterthwaite)),
-        "withheld": write_array(covariance.withheld),
-        "borrowed": write_array(covariance.borrowed),
-        "rounding": write_number(covariance.rounding),
-        "cautions": list(covariance.cautions),
-        "identification": (own := covariance.identification) and _write_identification(own),
-    }
-
-
-def read_covariance(stored: Record, size: int) -> Covariance:
-    parts = tuple(_read_satterthwaite(s, size) for s in stored["satterthwaite"])
-    return Covariance(
-        kind=str(stored["kind"]),
-        lags=None if stored["lags"] is None else int(stored["lags"]),
-        description=str(stored["description"]),
-        scale=read_number(stored["scale"]),
-        meat=read_optional(stored["meat"], size, size),
-        df=read_number(stored["df"]),
-        satterthwaite=parts,
-        df_name=str(stored.get("df_name", Covariance.df_name)),
-        may_lack_df=any(isinstance(part, TailDf) for part in parts),
-        withheld=read_optional(stored["withheld"], None, size),
-        borrowed=read_optional(stored["borrowed"], None, size),
-        rounding=read_number(stored["rounding"]),
-        cautions=tuple(map(str, stored["cautions"])),
-        identification=(own := stored.get("identification")) and _read_identification(own, size),
-    )
-
-
-def _write_satterthwaite(part: OwnDf) -> Record:
-    if isinstance(part, ModelDf):
-        return {"forms": write_array(part.forms), "scaled": bool(part.is_scaled)}
+def _write_df(part: OwnDf) -> Record:
     if isinstance(part, TailDf):
-        return {"rows": _write_satterthwaite(part.rows), "share": part.share}
-    assert isinstance(part, Satterthwaite)
-    singles, forms = part.singles, part.source.forms
-    return {
-        "root": write_array(singles.root),
-        "basis": write_array(forms.basis),
-        "quartic": write_array(forms.quartic),
-        "singles": write_array(singles.directions),
-        "single_norms": write_array(singles.norms),
-        "bounds": write_array(forms.bounds),
-        "rest": write_array(singles.rest),
-    }
+        return {"rows": _write_df(part.rows), "share": part.share}
+    if isinstance(part, Satterthwaite):
+        return _SINGLES.write(part.singles) | _FORMS.write(part.source.forms)
+    return _MODEL_DF.write(part)
 
 
-def _read_satterthwaite(stored: Record, size: int) -> OwnDf:
+def _read_df(stored: Record, lengths: Lengths) -> OwnDf:
     if "forms" in stored:
-        return ModelDf(read_array(stored["forms"], None, size, size), bool(stored["scaled"]))
-    if "share" in stored:
-        return TailDf(_read_quartic(stored["rows"], size), read_number(stored["share"]))
-    return _read_quartic(stored, size)
+        return _MODEL_DF.read(stored, lengths)
+    sums = stored.get("rows", stored)
+    own = lengths | {"pairs": math.comb(sums["basis"]["shape"][1] + 1, 2)}
+    rows = Satterthwaite(Finished(_SINGLES.read(sums, own), _FORMS.read(sums, own)))
+    return rows if sums is stored else TailDf(rows, read_number(stored["share"]))
 
 
-def _read_quartic(stored: Record, size: int) -> Satterthwaite:
-    root = read_array(stored["root"], size, None)
-    basis, own = (read_array(stored[key], root.shape[1], None) for key in ("basis", "singles"))
-    pairs = basis.shape[1] * (basis.shape[1] + 1) // 2
-    norms, rest = (
-        read_array(stored["single_norms"], own.shape[1]),
-        read_array(stored["rest"], None, None),
-    )
-    quartic = read_array(stored["quartic"], pairs, pairs)
-    forms = Forms(basis, quartic, read_array(stored["bounds"], None, root.shape[1]))
-    return Satterthwaite(Finished(Singles(root, own, norms, rest), forms))
+def _read_test(stored: Record, _: Lengths) -> Test:
+    statistic, df, *rest = read_array(stored, 4).tolist()
+    return Test(statistic, int(df), *rest)
+
+
+_TESTS = by_name(Kind(lambda test: write_array(np.array(test, float)), _read_test))
+_FIRST_STAGE = Kind(
+    lambda found: [[*key, write_array(np.array(own))] for key, own in found.items()],
+    lambda stored, _: {(str(x), str(z)): tuple(read_array(v, 3).tolist()) for x, z, v in stored},
+)
+_REDUCED_FORM = Fields(
+    ReducedForm,
+    u=array("excluded"),
+    x=array("excluded"),
+    forms=array("three", "instruments", "instruments"),
+    factor=NUMBER,
+    df=NUMBER,
+)
+_RELEVANCE = Fields(
+    Relevance,
+    first_stage=("coefficients", _FIRST_STAGE),
+    strengths=_TESTS,
+    least=NUMBER,
+    needed=NUMBER,
+    reduced_form=("reduced", optional(_REDUCED_FORM)),
+)
 
 
 def _write_identification(own: Identification) -> Record:
-    relevance, form = own.relevance, own.relevance.reduced
-
-    def tests(found: dict[str, Test]) -> list[Any]:
-        return [[name, write_array(np.array(test, float))] for name, test in found.items()]
-
-    return {
-        "first_stage": [
-            [*key, write_array(np.array(v))] for key, v in relevance.coefficients.items()
-        ],
-        "strengths": tests(relevance.strengths),
-        "tests": tests(own.tests),
-        "least": write_number(relevance.least),
-        "needed": write_number(relevance.needed),
-        "reduced_form": form
-        and {
-            "moments": write_array(np.array([form.u, form.x])),
-            "forms": write_array(form.forms),
-            "factor": write_number(form.factor),
-            "df": write_number(form.df),
-        },
-    }
+    return _RELEVANCE.write(own.relevance) | {"tests": _TESTS.write(own.tests)}
 
 
-def _read_identification(stored: Record, size: int) -> Identification:
-    def tests(found: list[Any]) -> dict[str, Test]:
-        rows = {str(name): read_array(values, 4).tolist() for name, values in found}
-        return {name: Test(value, int(df), *rest) for name, (value, df, *rest) in rows.items()}
-
+def _read_identification(stored: Record, lengths: Lengths) -> Identification:
+    own = {"three": 3}
     if form := stored["reduced_form"]:
-        u, x = read_array(form["moments"], 2, None)
-        forms = read_array(form["forms"], 3, *[size - 1 + len(u)] * 2)
-        form = ReducedForm(u, x, forms, read_number(form["factor"]), read_number(form["df"]))
-    first = {
-        (str(a), str(b)): tuple(read_array(v, 3).tolist()) for a, b, v in stored["first_stage"]
-    }
-    bounds = read_number(stored["least"]), read_number(stored["needed"])
-    relevance = Relevance(first, tests(stored["strengths"]), *bounds, form)
-    return Identification(partial(copy, relevance), partial(copy, tests(stored["tests"])))
+        own["instruments"] = lengths["size"] - 1 + form["u"]["shape"][0]
+    found = _RELEVANCE.read(stored, own), _TESTS.read(stored["tests"], own)
+    return Identification(*(partial(copy, part) for part in found))
+
+
+def _covariance(**fields: Any) -> Covariance:
+    may_lack_df = any(isinstance(part, TailDf) for part in fields["satterthwaite"])
+    return Covariance(**fields, may_lack_df=may_lack_df)
+
+
+COVARIANCE = Fields(
+    _covariance,
+    kind=TEXT,
+    lags=optional(WHOLE),
+    description=TEXT,
+    scale=NUMBER,
+    df=NUMBER,
+    df_name=TEXT,
+    meat=optional(array("size", "size")),
+    satterthwaite=each(Kind(_write_df, _read_df)),
+    withheld=optional(array(None, "size")),
+    borrowed=optional(array(None, "size")),
+    rounding=NUMBER,
+    cautions=each(TEXT),
+    identification=optional(Kind(_write_identification, _read_identification)),
+)

@@ -24,53 +24,42 @@ from formulareg.formula.recipe import Recipe, Roles
 from formulareg.formula.responses import FORMS, Form
 from formulareg.formula.vocabulary import SHIFTS
 from formulareg.storage.expressions import read_expression, write_expression
+from formulareg.storage.fields import FLAG, TEXT, WHOLE, Fields, array, each, optional
 from formulareg.storage.values import (
     Record,
     Unsavable,
     read_labels,
     read_number,
-    read_optional,
     read_zone,
-    write_array,
     write_labels,
     write_number,
     write_zone,
 )
 
-
-def write_roles(roles: Roles) -> Record:
-    repeated = roles.repeated
-    return {
-        "weights": roles.weights,
-        "weighting": roles.weighting,
-        "cluster": list(roles.cluster),
-        "absorb": list(roles.absorb),
-        "time": roles.time,
-        "panel": roles.panel and roles.panel._asdict(),
-        "repeated": repeated
-        and {"unit": repeated.unit, "time": repeated.time, "structure": repeated.structure},
-        "random": [
-            {"effects": own.effects, "columns": list(own.columns), "correlated": own.is_correlated}
-            for own in roles.random
-        ],
-    }
+_RANDOM = Fields(RandomTerm, effects=TEXT, columns=each(TEXT), correlated=("is_correlated", FLAG))
+ROLES = Fields(
+    Roles,
+    weights=optional(TEXT),
+    weighting=TEXT,
+    cluster=each(TEXT),
+    absorb=each(TEXT),
+    time=optional(TEXT),
+    panel=optional(Fields(PanelColumns, unit=optional(TEXT), time=TEXT)),
+    repeated=optional(Fields(Repeated, unit=TEXT, time=TEXT, structure=TEXT)),
+    random=each(_RANDOM),
+)
+_CONTRAST = Fields(
+    Contrast,
+    suffixes=each(TEXT),
+    reference=optional(WHOLE),
+    matrix=optional(array("levels", "columns")),
+)
 
 
 def read_roles(stored: Record) -> Roles:
     if stored["weighting"] not in ("precision", "frequency", "sampling"):
         raise ValueError("its kind of weights is not known")
-    groups = tuple(stored["cluster"]), tuple(stored["absorb"])
-    repeated = None
-    if (own := stored["repeated"]) is not None:
-        repeated = Repeated(own["unit"], own["time"], own["structure"])
-    random = tuple(
-        RandomTerm(str(own["effects"]), tuple(map(str, own["columns"])), bool(own["correlated"]))
-        for own in stored["random"]
-    )
-    panel = PanelColumns(**stored["panel"]) if stored.get("panel") else None
-    return Roles(
-        stored["weights"], *groups, stored["time"], stored["weighting"], repeated, random, panel
-    )
+    return ROLES.read(stored, {})
 
 
 def write_levels(name: str, levels: np.ndarray) -> Record:
@@ -199,13 +188,7 @@ def write_design(spec: Spec, variables: Mapping[str, Variable]) -> Record:
         "intercept": recipe.intercept,
         "terms": list(map(list, recipe.terms)),
         "contrasts": [
-            {
-                "factor": name,
-                "full": full,
-                "suffixes": list(contrast.suffixes),
-                "reference": contrast.reference,
-                "matrix": write_array(contrast.matrix),
-            }
+            {"factor": name, "full": full, **_CONTRAST.write(contrast)}
             for (name, full), contrast in spec.contrasts.items()
         ],
     }
@@ -260,14 +243,8 @@ def read_design(
         recipe.terms, recipe.intercept, tuple(widths), tuple(widths.values()), recipe.implied
     )
     check_cells(recipe, layout, sizes)
-    contrasts = {
-        (coding["factor"], coding["full"]): Contrast(
-            suffixes=tuple(coding["suffixes"]),
-            reference=coding["reference"],
-            matrix=read_optional(
-                coding["matrix"], sizes[coding["factor"]], len(coding["suffixes"])
-            ),
-        )
-        for coding in stored["contrasts"]
-    }
+    contrasts = {}
+    for own in stored["contrasts"]:
+        lengths = {"levels": sizes[own["factor"]], "columns": len(own["suffixes"])}
+        contrasts[own["factor"], own["full"]] = _CONTRAST.read(own, lengths)
     return Spec(recipe, layout, levels, contrasts)

@@ -4,17 +4,24 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
 from formulareg.errors import NotAvailableError
 from formulareg.estimate.distribution import VARIANCE, Distribution, Parameter
-from formulareg.families import FAMILIES, Family, for_response
+from formulareg.families import FAMILIES, Family, for_response, is_built_in
 from formulareg.families.censored import Censored
 from formulareg.families.links import LINKS
 from formulareg.formula.responses import Form
-from formulareg.storage.values import Record, read_array, read_number, write_array, write_number
+from formulareg.storage.fields import WHOLE, Fields, array, listed
+from formulareg.storage.values import Record, read_number, write_number
+
+_PARAMETER = Fields(
+    Parameter,
+    values=array("values"),
+    root=array("values", "size"),
+    rank=WHOLE,
+    lost=("is_lost", listed(bool, "values")),
+)
 
 
 class _Unsaved(Family):
@@ -51,9 +58,8 @@ class _Unsaved(Family):
 
 def _write_family(family: Family) -> Record:
     """What the form of the response adds to a family is added again as it is read."""
-    own = family.family if isinstance(family, Censored) else family
-    if type(own) is FAMILIES.get(own.name):
-        settings = {} if isinstance(own.argument, str) else dataclasses.asdict(own.argument)
+    if is_built_in(family):
+        settings = {} if isinstance(family.argument, str) else dataclasses.asdict(family.argument)
         given = {name: write_number(value) for name, value in settings.items() if value is not None}
         return {"name": family.name, "settings": given}
     return {
@@ -78,15 +84,7 @@ def write_distribution(distribution: Distribution) -> Record:
     return {
         "family": _write_family(distribution.family),
         "tally": {name: write_number(count) for name, count in distribution.tally.items()},
-        "parameters": [
-            {
-                "values": write_array(own.values),
-                "root": write_array(own.root),
-                "rank": own.rank,
-                "lost": own.is_lost.tolist(),
-            }
-            for own in distribution.parameters
-        ],
+        "parameters": list(map(_PARAMETER.write, distribution.parameters)),
     }
 
 
@@ -94,18 +92,9 @@ def read_distribution(stored: Record, data: ModelData, size: int) -> Distributio
     family, parameters = _read_family(stored["family"], data.spec.recipe.form), []
     for (name, link), own in zip(family.parameters.items(), stored["parameters"], strict=True):
         part = data.parts.get(VARIANCE) if name == family.sigma else None
-        count = len(part.spec.names) if part else 1
-        parameters.append(
-            Parameter(
-                name,
-                link,
-                read_array(own["values"], count),
-                read_array(own["root"], count, size),
-                int(own["rank"]),
-                np.array(own["lost"], dtype=bool).reshape(count),
-                *((part.spec, part.raw_shift) if part else (None, None)),
-            )
-        )
+        lengths = {"values": len(part.spec.names) if part else 1, "size": size}
+        formula = {"spec": part.spec, "raw_shift": part.raw_shift} if part else {}
+        parameters.append(_PARAMETER.read(own, lengths, name=name, link=link, **formula))
     tally = {str(name): read_number(count) for name, count in stored["tally"].items()}
     has_precisions = data.has_precisions and bool(family.sigma)
     return Distribution(family, tuple(parameters), has_precisions, tally)

@@ -1,7 +1,4 @@
-"""An `Estimate` as the fields of a file, and back.
-
-The format is fixed and the dataclasses are not, so every field is named in both directions.
-"""
+"""An `Estimate` as the fields of a file, and back."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -10,20 +7,21 @@ import numpy as np
 
 from formulareg.design.absorbed import AbsorbedEffect
 from formulareg.design.model_data import ModelData
-from formulareg.errors import FormulaRegError, NotAvailableError
+from formulareg.errors import FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.estimate.capabilities import PenaltyPath, Shrinkage, SumsOfSquares
 from formulareg.estimate.mixed import Mixed
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.estimate.words import Method, Verification
-from formulareg.inference import statistics
+from formulareg.inference import pooling, statistics
 from formulareg.inference.retransformation import smearing
 from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.solvers.base import Trace
 from formulareg.storage import design
-from formulareg.storage.covariance import read_covariance, write_covariance
+from formulareg.storage.covariance import COVARIANCE
 from formulareg.storage.distribution import read_distribution, write_distribution
+from formulareg.storage.fields import FLAG, NUMBER, TEXT, WHOLE, Fields, Kind, array, each, optional
 from formulareg.storage.mixed import read_mixed, write_mixed
 from formulareg.storage.model_data import read_data, write_data
 from formulareg.storage.values import (
@@ -31,80 +29,124 @@ from formulareg.storage.values import (
     read_array,
     read_labels,
     read_number,
-    read_optional,
     write_array,
     write_number,
 )
 
-_NUMBERS = ("llf", "quantile", "scale", "mse", "mae", "smearing")  # each may be null
+METHOD = Fields(
+    Method,
+    **dict.fromkeys(["name", "label", "regression", "estimation", "objective"], TEXT),
+    arguments=Kind(dict, lambda stored, _: {option: str(code) for option, code in stored.items()}),
+    imports=each(TEXT),
+    facts=each(Kind(list, lambda pair, _: (str(pair[0]), str(pair[1])))),
+    cautions=each(TEXT),
+)
+_FIT = Fields(
+    Estimate,
+    rank=NUMBER,
+    exact=("is_exact", FLAG),
+    linear=("is_linear", FLAG),
+    **dict.fromkeys(["llf", "quantile", "scale", "mse", "mae", "smearing"], optional(NUMBER)),
+)
+_VERIFICATION = Fields(
+    Verification,
+    agrees=FLAG,
+    **dict.fromkeys(["coef_gap", "loglik_gap", "se_gap"], NUMBER),
+    method=TEXT,
+    solver=TEXT,
+    iterations=WHOLE,
+)
+_PATH = Fields(
+    PenaltyPath,
+    strengths=array("strengths"),
+    df=array("strengths"),
+    cv_errors=("errors", array("strengths")),
+    coefficients=array("strengths", "columns"),
+    best=NUMBER,
+    limit=optional(TEXT),
+)
+_SHRINKAGE = optional(
+    Fields(
+        Shrinkage,
+        ridge=("strength", NUMBER),
+        lasso=NUMBER,
+        scales=array("columns"),
+        chosen_by=TEXT,
+        custom=("is_custom", FLAG),
+        path=optional(_PATH),
+    )
+)
+_COMPONENTS = Kind(
+    lambda own: own.tolist() if own.any() else None,
+    lambda stored, n: np.zeros(n["levels"], np.intp) + np.array(stored or 0, np.intp),
+)
+_EFFECT = Fields(
+    AbsorbedEffect,
+    values=array("levels"),
+    components=_COMPONENTS,
+    aliases=array("aliased", "levels"),
+    redundancy=optional(array("levels")),
+)
 
 
 def write_estimate(fit: Estimate) -> Record:
-    if fit.imputations:
-        raise NotAvailableError(
-            "a pooled fit has no file of its own. Save each imputation's fit, and pool the loaded "
-            "models; or use pickle."
-        )
+    named = zip(fit.spec.names, fit.coefficients.values)
+    head = {
+        "formula": fit.spec.recipe.formula,
+        "coefficients": [[name, write_number(value)] for name, value in named],
+    }
+    if fit.imputations:  # they are pooled again as they are read
+        return head | {"imputations": list(map(write_estimate, fit.imputations))}
     data = write_data(fit.data)  # first, since it is the part that can be refused
     _finish(fit)
-    named = zip(fit.spec.names, fit.coefficients.values)
-    numbers = {name: getattr(fit, name) for name in _NUMBERS}
-    return {
-        "formula": data["formula"],
-        "coefficients": [[name, write_number(value)] for name, value in named],
-        "method": write_method(fit.method),
-        "roles": design.write_roles(fit.data.roles),
+    return head | {
+        "method": METHOD.write(fit.method),
+        "roles": design.ROLES.write(fit.data.roles),
         **data,
         "solution": _write_solution(fit),
-        "covariance": write_covariance(fit.covariance),
-        "fit": {
-            "rank": write_number(fit.rank),
-            "exact": bool(fit.is_exact),
-            "linear": bool(fit.is_linear),
-            "rss": fit.squares and write_number(fit.squares.rss),
-            **{name: None if v is None else write_number(v) for name, v in numbers.items()},
-        },
+        "covariance": COVARIANCE.write(fit.covariance),
+        "fit": _FIT.write(fit) | {"rss": fit.squares and write_number(fit.squares.rss)},
         "distribution": fit.distribution and write_distribution(fit.distribution),
         "mixed": fit.mixed and write_mixed(fit.mixed, fit.data),
-        "shrinkage": fit.shrinkage and _write_shrinkage(fit.shrinkage),
-        "effects": list(map(_write_effect, fit.effects)),
+        "shrinkage": _SHRINKAGE.write(fit.shrinkage),
+        "effects": [
+            {"levels": design.write_levels(own.name, own.levels), **_EFFECT.write(own)}
+            for own in fit.effects
+        ],
     }
 
 
 def _finish(fit: Estimate) -> None:
     """Compute what is left until it is wanted. A stream that has gone leaves these out."""
-    with suppress(FormulaRegError):
-        statistics.mae(fit)
-    with suppress(FormulaRegError):
-        fit.path()
-    with suppress(FormulaRegError):
-        smearing(fit)
+    for find in (statistics.mae, Estimate.path, smearing):
+        with suppress(FormulaRegError):
+            find(fit)
 
 
 def read_estimate(document: Record) -> Estimate:
+    if "imputations" in document:
+        return pooling.pool(list(map(read_estimate, document["imputations"])))
     data = read_data(document, design.read_roles(document["roles"]))
     if [name for name, _ in document["coefficients"]] != data.spec.names:
         raise ValueError("its coefficients are not those of its design")
-    stored, solution, count = document["fit"], document["solution"], len(data.spec.names)
-    penalty, family = document["shrinkage"], document["distribution"]
+    stored, solution, family = document["fit"], document["solution"], document["distribution"]
     if family is None and (data.spec.recipe.form or (data.parts and document["mixed"] is None)):
         raise ValueError("its model needs a family, and it has none")
-    shrinkage = None if penalty is None else _read_shrinkage(penalty, count)
+    shrinkage = _SHRINKAGE.read(document["shrinkage"], {"columns": len(data.spec.names)})
     is_shrunk = bool(shrinkage and (shrinkage.strength or shrinkage.lasso))
     coefficients = _read_coefficients(document, data, is_shrunk)
-    size, qr = coefficients.root.shape[1], data.qr
-    covariance = read_covariance(document["covariance"], size)
-    fit = Estimate(
-        data,
-        _read_method(document["method"]),
-        coefficients,
-        covariance,
-        read_number(stored["rank"]),
-        None,
-        _read_verification(solution["verification"]),
-        Trace(rows=list(map(tuple, read_array(solution["trace"], None, 3).tolist()))),
-        is_exact=bool(stored["exact"]),
-        is_linear=bool(stored["linear"]),
+    size, rss, qr = coefficients.root.shape[1], stored["rss"], data.qr
+    covariance = COVARIANCE.read(document["covariance"], {"size": size})
+    return _FIT.read(
+        stored,
+        {},
+        data=data,
+        method=METHOD.read(document["method"], {}),
+        coefficients=coefficients,
+        covariance=covariance,
+        verification=_VERIFICATION.read(solution["verification"], {}),
+        trace=Trace(rows=list(map(tuple, read_array(solution["trace"], None, 3).tolist()))),
+        squares=None if rss is None else SumsOfSquares(read_number(rss), qr.target, qr.rss),
         distribution=None if family is None else read_distribution(family, data, size),
         mixed=_read_mixed(document, data, covariance),
         shrinkage=shrinkage,
@@ -113,11 +155,6 @@ def read_estimate(document: Record) -> Estimate:
             for name, own in zip(data.roles.absorb, document["effects"], strict=True)
         ),
     )
-    for name in _NUMBERS:
-        setattr(fit, name, None if stored.get(name) is None else read_number(stored[name]))
-    if stored["rss"] is not None:
-        fit.squares = SumsOfSquares(read_number(stored["rss"]), qr.target, qr.rss)
-    return fit
 
 
 def _read_mixed(document: Record, data: ModelData, covariance: Covariance) -> Mixed | None:
@@ -129,36 +166,8 @@ def _read_mixed(document: Record, data: ModelData, covariance: Covariance) -> Mi
     raise ValueError("its variance components do not fit the rest")
 
 
-def write_method(method: Method) -> Record:
-    return {
-        "name": method.name,
-        "label": method.label,
-        "regression": method.regression,
-        "estimation": method.estimation,
-        "objective": method.objective,
-        "arguments": dict(method.arguments),
-        "imports": list(method.imports),
-        "facts": list(map(list, method.facts)),
-        "cautions": list(method.cautions),
-    }
-
-
-def _read_method(stored: Record) -> Method:
-    return Method(
-        name=str(stored["name"]),
-        label=str(stored["label"]),
-        regression=str(stored["regression"]),
-        estimation=str(stored["estimation"]),
-        objective=str(stored["objective"]),
-        arguments={str(option): str(code) for option, code in stored["arguments"].items()},
-        imports=tuple(map(str, stored["imports"])),
-        facts=tuple((str(label), str(text)) for label, text in stored["facts"]),
-        cautions=tuple(map(str, stored["cautions"])),
-    )
-
-
 def _write_solution(fit: Estimate) -> Record:
-    own, check = fit.coefficients, fit.verification
+    own = fit.coefficients
     return {
         "coefficients": write_array(own.line.coefficients),
         "root": "sums" if own.working_root is fit.data.qr.root else write_array(own.working_root),
@@ -168,15 +177,7 @@ def _write_solution(fit: Estimate) -> Record:
         "intercept_roots": write_array(np.vstack([own.root[0], own.shifted_root[0]])),
         "unbounded": write_array(own.unbounded),
         "trace": write_array(np.array(fit.trace.rows, float).reshape(-1, 3)),
-        "verification": {
-            "agrees": bool(check.agrees),
-            "coef_gap": write_number(check.coef_gap),
-            "loglik_gap": write_number(check.loglik_gap),
-            "se_gap": write_number(check.se_gap),
-            "method": check.method,
-            "solver": check.solver,
-            "iterations": int(check.iterations),
-        },
+        "verification": _VERIFICATION.write(fit.verification),
     }
 
 
@@ -195,81 +196,7 @@ def _read_coefficients(document: Record, data: ModelData, is_shrunk: bool) -> Co
     return own
 
 
-def _read_verification(stored: Record) -> Verification:
-    return Verification(
-        agrees=stored["agrees"],
-        coef_gap=read_number(stored["coef_gap"]),
-        loglik_gap=read_number(stored["loglik_gap"]),
-        se_gap=read_number(stored["se_gap"]),
-        method=stored["method"],
-        solver=stored["solver"],
-        iterations=stored["iterations"],
-    )
-
-
-def _write_shrinkage(shrinkage: Shrinkage) -> Record:
-    return {
-        "ridge": write_number(shrinkage.strength),
-        "lasso": write_number(shrinkage.lasso),
-        "scales": write_array(shrinkage.scales),
-        "chosen_by": shrinkage.chosen_by,
-        "custom": shrinkage.is_custom,
-        "path": shrinkage.path and _write_path(shrinkage.path),
-    }
-
-
-def _read_shrinkage(stored: Record, count: int) -> Shrinkage:
-    return Shrinkage(
-        strength=read_number(stored["ridge"]),
-        lasso=read_number(stored["lasso"]),
-        scales=read_array(stored["scales"], count),
-        chosen_by=str(stored["chosen_by"]),
-        is_custom=bool(stored["custom"]),
-        path=stored["path"] and _read_path(stored["path"], count),
-    )
-
-
-def _write_effect(effect: AbsorbedEffect) -> Record:
-    return {
-        "levels": design.write_levels(effect.name, effect.levels),
-        "values": write_array(effect.values),
-        "components": effect.components.tolist() if effect.components.any() else None,
-        "aliases": write_array(effect.aliases),
-        "redundancy": write_array(effect.redundancy),
-    }
-
-
 def _read_effect(name: str, stored: Record, aliased: int) -> AbsorbedEffect:
     levels = read_labels(stored["levels"])
-    count = len(levels)
-    return AbsorbedEffect(
-        name=name,
-        levels=levels,
-        values=read_array(stored["values"], count),
-        components=np.zeros(count, np.intp) + np.array(stored["components"] or 0, np.intp),
-        aliases=read_array(stored["aliases"], aliased, count),
-        redundancy=read_optional(stored.get("redundancy"), count),
-    )
-
-
-def _write_path(path: PenaltyPath) -> Record:
-    return {
-        "strengths": write_array(path.strengths),
-        "df": write_array(path.df),
-        "cv_errors": write_array(path.errors),
-        "coefficients": write_array(path.coefficients),
-        "best": write_number(path.best),
-        "limit": path.limit,
-    }
-
-
-def _read_path(stored: Record, columns: int) -> PenaltyPath:
-    strengths = read_array(stored["strengths"], None)
-    return PenaltyPath(
-        strengths=strengths,
-        df=read_array(stored["df"], len(strengths)),
-        errors=read_array(stored["cv_errors"], len(strengths)),
-        coefficients=read_array(stored["coefficients"], len(strengths), columns),
-        best=read_number(stored["best"]),
-        limit=stored["limit"],
-    )
+    lengths = {"levels": len(levels), "aliased": aliased}
+    return _EFFECT.read(stored, lengths, name=name, levels=levels)

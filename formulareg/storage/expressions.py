@@ -83,7 +83,9 @@ def read_expression(record: Record, numeric: Collection[str]) -> Expression:
     constants = {key: read_value(value) for key, value in record["constants"].items()}
     columns = frozenset(map(str, record["columns"]))
     program = compile_factor(code, columns, frozenset(constants))
-    written = {node.id for node in ast.walk(parse_code(code)) if isinstance(node, ast.Name)}
+    written = {code}
+    if not (code.isascii() and code.isidentifier()):
+        written = {node.id for node in ast.walk(parse_code(code)) if isinstance(node, ast.Name)}
     spoken_for = {*RESERVED, *KEYWORDS, *MODULES, *columns}
     if taken := (written & RESERVED) | (constants.keys() & spoken_for):
         raise Refused(f"{name} uses the reserved name {listing(sorted(taken))}")

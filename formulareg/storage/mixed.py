@@ -10,114 +10,76 @@ from formulareg.design.groups import effect_names, terms_by_group
 from formulareg.design.model_data import ModelData
 from formulareg.estimate.distribution import VARIANCE
 from formulareg.estimate.mixed import Grouping, Mixed, Uncertain, Visits
-from formulareg.formula.grouping import RandomTerm
 from formulareg.storage.design import write_levels
-from formulareg.storage.values import Record, read_array, read_labels, write_array
+from formulareg.storage.fields import FLAG, WHOLE, Fields, array, listed, optional
+from formulareg.storage.values import Record, read_labels
+
+
+def _uncertain(*lengths: str) -> Fields:
+    return Fields(Uncertain, value=array(*lengths), slopes=array("errors", *lengths))
+
+
+_MIXED = Fields(
+    Mixed,
+    reml=("is_reml", FLAG),
+    count=WHOLE,
+    sigma2=_uncertain(),
+    log_variance=optional(_uncertain("variance")),
+)
+_GROUPING = Fields(
+    Grouping,
+    counts=array("groups"),
+    covariance=_uncertain("effects", "effects"),
+    free=("is_free", listed(bool, "effects", "effects")),
+    rank=WHOLE,
+    moments=array("effects", "effects"),
+    noise=array("effects", "effects"),
+    effects=array("groups", "effects"),
+    errors=array("groups", "effects"),
+)
+_VISITS = Fields(
+    Visits,
+    counts=listed(np.int64, "visits"),
+    units=WHOLE,
+    covariance=_uncertain("visits", "visits"),
+    levels=array("visits"),
+)
 
 
 def write_mixed(mixed: Mixed, data: ModelData) -> Record:
-    repeated = data.roles.repeated
-    return {
-        "reml": bool(mixed.is_reml),
-        "count": int(mixed.count),
-        "sigma2": _write_uncertain(mixed.sigma2),
-        "groupings": list(map(_write_grouping, mixed.groupings)),
-        "visits": repeated and mixed.visits and _write_visits(repeated.time, mixed.visits),
-        "log_variance": mixed.log_variance and _write_uncertain(mixed.log_variance),
-    }
+    groupings, visits = [], None
+    for own in mixed.groupings:
+        labels = list(map(write_levels, own.terms[0].columns, own.labels))
+        groupings.append({"labels": labels, **_GROUPING.write(own)})
+    if data.roles.repeated and mixed.visits:
+        times = write_levels(data.roles.repeated.time, mixed.visits.labels)
+        visits = {"labels": times, **_VISITS.write(mixed.visits)}
+    return _MIXED.write(mixed) | {"groupings": groupings, "visits": visits}
 
 
 def read_mixed(stored: Record, data: ModelData, errors: int) -> Mixed:
     """`errors` is the number of independent errors that the variances share."""
-    groups, part = terms_by_group(data.roles.random).items(), data.parts.get(VARIANCE)
-    visits = log_variance = None
+    groupings, visits, part = [], None, data.parts.get(VARIANCE)
+    if (part is None) != (stored["log_variance"] is None):
+        raise ValueError("its formula for the variance does not fit the rest")
+    known = {"errors": errors, "variance": len(part.spec.names) if part else 0}
+    groups = terms_by_group(data.roles.random).items()
+    for own, (name, terms) in zip(stored["groupings"], groups, strict=True):
+        labels, names = _distinct(own["labels"]), effect_names(terms, data.parts)
+        if len(labels) != len(terms[0].columns):
+            raise ValueError(f"the labels of {name} do not fit its groups")
+        lengths = known | {"groups": len(labels[0]), "effects": len(names)}
+        groupings.append(
+            _GROUPING.read(own, lengths, name=name, terms=tuple(terms), names=names, labels=labels)
+        )
     if data.roles.repeated is not None:
-        visits = _read_visits(stored["visits"], errors)
-    if part is not None:
-        log_variance = _read_uncertain(stored["log_variance"], errors, len(part.spec.names))
-    return Mixed(
-        is_reml=bool(stored["reml"]),
-        count=int(stored["count"]),
-        sigma2=_read_uncertain(stored["sigma2"], errors),
-        groupings=tuple(
-            _read_grouping(own, name, tuple(terms), data, errors)
-            for own, (name, terms) in zip(stored["groupings"], groups, strict=True)
-        ),
-        visits=visits,
-        log_variance=log_variance,
-    )
+        (times,) = _distinct([stored["visits"]["labels"]])
+        visits = _VISITS.read(stored["visits"], known | {"visits": len(times)}, labels=times)
+    return _MIXED.read(stored, known, groupings=tuple(groupings), visits=visits)
 
 
-def _write_uncertain(own: Uncertain) -> Record:
-    return {"value": write_array(np.asarray(own.value)), "slopes": write_array(own.slopes)}
-
-
-def _read_uncertain(stored: Record, errors: int, *shape: int) -> Uncertain:
-    return Uncertain(
-        read_array(stored["value"], *shape), read_array(stored["slopes"], errors, *shape)
-    )
-
-
-def _write_grouping(own: Grouping) -> Record:
-    return {
-        "labels": [write_levels(*pair) for pair in zip(own.terms[0].columns, own.labels)],
-        "counts": write_array(own.counts),
-        "covariance": _write_uncertain(own.covariance),
-        "free": own.is_free.tolist(),
-        "rank": int(own.rank),
-        "moments": write_array(own.moments),
-        "noise": write_array(own.noise),
-        "effects": write_array(own.effects),
-        "errors": write_array(own.errors),
-    }
-
-
-def _read_grouping(
-    stored: Record, name: str, terms: tuple[RandomTerm, ...], data: ModelData, errors: int
-) -> Grouping:
-    names, counts = effect_names(terms, data.parts), read_array(stored["counts"], None)
-    labels, size = list(map(read_labels, stored["labels"])), len(names)
-    if [len(own) for own in labels] != [len(counts)] * len(terms[0].columns):
-        raise ValueError(f"the labels of {name} do not fit its groups")
-    _check_distinct(labels)
-    return Grouping(
-        name=name,
-        terms=terms,
-        names=names,
-        labels=labels,
-        counts=counts,
-        covariance=_read_uncertain(stored["covariance"], errors, size, size),
-        is_free=np.array(stored["free"], dtype=bool).reshape(size, size),
-        rank=int(stored["rank"]),
-        moments=read_array(stored["moments"], size, size),
-        noise=read_array(stored["noise"], size, size),
-        effects=read_array(stored["effects"], len(counts), size),
-        errors=read_array(stored["errors"], len(counts), size),
-    )
-
-
-def _write_visits(time: str, own: Visits) -> Record:
-    return {
-        "labels": write_levels(time, own.labels),
-        "counts": own.counts.tolist(),
-        "units": int(own.units),
-        "covariance": _write_uncertain(own.covariance),
-        "levels": write_array(own.levels),
-    }
-
-
-def _read_visits(stored: Record, errors: int) -> Visits:
-    labels = read_labels(stored["labels"])
-    _check_distinct([labels])
-    return Visits(
-        labels=labels,
-        counts=np.array(stored["counts"], np.int64).reshape(len(labels)),
-        units=int(stored["units"]),
-        covariance=_read_uncertain(stored["covariance"], errors, len(labels), len(labels)),
-        levels=read_array(stored["levels"], len(labels)),
-    )
-
-
-def _check_distinct(labels: list[np.ndarray]) -> None:
+def _distinct(stored: list[Record]) -> list[np.ndarray]:
+    labels = list(map(read_labels, stored))
     if len(labels[0]) < 2 or not pd.MultiIndex.from_arrays(labels).is_unique:
         raise ValueError("its groups or visits are too few, or one is there twice")
+    return labels

@@ -38,17 +38,15 @@ def read_number(stored: Any) -> float:
     return stored if isinstance(stored, int) else float(stored)
 
 
-def write_array(values: Floats | None) -> Record | None:
+def write_array(values: Floats) -> Record:
     """Base64 of little-endian doubles. A triangular or symmetric matrix keeps its upper part."""
-    if values is None:
-        return None
     part, kept = "all", values
     if values.ndim == 2 and len(values) == values.shape[1] > 1:
-        if not np.tril(values, -1).any():
-            part = "upper"
+        upper = _upper(len(values))
+        if not values[~upper].any():
+            part, kept = "upper", values[upper]
         elif np.array_equal(values, values.T):
-            part = "symmetric"
-        kept = values if part == "all" else values[_upper(len(values))]
+            part, kept = "symmetric", values[upper]
     # The order in memory decides how BLAS rounds, so a model needs it to give the same last digit.
     is_by_column = values.ndim == 2 and values.strides[0] < values.strides[1]
     return {
@@ -76,12 +74,8 @@ def read_array(stored: Record, *shape: int | None) -> Floats:
     return values
 
 
-def read_optional(stored: Record | None, *shape: int | None) -> Floats | None:
-    return None if stored is None else read_array(stored, *shape)
-
-
 def _upper(size: int) -> np.ndarray:
-    return ~np.tri(size, k=-1, dtype=bool)
+    return np.arange(size)[:, None] <= np.arange(size)
 
 
 def _zone_name(zone: datetime.tzinfo | None) -> str | None:

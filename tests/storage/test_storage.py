@@ -27,7 +27,16 @@ from kinds_of_fit import (
     varied,
 )
 
-from formulareg import FormulaRegError, NotAvailableError, Repeated, Student, datasets, fit, load
+from formulareg import (
+    FormulaRegError,
+    NotAvailableError,
+    Repeated,
+    Student,
+    datasets,
+    fit,
+    load,
+    pool,
+)
 from formulareg.storage import values
 from formulareg.storage.document import checksum
 
@@ -127,6 +136,49 @@ def test_a_mixed_model_that_does_not_fit_together_is_refused(change, tmp_path):
     path = fitted("exchangeable in wards").save(tmp_path / "m.json")
     with pytest.raises(FormulaRegError, match="not a valid model.*intact copy"):
         load(resigned(path, change))
+
+
+def pooled(formula, **options):
+    frame, random = varied(), np.random.default_rng(0)
+    copies = [frame.assign(x=frame.x + random.normal(0, 0.3, len(frame))) for _ in range(3)]
+    return pool([fit(formula, own, **options) for own in copies])
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + g", {}),
+        ("log(amount) ~ bs(x, df=4) + g + scale(x):z", {"cluster": "firm"}),
+        ("y ~ x + g", {"absorb": "firm"}),
+        ("y ~ x + g", {"instruments": "x ~ total"}),
+        ("yes ~ x + g", {"family": "binomial"}),
+        ("Surv(time, seen) ~ x + g", {"variance": "~ center(x)"}),
+        ("score ~ x + g + (1 | patient)", {}),
+    ],
+)
+def test_a_pooled_fit_comes_back_exactly(formula, options, tmp_path):
+    result = pooled(formula, **options)
+    model = load(path := result.save(tmp_path / "m.json"))
+    expected, found = answers(result), answers(model)
+    for question, answer in found.items():
+        is_of_known_groups = "|" in formula and question in OF_KNOWN_GROUPS
+        assert answer == expected[question] or is_of_known_groups, question
+    assert "Error: " not in found["table()"] + found["predict(new)"] + found["contrasts('g')"]
+    assert model.save(tmp_path / "again.json").read_bytes() == path.read_bytes()
+    assert "pooled over 3 imputations" in model.report(tmp_path / "r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda document: document.update(imputations=document["imputations"][:1]),
+        lambda document: document["imputations"][1]["rows"].update(used=7),
+        lambda document: document["imputations"][1].pop("sums"),
+    ],
+)
+def test_imputations_that_do_not_belong_together_are_refused(change, tmp_path):
+    with pytest.raises(FormulaRegError, match="not a valid model"):
+        load(resigned(pooled("y ~ x").save(tmp_path / "m.json"), change))
 
 
 def test_a_version_1_file_loads_for_good():
