@@ -1,4 +1,7 @@
-"""The result of a fit. Every member delegates; the statistics live in `inference`."""
+"""The result of a fit. Every member delegates; the statistics live in `inference`.
+
+What a summary does not need is imported when it is first wanted, so that a plain fit starts sooner.
+"""
 
 import copy
 import os
@@ -12,23 +15,17 @@ import pandas as pd
 from formulareg import equivalents
 from formulareg.arrays import Floats
 from formulareg.design.sample import Dropped
-from formulareg.diagnostics import conditioning
 from formulareg.errors import NotAvailableError, check_choice, listing, user_facing
 from formulareg.estimate import Estimate
 from formulareg.formula.binding import callers_scope
 from formulareg.inference import (
     aliasing,
-    anova,
     coefficients,
-    identification,
-    means,
     other_parameters,
     random_effects,
     ratios,
     statistics,
 )
-from formulareg.inference.prediction import Predictor
-from formulareg.inference.retransformation import outcome_means
 from formulareg.inference.wald import Wald
 from formulareg.render import summary
 from formulareg.render.document import Document
@@ -223,11 +220,15 @@ class Results:
     @_member
     def first_stage(self) -> pd.DataFrame:
         """Under `instruments`: each one's `estimate`, `se` and `p` for each endogenous column."""
+        from formulareg.inference import identification
+
         return identification.first_stage(self._fit)
 
     @user_facing
     def instrument_tests(self) -> pd.DataFrame:
         """Of strength, over-identification and endogeneity, under the fit's kind of errors."""
+        from formulareg.inference import identification
+
         return identification.instrument_tests(self._fit)
 
     # The fit as a whole
@@ -404,6 +405,9 @@ class Results:
         its random effects. A new one, or any with `population`, is the average group.
         After log(y), scale="outcome" gives the mean of y itself.
         """
+        from formulareg.inference.prediction import Predictor
+        from formulareg.inference.retransformation import outcome_means
+
         check_choice("scale", scale, ("response", "outcome"))
         asked = Predictor(self._fit, quantile=quantile, time=time, population=population)
         return asked.all(new) if scale == "response" else outcome_means(asked, new)
@@ -423,6 +427,8 @@ class Results:
 
         With `quantile` or `time`, as in `predict`, it is a confidence interval for that.
         """
+        from formulareg.inference.prediction import Predictor
+
         check_choice("kind", kind, ("prediction", "confidence"))
         return Predictor(self._fit, kind, alpha, quantile, time, population).all(new)
 
@@ -432,6 +438,8 @@ class Results:
 
         With method="lr" the columns are `df`, the likelihood-ratio statistic `lr`, and `p`.
         """
+        from formulareg.inference import anova
+
         table = anova.anova(self._fit, type, method)
         anova.warn_if_withheld(self._fit, table)
         return table
@@ -456,6 +464,8 @@ class Results:
         Other factors are weighted equally and numbers are held at their means, unless `at` sets
         them or average="observed" averages over the rows of the fit.
         """
+        from formulareg.inference import means
+
         return means.means(self._fit, factor, by, at, average, alpha)
 
     @user_facing
@@ -474,6 +484,8 @@ class Results:
 
         `adjust` is "tukey", "dunnett", "holm", "bonferroni" or "none", within each group of `by`.
         """
+        from formulareg.inference import means
+
         return means.contrasts(self._fit, factor, by, adjust, at, reference, average, alpha)
 
     @user_facing
@@ -562,6 +574,8 @@ class Results:
     @user_facing
     def vif(self) -> pd.Series:
         """Each term's generalised variance inflation factor."""
+        from formulareg.diagnostics import conditioning
+
         return conditioning.vif(self._fit)
 
     @user_facing

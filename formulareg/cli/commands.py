@@ -1,4 +1,4 @@
-"""What each command does with its flags."""
+"""What each command does with its flags. It imports only what those need, to start sooner."""
 
 import dataclasses
 from argparse import Namespace
@@ -10,9 +10,7 @@ from typing import Any
 from formulareg import datasets
 from formulareg.cli.arguments import NEWEY_WEST
 from formulareg.cli.console import say
-from formulareg.cli.members import as_json
 from formulareg.cli.outputs import check_apart, csv_stream, write_together
-from formulareg.cli.predictions import write_frame, write_predictions
 from formulareg.data.files import File
 from formulareg.errors import check_whole, user_facing
 from formulareg.estimators.model import Model
@@ -39,6 +37,8 @@ def fit(given: Namespace) -> None:
         check_whole("cross_validate", given.cross_validate, 2)
         folds = result.cross_validate(given.cross_validate, given.groups, given.seed or 0)
     if given.json:
+        from formulareg.cli.members import as_json
+
         text = as_json(
             result, given.alpha, folds and {"errors": folds.errors, "notes": folds.notes}
         )
@@ -59,7 +59,8 @@ def fit(given: Namespace) -> None:
 
 @user_facing
 def predict(given: Namespace) -> None:
-    from formulareg.loading import load  # a fit without --save need not import it
+    from formulareg.cli.predictions import write_predictions
+    from formulareg.loading import load
 
     output = None if given.output == "-" else given.output
     check_apart([given.model, given.file], [output])
@@ -110,6 +111,7 @@ def _fitted(formula: str, data: Any, options: Options) -> Results:
 
 
 def _fit_many(given: Namespace, file: File, options: Options) -> None:
+    from formulareg.cli.predictions import write_frame
     from formulareg.many import fit_each
 
     fits = fit_each(given.formula, file, given.by, given.outcomes, options, {})

@@ -6,20 +6,11 @@ from itertools import combinations, compress
 
 import numpy as np
 
-from formulareg.arrays import Floats
 from formulareg.design.contrasts import spoken
 from formulareg.errors import NotAvailableError, counted, listing
 from formulareg.estimate import Estimate
-from formulareg.inference import (
-    aliasing,
-    coefficients,
-    other_parameters,
-    ratios,
-    statistics,
-    variation,
-)
+from formulareg.inference import aliasing, coefficients, other_parameters, ratios, statistics
 from formulareg.inference.outcome import outcome_of
-from formulareg.inference.pooling import missing_shares
 from formulareg.render import instruments, numbers, verification
 from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
@@ -50,10 +41,11 @@ def summary(fit: Estimate, alpha: float = 0.05) -> Document:
 
 
 def _scale_notes(fit: Estimate) -> list[str]:
-    words = Wording(fit)
-    notes = [f"Coefficients are differences in {words.linked}."] * (
-        words.outcome.link != "identity"
-    )
+    if fit.distribution is None:  # spares the pass that describes the outcome
+        return []
+    words, notes = Wording(fit), []
+    if words.outcome.link != "identity":
+        notes.append(f"Coefficients are differences in {words.linked}.")
     text = "Figures are for the underlying value, as if it could always be measured exactly."
     return notes + [text] * (words.outcome.kind == "bounded")
 
@@ -146,7 +138,7 @@ def dropped_note(fit: Estimate) -> list[str]:
 
 def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     """The slopes as ratios, where they are on a log scale."""
-    if fit.distribution is None:  # spares the pass that describes the outcome
+    if fit.distribution is None:
         return []
     outcome = outcome_of(fit)
     kinds = {outcome.ratio: None, "hazard ratio" * outcome.has_hazards: "hazard"}
@@ -167,26 +159,24 @@ def other_table(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     header = ["", "Estimate", "Std. error", f"{100 * (1 - alpha):g}% from", "to"]
     table = other_parameters.table(fit, alpha).iloc[:, : 2 if fit.is_penalised else 4]
     rows = [[name, *map(significant, values)] for name, *values in table.itertuples()]
-    repeated, matrices = fit.data.roles.repeated, []
-    if repeated and fit.mixed and repeated.structure == "unstructured":
-        correlations = variation.visit_correlations(fit)
-        assert fit.mixed is not None and fit.mixed.visits is not None
-        labels = fit.mixed.visits.labels.tolist()
-        if len(labels) > 2:
-            names = [f"{repeated.time} {own}" for own in labels]
-            pairs = {f"cor({first}, {second})" for first, second in combinations(names, 2)}
-            rows = [row for row in rows if row[0] not in pairs]
-            matrices.append(_lower_triangle(names, labels, correlations.to_numpy()))
-    return [Table(header[: 1 + table.shape[1]], rows), *matrices]
+    repeated, visits = fit.data.roles.repeated, fit.mixed and fit.mixed.visits
+    if not (
+        repeated and visits and repeated.structure == "unstructured" and len(visits.labels) > 2
+    ):
+        return [Table(header[: 1 + table.shape[1]], rows)]
+    from formulareg.inference.variation import visit_correlations
 
-
-def _lower_triangle(names: list[str], labels: list[object], values: Floats) -> Table:
-    size = len(names) - 1
-    rows = [
-        [names[i], *(decimals(values[i, j], 3) if j < i else "" for j in range(size))]
-        for i in range(1, len(names))
+    labels, values = visits.labels.tolist(), visit_correlations(fit).to_numpy()
+    names = [f"{repeated.time} {own}" for own in labels]
+    pairs = {f"cor({first}, {second})" for first, second in combinations(names, 2)}
+    triangle = [
+        [name, *(decimals(own, 3) if j < i else "" for j, own in enumerate(values[i, :-1]))]
+        for i, name in enumerate(names)
     ]
-    return Table(["Correlation", *map(Wording.visit, labels[:-1])], rows)
+    return [
+        Table(header, [row for row in rows if row[0] not in pairs]),
+        Table(["Correlation", *map(Wording.visit, labels[:-1])], triangle[1:]),
+    ]
 
 
 def degrees(df: float) -> str:
@@ -230,6 +220,8 @@ def _model_test(fit: Estimate) -> list[tuple[str, str]]:
 
 
 def _pooling_facts(fit: Estimate) -> list[tuple[str, str]]:
+    from formulareg.inference.pooling import missing_shares
+
     shares = np.nan_to_num(missing_shares(fit))[fit.shown]
     text = f"at most {shares.max():.0%} of a coefficient's variance ({fit.names[shares.argmax()]})"
     facts = [("From imputing", text)]

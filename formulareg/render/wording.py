@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from formulareg.design.contrasts import spoken
 from formulareg.design.variables import named_values
@@ -14,10 +14,12 @@ from formulareg.diagnostics.naming import relabelled
 from formulareg.errors import FormulaRegError, counted, suggestion, warn
 from formulareg.estimate import Estimate
 from formulareg.estimate.words import percentile
-from formulareg.inference.curves import Curve
 from formulareg.inference.outcome import Outcome, outcome_of
 from formulareg.inference.reference_grid import grid_of
 from formulareg.render.numbers import plain_number
+
+if TYPE_CHECKING:
+    from formulareg.inference.curves import Curve
 
 NO_ERROR = "no valid standard error"
 TUKEY = "allow for comparing every pair of levels, shown here or not (Tukey's adjustment)"
@@ -296,7 +298,7 @@ class Wording:
         is_ratio = self.outcome.scale == "log" or self.outcome.is_relative
         return f"{first} {'relative to' if is_ratio else 'minus'} {second}"
 
-    def averaging(self, curve: Curve) -> str:
+    def averaging(self, curve: "Curve") -> str:
         """How a curve treats the variables that it interacts with, to start a sentence."""
         if curve.over_rows:
             return "over all the rows" + ", by their weights" * bool(self.fit.data.roles.weights)
@@ -306,7 +308,7 @@ class Wording:
         equal = f"the levels of {self.labelled(factors)} counted equally"
         return "with " + " and ".join([held] * bool(numbers) + [equal] * bool(factors))
 
-    def averaged(self, curve: Curve) -> str:
+    def averaged(self, curve: "Curve") -> str:
         """The same for a curve in groups, each of which has the whole fit's mix of the rest."""
         mix = f"for the mix of {self.labelled(curve.averaged)}" if curve.over_rows else "taken"
         return f"{mix} {self.averaging(curve)}"

@@ -232,7 +232,8 @@ def read_design(
             for role, own in form["arguments"].items()
         }
         recipe = replace(recipe, form=Form(form["kind"], str(form["name"]), arguments))
-    recipe = recipe.with_zones(zones).with_labels(labels)
+    if zones or labels:
+        recipe = recipe.with_zones(zones).with_labels(labels)
     widths = {name: abs(int(factor["width"])) for name, factor in factors.items()}
     levels = {name: read_labels(factors[name]["levels"]) for name in factors if not widths[name]}
     sizes = {name: len(values) for name, values in levels.items()}
