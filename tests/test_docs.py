@@ -83,7 +83,7 @@ def test_every_flag_stands_in_the_manual(command):
     call = [sys.executable, "-m", "formulareg", command, "--help"]
     text = subprocess.run(call, check=True, capture_output=True, text=True).stdout
     flag = re.compile(r"--[a-z][a-z-]+")
-    assert set(flag.findall(text)) - set(flag.findall(manual)) == {"--help"}
+    assert set() < set(flag.findall(text)) <= set(flag.findall(manual))
 
 
 def test_the_reference_names_every_argument():

@@ -128,6 +128,8 @@ figures <- list(
   "mmrm, exchangeable" = coef(summary(patterned("cs(visit | patient)")))[, 1:3],
   "a dot" = coef(lm(y ~ log(cost) + ., d[c("y", "cost", "z")])),
   "an ordered factor" = coef(lm(y ~ ordered(g), d)),
+  "glmnet with weights" = as.numeric(coef(
+    glmnet::glmnet(X, d$y, weights = d$w, lambda = 0.2, control = list(thresh = 1e-20)))),
   "subset" = coef(lm(y ~ x, d, subset = z > 0))
 )
 # What R gives where the manual says that we differ on purpose.

@@ -239,6 +239,9 @@ CALLS = {
     "mmrm, exchangeable": lambda: table(visits("exchangeable"), "estimate se df"),
     "a dot": lambda: of("y ~ log(cost) + cost + .", ROWS[["y", "cost", "z"]]).params,
     "an ordered factor": lambda: of("y ~ C(g, Poly)").params,
+    "glmnet with weights": lambda: (
+        of("y ~ x + z + u", weights="w", lasso=0.2 * ROWS.w.sum()).params
+    ),
     "subset": lambda: of("y ~ x", ROWS.query("z > 0")).params,
 }
 # Where R stops its optimiser early, interpolates, or differentiates numerically.
