@@ -15,20 +15,23 @@ from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.data.labels import spelt
 from formulareg.design.cells import Nest, with_parents
+from formulareg.design.model_data import design_matrix
 from formulareg.design.newdata import evaluate_new
-from formulareg.design.raw_columns import make_rows
 from formulareg.design.sample import Sample
 from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable, derived_factors, uncoded_text
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, suggestion
 from formulareg.formula.levels import locate
-from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.blocks import add_by_group
 
 MOST_GRID_ROWS, _MOST_GRID_VALUES = 2_000_000, 100_000_000
 
 
 class Grid:
-    """Shifted design rows for settings of the model's variables. `weighted` is for their means."""
+    """Shifted design rows for settings of the model's variables. `weighted` is for their means.
+
+    Settings are a chunk, with a row for each setting and a column for each variable that is set.
+    """
 
     def __init__(
         self, spec: Spec, variables: Mapping[str, Variable], shift: Floats, weighted: bool
@@ -158,57 +161,53 @@ class Grid:
         given = {name: columns[name] for name in self.derived if name in columns}
         return evaluate_new(self.spec, Chunk(columns, length), given)
 
-    def _means(
-        self, sample: Sample, weights: Floats, setting: Ints, count: int
-    ) -> tuple[Floats, Floats]:
-        """The mean row and offset of each setting: NaN for one that has no weight."""
-        from scipy.sparse import csr_array
+    def _means(self, sample: Sample, weights: Floats, setting: Ints, count: int) -> Floats:
+        """The mean row of each setting, and then its offset: NaN for one that has no weight."""
+        sums = np.zeros((len(self.spec.names) + 1, count))
+        for span, block in design_matrix(self.spec, sample, self._shift).blocks(sparse=True):
+            add_by_group(sums[:-1], setting[span], block, weights[span])
+        if sample.offset is not None:
+            sums[-1] = np.bincount(setting, weights * sample.offset, count)
+        return np.transpose(sums / np.bincount(setting, weights, count))
 
-        rows = make_rows(self.spec.layout, sample, self.spec.sizes)
-        totals = np.bincount(setting, weights, count)
-        weights = weights / np.where(totals > 0, totals, np.nan)[setting]
-        means = np.zeros((count, len(self.spec.names)))
-        for span, block in Matrix(rows, self.spec.expansion, self._shift).blocks(sparse=True):
-            size, low, high = block.shape[0], setting[span.start], setting[span.stop - 1] + 1
-            places = setting[span] - low, np.arange(size)
-            means[low:high] += csr_array((weights[span], places), shape=(high - low, size)) @ block
-        offsets = 0.0 if sample.offset is None else sample.offset
-        return means, np.bincount(setting, weights * offsets, count).astype(float)
-
-    def factors_at(self, settings: Mapping[str, Column], count: int) -> Sample:
+    def factors_at(self, settings: Chunk) -> Sample:
         """Every factor at each setting. Only those that read nothing else mean anything."""
-        first = np.zeros(count, np.intp)
-        others = {name: column.take(first) for name, column in self._others(settings, ()).items()}
-        return self._evaluate(others | dict(settings), count)
+        first, others = np.zeros(settings.length, np.intp), self._others(settings.columns, ())
+        others = {name: column.take(first) for name, column in others.items()}
+        return self._evaluate(others | settings.columns, settings.length)
 
-    def _is_set(self, factor: str, settings: Collection[str]) -> bool:
-        return all(name in settings for name in self.inputs[factor])
+    def known(self, settings: Chunk) -> Chunk:
+        """Without the variables that only other formulas have."""
+        columns = {name: own for name, own in settings.columns.items() if name in self.variables}
+        return Chunk(columns, settings.length)
 
-    def occur(self, settings: Mapping[str, Column], count: int, nests: Sequence[Nest]) -> Mask:
+    def _is_set(self, factor: str, settings: Chunk) -> bool:
+        return all(name in settings.columns for name in self.inputs[factor])
+
+    def occur(self, settings: Chunk, nests: Sequence[Nest]) -> Mask:
         """Which settings put every nested level within its own parents."""
-        found = np.ones(count, dtype=bool)
+        found = np.ones(settings.length, dtype=bool)
         for nest in (nest for nest in nests if self._is_set(nest.child, settings)):
-            codes = self.factors_at(settings, count).codes
+            codes = self.factors_at(settings).codes
             free = [i for i, name in enumerate(nest.factors) if not self._is_set(name, settings)]
             places = (codes[name] for name in nest.factors if self._is_set(name, settings))
             found &= np.asarray(nest.cells.any(axis=tuple(free)))[tuple(places)]
         return found
 
-    def rows(
-        self, settings: Mapping[str, Column], count: int, nests: Sequence[Nest]
-    ) -> tuple[Floats, Floats]:
-        """One row and offset for each of `count` settings. Other factors are weighted equally.
+    def rows(self, settings: Chunk, nests: Sequence[Nest]) -> Floats:
+        """A row for each setting, with its offset as a last column. Other factors count equally.
 
         A nested factor is averaged over the levels that its parents have.
         """
-        recipe, typical = self.spec.recipe, self._others(settings, nests)
+        recipe, count, given = self.spec.recipe, settings.length, settings.columns
+        typical, width = self._others(given, nests), len(self.spec.names)
         fixed = [n for n in nests if n.fixes_parents and self._is_set(n.child, settings)]
 
         def reads(factor: str) -> tuple[str, ...]:
-            return (factor,) if factor in typical or factor in settings else self._columns[factor]
+            return (factor,) if factor in typical or factor in given else self._columns[factor]
 
         # A term needs only the combinations of its own factors, so there is no full grid.
-        terms = {tuple(e.name for e in recipe.offsets): [0] * recipe.intercept}
+        terms = {tuple(e.name for e in recipe.offsets): [0] * recipe.intercept + [width]}
         needs: dict[tuple[str, ...], list[int]] = {}
         for term, columns in (terms | self.spec.term_columns()).items():
             factors = with_parents([*term, *(nest.child for nest in fixed)], nests)
@@ -222,12 +221,12 @@ class Grid:
                 f"averaging over {listing(widest)} takes {length:,} rows, and the limit is "
                 f"{MOST_GRID_ROWS:,}. Fix some of them with at=."
             )
-        rows, offsets = np.empty((count, len(self.spec.names))), []
+        rows = np.empty((count, width + 1))
         for crossed, columns in needs.items():
             setting, *places = np.indices([count, *sizes[crossed]]).reshape(len(crossed) + 1, -1)
             picks, first = dict(zip(crossed, places)), np.zeros(len(setting), np.intp)
             grid = {name: column.take(picks.get(name, first)) for name, column in typical.items()}
-            grid |= {name: column.take(setting) for name, column in settings.items()}
+            grid |= {name: column.take(setting) for name, column in given.items()}
             sample, weights = self._evaluate(grid, len(setting)), np.ones(len(setting))
             for name in crossed:
                 if (shares := self._shares(name)) is not None:
@@ -235,42 +234,38 @@ class Grid:
             tables = [(n, n.shares) for n in nests if set(reads(n.child)) & set(crossed)]
             for nest, table in [*tables, *((n, n.cells.astype(float)) for n in fixed)]:
                 weights *= table[tuple(sample.codes[name] for name in nest.factors)]
-            means, offset = self._means(sample, weights, setting, count)
-            rows[:, columns] = means[:, columns]
-            offsets.append(offset)
-        return rows, offsets[0]
+            rows[:, columns] = self._means(sample, weights, setting, count)[:, columns]
+        return rows
 
-    def observed(
-        self, settings: Mapping[str, Column], count: int, seen: Sample
-    ) -> Iterator[Sample]:
+    def observed(self, settings: Chunk, seen: Sample) -> Iterator[Sample]:
         """The rows of the fit under each setting in turn."""
         kept = {
             name: seen.values[name]
             for name, e in self.spec.recipe.factors.items()
-            if not e.rowwise or settings.keys().isdisjoint(e.program.columns)
+            if not e.rowwise or settings.columns.keys().isdisjoint(e.program.columns)
         }
-        for index in range(count):
+        for index in range(settings.length):
             every = np.full(seen.chunk.length, index)
-            chosen = {name: column.take(every) for name, column in settings.items()}
+            chosen = {name: column.take(every) for name, column in settings.columns.items()}
             given = kept | {name: chosen[name] for name in self.derived if name in chosen}
             chunk = replace(seen.chunk, columns=seen.chunk.columns | chosen)
             sample = evaluate_new(self.spec, chunk, given, seen.gone)
             if sample.count < seen.count:
                 raise NotAvailableError(
-                    f"with {listing(settings)} set, {seen.count - sample.count:,} rows need a "
+                    f"with {listing(chosen)} set, {seen.count - sample.count:,} rows need a "
                     "value that they lack. Fill it in, or drop those rows before fitting."
                 )
             yield replace(sample, weights=seen.weights)
 
-    def combinations(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Column]:
+    def combinations(self, values: Mapping[str, Sequence[Any]]) -> Chunk:
         """Every combination of these values, the last varying fastest."""
         sizes = [len(own) for own in values.values()]
         most = min(MOST_GRID_ROWS, _MOST_GRID_VALUES // len(self.spec.names))
-        if math.prod(sizes) > most:
+        if (count := math.prod(sizes)) > most:
             raise FormulaRegError(
                 f"the values of {listing(values)} make over {most:,} combinations, the limit for "
                 "this model. Give fewer in at= and by=.",
                 options=["by"],
             )
-        picks = np.indices(sizes).reshape(len(sizes), -1)
-        return {n: self.column(n, own).take(pick) for (n, own), pick in zip(values.items(), picks)}
+        picks = dict(zip(values, np.indices(sizes).reshape(len(sizes), count)))
+        return Chunk({n: self.column(n, own).take(picks[n]) for n, own in values.items()}, count)

@@ -40,12 +40,14 @@ def open_new(
     extra = [*absorbed, *([weights] if weights else [])]
     source = Source(data, lambda: wanted_new(specs, absorbed, extra))
     check_present(specs, source.names)
-    groups = specs[0].recipe.sources(absorbed, source.names)
-    if absent := [name for name in groups if name not in source.names]:
-        is_visit = (repeated := specs[0].recipe.roles.repeated) and absent == [repeated.time]
-        remedy = 'kind="confidence"' if is_visit else "population=True for the average group"
+    recipe = specs[0].recipe
+    if absent := [n for n in recipe.sources(absorbed, source.names) if n not in source.names]:
+        remedy = ', or use kind="confidence"' * (absent[0] not in _labelling(recipe))
+        remedy += ", or use population=True for the average group" * (
+            absent[0] in recipe.roles.groups
+        )
         raise FormulaRegError(
-            f"the new data has no column {listing(absent)}. Add it, or use {remedy}.",
+            f"the new data has no column {listing(absent)}. Add it{remedy}.",
             options=["population", "kind"],
         )
     if weights and weights not in source.names:
@@ -55,6 +57,11 @@ def open_new(
             options=["kind"],
         )
     return select_new(specs, source, needed_columns(specs, extra, source.names))
+
+
+def _labelling(recipe: Recipe) -> list[str]:
+    """The columns that label groups. Any other without a coefficient only tells a row's spread."""
+    return [*recipe.roles.absorb, *recipe.sources(recipe.roles.absorb), *recipe.roles.groups]
 
 
 def select_new(specs: Sequence[Spec], source: Source, names: Sequence[str]) -> Chunks:
@@ -96,15 +103,14 @@ def wanted_new(
     ]
     # Dates, and visits that were numbers, are read by their values, however they are written.
     # A file's reader would drop a time zone, so dates that have one stay text.
-    repeated = specs[0].recipe.roles.repeated
+    recipe = specs[0].recipe
     groups = [
         (name, known)
         for name, known in absorbed.items()
         if not all(own and not own.tzinfo for own in map(as_instant, known))
-        and not (repeated and name == repeated.time and known.dtype != object)
+        and (known.dtype == object or name in _labelling(recipe))
     ]
     labels = [(name, known) for name, known in (*factors, *groups) if name]
-    recipe = specs[0].recipe
     ids = [*recipe.sources(recipe.crossings), *filter(None, [recipe.roles.unit])]
     return Wanted(
         tuple(needed_columns(specs, extra)),

@@ -9,33 +9,43 @@ from formulareg.arrays import Floats, Ints
 from formulareg.errors import FormulaRegError
 from formulareg.estimate.parameters import Covariance
 from formulareg.inference import linear
+from formulareg.inference.tukey import range_isf, range_sf
 
 ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
 _MOST_DISTINCT_DF, _MOST_FOR_DUNNETT = 50, 30
 _DIRECTIONS, _BINS, _SMALLEST = 2**17, 2**8, 1e-5
 
 
-def adjusted(
-    covariance: Covariance,
-    tests: tuple[Floats, Floats, Floats],
-    levels: int,
-    adjust: str,
-    alpha: float,
-) -> Floats:
-    """`tests` are t, df and whitened rows, with a family to a row. Gives p and critical values."""
-    if adjust != "dunnett":
-        return _of_families(*tests[:2], levels, adjust, alpha)
+def adjusted(t: Floats, df: Floats, levels: int, adjust: str, alpha: float) -> Floats:
+    """Adjusted p-values, and critical values for simultaneous intervals. A row is a family."""
+    counts = (~np.isnan(t)).sum(axis=1, keepdims=True).clip(1)
+    if adjust == "tukey":
+        return tukey(t, df, np.where(counts > 1, levels, 2), alpha)
+    p, critical = linear.two_sided_p(t, df), np.empty(t.shape)
+    if adjust == "holm":
+        order = np.argsort(p, axis=1)
+        steps = np.take_along_axis(p, order, 1) * (counts - np.arange(t.shape[1]))
+        np.put_along_axis(p, order, np.maximum.accumulate(steps, axis=1), 1)
+    else:
+        p *= counts
+    for count in np.unique(counts).tolist():
+        # Holm's procedure has no intervals of its own, so it takes Bonferroni's.
+        own = np.broadcast_to(counts == count, t.shape)
+        critical[own] = linear.critical_t(df[own], alpha / count)
+    return np.array([np.minimum(p, 1.0), critical])
+
+
+def check_dunnett(levels: int) -> None:
     if levels - 1 > _MOST_FOR_DUNNETT:
         raise FormulaRegError(
             f"Dunnett's adjustment takes at most {_MOST_FOR_DUNNETT} comparisons with the "
             'reference. Use adjust="holm".',
             options=["adjust"],
         )
-    return np.stack([_dunnett(covariance, *family, alpha) for family in zip(*tests)], axis=1)
 
 
-def _dunnett(covariance: Covariance, t: Floats, df: Floats, rows: Floats, alpha: float) -> Floats:
-    """By the multivariate t with the comparisons' own correlations, on the fewest of their df.
+def dunnett(covariance: Covariance, t: Floats, df: Floats, rows: Floats, alpha: float) -> Floats:
+    """For one family, by the multivariate t of its whitened rows, on the fewest of their df.
 
     Along any one direction its tail is that of an F, so that is averaged over seeded directions.
     """
@@ -64,27 +74,6 @@ def _directions(count: int) -> Floats:
     return np.asarray(draws / np.linalg.norm(draws, axis=0))
 
 
-def _of_families(t: Floats, df: Floats, levels: int, adjust: str, alpha: float) -> Floats:
-    """Adjusted p-values, and critical values for simultaneous intervals. A row is a family."""
-    counts = (~np.isnan(t)).sum(axis=1, keepdims=True).clip(1)
-    if adjust == "none":
-        counts[:] = 1
-    if adjust == "tukey":
-        return tukey(t, df, np.where(counts > 1, levels, 2), alpha)
-    p, critical = linear.two_sided_p(t, df), np.empty(t.shape)
-    if adjust == "holm":
-        order = np.argsort(p, axis=1)
-        steps = np.take_along_axis(p, order, 1) * (counts - np.arange(t.shape[1]))
-        np.put_along_axis(p, order, np.maximum.accumulate(steps, axis=1), 1)
-    else:
-        p *= counts
-    for count in np.unique(counts).tolist():
-        # Holm's procedure has no intervals of its own, so it takes Bonferroni's.
-        own = np.broadcast_to(counts == count, t.shape)
-        critical[own] = linear.critical_t(df[own], alpha / count)
-    return np.array([np.minimum(p, 1.0), critical])
-
-
 def tukey(t: Floats, df: Floats, levels: Ints | int, alpha: float) -> Floats:
     """p-values and critical values that allow for every pair among so many levels.
 
@@ -93,8 +82,6 @@ def tukey(t: Floats, df: Floats, levels: Ints | int, alpha: float) -> Floats:
     p, sizes = linear.two_sided_p(t, df), np.broadcast_to(levels, t.shape)
     critical = linear.critical_t(df.ravel(), alpha).reshape(t.shape).copy()
     if (known := (sizes > 2) & ~np.isnan(p)).any():
-        from formulareg.inference.tukey import range_isf, range_sf
-
         if len(np.unique(df[known])) > _MOST_DISTINCT_DF:  # each costs some milliseconds
             df = 1.02 ** np.floor(np.log(df) / np.log(1.02))
         for size, each in set(zip(sizes[known].tolist(), df[known].tolist())):

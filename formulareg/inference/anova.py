@@ -43,10 +43,10 @@ def anova(fit: Estimate, kind: int | str, method: str = "wald") -> pd.DataFrame:
     if _TYPES[kind] == 1 and fit.squares is not None:
         tests = _along_basis(fit, fit.squares.target)
     rows = [(t.df_num, sum_sq, t.fvalue, t.pvalue, t.df_denom) for sum_sq, t in tests]
-    table = pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p", "df_denom"])
-    if fit.squares is None:
-        return table.drop(columns="sum_sq")
-    return table if fit.covariance.has_own_df else table.iloc[:, :-1]
+    df, sum_sq, *others = np.reshape(rows, (-1, 5)).T
+    columns = {"df": df.astype(np.int64)} | ({"sum_sq": sum_sq} if fit.squares else {})
+    names = ["F", "p"] + ["df_denom"] * (fit.squares is None or fit.covariance.has_own_df)
+    return pd.DataFrame(columns | dict(zip(names, others)), index, copy=False)
 
 
 def warn_if_withheld(fit: Estimate, table: pd.DataFrame) -> None:
@@ -92,9 +92,10 @@ def _by_wald(fit: Estimate, removed: Floats, before: Floats) -> _Test:
 
 
 def _of_finite_part(fit: Estimate, removed: Floats, before: Floats) -> _Test:
-    both, rest = (wald.standardised(fit, estimable_part(fit, own)) for own in (removed, before))
-    if not len(rest[1]):
+    both = wald.standardised(fit, estimable_part(fit, removed))
+    if not len(before := estimable_part(fit, before)):
         return _test(fit, *both)
+    rest = wald.standardised(fit, before)
     added = _beyond(both[0], rest[0])
     sum_sq, test = _test(fit, added @ both[0], added @ both[1])
     if fit.covariance.meat is None or fit.covariance.satterthwaite:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats, Ints
+from formulareg.arrays import Ints, Mask
 from formulareg.design import nudging
 from formulareg.design.grid import Grid
 from formulareg.design.spec import Spec
@@ -18,14 +18,13 @@ from formulareg.errors import FormulaRegError, NotAvailableError, check_choice, 
 from formulareg.estimate import Estimate
 from formulareg.families.links import Link
 from formulareg.inference import linear, ratios, wald
-from formulareg.inference.adjustment import ADJUSTMENTS, adjusted
+from formulareg.inference.adjustment import ADJUSTMENTS
 from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.inference.averaging import Averaging, from_sums, over_rows
-from formulareg.inference.differences import SCALES, Means
-from formulareg.inference.means import base_of, own_df, values_at
+from formulareg.inference.differences import SCALES, Means, Test, table
+from formulareg.inference.means import base_of, pairs_of, values_at
 from formulareg.inference.outcome import outcome_of
-from formulareg.inference.prediction import Predictor
-from formulareg.inference.quantities import mean_of
+from formulareg.inference.quantities import mean_of, quantity_of
 from formulareg.inference.reference_grid import LinearMeans, LinkedMeans, grid_of
 from formulareg.inference.rubin import combined
 
@@ -52,49 +51,46 @@ class Question:
 
 
 class _Plan(NamedTuple):
-    """`places` has a row of means for each family of comparisons, and `base` is its reference."""
-
     wanted: Averaging
-    places: Ints
-    base: int
+    pairs: Ints  # 2 × families × comparisons: the places of the means at each end and start
     gain: float
     labels: dict[str, list[Any]]
     names: list[str]
-
-    @property
-    def pairs(self) -> tuple[Ints, Ints]:
-        """The places of each comparison's end, and of its start."""
-        ends = np.delete(self.places, self.base, axis=1)
-        return ends.ravel(), np.broadcast_to(self.places[:, [self.base]], ends.shape).ravel()
 
 
 def effect(fit: Estimate, asked: Question) -> pd.DataFrame:
     """A penalised fit has no tests or intervals, so those columns are left out."""
     _check(asked)
-    plan, (scale, factor) = _plan(fit, asked), _scale(fit, asked)
-    if plan.wanted.along:
-        factor /= plan.wanted.along[1].sd(0)
-    means = Means.of(fit, lambda each: _means(each, plan.wanted, asked, scale))
-    table = _tested(means, plan, asked, scale, factor)
-    table.index = _index(plan.labels, plan.names)
-    if plan.labels:  # a group with no rows is left out
-        table = table[np.repeat(_has_rows(means)[plan.places[:, 0]], len(plan.names))]
-    if plan.wanted.along and not asked.at:
-        is_flat = table["estimate"].eq(float(asked.scale != "difference")) & table["se"].eq(0)
-        if is_flat.all():  # a number such as age // 10 shows its steps only on the rows
-            raise _only_steps(fit.spec, plan.names[0])
-    _warn_if_unknown(fit, table["estimate"])
-    return table[["estimate", "se"]] if fit.is_penalised else table
+    (wanted, pairs, gain, labels, names), (scale, factor) = _plan(fit, asked), _scale(fit, asked)
+    if wanted.along:
+        factor /= wanted.along[1].sd(0)
+    means = Means(fit, [_means(own, wanted, asked, scale) for own in fit.each])
+    back = SCALES["difference" if asked.scale == "difference" else "ratio"]
+    null = 0.0 if asked.margin is None else back.forward(asked.margin) / factor
+    test = Test(asked.alpha, asked.adjust, asked.alternative, null)
+    found, index = means.compared(pairs, len(names) + 1, test, scale, gain), _index(labels, names)
+    if labels:  # a group with no rows is left out
+        has_rows = ~np.isnan(means.parts[0].levels(pairs[1].ravel()).values)
+        found, index = found[:, has_rows], index[has_rows]
+    if wanted.along and not asked.at and not found[:2].any():
+        raise _only_steps(fit.spec, names[0])  # age // 10 shows its steps only on the rows
+    _check_known(means, index, np.isnan(found[0]), scale, asked.scale)
+    found[:4] *= factor
+    found[1] *= back.slope(found[0])
+    found[[0, 2, 3]] = back.inverse(found[[0, 2, 3]])
+    shown = table(fit, found, index)
+    return shown[["estimate", "se"]] if fit.is_penalised else shown
 
 
 def equality_p(fit: Estimate, asked: Question) -> float:
     """Wald's test that the groups of `by` have the same effects, on the link's scale."""
-    plan = _plan(fit, asked)
-    each = (over_rows(own, plan.wanted, _PURPOSE).steps(*plan.pairs, plan.gain) for own in fit.each)
-    steps = combined(fit, list(each))
+    wanted, pairs, gain, *_ = _plan(fit, asked)
+    ends, starts = pairs.reshape(2, -1)
+    each = [over_rows(own, wanted, _PURPOSE).steps(ends, starts, gain) for own in fit.each]
+    steps = combined(fit, each)
     if not steps.is_known.all():
         return math.nan
-    size = len(steps.values) // plan.wanted.split.count
+    size = len(steps.values) // wanted.split.count
     gaps, rows = (own[size:] - own[:-size] for own in (steps.values, steps.whitened))
     # Comparisons can repeat each other, as those at three points of a straight line do.
     left, lengths, axes = np.linalg.svd(rows, full_matrices=False)
@@ -109,18 +105,18 @@ def _plan(fit: Estimate, asked: Question) -> _Plan:
     split = _split(fit, _names(asked.by, values))
     labels = {n: levels.tolist() for n, levels in split.levels.items()}
     labels |= {n: given for n, given in values.items() if len(given) > 1}
-    if is_slope := len(own) < 2:
+    if len(own) < 2:
         _check_slope(grid, name, asked)
         base, gain, names = 0, 0.5 / nudging.STEP, [name]
-        wanted = _averaging(grid, values | {name: own} if own else values, split)
-        wanted = replace(wanted, along=(name, grid.variables[name].moments[0]))
+        along = name, grid.variables[name].moments[0]
     else:
-        base, gain = own.index(_reference(fit, grid, name, own, asked.reference)), 1.0
+        base, gain, along = own.index(base_of(fit, grid, name, own, asked.reference)), 1.0, None
         sign = "-" if asked.scale == "difference" else "/"
         names = [f"{level} {sign} {own[base]}" for level in own if level != own[base]]
-        wanted = _averaging(grid, values | {name: own}, split)
-    places = np.arange(split.count * wanted.count * (1 + is_slope)).reshape(-1, len(names) + 1)
-    return _Plan(wanted, places, base, gain, labels, names)
+    settings, size = grid.combinations(values | {name: own} if own else values), len(names) + 1
+    firsts = size * np.arange(math.prod(map(len, labels.values())))[:, None]
+    pairs = firsts + pairs_of(size, base)[:, None]
+    return _Plan(Averaging(settings, None, split, along), pairs, gain, labels, names)
 
 
 def _split(fit: Estimate, names: list[str]) -> Split:
@@ -219,38 +215,22 @@ def _only_steps(spec: Spec, name: str) -> FormulaRegError:
     )
 
 
-def _reference(fit: Estimate, grid: Grid, name: str, values: list[Any], given: Any) -> Any:
-    if given is None:
-        return base_of(fit, name, values) if grid.variables[name].levels else values[0]
-    if (level := grid.level(name, given)) not in values:
-        raise FormulaRegError(
-            f"reference={given!r} is not a level of {name}: {listing(values, 12)}."
-        )
-    return level
-
-
-def _averaging(grid: Grid, values: dict[str, list[Any]], split: Split) -> Averaging:
-    count = math.prod(map(len, values.values()))
-    return Averaging(grid.combinations(values) if values else {}, count, None, split)
-
-
 def _means(
     fit: Estimate, wanted: Averaging, asked: Question, scale: Link
 ) -> LinearMeans | LinkedMeans:
     if asked.scale == _HAZARD:
-        logs, whitened, is_known = over_rows(fit, wanted, _PURPOSE).levels(slice(None))
-        hazards = linear.Linearised(*ratios.log_hazards(fit, logs, whitened), is_known)
-        return LinkedMeans(hazards, scale)
+        logs = over_rows(fit, wanted, _PURPOSE).levels()
+        return LinkedMeans(ratios.log_hazards(fit, logs), scale)
     is_mean = asked.time is None and asked.quantile is None
-    target = Predictor(fit, time=asked.time, quantile=asked.quantile)
-    wanted = replace(wanted, quantity=mean_of(fit) if is_mean else target.quantity)
-    is_plain = wanted.quantity is None and scale is SCALES["difference"] and not wanted.split.levels
+    quantity = mean_of(fit) if is_mean else quantity_of(fit, asked.quantile, asked.time)
+    wanted = replace(wanted, quantity=quantity)
+    is_plain = quantity is None and scale is SCALES["difference"] and not wanted.split.levels
     return (is_plain and _without_rows(fit, wanted)) or over_rows(fit, wanted, _PURPOSE)
 
 
 def _without_rows(fit: Estimate, wanted: Averaging) -> LinearMeans | None:
     """The fit's sums give the differences, unless a transform makes them depend on the rows."""
-    settings, count = dict(wanted.settings), wanted.count
+    settings, count = wanted.settings, wanted.settings.length
     if wanted.along is not None:
         name, moments = wanted.along
         if any(name not in (e.name, e.program.column) for e in nudging.moving(fit.spec, name)):
@@ -260,43 +240,9 @@ def _without_rows(fit: Estimate, wanted: Averaging) -> LinearMeans | None:
             return None
         # A line's slope is the same anywhere, and about zero a small step loses no digits.
         ends = np.tile([-1.0, 1.0], count) * nudging.STEP * moments.sd(0)
-        settings = {n: column.take(np.arange(count).repeat(2)) for n, column in settings.items()}
-        settings[name], count = grid_of(fit.data).column(name, ends), 2 * count
-    return from_sums(fit, settings, count)
-
-
-def _has_rows(means: Means) -> Any:
-    return ~np.isnan(means.parts[0].levels(slice(None)).values)
-
-
-def _tested(means: Means, plan: _Plan, asked: Question, scale: Link, factor: float) -> pd.DataFrame:
-    found, shown = means.differences(*plan.pairs, scale, plan.gain), asked.scale
-    _check_means(means, found.estimates, scale, shown)
-    back = SCALES["difference" if shown == "difference" else "ratio"]
-    t = found.t_against(0.0 if asked.margin is None else back.forward(asked.margin) / factor)
-    p, critical, opening = linear.tested_against(t, found.df, asked.alternative, asked.alpha)
-    if asked.adjust != "none":
-        count, size = plan.places.shape
-        tests = t.reshape(count, -1), found.df.reshape(count, -1)
-        rows = found.whitened.reshape(count, size - 1, -1)
-        both = adjusted(means.fit.covariance, (*tests, rows), size, asked.adjust, asked.alpha)
-        p, critical = both.reshape(2, -1)
-    estimates, limits = factor * found.estimates, factor * found.limits(critical) + opening
-    errors = factor * found.errors * back.slope(estimates)
-    more = own_df(means.fit, found.df)
-    estimates, limits = back.inverse(estimates), back.inverse(limits)
-    return linear.interval_table(estimates, errors, limits, pd.RangeIndex(len(p)), p=p, **more)
-
-
-def _check_means(means: Means, estimates: Floats, scale: Link, shown: str) -> None:
-    if scale is not SCALES["difference"] and np.isnan(estimates).any():
-        values, (low, high) = means.with_limits(0.05)[0], scale.inverse(np.array([-np.inf, np.inf]))
-        if (is_out := (values < low) | (values > high)).any():
-            raise NotAvailableError(
-                f'scale="{shown}" has no meaning here, since a mean is {values[is_out][0]:.3g}. '
-                'Use scale="difference", or a family whose means stay in range.',
-                options=["scale"],
-            )
+        settings = settings.take(np.arange(count).repeat(2))
+        settings.columns[name] = grid_of(fit.data).column(name, ends)
+    return from_sums(fit, settings)
 
 
 def _index(labels: dict[str, list[Any]], names: list[str]) -> pd.Index:
@@ -306,11 +252,20 @@ def _index(labels: dict[str, list[Any]], names: list[str]) -> pd.Index:
     return pd.MultiIndex.from_tuples(list(rows), names=[*labels, "effect"])
 
 
-def _warn_if_unknown(fit: Estimate, estimates: pd.Series) -> None:
+def _check_known(means: Means, index: pd.Index, is_lost: Mask, scale: Link, shown: str) -> None:
+    fit = means.fit
+    if is_lost.any() and scale is not SCALES["difference"]:
+        values, (low, high) = means.with_limits(0.05)[0], scale.inverse(np.array([-np.inf, np.inf]))
+        if (is_out := (values < low) | (values > high)).any():
+            raise NotAvailableError(
+                f'scale="{shown}" has no meaning here, since a mean is {values[is_out][0]:.3g}. '
+                'Use scale="difference", or a family whose means stay in range.',
+                options=["scale"],
+            )
     if any(own.covariance.is_weak for own in fit.each) and not AndersonRubin.of(fit.covariance):
         warn("the instruments are too weak for intervals or tests: see the summary.")
-    if len(lost := estimates.index[estimates.isna()]):
+    if is_lost.any():
         cause = "an empty cell, or a variable that the others determine (see `aliased`)"
         if fit.coefficients.unbounded.size:
             cause = "a coefficient with no finite estimate (see the summary)"
-        warn(f"the effect {listing(lost)} is NaN, since it rests on {cause}.")
+        warn(f"the effect {listing(index[is_lost])} is NaN, since it rests on {cause}.")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
+from formulareg.data.frames import Chunk
 from formulareg.design import nudging
 from formulareg.design.cells import CellWeights, cell_sums, weighted_columns
 from formulareg.design.model_data import design_matrix
@@ -20,15 +21,8 @@ from formulareg.formula.moments import Moments
 from formulareg.inference import aliasing
 from formulareg.inference.linear import Linearised
 from formulareg.inference.nesting import column_means
-from formulareg.inference.quantities import Predictors, Quantity
-from formulareg.inference.reference_grid import (
-    LinearMeans,
-    LinkedMeans,
-    Settings,
-    grid_of,
-    known_to,
-)
-from formulareg.numerics.blocks import add_by_group
+from formulareg.inference.quantities import Quantity
+from formulareg.inference.reference_grid import LinearMeans, LinkedMeans, grid_of
 from formulareg.numerics.coded import DesignBlock
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.residuals import Line
@@ -47,8 +41,7 @@ class Averaging:
     point a little below each row's own value and one as far above: see `nudging.STEP`.
     """
 
-    settings: Settings
-    count: int
+    settings: Chunk
     quantity: Quantity | None = None
     split: Split = field(default_factory=Split)
     along: tuple[str, Moments] | None = None
@@ -56,7 +49,7 @@ class Averaging:
 
 def over_rows(fit: Estimate, wanted: Averaging, purpose: str) -> LinearMeans | LinkedMeans:
     """It takes one pass over a stream."""
-    data, count = fit.data, wanted.count
+    data, count = fit.data, wanted.settings.length
     if count > (most := max(_MOST_ROWS // max(data.rows, _LEAST_PASS), 20)):
         raise FormulaRegError(
             f"{purpose} goes over {data.rows:,} rows for each of {count:,} settings, and the "
@@ -70,7 +63,7 @@ def over_rows(fit: Estimate, wanted: Averaging, purpose: str) -> LinearMeans | L
     means = totals.reshape(-1, totals.shape[-1])
     means = means[:, 1:] / means[:, :1]
     if wanted.quantity is None:
-        return LinearMeans(fit, means[:, 1:], means[:, 0])
+        return LinearMeans(fit, means)
     link, (values, lost, finite) = wanted.quantity.link, means[:, :3].T
     values = link.forward(values)
     whitened = means[:, 3:] / link.slope(values)[:, None]
@@ -81,16 +74,16 @@ def over_rows(fit: Estimate, wanted: Averaging, purpose: str) -> LinearMeans | L
 
 def _on_sample(fit: Estimate, wanted: Averaging, _: Matrix | None, seen: Sample) -> Floats:
     """groups × settings × points × sums. The first of the sums is the weight."""
-    codes, weights = wanted.split.codes(seen), _shares(fit, seen)
-    weights, codes = weights * (codes >= 0), codes.clip(0)
-    data, settings, count = fit.data, wanted.settings, wanted.count
-    worlds = [(fit.spec, grid_of(data).observed(settings, count, seen))]
-    if wanted.quantity and not wanted.quantity.is_plain and VARIANCE in data.parts:
+    data, settings, codes = fit.data, wanted.settings, wanted.split.codes(seen)
+    weights, codes = seen.weights_or_ones * (codes >= 0), codes.clip(0)
+    if (form := fit.spec.recipe.form) and form.kind == "cbind":  # as if the trials were written out
+        weights *= seen.used(seen.outcome).sum(axis=1)
+    worlds = [(fit.spec, grid_of(data).observed(settings, seen))]
+    if wanted.quantity and wanted.quantity.function and VARIANCE in data.parts:
         grid = grid_of(data.parts[VARIANCE])
-        samples = grid.observed(known_to(grid, settings), count, seen.parts[VARIANCE])
-        worlds.append((grid.spec, samples))
+        worlds.append((grid.spec, grid.observed(grid.known(settings), seen.parts[VARIANCE])))
     found = []
-    for _setting in range(count):
+    for _setting in range(settings.length):
         points = [
             nudging.nudged(spec, next(own), *wanted.along) if wanted.along else [next(own)]
             for spec, own in worlds
@@ -107,43 +100,33 @@ def _on_sample(fit: Estimate, wanted: Averaging, _: Matrix | None, seen: Sample)
     return np.array(found).transpose(2, 0, 1, 3)
 
 
-def _shares(fit: Estimate, seen: Sample) -> Floats:
-    """A row of several trials counts as they would, written out."""
-    weights, form = (
-        np.ones(seen.count) if seen.weights is None else seen.weights,
-        fit.spec.recipe.form,
-    )
-    is_grouped = form is not None and form.kind == "cbind"
-    return np.asarray(weights * seen.used(seen.outcome).sum(axis=1)) if is_grouped else weights
-
-
 def _totals(
     fit: Estimate, wanted: Averaging, sample: Sample, codes: Ints, weights: Floats
 ) -> Floats:
-    """By group: the weight, and then the offset and the row, or the sums of a quantity."""
+    """By group: the weight, and then the row and the offset, or the sums of a quantity."""
     matrix, quantity = design_matrix(fit.spec, sample, fit.data.raw_shift), wanted.quantity
     groups = wanted.split.count
 
-    def total(values: Any) -> Floats:
+    def total(values: Any, weights: Floats = weights) -> Floats:
         if groups == 1:
             return np.array([weights @ values if np.ndim(values) else weights.sum() * values])
         return np.bincount(codes, weights * values, groups).astype(float)
 
     if quantity is None:
         offsets = total(0.0 if sample.offset is None else sample.used(sample.offset))
-        return np.column_stack([total(1.0), offsets, _row_sums(matrix, codes, groups, weights)])
+        return np.column_stack([total(1.0), _row_sums(matrix, codes, groups, weights), offsets])
     eta = linear_predictor(Line(fit.coefficients.shifted), matrix, sample)
-    if quantity.is_plain:  # the rows can then be summed first, and whitened once
-        values, slopes = quantity.link.inverse(eta), weights * quantity.link.slope(eta)
-        whitened = _row_sums(matrix, codes, groups, slopes) @ fit.coefficients.shifted_root
-    else:
-        others, values = quantity.distribution.linked(sample), np.empty(sample.count)
-        sums = np.zeros((fit.coefficients.root.shape[1], groups))
-        for span, block in matrix.blocks(sparse=True):
-            at = Predictors.on_span(fit, sample, eta, others, span, block)
-            values[span], rows = quantity.linearised(at)
-            add_by_group(sums, codes[span], rows, weights[span])
-        whitened = sums.T
+    others = quantity.distribution.linked(sample) if quantity.function else []
+    linked = quantity.linked(eta, others)
+    values, gains = quantity.link.inverse(linked), weights * quantity.link.slope(linked)
+    # The rows are summed first, each by its slope, and so are whitened only once.
+    by_eta, *slopes = quantity.slopes(eta, others) if quantity.function else [1.0]
+    whitened = _row_sums(matrix, codes, groups, gains * by_eta) @ fit.coefficients.shifted_root
+    for own, slope in zip(quantity.distribution.parameters, slopes):
+        if own.spec is None:
+            whitened += np.outer(total(slope, gains), own.root)
+        else:
+            whitened += _row_sums(own.matrix(sample), codes, groups, gains * slope) @ own.root
     weight, null = total(1.0), fit.coefficients.null
     if not fit.coefficients.undetermined.size:
         return np.column_stack([weight, total(values), 0 * weight, weight, whitened])
@@ -168,13 +151,15 @@ def _row_sums(matrix: Matrix, codes: Ints, groups: int, weights: Floats) -> Floa
     return np.array([matrix.expansion.from_raw(sums) for sums in raw.T])
 
 
-def from_sums(fit: Estimate, settings: Settings, count: int) -> LinearMeans | None:
+def from_sums(fit: Estimate, settings: Chunk) -> LinearMeans | None:
     """With arm set, arm:x needs only the mean of x. A model that has the term x holds that."""
     spec, shift, means, grid = fit.spec, fit.data.shift, column_means(fit), grid_of(fit.data)
-    touched = {name for name, inputs in grid.inputs.items() if settings.keys() & inputs}
-    if means is None or any(set(grid.inputs[name]) - settings.keys() for name in touched):
+    given, count = settings.columns.keys(), settings.length
+    touched = {name for name, inputs in grid.inputs.items() if given & inputs}
+    if means is None or any(set(grid.inputs[name]) - given for name in touched):
         return None
-    sample, rows = grid.factors_at(settings, count), np.tile(means, (count, 1))
+    sample, rows = grid.factors_at(settings), np.tile(np.append(means, 0.0), (count, 1))
+    rows[:, -1] = 0.0 if sample.offset is None else sample.offset
 
     def values(name: str) -> Floats:
         if name in spec.levels:
@@ -192,4 +177,4 @@ def from_sums(fit: Estimate, settings: Settings, count: int) -> LinearMeans | No
                 return None
             tables.append((cells, rest))
         rows[:, span] = weighted_columns(spec, subterm, tables, (_SETTING,)) - shift[span]
-    return LinearMeans(fit, rows, np.zeros(count) if sample.offset is None else sample.offset)
+    return LinearMeans(fit, rows)

@@ -11,23 +11,25 @@ from formulareg.errors import FormulaRegError, check_choice, listing
 from formulareg.estimate import Estimate
 from formulareg.formula.combinations import evaluated
 from formulareg.formula.constraints import parse_constraints
-from formulareg.inference import aliasing, likelihood_ratio, linear, wald
+from formulareg.inference import aliasing, differences, likelihood_ratio, linear, wald
 from formulareg.inference.differences import Differences
 from formulareg.inference.quantities import is_linear_in_coefficients
 from formulareg.inference.rubin import combined
 
 
-def _reported(fit: Estimate, values: Floats) -> Floats:
-    values[aliasing.is_lost(fit)] = np.nan
-    return values[fit.shown]
+def linearised(fit: Estimate) -> linear.Linearised:
+    own, shown = fit.coefficients, fit.shown
+    return linear.Linearised(own.values[shown], own.root[shown], ~aliasing.is_lost(fit)[shown])
 
 
 def estimates(fit: Estimate) -> Floats:
-    return _reported(fit, fit.coefficients.values.copy())
+    values, _, is_known = linearised(fit)
+    return np.where(is_known, values, np.nan)
 
 
 def errors(fit: Estimate) -> Floats:
-    return _reported(fit, linear.errors_of(fit.covariance, fit.coefficients.root))
+    _, root, is_known = linearised(fit)
+    return np.where(is_known, linear.errors_of(fit.covariance, root), np.nan)
 
 
 def is_dropped(fit: Estimate) -> Mask:
@@ -38,8 +40,7 @@ def is_dropped(fit: Estimate) -> Mask:
 
 def tests(fit: Estimate) -> Differences:
     """Of each against zero."""
-    values, root = estimates(fit), fit.coefficients.root[fit.shown]
-    return Differences.of(fit, linear.Linearised(values, root, ~np.isnan(values)))
+    return Differences.of(fit, linearised(fit))
 
 
 def degrees_of_freedom(fit: Estimate) -> Floats:
@@ -87,17 +88,16 @@ def covariance_matrix(fit: Estimate) -> Floats:
 
 def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     """A penalised fit has no tests or intervals, so those columns are left out."""
-    columns = {"estimate": estimates(fit), "se": errors(fit)}
-    if not fit.is_penalised:
-        found, t = tests(fit), linear.t_values(*columns.values())
-        lower, upper = found.limits(linear.critical_t(df := found.df, alpha))
-        columns |= {"lower": lower, "upper": upper, "t": t, "p": linear.two_sided_p(found.t, df)}
-    spreads = fit.data.spreads[fit.shown]
+    found, spreads = tests(fit), fit.data.spreads[fit.shown]
     outcome = fit.data.response_sd if is_linear_in_coefficients(fit) else np.nan
-    columns["std_estimate"] = columns["estimate"] * np.where(spreads > 0, spreads, np.nan) / outcome
-    if not fit.is_penalised:
-        columns["df"] = df
-    return pd.DataFrame(columns, fit.names)
+    standardised = found.estimates * np.where(spreads > 0, spreads, np.nan) / outcome
+    columns = {"estimate": found.estimates, "se": found.errors}
+    if fit.is_penalised:
+        return pd.DataFrame(columns | {"std_estimate": standardised}, fit.names)
+    lower, upper = found.limits(linear.critical_t(found.df, alpha))
+    t, p = linear.t_values(found.estimates, found.errors), linear.two_sided_p(found.t, found.df)
+    columns |= {"lower": lower, "upper": upper, "t": t, "p": p, "std_estimate": standardised}
+    return pd.DataFrame(columns | {"df": found.df}, fit.names)
 
 
 def steps_table(fit: Estimate, solver: object, count: int) -> pd.DataFrame:
@@ -124,20 +124,18 @@ def combinations(
         texts = {str(own): own for own in (texts if isinstance(texts, list | tuple) else [texts])}
     if not texts:
         raise FormulaRegError('estimate() needs a combination, such as "a + b".')
-    each = [_linearised(own, texts.values()) for own in fit.each]
-    found = Differences.of(fit, combined(fit, each))
-    values, errors, df = found.estimates, found.errors, found.df
-    p, critical, opening = linear.tested_against(found.t_against(margin), df, alternative, alpha)
-    limits = found.limits(critical) + opening
-    more = {"df": df} if fit.covariance.has_own_df else {}
-    return linear.interval_table(values, errors, limits, pd.Index([*texts]), p=p, **more)
+    found = Differences.of(fit, combined(fit, [_evaluated(f, texts.values()) for f in fit.each]))
+    t, df = found.t_against(margin), found.df
+    p, critical, opening = linear.tested_against(t, df, alternative, alpha)
+    rows = np.vstack([found.estimates, found.errors, found.limits(critical) + opening, p, df])
+    return differences.table(fit, rows, pd.Index([*texts]))
 
 
-def _linearised(fit: Estimate, texts: Iterable[str]) -> linear.Linearised:
-    own, is_lost, found = fit.coefficients, aliasing.is_lost(fit)[fit.shown], []
+def _evaluated(fit: Estimate, texts: Iterable[str]) -> linear.Linearised:
+    (values, root, is_known), found = linearised(fit), []
     for text in texts:
-        value, gradient, places = evaluated(text, fit.names, own.values[fit.shown])
-        if lost := [fit.names[place] for place in places if is_lost[place]]:
+        value, gradient, places = evaluated(text, fit.names, values)
+        if lost := [fit.names[place] for place in places if not is_known[place]]:
             raise FormulaRegError(
                 f"{listing(lost)} is aliased or not finite, and has no estimate. See effect() and "
                 "contrasts(), which give what the data can determine."
@@ -147,7 +145,7 @@ def _linearised(fit: Estimate, texts: Iterable[str]) -> linear.Linearised:
                 f"{text!r} has no finite value at the estimates. Check its logarithms, roots and "
                 "divisors against `params`."
             )
-        found.append((value, gradient @ own.root[fit.shown], True))
+        found.append((value, gradient @ root, True))
     return linear.Linearised(*map(np.array, zip(*found)))
 
 

@@ -176,7 +176,7 @@ def _of_coefficients(
                 "F is a Wald test" + f" with {errors.description} errors" * errors.is_robust
             )
     found = {"df_denom": test.df_denom, "F": test.fvalue, "p": test.pvalue}
-    is_plain = errors.kind in ("classical", "kernel") and errors.kind == small.covariance.kind
+    is_plain = errors.is_model_based and errors.kind == small.covariance.kind
     is_plain &= not large.off_median  # there the ratio is far from χ², even under a bell curve
     if large.distribution is not None and not math.isnan(ratio):
         found |= {"lr": ratio, "lr_p": likelihood_ratio.test(large, ratio, df, directions).pvalue}
@@ -189,7 +189,8 @@ def _of_coefficients(
     elif (is_plain or large.mixed) and not math.isnan(ratio):
         found |= {"lr": ratio, "lr_p": float(special.chdtrc(df, ratio))}
     else:
-        notes += ["F uses the larger fit's classical errors"] * (errors.kind == "classical")
+        is_odd = small.covariance.is_robust and not errors.is_robust
+        notes += [f"F uses the larger fit's {errors.description} errors"] * is_odd
         notes.append(_NO_RATIO)
     return found | {"note": "; ".join(notes)}
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulareg.arrays import Floats, Ints, Mask
-from formulareg.data.columns import Column
+from formulareg.data.frames import Chunk
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.inference import aliasing, coefficients, statistics
@@ -19,7 +19,7 @@ from formulareg.inference.means import values_at
 from formulareg.inference.nesting import nests
 from formulareg.inference.outcome import outcome_of
 from formulareg.inference.quantities import is_linear_in_coefficients
-from formulareg.inference.reference_grid import LinearMeans, Settings, grid_of, of_rows
+from formulareg.inference.reference_grid import LinearMeans, grid_of, of_rows
 from formulareg.inference.variables import (
     can_move,
     can_set,
@@ -59,7 +59,7 @@ class Curve:
     rows: Floats
     over_rows: bool
     nested: tuple[tuple[str, str], ...]
-    settings: Mapping[str, Column]
+    settings: Chunk
 
     @property
     def family(self) -> int:
@@ -135,12 +135,11 @@ def curve_of(
             break
     averaged, levels = tuple(other for other in others if other != by), levels_of(fit, name)
     values = list(values or levels or _span(fit, name))
-    grid, count = grid_of(fit.data), len(groups) * len(values)
+    grid = grid_of(fit.data)
     try:
         settings = grid.combinations({name: values} if by is None else {by: groups, name: values})
-        is_free = averaged and can_move(fit, name, by)
-        seen = _observed_rows(fit, settings, count) if is_free else None
-        rows = np.column_stack(seen or grid.rows(settings, count, nests(fit)))
+        seen = _observed_rows(fit, settings) if averaged and can_move(fit, name, by) else None
+        rows = grid.rows(settings, nests(fit)) if seen is None else seen
     except FormulaRegError as error:
         raise NotAvailableError(
             f"{name} cannot be varied with the other variables held still: {error}"
@@ -148,32 +147,29 @@ def curve_of(
     rows = rows.reshape(len(groups), len(values), -1)
     if outcome_of(fit).exposure is not None:  # a rate leaves the exposure out
         rows[..., -1] = 0.0
-    is_factor = levels is not None
-    return Curve(name, values, is_factor, by, groups, averaged, rows, bool(seen), nested, settings)
+    is_factor, is_seen = levels is not None, seen is not None
+    return Curve(name, values, is_factor, by, groups, averaged, rows, is_seen, nested, settings)
 
 
-def _observed_rows(fit: Estimate, settings: Settings, count: int) -> tuple[Floats, Floats] | None:
-    """A row and an offset for each setting. None if the rows are needed, and out of reach."""
-    found = []
+def _observed_rows(fit: Estimate, settings: Chunk) -> Floats | None:
+    """None if the fit's rows are needed, and out of reach."""
+    found, is_small = [], settings.length * fit.data.rows <= _MOST_ROWS
     for own in fit.each:
-        means = from_sums(own, settings, count)
-        if means is None and own.data.matrix is not None and count * own.data.rows <= _MOST_ROWS:
-            means = cast(LinearMeans, over_rows(own, Averaging(settings, count), "an effect"))
+        means = from_sums(own, settings)
+        if means is None and own.data.matrix is not None and is_small:
+            means = cast(LinearMeans, over_rows(own, Averaging(settings), "an effect"))
         if means is None:
             return None
-        shifted = means.rows + (own.data.shift - fit.data.shift)
-        found.append(np.column_stack([shifted, means.offsets]))
-    average = np.mean(found, axis=0)
-    return average[:, :-1], average[:, -1]
+        found.append(means.rows + np.append(own.data.shift - fit.data.shift, 0.0))
+    return np.asarray(np.mean(found, axis=0))
 
 
-def with_noise(fit: Estimate, rows: Floats, variance: float = 0.0, family: int = 2) -> Floats:
+def with_noise(fit: Estimate, rows: Floats, family: int = 2, variance: float = 0.0) -> Floats:
     """The estimate, how far chance could move it down and up, and p, along a new first axis.
 
     `variance` is added to the estimate's own. An exact fit has no noise to measure, so no limits.
     """
-    flat = rows.reshape(-1, rows.shape[-1])
-    found = Differences.of(fit, of_rows(fit, flat[:, :-1], flat[:, -1]))
+    found = Differences.of(fit, of_rows(fit, rows.reshape(-1, rows.shape[-1])))
     found = replace(found, errors=np.sqrt(found.errors**2 + variance))
     return tested(fit, found, family).reshape(4, *rows.shape[:-1])
 
@@ -182,9 +178,7 @@ def tested(fit: Estimate, found: Differences, family: Ints | int) -> Floats:
     """Estimates, limits and p-values, for differences among so many levels."""
     p, critical = tukey(found.t, found.df, family, ALPHA)
     limits, estimates = found.limits(critical), found.estimates
-    if fit.is_exact:
-        limits[:] = np.nan
-    limits[:, np.isinf(limits).any(axis=0)] = np.nan
+    limits[:, np.isinf(limits).any(axis=0) | fit.is_exact] = np.nan
     estimates = np.where(np.isnan(limits[0]) & is_rounding(fit, estimates), 0.0, estimates)
     return np.array([estimates, *limits, p])
 
@@ -206,7 +200,7 @@ def prediction_limits(fit: Estimate, found: Curve) -> Floats | None:
     is_uneven = fit.covariance.is_robust or fit.data.roles.weights
     if fit.squares is None or is_uneven or fit.is_penalised or fit.effects:
         return None
-    return with_noise(fit, found.rows, statistics.sigma2(fit))[1:3] + fit.coefficients.constant
+    return with_noise(fit, found.rows, 2, statistics.sigma2(fit))[1:3] + fit.coefficients.constant
 
 
 def families(fit: Estimate) -> Ints:

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.estimate import Estimate
 from formulareg.families.links import LINKS, Link
-from formulareg.inference import linear
+from formulareg.inference import adjustment, linear
 from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.inference.linear import Linearised
 from formulareg.inference.reference_grid import LinearMeans, LinkedMeans
@@ -20,6 +21,17 @@ from formulareg.inference.rubin import combined
 # A comparison is a difference of two means on one of these scales.
 SCALES = {"difference": LINKS["identity"], "ratio": LINKS["log"], "odds_ratio": LINKS["logit"]}
 _ANGLES, _ZOOMS = 24, 5
+_BLOCK_VALUES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Test:
+    """How comparisons are tested: each against the value `null`."""
+
+    alpha: float
+    adjust: str = "none"
+    alternative: str = "two-sided"
+    null: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -36,9 +48,16 @@ class Differences:
     @classmethod
     def of(cls, fit: Estimate, steps: Linearised) -> "Differences":
         estimates, errors, df = steps.estimates(fit.covariance)
-        found = cls(estimates, errors, df, linear.t_values(estimates, errors), steps.whitened)
-        robust = AndersonRubin.of(fit.covariance)
-        return found if robust is None else _with_weak_instruments(found, robust)
+        t = linear.t_values(estimates, errors)
+        if (robust := AndersonRubin.of(fit.covariance)) is None:
+            return cls(estimates, errors, df, t, steps.whitened)
+        # Anderson and Rubin's tests, each as the t that would give its p.
+        is_known = errors > 0
+        df = np.where(is_known, robust.form.df, np.nan)
+        p = robust.p(steps.whitened[is_known], -estimates[is_known])
+        t[is_known] = special.stdtrit(robust.form.df, p.clip(1e-300) / 2)
+        curve = partial(_robust_limits, robust, estimates, steps.whitened, df)
+        return cls(estimates, errors, df, np.copysign(t, estimates), steps.whitened, curve)
 
     def limits(self, critical: Floats) -> Floats:
         """The lower ones and then the upper, at these values of t."""
@@ -59,23 +78,13 @@ class Differences:
         return np.where(np.isnan(self.t), np.nan, np.sign(gaps) * high)
 
 
-def _with_weak_instruments(found: Differences, robust: AndersonRubin) -> Differences:
-    """Anderson and Rubin's tests, each as the t that would give its p."""
-    is_known, t = found.errors > 0, np.full(len(found.t), np.nan)
-    df = np.where(is_known, robust.form.df, np.nan)
-    p = robust.p(found.whitened[is_known], -found.estimates[is_known])
-    t[is_known] = special.stdtrit(robust.form.df, p.clip(1e-300) / 2)
-    curve = partial(_robust_limits, found, robust, df)
-    return replace(found, df=df, t=np.copysign(t, found.estimates), curve=curve)
-
-
 def _robust_limits(
-    found: Differences, robust: AndersonRubin, df: Floats, critical: Floats
+    robust: AndersonRubin, estimates: Floats, whitened: Floats, df: Floats, critical: Floats
 ) -> Floats:
     alphas, moves = linear.two_sided_p(critical, df), np.full((2, len(df)), np.nan)
     for alpha in np.unique(alphas[~np.isnan(alphas)]):
-        moves[:, alphas == alpha] = robust.limits(found.whitened[alphas == alpha], alpha)
-    return found.estimates + moves
+        moves[:, alphas == alpha] = robust.limits(whitened[alphas == alpha], alpha)
+    return estimates + moves
 
 
 @dataclass(frozen=True)
@@ -85,22 +94,16 @@ class Means:
     fit: Estimate
     parts: Sequence[LinearMeans | LinkedMeans]
 
-    @classmethod
-    def of(cls, fit: Estimate, find: Callable[[Estimate], LinearMeans | LinkedMeans]) -> "Means":
-        return cls(fit, [find(own) for own in fit.each])
-
-    def with_limits(self, alpha: float) -> tuple[Floats, Floats, Floats, Floats]:
-        """Estimates, errors, df and limits. The limits are made on the link's scale."""
+    def with_limits(self, alpha: float) -> Floats:
+        """Estimates, errors, limits and df. The limits are made on the link's scale."""
         link = self.parts[0].link
-        levels = combined(self.fit, [part.levels(slice(None)) for part in self.parts])
+        levels = combined(self.fit, [part.levels() for part in self.parts])
         found = Differences.of(self.fit, levels)
-        values, errors, df = found.estimates, found.errors, found.df
-        ends = link.inverse(found.limits(linear.critical_t(df, alpha)))
-        return link.inverse(values), errors * np.abs(link.slope(values)), df, np.sort(ends, axis=0)
+        ends = np.sort(link.inverse(found.limits(linear.critical_t(found.df, alpha))), axis=0)
+        errors = found.errors * np.abs(link.slope(found.estimates))
+        return np.vstack([link.inverse(found.estimates), errors, ends, found.df])
 
-    def differences(
-        self, ends: Ints, starts: Ints, scale: Link = SCALES["difference"], gain: float = 1.0
-    ) -> Differences:
+    def differences(self, ends: Ints, starts: Ints, scale: Link, gain: float = 1.0) -> Differences:
         """Each end less its start, times the `gain`. The test is on the link's scale."""
         fit, link = self.fit, self.parts[0].link
         steps = [part.steps(ends, starts, gain) for part in self.parts]
@@ -115,6 +118,49 @@ class Means:
         t = np.where(np.isnan(errors), np.nan, np.copysign(straight.t, estimates))
         df = np.where(np.isnan(t), np.nan, straight.df)
         return Differences(estimates, errors, df, t, straight.whitened, curve)
+
+    def compared(
+        self,
+        pairs: Ints,
+        levels: int,
+        test: Test,
+        scale: Link = SCALES["difference"],
+        gain: float = 1.0,
+    ) -> Floats:
+        """Estimates, errors, limits, p and df. `pairs` is 2 × families × comparisons."""
+        ends, starts = pairs.reshape(2, -1)
+        step = max(_BLOCK_VALUES // max(self.fit.coefficients.root.shape[1], 100), 1)
+        if test.adjust == "dunnett":  # which needs the whitened rows
+            step = len(ends)
+            adjustment.check_dunnett(levels)
+
+        @lru_cache(1)  # there can be too many to hold all their whitened rows
+        def block(first: int) -> Differences:
+            span = slice(first, first + step)
+            return self.differences(ends[span], starts[span], scale, gain)
+
+        firsts = range(0, len(ends), step)
+        found = np.hstack(
+            [(d.estimates, d.errors, d.t_against(test.null), d.df) for d in map(block, firsts)]
+        )
+        t, df = found[2:]
+        p, critical, opening = linear.tested_against(t, df, test.alternative, test.alpha)
+        t, df = found[2:].reshape(pairs.shape)
+        if test.adjust == "dunnett":
+            families = zip(t, df, block(0).whitened.reshape(*t.shape, -1))
+            each = [adjustment.dunnett(self.fit.covariance, *own, test.alpha) for own in families]
+            p, critical = np.hstack(each)
+        elif test.adjust != "none":
+            p, critical = adjustment.adjusted(t, df, levels, test.adjust, test.alpha).reshape(2, -1)
+        limits = np.hstack([block(i).limits(critical[i : i + step]) for i in firsts])
+        return np.vstack([found[:2], limits + opening, p, found[3]])
+
+
+def table(fit: Estimate, found: Floats, index: pd.Index) -> pd.DataFrame:
+    """From estimates, errors, limits, any p, and df. Those are shown only if they can differ."""
+    names = ["estimate", "se", "lower", "upper", "p"][: len(found) - 1]
+    names += ["df"] * fit.covariance.has_own_df
+    return pd.DataFrame(found[: len(names)].T, index, names, copy=False)
 
 
 def _measure(link: Link, scale: Link, gain: float, levels: Floats, steps: Floats) -> Floats:

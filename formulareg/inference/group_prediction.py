@@ -1,5 +1,6 @@
 """The uncertainty of a mixed fit's predictions, for known groups and for new ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,11 @@ from formulareg.design.newdata import place_levels
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.estimate.distribution import VARIANCE
+from formulareg.estimate.distribution import VARIANCE, linear_predictor
 from formulareg.estimate.mixed import Mixed, Uncertain
 from formulareg.inference import linear
-from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.model_df import ModelDf
+from formulareg.numerics.residuals import Line
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class GroupPrediction:
             if own.pulls is None:
                 raise _needs_rows(own.name)
 
-    def errors(self, matrix: Matrix, sample: Sample) -> tuple[Floats, Floats]:
-        """Standard errors, and their degrees of freedom."""
+    def errors(self, sample: Sample) -> Callable[[slice, Any], tuple[Floats, Floats]]:
+        """For a block of the sample: standard errors, and their degrees of freedom."""
         fit, parts = self.fit, self.fit.data.parts
         (model_df,) = fit.covariance.satterthwaite
         assert isinstance(model_df, ModelDf)
@@ -61,9 +62,9 @@ class GroupPrediction:
             for own in (self.mixed.groupings if self.is_outcome or not self.population else ())
         ]
         noise = residual_variances(fit, self.mixed, sample) if self.is_outcome else None
-        errors, df = np.empty((2, sample.count))
         growth = self.mixed.sigma2.slopes[:, None] / self.mixed.sigma2.value
-        for span, block in matrix.blocks(sparse=True):
+
+        def measure(span: slice, block: Any) -> tuple[Floats, Floats]:
             whitened = block @ fit.coefficients.shifted_root
             added: Any = 0.0 if noise is None else noise.value[span]
             slopes: Any = 0.0 if noise is None else noise.slopes[:, span]
@@ -73,8 +74,8 @@ class GroupPrediction:
                 if known.any():
                     if own.pulls is None or own.conditional is None:
                         raise _needs_rows(own.name)
-                    whitened = whitened - np.einsum("pan,an->np", own.pulls[..., places], known)
-                    left = np.einsum("an,abn,bn->n", known, own.conditional[..., places], known)
+                    whitened -= np.einsum("pan,an->np", own.pulls.take(places, -1), known)
+                    left = np.einsum("an,abn,bn->n", known, own.conditional.take(places, -1), known)
                     added, slopes = added + left, slopes + growth * left
                 if self.is_outcome:
                     new = columns - known
@@ -83,8 +84,10 @@ class GroupPrediction:
             variances = linear.errors_of(fit.covariance, whitened) ** 2 + added
             slopes = slopes + model_df.slopes(whitened)
             totals = np.einsum("ij,ij->i", whitened, whitened) + added
-            errors[span], df[span] = np.sqrt(variances), 2 * totals**2 / np.sum(slopes**2, axis=0)
-        return errors, np.fmin(df, fit.covariance.df)
+            df = np.fmin(2 * totals**2 / np.sum(slopes**2, axis=0), fit.covariance.df)
+            return np.sqrt(variances), df
+
+        return measure
 
 
 def residual_variances(fit: Estimate, mixed: Mixed, sample: Sample) -> Uncertain:
@@ -95,9 +98,7 @@ def residual_variances(fit: Estimate, mixed: Mixed, sample: Sample) -> Uncertain
     if (logs := mixed.log_variance) is not None:
         part, own = fit.data.parts[VARIANCE], sample.parts[VARIANCE]
         matrix = design_matrix(part.spec, own, part.raw_shift)
-        values = np.exp(
-            matrix.times(logs.value) + (0 if own.offset is None else own.used(own.offset))
-        )
+        values = np.exp(linear_predictor(Line(logs.value), matrix, own))
         growth = matrix.dense("variance=", logs.slopes.T).T
     repeated, visits = fit.data.roles.repeated, mixed.visits
     if repeated and visits and repeated.structure == "unstructured":

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, Ints
+from formulareg.data.frames import Chunk
 from formulareg.design.grid import MOST_GRID_ROWS, Grid
 from formulareg.errors import (
     FormulaRegError,
@@ -19,15 +20,14 @@ from formulareg.errors import (
     warn,
 )
 from formulareg.estimate import Estimate
-from formulareg.inference import linear
-from formulareg.inference.adjustment import ADJUSTMENTS, adjusted
+from formulareg.inference.adjustment import ADJUSTMENTS
 from formulareg.inference.averaging import Averaging, over_rows
-from formulareg.inference.differences import Differences, Means
+from formulareg.inference.differences import Means, Test, table
 from formulareg.inference.nesting import nests
 from formulareg.inference.quantities import mean_of
-from formulareg.inference.reference_grid import Settings, grid_of, typical_means
+from formulareg.inference.reference_grid import grid_of, typical_means
 
-_MOST_CONTRASTS, _BLOCK_VALUES = 200_000, 4_000_000
+_MOST_CONTRASTS = 200_000
 
 
 def _settings(
@@ -64,6 +64,19 @@ def reference_of(fit: Estimate, name: str) -> int:
     return 0
 
 
+def base_of(fit: Estimate, grid: Grid, name: str, values: list[Any], given: Any) -> Any:
+    """The user's `reference`, or the coefficients' if it is among the values, or else the first."""
+    if given is not None:
+        if (level := grid.level(name, given)) not in values:
+            raise FormulaRegError(
+                f"reference={given!r} is not a level of {name}: {listing(values, 12)}."
+            )
+        return level
+    levels = grid.variables[name].levels
+    own = levels.values.tolist()[reference_of(fit, name)] if levels else None
+    return own if own in values else values[0]
+
+
 def _listed(values: Any) -> list[Any]:
     """A range or a generator is read no further than it takes to pass the limit."""
     is_several = pd.api.types.is_list_like(values)
@@ -72,30 +85,25 @@ def _listed(values: Any) -> list[Any]:
 
 def _reference(
     fit: Estimate, grid: Grid, values: Mapping[str, list[Any]], labels: list[str], average: str
-) -> tuple[pd.MultiIndex, Means]:
-    """The focal variable is the index's last level. A nested level is only within its parents."""
+) -> tuple[Ints, Means]:
+    """labels × means: the places of each mean's values. A nested level is only in its parents."""
     check_choice("average", average, ("equal", "observed"))
     settings = grid.combinations(values)
-    index = pd.MultiIndex.from_product([values[name] for name in labels], names=labels)
-    if not (kept := grid.occur(settings, len(index), nests(fit))).all():
-        if not kept.any():
-            raise FormulaRegError(
-                f"these levels of {listing(values)} never occur together, since one lies within "
-                "another. Choose others in at=."
-            )
-        index = index[kept]
-        settings = {name: own.take(np.flatnonzero(kept)) for name, own in settings.items()}
-    return index, means_at(fit, settings, len(index), average == "observed")
+    if not len(kept := np.flatnonzero(grid.occur(settings, nests(fit)))):
+        raise FormulaRegError(
+            f"these levels of {listing(values)} never occur together, since one lies within "
+            "another. Choose others in at=."
+        )
+    places = np.array(np.unravel_index(kept, [len(values[name]) for name in labels]))
+    return places, means_at(fit, settings.take(kept), average == "observed")
 
 
-def means_at(fit: Estimate, settings: Settings, count: int, is_observed: bool) -> Means:
+def means_at(fit: Estimate, settings: Chunk, is_observed: bool) -> Means:
     """At typical values of the other variables, or else averaged over the rows of the fit."""
     if not is_observed:
-        return Means.of(fit, lambda own: typical_means(own, settings, count))
+        return Means(fit, [typical_means(own, settings) for own in fit.each])
     purpose = 'average="observed"'
-    return Means.of(
-        fit, lambda own: over_rows(own, Averaging(settings, count, mean_of(own)), purpose)
-    )
+    return Means(fit, [over_rows(f, Averaging(settings, mean_of(f)), purpose) for f in fit.each])
 
 
 def _levels(grid: Grid, name: str) -> list[Any]:
@@ -107,24 +115,21 @@ def _levels(grid: Grid, name: str) -> list[Any]:
     )
 
 
-def warn_if_unknown(fit: Estimate, estimates: Floats, noun: str) -> None:
+def _index(values: Mapping[str, list[Any]], labels: list[str], places: Ints) -> list[pd.Index]:
+    return [pd.Index(values[name], name=name).take(own) for name, own in zip(labels, places)]
+
+
+def _table(fit: Estimate, found: Floats, index: list[pd.Index], noun: str) -> pd.DataFrame:
     cause = "an empty cell (see `aliased`)"
     if fit.coefficients.unbounded.size:
         cause = "a coefficient with no finite estimate (see the summary)"
-    if count := int(np.isnan(estimates).sum()):
+    if count := int(np.isnan(found[0]).sum()):
         warn(
             f"{counted(count, noun)} cannot be estimated and came out as NaN, for a reason such as "
             f'{cause}. Try by=, at= or average="observed".',
             options=["by"],
         )
-
-
-def own_df(fit: Estimate, df: Floats) -> dict[str, Floats]:
-    return {"df": df} if fit.covariance.has_own_df else {}
-
-
-def _flat(index: pd.MultiIndex) -> pd.Index:
-    return index.get_level_values(0) if index.nlevels == 1 else index
+    return table(fit, found, index[0] if len(index) == 1 else pd.MultiIndex.from_arrays(index))
 
 
 def means(fit: Estimate, factor: str, by: Any, at: Any, average: str, alpha: float) -> pd.DataFrame:
@@ -136,10 +141,9 @@ def means(fit: Estimate, factor: str, by: Any, at: Any, average: str, alpha: flo
             options=["absorb"],
         )
     grid = grid_of(fit.data)
-    index, found = _reference(fit, grid, *_settings(grid, factor, by, at), average)
-    estimates, errors, df, limits = found.with_limits(alpha)
-    warn_if_unknown(fit, estimates, "mean")
-    return linear.interval_table(estimates, errors, limits, _flat(index), **own_df(fit, df))
+    values, labels = _settings(grid, factor, by, at)
+    places, found = _reference(fit, grid, values, labels, average)
+    return _table(fit, found.with_limits(alpha), _index(values, labels, places), "mean")
 
 
 def contrasts(
@@ -155,95 +159,54 @@ def contrasts(
     """Each group of `by` is a family of its own."""
     fit.require_no_penalty("contrasts()")
     check_choice("adjust", adjust, ADJUSTMENTS)
-    linear.check_alpha(alpha)
     grid = grid_of(fit.data)
     values, labels = _settings(grid, factor, by, at)
     values = {name: list(dict.fromkeys(own)) for name, own in values.items()}
-    against = grid.level(labels[-1], against)
-    if against is None and adjust == "dunnett":
-        against = base_of(fit, labels[-1], values[labels[-1]])
-    groups = [len(values[name]) for name in labels[:-1]]
-    _check_pairs(values[labels[-1]], 1 if nests(fit) else math.prod(groups), against, factor)
-    index, found = _reference(fit, grid, values, labels, average)
-    levels = index.get_level_values(-1).tolist()
-    families = _families(index, levels, against)
-    first, second = np.hstack([pairs.reshape(2, -1) for _, pairs in families])
-    parts = [_tested(found, size, pairs, adjust, alpha) for size, pairs in families]
-    estimates, errors, *limits, p, df = np.hstack(parts)
-    names = pd.Index([f"{levels[a]} - {levels[b]}" for a, b in zip(first, second)], name="contrast")
-    if len(labels) > 1:
-        names = pd.MultiIndex.from_arrays(
-            [*(index.get_level_values(name)[first] for name in labels[:-1]), names]
-        )
-    warn_if_unknown(fit, estimates, "contrast")
-    return linear.interval_table(estimates, errors, np.array(limits), names, p=p, **own_df(fit, df))
-
-
-def base_of(fit: Estimate, name: str, values: list[Any]) -> Any:
-    """The coefficients' reference level, if it is among these values, and otherwise the first."""
-    levels = fit.data.variables[name].groups or values
-    return own if (own := levels[reference_of(fit, name)]) in values else values[0]
-
-
-def _tested(found: Means, levels: int, pairs: Ints, adjust: str, alpha: float) -> Floats:
-    """Estimates, errors, limits, p and df. `pairs` is 2 × families × comparisons."""
-    covariance, shape = found.fit.covariance, pairs.shape[1:]
-    step = max(_BLOCK_VALUES // max(found.fit.coefficients.root.shape[1], 100), 1)
-
-    def parts() -> Iterator[tuple[slice, Differences]]:
-        """There can be too many to hold all their whitened rows."""
-        for start in range(0, pairs[0].size, step):
-            span = slice(start, start + step)
-            yield span, found.differences(*pairs.reshape(2, -1)[:, span])
-
-    held = list(parts()) if pairs[0].size <= step or adjust == "dunnett" else []
-    estimates, errors, df, t = np.hstack(
-        [(own.estimates, own.errors, own.df, own.t) for _, own in held or parts()]
-    )
-    rows = np.vstack([own.whitened for _, own in held] or [t[:, None]])
-    tests = t.reshape(shape), df.reshape(shape), rows.reshape(*shape, -1)
-    p, critical = adjusted(covariance, tests, levels, adjust, alpha).reshape(2, -1)
-    limits = np.hstack([own.limits(critical[span]) for span, own in held or parts()])
-    return np.vstack([estimates, errors, limits, p, df])
-
-
-def _check_pairs(levels: list[Any], groups: int, against: Any, factor: str) -> None:
-    if len(levels) < 2:
+    *splits, focus = labels
+    if len(levels := values[focus]) < 2:
         raise FormulaRegError(f"contrasts need two or more values of {factor}. Give more in at=.")
-    if against is not None and against not in levels:
+    base = None
+    if against is not None or adjust == "dunnett":
+        base = levels.index(base_of(fit, grid, focus, levels, against))
+    _check_count(len(levels), 1 if nests(fit) else math.prod(len(values[n]) for n in splits), base)
+    places, found = _reference(fit, grid, values, labels, average)
+    if not (families := list(_families(places, base))):
         raise FormulaRegError(
-            f"reference={against!r} is not a level of {factor}: {listing(levels, 12)}."
+            f"no group of by= has two levels of {focus} to compare, since one factor lies within "
+            "the other. Leave out by=.",
+            options=["by"],
         )
-    pairs = math.comb(len(levels), 2) if against is None else len(levels) - 1
-    if groups * pairs > _MOST_CONTRASTS:
+    parts = [found.compared(pairs, size, Test(alpha, adjust)) for size, pairs in families]
+    ends, starts = np.hstack([pairs.reshape(2, -1) for _, pairs in families])
+    names = [f"{levels[a]} - {levels[b]}" for a, b in zip(places[-1, ends], places[-1, starts])]
+    index = [*_index(values, splits, places[:, ends]), pd.Index(names, name="contrast")]
+    return _table(fit, np.hstack(parts), index, "contrast")
+
+
+def _check_count(levels: int, groups: int, base: int | None) -> None:
+    if groups * (math.comb(levels, 2) if base is None else levels - 1) > _MOST_CONTRASTS:
         raise FormulaRegError(
-            f"{len(levels):,} levels{f' in {groups:,} groups' * (groups > 1)} make over "
+            f"{levels:,} levels{f' in {groups:,} groups' * (groups > 1)} make over "
             f"{_MOST_CONTRASTS:,} pairs, the limit. Compare with one level, by reference=, or "
             "give fewer values in at= and by=.",
             options=["by"],
         )
 
 
-def _families(index: pd.MultiIndex, levels: list[Any], against: Any) -> list[tuple[int, Ints]]:
-    """For each run of groups with the same levels: their count, and the rows of each pair."""
-    is_new = np.diff(np.array(index.codes)[:-1]).any(axis=0)
+def _families(places: Ints, base: int | None) -> Iterator[tuple[int, Ints]]:
+    """For each run of groups with the same levels: their count, and the means of each pair."""
+    levels, is_new = places[-1].tolist(), np.diff(places[:-1]).any(axis=0)
     bounds = [0, *(np.flatnonzero(is_new) + 1).tolist(), len(levels)]
-    found = []
     for own, spans in itertools.groupby(itertools.pairwise(bounds), lambda s: levels[s[0] : s[1]]):
         starts = np.array([start for start, _ in spans])[:, None]
-        if len(own) < 2 or not (against is None or against in own):
-            continue
-        _check_pairs(own, len(starts), against, "")
-        if against is None:
-            first, second = np.triu_indices(len(own), 1)
-        else:
-            first = np.delete(np.arange(len(own)), own.index(against))
-            second = np.full(len(first), own.index(against))
-        found.append((len(own), np.array([starts + first, starts + second])))
-    if not found:
-        raise FormulaRegError(
-            f"no group of by= has two levels of {index.names[-1]} to compare, since one factor "
-            "lies within the other. Leave out by=.",
-            options=["by"],
-        )
-    return found
+        if len(own) > 1 and (base is None or base in own):
+            _check_count(len(own), len(starts), base)
+            place = None if base is None else own.index(base)
+            yield len(own), starts + pairs_of(len(own), place)[:, None]
+
+
+def pairs_of(count: int, base: int | None) -> Ints:
+    """The ends and the starts of every pair, or else of each against the base."""
+    if base is None:
+        return np.array(np.triu_indices(count, 1))
+    return np.array([np.delete(np.arange(count), base), np.full(count - 1, base)])

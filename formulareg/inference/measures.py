@@ -6,16 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
+from formulareg.data.frames import Chunk
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.inference import curves, ratios, variables
+from formulareg.inference import coefficients, curves, ratios, variables
 from formulareg.inference.curves import ALPHA, Curve
 from formulareg.inference.differences import SCALES, Differences, Means
 from formulareg.inference.linear import Linearised
 from formulareg.inference.means import means_at
 from formulareg.inference.nesting import nests
 from formulareg.inference.outcome import outcome_of
-from formulareg.inference.reference_grid import LinkedMeans, Settings, grid_of
+from formulareg.inference.reference_grid import LinkedMeans, grid_of, of_rows
 
 # Limits on settings × rows: for the few settings of a stated figure, and for a whole plot.
 _FEW_SETTINGS, _MOST_FOR_FEW, _MOST_FOR_MANY = 18, 20_000_000, 2_000_000
@@ -35,7 +36,7 @@ class Fitted:
 
         They must be at hand, and not too many.
         """
-        fit, curve, count = self.fit, self.curve, self.curve.rows[..., 0].size
+        fit, curve, count = self.fit, self.curve, self.curve.settings.length
         outcome, fits = outcome_of(fit), fit.each
         if fit.distribution is None or any(own.data.matrix is None for own in fits):
             return False
@@ -54,7 +55,9 @@ class Fitted:
         names, inputs = variables.predictors(self.fit), grid_of(self.fit.data).inputs
         if outcome_of(self.fit).exposure is None:
             names += [name for own in self.fit.spec.recipe.offsets for name in inputs[own.name]]
-        return tuple(name for name in dict.fromkeys(names) if name not in self.curve.settings)
+        return tuple(
+            name for name in dict.fromkeys(names) if name not in self.curve.settings.columns
+        )
 
     @property
     def taken(self) -> Curve:
@@ -65,8 +68,7 @@ class Fitted:
 
     @cached_property
     def _means(self) -> Means:
-        count = self.curve.rows[..., 0].size
-        return _means(self.fit, self.curve.settings, count, self._is_observed)
+        return _means(self.fit, self.curve.settings, self._is_observed)
 
     @cached_property
     def limits(self) -> Floats:
@@ -80,7 +82,7 @@ class Fitted:
         fit, curve, outcome = self.fit, self.curve, outcome_of(self.fit)
         steps = curve.rows[:, ends] - curve.rows[:, starts]
         if is_straight(fit, curve):
-            found = curves.with_noise(fit, steps, family=curve.family)
+            found = curves.with_noise(fit, steps, curve.family)
         else:
             firsts = np.arange(len(curve.groups))[:, None] * len(curve.values)
             pairs = (firsts + ends).ravel(), (firsts + starts).ravel()
@@ -101,8 +103,7 @@ def _on_line(fit: Estimate, rows: Floats) -> Floats:
 
 
 def _through_link(found: Means) -> Floats:
-    values, _, _, limits = found.with_limits(ALPHA)
-    return _unless_penalised(found.fit, np.vstack([values, limits]))
+    return _unless_penalised(found.fit, found.with_limits(ALPHA)[[0, 2, 3]])
 
 
 def _unless_penalised(fit: Estimate, limits: Floats) -> Floats:
@@ -112,16 +113,16 @@ def _unless_penalised(fit: Estimate, limits: Floats) -> Floats:
     return limits
 
 
-def _means(fit: Estimate, settings: Settings, count: int, is_observed: bool) -> Means:
+def _means(fit: Estimate, settings: Chunk, is_observed: bool) -> Means:
     """Counts become rates."""
     try:
-        found = means_at(fit, settings, count, is_observed)
+        found = means_at(fit, settings, is_observed)
     except FormulaRegError as error:
         raise NotAvailableError(str(error)) from None
     if outcome_of(fit).exposure is None:
         return found
-    logs = grid_of(fit.data).rows(settings, count, nests(fit))[1]
-    levels = [part.levels(slice(None)) for part in found.parts]
+    logs = grid_of(fit.data).rows(settings, nests(fit))[:, -1]
+    levels = [part.levels() for part in found.parts]
     rates = [LinkedMeans(own._replace(values=own.values - logs), SCALES["ratio"]) for own in levels]
     return Means(fit, rates)
 
@@ -129,8 +130,8 @@ def _means(fit: Estimate, settings: Settings, count: int, is_observed: bool) -> 
 def overall(fit: Estimate) -> Floats:
     """The fitted value and its limits, with numbers at their means and levels counted equally."""
     if not outcome_of(fit).is_linear:
-        return _through_link(_means(fit, {}, 1, False))[:, 0]
-    return _on_line(fit, np.column_stack(grid_of(fit.data).rows({}, 1, nests(fit))))[:, 0]
+        return _through_link(_means(fit, Chunk({}, 1), False))[:, 0]
+    return _on_line(fit, grid_of(fit.data).rows(Chunk({}, 1), nests(fit)))[:, 0]
 
 
 def other_ratios(fit: Estimate, steps: Floats, family: int) -> Floats | None:
@@ -138,17 +139,13 @@ def other_ratios(fit: Estimate, steps: Floats, family: int) -> Floats | None:
     outcome = outcome_of(fit)
     if not outcome.other_ratio:
         return None
-    logs = curves.with_noise(fit, steps, family=family)
-    if outcome.is_relative:
-        whitened = steps[..., :-1] @ fit.coefficients.shifted_root
-        flat = whitened.reshape(-1, whitened.shape[-1])
-        logs = _log_hazards(fit, logs[0].ravel(), flat, family).reshape(logs.shape)
-    return np.exp(_unless_penalised(fit, logs[:3]))
+    logs = of_rows(fit, steps.reshape(-1, steps.shape[-1]))
+    logs = ratios.log_hazards(fit, logs) if outcome.is_relative else logs
+    return _ratios(fit, logs, family).reshape(3, *steps.shape[:-1])
 
 
-def _log_hazards(fit: Estimate, logs: Floats, whitened: Floats, family: Ints | int) -> Floats:
-    found = Linearised(*ratios.log_hazards(fit, logs, whitened), ~np.isnan(logs))
-    return curves.tested(fit, Differences.of(fit, found), family)
+def _ratios(fit: Estimate, logs: Linearised, family: Ints | int) -> Floats:
+    return np.exp(_unless_penalised(fit, curves.tested(fit, Differences.of(fit, logs), family)[:3]))
 
 
 def coefficient_ratios(fit: Estimate) -> dict[str, Floats]:
@@ -159,10 +156,9 @@ def coefficient_ratios(fit: Estimate) -> dict[str, Floats]:
     outcome = outcome_of(fit)
     if not (outcome.ratio and fit.spec.recipe.intercept):
         return {}
-    logs = curves.adjusted_coefficients(fit)
-    logs[:, 0] = np.nan
+    logs = coefficients.linearised(fit)
+    logs.is_known[0] = False
     found = {outcome.ratio: logs}
     if outcome.has_hazards:
-        root, families = fit.coefficients.root, curves.families(fit)
-        found[outcome.other_ratio] = _log_hazards(fit, logs[0], root, families)
-    return {name: np.exp(_unless_penalised(fit, own[:3])) for name, own in found.items()}
+        found[outcome.other_ratio] = ratios.log_hazards(fit, logs)
+    return {name: _ratios(fit, own, curves.families(fit)) for name, own in found.items()}

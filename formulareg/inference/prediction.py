@@ -1,8 +1,6 @@
 """Predictions for new rows: one output for each row, in its place."""
 
-import math
-import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -35,17 +33,20 @@ from formulareg.errors import (
     warn,
 )
 from formulareg.estimate import Estimate
+from formulareg.estimate.distribution import linear_predictor
 from formulareg.estimate.scores import SPARSE_AMPLIFICATION
 from formulareg.formula.recipe import columns_of
 from formulareg.formula.transforms import CURVES
 from formulareg.inference import aliasing, linear, statistics
 from formulareg.inference.group_prediction import GroupPrediction
-from formulareg.inference.quantities import Predictors, Quantity
+from formulareg.inference.quantities import Quantity, quantity_of
 from formulareg.numerics.blocks import Whitener
 from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.residuals import Line
 
 # How far past the fitted range, as a share of its width, draws a warning. Curves fail sooner.
 _FAR, _FAR_FOR_CURVES = 0.5, 0.05
+_COLUMNS = ["estimate", "se", "lower", "upper"]
 
 
 @dataclass
@@ -68,8 +69,9 @@ class Predictor:
                 "group. Leave it out.",
                 options=["population"],
             )
+        # None if a prediction is the linear predictor, and its spread is σ.
+        self.quantity = quantity_of(self.fit, self.quantile, self.time)
         if self.quantile is not None or self.time is not None:
-            self._check_target()
             self.kind = self.kind and "confidence"
         if self.kind is None:
             return
@@ -94,39 +96,9 @@ class Predictor:
         elif self.kind == "prediction" and fit.distribution is not None:
             fit.distribution.family.require_quantiles()
 
-    def _check_target(self) -> None:
-        option, value = ("quantile", self.quantile) if self.time is None else ("time", self.time)
-        if self.fit.distribution is None or self.fit.distribution.family.is_discrete:
-            raise NotAvailableError(
-                f"{option}= needs a continuous family, such as a censored outcome's, and is not "
-                f"given for {self.fit.method.label}.",
-                options=["quantile", "time"],
-            )
-        low = 0 if self.time is None or self.fit.distribution.family.link == "log" else -math.inf
-        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        if not (is_number and low < value < (1 if self.time is None else math.inf)) or (  # type: ignore[operator]
-            self.quantile is not None and self.time is not None
-        ):
-            raise FormulaRegError(
-                "give either quantile=, one number between 0 and 1, or time=, one number that the "
-                "outcome can take. A duration is in days.",
-                options=["quantile", "time"],
-            )
-
-    @cached_property
-    def quantity(self) -> Quantity | None:
-        """None if a prediction is the linear predictor, and its spread is σ."""
-        if (distribution := self.fit.distribution) is None:
-            return None
-        if self.time is not None:
-            return Quantity.event_free(distribution, self.time)
-        if self.quantile is not None:
-            return Quantity.quantile(distribution, self.quantile)
-        return Quantity.mean(distribution)
-
     @property
     def needs_spread(self) -> bool:
-        return self.kind == "prediction" or not (self.quantity is None or self.quantity.is_plain)
+        return self.kind == "prediction" or bool(self.quantity and self.quantity.function)
 
     @property
     def parts(self) -> Mapping[str, ModelData]:
@@ -201,74 +173,74 @@ class Predictor:
         return found
 
     def _predict(self, sample: Sample) -> Any:
-        chunk, found = sample.chunk, [np.empty(0)] * (1 if self.kind is None else 4)
+        found = np.empty((4, 0) if self.kind else 0)
         if sample.count:
             self._check_range(sample)
             matrix = design_matrix(self.fit.spec, sample, self.fit.data.raw_shift)
-            found = [self.linear(sample, matrix)]
-            if self.quantity is not None:
-                found = self._through_family(self.quantity, found[0], matrix, sample)
-            elif self.kind is not None:
-                errors, df = (self.groups.errors if self.groups else self._errors)(matrix, sample)
-                errors[np.isnan(found[0])] = np.nan
-                margins = linear.critical_t(df, self.alpha) * errors
-                found += [errors, found[0] - margins, found[0] + margins]
-        estimates, *rest = (_spread(sample, values) for values in found)
+            found, quantity = self.linear(sample, matrix), self.quantity
+            others = quantity.distribution.linked(sample) if quantity and self.needs_spread else []
+            if self.kind is not None:
+                found = self._intervals(found, others, matrix, sample)
+            elif quantity is not None:
+                found = quantity.link.inverse(quantity.linked(found, others))
+        if sample.positions is not None:
+            some, found = found, np.full((*found.shape[:-1], sample.chunk.length), np.nan)
+            found[..., sample.positions] = some
         if self.kind is None:
-            return pd.Series(estimates, chunk.labels(), copy=False)
-        return linear.interval_table(estimates, rest[0], np.array(rest[1:]), chunk.labels())
+            return pd.Series(found, sample.chunk.labels(), copy=False)
+        return pd.DataFrame(found.T, sample.chunk.labels(), _COLUMNS, copy=False)
+
+    def _intervals(self, eta: Floats, others: list[Any], matrix: Matrix, sample: Sample) -> Floats:
+        """Estimates, errors and limits."""
+        found, quantity = np.empty((4, sample.count)), self.quantity
+
+        def store(span: slice, block: Any) -> None:
+            if quantity is not None:
+                own = [value[span] if np.ndim(value) else value for value in others]
+                rows = block, of_sigma[0].block(span) if of_sigma else None
+                found[:, span] = self._through_family(quantity, eta[span], own, rows)
+                return
+            errors, df = measure(span, block)
+            errors[np.isnan(eta[span])] = np.nan
+            margins = linear.critical_t(df, self.alpha) * errors
+            found[:, span] = eta[span], errors, eta[span] - margins, eta[span] + margins
+
+        if quantity is not None:
+            parameters = quantity.distribution.parameters
+            of_sigma = [own.matrix(sample) for own in parameters if own.spec and others]
+        else:
+            measure = self.groups.errors(sample) if self.groups else self._errors(sample)
+        matrix.sum_blocks(store, sparse=True)
+        return found
 
     def _through_family(
-        self, quantity: Quantity, eta: Floats, matrix: Matrix, sample: Sample
-    ) -> list[Floats]:
-        """The estimates, and for an interval their errors and limits."""
-        fit, distribution = self.fit, quantity.distribution
-        others = [own.values[0] for own in distribution.parameters]  # they may not matter
-        others = distribution.linked(sample) if self.needs_spread else others
-        if self.kind is None:
-            return [quantity.values(eta, others)]
-        found = np.empty((4, sample.count))
-        for span, block in matrix.blocks(sparse=True):
-            at = Predictors.on_span(fit, sample, eta, others, span, block)
-            linked, whitened = quantity.linked(at)
-            centre = linked
-            if self.kind == "prediction":  # it is made about the median, as a mean may be infinite
-                centre, whitened = Quantity.quantile(distribution, 0.5).linked(at)
-            errors = linear.errors_of(fit.covariance, whitened)
-            errors[np.isnan(linked) | ~aliasing.is_determined(fit, block)] = np.nan
-            df, link = linear.df_of(fit.covariance, whitened), quantity.link
-            ends = linked + np.outer([-1, 1], linear.critical_t(df, self.alpha) * errors)
-            if self.kind == "prediction":
-                errors, ends = self._for_new_outcome(quantity, at, errors, df)
-            found[:2, span] = link.inverse(linked), errors * np.abs(link.slope(centre))
-            found[2:, span] = np.sort(link.inverse(ends), axis=0)
-        return list(found)
-
-    def _for_new_outcome(
-        self, quantity: Quantity, at: Predictors, errors: Floats, df: Floats
-    ) -> tuple[Floats, Floats]:
-        """On the link's scale: the outcome's own quantiles, widened for the error in the estimates.
-
-        For a bell curve, this is the usual t·√(σ² + se²).
-        """
-        distribution, (eta, *others) = quantity.distribution, at.values
-        normal, shares = -special.ndtri(self.alpha / 2), (self.alpha / 2, 0.5, 1 - self.alpha / 2)
-        low, middle, high = (
-            quantity.link.forward(
-                distribution.family.quantile(s, eta, **distribution.named(others))
+        self, quantity: Quantity, eta: Floats, others: list[Any], rows: tuple[Any, Any]
+    ) -> Floats:
+        fit, link, linked = self.fit, quantity.link, quantity.linked(eta, others)
+        # An outcome's interval is made about the median, as a mean may be infinite.
+        centre = quantity_of(fit, 0.5) if self.kind == "prediction" else None
+        whitened = (centre or quantity).whitened(eta, others, *rows)
+        errors, df = (own(fit.covariance, whitened) for own in (linear.errors_of, linear.df_of))
+        errors[np.isnan(linked) | ~aliasing.is_determined(fit, rows[0])] = np.nan
+        middle, spreads = linked, np.array([errors])
+        if self.kind == "prediction":
+            # The outcome's own quantiles, widened: for a bell curve, the usual t·√(σ² + se²).
+            family, named = quantity.distribution.family, quantity.distribution.named(others)
+            normal, shares = (
+                -special.ndtri(self.alpha / 2),
+                (self.alpha / 2, 0.5, 1 - self.alpha / 2),
             )
-            for s in shares
-        )
-        spreads = np.hypot(np.array([middle - low, high - middle]) / normal, errors)
-        critical = linear.critical_t(np.minimum(df, self.fit.df_resid), self.alpha)
-        return spreads.mean(axis=0), middle + spreads * critical * [[-1], [1]]
+            low, middle, high = (link.forward(family.quantile(s, eta, **named)) for s in shares)
+            spreads = np.hypot(np.array([middle - low, high - middle]) / normal, errors)
+            df = np.minimum(df, fit.df_resid)
+        ends = link.inverse(middle + spreads * linear.critical_t(df, self.alpha) * [[-1], [1]])
+        errors = spreads.mean(axis=0) * np.abs(link.slope(middle))
+        return np.vstack([link.inverse(linked), errors, ends.min(axis=0), ends.max(axis=0)])
 
     def _estimates(self, matrix: Matrix, sample: Sample) -> Floats:
         fit, null = self.fit, self.fit.coefficients.null
-        estimates = matrix.times(fit.coefficients.shifted)
+        estimates = linear_predictor(Line(fit.coefficients.shifted), matrix, sample)
         estimates += fit.coefficients.constant
-        if sample.offset is not None:
-            estimates += sample.used(sample.offset)
         if self.time is None and (is_endless := aliasing.is_endless(fit, matrix)).any():
             estimates[is_endless] = np.nan
             self._warn_once(
@@ -299,29 +271,28 @@ class Predictor:
             )
         return estimates
 
-    def _errors(self, matrix: Matrix, sample: Sample) -> tuple[Floats, Floats]:
-        """Standard errors, and their degrees of freedom."""
-        fit, errors = self.fit, np.empty(sample.count)
-        df = np.full(sample.count, float(fit.covariance.df))
+    def _errors(self, sample: Sample) -> Callable[[slice, Any], tuple[Floats, Floats]]:
+        """For a block of the sample: standard errors, and their degrees of freedom."""
+        fit, covariance = self.fit, self.fit.covariance
         whitener = Whitener(fit.coefficients.shifted_root)
-        is_tame = fit.data.qr.amplification < SPARSE_AMPLIFICATION
-        is_plain = is_tame and fit.covariance.meat is None
-        for span, block in matrix.blocks(sparse=True):
+        is_plain = fit.data.qr.amplification < SPARSE_AMPLIFICATION and covariance.meat is None
+        noise = statistics.sigma2(fit) if self.kind == "prediction" else None
+
+        def measure(span: slice, block: Any) -> tuple[Floats, Floats]:
             if is_plain and not isinstance(block, np.ndarray) and sample.count > len(whitener.root):
-                errors[span] = np.sqrt(fit.covariance.scale * whitener.square_norms(block))
+                errors = np.sqrt(covariance.scale * whitener.square_norms(block))
+                df = np.full(len(errors), float(covariance.df))
             else:
-                whitened = block @ whitener.root
-                errors[span] = linear.errors_of(fit.covariance, whitened)
-                df[span] = linear.df_of(fit.covariance, whitened)
-        if self.kind == "confidence":
-            return errors, df
-        noise: Any = statistics.sigma2(fit)
-        if sample.weights is not None:
-            noise /= sample.weights
-        variances = errors**2 + noise
-        if fit.covariance.satterthwaite:  # only the mean's part has so few
-            df = np.minimum(df * (variances / errors**2) ** 2, fit.covariance.df)
-        return np.sqrt(variances), df
+                rows = block @ whitener.root
+                errors, df = linear.errors_of(covariance, rows), linear.df_of(covariance, rows)
+            if noise is None:
+                return errors, df
+            variances = errors**2 + noise / (1 if sample.weights is None else sample.weights[span])
+            if covariance.satterthwaite:  # only the mean's part has so few
+                df = np.minimum(df * (variances / errors**2) ** 2, covariance.df)
+            return np.sqrt(variances), df
+
+        return measure
 
     def _check_range(self, sample: Sample) -> None:
         predictors = self.fit.spec.recipe.predictors
@@ -369,11 +340,3 @@ def _is_determined(effects: Sequence[AbsorbedEffect], codes: list[Ints]) -> Mask
     first, *others = (effect.components[code] for effect, code in pairs)
     slack = sum(effect.redundancy[code] for effect, code in pairs if effect.redundancy is not None)
     return np.all([first == other for other in (first, *others)], axis=0) & (np.abs(slack) <= 1)
-
-
-def _spread(sample: Sample, values: Floats) -> Floats:
-    if sample.positions is None:
-        return values
-    full = np.full(sample.chunk.length, np.nan)
-    full[sample.positions] = values
-    return full

@@ -1,121 +1,122 @@
 """Smooth functions of a row's distribution, such as its mean, with errors by the delta method."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from formulareg.arrays import Floats, row_norms
-from formulareg.design.sample import Sample
+from formulareg.arrays import Floats, norm
+from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import Distribution, per_log_variance
 from formulareg.families.links import LINKS, Link
 
 _STEP = 1e-3  # in standard errors, so that it suits any units
+# The log of the cumulative hazard, for a chance of being event-free.
 _LOG_HAZARD = Link(
     lambda x: np.log(-np.log(x)), lambda x: np.exp(-np.exp(x)), lambda x: -np.exp(x - np.exp(x))
 )
 
 
 @dataclass(frozen=True)
-class Predictors:
-    """At some rows: eta and then each other parameter on its link's scale, also whitened."""
-
-    values: list[Any]
-    whitened: list[Floats]
-
-    @classmethod
-    def of(
-        cls, fit: Estimate, eta: Floats, whitened: Floats, others: list[Any], rows: Any
-    ) -> "Predictors":
-        """`rows` are the shifted rows of the formula for σ, if it has one and it matters."""
-        assert fit.distribution is not None
-        roots = [
-            own.root[:1] if own.spec is None or rows is None else rows @ own.root
-            for own in fit.distribution.parameters
-        ]
-        gains = [per_log_variance(p.link) if p.spec else 1.0 for p in fit.distribution.parameters]
-        return cls([eta, *others], [whitened, *(g * root for g, root in zip(gains, roots))])
-
-    @classmethod
-    def on_span(
-        cls, fit: Estimate, sample: Sample, eta: Floats, others: list[Any], span: slice, block: Any
-    ) -> "Predictors":
-        """For one block of a sample, given the values on all its rows."""
-        assert fit.distribution is not None
-        own = [p for p in fit.distribution.parameters if p.spec is not None and sample.parts]
-        rows = own[0].matrix(sample).block(span) if own else None
-        others = [value[span] if np.ndim(value) else value for value in others]
-        return cls.of(fit, eta[span], block @ fit.coefficients.shifted_root, others, rows)
-
-
-@dataclass(frozen=True)
 class Quantity:
-    """Its intervals are made on the scale of the `link`, on which it is nearly linear."""
+    """Its intervals are made on the scale of the `link`, on which it is nearly linear.
 
+    The methods take eta, and the `others` as `Distribution.linked` gives them.
+    """
+
+    fit: Estimate
     distribution: Distribution
-    function: Callable[..., Floats]  # of eta and the other parameters, on the link's scale
     link: Link
-    is_plain: bool = False  # whether it is just the inverse link of eta
+    function: Callable[..., Floats] | None  # on the link's scale. None if that is just eta.
 
-    @classmethod
-    def mean(cls, distribution: Distribution) -> "Quantity":
-        family = distribution.family
-        link = LINKS[family.link or "identity"]
-        return cls(distribution, partial(_forward, link, family.mean), link, family.is_plain)
+    def linked(self, eta: Floats, others: list[Any]) -> Floats:
+        if self.function is None:
+            return eta
+        return self.function(eta, **self.distribution.named(others))
 
-    @classmethod
-    def quantile(cls, distribution: Distribution, share: float) -> "Quantity":
-        family, link = distribution.family, LINKS[distribution.family.link or "identity"]
-        return cls(distribution, partial(_forward, link, partial(family.quantile, share)), link)
+    @cached_property
+    def _steps(self) -> list[float]:
+        """For eta, from about the error of a typical row. A formula's log σ² has no units."""
+        data, root = self.fit.data, self.fit.coefficients.shifted_root
+        sizes = [norm(data.factor.sum(axis=0) @ root) / math.sqrt(data.total_weight)]
+        sizes += [0.1 if own.spec else norm(own.root[0]) for own in self.distribution.parameters]
+        return [max(_STEP * size, 1e-300) for size in sizes]
 
-    @classmethod
-    def event_free(cls, distribution: Distribution, time: float) -> "Quantity":
-        """The chance of an outcome above `time`. Its link is the log of the cumulative hazard."""
+    def slopes(self, eta: Floats, others: list[Any]) -> list[Floats]:
+        """Of `linked`: by eta, and by what each other parameter's root is the error of."""
 
-        def function(eta: Floats, **parameters: Any) -> Floats:
-            return np.log(-distribution.family.logsf(np.full(len(eta), time), eta, **parameters))
+        def moved(place: int, step: float) -> Floats:
+            first, *rest = (v + step if i == place else v for i, v in enumerate([eta, *others]))
+            return self.linked(first, rest)
 
-        return cls(distribution, function, _LOG_HAZARD)
+        gains = [per_log_variance(p.link) if p.spec else 1.0 for p in self.distribution.parameters]
+        return [
+            (moved(place, gain * step) - moved(place, -gain * step)) / (2 * step)
+            for place, (gain, step) in enumerate(zip([1.0, *gains], self._steps))
+        ]
 
-    def values(self, eta: Floats, others: list[Any]) -> Floats:
-        linked = eta if self.is_plain else self.function(eta, **self.distribution.named(others))
-        return np.asarray(self.link.inverse(linked))
-
-    def linked(self, at: Predictors) -> tuple[Floats, Floats]:
-        """On the link's scale: the values, and the whitened rows that give their errors."""
-        if self.is_plain:
-            return at.values[0], at.whitened[0]
-
-        def moved(place: int, step: Any) -> Floats:
-            eta, *others = (v + step if i == place else v for i, v in enumerate(at.values))
-            return self.function(eta, **self.distribution.named(others))
-
-        total = np.zeros(at.whitened[0].shape)
-        for place, whitened in enumerate(at.whitened):
-            if whitened.any():
-                step = _STEP * row_norms(whitened).clip(1e-300)
-                step = step if np.ndim(at.values[place]) else float(step[0])
-                slopes = (moved(place, step) - moved(place, -step)) / (2 * step)
-                total += slopes[:, None] * whitened
-        return moved(0, 0.0), total
-
-    def linearised(self, at: Predictors) -> tuple[Floats, Floats]:
-        """The same on the quantity's own scale."""
-        values, whitened = self.linked(at)
-        return self.link.inverse(values), self.link.slope(values)[:, None] * whitened
+    def whitened(self, eta: Floats, others: list[Any], rows: Any, of_sigma: Any) -> Floats:
+        """For `linked`, from the shifted rows of the design and of any formula for σ."""
+        found: Floats = rows @ self.fit.coefficients.shifted_root
+        if self.function is not None:
+            by_eta, *slopes = self.slopes(eta, others)
+            found *= by_eta[:, None]
+            for own, slope in zip(self.distribution.parameters, slopes):
+                found += slope[:, None] * (of_sigma @ own.root if own.spec else own.root)
+        return found
 
 
-def _forward(link: Link, function: Callable[..., Floats], eta: Floats, **parameters: Any) -> Floats:
-    return np.asarray(link.forward(function(eta, **parameters)))
+def quantity_of(fit: Estimate, quantile: Any = None, time: Any = None) -> Quantity | None:
+    """The mean, a quantile, or the chance of an outcome above `time`. None without a family."""
+    if quantile is not None or time is not None:
+        _check_target(fit, quantile, time)
+    if (distribution := fit.distribution) is None:
+        return None
+    family = distribution.family
+    link = LINKS[family.link or "identity"]
+    value = family.mean if quantile is None else partial(family.quantile, quantile)
+
+    def linked(eta: Floats, **parameters: Any) -> Floats:
+        if time is not None:
+            return np.log(-family.logsf(np.full(len(eta), time), eta, **parameters))
+        return np.asarray(link.forward(value(eta, **parameters)))
+
+    if time is not None:
+        return Quantity(fit, distribution, _LOG_HAZARD, linked)
+    is_plain = family.is_plain and quantile is None
+    return Quantity(fit, distribution, link, None if is_plain else linked)
+
+
+def _check_target(fit: Estimate, quantile: Any, time: Any) -> None:
+    option, value = ("quantile", quantile) if time is None else ("time", time)
+    if fit.distribution is None or fit.distribution.family.is_discrete:
+        raise NotAvailableError(
+            f"{option}= needs a continuous family, such as a censored outcome's, and is not "
+            f"given for {fit.method.label}.",
+            options=["quantile", "time"],
+        )
+    low = 0 if time is None or fit.distribution.family.link == "log" else -math.inf
+    high, is_both = 1 if time is None else math.inf, quantile is not None and time is not None
+    if (
+        is_both
+        or isinstance(value, bool)
+        or not (isinstance(value, Real) and low < float(value) < high)
+    ):
+        raise FormulaRegError(
+            "give either quantile=, one number between 0 and 1, or time=, one number that the "
+            "outcome can take. A duration is in days.",
+            options=["quantile", "time"],
+        )
 
 
 def mean_of(fit: Estimate) -> Quantity | None:
     """None if the mean is the linear predictor itself."""
-    is_linear = fit.distribution is None or is_linear_in_coefficients(fit)
-    return None if is_linear else Quantity.mean(fit.distribution)  # type: ignore[arg-type]
+    return None if is_linear_in_coefficients(fit) else quantity_of(fit)
 
 
 def is_linear_in_coefficients(fit: Estimate) -> bool:

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from formulareg.arrays import Floats, Mask
 from formulareg.errors import NotAvailableError, check_choice
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import Distribution
-from formulareg.inference import aliasing, linear
+from formulareg.inference import coefficients, linear
+from formulareg.inference.differences import Differences
+from formulareg.inference.linear import Linearised
 
 
 def name_of(fit: Estimate) -> str:
@@ -48,11 +49,12 @@ def require_hazard_ratios(fit: Estimate) -> None:
         )
 
 
-def log_hazards(fit: Estimate, logs: Floats, whitened: Floats) -> tuple[Floats, Floats]:
+def log_hazards(fit: Estimate, logs: Linearised) -> Linearised:
     """From logs of time ratios. The error counts that of σ, whose parameter is log σ²."""
     assert fit.distribution is not None and fit.distribution.sigma is not None
     (own,), sigma = fit.distribution.parameters, fit.distribution.sigma
-    return -logs / sigma, (np.outer(np.nan_to_num(logs) / 2, own.root[0]) - whitened) / sigma
+    whitened = np.outer(np.nan_to_num(logs.values) / 2, own.root[0]) - logs.whitened
+    return Linearised(-logs.values / sigma, whitened / sigma, logs.is_known)
 
 
 def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
@@ -71,21 +73,12 @@ def table(fit: Estimate, kind: str | None = None, alpha: float = 0.05) -> pd.Dat
             f"ratios() needs coefficients on a log scale, which {fit.method.label} does not have. "
             "See contrasts()."
         )
-    logs, whitened = fit.coefficients.values, fit.coefficients.root
-    if kind == "hazard":
-        logs, whitened = log_hazards(fit, logs, whitened)
-    is_known = ~aliasing.is_lost(fit)
-    logs, errors, df = linear.Linearised(logs, whitened, is_known).estimates(fit.covariance)
-    errors = np.where(fit.is_penalised, np.nan, errors)
-    lower, upper = np.exp(logs + np.outer([-1, 1], linear.critical_t(df, alpha) * errors))
-    p = linear.two_sided_p(linear.t_values(logs, errors), df)
-    columns = {"estimate": np.exp(logs), "lower": lower, "upper": upper, "p": p}
-    return pd.DataFrame(columns, fit.names)[~_is_baseline(fit)]
-
-
-def _is_baseline(fit: Estimate) -> Mask:
-    """The intercept, or the columns for every level that stand in for it."""
-    found = np.zeros(len(fit.names), dtype=bool)
-    for subterm, span in zip(fit.spec.layout.subterms, fit.spec.spans):
-        found[span.start : span.stop] = set(subterm.factors) <= subterm.full
-    return found
+    logs = coefficients.linearised(fit)
+    found = Differences.of(fit, log_hazards(fit, logs) if kind == "hazard" else logs)
+    df = np.where(fit.is_penalised, np.nan, found.df)
+    lower, upper = np.exp(found.limits(linear.critical_t(df, alpha)))
+    columns = {"estimate": np.exp(found.estimates), "lower": lower, "upper": upper}
+    shown = pd.DataFrame(columns | {"p": linear.two_sided_p(found.t, df)}, fit.names)
+    # The intercept, or the columns for every level that stand in for it.
+    is_baseline = [set(own.factors) <= own.full for own in fit.spec.layout.subterms]
+    return shown[~np.repeat(is_baseline, [*map(len, fit.spec.spans)])]

@@ -1,12 +1,11 @@
 """The outcome's mean at chosen settings of the variables, with the others at typical values."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
-from formulareg.data.columns import Column
+from formulareg.data.frames import Chunk
 from formulareg.design.grid import Grid
 from formulareg.design.model_data import ModelData
 from formulareg.estimate import Estimate
@@ -15,18 +14,16 @@ from formulareg.families.links import LINKS, Link
 from formulareg.inference import aliasing
 from formulareg.inference.linear import Linearised
 from formulareg.inference.nesting import nests
-from formulareg.inference.quantities import Predictors, Quantity, is_linear_in_coefficients
-
-Settings = Mapping[str, Column]
+from formulareg.inference.quantities import mean_of
 
 
 def grid_of(data: ModelData) -> Grid:
     return Grid(data.spec, data.variables, data.raw_shift, data.weighting == "sampling")
 
 
-def of_rows(fit: Estimate, rows: Floats, added: Floats | float = 0.0) -> Linearised:
-    """Shifted rows times the coefficients, without the fit's constant."""
-    own = fit.coefficients
+def of_rows(fit: Estimate, rows: Floats, constant: float = 0.0) -> Linearised:
+    """Shifted rows times the coefficients. The last column has their offsets."""
+    own, rows, added = fit.coefficients, rows[:, :-1], rows[:, -1] + constant
     is_known = aliasing.is_determined(fit, rows)
     return Linearised(rows @ own.shifted + added, rows @ own.shifted_root, is_known)
 
@@ -36,17 +33,14 @@ class LinearMeans:
     """A difference of these can be estimated although neither mean can."""
 
     fit: Estimate
-    rows: Floats
-    offsets: Floats
+    rows: Floats  # with the offsets as a last column
     link: Link = LINKS["identity"]
 
-    def levels(self, picks: Ints | slice) -> Linearised:
-        added = self.offsets[picks] + self.fit.coefficients.constant
-        return of_rows(self.fit, self.rows[picks], added)
+    def levels(self, picks: Ints | slice = slice(None)) -> Linearised:
+        return of_rows(self.fit, self.rows[picks], self.fit.coefficients.constant)
 
     def steps(self, ends: Ints, starts: Ints, gain: float) -> Linearised:
-        rows, offsets = (gain * (own[ends] - own[starts]) for own in (self.rows, self.offsets))
-        return of_rows(self.fit, rows, offsets)
+        return of_rows(self.fit, gain * (self.rows[ends] - self.rows[starts]))
 
 
 @dataclass(frozen=True)
@@ -56,7 +50,7 @@ class LinkedMeans:
     linked: Linearised
     link: Link
 
-    def levels(self, picks: Ints | slice) -> Linearised:
+    def levels(self, picks: Ints | slice = slice(None)) -> Linearised:
         return Linearised._make(own[picks] for own in self.linked)
 
     def steps(self, ends: Ints, starts: Ints, gain: float) -> Linearised:
@@ -65,26 +59,21 @@ class LinkedMeans:
         return Linearised(values, whitened, is_known[ends] & is_known[starts])
 
 
-def typical_means(fit: Estimate, settings: Settings, count: int) -> LinearMeans | LinkedMeans:
+def typical_means(fit: Estimate, settings: Chunk) -> LinearMeans | LinkedMeans:
     """Other factors count equally, on the link's scale. Numbers and weights are at their means."""
-    rows, offsets = grid_of(fit.data).rows(settings, count, nests(fit))
-    if is_linear_in_coefficients(fit):
-        return LinearMeans(fit, rows, offsets)
-    assert fit.distribution is not None
-    quantity = Quantity.mean(fit.distribution)
-    others, of_sigma = [own.values[0] for own in fit.distribution.parameters], None
-    for place, own in enumerate(fit.distribution.parameters):
-        if own.spec is not None and not quantity.is_plain:
+    rows = grid_of(fit.data).rows(settings, nests(fit))
+    if (quantity := mean_of(fit)) is None:
+        return LinearMeans(fit, rows)
+    distribution, others, of_sigma = quantity.distribution, [], None
+    for own in distribution.parameters if quantity.function else ():
+        value = own.values[0]
+        if own.spec is not None:
             part = grid_of(fit.data.parts[VARIANCE])
-            of_sigma, added = part.rows(known_to(part, settings), count, ())
-            others[place] = per_log_variance(own.link) * (of_sigma @ own.values + added)
-        if fit.distribution.has_precisions and own.name == fit.distribution.family.sigma:
-            weight = fit.data.total_weight / fit.data.nobs
-            others[place] = others[place] - per_log_variance(own.link) * np.log(weight)
-    eta, whitened, is_known = of_rows(fit, rows, offsets)
-    values, whitened = quantity.linked(Predictors.of(fit, eta, whitened, others, of_sigma))
-    return LinkedMeans(Linearised(values, whitened, is_known), quantity.link)
-
-
-def known_to(grid: Grid, settings: Settings) -> Settings:
-    return {name: column for name, column in settings.items() if name in grid.variables}
+            of_sigma, added = np.hsplit(part.rows(part.known(settings), ()), [-1])
+            value = per_log_variance(own.link) * (of_sigma @ own.values + added[:, 0])
+        if distribution.has_precisions and own.name == distribution.family.sigma:
+            value -= per_log_variance(own.link) * np.log(fit.data.total_weight / fit.data.nobs)
+        others.append(value)
+    eta, _, is_known = of_rows(fit, rows)
+    whitened = quantity.whitened(eta, others, rows[:, :-1], of_sigma)
+    return LinkedMeans(Linearised(quantity.linked(eta, others), whitened, is_known), quantity.link)

@@ -20,7 +20,7 @@ from formulareg.arrays import EPS, Floats
 _PIECE_WIDTH = 1 / 32
 _NODES = chebyshev.chebpts1(16)
 _VALUES_TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
-_LARGEST_Q = 1e290
+_LARGEST_Q, _ZOOMS, _TRIALS = 1e290, 5, 17
 # Beyond this, uncertainty in the standard deviation changes no tail by one part in 10⁸.
 _LARGEST_DF = 1e14
 
@@ -40,14 +40,14 @@ def range_sf(q: ArrayLike, means: int, df: float) -> Floats:
 
 def range_isf(alpha: float, means: int, df: float) -> float:
     """The value that the studentised range of `means` means exceeds with chance `alpha`."""
-    low, high = 0.0, float(_compress(np.array(_LARGEST_Q)))
-    for _ in range(60):
-        middle = (low + high) / 2
-        if range_sf(_expand(np.array(middle)), means, df) > alpha:
-            low = middle
-        else:
-            high = middle
-    return float(_expand(np.array(high)))
+    # It lies between the value for one pair and Bonferroni's for them all: each a t times √2.
+    bounds = -special.stdtrit(df, alpha / np.array([2, means * (means - 1)])) * [1.41, 1.42]
+    low, high = _compress(np.minimum(bounds, _LARGEST_Q))
+    for _ in range(_ZOOMS):
+        trials = np.linspace(low, high, _TRIALS)
+        falls = math.log(alpha) - _log_tail(_expand(trials), means, df)
+        low, high = trials[np.count_nonzero(falls[1:-1] < 0) :][:2]
+    return float(_expand(np.array(np.interp(0.0, falls, trials))))
 
 
 def _compress(q: Floats) -> Floats:

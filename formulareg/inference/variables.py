@@ -9,13 +9,11 @@ import numpy as np
 import pandas as pd
 
 from formulareg.arrays import Floats, norm
-from formulareg.data.columns import Column
 from formulareg.design.absorbed import effect_codes
 from formulareg.errors import FormulaRegError, NotAvailableError, suggestion
 from formulareg.estimate import Estimate
 from formulareg.formula.levels import locate
 from formulareg.inference import anova
-from formulareg.inference.means import reference_of as reference_of
 from formulareg.inference.nesting import nests
 from formulareg.inference.reference_grid import grid_of
 
@@ -44,21 +42,17 @@ def kept(fit: Estimate) -> list[str]:
 
 def chosen(fit: Estimate, names: str | Sequence[str]) -> list[str]:
     """The variables that the user's names stand for. A term such as log(x) stands for x."""
-    inputs, known = grid_of(fit.data).inputs, predictors(fit)
+    inputs, known, factors = grid_of(fit.data).inputs, predictors(fit), fit.spec.recipe.factors
     found: list[str] = []
     for name in names if pd.api.types.is_list_like(names) else [names]:
         own = [name] if name in known else list(inputs.get(str(name), ()))
-        own = own or [v for v in known if v in inputs and _reads(fit, v, name)]
+        own = own or [v for v in known if v in inputs and name in factors[v].program.columns]
         if not own or not set(own) <= set(known):
             raise FormulaRegError(
                 f"{name!r} is not a predictor in the model. {suggestion(name, known)}"
             )
         found += own
     return list(dict.fromkeys(found))
-
-
-def _reads(fit: Estimate, factor: str, column: object) -> bool:
-    return column in fit.spec.recipe.factors[factor].program.columns
 
 
 def levels_of(fit: Estimate, name: str) -> list[Any] | None:
@@ -76,21 +70,17 @@ def level_counts(fit: Estimate, name: str) -> dict[Any, int]:
     return dict(zip(variable.two_values or (), (moments.count - highs, highs)))
 
 
-def _column(fit: Estimate, name: str) -> Column:
-    sample = fit.data.visible[1]
-    return sample.chunk.columns[name] if name in sample.chunk.columns else sample.values[name]
-
-
 def observed(fit: Estimate, name: str) -> Any:
     """A variable on the rows that a plot can show: numbers, or places among its levels."""
-    column, variable = _column(fit, name), fit.data.variables[name]
+    sample, variable = fit.data.visible[1], fit.data.variables[name]
+    column = sample.chunk.columns.get(name) or sample.values[name]
     if (levels := variable.levels) is None:
-        values = fit.data.visible[1].used(column.floats())
+        values = sample.used(column.floats())
         return np.sign(values - variable.moments[0].low) if variable.two_values else values
     column = column.as_factor()
     assert column.levels is not None
     places = np.append(locate(variable.shown(column.levels), levels.values), -1)
-    return places[fit.data.visible[1].used(column.values)]
+    return places[sample.used(column.values)]
 
 
 def landmarks(fit: Estimate, name: str) -> list[float]:

@@ -52,14 +52,14 @@ def standardised(
 ) -> tuple[Floats, Floats]:
     """Independent constraints as orthonormal directions, and how far the fit is along each."""
     whitened = constraints @ fit.coefficients.root
-    if not len(whitened):
-        return whitened, np.empty(0)
     gaps = constraints @ fit.coefficients.values - values
     if not np.isfinite(whitened).all():  # a loss with no curvature leaves no covariance
         return whitened, np.full(len(gaps), np.nan)
     lengths = row_norms(whitened)
     lengths[lengths == 0] = 1.0
     whitened, gaps = whitened / lengths[:, None], gaps / lengths
+    if len(gaps) < 2 and whitened.any(axis=1).all():
+        return whitened, gaps
     directions, triangle = np.linalg.qr(whitened.T)
     if len(triangle) == len(gaps) and np.abs(triangle.diagonal()).min() > _INDEPENDENT:
         return directions.T, solve_triangular(triangle, gaps, trans="T", check_finite=False)
