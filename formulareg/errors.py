@@ -116,12 +116,15 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     return f"Choose from {listing(names.values(), 15)}." if names else "There are none."
 
 
+def _check(holds: object, name: str, value: Any, wanted: str) -> None:
+    if not holds:
+        shown = f"<{type(value).__name__}>" if "\n" in repr(value) else repr(value)
+        raise FormulaRegError(f"{name}={shown} cannot be used. Give {wanted}.", options=[name])
+
+
 def check_positive(name: str, value: Any) -> None:
-    """Refuse anything but a finite number above zero."""
-    if isinstance(value, bool) or not isinstance(value, _REAL) or not 0 < value < math.inf:
-        raise FormulaRegError(
-            f"{name}={value!r} cannot be used. Give a finite number above 0.", options=[name]
-        )
+    is_real = isinstance(value, _REAL) and not isinstance(value, bool)
+    _check(is_real and 0 < value < math.inf, name, value, "a finite number above 0")
 
 
 def is_whole(value: Any, least: int) -> bool:
@@ -129,20 +132,11 @@ def is_whole(value: Any, least: int) -> bool:
 
 
 def check_whole(name: str, value: Any, least: int = 1) -> None:
-    """Refuse anything but an integer from `least` up."""
-    if not is_whole(value, least):
-        shown = f"<{type(value).__name__}>" if "\n" in repr(value) else repr(value)
-        raise FormulaRegError(
-            f"{name}={shown} cannot be used. Give an integer, {least} or more.", options=[name]
-        )
+    _check(is_whole(value, least), name, value, f"an integer, {least} or more")
 
 
 def check_flag(name: str, value: Any) -> None:
-    """Refuse anything but True or False."""
-    if not isinstance(value, (bool, np.bool_)):
-        raise FormulaRegError(
-            f"{name}={value!r} cannot be used. Give True or False.", options=[name]
-        )
+    _check(isinstance(value, (bool, np.bool_)), name, value, "True or False")
 
 
 def check_choice(option: str, value: object, choices: Collection[object]) -> None:

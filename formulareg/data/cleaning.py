@@ -61,7 +61,8 @@ def clean(name: str, raw: Any, copy: bool = False) -> Column:
 
 def joined(name: str, columns: Sequence[Column]) -> Column:
     """Concatenate columns. If the first is a category, the others take its order."""
-    if labels := columns[0].labels:
+    labels = columns[0].labels
+    if labels or all(column.kind == "number" and column.integers is None for column in columns):
         return replace(numeric(np.concatenate([c.values for c in columns])), labels=labels)
     parts = [column.series() for column in columns]
     if columns[0].kind == "category":

@@ -1,11 +1,9 @@
 """One table in memory, from pandas, a dict, Polars or Arrow, as a chunk of clean columns."""
 
-import operator
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +13,7 @@ import pyarrow as pa
 from formulareg.arrays import Ints, Mask
 from formulareg.data.cleaning import clean, text_from_arrow
 from formulareg.data.columns import Column, numeric_rows
-from formulareg.data.files.reader import PLAIN_TEXT
-from formulareg.data.pandas_metadata import described_columns, restored, stored_index
+from formulareg.data.pandas_metadata import PLAIN_TEXT, described_columns, restored, stored_index
 from formulareg.errors import FormulaRegError, listing, suggestion
 from formulareg.threads import share
 
@@ -127,8 +124,14 @@ class Frame:
     def _read_pandas(self, names: Sequence[str]) -> Chunk:
         table, length = self._table, len(self._table.index)
         ready = self._read_floats(names) if length <= _SHORT and len(names) >= _MANY else {}
-        raw = {name: table[self.names[name]] for name in names if name not in ready}
-        ready |= _clean_all(raw, length, self._copy and not _COPY_ON_WRITE)
+        raw = [(name, table[self.names[name]]) for name in names if name not in ready]
+        copy = self._copy and not _COPY_ON_WRITE
+
+        def clean_some(some: Sequence[tuple[str, pd.Series]]) -> None:
+            ready.update({name: clean(name, values, copy) for name, values in some})
+
+        # Text is slow and tends to come together at the end, so neighbours get different threads.
+        share(clean_some, raw[::2] + raw[1::2], length * len(raw) if length > _LONG else 0)
         return Chunk({name: ready[name] for name in names}, length, table.index)
 
     def _read_floats(self, names: Sequence[str]) -> dict[str, Column]:
@@ -162,20 +165,9 @@ class Frame:
                 text = series.cast(polars.String)
                 enum = polars.Enum(text.drop_nulls().unique().sort())
                 columns[name] = clean(name, text.cast(enum).to_arrow())
-            else:
-                columns[name] = clean(name, series.to_arrow(), self._copy)
+            else:  # Polars copies a shared column before it writes to it, as pandas does.
+                columns[name] = clean(name, series.to_arrow())
         return Chunk(columns, table.height)
-
-
-def _clean_all(raw: dict[str, Any], length: int, copy: bool) -> dict[str, Column]:
-    """Clean the columns, in threads if they are long. The result may be in another order."""
-
-    def clean_some(names: Sequence[str]) -> dict[str, Column]:
-        return {name: clean(name, raw[name], copy) for name in names}
-
-    # Text, the slow kind, tends to come together at the end, so neighbours go to different threads.
-    names, values = list(raw), length * len(raw) if length > _LONG else 0
-    return reduce(operator.or_, share(clean_some, names[::2] + names[1::2], values))
 
 
 def _read_mapping(cells: dict[str, Any]) -> Chunk:

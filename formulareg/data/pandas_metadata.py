@@ -1,9 +1,12 @@
-"""What pandas records in an Arrow schema, so that a column comes back as the frame had it."""
+"""What an Arrow schema records, so that a column comes back as its frame or file had it."""
 
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+
+# Marks a column that is dictionary-encoded only for speed, and is no declared factor.
+PLAIN_TEXT = {b"formulareg": b"text"}
 
 
 def described_columns(schema: pa.Schema) -> dict[str, Any]:

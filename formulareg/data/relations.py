@@ -1,15 +1,19 @@
 """A DuckDB relation, read through Arrow: whole, or in chunks if it is large."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from formulareg.data.files import reader
+from formulareg.data.streams import FunctionStream
 
 
 class Relation:
     """Asks DuckDB for only the columns in use. Each pass runs the query again."""
+
+    must_stream = False
 
     def __init__(self, relation: Any) -> None:
         self._relation = relation
@@ -21,8 +25,8 @@ class Relation:
     def read(self, names: Sequence[str]) -> pa.Table:
         return self._reader(names).read_all()
 
-    def chunks(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        yield from self._reader(names)
+    def stream(self, names: Sequence[str], in_threads: bool) -> FunctionStream:
+        return FunctionStream(partial(self._reader, names))
 
     def _reader(self, names: Sequence[str]) -> pa.RecordBatchReader:
         types, columns = dict(zip(self.names, map(str, self._relation.types))), []

@@ -3,13 +3,11 @@
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from formulareg.data.files import File, Wanted, open_table
 from formulareg.data.frames import Chunk, Frame, check_columns, is_table
-from formulareg.data.relations import Relation
-from formulareg.data.streams import FileStream, FunctionStream, Merge, Stream, T
+from formulareg.data.streams import FunctionStream, Merge, Stream, T
 from formulareg.errors import FormulaRegError, NotAvailableError
 from formulareg.progress import progress
 
@@ -41,6 +39,8 @@ class Source:
 
             self._origin = Partitions(data)
         elif isinstance(data, getattr(sys.modules.get("duckdb"), "DuckDBPyRelation", ())):
+            from formulareg.data.relations import Relation
+
             self._origin = Relation(data)
         elif callable(data):
             self._origin = FunctionStream(data)
@@ -74,10 +74,8 @@ class Source:
 
         if not origin.is_large(names):
             return Chunks(load())
-        if isinstance(origin, Relation):
-            return Chunks(None, FunctionStream(partial(origin.chunks, names)), names, load)
-        is_chosen = origin.file.stream
-        return Chunks(None, FileStream(origin, in_threads), names, None if is_chosen else load)
+        stream = origin.stream(names, in_threads)
+        return Chunks(None, stream, names, None if origin.must_stream else load)
 
 
 class Chunks:

@@ -4,7 +4,7 @@ import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -12,11 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from formulareg.data.files import Reader
 from formulareg.data.frames import Chunk, Frame, is_table
 from formulareg.errors import FormulaRegError
 from formulareg.progress import progress
-from formulareg.threads import map_ahead, single_threaded_blas
 
 T = TypeVar("T")
 Merge = Callable[[T, T], T]
@@ -75,7 +73,7 @@ def checksum(chunk: Chunk) -> int:
     return int(rows.sum())
 
 
-def _numbered(frames: Iterable[Frame], names: Sequence[str]) -> Iterator[Chunk]:
+def numbered(frames: Iterable[Frame], names: Sequence[str]) -> Iterator[Chunk]:
     """The chunks that have rows, each with its place in the stream."""
     start = 0
     for number, chunk in enumerate(frame.read(names) for frame in frames):
@@ -84,35 +82,9 @@ def _numbered(frames: Iterable[Frame], names: Sequence[str]) -> Iterator[Chunk]:
         start += chunk.length
 
 
-def _merged(answers: Iterable[Any], merge: Merge) -> Any:
+def merged(answers: Iterable[Any], merge: Merge) -> Any:
     counted = progress(answers, "Reading the data", unit="chunk")
     return reduce(partial(merge_answers, merge), counted, None)
-
-
-class FileStream(Stream):
-    """Files too large to hold. With `in_threads`, a pass works on several chunks at once."""
-
-    def __init__(self, reader: Reader, in_threads: bool) -> None:
-        self._in_threads = in_threads
-        self._reader, self.names, self._stamp = reader, dict.fromkeys(reader.names), reader.stamp()
-
-    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        self._check_unchanged(self._reader.stamp())
-        frames = (Frame(table, private=True) for table in self._reader.chunks(names))
-        yield from _numbered(frames, names)
-        self._check_unchanged(self._reader.stamp())
-
-    def first(self, names: Sequence[str], task: Callable[[Chunk], T | None]) -> T | None:
-        return next((a for a in map(task, self.chunks(names)) if a is not None), None)
-
-    def reduce(self, names: Sequence[str], task: Callable[[Chunk], T | None], merge: Merge) -> Any:
-        if not self._in_threads:
-            return _merged(map(task, self.chunks(names)), merge)
-        with (
-            single_threaded_blas() as threads,
-            closing(map_ahead(task, self.chunks(names), threads)) as answers,
-        ):
-            return _merged(answers, merge)
 
 
 class FunctionStream(Stream):
@@ -133,7 +105,7 @@ class FunctionStream(Stream):
         self._opened: Iterator[Frame] | None = itertools.chain([head], frames)
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        return _numbered(self._frames(), names)
+        return numbered(self._frames(), names)
 
     def first(self, names: Sequence[str], task: Callable[[Chunk], T | None]) -> T | None:
         frames = self._frames()
@@ -151,7 +123,7 @@ class FunctionStream(Stream):
             stamp += checksum(chunk)
             return task(replace(chunk, index=None))  # each frame's own index may start at 0
 
-        total = _merged(map(run, self.chunks(names)), merge)
+        total = merged(map(run, self.chunks(names)), merge)
         self._check_unchanged(stamp % 2**64)
         return total
 

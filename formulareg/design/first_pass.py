@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,7 @@ from formulareg.formula.recipe import Recipe
 from formulareg.numerics.products import Precision, cross_products
 
 
-@dataclass(frozen=True)
-class Pilot:
+class Pilot(NamedTuple):
     """What the first usable chunk settles for all: the layout, and provisional means."""
 
     layout: Layout
@@ -58,20 +58,17 @@ def _single_columns(layout: Layout, sample: Sample) -> np.ndarray | None:
 
 def first_pass(dataset: Dataset, centre: bool) -> tuple[Pilot, FirstPass]:
     """With `centre`, the columns are shifted by their provisional means."""
-    reader = _Reader(dataset.recipe, centre, dataset.sample is None)
-    reader.pilot = dataset.first(partial(_pilot, dataset.recipe, centre))
+    reader = _Reader(dataset, centre)
     found = dataset.reduce(reader.count, reader.merge)
     if reader.pilot is None or found is None:
         raise no_rows(found.dropped if found else Dropped())
     return reader.pilot, found
 
 
-@dataclass
 class _Reader:
-    recipe: Recipe
-    centre: bool
-    is_stream: bool
-    pilot: Pilot | None = None
+    def __init__(self, dataset: Dataset, centre: bool) -> None:
+        self.recipe, self.centre, self.is_stream = dataset.recipe, centre, dataset.sample is None
+        self.pilot = dataset.first(partial(_pilot, dataset.recipe, centre))
 
     def count(self, sample: Sample) -> FirstPass:
         # A function's stream shows only its first chunk in advance, which may have no usable row.

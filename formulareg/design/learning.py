@@ -12,7 +12,7 @@ import pandas as pd
 from formulareg.data.columns import Column
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import ALL_ROWS_REMEDY, Chunks, InChunksError
-from formulareg.data.streams import merge_answers
+from formulareg.data.streams import Merge, merge_answers
 from formulareg.design.spec import check_size
 from formulareg.errors import FormulaRegError
 from formulareg.formula import readings, trials
@@ -143,7 +143,7 @@ def _learn_steps(pending: dict[str, Expression], depth: int, chunks: Chunks, her
         for ((name, index), learning), answer in zip(list(unfinished.items()), answers):
             with pending[name].explained(None):
                 try:
-                    tasks.append((pending[name], index, learning.send(answer)))
+                    tasks.append((pending[name], index, *learning.send(answer)))
                 except StopIteration as finished:
                     remember(name, index, finished.value)
                     del unfinished[name, index]
@@ -159,12 +159,12 @@ def _plain_value(value: Any) -> Any:
     return value.item() if isinstance(value, np.number) else value
 
 
-_Task = tuple[Expression, int, Callable[..., Any]]
+_Task = tuple[Expression, int, Callable[..., Any], Merge]
 
 
 def _run_tasks(tasks: list[_Task], chunk: Chunk) -> list[Any]:
     answers = []
-    for expression, index, task in tasks:
+    for expression, index, task, _ in tasks:
         with expression.explained(chunk):
             data, _ = Scope(expression, chunk).finite_data(expression.program.steps[index])
             answers.append(task(*data) if len(data[0]) else None)
@@ -173,14 +173,10 @@ def _run_tasks(tasks: list[_Task], chunk: Chunk) -> list[Any]:
 
 def _merge_tasks(tasks: list[_Task], first: list[Any], second: list[Any]) -> list[Any]:
     merged = []
-    for (expression, _, _), one, other in zip(tasks, first, second):
+    for (expression, _, _, merge), one, other in zip(tasks, first, second):
         with expression.explained(None):
-            merged.append(merge_answers(_merge, one, other))
+            merged.append(merge_answers(merge, one, other))
     return merged
-
-
-def _merge(first: Any, second: Any) -> Any:
-    return list(map(_merge, first, second)) if isinstance(first, list) else first.merge(second)
 
 
 def _may_use_other_rows(expression: Expression) -> bool:

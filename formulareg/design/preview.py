@@ -1,6 +1,7 @@
 """A seeded random sample of a stream's rows, for plots."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,7 @@ PREVIEW_ROWS = 5_000
 _MOST_PIECES = 32
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(NamedTuple):
     """Every row has a random key, and the rows with the smallest keys are kept."""
 
     pieces: tuple[tuple[Floats, Chunk], ...]

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from formulareg.arrays import Ints
-from formulareg.data.files.dates import looks_like_date
 from formulareg.errors import FormulaRegError, listing, warn
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d.*)?")
@@ -81,6 +80,8 @@ def check_new_groups(name: str, new: np.ndarray, known: np.ndarray, has_known: b
 
 
 def _date_form(label: Any) -> str:
+    from formulareg.data.files.dates import looks_like_date  # its patterns are slow to compile
+
     if instant := as_instant(label):
         return "zoned" if instant.tzinfo else "local"
     return "other" if isinstance(label, str) and looks_like_date(label) else ""

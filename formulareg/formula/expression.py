@@ -1,7 +1,7 @@
 """One factor of a formula, with the caller's values and what it has learnt, evaluated on rows."""
 
 import importlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -191,25 +191,22 @@ class Expression:
 
     def __getstate__(self) -> dict[str, Any]:
         captured = {
-            name: _Pickled(partial(importlib.import_module, value.__name__))
+            name: _Pickled(importlib.import_module, value.__name__)
             if isinstance(value, ModuleType)
             else value
             for name, value in self.captured.items()
         }
         contrast = self.contrast
         if type(contrast) in vocabulary.CONTRASTS.values():  # patsy's objects refuse to be pickled
-            contrast = _Pickled(partial(contrast.__class__, **vars(contrast)))
+            contrast = _Pickled(contrast.__class__, **vars(contrast))
         return {**vars(self), "captured": captured, "contrast": contrast}
 
 
-@dataclass
-class _Pickled:
-    """Stands in for an object that cannot be pickled. Unpickling calls `call` to rebuild it."""
+class _Pickled(partial[Any]):
+    """Stands in for an object that cannot be pickled. Unpickling makes the call to rebuild it."""
 
-    call: Callable[[], Any]
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return self.call, ()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(self.func, **self.keywords), self.args
 
 
 class Scope:
@@ -273,12 +270,12 @@ class Scope:
         return output if self._on_arrays or output.ndim > 1 else pd.Series(output, copy=False)
 
 
-@dataclass
 class _MissingRows:
     """Collects the rows on which a comparison or a user's function is given a missing value."""
 
-    length: int
-    gaps: Mask | None = None
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.gaps: Mask | None = None
 
     def see(self, value: Any) -> Any:
         if isinstance(value, list | tuple | dict):

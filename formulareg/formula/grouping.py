@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from formulareg.errors import FormulaRegError, check_choice
 
@@ -37,8 +38,7 @@ class Repeated:
             )
 
 
-@dataclass(frozen=True)
-class RandomTerm:
+class RandomTerm(NamedTuple):
     """In (x | a:b), `effects` is "x" and `columns` are a and b."""
 
     effects: str

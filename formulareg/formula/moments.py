@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,3 +43,7 @@ class Moments:
 
     def sd(self, ddof: float = 1) -> float:
         return self.spread / math.sqrt(self.count - ddof) if self.count > ddof else np.nan
+
+
+def merge_each(first: list[Any], second: list[Any]) -> list[Any]:
+    return [one.merge(other) for one, other in zip(first, second)]

@@ -42,6 +42,12 @@ def mentioned(formula: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(n for token in _TOKEN.finditer(formula) for n in _candidates(token)))
 
 
+@lru_cache(maxsize=256)
+def has_dot(formula: str) -> bool:
+    """Whether a dot stands for the other columns."""
+    return any(token["dot"] for token in _TOKEN.finditer(formula))
+
+
 def written_as_factors(formula: str) -> Iterator[str]:
     """The names that stand alone as the first argument of C(), or of a lag in it."""
     for token in _TOKEN.finditer(formula):

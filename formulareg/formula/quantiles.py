@@ -1,22 +1,20 @@
 """Exact quantiles of data that may not fit in memory, by narrowing a window around each."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
-from formulareg.formula.moments import Moments
+from formulareg.formula.moments import Moments, merge_each
 
 _MOST_VALUES = 500_000
 _MOST_SENT = 5_000  # to another process, such as a Dask client
 _BINS = 4096
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """The values in a range: all of them while they are few, and always a histogram."""
 
     below: int
@@ -73,7 +71,7 @@ def quantiles(whole: Window, shares: Floats) -> Generator[Any, Any, Floats]:
     found = {}
     while open_ranges:
         ranges = list(set(open_ranges.values()))
-        windows = dict(zip(ranges, (yield partial(_windows, ranges))))
+        windows = dict(zip(ranges, (yield partial(_windows, ranges), merge_each)))
         for rank, bounds in list(open_ranges.items()):
             window = windows[bounds]
             inner, moments = rank - window.below, window.moments

@@ -5,9 +5,9 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,8 +37,7 @@ _USAGE = {
 }
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     """A call such as Surv(days, died). `arguments` holds all but its first."""
 
     kind: str
@@ -54,7 +53,7 @@ class Form:
             role: change(own) if isinstance(own, Expression) else own
             for role, own in self.arguments.items()
         }
-        return replace(self, arguments=changed)
+        return self._replace(arguments=changed)
 
 
 def bind_response(

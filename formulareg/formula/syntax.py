@@ -41,14 +41,12 @@ class Syntax:
 def parse(formula: str, columns: Collection[str], reserved: Collection[str] = ()) -> Syntax:
     """Parse against a table's column names. `.` leaves out the `reserved` ones."""
     found = names.find_columns(formula, columns)
+    others = tuple(c for c in columns if c not in reserved) if names.has_dot(formula) else ()
     try:
-        syntax = _parse(formula, found, None)
-        if syntax is None:
-            syntax = _parse(formula, found, tuple(c for c in columns if c not in reserved))
+        syntax = _parse(formula, found, others)
     except FormulaRegError as error:
         hint = names.quoting_hint(formula, columns)
         raise FormulaRegError(f"{error}\n{hint}" if hint else str(error)) from None
-    assert syntax is not None
     # In `y ~ x + pre-op`, the hyphen would quietly remove a term.
     hyphenated = [c for c in columns if "-" in c] if "-" in formula else []
     if hyphenated and (hint := names.quoting_hint(formula, hyphenated)):
@@ -57,20 +55,15 @@ def parse(formula: str, columns: Collection[str], reserved: Collection[str] = ()
 
 
 @lru_cache(maxsize=256)
-def _parse(
-    formula: str, found: tuple[tuple[str, str], ...], others: tuple[str, ...] | None
-) -> Syntax | None:
-    """None asks for the `others` that a dot stands for."""
+def _parse(formula: str, found: tuple[tuple[str, str], ...], others: tuple[str, ...]) -> Syntax:
     masked = names.Masked(formula, dict(found))
-    if others is None and names.DOT in masked.text:
-        return None
     try:
         tree = parse_formula(masked.text)
         if len(tree.args) != 2:
             raise FormulaRegError(
                 f"the formula {formula!r} has no response. Write it as 'response ~ predictors'."
             )
-        return _Expander(masked, dict(found), others or (), tree).syntax()
+        return _Expander(masked, dict(found), others, tree).syntax()
     except PatsyError as error:
         raise FormulaRegError(_point_at(error, masked)) from None
     except (AssertionError, SyntaxError, RecursionError):
@@ -88,10 +81,10 @@ def _point_at(error: PatsyError, masked: names.Masked) -> str:
     return f"{error.message}\n    {line}\n    {' ' * len(before)}{'^' * len(fault)}"
 
 
-@dataclass
 class _Sum:
-    terms: dict[frozenset[Factor], Term]
-    intercept: bool | None = None  # None: neither added nor removed
+    def __init__(self, intercept: bool | None = None) -> None:
+        self.terms: dict[frozenset[Factor], Term] = {}
+        self.intercept = intercept  # None: neither added nor removed
 
     def add(self, terms: Iterable[Term], node: Any) -> "_Sum":
         for term in terms:
@@ -185,9 +178,9 @@ class _Expander:
                     node,
                 )
             factors = self.others if node.token.extra == names.DOT else [self._factor(node)]
-            return _Sum({}).add(((factor,) for factor in factors), node)
+            return _Sum().add(((factor,) for factor in factors), node)
         if node.type in ("ONE", "ZERO"):
-            return _Sum({}, node.type == "ONE")
+            return _Sum(node.type == "ONE")
         if node.type == "NUMBER":
             raise PatsyError("a number other than 0 or 1 belongs inside I(), as in I(2 * x).", node)
         if node.type == "~":
@@ -197,7 +190,7 @@ class _Expander:
         if node.type == "-":
             if node.args[0].type not in ("ONE", "ZERO"):
                 raise PatsyError("a minus sign removes a term. To negate, write I(-x).", node)
-            return _Sum({}, node.args[0].type == "ZERO")
+            return _Sum(node.args[0].type == "ZERO")
         left = self._operand(node.args[0])
         if node.type == "**":
             return self._power(left, node)
@@ -206,9 +199,11 @@ class _Expander:
             name = left[0][0].name
             raise PatsyError(f"{name} crossed with itself vanishes. Write I({name}**2).", node)
         if node.type == "/":
-            return _cross([sum(left, ())], right, _Sum({}).add(left, node), node)
-        return _cross(
-            left, right, _Sum({}).add(left + right if node.type == "*" else (), node), node
+            return _Sum().add(left, node).add(_cross([sum(left, ())], right), node)
+        return (
+            _Sum()
+            .add(left + right if node.type == "*" else (), node)
+            .add(_cross(left, right), node)
         )
 
     def _operand(self, node: Any) -> list[Term]:
@@ -229,12 +224,12 @@ class _Expander:
             )
         if not exponent.isdigit() or int(exponent) < 1:
             raise PatsyError("a power of a sum of terms must be a positive integer.", node)
-        total, crossed = _Sum({}).add(base, node), base
+        total, crossed = _Sum().add(base, node), base
         for _ in range(1, min(len(base), int(exponent))):
-            crossed = list(_cross(base, crossed, _Sum({}), node).terms.values())
+            crossed = list(_Sum().add(_cross(base, crossed), node).terms.values())
             total.add(crossed, node)
         return total
 
 
-def _cross(left: list[Term], right: list[Term], total: _Sum, node: Any) -> _Sum:
-    return total.add((tuple(dict.fromkeys(a + b)) for a in left for b in right), node)
+def _cross(left: list[Term], right: list[Term]) -> Iterable[Term]:
+    return (tuple(dict.fromkeys(a + b)) for a in left for b in right)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.data.detection_limits import BEYOND_LIMIT, NOT_MISSING, keep_at_limit
 from formulareg.data.frames import Chunk
 from formulareg.errors import FormulaRegError, listing
 from formulareg.formula.levels import Levels, present_levels
@@ -18,6 +17,7 @@ _NUMBER = re.compile(r"\s*[-+−]?[$€£]?(\d[\d,' \u00a0\u202f.]*|\.\d+)([eE][
 _DATE = re.compile(
     r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{2,4})([ T]\d\d?:\d\d.*)?\s*"
 )
+_BEYOND_LIMIT = re.compile(r"\s*[<>≤≥]=?\s*[-+]?\.?\d")  # as a laboratory writes "<2"
 _FEW_BANDS = 10  # Up to this many values such as "1", "2" and ">2" may be a factor's levels.
 
 
@@ -28,7 +28,7 @@ def check_not_numbers(name: str, code: str, levels: Levels, chunk: Chunk | None)
     for pattern, noun, convert in ((_DATE, "dates", "datetime"), (_NUMBER, "numbers", "numeric")):
         matches = [pattern.fullmatch(spelling) is not None for spelling in spellings]
         count = sum(compress(counts, matches))
-        beyond = sum(compress(counts, map(BEYOND_LIMIT.match, spellings)))
+        beyond = sum(compress(counts, map(_BEYOND_LIMIT.match, spellings)))
         if 2 * (count + beyond * (sum(matches) > _FEW_BANDS)) <= total:
             continue
         lines = [f"column {name!r} is text, but {count:,} of its {total:,} values are {noun}."]
@@ -38,13 +38,22 @@ def check_not_numbers(name: str, code: str, levels: Levels, chunk: Chunk | None)
             )
             lines.append(f"The others: {others}.")
         if beyond:
-            raise FormulaRegError("\n".join([*lines, keep_at_limit(name)]), options=["loss"])
+            lines.append(
+                "A value beyond a limit is not missing, and dropping such rows biases the fit. "
+                f'Keep each at its limit, with pd.to_numeric(df["{name}"].astype(str).str.lstrip('
+                f'"<>≤≥= ")). If this is the outcome, then fit censored({code}, left=limit), or '
+                "right=limit."
+            )
+            raise FormulaRegError("\n".join(lines))
         lines.append(
             f'Convert it with pd.to_{convert}(df["{name}"], errors="coerce") (for a file, list the '
             f"spellings of missing in File(path, na=[...])), or write C({code}) if it is a factor."
         )
         if count < total and noun == "numbers":
-            lines.append(NOT_MISSING)
+            lines.append(
+                "But if those cells mean below a detection limit, they are not missing, and "
+                "dropping them biases the fit: put the limit in their place."
+            )
         raise FormulaRegError("\n".join(lines), options=["na"])
 
 

@@ -1,13 +1,12 @@
 """Formula functions that learn from the data and remember: center, standardize, poly, splines.
 
-`learn` is a generator that takes the call's settings. Each task that it yields is run on the finite
-rows of every chunk, and it is sent the merged answers. It returns plain data, the state. `apply`
-needs only that state, so a saved model never evaluates the settings again.
+`learn` is a generator that takes the call's settings. For each pass it yields a task, to run on the
+finite rows of every chunk, and a way to merge two answers. It is sent the merged answer. It returns
+plain data, the state. `apply` needs only that, so a saved model never evaluates the settings again.
 """
 
 import math
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,11 +16,11 @@ from numpy.polynomial.chebyshev import chebvander
 
 from formulareg.arrays import Floats
 from formulareg.formula.limits import MAX_COLUMNS, TooLarge
-from formulareg.formula.moments import Moments
+from formulareg.formula.moments import Moments, merge_each
 from formulareg.formula.quantiles import Window, quantiles
 
 State = dict[str, Any]
-Learning = Generator[Callable[..., Any], Any, State]
+Learning = Generator[tuple[Callable[..., Any], Callable[[Any, Any], Any]], Any, State]
 
 _MOST_DISTINCT = 5_000_000
 _MOST_BASIS_COLUMNS = 1_000
@@ -38,7 +37,7 @@ def _column_moments(x: Floats) -> list[Moments]:
 
 
 def _learn_standardize(center: bool = True, rescale: bool = True, ddof: float = 0) -> Learning:
-    columns = yield _column_moments
+    columns = yield _column_moments, merge_each
     if rescale and any(column.low == column.high for column in columns):
         raise ValueError("the column is constant, so it has no spread to divide by")
     return {
@@ -63,34 +62,27 @@ def _whole_number(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-@dataclass(frozen=True)
-class _Triangle:
-    factor: Floats
-
-    @classmethod
-    def of(cls, matrix: Floats) -> "_Triangle":
-        return cls(np.asarray(np.linalg.qr(matrix, mode="r")))
-
-    def merge(self, other: "_Triangle") -> "_Triangle":
-        return self.of(np.vstack([self.factor, other.factor]))
+def _triangle(*blocks: Floats) -> Floats:
+    """The R of their rows' QR factorisation."""
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
 
 
 def _chebyshev(state: State, x: Floats) -> Floats:
     return chebvander((x.reshape(len(x)) - state["middle"]) / state["radius"], state["degree"])
 
 
-def _chebyshev_triangle(state: State, x: Floats) -> _Triangle:
-    return _Triangle.of(_chebyshev(state, x))
+def _chebyshev_triangle(state: State, x: Floats) -> Floats:
+    return _triangle(_chebyshev(state, x))
 
 
 def _learn_poly(degree: int = 1, raw: bool = False) -> Learning:
     state: State = {"degree": _whole_number("degree", degree, 1)}
     if raw:
         return state
-    (moments,) = yield _column_moments
+    (moments,) = yield _column_moments, merge_each
     radius = moments.high / 2 - moments.low / 2
     state |= {"middle": moments.low + radius, "radius": radius or 1.0}
-    factor = (yield partial(_chebyshev_triangle, state)).factor
+    factor = yield partial(_chebyshev_triangle, state), _triangle
     pivots = np.diag(factor)
     if len(pivots) <= degree or np.abs(pivots).min() < 1e-13 * abs(pivots[0]):
         raise ValueError("the degree must be less than the number of distinct values")
@@ -126,7 +118,7 @@ def _learn_bs(
     degree = _whole_number("degree", degree, 0)
     fewest = degree + include_intercept
     count = None if df is None and knots is not None else _whole_number("df", df, fewest) - fewest
-    whole = yield Window.whole
+    whole = yield Window.whole, Window.merge
     low = whole.moments.low if lower_bound is None else float(lower_bound)
     high = whole.moments.high if upper_bound is None else float(upper_bound)
     if knots is None:
@@ -162,14 +154,14 @@ def _learn_ns(
     count = None if df is None and knots is not None else 0
     if df is not None:
         count = _whole_number("df", df, 1 + intercept) - 1 - intercept
-    whole = yield Window.whole
+    whole = yield Window.whole, Window.merge
     low = whole.moments.low if lower_bound is None else float(lower_bound)
     high = whole.moments.high if upper_bound is None else float(upper_bound)
     if knots is None:
         shares = np.linspace(0, 1, (count or 0) + 2)[1:-1]
         if count and (low > whole.moments.low or high < whole.moments.high):
-            below, inside = yield partial(_counts, low, high)
-            shares = (below.count + shares * (inside.count - 1)) / (whole.moments.count - 1)
+            below, inside = yield partial(_counts, low, high), np.add
+            shares = (below + shares * (inside - 1)) / (whole.moments.count - 1)
         knots = yield from quantiles(whole, shares)
         others = knots[(knots > low) & (knots < high)]
         if len(knots) and not len(others):
@@ -182,16 +174,8 @@ def _learn_ns(
     return {"knots": [low, *inner, high], "first": int(not intercept)}
 
 
-@dataclass(frozen=True)
-class _Count:
-    count: int
-
-    def merge(self, other: "_Count") -> "_Count":
-        return _Count(self.count + other.count)
-
-
-def _counts(low: float, high: float, x: Floats) -> list[_Count]:
-    return [_Count(int(np.sum(own))) for own in (x < low, (x >= low) & (x <= high))]
+def _counts(low: float, high: float, x: Floats) -> list[int]:
+    return [int(np.sum(own)) for own in (x < low, (x >= low) & (x <= high))]
 
 
 def _ns(state: State, x: Floats) -> Floats:
@@ -208,22 +192,13 @@ def _ns(state: State, x: Floats) -> Floats:
     return basis
 
 
-@dataclass(frozen=True)
-class _Distinct:
-    values: Floats
-
-    @classmethod
-    def of(cls, x: Floats) -> "_Distinct":
-        return cls(np.unique(x))
-
-    def merge(self, other: "_Distinct") -> "_Distinct":
-        values = np.union1d(self.values, other.values)
-        if len(values) > _MOST_DISTINCT:
-            raise ValueError(
-                f"placing its knots needs every distinct value at once, and there are over "
-                f"{_MOST_DISTINCT:,}. Give knots=[...], or use bs()"
-            )
-        return _Distinct(values)
+def _union(first: Floats, second: Floats) -> Floats:
+    if len(values := np.union1d(first, second)) > _MOST_DISTINCT:
+        raise ValueError(
+            f"placing its knots needs every distinct value at once, and there are over "
+            f"{_MOST_DISTINCT:,}. Give knots=[...], or use bs()"
+        )
+    return values
 
 
 def _basis_moments(apply: Callable[..., Floats], state: State, *data: Floats) -> list[Moments]:
@@ -232,7 +207,8 @@ def _basis_moments(apply: Callable[..., Floats], state: State, *data: Floats) ->
 
 def _constrain(apply: Callable[..., Floats], state: State, constraints: Any) -> Learning:
     if isinstance(constraints, str) and constraints == "center":
-        constraints = [column.mean for column in (yield partial(_basis_moments, apply, state))]
+        columns = yield partial(_basis_moments, apply, state), merge_each
+        constraints = [column.mean for column in columns]
     if constraints is None:
         return state
     return state | {"constraints": np.atleast_2d(np.asarray(constraints, dtype=float)).tolist()}
@@ -251,9 +227,9 @@ def _learn_cubic(
     if df is not None or knots is None:
         count = _whole_number("df", df, max(fewest, 1)) - fewest
     if knots is None:
-        values = (yield _Distinct.of).values
+        values = yield np.unique, _union
     else:
-        (moments,) = yield _column_moments
+        (moments,) = yield _column_moments, merge_each
         values = np.array([moments.low, moments.high])
     low = float(values[0] if lower_bound is None else lower_bound)
     high = float(values[-1] if upper_bound is None else upper_bound)

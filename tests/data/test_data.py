@@ -322,6 +322,14 @@ def test_changing_the_data_later_changes_nothing(df, container):
     assert_allclose(result.means("g"), expected.means("g"))
 
 
+def test_writing_to_a_polars_frame_later_changes_nothing(df):
+    data = pl.from_pandas(df[["x", "y", "firm"]]).select(pl.all() + 0)  # it owns its memory
+    result = fit("y ~ x + C(firm)", data)
+    for name in data.columns:
+        data[3, name] = 1000
+    assert_allclose(result.influence(), fit("y ~ x + C(firm)", df).influence())
+
+
 def test_results_are_immutable(df):
     result = fit("y ~ x", df)
     params, residuals = result.params, result.resid

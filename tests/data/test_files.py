@@ -18,11 +18,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from formulareg import fit
 from formulareg.data.files import File, Wanted, arrow, blocks, open_table, reader
+from formulareg.data.pandas_metadata import PLAIN_TEXT
 from formulareg.errors import FormulaRegError
 
 CLEAN = "id,y,x,g\n1,1.5,10,a\n2,-2.25,30,b\n3,0.5,20,a\n4,4.0,50,c\n"
@@ -137,7 +138,7 @@ def test_layouts_give_the_clean_table(read, layout):
     frame = read(LAYOUTS[layout])
     assert values(frame) == EXPECTED
     assert (frame["y"].type, frame["x"].type) == (pa.float64(), pa.int64())
-    assert frame.schema.field("g").metadata == reader.PLAIN_TEXT
+    assert frame.schema.field("g").metadata == PLAIN_TEXT
 
 
 @pytest.mark.parametrize(
@@ -384,7 +385,11 @@ def test_what_the_csv_module_writes_is_read_back(read, rows, separator, newline,
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator=newline, quoting=quoting)
     writer.writerows([("note", *NAMES), *rows])
-    frame = read(text.getvalue(), decimal=".")
+    try:
+        frame = read(text.getvalue(), decimal=".")
+    except FormulaRegError as error:
+        assume("row of totals" not in str(error))  # a drawn row can be the exact mean of the rest
+        raise
     assert values(frame) == dict(zip(NAMES, map(list, list(zip(*rows))[1:])))
 
 

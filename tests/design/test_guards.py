@@ -109,10 +109,11 @@ def test_the_remedy_for_non_detects_keeps_them_and_helps():
         fit("y ~ x", df.replace("<2", "BLQ"))
     assert "coerce" not in str(caught.value)
     code = re.search(r"pd.to_numeric.*\)\)", str(caught.value))[0]
+    advised = re.search(r"censored\(.*?\)", str(caught.value))[0].replace("limit", "2")
     kept, dropped = df.assign(y=eval(code)), df.assign(y=pd.to_numeric(df.y, errors="coerce"))
-    fits = fit("y ~ x", kept, loss="absolute"), fit("y ~ x", kept), fit("y ~ x", dropped)
-    median, mean, coerced = (abs(result.params["x"] - 1) for result in fits)
-    assert median < 0.06 < mean < 0.7 * coerced
+    fits = fit(f"{advised} ~ x", kept), fit("y ~ x", kept), fit("y ~ x", dropped)
+    censored, mean, coerced = (abs(result.params["x"] - 1) for result in fits)
+    assert censored < 0.06 < mean < 0.7 * coerced
 
 
 def test_methods_see_a_booleans_gaps(df):

@@ -14,8 +14,8 @@ import pyarrow as pa
 from formulareg.data.files.header import column_names
 from formulareg.data.files.locate import Location, explaining_failures, root_folder
 from formulareg.data.files.options import File, Wanted
-from formulareg.data.files.reader import PLAIN_TEXT, Reader
-from formulareg.data.pandas_metadata import described_columns, stored_index
+from formulareg.data.files.reader import Reader
+from formulareg.data.pandas_metadata import PLAIN_TEXT, described_columns, stored_index
 from formulareg.errors import FormulaRegError
 from formulareg.threads import one_ahead
 

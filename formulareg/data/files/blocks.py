@@ -1,25 +1,20 @@
 """A text file as blocks of UTF-8 that each end where a row ends."""
 
-import bz2
 import codecs
-import gzip
-import lzma
 import re
-import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulareg.data.files.locate import Location, explaining_failures
+from formulareg.data.files.locate import Location
 from formulareg.data.files.options import option
 from formulareg.errors import FormulaRegError
 
 BLOCK_BYTES = 4 * 2**20
 _SAMPLE_BYTES = 2**16
 _LONGEST_ROW = 16 * 2**20
-_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 class Block(NamedTuple):
@@ -32,21 +27,9 @@ class Block(NamedTuple):
 
 
 @contextmanager
-def opened(location: Location, kind: str) -> Iterator[Any]:
-    """A file's bytes, decompressed. A failure to read them as `kind` is an input error."""
-    with explaining_failures(location, kind), location.open() as raw, ExitStack() as stack:
-        stream: Any = raw
-        if location.compression == ".zip":
-            stream = stack.enter_context(_only_member(zipfile.ZipFile(stream), location))
-        elif location.compression:
-            stream = stack.enter_context(_DECOMPRESSORS[location.compression](stream))
-        yield stream
-
-
-@contextmanager
 def _open_text(location: Location, encoding: str) -> Iterator[Any]:
     """The file as a stream of UTF-8 bytes. Decoding them inside this context checks them."""
-    with opened(location, "text") as stream:
+    with location.open("text") as stream:
         if codecs.lookup(encoding).name != "utf-8":
             stream = codecs.EncodedFile(stream, "utf-8", encoding)
         try:
@@ -138,10 +121,3 @@ def count_lines(data: bytes) -> int:
 
 def _count(data: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
-
-
-def _only_member(archive: zipfile.ZipFile, location: Location) -> Any:
-    members = [name for name in archive.namelist() if not re.search("^__MACOSX/|/$", name)]
-    if len(members) != 1:
-        raise FormulaRegError(f"{location} holds {len(members)} files. Unzip it, and name one.")
-    return archive.open(members[0])

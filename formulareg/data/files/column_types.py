@@ -23,11 +23,12 @@ class TypeEvidence:
     """Evidence about one column: `add` every stretch, then `settle`."""
 
     def __init__(self, name: str, file: File, point_is_decimal: bool) -> None:
-        self.name = name
-        self.file = file
+        self.name, self.thousands = name, file.thousands
+        stated, order = stated_decimal(file), "day first" if file.dayfirst else "month first"
+        self.marks = (stated,) if stated else MARKS  # this and `orders`: what the options allow
+        self.orders = ORDERS if file.dayfirst is None else (order,)
         self.point_is_decimal = point_is_decimal  # If so, 1.234 is never read as 1234.
-        self.rows = 0
-        self.present = 0
+        self.rows = self.present = 0
         self.whole = dict.fromkeys(MARKS, True)
         self.fits: Counter[str] = Counter()  # cells, by reading or by shape
         self.misfits: dict[str, str] = {}  # for each reading, a cell that it cannot read
@@ -47,15 +48,15 @@ class TypeEvidence:
         complete = [reading for reading in READINGS if self.fits[reading] == self.present]
         if self.present == 0:
             return Reading("float", ".")
-        if marks := [mark for mark in self._allowed_marks() if mark in complete]:
+        if marks := [mark for mark in self.marks if mark in complete]:
             mark = self._choose_mark(marks, witnessed)
             kind = "integer" if self.whole[mark] else "float"
-            return Reading(kind, mark, self.file.thousands)
+            return Reading(kind, mark, self.thousands)
         if "clock" in complete:
             return Reading("float", "clock")
         if "boolean" in complete:
             return Reading("boolean", "boolean")
-        if orders := [order for order in self._allowed_orders() if order in complete]:
+        if orders := [order for order in self.orders if order in complete]:
             return Reading("date", self._choose_order(orders))
         return self._as_text()
 
@@ -72,7 +73,7 @@ class TypeEvidence:
     def _add_texts(self, cells: Texts) -> None:
         counts = cells.counts
         self.present += int(counts.sum())
-        values = {reading: cells.parsed(reading, self.file.thousands) for reading in cells.readings}
+        values = {reading: cells.parsed(reading, self.thousands) for reading in cells.readings}
         fits = {reading: np.zeros(len(counts), dtype=bool) for reading in READINGS}
         fits.update({reading: pd.notna(each) for reading, each in values.items()})
         self._note_readings(cells, values, fits)
@@ -122,15 +123,6 @@ class TypeEvidence:
         row = int((cells.codes == among.argmax()).argmax())  # texts are in order of appearance
         return f"{cells.texts[cells.codes[row]]!r} (data row {self.rows + row + 1:,})"
 
-    def _allowed_marks(self) -> tuple[str, ...]:
-        stated = stated_decimal(self.file)
-        return (stated,) if stated else MARKS
-
-    def _allowed_orders(self) -> tuple[str, ...]:
-        if self.file.dayfirst is None:
-            return ORDERS
-        return ("day first" if self.file.dayfirst else "month first",)
-
     def _choose_mark(self, marks: list[str], witnessed: str | None) -> str:
         example = self.examples.get("two numbers")
         if len(marks) == 1 or example is None:
@@ -159,7 +151,7 @@ class TypeEvidence:
     def _as_text(self) -> Reading:
         """Fall back on text, but refuse numbers or dates that no single reading covers."""
         half = self.present / 2
-        mark = max(self._allowed_marks(), key=self.fits.__getitem__)
+        mark = max(self.marks, key=self.fits.__getitem__)
         as_factor = f"If it is a factor, write C({self.name})."
         if self.fits["any number"] > half and self.fits[mark] < self.fits["any number"]:
             raise FormulaRegError(
@@ -169,7 +161,7 @@ class TypeEvidence:
                 options=["decimal"],
             )
         if self.fits[mark] > half:
-            return Reading("text", mark, self.file.thousands)
+            return Reading("text", mark, self.thousands)
         if self.fits["any date"] > half:
             if "no date" in self.examples:
                 raise FormulaRegError(
@@ -177,7 +169,7 @@ class TypeEvidence:
                     f"Correct it, or call it missing with {option('na', 'TEXT')}. {as_factor}",
                     options=["na"],
                 )
-            order = max(self._allowed_orders(), key=self.fits.__getitem__)
+            order = max(self.orders, key=self.fits.__getitem__)
             raise FormulaRegError(
                 f"column {self.name!r} holds dates, but they cannot all be read {order}: see "
                 f"{self.misfits.get(order, 'its first rows')}.\n{_DATE_REMEDY} {as_factor}",

@@ -50,7 +50,7 @@ class DelimitedPart:
             mark, self.witnessed = ",", None  # 1,2 may as well be a list
         self.mark = stated_decimal(file) or mark
         size = os.path.getsize(location.path) if location.content is None else len(location.content)
-        self._size = size * (_COMPRESSION_RATIO if location.compression else 1)
+        self._size = size * (_COMPRESSION_RATIO if location.is_compressed else 1)
         self.estimated_rows: float | None = self._size * count_lines(head) / len(head)
 
     def stretches(self, columns: list[int], as_text: Collection[int]) -> Iterator[Stretch]:

@@ -5,7 +5,6 @@ import re
 import zipfile
 from collections.abc import Collection, Iterator
 from typing import Any
-from xml.etree import ElementTree
 
 import pyarrow as pa
 
@@ -124,6 +123,8 @@ def _fill(rows: list[list[str]], merges: list[_Merge]) -> None:
 
 def _ods_merges(location: Location, sheet: str) -> Iterator[_Merge]:
     """Read the merged cells of an ODS sheet, which python-calamine does not report."""
+    from xml.etree import ElementTree
+
     with zipfile.ZipFile(location.path) as archive:
         content = archive.read("content.xml")
     tables = ElementTree.fromstring(content).iter(f"{_ODS}table") if b"-spanned" in content else []

@@ -7,7 +7,7 @@ from functools import partial
 from formulareg.data.files.arrow import ArrowReader
 from formulareg.data.files.delimited import DelimitedPart
 from formulareg.data.files.excel import ExcelPart
-from formulareg.data.files.locate import Location, find_files
+from formulareg.data.files.locate import Location
 from formulareg.data.files.options import File, Wanted
 from formulareg.data.files.reader import Reader
 from formulareg.data.files.readstat import ReadStatReader
@@ -31,9 +31,8 @@ _UNSUPPORTED = {
 }
 
 
-def open_table(file: File, wanted: Wanted) -> Reader:
-    """Find a file's columns. Its rows are read when they are asked for."""
-    locations = find_files(file.path)
+def reader_for(file: File, locations: Sequence[Location]) -> _Open:
+    """The reader of their one format, which must take the options that are set."""
     kind = locations[0].format
     for other in locations:
         if other.suffix in _UNSUPPORTED:
@@ -54,4 +53,4 @@ def open_table(file: File, wanted: Wanted) -> Reader:
                 f"File(path, {name}=...) has no meaning for {kind} files. Leave it out.",
                 options=[name],
             )
-    return reader(file, wanted, locations)
+    return reader

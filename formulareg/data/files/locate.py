@@ -1,18 +1,22 @@
 """From a path, folder or pattern to the files that it means."""
 
+import bz2
 import glob
+import gzip
 import io
+import lzma
 import os
+import re
 import sys
+import zipfile
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any
 
 from formulareg.errors import FormulaRegError, suggestion
 
-COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip")
 FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv", ".txt"], "text"),
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "Excel"),
@@ -32,6 +36,22 @@ _LOGGED_TABLES = {
 }
 
 
+def _only_member(stream: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(stream)
+    members = [name for name in archive.namelist() if not re.search("^__MACOSX/|/$", name)]
+    if len(members) != 1:
+        raise ValueError(f"it holds {len(members)} files. Unzip it, and name one")
+    return archive.open(members[0])
+
+
+_UNPACK: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _only_member,
+}
+
+
 @dataclass(frozen=True)
 class Location:
     """One file. `content` holds the bytes of a pipe, which can be read only once."""
@@ -42,15 +62,19 @@ class Location:
     def __str__(self) -> str:
         return "standard input" if str(self.path) == "-" else str(self.path)
 
-    def open(self) -> BinaryIO:
-        """Its bytes, as they are stored."""
-        return self.path.open("rb") if self.content is None else io.BytesIO(self.content)
+    @contextmanager
+    def open(self, kind: str) -> Iterator[Any]:
+        """Its bytes, decompressed. A failure to read them as `kind` is an input error."""
+        with (
+            explaining_failures(self, kind),
+            self.path.open("rb") if self.content is None else io.BytesIO(self.content) as stored,
+            _UNPACK.get(self.path.suffix.lower(), nullcontext)(stored) as stream,
+        ):
+            yield stream
 
     @property
-    def compression(self) -> str | None:
-        """The suffix that says how the file is compressed, if it is."""
-        suffix = self.path.suffix.lower()
-        return suffix if suffix in COMPRESSIONS else None
+    def is_compressed(self) -> bool:
+        return self.path.suffix.lower() in _UNPACK
 
     @property
     def format(self) -> str:
@@ -60,7 +84,7 @@ class Location:
     @property
     def suffix(self) -> str:
         """The suffix that says what the file holds."""
-        return (Path(self.path.stem) if self.compression else self.path).suffix.lower()
+        return (Path(self.path.stem) if self.is_compressed else self.path).suffix.lower()
 
 
 @contextmanager

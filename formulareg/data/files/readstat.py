@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.data.files.blocks import opened
 from formulareg.data.files.cells import as_numbers
 from formulareg.data.files.header import column_names
 from formulareg.data.files.locate import Location
@@ -56,12 +55,12 @@ def _load(file: File, location: Location, **settings: Any) -> tuple[pd.DataFrame
 
     read = getattr(pyreadstat, f"read_{_READERS.get(location.suffix, location.suffix[1:])}")
     settings |= {} if file.encoding == File.encoding else {"encoding": file.encoding}
-    with opened(location, location.format) as stream:
+    with location.open(location.format) as stream:
         frame, about = read(stream, disable_datetime_conversion=True, **settings)
     # SAS keeps its labels in a catalogue.
     beside = [location.path.with_suffix(".sas7bcat"), location.path.with_name("formats.sas7bcat")]
     if location.format == "SAS" and (found := [path for path in beside if path.is_file()]):
-        with opened(Location(found[0]), "a SAS catalogue") as stream:
+        with Location(found[0]).open("a SAS catalogue") as stream:
             about.value_labels = pyreadstat.read_sas7bcat(stream)[1].value_labels
     return frame, about
 

@@ -11,8 +11,9 @@ from formulareg.data.files.column_types import LabelEvidence, TypeEvidence
 from formulareg.data.files.header import Row, RowFormat
 from formulareg.data.files.locate import Location
 from formulareg.data.files.options import File, Wanted, option, stated_decimal
-from formulareg.data.files.reader import PLAIN_TEXT, Reader
+from formulareg.data.files.reader import Reader
 from formulareg.data.files.totals import Total, TotalsSearch
+from formulareg.data.pandas_metadata import PLAIN_TEXT
 from formulareg.errors import FormulaRegError, listing
 
 Stretch = dict[int, Cells]  # the same rows of some columns, by their position
