@@ -1,7 +1,7 @@
 """How often checks() flags a sound model, and how often it finds a planted fault.
 
-`python benchmarks/check_rates.py` prints the tables in docs/checks.md. With the argument `families`
-or `mixed` it prints only those. All the data is synthetic.
+`python benchmarks/check_rates.py` prints the rates behind docs/checks.md. With the argument
+`families` or `mixed` it prints only those. All the data is synthetic.
 """
 
 import sys

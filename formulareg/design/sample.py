@@ -278,6 +278,7 @@ def check_valid(
             continue
         first = chunk.take(np.flatnonzero(rows)[:1]).frame()
         inputs = ", ".join(f"{name} = {first[name].iloc[0]}" for name in expression.program.columns)
+        inputs += " in the first" if np.count_nonzero(rows) > 1 else ""
         if column.levels is not None:
             problem, remedy = "has no level", "Add a level that covers it"
         elif expression.program.column:

@@ -140,6 +140,9 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     if of_penalty is not None:
         hessian += of_penalty
     coefficients = space.coefficients(found.point)
+    if not strength:  # tied outcomes often make a slope exactly zero, and it should read so
+        parts = np.abs(coefficients) * data.column_sizes
+        coefficients[parts < 64 * EPS * parts.max()] = 0.0
     gaps = found.violation, found.gap * data.nobs, math.nan
     solution = replace(
         closed,

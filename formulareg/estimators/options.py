@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from formulareg import equivalents
-from formulareg.errors import FormulaRegError, check_choice, check_flag, is_whole
+from formulareg.errors import FormulaRegError, check_choice, check_flag, is_whole, suggestion
 from formulareg.families import Family, Gaussian, resolve_family
 from formulareg.formula.derived import PanelColumns
 from formulareg.formula.grouping import Repeated
@@ -16,6 +16,8 @@ from formulareg.numerics.solvers.base import Solver
 from formulareg.numerics.solvers.choose import resolve_solver
 from formulareg.numerics.solvers.losses import Loss, Penalty
 from formulareg.numerics.solvers.newton import Newton
+
+_ERRORS = ("classical", "jackknife", *ROBUST, *CLUSTERED, "KR")
 
 
 @dataclass(frozen=True)
@@ -172,8 +174,12 @@ def make_options(
             "penalty= takes a Penalty(value, gradient). For ridge, use ridge=; for lasso, lasso=.",
             options=["ridge", "lasso"],
         )
-    if se is not None and not isinstance(se, NeweyWest):
-        check_choice("se", se, ("classical", "jackknife", *ROBUST, *CLUSTERED, "KR"))
+    if not (se is None or isinstance(se, NeweyWest) or (isinstance(se, str) and se in _ERRORS)):
+        raise FormulaRegError(
+            f"se={se!r} is not known. {suggestion(se, _ERRORS)} For errors that are correlated "
+            "over time, give NeweyWest(lags).",
+            options=["se"],
+        )
     if reml is not None:
         check_flag("reml", reml)
     if repeated is not None and not isinstance(repeated, Repeated):

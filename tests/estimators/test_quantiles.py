@@ -172,3 +172,11 @@ def test_the_command_line(tmp_path, capsys):
 def test_refusals(formula, options, message):
     with pytest.raises(FormulaRegError, match=message):
         fit(formula, sample(50), **{"quantile": 0.9} | options)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_groups_with_one_median_differ_by_exactly_zero(seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"y": random.poisson(3, 900), "g": random.choice(list("abc"), 900)})
+    assert frame.groupby("g").y.median().nunique() == 1
+    assert fit("y ~ g", frame, quantile=0.5).params.tolist()[1:] == [0, 0]
