@@ -126,18 +126,18 @@ def _robust(fit: Estimate, targets: Targets, own: list[Conclusion]) -> _Scenario
     """The most cautious errors for rows grouped as these are. A fit that has them is its own."""
     if has_groups(fit):
         return _clustered(fit, targets)
-    fit = by_rows(fit, "sensitivity()")
-    errors, is_clustered = fit.covariance, bool(fit.data.roles.cluster)
+    of_rows = by_rows(fit, "sensitivity()")
+    errors, is_clustered = of_rows.covariance, bool(fit.data.roles.cluster)
     se = "jackknife" if is_clustered or errors.has_own_df else cautious_se(fit)
-    has_only_sandwich = not (fit.is_linear or fit.distribution or fit.stages or is_clustered)
-    if has_only_sandwich or se == errors.kind or errors.lags is not None:
+    has_only_sandwich = not (fit.is_linear or of_rows.distribution or fit.stages or is_clustered)
+    if has_only_sandwich or se == fit.covariance.kind or errors.lags is not None:
         return _Scenario("the fit's own errors", own)
     name = f"robust errors ({se})"
     try:
-        errors = sandwich(fit, se)
+        errors = sandwich(of_rows, se)
     except FormulaRegError:
         return _Scenario(name, None, "the jackknife was not tried on a design this large")
-    return _Scenario(name, conclusions(replace(fit, covariance=errors), targets))
+    return _Scenario(name, conclusions(replace(of_rows, covariance=errors), targets))
 
 
 def _clustered(fit: Estimate, targets: Targets) -> _Scenario:

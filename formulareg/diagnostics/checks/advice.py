@@ -81,15 +81,15 @@ def for_spread(fit: Estimate, name: str | None) -> str:
     return f'To model the spread, use variance="~ {code}".'
 
 
-def for_counts(rows: FamilyRows, has_zeros: bool) -> str:
-    steps = [] if rows.fit.covariance.is_robust else ['Use se="jackknife", which allows for it.']
-    is_count = rows.y.ndim == 1 and not rows.obstacle
-    if is_count and not rows.parameters and rows.dispersion > 1:
-        steps.append('To model the extra spread, use family="negative_binomial".')
-    if is_count and has_zeros:
-        name = rows.fit.spec.recipe.response.name
-        steps.append(f'To study the zeros on their own, fit I({name} > 0) with family="binomial".')
-    return " ".join(steps)
+def for_counts(rows: FamilyRows, has_zeros: bool) -> dict[str, str]:
+    is_count, name = rows.y.ndim == 1 and not rows.obstacle, rows.fit.spec.recipe.response.name
+    is_wide = is_count and not rows.parameters and rows.dispersion > 1
+    zeros = f'To study the zeros on their own, fit I({name} > 0) with family="binomial".'
+    return {
+        "se": 'Use se="jackknife", which allows for it.' * (not rows.fit.covariance.is_robust),
+        "family": 'To model the extra spread, use family="negative_binomial".' * is_wide,
+        "zeros": zeros * (is_count and has_zeros),
+    }
 
 
 def for_shape(rows: FamilyRows, lean: float, weight: float) -> str:

@@ -43,35 +43,39 @@ def collinearity(fit: Estimate, label: Label) -> Check:
         finding = f"Some columns only repeat others ({equations})."
         remedy = "Take the repeats out of the formula, or merge the levels that have no rows."
         return _of_dependency(fit, PROBLEM if any(repeats.values()) else CAUTION, finding, remedy)
-    if fit.strengths and len(fit.data.qr.aliased):
+    check = _of_inflation(fit, blocks, label)
+    # Ridge can share out exact repeats, and still be too weak for the other columns' overlap.
+    if fit.strengths and len(fit.data.qr.aliased) and not (fit.ridge and check.is_flagged):
         return _of_dependency(fit, PROBLEM, "Some columns only repeat others.", "")
+    return check
+
+
+def _of_inflation(fit: Estimate, blocks: Blocks, label: Label) -> Check:
     centred, root = overlap(fit)
-    factors = [
-        (" × ".join(map(label, names)), size)
-        for names, size in _inflations(fit, blocks, centred, root)
-    ]
-    if not factors:
+    found = _inflations(fit, blocks, centred, root)
+    if not (factors := [(" × ".join(map(label, names)), size) for names, size in found]):
         return not_checked("The model has no two separate predictors to compare.")
     size = max(own for _, own in factors)
     name = next(name for name, own in factors if own * (1 + 1e-9) >= size)
+    check = Check(size, _MEASURE, math.nan, OK, inflation=factors)
     if size < LIMITS[0]:
         finding = "No predictor is close to being a combination of the others."
-        return Check(size, _MEASURE, math.nan, OK, finding, inflation=factors)
+        if sum(map(len, blocks)) > len(frozenset().union(*blocks)):
+            finding += " Terms that share a variable were not compared."
+        return check.saying(finding)
     finding = (
         f"The other predictors largely determine {name}, which makes its "
         f"effect up to {math.sqrt(size):,.1f} times as uncertain"
     )
-    remedy = "Drop or combine the overlapping predictors, if their separate effects matter."
     if fit.lasso:
         finding += " without a penalty. Among such predictors, which the lasso keeps is partly luck"
     elif fit.ridge:
-        left = _inflations(fit, blocks, centred, _ridge_root(fit))
-        if all(own < LIMITS[0] for _, own in left):
+        if all(own < LIMITS[0] for _, own in _inflations(fit, blocks, centred, _ridge_root(fit))):
             finding += " without a penalty. Ridge steadies it, but does not tell the effects apart."
-            return Check(size, _MEASURE, math.nan, ALLOWED, finding, inflation=factors)
+            return check.saying(finding, ALLOWED)
         finding += ", and this ridge is too weak to steady it"
-    verdict = PROBLEM if size >= LIMITS[1] else CAUTION
-    return Check(size, _MEASURE, math.nan, verdict, finding + ".", remedy, inflation=factors)
+    remedy = "Drop or combine the overlapping predictors, if their separate effects matter."
+    return check.saying(finding + ".", PROBLEM if size >= LIMITS[1] else CAUTION, formula=remedy)
 
 
 def _ridge_root(fit: Estimate) -> Floats:
@@ -93,7 +97,7 @@ def _of_dependency(fit: Estimate, verdict: str, finding: str, remedy: str) -> Ch
     elif fit.ridge:
         verdict, remedy = ALLOWED, ""
         finding += " Ridge shares their effects out by its penalty."
-    return Check(math.inf, _MEASURE, math.nan, verdict, finding, remedy)
+    return Check(math.inf, _MEASURE, math.nan, verdict).saying(finding, formula=remedy)
 
 
 def _blocks(fit: Estimate) -> Blocks:

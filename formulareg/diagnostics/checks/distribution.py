@@ -15,12 +15,8 @@ from formulareg.diagnostics.checks.verdicts import (
     CAUTION,
     EVIDENCE,
     FLAGGED,
-    MAY_BE_CHANCE,
-    OK,
     SLIGHT,
-    UNCLEAR,
     Check,
-    grade,
     not_checked,
 )
 
@@ -63,10 +59,7 @@ def distribution(residuals: FamilyResiduals, spread: Check, spreads: Floats | No
     if family.is_discrete and spreads is not None and spread.verdict != SLIGHT:
         # A count's spread is part of its shape, which the tests above take as given.
         size, p = max(size, LIMITS[0]), min(p, spread.p)
-    verdict = grade(size, _CENSORED_LIMITS if rows.is_censored else LIMITS, p)
-    if verdict == OK:
-        finding = "The outcomes show no clear departure from the family's distribution."
-        return Check(size, _MEASURE, p, OK, finding)
+    check = Check.graded(size, _CENSORED_LIMITS if rows.is_censored else LIMITS, _MEASURE, p)
     is_lopsided = abs(lean) > abs(weight)
     if has_zeros := zeros_p < EVIDENCE or zeros_p < min(*ps, spread.p):
         finding = zeros
@@ -78,13 +71,14 @@ def distribution(residuals: FamilyResiduals, spread: Check, spreads: Floats | No
     else:
         more = "more" if weight > 0 else "fewer"
         finding = f"The outcomes have {more} extreme values than the family implies"
-    if verdict in (UNCLEAR, SLIGHT):
-        finding += MAY_BE_CHANCE if verdict == UNCLEAR else ", but the departure is slight."
-        return Check(size, _MEASURE, p, verdict, finding)
+    if not check.is_flagged:
+        sound = "The outcomes show no clear departure from the family's distribution."
+        return check.worded(sound, finding, ", but the departure is slight.")
     if family.is_discrete:
-        remedy = advice.for_counts(rows, has_zeros)
+        remedies = advice.for_counts(rows, has_zeros)
     else:
-        remedy = advice.for_shape(rows, lean if is_lopsided else 0.0, weight)
+        remedies = {"family": advice.for_shape(rows, lean if is_lopsided else 0.0, weight)}
+    verdict = check.verdict
     if rows.is_censored:
         finding += ". What lies beyond the censored values is taken from that shape, so the "
         finding += "estimates and predictions may be biased."
@@ -97,7 +91,7 @@ def distribution(residuals: FamilyResiduals, spread: Check, spreads: Floats | No
         finding += "; with this many rows that mainly harms predictions for single rows."
     else:
         finding += ", so p-values, intervals and predictions are only rough."
-    return Check(size, _MEASURE, p, verdict, finding, remedy)
+    return check.saying(finding, verdict, **remedies)
 
 
 def _excess_zeros(residuals: FamilyResiduals) -> tuple[float, str]:

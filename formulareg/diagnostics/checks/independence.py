@@ -35,7 +35,7 @@ _UNSORTED = 0.05  # the share of steps against the trend below which rows look s
 _LONG_SERIES = 50
 _GRAVITY = (OK, UNCLEAR, SLIGHT, ALLOWED, CAUTION, PROBLEM)
 _GROUPS = "If several rows come from one person, firm or place, give that column as cluster=."
-_MODELLED = " Or model the link, with (1 | group) in the formula or repeated=Repeated(unit, time)."
+_MODELLED = "Or model the link, with (1 | group) in the formula or repeated=Repeated(unit, time)."
 _LAGS = "add the previous outcome and predictors, as in lag(y) with panel=(None, time)"
 Rows = slice | Ints
 
@@ -67,19 +67,16 @@ class _Link(NamedTuple):
 
 def independence(residuals: Residuals) -> Check:
     """A correlation counts against the fit only if its standard errors do not allow for it."""
-    fit, is_timed = residuals.fit, bool(residuals.fit.data.roles.time)
+    fit = residuals.fit
     if fit.data.matrix is None:
         return not_checked("The data came in chunks, and the rows' neighbours were not kept.")
-    pairs = _in_time(residuals) if is_timed else _Pairs(slice(-1), slice(1, None), is_series=True)
+    pairs = _in_time(residuals, 1)
     if len(residuals.weighted[pairs.first]) < 2:
         return not_checked("Too few rows follow another by one period.")
-    length = None if is_timed else block_length(residuals.sample)
+    length = None if fit.data.roles.time else block_length(residuals.sample)
     tried = 1 if length is None else 2
     check = _of_neighbours(residuals, pairs, _link(residuals, pairs, tried))
-    if length is None:
-        return check
-    stacked = stacked_pairs(residuals.sample, length)
-    if len(stacked[0]) < 2:
+    if length is None or len((stacked := stacked_pairs(residuals.sample, length))[0]) < 2:
         return check
     link = _link(residuals, _Pairs(*stacked, is_series=False), tried)
     if _GRAVITY.index(link.verdict) <= _GRAVITY.index(check.verdict):
@@ -88,23 +85,27 @@ def independence(residuals: Residuals) -> Check:
     if link.verdict in FLAGGED and link.correlation > 0:
         finding += " The table looks like repeated measurements, stacked in blocks."
     measure = f"correlation of errors {length:,} rows apart"
-    remedy = "" if link.verdict in (SLIGHT, ALLOWED) else _for_groups(residuals)
-    return Check(link.correlation, measure, link.p, link.verdict, finding, remedy, pairs=stacked)
+    remedies = {} if link.verdict in (SLIGHT, ALLOWED) else _for_groups(residuals)
+    check = Check(link.correlation, measure, link.p, link.verdict, pairs=stacked)
+    return check.saying(finding, **remedies)
 
 
-def _in_time(residuals: Residuals) -> _Pairs:
-    """Each row with the same unit's row one period before."""
+def _in_time(residuals: Residuals, lag: int) -> _Pairs:
+    """Each row with the same unit's row so many periods before, or else so many rows."""
+    if not residuals.fit.data.roles.time:
+        return _Pairs(slice(-lag), slice(lag, None), is_series=lag == 1)
     timeline = Timeline.of(residuals.sample, residuals.fit.data.roles)
-    earlier, order = timeline.earlier(1), np.argsort(timeline.keys)
+    earlier, order = timeline.earlier(lag), np.argsort(timeline.keys)
     later = order[earlier[order] >= 0]
     return _Pairs(earlier[later], later, is_series=len(later) == residuals.count - 1)
 
 
-def _for_groups(residuals: Residuals) -> str:
+def _for_groups(residuals: Residuals) -> dict[str, str]:
     """A mixed model takes only a Gaussian outcome, with no censoring or absorbed effects."""
     fit = residuals.fit
     is_gaussian = fit.distribution.family.is_normal if fit.distribution else fit.is_linear
-    return _GROUPS + _MODELLED * (is_gaussian and not (fit.effects or fit.spec.recipe.form))
+    may_model = is_gaussian and not (fit.effects or fit.spec.recipe.form)
+    return {"cluster": _GROUPS, "repeated": _MODELLED * may_model}
 
 
 def _described(link: _Link) -> str:
@@ -123,52 +124,61 @@ def _of_neighbours(residuals: Residuals, pairs: _Pairs, link: _Link) -> Check:
     errors, roles = residuals.centred, residuals.fit.data.roles
     lags, before, after = residuals.fit.covariance.lags, errors[pairs.first], errors[pairs.second]
     total = errors @ errors if pairs.is_series else (before @ before + after @ after) / 2
-    figures = float((after - before) @ (after - before) / total), _MEASURE, link.p
+    check = Check(
+        float((after - before) @ (after - before) / total), _MEASURE, link.p, link.verdict
+    )
     rows = f"successive rows of one {roles.unit}" if roles.unit else "neighbouring rows"
     finding = f"{rows[0].upper()}{rows[1:]} have related errors"
     method = "Driscoll–Kraay" if roles.unit else "Newey–West"
     by_unit = f"Use errors clustered by the unit: cluster={roles.unit!r}." * bool(roles.unit)
-    periods = residuals.places().max() + 1
-    if roles.unit and lags is not None and periods < FEW_PERIODS:
+    if roles.unit and lags is not None and (periods := residuals.places().max() + 1) < FEW_PERIODS:
         finding = f"{method} errors cannot be trusted with only {periods} periods."
-        return Check(*figures, CAUTION, finding, by_unit)
-    if link.verdict not in FLAGGED:
+        return check.saying(finding, CAUTION, cluster=by_unit)
+    if not check.is_flagged:
         finding += _described(link)
         if link.verdict == OK:
             finding = f"There is no clear sign that {rows} have related errors."
         if link.verdict == ALLOWED or roles.unit:
-            return Check(*figures, link.verdict, finding)
+            return check.saying(finding)
         finding += " Only the order of the rows was tested, not whether they come in groups."
-        return Check(*figures, link.verdict, finding, "" if roles.cluster else _GROUPS)
+        return check.saying(finding, cluster="" if roles.cluster else _GROUPS)
 
     size = min(abs(link.correlation), 0.99)
     # Far enough for a correlation that decays at this rate to fall to a quarter.
     needed = math.ceil(math.log(0.25) / math.log(size))
-    is_long = periods * (1 - size) / (1 + size) >= _LONG_SERIES
+    is_long = (residuals.places().max() + 1) * (1 - size) / (1 + size) >= _LONG_SERIES
     if lags is not None:
         finding += f" (correlation {link.correlation:.2f})"
         if not is_long:
             finding += f", in a series too short for {method} standard errors to be trusted."
             remedy = by_unit or f"With the rows in time order, {_LAGS}."
-            return Check(*figures, CAUTION, finding, remedy)
-        if lags >= needed:
+            return check.saying(finding, CAUTION, cluster=remedy)
+        if lags >= needed and not _outlasts(residuals, needed := 2 * lags + 1):
             finding += f", which this fit's {method} standard errors allow for."
-            return Check(*figures, ALLOWED, finding)
+            return check.saying(finding, ALLOWED)
         finding += f", for longer than the {counted(lags, 'lag')} that this fit allows."
-        return Check(*figures, CAUTION, finding, f"Raise NeweyWest's lags to {2 * needed}.")
+        remedy = f"Raise NeweyWest's lags to {2 * needed}."
+        return check.saying(finding, CAUTION, se=remedy)
     finding += _described(link)
     if by_unit and not roles.cluster:
-        return Check(*figures, link.verdict, finding, by_unit)
-    remedy = _for_groups(residuals)
-    if not (roles.cluster or roles.absorb):
-        in_time = f"use se=NeweyWest({2 * needed})" if is_long else _LAGS
-        remedy = f"For rows in time order, {in_time}. {remedy}"
+        return check.saying(finding, cluster=by_unit)
     outcome = residuals.outcome.recorded
     steps = outcome[pairs.second] - outcome[pairs.first]
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     if not roles.panel and min(rises, falls) <= _UNSORTED * (rises + falls):
         finding += " But the outcome rises or falls with the rows: mere sorting by it does no harm."
-    return Check(*figures, link.verdict, finding, remedy)
+    in_time = f"For rows in time order, {f'use se=NeweyWest({2 * needed})' if is_long else _LAGS}."
+    in_time = "" if roles.cluster or roles.absorb else in_time
+    return check.saying(finding, time=in_time, **_for_groups(residuals))
+
+
+def _outlasts(residuals: Residuals, lag: int) -> bool:
+    """Whether rows this far apart are still related, as when a slow drift lies under the noise."""
+    pairs = _in_time(residuals, lag)
+    if len(residuals.weighted[pairs.first]) < 2:
+        return False
+    link = _link(residuals, pairs, 1)
+    return link.verdict in FLAGGED and link.correlation > 0
 
 
 def _link(residuals: Residuals, pairs: _Pairs, tried: int) -> _Link:
@@ -223,8 +233,7 @@ def _by_chance(residuals: Residuals, pairs: _Pairs) -> tuple[Floats, float, floa
         added = left[:, other] / 2
         added[:, -side] += halves[:, side]
         beside[:, own] += added
-    beside = residuals.unexplained(beside)
-    variance = 2 * np.vdot(beside, beside) / (probes * df * (df + 2))
+    variance = 2 * residuals.unexplained_squares(beside) / (probes * df * (df + 2))
     products = pairs.products(left) / np.einsum("ij,ij->i", left, left)[:, None]
     products -= expected
     return expected, float(variance), float(np.vdot(products, products)) / probes

@@ -1,5 +1,6 @@
 """Would a square and a cube of the predicted value (RESET), or of one predictor, fit better?"""
 
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,16 +10,7 @@ from scipy import special
 from formulareg.arrays import Floats
 from formulareg.diagnostics.checks.advice import as_code
 from formulareg.diagnostics.checks.residuals import FITTED, Residuals
-from formulareg.diagnostics.checks.verdicts import (
-    OK,
-    SLIGHT,
-    UNCLEAR,
-    Axis,
-    Check,
-    Label,
-    grade,
-    not_checked,
-)
+from formulareg.diagnostics.checks.verdicts import OK, SLIGHT, Axis, Check, Label, not_checked
 
 LIMITS = (0.01, 0.05)
 _MEASURE = "share of the residual variance that a curve explains"
@@ -50,9 +42,8 @@ def linearity(residuals: Residuals, label: Label) -> Check:
     for index, suspect in enumerate(suspects):
         if len(basis := _orthonormal(columns[2 * index : 2 * index + 2])):
             share = min(float(np.sum((basis @ errors) ** 2)), 1.0)
-            p = float(
-                special.betainc((residuals.curve_df - len(basis)) / 2, len(basis) / 2, 1 - share)
-            )
+            df = residuals.curve_df - len(basis)
+            p = float(special.betainc(df / 2, len(basis) / 2, 1 - share))
             share = min(share * (residuals.count / residuals.worth), 1.0)
             curves.append(_Curve(p, share, Axis(*suspect), basis))
     if not curves:
@@ -63,21 +54,17 @@ def linearity(residuals: Residuals, label: Label) -> Check:
     )
     p = min(max(best.p, sandwich_p(residuals, best.basis, errors)) * tried, 1.0)
     textbook_p = min([best.p * tried, *(c.p for c in curves if c.along.name == FITTED)])
-    verdict, name = grade(best.share, LIMITS, p, textbook_p), label(best.along.name)
-    if verdict == OK:
-        finding = "There is no clear sign of a curve that the model misses."
-        return Check(best.share, _MEASURE, p, OK, finding)
-    finding = f"The model misses a curve along {name}, "
-    remedy = "" if verdict == SLIGHT else _remedy(residuals, best.along)
-    if verdict == UNCLEAR:
-        finding = f"The residuals curve along {name}, but chance or a few rows could explain it."
-    elif verdict == SLIGHT:
+    check, name = Check.graded(best.share, LIMITS, _MEASURE, p, textbook_p), label(best.along.name)
+    if check.verdict == OK:
+        return check.saying("There is no clear sign of a curve that the model misses.")
+    check, finding = replace(check, along=best.along), f"The model misses a curve along {name}, "
+    if check.verdict == SLIGHT:
         finding += f"but it accounts for under {LIMITS[0]:.0%} of the unexplained variation."
-    else:
-        finding += (
-            f"which accounts for {best.share:.0%} of the variation that it leaves unexplained."
-        )
-    return Check(best.share, _MEASURE, p, verdict, finding, remedy, best.along)
+        return check.saying(finding)
+    finding += f"which accounts for {best.share:.0%} of the variation that it leaves unexplained."
+    if not check.is_flagged:
+        finding = f"The residuals curve along {name}, but chance or a few rows could explain it."
+    return check.saying(finding, formula=_remedy(residuals, best.along))
 
 
 def _remedy(residuals: Residuals, along: Axis) -> str:

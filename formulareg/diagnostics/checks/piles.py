@@ -9,12 +9,12 @@ from formulareg.diagnostics.checks.verdicts import (
     MAY_BE_CHANCE,
     OK,
     SLIGHT,
-    UNCLEAR,
     Check,
     grade,
     not_checked,
 )
-from formulareg.diagnostics.outcome_values import TAPER
+from formulareg.diagnostics.family_rows import FamilyRows
+from formulareg.diagnostics.outcome_values import TAPER, OutcomeValues
 
 LIMITS = (0.05, 0.2)
 _MEASURE = "share of the rows at the outcome's lowest or highest value"
@@ -25,12 +25,15 @@ _FAMILY_TAPER = 1.5
 def censoring(residuals: Residuals) -> Check:
     """Among the rows that the model takes as exact."""
     outcome, fit = residuals.outcome, residuals.fit
-    if isinstance(residuals, FamilyResiduals) and residuals.rows.family.is_discrete:
-        return _capped(residuals)
+    rows = residuals.rows if isinstance(residuals, FamilyResiduals) else None
+    if rows and rows.family.is_discrete and (rows.is_binary or rows.y.ndim > 1):
+        return not_checked("The family already knows this outcome's lowest and highest values.")
     if len(outcome.distinct) < 3:
         if outcome.is_censored is not None:
             return not_checked("Too few rows are known exactly to show a pile.")
         return not_checked("An outcome with two values has no tail that a limit could cut off.")
+    if rows and rows.family.is_discrete:
+        return _capped(rows, outcome)
     ends = outcome.counts[[0, -1]]
     ps = outcome.pile_ps(_FAMILY_TAPER if fit.distribution else TAPER)
     p, shares = float(ps.min()), ends / len(outcome.values)
@@ -40,8 +43,7 @@ def censoring(residuals: Residuals) -> Check:
         if outcome.is_censored is not None:
             finding = "The rows that are not censored show no pile at either end."
         return Check(float(shares.max()), _MEASURE, p, OK, finding)
-    share = float(shares[sides].sum())
-    verdict = grade(share, LIMITS, p)
+    check = Check.graded(float(shares[sides].sum()), LIMITS, _MEASURE, p)
     limits = [np.format_float_positional(value, trim="-") for value in outcome.distinct[[0, -1]]]
     piles = " and ".join(
         f"{ends[side]:,} at its {('lowest', 'highest')[side]} value, {float(limits[side]):.6g}"
@@ -50,12 +52,10 @@ def censoring(residuals: Residuals) -> Check:
     )
     exact = " that are not censored" * (outcome.is_censored is not None)
     finding = f"Of {len(outcome.values):,} rows{exact}, the outcome has {piles}"
-    if verdict == UNCLEAR:
-        finding += ". That hints at a floor or a ceiling" + MAY_BE_CHANCE
-        return Check(share, _MEASURE, p, verdict, finding)
-    if verdict == SLIGHT:
-        finding += f". That looks like censoring, but of under {LIMITS[0]:.0%} of the rows."
-        return Check(share, _MEASURE, p, verdict, finding)
+    if not check.is_flagged:
+        hint = ". That hints at a floor or a ceiling" + MAY_BE_CHANCE
+        slight = f". That looks like censoring, but of under {LIMITS[0]:.0%} of the rows."
+        return check.saying(finding + (slight if check.verdict == SLIGHT else hint))
     limit = " and a ".join(("floor", "ceiling")[side] for side in sides)
     if outcome.is_rating:
         finding += f". It takes only {len(outcome.distinct)} values, as a rating or a count does"
@@ -63,39 +63,31 @@ def censoring(residuals: Residuals) -> Check:
         f". If a {limit} hides values beyond, that is censoring, and the coefficients understate "
         "the effects on what was meant to be measured."
     )
-    remedy = advice.for_pile(fit, {("left", "right")[side]: limits[side] for side in sides})
-    if fit.spec.recipe.form is None:
-        side = max(sides, key=lambda side: ends[side])
-        remedy += (
-            " Otherwise read the coefficients as effects on the recorded values, and keep the "
-            "piled rows in. To model the share of rows clear of the limit, fit "
-            f'I({outcome.response.name} {"><"[side]} {limits[side]}) with family="binomial".'
-        )
-    return Check(share, _MEASURE, p, verdict, finding, remedy)
+    hidden = advice.for_pile(fit, {("left", "right")[side]: limits[side] for side in sides})
+    side = max(sides, key=lambda side: ends[side])
+    recorded = (
+        "Otherwise read the coefficients as effects on the recorded values, and keep the piled "
+        "rows in. To model the share of rows clear of the limit, fit "
+        f'I({outcome.response.name} {"><"[side]} {limits[side]}) with family="binomial".'
+    )
+    return check.saying(finding, censored=hidden, family="" if fit.spec.recipe.form else recorded)
 
 
-def _capped(residuals: FamilyResiduals) -> Check:
+def _capped(rows: FamilyRows, outcome: OutcomeValues) -> Check:
     """A count's highest value must hold more rows than its neighbours, and than the family says."""
-    rows, outcome = residuals.rows, residuals.outcome
-    if rows.is_binary or rows.y.ndim > 1:
-        return not_checked("The family already knows this outcome's lowest and highest values.")
-    if len(outcome.distinct) < 3:
-        return not_checked("An outcome with two values has no tail that a limit could cut off.")
     top, seen = outcome.distinct[-1], outcome.counts[-1]
-    p, share = float(outcome.pile_ps(TAPER)[1]), float(seen / residuals.count)
+    p, count, name = float(outcome.pile_ps(TAPER)[1]), len(rows.y), outcome.response.name
     if not rows.obstacle and seen > 1:  # some row has to be the highest, so one is not counted
         p = max(p, float(special.gammainc(seen - 1, rows.chances(0 * rows.y + top).sum())))
-    measure, verdict = "share of the rows at the highest count", grade(share, LIMITS, p)
-    if verdict == OK:
-        return Check(share, measure, p, OK, "The counts do not pile up at their highest value.")
-    finding = f"Of {residuals.count:,} rows, {seen:,} have the highest count, {top:.6g}"
-    if verdict in (UNCLEAR, SLIGHT):
-        finding += MAY_BE_CHANCE if verdict == UNCLEAR else ", which is a small pile."
-        return Check(share, measure, p, verdict, finding)
-    finding += ". If counting stopped there, the coefficients understate the effects."
-    name = outcome.response.name
+    check = Check.graded(seen / count, LIMITS, "share of the rows at the highest count", p)
     remedy = (
         f"If it is a count out of {top:.6g}, use cbind({name}, {top:.6g} - {name}) as the outcome, "
         'with family="binomial". Otherwise read the coefficients as effects on the capped count.'
     )
-    return Check(share, measure, p, verdict, finding, remedy)
+    return check.worded(
+        "The counts do not pile up at their highest value.",
+        f"Of {count:,} rows, {seen:,} have the highest count, {top:.6g}",
+        ", which is a small pile.",
+        ". If counting stopped there, the coefficients understate the effects.",
+        family=remedy * check.is_flagged,
+    )

@@ -89,7 +89,13 @@ class Residuals:
         """Most residuals from a percentile have one sign, which would pass for a correlation."""
         if self.fit.off_median is None:
             return self.weighted
-        return np.asarray(self.unexplained(self.weighted[None].copy())[0])
+        return np.asarray(self.unexplained(self.weighted[None])[0])
+
+    def unexplained_squares(self, columns: Floats) -> float:
+        """The sum of squares of `unexplained`. Without absorbed effects it takes half the work."""
+        if self.fit.effects:
+            return float(np.sum(self.unexplained(columns) ** 2))
+        return float(np.vdot(columns, columns) - np.sum(self.coordinates(columns) ** 2))
 
     def misfit(self) -> Floats:
         """What a further column would be fitted to."""

@@ -1,7 +1,6 @@
 """Whether the outcomes vary as much as their family says, and everywhere alike."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -13,10 +12,7 @@ from formulareg.diagnostics.checks.variance import constant_variance
 from formulareg.diagnostics.checks.verdicts import (
     ALLOWED,
     EVIDENCE,
-    MAY_BE_CHANCE,
     OK,
-    SLIGHT,
-    UNCLEAR,
     Check,
     Label,
     grade,
@@ -57,8 +53,7 @@ def _with_formula(rows: FamilyRows, check: Check) -> Check:
         f"The widest spread is {ratio:,.1f} times the narrowest, which the model allows for. "
         "There is no clear sign of more unevenness than that."
     )
-    measure = "largest fitted σ over smallest"
-    return replace(check, statistic=ratio, measure=measure, p=p, verdict=ALLOWED, finding=finding)
+    return Check(ratio, "largest fitted σ over smallest", p, ALLOWED, finding)
 
 
 def _dispersion(residuals: FamilyResiduals) -> tuple[Check, Floats | None]:
@@ -80,20 +75,14 @@ def _dispersion(residuals: FamilyResiduals) -> tuple[Check, Floats | None]:
     statistic = max(df + excess * math.sqrt(2 * df / variance), 0.0)
     p = float(2 * min(special.chdtrc(df, statistic), special.chdtr(df, statistic)))
     ratio = max(1 + excess / float(implied.sum()), 1e-3)
-    verdict = grade(max(ratio, 1 / ratio), LIMITS, p)
-    if verdict == OK:
-        finding = "There is no clear sign that the counts vary more or less than the family says."
-        return Check(ratio, _MEASURE, p, OK, finding), None
+    check = Check(ratio, _MEASURE, p, grade(max(ratio, 1 / ratio), LIMITS, p))
     kind = "overdispersion" if ratio > 1 else "underdispersion"
     finding = f"The outcomes' variance is {ratio:,.2f} times what the family implies ({kind})"
-    if verdict in (UNCLEAR, SLIGHT):
-        finding += MAY_BE_CHANCE if verdict == UNCLEAR else ", which is a small difference."
-        return Check(ratio, _MEASURE, p, verdict, finding), None
+    if not check.is_flagged:
+        sound = "There is no clear sign that the counts vary more or less than the family says."
+        return check.worded(sound, finding, ", which is a small difference."), None
+    verdict, harm = "", f", so the standard errors are too {'small' if ratio > 1 else 'large'}."
     if fit.covariance.is_robust:
-        verdict = ALLOWED
-        finding += ". This fit's robust standard errors allow for that."
-    else:
-        finding += f", so the standard errors are too {'small' if ratio > 1 else 'large'}."
-    remedy = advice.for_counts(rows, has_zeros=False)
-    spreads = np.full(residuals.count, residuals.standard.std())
-    return Check(ratio, _MEASURE, p, verdict, finding, remedy), spreads
+        verdict, harm = ALLOWED, ". This fit's robust standard errors allow for that."
+    check = check.saying(finding + harm, verdict, **advice.for_counts(rows, has_zeros=False))
+    return check, np.full(residuals.count, residuals.standard.std())

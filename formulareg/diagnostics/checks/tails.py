@@ -1,12 +1,14 @@
 """The shape of the residuals: their distance from a bell curve, and single wild rows."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics.checks.advice import proviso
+from formulareg.diagnostics.checks.mixed.residuals import MixedResiduals
 from formulareg.diagnostics.checks.residuals import FamilyResiduals, Residuals
 from formulareg.diagnostics.checks.verdicts import (
     ALLOWED,
@@ -16,10 +18,8 @@ from formulareg.diagnostics.checks.verdicts import (
     MAY_BE_CHANCE,
     OK,
     PROBLEM,
-    SLIGHT,
     UNCLEAR,
     Check,
-    grade,
     not_checked,
 )
 from formulareg.errors import counted, listing
@@ -35,6 +35,8 @@ _MOST_OUTLIERS = 0.1  # as a share of the spare rows
 _RESISTED_LEVERAGE = 0.2
 _SHAPE = "√(skewness² + excess kurtosis² / 4), which is 0 for a bell curve"
 _EVENED = ", after evening out the scatter"
+_NO_INTERVALS = "Do not rely on prediction intervals."
+_STUDENTISED = "largest studentised residual"
 _TWO_VALUES = not_checked("An outcome with two values has no wild ones, however rare either is.")
 
 
@@ -42,37 +44,35 @@ def normality(residuals: Residuals, spreads: Floats | None) -> Check:
     """`spreads` takes out uneven scatter, which would otherwise show here as heavy tails."""
     if not residuals.is_squared:
         return not_checked("This fit's loss does not assume a bell curve.")
-    skewness, kurtosis = shape_of(residuals, spreads)
+    fit, (skewness, kurtosis) = residuals.fit, shape_of(residuals, spreads)
     size, measure = math.hypot(skewness, kurtosis / 2), _SHAPE + _EVENED * (spreads is not None)
     if residuals.outcome.is_binary:
-        return Check(size, measure, math.nan, *_of_two_values(residuals))
+        return _of_two_values(residuals, Check(size, measure, math.nan, CAUTION))
     # Residuals that share their rows with many coefficients hold less evidence than their count.
     rows = min(residuals.df + 1, int(np.count_nonzero(residuals.free)))
     if rows < FEWEST_FOR_SHAPE:
         return not_checked("There are too few rows to judge the shape of the errors.")
-    p = doornik_hansen(skewness, kurtosis, rows)
-    verdict = grade(size, SHAPE_LIMITS, p)
-    if verdict == OK:
-        return Check(size, measure, p, OK, "The errors show no clear departure from a bell curve.")
+    check = Check.graded(size, SHAPE_LIMITS, measure, doornik_hansen(skewness, kurtosis, rows))
     if is_lopsided := skewness**2 > abs(kurtosis) / 4:
         finding = f"are lopsided, with a long tail of {'high' if skewness > 0 else 'low'} values"
     else:
         finding = f"have {'more' if kurtosis > 0 else 'fewer'} extreme values than a bell curve"
-    finding = "The errors " + finding
-    if verdict in (UNCLEAR, SLIGHT):
-        finding += MAY_BE_CHANCE if verdict == UNCLEAR else ", but only slightly."
-        return Check(size, measure, p, verdict, finding)
-    harm = "p-values and intervals are only rough"
+    if not check.is_flagged:
+        sound = "The errors show no clear departure from a bell curve."
+        return check.worded(sound, f"The errors {finding}", ", but only slightly.")
+    verdict, harm = check.verdict, "p-values and intervals are only rough"
     if residuals.df >= AMPLE_DF:
         verdict, harm = CAUTION, "with this many rows that mainly harms prediction intervals"
-    remedy = "Do not rely on prediction intervals."
+    remedies = {"intervals": _NO_INTERVALS}
     if kurtosis < 0 and not residuals.outcome.is_tied:
-        remedy += " If the errors fall in two humps, add the predictor that tells them apart."
+        remedies["formula"] = (
+            "If the errors fall in two humps, add the predictor that tells them apart."
+        )
     elif _suits_absolute_loss(residuals):
-        remedy += ' loss="absolute" fits the median, and assumes no bell curve.'
+        remedies["loss"] = 'loss="absolute" fits the median, and assumes no bell curve.'
     if kurtosis > 0 and not (is_lopsided or residuals.outcome.is_tied):
-        remedy += f' To model the heavy tails, use family="student"{proviso(residuals.fit)}.'
-    return Check(size, measure, p, verdict, f"{finding}; {harm}.", remedy)
+        remedies["family"] = f'To model the heavy tails, use family="student"{proviso(fit)}.'
+    return check.saying(f"The errors {finding}; {harm}.", verdict, **remedies)
 
 
 def shape_of(residuals: Residuals, spreads: Floats | None) -> tuple[float, float]:
@@ -101,20 +101,20 @@ def doornik_hansen(skewness: float, excess_kurtosis: float, n: int) -> float:
     return math.exp(-(of_skewness**2 + of_kurtosis**2) / 2)
 
 
-def _of_two_values(residuals: Residuals) -> tuple[str, str, str]:
-    """The verdict, finding and remedy. No test is needed."""
+def _of_two_values(residuals: Residuals, check: Check) -> Check:
+    """No test is needed."""
     finding = "The outcome takes only two values, so its errors cannot follow a bell curve"
     rarer = int(residuals.outcome.counts.min())
     if rarer < _AMPLE_EVENTS:
         finding += f". With the rarer one in only {counted(rarer, 'row')}, p-values are rough."
-        return CAUTION, finding, "Confirm them with an exact test, such as Fisher's."
+        return check.saying(finding, test="Confirm them with an exact test, such as Fisher's.")
     if residuals.fit.mixed is not None:
-        return CAUTION, finding + ".", "Do not rely on prediction intervals."
+        return check.saying(finding + ".", intervals=_NO_INTERVALS)
     if not residuals.fit.covariance.is_robust:
         remedy = f'Use se="{cautious_se(residuals.fit)}", and no prediction intervals.'
-        return CAUTION, finding + ".", remedy
+        return check.saying(finding + ".", se=remedy)
     finding += ". This fit's robust standard errors allow for that; prediction intervals do not."
-    return ALLOWED, finding, ""
+    return check.saying(finding, ALLOWED)
 
 
 def _suits_absolute_loss(residuals: Residuals) -> bool:
@@ -150,11 +150,11 @@ def outliers(residuals: Residuals, spreads: Floats | None) -> Check:
     count = int(wild[-1]) + 1 if len(wild) else 0
     decisive = int(wild[0]) if count else 0
     p = min(float(tests * special.stdtr(dfs[decisive], -t[decisive])), 1.0)
-    size, measure = float(t[0]), "largest studentised residual" + _EVENED * (spreads is not None)
     # The most that leaving a row out can move any estimate, in standard errors.
     slack = residuals.slack[rows[:count]]
     shifts = t[:count] * np.sqrt((1 - slack) / slack)
-    return _of_wild_rows(residuals, rows, shifts, size, measure, p)
+    check = Check(float(t[0]), _STUDENTISED, p, OK)
+    return _of_wild_rows(residuals, check, rows, shifts, spreads)
 
 
 def improbable_rows(residuals: FamilyResiduals, spreads: Floats | None) -> Check:
@@ -163,73 +163,68 @@ def improbable_rows(residuals: FamilyResiduals, spreads: Floats | None) -> Check
         return not_checked(residuals.rows.obstacle)
     sizes = np.abs(residuals.rows.normal_scores(1.0)) * residuals.free
     sizes /= 1.0 if spreads is None else np.maximum(spreads, 1.0)
-    tests = 2 * np.count_nonzero(residuals.free)
-    wild = np.flatnonzero(sizes > -special.ndtri(EVIDENCE / tests))
-    wild = wild[np.argsort(-sizes[wild])]
-    shifts = np.sqrt(residuals.pulls()[wild] * residuals.fit.coefficient_count)
-    rows = wild if len(wild) else np.argmax(sizes, keepdims=True)
-    size = float(sizes[rows[0]])
     mildest = ", with a range taken at its mildest" * bool(residuals.rows.is_lumped.any())
-    measure = f"largest quantile residual{mildest}" + _EVENED * (spreads is not None)
-    p = min(float(tests * special.ndtr(-size)), 1.0)
-    return _of_wild_rows(residuals, rows, shifts, size, measure, p)
+    return _bonferroni(residuals, sizes, math.inf, f"largest quantile residual{mildest}", spreads)
 
 
-def deleted_rows(
-    residuals: Residuals, measures: dict[str, Floats], groups: Ints, spreads: Floats | None
-) -> Check:
-    """Bonferroni's test for a mixed fit, of each row against what all the others predict.
-
-    Only the wildest row of each of the `groups` is named.
-    """
+def deleted_rows(residuals: MixedResiduals, spreads: Floats | None) -> Check:
+    """Bonferroni's test for a mixed fit, of each row against what all the others predict."""
     if residuals.outcome.is_binary:
         return _TWO_VALUES
     # A wild row swells the errors' variance, which rests only on the df within groups.
-    df = max(residuals.df, 2)
-    squares = (
-        np.nan_to_num(measures["std_resid"] / (1 if spreads is None else spreads.clip(1))) ** 2
-    )
+    df, rows = max(residuals.df, 2), residuals.rows
+    evened = rows.deletions["std_resid"] / (1 if spreads is None else spreads.clip(1))
+    squares = np.nan_to_num(evened) ** 2
     t = np.sqrt(squares * (df - 1) / (df - squares).clip(1))
+    return _bonferroni(residuals, t, df - 1, _STUDENTISED, spreads, rows.levels[0].codes)
+
+
+def _bonferroni(
+    residuals: Residuals,
+    t: Floats,
+    df: float,
+    measure: str,
+    spreads: Floats | None,
+    groups: Ints | None = None,
+) -> Check:
     tests = 2 * np.count_nonzero(residuals.free)
-    far = np.flatnonzero(t > -special.stdtrit(df - 1, EVIDENCE / tests))
-    far = far[np.argsort(-t[far])]
-    # It also drags its group's effect, so that its companions look wild too.
-    wild = far[np.sort(np.unique(groups[far], return_index=True)[1])]
+    wild = np.flatnonzero(t > -special.stdtrit(df, EVIDENCE / tests))
+    wild = wild[np.argsort(-t[wild])]
+    if groups is not None:  # a wild row drags its group's effect, so its companions look wild too
+        wild = wild[np.sort(np.unique(groups[wild], return_index=True)[1])]
     shifts = np.sqrt(residuals.pulls()[wild] * residuals.fit.coefficient_count)
     rows = wild if len(wild) else np.argmax(t, keepdims=True)
-    p = min(float(tests * special.stdtr(df - 1, -t[rows[0]])), 1.0)
-    measure = "largest studentised residual" + _EVENED * (spreads is not None)
-    return _of_wild_rows(residuals, rows, shifts, float(t[rows[0]]), measure, p)
+    p = min(float(tests * special.stdtr(df, -t[rows[0]])), 1.0)
+    return _of_wild_rows(residuals, Check(float(t[rows[0]]), measure, p, OK), rows, shifts, spreads)
 
 
 def _of_wild_rows(
-    residuals: Residuals, rows: Ints, shifts: Floats, size: float, measure: str, p: float
+    residuals: Residuals, check: Check, rows: Ints, shifts: Floats, spreads: Floats | None
 ) -> Check:
     """`rows` has the furthest first. Those that are wild have `shifts`, in standard errors."""
     count, (puller, pull) = len(shifts), _pull(residuals)
-    remedy = "Look for recording errors there; see influence() and sensitivity()."
+    check = check if spreads is None else replace(check, measure=check.measure + _EVENED)
+    remedies = {"influence": "Look for recording errors there; see influence() and sensitivity()."}
     if not count:
-        finding = "No row lies further from the fit than chance allows."
-        if residuals.fit.distribution is not None and measure.endswith(_EVENED):
-            finding = finding[:-1] + ", given the spread that was found."
-        if p < HINT:
+        given = ", given the spread that was found" * (spreads is not None)
+        finding = f"No row lies further from the fit than chance allows{given}."
+        if check.p < HINT:
             finding = f"Row {_named(residuals, rows[:1])} lies far from the fit{MAY_BE_CHANCE}"
         elif not pull:
-            return Check(size, measure, p, OK, finding)
-        return Check(size, measure, p, UNCLEAR, finding + pull, remedy)
+            return check.saying(finding)
+        return check.saying(finding + pull, UNCLEAR, **remedies)
     named = _named(residuals, rows[:count])
     finding = f"Row {named} lies" if count == 1 else f"{counted(count, 'row')} ({named}) lie"
     finding += " much further from the fit than chance allows"
     shift = np.nanmax(shifts, initial=0.0)
     leverage = 1 - residuals.slack[np.append(rows[:count], puller)].min()
     if _suits_absolute_loss(residuals) and leverage < _RESISTED_LEVERAGE:
-        remedy += ' loss="absolute" gives such rows less say.'
+        remedies["loss"] = 'loss="absolute" gives such rows less say.'
     if shift >= 1:
         finding += ", enough to move the estimates by a standard error or more."
     else:
         finding += ", but not enough to move an estimate by a standard error."
-    verdict = PROBLEM if shift >= 1 or pull else CAUTION
-    return Check(size, measure, p, verdict, finding + pull, remedy)
+    return check.saying(finding + pull, PROBLEM if shift >= 1 or pull else CAUTION, **remedies)
 
 
 def _pull(residuals: Residuals) -> tuple[Ints, str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -13,14 +14,10 @@ from formulareg.diagnostics.checks.residuals import FITTED, FamilyResiduals, Res
 from formulareg.diagnostics.checks.verdicts import (
     ALLOWED,
     EVIDENCE,
-    MAY_BE_CHANCE,
     OK,
-    SLIGHT,
-    UNCLEAR,
     Axis,
     Check,
     Label,
-    grade,
     not_checked,
 )
 from formulareg.inference.covariance.sandwich import cautious_se
@@ -60,43 +57,35 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
     least, along = min(tests, key=lambda test: float(f"{test[0]:.4e}"))
     p = min(least * len(tests), 1.0)
     ratio, wide, narrow, spreads = _compare_groups(residuals, along)
-    verdict, fit = grade(ratio, LIMITS, p, _breusch_pagan(residuals)), residuals.fit
+    check, fit = Check.graded(ratio, LIMITS, _MEASURE, p, _breusch_pagan(residuals)), residuals.fit
+    if check.verdict == OK:
+        return check.saying(
+            "There is no clear sign that the scatter around the fit is uneven."
+        ), None
     times = f"{ratio:.{1 + (ratio < LIMITS[0])}f}" if ratio < 1000 else "over 1,000"
     finding = (
         f"The scatter around the fit is {times} times as wide where {label(along.name)} is {wide} "
         f"as where it is {narrow}"
     )
-    remedy = ""
-    if verdict == OK:
-        finding = "There is no clear sign that the scatter around the fit is uneven."
-        return Check(ratio, _MEASURE, p, OK, finding), None
-    is_robust = fit.covariance.is_robust and not is_biasing
     modelled = advice.for_spread(fit, None if along.name in (FITTED, _WEIGHT) else along.name)
-    if verdict == UNCLEAR:
-        finding += MAY_BE_CHANCE
-        remedy = "" if is_robust else f'To be safe, use se="{cautious_se(fit)}".'
-        remedy = modelled if is_biasing or fit.mixed else remedy
-    elif verdict == SLIGHT:
-        finding += ", which is a small difference."
-    elif is_robust:
-        verdict = ALLOWED
+    harm, remedies = ", so the standard errors may be wrong.", {"variance": modelled}
+    if is_biasing:
+        harm = ". In this model that can bias the estimates, whatever their standard errors."
+        if check.is_flagged and not modelled:
+            remedies["family"] = 'Try family="lognormal" or family="weibull", which take variance=.'
+    elif fit.covariance.is_robust:
         unmended = "AIC and predictions" if fit.distribution else "prediction intervals"
-        finding += f". This fit's robust standard errors allow for that; {unmended} do not."
-        remedy = modelled if fit.distribution else ""
-    elif is_biasing:
-        finding += ". In this model that can bias the estimates, whatever their standard errors."
-        remedy = modelled or 'Try family="lognormal" or family="weibull", which take variance=.'
-    elif fit.mixed is not None:
-        finding, remedy = finding + ", so the standard errors may be wrong.", modelled
-    else:
-        finding += ", so the standard errors may be wrong."
-        remedy = f'Use se="{cautious_se(fit)}".'
-        if not residuals.outcome.is_tied:
-            remedy += f" {modelled}" * bool(modelled)
-            if fit.distribution is None:
-                remedy += " If each row's variance is known, give its inverse as weights=."
-    check = Check(ratio, _MEASURE, p, verdict, finding, remedy, along)
-    return check, spreads if p < EVIDENCE else None
+        harm = f". This fit's robust standard errors allow for that; {unmended} do not."
+        remedies = remedies if check.is_flagged and fit.distribution else {}
+        check = replace(check, verdict=ALLOWED) if check.is_flagged else check
+    elif fit.mixed is None:
+        use = "Use" if check.is_flagged else "To be safe, use"
+        remedies = {"se": f'{use} se="{cautious_se(fit)}".'}
+        if check.is_flagged and not residuals.outcome.is_tied:
+            known = "If each row's variance is known, give its inverse as weights=."
+            remedies |= {"variance": modelled, "weights": "" if fit.distribution else known}
+    check = check.worded("", finding, ", which is a small difference.", harm, **remedies)
+    return replace(check, along=along), spreads if p < EVIDENCE else None
 
 
 def _variables(residuals: Residuals) -> Iterator[Axis]:

@@ -1,33 +1,21 @@
 """Whether a predictor has one slope within groups and another between them (Mundlak's test)."""
 
-from itertools import islice
-
 from scipy import special
 
 from formulareg.arrays import norm
 from formulareg.diagnostics.checks.linearity import sandwich_p
 from formulareg.diagnostics.checks.mixed.residuals import MixedResiduals
-from formulareg.diagnostics.checks.verdicts import (
-    MAY_BE_CHANCE,
-    OK,
-    SLIGHT,
-    UNCLEAR,
-    Check,
-    Label,
-    grade,
-    not_checked,
-)
+from formulareg.diagnostics.checks.verdicts import Check, Label, not_checked
 
 LIMITS = (0.5, 2.0)
 _MEASURE = "most that an estimate moves once the groups' means are added, in standard errors"
-_MOST_TRIED = 40  # at each level
 _NEW = 1e-6
 
 
 def within_and_between(residuals: MixedResiduals, label: Label) -> Check:
     rows, schedule, tests = residuals.rows, residuals.schedule, []
     for level in rows.levels:
-        for own, _ in islice(residuals.varying(level), _MOST_TRIED):
+        for own in residuals.varying(level):
             # A unit's mean visit says only when it left, which may rightly depend on its outcomes.
             if schedule is not None and schedule.time in own.sources:
                 continue
@@ -45,25 +33,19 @@ def within_and_between(residuals: MixedResiduals, label: Label) -> Check:
     if not tests:
         return not_checked("No predictor but time varies both within groups and between them.")
     p, move, z, level, own = min(tests, key=lambda test: (test[0], -test[1]))
-    p = min(p * len(tests), 1.0)
-    verdict, group = grade(move, LIMITS, p), label(level.name)
-    if verdict == OK:
-        finding = "There is no clear sign that a slope differs within groups and between them."
-        return Check(move, _MEASURE, p, OK, finding)
-    finding = f"The slope of {label(own.name)} is {'higher' if z > 0 else 'lower'} " * (
-        not own.levels
-    )
-    finding = finding or f"The effect of {label(own.name)} is different "
-    finding += f"from one {group} to another than within each"
-    if verdict == SLIGHT:
-        return Check(move, _MEASURE, p, verdict, finding + ", but that hardly moves the estimates.")
-    finding += (
-        MAY_BE_CHANCE if verdict == UNCLEAR else ", so its coefficient is a blend of the two."
-    )
+    fault = f"The slope of {label(own.name)} is {'higher' if z > 0 else 'lower'}"
+    fault = f"The effect of {label(own.name)} is different" if own.levels else fault
     what = f"share of each level of {own.name}" if own.levels else f"mean of {own.name}"
     remedy = (
         f"Add each {level.name}'s {what} as a predictor, from df.groupby({list(level.columns)}) "
         f'and transform("mean"). The coefficient of {own.name} is then its effect within groups. '
         "But if it is time, drop-out can cause this, and the model is better left as it is."
     )
-    return Check(move, _MEASURE, p, verdict, finding, remedy)
+    sound = "There is no clear sign that a slope differs within groups and between them."
+    return Check.graded(move, LIMITS, _MEASURE, min(p * len(tests), 1.0)).worded(
+        sound + residuals.untried,
+        f"{fault} from one {label(level.name)} to another than within each",
+        ", but that hardly moves the estimates.",
+        ", so its coefficient is a blend of the two.",
+        formula=remedy,
+    )

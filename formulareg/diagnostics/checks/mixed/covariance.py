@@ -9,16 +9,7 @@ from scipy import sparse
 from formulareg.diagnostics.checks.advice import as_code
 from formulareg.diagnostics.checks.mixed.residuals import MixedResiduals, Regressor
 from formulareg.diagnostics.checks.mixed.score import LIMITS, MEASURE, Part, Scorer
-from formulareg.diagnostics.checks.verdicts import (
-    MAY_BE_CHANCE,
-    OK,
-    SLIGHT,
-    UNCLEAR,
-    Check,
-    Label,
-    grade,
-    not_checked,
-)
+from formulareg.diagnostics.checks.verdicts import Check, Label, not_checked
 from formulareg.diagnostics.mixed_rows import Level
 
 _MOST_WORK, _FEWEST_TRIED = 4e6, 4  # rows × slopes
@@ -44,27 +35,22 @@ def _judged(scorer: Scorer, suspects: Iterator[_Suspect], sound: str, none: str)
     if not tests:
         return not_checked(none)
     p, size, finding, remedy = min(tests)
-    p, size = min(p * len(tests), 1.0), -size
-    verdict = grade(size, LIMITS, p)
-    if verdict == OK:
-        return Check(size, MEASURE, p, OK, sound)
-    if verdict == SLIGHT:
-        return Check(size, MEASURE, p, verdict, f"{finding}, but too little to matter.")
+    check = Check.graded(-size, LIMITS, MEASURE, min(p * len(tests), 1.0))
     harm = ". The model leaves that out, so standard errors and p-values may be wrong."
-    return Check(
-        size, MEASURE, p, verdict, finding + (MAY_BE_CHANCE if verdict == UNCLEAR else harm), remedy
-    )
+    return check.worded(sound, finding, ", but too little to matter.", harm, covariance=remedy)
 
 
-def random_slopes(residuals: MixedResiduals, scorer: Scorer, label: Label) -> Check:
+def random_slopes(residuals: MixedResiduals, label: Label) -> Check:
+    scorer = residuals.scorer
     wanted = [
         (level, own)
         for level in residuals.rows.levels
-        for own, _ in residuals.varying(level)
+        for own in residuals.varying(level)
         if _may_vary(residuals, level, own)
     ]
     most = max(int(_MOST_WORK / residuals.count), _FEWEST_TRIED)
     sound = "There is no clear sign of a slope that varies between groups and has no random effect."
+    sound += residuals.untried
     if len(wanted) > most:
         sound += f" At this size only the first {most} of {len(wanted)} were tried."
     suspects = (_slope(scorer, *pair, label) for pair in wanted[:most])
@@ -95,7 +81,7 @@ def _slope(scorer: Scorer, level: Level, own: Regressor, label: Label) -> _Suspe
     return _Suspect(scorer.of_effects(level.by_group(values[None])), finding, remedy)
 
 
-def independence(residuals: MixedResiduals, scorer: Scorer, label: Label) -> Check:
+def independence_within(residuals: MixedResiduals, label: Label) -> Check:
     """Within the units, or the smallest groups."""
     repeated, level = residuals.fit.data.roles.repeated, residuals.rows.levels[0]
     if repeated is not None and repeated.structure == "unstructured":
@@ -108,20 +94,25 @@ def independence(residuals: MixedResiduals, scorer: Scorer, label: Label) -> Che
         f"Within each {unit}, along {order}, there is no clear sign of a correlation that the "
         "model misses. Links between groups were not tested."
     )
-    suspects = (_of_structure if repeated else _of_neighbours)(residuals, scorer, unit, order)
+    suspects = (_of_structure if repeated else _of_neighbours)(residuals, unit, order)
     none = f"Each {unit} has too few rows to show a correlation that the model does not fit."
-    return _judged(scorer, suspects, sound, none)
+    return _judged(residuals.scorer, suspects, sound, none)
 
 
-def _neighbours(unit: str, order: str) -> tuple[str, str]:
-    start = f"Within each {unit}, errors that are neighbours in {order} are"
-    return f"{start} more alike than the model says", f"{start} less alike than the model says"
+def _neighbours(part: Part, unit: str, order: str, remedy: str) -> _Suspect:
+    start, end = (
+        f"Within each {unit}, errors that are neighbours in {order} are",
+        "than the model says",
+    )
+    return _Suspect(part, f"{start} more alike {end}", remedy, f"{start} less alike {end}")
 
 
-def _of_structure(
-    residuals: MixedResiduals, scorer: Scorer, unit: str, order: str
-) -> Iterator[_Suspect]:
-    visits, repeated = residuals.rows.visits, residuals.fit.data.roles.repeated
+def _of_structure(residuals: MixedResiduals, unit: str, order: str) -> Iterator[_Suspect]:
+    visits, repeated, scorer = (
+        residuals.rows.visits,
+        residuals.fit.data.roles.repeated,
+        residuals.scorer,
+    )
     assert visits is not None and repeated is not None
     call = f'repeated=Repeated("{visits.unit}", "{visits.time}"'
     level = next(own for own in residuals.rows.levels if own.columns == (visits.unit,))
@@ -130,30 +121,23 @@ def _of_structure(
     if not is_short:
         group = as_code(residuals.fit, visits.unit)
         remedy = f'Use {call}, "ar1") with (1 | {group}) in the formula, or a random slope.'
+    ones, start = level.by_group(residuals.rows.spreads[None]), f"Within each {unit},"
     if repeated.structure == "exchangeable":
-        part, (more, less) = (
-            scorer.of_errors(visits.within(1.0 * (visits.lags == 1))),
-            _neighbours(unit, order),
+        yield _neighbours(
+            scorer.of_errors(visits.within(1.0 * (visits.lags == 1))), unit, order, remedy
         )
-        yield _Suspect(part, more, remedy, less)
     else:
-        start = f"Within each {unit}, the correlation fades along {order}"
-
-        part = scorer.of_effects(level.by_group(residuals.rows.spreads[None]))
-        yield _Suspect(
-            part, f"{start} more slowly than AR(1) says", remedy, f"{start} faster than AR(1) says"
-        )
+        slower = f"{start} the correlation fades along {order} more slowly than AR(1) says"
+        faster = f"{start} the correlation fades along {order} faster than AR(1) says"
+        yield _Suspect(scorer.of_effects(ones), slower, remedy, faster)
     # Courses that fan out raise the late visits' variances and correlations together.
     times = (visits.visits - visits.visits.mean()) * residuals.rows.spreads
-    start = f"Within each {unit}, variances and correlations"
-    ones = level.by_group(residuals.rows.spreads[None])
     part = scorer.of_effects(level.by_group(times[None]), ones)
+    start += " variances and correlations"
     yield _Suspect(part, f"{start} grow along {order}", remedy, f"{start} shrink along {order}")
 
 
-def _of_neighbours(
-    residuals: MixedResiduals, scorer: Scorer, unit: str, order: str
-) -> Iterator[_Suspect]:
+def _of_neighbours(residuals: MixedResiduals, unit: str, order: str) -> Iterator[_Suspect]:
     schedule, level = residuals.schedule, residuals.rows.levels[0]
     rows = np.lexsort((schedule.visits if schedule else np.arange(residuals.count), level.codes))
     is_pair = np.diff(level.codes[rows]) == 0
@@ -164,5 +148,4 @@ def _of_neighbours(
         remedy = "If random slopes are not the cause, add "
     name = level.name if len(level.columns) == 1 else "unit"
     remedy += f'repeated=Repeated("{name}", "{schedule.time if schedule else "visit"}", "ar1").'
-    more, less = _neighbours(unit, order)
-    yield _Suspect(scorer.of_errors(links + links.T), more, remedy, less)
+    yield _neighbours(residuals.scorer.of_errors(links + links.T), unit, order, remedy)

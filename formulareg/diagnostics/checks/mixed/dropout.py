@@ -6,16 +6,7 @@ import numpy as np
 from scipy import special
 
 from formulareg.diagnostics.checks.mixed.residuals import MixedResiduals
-from formulareg.diagnostics.checks.verdicts import (
-    ALLOWED,
-    MAY_BE_CHANCE,
-    OK,
-    UNCLEAR,
-    Check,
-    Label,
-    grade,
-    not_checked,
-)
+from formulareg.diagnostics.checks.verdicts import ALLOWED, Check, Label, grade, not_checked
 from formulareg.diagnostics.visit_rows import VisitRows
 
 _FEWEST_LEAVERS = 10
@@ -39,12 +30,11 @@ def dropout(residuals: MixedResiduals, schedule: VisitRows, label: Label) -> Che
         return not_checked(f"{finding}: too few to compare." if count else f"No {unit} left early.")
     gap = float(left @ errors / (left @ left))
     p = float(2 * special.ndtr(-abs(gap) * math.sqrt(left @ left)))
-    verdict = grade(abs(gap), (0, 0), p)
-    if verdict == OK:
-        finding += ". There is no clear sign that their earlier outcomes differed."
-        return Check(gap, _MEASURE, p, OK, finding + _UNSEEN)
-    finding += f", and their last outcomes were {'higher' if gap > 0 else 'lower'} than the others'"
-    if verdict == UNCLEAR:
-        return Check(gap, _MEASURE, p, verdict, finding + MAY_BE_CHANCE + _UNSEEN)
-    finding += ". This fit allows for that if its covariance is right; least squares does not."
-    return Check(gap, _MEASURE, p, ALLOWED, finding + _UNSEEN)
+    side = "higher" if gap > 0 else "lower"
+    check = Check(gap, _MEASURE, p, grade(abs(gap), (0, 0), p))
+    check = check.worded(
+        f"{finding}. There is no clear sign that their earlier outcomes differed.",
+        f"{finding}, and their last outcomes were {side} than the others'",
+        harm=". This fit allows for that if its covariance is right; least squares does not.",
+    )
+    return check.saying(check.finding + _UNSEEN, ALLOWED if check.is_flagged else "")

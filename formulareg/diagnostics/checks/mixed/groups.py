@@ -18,11 +18,8 @@ from formulareg.diagnostics.checks.tails import (
 from formulareg.diagnostics.checks.verdicts import (
     CAUTION,
     EVIDENCE,
-    MAY_BE_CHANCE,
     OK,
     PROBLEM,
-    SLIGHT,
-    UNCLEAR,
     Check,
     Label,
     grade,
@@ -82,14 +79,11 @@ def group_effects(fit: Estimate, label: Label, discreet: bool) -> Check:
     found = far if far.p * tried < EVIDENCE else found
     p = min(found.p * tried, 1.0)
     verdict = grade(found.statistic, (0 if found is far else SHAPE_LIMITS[0], math.inf), p)
-    if verdict == OK:
-        if max(own.df for own in effects.values()) < _FEWEST_FOR_OK:
-            return not_checked("There are too few groups to show any but a gross fault.")
-        finding = "The groups' effects show no clear departure from a bell curve, and no outlier."
-        return replace(far, p=p, verdict=OK, finding=finding, remedy="")
-    ending = {UNCLEAR: MAY_BE_CHANCE, SLIGHT: ", but only slightly."}.get(verdict, ".")
-    remedy = found.remedy * (verdict != SLIGHT)
-    return replace(found, p=p, verdict=verdict, finding=found.finding + ending, remedy=remedy)
+    if verdict == OK and max(own.df for own in effects.values()) < _FEWEST_FOR_OK:
+        return not_checked("There are too few groups to show any but a gross fault.")
+    check = replace(far if verdict == OK else found, p=p, verdict=verdict)
+    sound = "The groups' effects show no clear departure from a bell curve, and no outlier."
+    return check.worded(sound, found.finding, ", but only slightly.", **found.remedies)
 
 
 def _farthest(fit: Estimate, own: Effects, label: Label, discreet: bool) -> Check:
@@ -107,7 +101,7 @@ def _farthest(fit: Estimate, own: Effects, label: Label, discreet: bool) -> Chec
     finding = f"The {effect_name(own, label)} of {name} lies far {side} those of the others"
     remedy = "Look for what sets that group apart. sensitivity() shows the fit without it."
     p = float(2 * count * special.stdtr(own.df - 1, -t))
-    return Check(t, "largest studentised group effect", p, "", finding, remedy)
+    return Check(t, "largest studentised group effect", p, "").saying(finding, data=remedy)
 
 
 def _shape(own: Effects, label: Label) -> Check:
@@ -125,7 +119,7 @@ def _shape(own: Effects, label: Label) -> Check:
     )
     p = doornik_hansen(skewness, kurtosis, min(round(own.df) + 1, len(values)))
     measure = "√(skewness² + excess kurtosis² / 4) of the groups' effects"
-    return Check(math.hypot(skewness, kurtosis / 2), measure, p, "", finding, remedy)
+    return Check(math.hypot(skewness, kurtosis / 2), measure, p, "").saying(finding, formula=remedy)
 
 
 def effect_name(own: Effects, label: Label) -> str:
@@ -151,4 +145,4 @@ def few_groups(fit: Estimate, label: Label) -> Check:
     else:
         finding += ", which is enough to estimate how they vary"
         finding += "." if count >= _FEW_FOR_ML else ", though roughly."
-    return Check(count, "fewest groups", math.nan, verdict, finding, remedy)
+    return Check(count, "fewest groups", math.nan, verdict).saying(finding, model=remedy)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics.checks.advice import as_code
+from formulareg.diagnostics.checks.mixed.score import Scorer
 from formulareg.diagnostics.checks.residuals import Residuals
 from formulareg.diagnostics.mixed_rows import Level, mixed_rows
 from formulareg.diagnostics.visit_rows import VisitRows
@@ -63,6 +64,11 @@ class MixedResiduals(Residuals):
         return [self.rows.effects_of(level)] if level.count >= _ENOUGH_CLUSTERS else []
 
     @cached_property
+    def scorer(self) -> Scorer:
+        repeated = self.fit.data.roles.repeated
+        return Scorer(self.rows, repeated.structure if repeated else None)
+
+    @cached_property
     def variables(self) -> list[Regressor]:
         """The numeric predictors, and the levels of small factors."""
         fit, found = self.fit, []
@@ -84,13 +90,19 @@ class MixedResiduals(Residuals):
                         found.append(Regressor(source, as_code(fit, source), values, sources))
         return found
 
-    def varying(self, level: Level) -> Iterator[tuple[Regressor, Floats]]:
-        """The predictors that vary within the groups, each less its groups' means."""
+    @property
+    def untried(self) -> str:
+        """A sentence on the factors that `variables` leaves out, if there are any."""
+        is_any = any(len(levels) > _MOST_LEVELS for levels in self.fit.spec.levels.values())
+        return f" Factors of over {_MOST_LEVELS} levels were not tried level by level." * is_any
+
+    def varying(self, level: Level) -> Iterator[Regressor]:
+        """The predictors that vary within the groups."""
         for own in self.variables:
             values = (own.values - own.values.mean()) / (own.values.std() or 1.0)
             within = values - level.means(values)
             if within.std() > _CONSTANT and own.sources.isdisjoint(level.columns):
-                yield own, within
+                yield own
 
     @cached_property
     def schedule(self) -> VisitRows | None:
@@ -99,7 +111,7 @@ class MixedResiduals(Residuals):
             return self.rows.visits
         level = self.rows.levels[0]
         most = min(np.bincount(level.codes).max(), _MOST_VISITS)
-        for own, _ in self.varying(level):
+        for own in self.varying(level):
             if not own.levels and len(np.unique(own.values[self.pilot])) <= most:
                 values, visits = np.unique(own.values, return_inverse=True)
                 if len(values) <= most and pd.Index(level.codes * most + visits).is_unique:
