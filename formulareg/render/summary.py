@@ -6,6 +6,7 @@ from itertools import combinations, compress
 
 import numpy as np
 
+from formulareg.arrays import Mask
 from formulareg.design.contrasts import spoken
 from formulareg.errors import NotAvailableError, counted, listing
 from formulareg.estimate import Estimate
@@ -16,18 +17,18 @@ from formulareg.render.document import Block, Document, Facts, Table
 from formulareg.render.numbers import count, decimals, significant
 from formulareg.render.wording import Wording
 
-MOST_DROPPED = 25
+_MOST_DROPPED = 25
 
 
 def summary(fit: Estimate, alpha: float = 0.05) -> Document:
     """How the model was fitted, its coefficients, its measures of fit, and any cautions."""
-    table = coefficient_table(fit, alpha)
-    if note := dropped_note(fit):
-        table = Table(table.header, list(compress(table.rows, ~coefficients.is_dropped(fit))))
+    columns = coefficient_columns(fit, alpha)
+    rows = list(zip(fit.names, *columns.values()))
+    table = Table(["", *columns], list(compress(rows, is_listed(fit))))
     blocks: list[Block] = [
         Facts(setting(fit)),
         table,
-        *note,
+        *dropped_note(fit),
         *ratio_tables(fit, alpha),
         *other_table(fit, alpha),
         *instruments.tables(Wording(fit), is_raw=True),
@@ -61,6 +62,13 @@ def strength(fit: Estimate) -> str:
     return f"{fit.lasso or fit.ridge:.6g}" + f", chosen by {how} cross-validation" * bool(how)
 
 
+def penalty(fit: Estimate) -> list[tuple[str, str]]:
+    facts = [("Objective", fit.method.objective)] * fit.is_penalised
+    if fit.strengths:
+        facts.append(("λ", f"{strength(fit)}; {count(fit.rank)} effective df"))
+    return facts
+
+
 def weights(fit: Estimate, name: str) -> str:
     """The kind of weights in use, since the same column gives other errors under each."""
     has_sigma = fit.distribution is None or fit.distribution.family.sigma is not None
@@ -88,10 +96,7 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
             f"{effect.name} ({counted(len(effect.levels), 'level')})" for effect in fit.effects
         )
         facts.append(("Absorbed", ", ".join(sizes)))
-    if fit.is_penalised:
-        facts.append(("Objective", fit.method.objective))
-    if fit.strengths:
-        facts.append(("λ", f"{strength(fit)}; {count(fit.rank)} effective df"))
+    facts += penalty(fit)
     if fit.lasso:
         slopes = len(fit.spec.names) - fit.spec.recipe.intercept
         kept = slopes - coefficients.is_dropped(fit).sum()
@@ -109,31 +114,35 @@ def setting(fit: Estimate) -> list[tuple[str, str]]:
     return facts
 
 
-def coefficient_table(fit: Estimate, alpha: float = 0.05) -> Table:
-    """A penalised fit has no intervals or tests, so those columns are left out."""
-    header, columns = ["", "Estimate"], [map(significant, coefficients.estimates(fit))]
+def coefficient_columns(fit: Estimate, alpha: float = 0.05) -> dict[str, list[str]]:
+    """By heading. A penalised fit has no intervals or tests, so those columns are left out."""
+    lost, estimates = aliasing.absences(fit), map(significant, coefficients.estimates(fit))
+    columns = {"Estimate": list(map(lost.get, fit.names, estimates))}
     if fit.has_errors:
-        header.append("Std. error")
-        columns.append(map(significant, coefficients.errors(fit)))
+        columns["Std. error"] = list(map(significant, coefficients.errors(fit)))
     if not fit.is_penalised:
-        lower, upper = coefficients.intervals(fit, alpha).T
-        level = f"{100 * (1 - alpha):g}%"
-        header += [f"{level} from", "to", "z" if uses_z(fit) else "t", "p"]
-        columns += [map(significant, lower), map(significant, upper)]
-        columns.append(map(_t_value, coefficients.t_values(fit)))
-        columns.append(map(numbers.p_value, coefficients.p_values(fit)))
+        for title, ends in zip(_limits(alpha), coefficients.intervals(fit, alpha).T):
+            columns[title] = list(map(significant, ends))
+        columns["z" if uses_z(fit) else "t"] = list(map(_t_value, coefficients.t_values(fit)))
+        columns["p"] = list(map(numbers.p_value, coefficients.p_values(fit)))
     if fit.covariance.satterthwaite:
-        header.append("df")
-        columns.append(map(degrees, coefficients.degrees_of_freedom(fit)))
-    lost = aliasing.absences(fit)
-    rows = [[name, lost.get(name, own), *rest] for name, own, *rest in zip(fit.names, *columns)]
-    return Table(header, rows)
+        columns["df"] = list(map(degrees, coefficients.degrees_of_freedom(fit)))
+    return columns
+
+
+def _limits(alpha: float) -> list[str]:
+    return [f"{100 * (1 - alpha):g}% from", "to"]
+
+
+def is_listed(fit: Estimate) -> Mask:
+    """Which coefficients a table has. The lasso's zeros are left out if there are many."""
+    is_dropped = coefficients.is_dropped(fit)
+    return ~is_dropped | (is_dropped.sum() <= _MOST_DROPPED)
 
 
 def dropped_note(fit: Estimate) -> list[str]:
-    """If there are too many zeros for a table to list."""
-    dropped = coefficients.is_dropped(fit).sum()
-    return [f"The table leaves out the {dropped:,} dropped columns."] * int(dropped > MOST_DROPPED)
+    dropped = np.count_nonzero(~is_listed(fit))
+    return [f"The table leaves out the {dropped:,} dropped columns."] * bool(dropped)
 
 
 def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
@@ -147,7 +156,7 @@ def ratio_tables(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     for name in filter(None, kinds):
         table, width = ratios.table(fit, kinds[name], alpha), 1 if fit.is_penalised else 3
         names = list(table.index)
-        header += [name.capitalize(), f"{100 * (1 - alpha):g}% from", "to"][:width]
+        header += [name.capitalize(), *_limits(alpha)][:width]
         columns += zip(*(numbers.rounded_ratio(*row[:3])[:width] for row in table.to_numpy()))
     return [Table(header, list(map(list, zip(names, *columns))))] * bool(columns and names)
 
@@ -156,14 +165,14 @@ def other_table(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     """The parameters that are not coefficients. Visits' correlations have a table of their own."""
     if not (fit.each[0].mixed or (fit.distribution and fit.distribution.parameters)):
         return []
-    header = ["", "Estimate", "Std. error", f"{100 * (1 - alpha):g}% from", "to"]
-    table = other_parameters.table(fit, alpha).iloc[:, : 2 if fit.is_penalised else 4]
+    header = ["", "Estimate", "Std. error", *_limits(alpha) * (not fit.is_penalised)]
+    table = other_parameters.table(fit, alpha).iloc[:, : len(header) - 1]
     rows = [[name, *map(significant, values)] for name, *values in table.itertuples()]
     repeated, visits = fit.data.roles.repeated, fit.mixed and fit.mixed.visits
     if not (
         repeated and visits and repeated.structure == "unstructured" and len(visits.labels) > 2
     ):
-        return [Table(header[: 1 + table.shape[1]], rows)]
+        return [Table(header, rows)]
     from formulareg.inference.variation import visit_correlations
 
     labels, values = visits.labels.tolist(), visit_correlations(fit).to_numpy()
@@ -200,12 +209,10 @@ def _least_squares_facts(fit: Estimate) -> list[tuple[str, str]]:
         shares.append(f"within {numbers.share(statistics.rsquared_within(fit))}")
     if not fit.data.has_constant:
         shares.append("about zero, with no constant")
-    return [("σ²", variance), ("R²", "; ".join(shares)), *_model_test(fit)]
+    return [("σ²", variance), ("R²", "; ".join(shares))]
 
 
 def _model_test(fit: Estimate) -> list[tuple[str, str]]:
-    if fit.is_penalised:
-        return []
     test = statistics.model_test(fit)
     if not math.isnan(test.fvalue):
         slopes, p = f"{test.df_num:,}", numbers.p_phrase(test.pvalue)
@@ -224,22 +231,18 @@ def _pooling_facts(fit: Estimate) -> list[tuple[str, str]]:
 
     shares = np.nan_to_num(missing_shares(fit))[fit.shown]
     text = f"at most {shares.max():.0%} of a coefficient's variance ({fit.names[shares.argmax()]})"
-    facts = [("From imputing", text)]
-    return (
-        [("R²", numbers.share(statistics.rsquared(fit))), *facts] if fit.each[0].squares else facts
-    )
+    facts = [("R²", numbers.share(statistics.rsquared(fit)))] if fit.each[0].squares else []
+    return [*facts, ("From imputing", text)]
 
 
 def fit_facts(fit: Estimate) -> list[tuple[str, str]]:
     """The measures of fit that its loss has. The verification comes last."""
     facts = _least_squares_facts(fit) if fit.squares else []
-    if fit.describes_mean and not fit.squares:
-        facts = _model_test(fit)
     if fit.covariance.identification is not None:
-        sigma, share = statistics.sigma2(fit) ** 0.5, statistics.rsquared(fit)
-        facts.insert(
-            0, ("σ", f"{significant(sigma)} on {count(fit.df_resid)} df; R² {numbers.share(share)}")
-        )
+        sigma, share = significant(statistics.sigma2(fit) ** 0.5), statistics.rsquared(fit)
+        facts.append(("σ", f"{sigma} on {count(fit.df_resid)} df; R² {numbers.share(share)}"))
+    if fit.describes_mean and not fit.is_penalised:
+        facts += _model_test(fit)
     if fit.imputations:
         facts += _pooling_facts(fit)
     if fit.scale is not None:

@@ -100,9 +100,8 @@ class Wording:
     @classmethod
     def checked(cls, fit: Estimate, labels: Any, units: Any, *others: Estimate) -> "Wording":
         known = [name for own in (fit, *others) for name in names_in(own)]
-        return cls(
-            fit, checked_words("labels", labels, known), checked_words("units", units, known)
-        )
+        labels, units = checked_words("labels", labels, known), checked_words("units", units, known)
+        return cls(fit, labels, units)
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -176,6 +175,14 @@ class Wording:
     def group(self, name: str, value: Any) -> str:
         """A word speaks for itself in a legend, and a number does not."""
         return f"{self.label(name)} = " * (not isinstance(value, str)) + self.value(name, value)
+
+    def cells(self, name: str | None, values: Sequence[Any]) -> list[list[str]]:
+        """For each group, the cell that names it. Without groups a table has no such column."""
+        return [[self.value(name, own)] if name else [] for own in values]
+
+    def groups(self, name: str | None, values: Sequence[Any]) -> list[str]:
+        """For a legend, if there are groups."""
+        return [self.group(name, own) for own in values] if name else []
 
     def members(self, columns: Sequence[str]) -> str:
         """'patients', or 'levels of ward_code'."""
@@ -255,6 +262,11 @@ class Wording:
             return f"the {self.centre} of {label}"
         centre = f"{self.centre} " * (self.centre not in said)
         return f"{centre}{'underlying ' * (self.outcome.kind == 'bounded')}{label}"
+
+    @property
+    def error_kind(self) -> str:
+        """'clustered (CR1) by company (12)'."""
+        return relabelled(self.fit.covariance.description, self.fit.data.roles.cluster, self.label)
 
     @property
     def errors(self) -> str:

@@ -497,3 +497,10 @@ def test_the_index_stays_out_of_the_report(df, tmp_path):
 def test_a_name_that_promises_another_format_is_refused(df, tmp_path):
     with pytest.raises(FormulaRegError, match="print that from a browser"):
         fit("y ~ x", df).report(tmp_path / "report.pdf")
+
+
+def test_the_methods_name_the_instruments_in_the_readers_words(write, df):
+    data = df.assign(near=df.x + df.z, far=df.x - df.w)
+    result = fit("y ~ x + g", data, instruments="x ~ near + far")
+    source = write(result, labels={"x": "schooling", "near": "distance", "far": "fees"})
+    assert "We instrumented schooling with distance and fees." in section(source, "methods")

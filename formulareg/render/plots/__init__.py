@@ -68,11 +68,9 @@ def plot(fit: Estimate, kind: str, ax: Any = None, **options: Any) -> Figure:
         kind = _ALIASES.get(kind, kind)
     check_choice("kind", kind, KINDS)
     known = [*list(inspect.signature(KINDS[kind]).parameters)[1:], "labels", "units"]
-    for name in options:
-        if name not in known:
-            raise FormulaRegError(
-                f"plot({kind!r}) has no option {name}=. {suggestion(name, known)}"
-            )
+    if unknown := [name for name in options if name not in known]:
+        hint = suggestion(unknown[0], known)
+        raise FormulaRegError(f"plot({kind!r}) has no option {unknown[0]}=. {hint}")
     words = Wording.checked(fit, options.pop("labels", None), options.pop("units", None))
     panels = KINDS[kind](words, **options)
     if not panels:
@@ -82,9 +80,7 @@ def plot(fit: Estimate, kind: str, ax: Any = None, **options: Any) -> Figure:
 
 def draw(panels: list[Panel], ax: Any) -> Figure:
     """On the given axes, or else on a new figure."""
-    axes = _new_axes(panels) if ax is None else list(np.ravel(ax))
-    if not axes or not all(isinstance(own, Axes) for own in axes):
-        raise FormulaRegError("ax= takes matplotlib Axes, such as those from plt.subplots().")
+    axes = _new_axes(panels) if ax is None else given_axes(ax)
     for each, own in zip(panels, axes):
         each.draw(own)
         pad = 6 + 72 * panel.legend_height(panel.legend_names(own))  # points
@@ -92,6 +88,13 @@ def draw(panels: list[Panel], ax: Any) -> Figure:
         own.set_title(panel.shortened(each.title, 44), pad=pad, weight="bold", **style)
     figure: Figure = axes[0].figure.figure  # the whole figure, if the axes are in a subfigure
     return figure
+
+
+def given_axes(ax: Any) -> list[Axes]:
+    axes = list(np.ravel(ax))
+    if not axes or not all(isinstance(own, Axes) for own in axes):
+        raise FormulaRegError("ax= takes matplotlib Axes, such as those from plt.subplots().")
+    return axes
 
 
 def _new_axes(panels: list[Panel]) -> list[Axes]:

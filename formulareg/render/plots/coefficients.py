@@ -86,8 +86,7 @@ def forest(
         if ratio:
             panel.as_powers(ax.xaxis, math.e)
         panel.name_rows(ax, names)
-        if titles:
-            panel.legend(ax, marks, titles)
+        panel.legend(ax, marks, titles)
 
     note = "Bars are 95% confidence intervals. " * bool(np.isfinite(limits[:, 1]).any())
     if note and adjust and curves.families(models[0].fit).max() > 2:
@@ -146,7 +145,6 @@ def inflation_panel(factors: Sequence[tuple[str, float]], note: str = "") -> Pan
         panel.name_rows(ax, names)
 
     description = f"Variance inflation is largest for {names[0]}: {plain_number(shown.max(), 3)}."
-    note = (
-        f"The {len(shown)} largest of {len(factors):,} terms. " * (len(shown) < len(factors)) + note
-    )
+    if len(shown) < len(factors):
+        note = f"The {len(shown)} largest of {len(factors):,} terms. {note}"
     return Panel("Variance inflation", description, draw, note.strip(), panel.rows_height(names))

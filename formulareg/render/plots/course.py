@@ -55,9 +55,8 @@ def event_study_panels(words: Wording, time: str | None = None) -> list[Panel]:
         axis.frame(ax, f"difference in {words.linked}")
         panel.legend(ax, marks, [key, f"reference: {words.visit(reference)}"])
 
-    description = (
-        f"Each period's coefficient, against {words.label(column)} {words.visit(reference)}."
-    )
+    base = f"{words.label(column)} {words.visit(reference)}"
+    description = f"Each period's coefficient, against {base}."
     note = (
         "The hollow marker is the reference period, which is zero by construction. Intervals are "
         "95% and for one period at a time. Estimates far from zero before the event cast doubt on "
@@ -104,7 +103,7 @@ class _TimeAxis:
         return marks
 
 
-def _limits_note(found: Course) -> str:
+def _limits(found: Course) -> str:
     shape = "Bars" if len(found.times) <= _MOST_MARKED else "Bands"
     return f"{shape} are 95% confidence intervals."
 
@@ -118,20 +117,17 @@ def course_panel(words: Wording, found: Course) -> Panel:
     if not np.isfinite(found.means[0]).any():
         raise NotAvailableError(f"the course over {found.time} cannot be estimated: see `aliased`.")
     axis = _TimeAxis(words, found.time, found.times)
-    names = [words.group(found.arm, arm) for arm in found.arms] if found.arm else []
+    names = words.groups(found.arm, found.arms)
 
     def draw(ax: Axes) -> None:
         marks = axis.draw(ax, found.means, range(len(found.arms)), _is_joined(found))
         axis.frame(ax, outcome_axis(words))
         mark_outcome(words, ax.yaxis)
-        if names:
-            panel.legend(ax, marks, names)
+        panel.legend(ax, marks, names)
 
     title = f"Fitted {words.label(words.outcome.name)} by {words.label(found.time)}"
     title += f" and {words.label(found.arm)}" if found.arm else ""
-    note = (
-        f"The model's estimates, not plain averages of those who were seen. {_limits_note(found)}"
-    )
+    note = f"The model's estimates, not plain averages of those who were seen. {_limits(found)}"
     if found.curve.averaged:
         note += f" Values are {words.averaged(found.curve)}."
     return Panel(title, f"{title}.", draw, note, HEIGHT + panel.legend_height(names))
@@ -139,7 +135,6 @@ def course_panel(words: Wording, found: Course) -> Panel:
 
 def difference_panel(words: Wording, found: Course) -> Panel:
     """Each arm against the reference, at each time."""
-    assert found.arm is not None
     axis, names = _TimeAxis(words, found.time, found.times), comparisons(words, found)
     limits = words.outcome.change(found.differences[:3])
 
@@ -150,7 +145,7 @@ def difference_panel(words: Wording, found: Course) -> Panel:
         panel.legend(ax, marks, names)
 
     title = f"Difference in {words.label(words.outcome.name)} by {words.label(found.time)}"
-    note = f"{_limits_note(found)} One that crosses zero leaves the direction uncertain."
+    note = f"{_limits(found)} One that crosses zero leaves the direction uncertain."
     note += f" They {TUKEY}." * (len(found.arms) > 2)
     note += " The formula holds the difference the same at all times." * (not found.diverges)
     return Panel(title, f"{title}.", draw, note, HEIGHT + panel.legend_height(names))
@@ -158,7 +153,7 @@ def difference_panel(words: Wording, found: Course) -> Panel:
 
 def comparisons(words: Wording, found: Course) -> list[str]:
     """Each other arm against the base, in words."""
-    names = [words.group(str(found.arm), arm) for arm in found.arms]
+    names = words.groups(found.arm, found.arms)
     return [words.versus(names[place], names[found.base]) for place in found.others]
 
 
@@ -170,15 +165,14 @@ def dropout_panels(words: Wording, by: str | None = None) -> list[Panel]:
 def attendance_panels(words: Wording, found: Attendance) -> list[Panel]:
     """As `dropout_panels`, for counts that are at hand."""
     axis, who = _TimeAxis(words, found.time, found.schedule.visits), words.members(found.unit)
-    names = [words.group(found.arm, arm) for arm in found.arms] if found.arm else []
+    names = words.groups(found.arm, found.arms)
 
     def draw(ax: Axes) -> None:
         shares = 100 * found.seen / found.units[:, None]
         marks = axis.draw(ax, shares[None], range(len(shares)), found.schedule.is_ordered)
         ax.set_ylim(0, 104)
         axis.frame(ax, "share seen (%)")
-        if names:
-            panel.legend(ax, marks, [f"{n} ({own:,})" for n, own in zip(names, found.units)])
+        panel.legend(ax, marks, [f"{n} ({own:,})" for n, own in zip(names, found.units)])
 
     title = f"{capitalised(who)} seen at each visit"
     panels = [Panel(title, f"{title}, as a share.", draw, "", HEIGHT + panel.legend_height(names))]

@@ -1,6 +1,7 @@
 """The fit over the data: effect curves, adjusted means, and observed against fitted."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from formulareg.inference import curves, findings, variables
 from formulareg.inference.curves import Curve
 from formulareg.inference.measures import Fitted
 from formulareg.inference.outcome import follow_up
+from formulareg.render import optional
 from formulareg.render.numbers import plain_number
 from formulareg.render.plots import outcomes, panel, points
 from formulareg.render.plots.panel import BLUE, GREY, HEIGHT, Panel
@@ -31,11 +33,9 @@ def fit_panels(words: Wording) -> list[Panel]:
         return outcomes.survival_panels(words)
     if 1 <= len(names) <= 2:
         name = min(names, key=lambda name: variables.levels_of(fit, name) is not None)
-        try:
+        with suppress(NotAvailableError):
             if curves.stands_alone(fit, curve := curves.curve_of(fit, name)):
                 return [effect_panel(words, Fitted(fit, curve))]
-        except NotAvailableError:
-            pass
     return [observed_panel(words)]
 
 
@@ -76,7 +76,7 @@ def effect_panels(
 
     `by` gives a curve for each value of another variable: its name, or {name: values}.
     """
-    fit, panels, split = words.fit, [], by is None or curves.groups_of(words.fit, by)
+    fit, split = words.fit, by is None or curves.groups_of(words.fit, by)
 
     def of(name: str) -> Panel:
         if isinstance(split, tuple) and split[0] == name:
@@ -87,12 +87,7 @@ def effect_panels(
         return list(map(of, variables.chosen(fit, variable)))
     names = variables.kept(fit) or variables.predictors(fit)
     others = [name for name in names if split is True or name != split[0]]
-    for name in others[:MOST_EFFECTS]:
-        try:
-            panels.append(of(name))
-        except NotAvailableError:
-            continue
-    if not panels:
+    if not (panels := [own for name in others[:MOST_EFFECTS] if (own := optional(of, name))]):
         raise NotAvailableError("the model has no predictor whose effect can be drawn.")
     return panels
 
@@ -104,24 +99,32 @@ def effect_panel(words: Wording, fitted: Fitted) -> Panel:
     if not np.isfinite(limits[0]).any():
         raise NotAvailableError(f"the effect of {curve.name} cannot be estimated: see `aliased`.")
     dots = _dots(words, curve, limits[0])
-    groups = [words.group(curve.by, group) for group in curve.groups] if curve.by else []
+    groups = words.groups(curve.by, curve.groups)
     subject = f"{words.noun} of " * (words.noun in ("risk", "rate"))
     title = f"Fitted {subject}{words.label(words.outcome.name)} by {name}"
     title += f" and {words.label(curve.by)}" if curve.by else ""
-    low, high = words.outcome.level(np.array([np.nanmin(limits[0]), np.nanmax(limits[0])]))
+    ends = words.outcome.level(np.array([np.nanmin(limits[0]), np.nanmax(limits[0])]))
+    low, high = (plain_number(end, 3) for end in ends)
     description = f"{title}."
     if not words.is_date(words.outcome.name):
         percent = "%" * (words.outcome.scale == "share")
-        description += (
-            f" It ranges from {plain_number(low, 3)} to {plain_number(high, 3)}{percent}."
-        )
+        description += f" It ranges from {low} to {high}{percent}."
     make = _levels if curve.is_factor else _curves
     draw, note, height = make(words, curve, _drawn(words, limits), dots, groups)
-    if np.nanmax(limits[0]) > (longest := follow_up(fit)):
-        draw = _with_follow_up(draw, float(_drawn(words, np.array(longest))), curve.is_factor)
+    is_late = np.nanmax(limits[0]) > (longest := follow_up(fit))
+
+    def marked(ax: Axes) -> None:
+        line = ax.axvline if curve.is_factor else ax.axhline
+        line(float(_drawn(words, np.array(longest))), color=GREY, linewidth=0.8)
+        draw(ax)
+
+    if is_late:
         note += " Past the grey line, the longest follow-up, a median is an extrapolation."
-    height += panel.legend_height(groups)
-    return Panel(title, description, draw, note + _conditions(words, fitted.taken, dots), height)
+    note, height = (
+        note + _conditions(words, fitted.taken, dots),
+        height + panel.legend_height(groups),
+    )
+    return Panel(title, description, marked if is_late else draw, note, height)
 
 
 def _dots(words: Wording, curve: Curve, fitted: Floats) -> _Dots:
@@ -142,16 +145,6 @@ def _drawn(words: Wording, values: Floats) -> Floats:
     if words.outcome.is_multiplicative:
         return np.log(np.where(values > 0, values, np.nan))
     return 100 * values if words.outcome.scale == "share" else values
-
-
-def _with_follow_up(
-    draw: Callable[[Axes], None], place: float, is_upright: bool
-) -> Callable[[Axes], None]:
-    def marked(ax: Axes) -> None:
-        (ax.axvline if is_upright else ax.axhline)(place, color=GREY, linewidth=0.8)
-        draw(ax)
-
-    return marked
 
 
 def _conditions(words: Wording, curve: Curve, dots: _Dots) -> str:
@@ -206,7 +199,8 @@ def _curves(
 ) -> _Drawing:
     fit, is_log = words.fit, findings.is_logarithmic(curve)
     x = np.log(curve.values) if is_log else np.array(curve.values)
-    withheld, spread = curves.is_withheld(fit, limits), None
+    withheld, has_band = curves.is_withheld(fit, limits), bool(np.isfinite(limits[1]).any())
+    spread = None
     if not groups and curves.stands_alone(fit, curve) and words.outcome.scale != "share":
         spread = curves.prediction_limits(fit, curve)
 
@@ -230,16 +224,13 @@ def _curves(
             panel.as_dates(ax.xaxis)
         mark_outcome(words, ax.yaxis)
         if withheld.any():
-            text = panel.NO_INTERVAL + " where there is no band" * bool(
-                np.isfinite(limits[1]).any()
-            )
+            text = panel.NO_INTERVAL + " where there is no band" * has_band
             style = panel.plain_text(panel.FONT - 1.5)
             ax.text(0.02, 1, text, transform=ax.transAxes, va="top", **style)
-        if groups:
-            panel.legend(ax, lines, groups)
+        panel.legend(ax, lines, groups)
 
     note = f"{'Each' if groups else 'The'} line is the {_shown(words)}"
-    if np.isfinite(limits[1]).any():
+    if has_band:
         note += ", and the band its 95% confidence interval"
         if spread is not None:
             note += ". If the model holds, about 95% of new rows fall between the dashes"
@@ -277,7 +268,6 @@ def _levels(
         panel.frame(ax, outcome_axis(words), words.label(curve.name) + cut)
         panel.name_rows(ax, names)
         mark_outcome(words, ax.xaxis)
-        if groups:
-            panel.legend(ax, marks, groups)
+        panel.legend(ax, marks, groups)
 
     return draw, note, max(panel.rows_height(names, count), 0 if dots is None else HEIGHT)

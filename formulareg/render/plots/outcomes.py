@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from formulareg.arrays import Floats
 from formulareg.errors import NotAvailableError
+from formulareg.estimate import Estimate
 from formulareg.inference import observed, variables
 from formulareg.render.plots import panel, points
 from formulareg.render.plots.panel import BLUE, GREY, HEIGHT, Panel
@@ -23,18 +24,18 @@ def survival_panels(words: Wording, variable: str | Sequence[str] | None = None)
     fit = words.fit
     if variable is not None:
         return [survival_panel(words, name) for name in variables.chosen(fit, variable)]
-    names = (
-        n
-        for n in variables.predictors(fit)
-        if len(variables.levels_of(fit, n) or ()) <= MOST_CURVES
-    )
+    names = (name for name in variables.predictors(fit) if _has_few_groups(fit, name))
     return [survival_panel(words, next(names, None))]
+
+
+def _has_few_groups(fit: Estimate, name: str) -> bool:
+    return len(variables.levels_of(fit, name) or ()) <= MOST_CURVES
 
 
 def survival_panel(words: Wording, name: str | None) -> Panel:
     """Each group's Kaplan–Meier curve, under the average of its rows' fitted curves."""
     fit = words.fit
-    if name is not None and len(variables.levels_of(fit, name) or ()) > MOST_CURVES:
+    if name is not None and not _has_few_groups(fit, name):
         raise NotAvailableError(f"{name} has over {MOST_CURVES} levels: too many curves to read.")
     groups = observed.strata_of(fit, name)
     kept = [place for place, rows in enumerate(groups.members) if rows.any()]
@@ -61,8 +62,7 @@ def survival_panel(words: Wording, name: str | None) -> Panel:
         counts = {i: observed.at_risk(fit, rows, marks) for i, rows in zip(kept, members)}
         _write_at_risk(ax, marks, counts)
         points.mark_sample(ax, fit)
-        if names:
-            panel.legend(ax, lines, names)
+        panel.legend(ax, lines, names)
 
     title = "Observed and fitted times" + (f" by {words.label(name)}" if name else "")
     note = (

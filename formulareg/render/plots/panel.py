@@ -153,7 +153,9 @@ def _legend_columns(names: Sequence[str]) -> int:
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
-    """Above the axes, where it hides nothing."""
+    """Above the axes, where it hides nothing. With no names there is none."""
+    if not names:
+        return
     box = ax.legend(
         handles,
         [""] * len(names),  # matplotlib would drop a name that starts with an underscore
@@ -188,9 +190,8 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
         ax.set_axisbelow(False)
         rules = places - 0.7  # between rows, so that a name cannot be read with the bar above it
     else:
-        set_marks(
-            ax.yaxis, places, [shortened(name, _SHORT_NAME) for name in names], **plain_text()
-        )
+        spelt = [shortened(name, _SHORT_NAME) for name in names]
+        set_marks(ax.yaxis, places, spelt, **plain_text())
         ax.tick_params(axis="y", length=0)
         rules = places - 0.0
     ax.set_ylim(len(names) - 0.6, -0.72)

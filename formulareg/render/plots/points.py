@@ -53,8 +53,7 @@ def scatter(
 
 def censored_rows(fit: Estimate) -> Mask | None:
     """Which of the rows that a plot can show are known only to a range. None if none is."""
-    form = fit.spec.recipe.form
-    if form is None or form.kind == "cbind":
+    if fit.spec.recipe.form is None or not fit.distribution or fit.distribution.family.is_discrete:
         return None
     sample = fit.data.visible[1]
     lower, upper = sample.used(sample.outcome).T

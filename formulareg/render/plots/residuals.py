@@ -1,6 +1,7 @@
 """The plots that show whether the model's assumptions hold."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -30,35 +31,35 @@ def _with_trend(
     fit: Estimate,
     title: str,
     x: Floats,
-    y: Floats,
-    axes: tuple[str, str],
-    zero: bool = True,
+    across: str,
+    sizes: Literal["", "|", "√|"] = "",
     joined: bool = False,
     levels: Sequence[str] = (),
     rows: Ints | slice = slice(None),
 ) -> Panel:
-    """`rows` says which row each dot is."""
-    quantile = fit.off_median if zero else None
+    """Residuals against x, or else their sizes or the roots of those. `rows` picks the dots."""
+    if sizes:
+        y = np.abs(plot_data.standardised_residuals(fit)) ** (1 if sizes == "|" else 0.5)
+        up, quantile = f"{sizes}{_residual_axis(fit, standardised=True)}|", None
+    else:
+        y, up, quantile = weighted_residuals(fit)[rows], _residual_axis(fit), fit.off_median
     centre = percentile(quantile) if quantile else "average"
 
     def draw(ax: Axes) -> None:
         if joined:
             ax.plot(x, y, color=GREY, linewidth=0.6, zorder=0.5)
         points.scatter(ax, x, y, censored=_censored(fit, rows))
-        if zero:
+        if not sizes:
             ax.axhline(0, color=GREY, linewidth=0.7)
-        ax.plot(
-            *(plot_data.local_quantiles(x, y, quantile) if quantile else plot_data.trend(x, y)),
-            color=RED,
-            linewidth=1.6,
-        )
-        panel.frame(ax, *axes)
+        trend = plot_data.local_quantiles(x, y, quantile) if quantile else plot_data.trend(x, y)
+        ax.plot(*trend, color=RED, linewidth=1.6)
+        panel.frame(ax, across, up)
         if levels:
             names = [panel.shortened(level, 48 // len(levels)) for level in levels]
             ax.set_xticks(range(len(names)), names, **panel.plain_text(FONT))
         points.mark_sample(ax, fit)
 
-    description = f"Scatter plot of {axes[1]} against {axes[0]}, with its local {centre}."
+    description = f"Scatter plot of {up} against {across}, with its local {centre}."
     return Panel(title, description, draw, f"The line is the local {centre}." + _dots_note(fit))
 
 
@@ -93,55 +94,41 @@ def _fitted_axis(words: Wording) -> str:
 
 def residual_panels(words: Wording) -> list[Panel]:
     """Residuals against fitted values."""
-    fit = words.fit
-    axes = _fitted_axis(words), _residual_axis(fit)
-    fitted, residuals = plot_data.predictions(fit), weighted_residuals(fit)
-    return [_with_trend(fit, "Residuals against fitted", fitted, residuals, axes)]
+    fitted = plot_data.predictions(words.fit)
+    return [_with_trend(words.fit, "Residuals against fitted", fitted, _fitted_axis(words))]
 
 
 def scale_location_panels(words: Wording) -> list[Panel]:
     """The residuals' size against fitted values."""
-    fit = words.fit
-    sizes = np.sqrt(np.abs(plot_data.standardised_residuals(fit)))
-    axes = _fitted_axis(words), f"√|{_residual_axis(fit, standardised=True)}|"
-    return [
-        _with_trend(fit, "Scale and location", plot_data.predictions(fit), sizes, axes, zero=False)
-    ]
+    fitted = plot_data.predictions(words.fit)
+    return [_with_trend(words.fit, "Scale and location", fitted, _fitted_axis(words), "√|")]
 
 
 def order_panels(words: Wording) -> list[Panel]:
     """Residuals in the order of the rows, or of time."""
-    fit = words.fit
-    rows, roles = plot_data.row_order(fit), fit.data.roles
+    fit, roles, rows = words.fit, words.fit.data.roles, plot_data.row_order(words.fit)
     time = words.labelled([name for name in (roles.unit, roles.time) if name])
-    residuals = weighted_residuals(fit)[rows]
-    places = np.arange(1.0, len(residuals) + 1)
-    is_short = len(residuals) <= _MOST_JOINED
-    axes = f"rows in order of {time}" if time else "rows in order", _residual_axis(fit)
-    return [
-        _with_trend(fit, "Residuals in order", places, residuals, axes, joined=is_short, rows=rows)
-    ]
+    x, across = np.arange(1.0, len(weighted_residuals(fit)[rows]) + 1), "rows in order"
+    across += f" of {time}" * bool(time)
+    is_short = len(x) <= _MOST_JOINED
+    return [_with_trend(fit, "Residuals in order", x, across, joined=is_short, rows=rows)]
 
 
 def along_panels(words: Wording, along: Axis, name: str, of_size: bool) -> list[Panel]:
     """Residuals, or their size, against the variable that a check names."""
-    fit, x = words.fit, along.values.astype(float)
+    x, levels = along.values.astype(float), along.levels or ()
     if not of_size:
-        axes = name, _residual_axis(fit)
-        return [_with_trend(fit, f"Residuals against {name}", x, weighted_residuals(fit), axes)]
-    sizes, levels = np.abs(plot_data.standardised_residuals(fit)), along.levels or ()
+        return [_with_trend(words.fit, f"Residuals against {name}", x, name)]
     named = list(map(str, levels)) if len(levels) <= _MOST_NAMED_LEVELS else []
     across = name + ", by level number" * (len(levels) > len(named))
-    axes = across, f"|{_residual_axis(fit, standardised=True)}|"
-    return [_with_trend(fit, f"Scatter against {name}", x, sizes, axes, zero=False, levels=named)]
+    return [_with_trend(words.fit, f"Scatter against {name}", x, across, "|", levels=named)]
 
 
 def pair_panels(words: Wording, pairs: tuple[Ints, Ints]) -> list[Panel]:
     """Each residual against the one in the same place of the block before."""
-    fit = words.fit
-    before, after = (weighted_residuals(fit)[rows] for rows in pairs)
-    axes = f"{_residual_axis(fit)} one block earlier", _residual_axis(fit)
-    return [_with_trend(fit, "Residuals from block to block", before, after, axes, rows=pairs[1])]
+    fit, across = words.fit, f"{_residual_axis(words.fit)} one block earlier"
+    before = weighted_residuals(fit)[pairs[0]]
+    return [_with_trend(fit, "Residuals from block to block", before, across, rows=pairs[1])]
 
 
 def outcome_panels(words: Wording) -> list[Panel]:
@@ -176,16 +163,13 @@ def qq_panels(words: Wording) -> list[Panel]:
 def effect_qq_panels(words: Wording) -> list[Panel]:
     """Each random effect's standardised predictions against normal quantiles."""
     mixed = words.fit.require_mixed("a Q-Q plot of the groups' effects", "random effects")
-    return [
-        _qq(
-            words.fit,
-            f"Normal Q-Q: each {words.label(own.grouping.name)}'s {effect_name(own, words.name)}",
-            own.values,
-            "standardised effect",
-            of_rows=False,
+    panels = []
+    for own in standardised_effects(mixed):
+        title = (
+            f"Normal Q-Q: each {words.label(own.grouping.name)}'s {effect_name(own, words.name)}"
         )
-        for own in standardised_effects(mixed)
-    ]
+        panels.append(_qq(words.fit, title, own.values, "standardised effect", of_rows=False))
+    return panels
 
 
 def _qq(fit: Estimate, title: str, residuals: Floats, name: str, of_rows: bool) -> Panel:
@@ -214,9 +198,7 @@ def _qq(fit: Estimate, title: str, residuals: Floats, name: str, of_rows: bool) 
 
 def influence_panels(words: Wording) -> list[Panel]:
     """Residuals against leverage, with the largest Cook's distances ringed."""
-    fit = words.fit
-    if fit.data.matrix is None:
-        fit = by_rows(fit, "a plot")
+    fit = by_rows(words.fit, "a plot") if words.fit.data.matrix is None else words.fit
     measures = influence.measures(fit)
     leverage, residuals = measures["leverage"], plot_data.standardised_residuals(fit)
     name = _residual_axis(fit, standardised=True)
@@ -257,15 +239,10 @@ def _name_dots(ax: Axes, x: Floats, y: Floats, names: list[str]) -> None:
         if (np.abs(places[:index] - places[index]) < (0.15, 0.05)).all(axis=1).any():
             continue
         side = -1 if places[index, 0] > 0.5 else 1
-        ax.annotate(
-            panel.shortened(name, 16),
-            (x[index], y[index]),
-            (7 * side, 0),
-            textcoords="offset points",
-            ha="left" if side > 0 else "right",
-            va="center",
-            **panel.plain_text(FONT - 1),
-        )
+        style = panel.plain_text(FONT - 1)
+        style.update(ha="left" if side > 0 else "right", va="center")
+        text, dot = panel.shortened(name, 16), (x[index], y[index])
+        ax.annotate(text, dot, (7 * side, 0), textcoords="offset points", **style)
 
 
 def added_variable_panels(

@@ -117,10 +117,9 @@ def likelihood_panels(
         raise FormulaRegError(
             "steps= takes the table that this fit's steps() gives.", options=["steps"]
         )
-    points = None if steps is None else steps[names][np.isfinite(steps[names]).all(axis=1)]
-    surface = plot_data.likelihood_surface(
-        fit, names, None if points is None else points.to_numpy().T
-    )
+    points = None if steps is None else steps[names].to_numpy()
+    finite = None if points is None else points[np.isfinite(points).all(axis=1)].T
+    surface = plot_data.likelihood_surface(fit, names, finite)
     route = surface.route[:, _steps_shown(surface.route.shape[1])]
     across, up = (words.coefficients[name] for name in names)
 

@@ -6,18 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from formulareg.errors import FormulaRegError
 from formulareg.estimate import Estimate
 from formulareg.inference.average_effects import Question
 from formulareg.inference.means import values_at
 from formulareg.inference.reference_grid import grid_of
 from formulareg.inference.subgroups import sizes
 from formulareg.render.numbers import UNDEFINED, p_value, plain_number, rounded_ratio, significant
-from formulareg.render.plots import NotebookFigure, panel
-from formulareg.render.wording import Wording
+from formulareg.render.plots import NotebookFigure, given_axes, panel
+from formulareg.render.wording import Wording, checked_words, names_in
 
 _ROW, _SPAN = 0.24, 4.0  # inches; and overall intervals' widths, past which a bar is cut
 
@@ -37,27 +35,24 @@ def forest(
     labels: Mapping[str, str] | None,
     units: Mapping[str, str] | None,
 ) -> Figure:
-    texts = set(table.index.get_level_values(0))
-    is_dict = isinstance(labels, Mapping)
-    own = {n: text for n, text in labels.items() if n not in texts} if is_dict else labels  # type: ignore[union-attr]
-    words = Wording.checked(fit, own, units)
-    words = Wording(fit, labels or {}, words.units)
+    known = [*names_in(fit), *table.index.get_level_values(0)]
+    words = Wording(
+        fit, checked_words("labels", labels, known), checked_words("units", units, known)
+    )
     lines = list(_lines(words, table, overall.assign(n=sizes(fit)[0])))
     count, is_ratio = len(overall), asked.scale != "difference"
     heights = np.array([1 if line.rows is None else count for line in lines])
     if ax is None:
         size = 8.0, _ROW * (heights.sum() + 1) + 0.7 + panel.LEGEND_ROW * (count > 1)
         ax = NotebookFigure(figsize=size, dpi=120, layout="constrained").add_subplot()
-    elif not isinstance(ax, Axes):
-        raise FormulaRegError("ax= takes matplotlib Axes, such as those from plt.subplots().")
+    ax = given_axes(ax)[0]
 
     def write(place: float, row: float, text: str, side: str, weight: str = "normal") -> None:
         """`place` is in points, to the left of the axes if negative and else to their right."""
         where = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points"}
         style = panel.plain_text() | {"ha": side, "va": "center", "weight": weight}
-        ax.annotate(
-            text, (int(place > 0), row), (place, 0), annotation_clip=False, **where, **style
-        )
+        edge = int(place > 0), row
+        ax.annotate(text, edge, (place, 0), annotation_clip=False, **where, **style)
 
     left = -50 - 5.4 * max(8, *(len(line.name) for line in lines))
     size_head = "Rows" if fit.data.roles.random and not fit.data.roles.repeated else "n"

@@ -16,6 +16,7 @@ from formulareg.inference import findings, variables
 from formulareg.inference.attendance import attendance_of
 from formulareg.inference.course import course_of
 from formulareg.output import check_writable
+from formulareg.render import optional
 from formulareg.render.plots.course import course_panel, event_study_panels
 from formulareg.render.report import (
     coefficients,
@@ -27,7 +28,7 @@ from formulareg.render.report import (
     variation,
 )
 from formulareg.render.report.course import course_section, dropout_section, dropout_warnings
-from formulareg.render.report.page import Pictures, Section, check_title, optional, write_page
+from formulareg.render.report.page import Pictures, Section, check_title, write_page
 from formulareg.render.wording import Wording, capitalised, in_words
 
 _LONGEST_FORMULA = 160
@@ -67,7 +68,7 @@ def write_report(
             dropout_warnings(words, attendance),
         ),
         course_section(words, course, picture is not None),
-        Section("Event study", [Pictures(study)] if study else []),
+        Section("Event study", [Pictures(study or [])]),
         dropout_section(words, attendance),
         variation.variation_section(words),
         opening.data_section(words, names),

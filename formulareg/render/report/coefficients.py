@@ -1,19 +1,19 @@
 """The coefficients, as ratios where they are those, and a family's other parameters."""
 
-from functools import partial
-from itertools import chain
+from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
-from formulareg.arrays import Floats
+from formulareg.arrays import Floats, Mask
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE
 from formulareg.inference import coefficients, curves, measures
-from formulareg.render import numbers, summary
+from formulareg.render import optional, summary
 from formulareg.render.document import Table
-from formulareg.render.numbers import interval_cells, significant
+from formulareg.render.numbers import interval_cells, p_value, significant
 from formulareg.render.plots.coefficients import forest, ratio_of, slopes
-from formulareg.render.report.page import Analyst, Beside, Block, Heading, Note, Section, optional
+from formulareg.render.report.page import Analyst, Beside, Block, Heading, Note, Section
 from formulareg.render.wording import NO_ERROR, TUKEY, Wording, capitalised
 
 
@@ -22,76 +22,67 @@ def coefficient_section(words: Wording) -> Section:
     fit, spec = words.fit, words.fit.spec
     if not fit.names:
         return Section("Coefficients", [])
-    table, references = summary.coefficient_table(fit), summary.reference_levels(fit)
+    references, adjusted = summary.reference_levels(fit), curves.adjusted_coefficients(fit)
+    is_adjusted = (curves.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
     first_columns = {
         spec.names[span.start]: subterm.factors[0]
         for subterm, span in zip(spec.layout.subterms, spec.spans)
         if span and len(subterm.factors) == 1 and not subterm.full
     }
-    # The interval comes before the standard error, so that a phone shows it without scrolling.
-    width = len(table.header)
-    order = [*range(1, width)] if fit.is_penalised else [1, 3, 4, 2, *range(5, width)]
-    header, ratios = list(table.header), _ratio_columns(words)
-    if ratios:  # they take the place of the interval on the log scale
-        first, *others = ([len(header) + i, len(header) + i + 1] for i in range(0, len(ratios), 2))
-        order = [*first, 6, *chain(*others), 1, 2, 5, *range(7, len(header))]
-        if fit.is_penalised:
-            order = [*range(len(header), len(header) + len(ratios), 2), 1, 2]
-        header += [title for title, *_ in ratios]
-        header[1] = f"Log {words.outcome.ratio}"
-    cells = [[*row, *(own[i] for own in ratios)] for i, row in enumerate(table.rows, 1)]
-    adjusted = curves.adjusted_coefficients(fit)
-    is_adjusted = (curves.families(fit)[fit.shown] > 2) & ~np.isnan(adjusted[3])
-    sizes = fit.data.column_sizes[fit.shown]
-    is_zero = np.isnan(adjusted[1]) & (sizes > 0) & curves.is_rounding(fit, adjusted[0] * sizes)
+    header, columns = zip(*_columns(words, adjusted, is_adjusted))
     rows = []
-    is_dropped = coefficients.is_dropped(fit)
-    marks = zip(cells, is_adjusted, is_zero, is_dropped, adjusted.T)
-    for row, mark, zero, dropped, (_, lower, upper, p) in marks:
-        if dropped and is_dropped.sum() > summary.MOST_DROPPED:
-            continue
-        if zero or dropped:
-            row[1] = "dropped" if dropped else "0"
-        if mark:
-            row[3], row[4], row[6] = significant(lower), significant(upper), numbers.p_value(p)
-        if (factor := first_columns.get(row[0])) in references:
+    for name, mark, *cells in compress(
+        zip(fit.names, is_adjusted, *columns), summary.is_listed(fit)
+    ):
+        if (factor := first_columns.get(name)) in references:
             level = f"{words.factor(factor)}: {references.pop(factor)}"
-            rows.append([level, "reference", *[""] * (len(order) - 1)])
-        rows.append([words.with_unit(row[0]) + " †" * bool(mark), *(row[place] for place in order)])
-    notes, details = [words.errors], list[Block]()
-    details.append(f"Standard errors: {fit.covariance.description}.")
+            rows.append([level, "reference", *[""] * (len(cells) - 1)])
+        rows.append([words.with_unit(name) + " †" * bool(mark), *cells])
+    notes = [words.errors]
+    details: list[Block] = [f"Standard errors: {fit.covariance.description}."]
     if is_adjusted.any():
         notes.append(
             f"† The interval and p {TUKEY}, here as everywhere on this page. The other rows are "
             "not adjusted."
         )
+        ratios = " or ratios()" * bool(words.outcome.ratio)
         details.append(
-            f"No row is adjusted in result.summary(){' or ratios()' * bool(ratios)}. To allow only "
-            'for comparisons with the reference, use result.effect(name, adjust="dunnett").'
+            f"No row is adjusted in result.summary(){ratios}. To allow only for comparisons with "
+            'the reference, use result.effect(name, adjust="dunnett").'
         )
     if renamed := [[own, name] for name, own in words.coefficients.items() if own != name]:
         details.append(Table(["On this page", "In result.params"], renamed, labels=2))
     notes += withheld_note(fit, adjusted) + summary.dropped_note(fit)
     notes += [f"The reference for {words.factor(f)} is {level}." for f, level in references.items()]
     notes += summary.time_notes(fit)
-    blocks: list[Block] = [
-        Table(["Coefficient", *(header[place] for place in order)], rows),
-        Note(" ".join(notes)),
-        Analyst(details + _other_parameters(words)),
-    ]
-    picture = (
-        optional(partial(forest, adjust=True), [words], []) if len(slopes(words)) > 1 else None
-    )
-    return Section("Coefficients", [Beside([_how_to_read(words)], picture), *blocks])
+    picture = optional(forest, [words], [], adjust=True) if len(slopes(words)) > 1 else None
+    table, analyst = Table(["Coefficient", *header], rows), details + _other_parameters(words)
+    blocks = Beside([_how_to_read(words)], picture), table, Note(" ".join(notes)), Analyst(analyst)
+    return Section("Coefficients", blocks)
 
 
-def _ratio_columns(words: Wording) -> list[list[str]]:
-    """For each kind of ratio, a column of estimates and one of intervals, under their titles."""
-    columns = []
-    for name, limits in measures.coefficient_ratios(words.fit).items():
-        estimates, intervals = zip(*(interval_cells(own, is_ratio=True) for own in limits.T))
-        columns += [[capitalised(name), *estimates], ["95% CI", *intervals]]
-    return columns
+def _columns(
+    words: Wording, adjusted: Floats, is_adjusted: Mask
+) -> list[tuple[str, Sequence[str]]]:
+    """The interval comes before the standard error, so that a phone shows it without scrolling."""
+    fit, columns = words.fit, summary.coefficient_columns(words.fit)
+    sizes, is_dropped = fit.data.column_sizes[fit.shown], coefficients.is_dropped(fit)
+    is_zero = np.isnan(adjusted[1]) & (sizes > 0) & curves.is_rounding(fit, adjusted[0] * sizes)
+    for place in np.flatnonzero(is_zero | is_dropped):
+        columns["Estimate"][place] = "dropped" if is_dropped[place] else "0"
+    for place in np.flatnonzero(is_adjusted):
+        columns["95% from"][place], columns["to"][place] = map(significant, adjusted[1:3, place])
+        columns["p"][place] = p_value(adjusted[3, place])
+    first: list[tuple[str, Sequence[str]]]
+    first = [(own, columns.pop(own)) for own in ("Estimate", "95% from", "to") if own in columns]
+    if ratios := measures.coefficient_ratios(fit):  # in place of the interval on the log scale
+        logs, first = first[0][1], []
+        for name, limits in ratios.items():
+            estimates, intervals = zip(*(interval_cells(own, is_ratio=True) for own in limits.T))
+            first += [(capitalised(name), estimates), ("95% CI", intervals)][: 2 - fit.is_penalised]
+            first += [("p", columns.pop("p"))] if "p" in columns else []
+        first.append((f"Log {words.outcome.ratio}", logs))
+    return [*first, *columns.items()]
 
 
 def _other_parameters(words: Wording) -> list[Block]:
@@ -99,10 +90,9 @@ def _other_parameters(words: Wording) -> list[Block]:
     if fit.data.roles.groups or not tables:  # groups have a section of their own
         return []
     text = "These describe how the outcome scatters about its fitted value."
-    for own in fit.distribution.parameters if fit.distribution else ():
-        if fit.distribution and own.name == fit.distribution.family.sigma:
-            text += f" The scale of that scatter is {own.name}, or σ"
-            text += ", on the log scale." if words.outcome.link == "log" else "."
+    if sigma := fit.distribution and fit.distribution.family.sigma:
+        text += f" The scale of that scatter is {sigma}, or σ"
+        text += ", on the log scale." if words.outcome.link == "log" else "."
     if VARIANCE in fit.data.parts:
         text += " The rows log_sigma2 are coefficients for log σ²: 1.39 more doubles σ."
     table = Table(["Parameter", *tables[0].header[1:]], tables[0].rows)

@@ -10,7 +10,7 @@ import pandas as pd
 from formulareg.diagnostics.preference import LEVEL, Preference, deciding_p
 from formulareg.errors import counted
 from formulareg.inference import aliasing, coefficients
-from formulareg.render import comparison
+from formulareg.render import comparison, optional
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNBROKEN, p_phrase, p_value, rounded_ratio, significant
 from formulareg.render.plots.coefficients import forest, ratio_of
@@ -26,7 +26,6 @@ from formulareg.render.report.page import (
     Note,
     Pictures,
     Section,
-    optional,
 )
 from formulareg.render.wording import Wording, capitalised, in_words
 
@@ -89,10 +88,10 @@ def _description(words: Wording) -> str:
     text = f"{capitalised(fit.method.regression)} on {terms}"
     text += f", within {words.labelled(roles.absorb)}" * bool(roles.absorb)
     text += ", with a penalty that shrinks the estimates" * fit.is_penalised
-    left_out = f" It leaves out {counted(fit.data.dropped.count, 'row')}."
-    return " ".join([f"{text}.", *methods.grouping(words), words.errors]) + left_out * bool(
-        fit.data.dropped.count
-    )
+    sentences = [f"{text}.", *methods.grouping(words), words.errors]
+    if dropped := fit.data.dropped.count:
+        sentences.append(f"It leaves out {counted(dropped, 'row')}.")
+    return " ".join(sentences)
 
 
 def _coefficients(models: Models) -> list[Block]:

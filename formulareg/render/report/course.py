@@ -6,24 +6,16 @@ from markupsafe import Markup
 from formulareg.inference import variables
 from formulareg.inference.attendance import Attendance
 from formulareg.inference.course import MOST_VISITS, Course
-from formulareg.render import numbers
+from formulareg.render import numbers, optional
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNDEFINED, interval_cells
 from formulareg.render.plots import course as plots
 from formulareg.render.report.estimates import on_own_scale
-from formulareg.render.report.page import (
-    Beside,
-    Block,
-    Heading,
-    Note,
-    Pictures,
-    Section,
-    optional,
-)
+from formulareg.render.report.page import Beside, Block, Heading, Note, Pictures, Section
 from formulareg.render.wording import TUKEY, Wording, capitalised, in_words
 
 _MANY_MISSED = 0.1
-AT_RANDOM = (
+_AT_RANDOM = (
     "The model allows for missed visits if they are missing at random: if missing one depends only "
     "on the predictors and on outcomes that were seen, and not on how things went afterwards. The "
     "data cannot show whether that is so."
@@ -53,18 +45,13 @@ def _time(words: Wording, found: Course, value: object) -> str:
     return words.value(found.time, value) if words.is_date(found.time) else words.visit(value)
 
 
-def _arms(words: Wording, found: Course | Attendance) -> list[list[str]]:
-    """For each arm, the cell that names it. Without arms there is no such column."""
-    return [[words.value(found.arm, arm)] if found.arm else [] for arm in found.arms]
-
-
 def _means(words: Wording, found: Course) -> list[Block]:
     limits, notes = on_own_scale(words, found.means)
     by = [words.label(found.arm)] if found.arm else []
     rows = [
         [_time(words, found, time), *name, *interval_cells(limits[:, arm, place])]
         for place, time in enumerate(found.times)
-        for arm, name in enumerate(_arms(words, found))
+        for arm, name in enumerate(words.cells(found.arm, found.arms))
     ]
     table = Table([words.axis(found.time), *by, "Estimate", "95% CI"], rows, 1 + len(by))
     if found.curve.averaged:
@@ -74,7 +61,7 @@ def _means(words: Wording, found: Course) -> list[Block]:
             "Other numbers are at their means over the rows, and other levels count equally."
         )
     heading = Heading(f"{words.fitted_title} by {words.label(found.time)}")
-    return [heading, table, *[Note(" ".join(notes))] * bool(notes)]
+    return [heading, table, Note(" ".join(notes))]
 
 
 def _differences(words: Wording, found: Course) -> list[Block]:
@@ -131,7 +118,7 @@ def dropout_section(words: Wording, found: Attendance | None) -> Section:
     if found is None or not found.missed:
         return Section("Drop-out", [])
     first, *others = plots.attendance_panels(words, found)
-    blocks: list[Block] = [_extent(words, found), AT_RANDOM]
+    blocks: list[Block] = [_extent(words, found), _AT_RANDOM]
     note = (
         "A missing value and an absent row count alike. Anyone with no usable row is not counted."
     )
@@ -143,14 +130,13 @@ def dropout_section(words: Wording, found: Attendance | None) -> Section:
     elif found.leavers is None:
         note += " Counts by arm and by last visit need the rows, which are not saved."
     tables = [_counts(words, found)] * (len(found.schedule.visits) <= MOST_VISITS)
-    pictures = [Pictures(others)] * bool(others)
-    return Section("Drop-out", [Beside(blocks, first), *tables, Note(note), *pictures])
+    return Section("Drop-out", [Beside(blocks, first), *tables, Note(note), Pictures(others)])
 
 
 def _counts(words: Wording, found: Attendance) -> Table:
     by, rows = [words.label(found.arm)] if found.arm else [], []
     for place, visit in enumerate(found.schedule.visits):
-        for arm, name in enumerate(_arms(words, found)):
+        for arm, name in enumerate(words.cells(found.arm, found.arms)):
             seen, size = found.seen[arm, place], found.units[arm]
             rows.append([words.visit(visit), *name, f"{seen:,}", f"{size:,}", f"{seen / size:.0%}"])
             if found.leavers is not None:

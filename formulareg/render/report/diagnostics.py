@@ -21,21 +21,12 @@ from formulareg.diagnostics.checks.verdicts import Check
 from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.errors import NotAvailableError
 from formulareg.inference.findings import Finding
-from formulareg.render import verification
+from formulareg.render import optional, verification
 from formulareg.render.document import Table
 from formulareg.render.numbers import UNBROKEN, p_phrase, significant, written_out
 from formulareg.render.plots import coefficients, residuals, solving
 from formulareg.render.plots.panel import Panel
-from formulareg.render.report.page import (
-    Analyst,
-    Beside,
-    Block,
-    Heading,
-    Note,
-    Pictures,
-    Section,
-    optional,
-)
+from formulareg.render.report.page import Analyst, Beside, Block, Heading, Note, Pictures, Section
 from formulareg.render.report.scenarios import Scenarios
 from formulareg.render.stability import Stability
 from formulareg.render.wording import Wording, capitalised, in_words
@@ -338,9 +329,8 @@ class Diagnostics:
                 "An added-variable plot takes the other columns out of both axes. A slope that "
                 "rests on a few far dots is fragile."
             )
-            blocks += (
-                [Heading("The rows behind a coefficient"), text, Pictures(added)] if added else []
-            )
+            if added:
+                blocks += [Heading("The rows behind a coefficient"), text, Pictures(added)]
         return blocks
 
     def _shrinkage(self) -> list[Block]:
@@ -370,13 +360,12 @@ class Diagnostics:
         is_wanted = fit.ridge or verdict in verdicts.FLAGGED
         if not is_wanted or width * min(width, fit.data.nobs) ** 2 > _MOST_STABILITY_WORK:
             return []
-        found = optional(Stability.of, fit)
+        if (found := optional(Stability.of, fit)) is None:
+            return []
         text = (
             "When columns nearly repeat each other, a small change in the outcome can move the "
             "coefficients a long way."
         )
-        if found is None:
-            return []
         key = "The table gives the largest moves, for a change of length 1."
         *facts, table = found.summary().blocks
         assert isinstance(table, Table)

@@ -14,13 +14,13 @@ from formulareg.inference import anova, curves, measures, statistics, variables
 from formulareg.inference.course import Course
 from formulareg.inference.measures import Fitted
 from formulareg.inference.outcome import follow_up
-from formulareg.render import instruments, numbers, summary
+from formulareg.render import instruments, numbers, optional, summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import interval_cells, plain_number, significant
 from formulareg.render.plots.effects import MOST_EFFECTS, effect_panel, observed_panel
 from formulareg.render.plots.solving import likelihood_panels
 from formulareg.render.report.coefficients import withheld_note
-from formulareg.render.report.page import Analyst, Block, Heading, Note, Pictures, Section, optional
+from formulareg.render.report.page import Analyst, Block, Heading, Note, Pictures, Section
 from formulareg.render.wording import TUKEY, Wording, capitalised, plural
 
 _MOST_MEANS, _MOST_PAIRS, _MOST_TERMS = 30, 30, 100
@@ -80,12 +80,8 @@ def _means(words: Wording, fitted: Fitted) -> list[Block]:
     limits, notes = on_own_scale(words, fitted.limits)
     by = [words.label(curve.by)] if curve.by else []
     rows = [
-        [
-            words.value(curve.name, level),
-            *([words.value(curve.by, group)] if curve.by else []),
-            *interval_cells(limits[:, i, j]),
-        ]
-        for i, group in enumerate(curve.groups)
+        [words.value(curve.name, level), *group, *interval_cells(limits[:, i, j])]
+        for i, group in enumerate(words.cells(curve.by, curve.groups))
         for j, level in enumerate(curve.values)
     ]
     label = words.label(curve.name)
@@ -97,7 +93,7 @@ def _means(words: Wording, fitted: Fitted) -> list[Block]:
         notes.append("‡ Beyond the longest follow-up, so an extrapolation.")
     heading = Heading(f"Adjusted {words.noun}s by {label}")
     table = Table([label, *by, words.fitted_title, "95% CI"], rows, 1 + len(by))
-    return [heading, table, *[Note(" ".join(notes))] * bool(notes)]
+    return [heading, table, Note(" ".join(notes))]
 
 
 def _differences(words: Wording, fitted: Fitted) -> list[Block]:
@@ -135,10 +131,8 @@ def _differences(words: Wording, fitted: Fitted) -> list[Block]:
     steps = np.vstack([p.curve.rows[:, later] - p.curve.rows[:, earlier] for p in parts])
     if (others := measures.other_ratios(fit, steps, curve.family)) is not None:
         header += [capitalised(outcome.other_ratio), "95% CI"]
-        rows = [
-            row + interval_cells(own, is_ratio=True)
-            for row, own in zip(rows, others.reshape(3, -1).T)
-        ]
+        for row, own in zip(rows, others.reshape(3, -1).T):
+            row += interval_cells(own, is_ratio=True)
         notes.append(f"The p is for the {column.partition(' (')[0]}.")
     # The plot shows which cells are empty.
     rows = [row for row, estimate in zip(rows, found[0]) if not math.isnan(estimate)]
@@ -161,9 +155,8 @@ def _term_tests(words: Wording) -> list[Block]:
     if all(len(term) == len(own) == 1 for term, own in terms.items()):
         return []
     if len(terms) > _MOST_TERMS or len(words.fit.names) > MOST_COLUMNS:
-        return [
-            Analyst(["Tests of whole terms are left out at this size. result.anova() gives them."])
-        ]
+        text = "Tests of whole terms are left out at this size. result.anova() gives them."
+        return [Analyst([text])]
     table = anova.anova(words.fit, 2)
     rows = [
         [words.term(term), f"{df:,}", significant(f), numbers.p_value(p)]
@@ -196,7 +189,6 @@ def instrument_section(words: Wording) -> Section:
 def fit_section(words: Wording) -> Section:
     """How well the model describes the rows, and how well it predicts them."""
     fit, text = words.fit, []
-    facts = [fact for fact in summary.setting(fit) if fact[0] in ("Model", "Objective", "λ")]
     *sizes, verified = summary.fit_facts(fit)
     share = optional(statistics.rsquared, fit)
     if share is not None and share >= 0 and fit.data.has_constant:
@@ -219,15 +211,13 @@ def fit_section(words: Wording) -> Section:
         elif fit.data.roles.cluster or fit.covariance.lags is not None:
             text.append("Rows that are related help to predict each other, so new data may differ.")
         sizes += [("Leave-one-out", f"MSE {significant(held_out)}")] * bool(each_row)
-    blocks: list[Block] = [" ".join(text)] * bool(text)
     picture = optional(observed_panel, words) if variables.predictors(fit) else None
     if picture and fit.effects:
         own = f" Fitted values include the level of each {words.labelled(fit.data.roles.absorb)}."
         picture = replace(picture, note=picture.note + own)
-    details: list[Block] = [Facts([*facts, *sizes, verified])]
-    if surface := optional(likelihood_panels, words):
-        details.append(Pictures(surface))
-    return Section("Fit", [*blocks, *([Pictures([picture])] if picture else []), Analyst(details)])
+    facts = Facts([("Model", fit.method.name), *summary.penalty(fit), *sizes, verified])
+    surface = Pictures(optional(likelihood_panels, words) or [])
+    return Section("Fit", [" ".join(text), Pictures([picture]), Analyst([facts, surface])])
 
 
 def _explained(words: Wording, share: float) -> str:

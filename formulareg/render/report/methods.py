@@ -44,21 +44,14 @@ def paragraph(words: Wording) -> str:
         f"The analysis used {counted(data.nobs, 'observation')}"
         + (f", with {dropped}." if data.dropped.count else "."),
     ]
-    if fit.each[0].covariance.identification is not None:
-        endogenous, excluded = (own for _, own in fit.each[0].method.facts)
-        text.append(f"We instrumented {words.label(endogenous)} with {words.label(excluded)}.")
+    if (instruments := fit.each[0].covariance.identification) is not None:
+        pairs = zip(*instruments.relevance.coefficients)
+        endogenous, excluded = (in_words([*map(words.name, dict.fromkeys(own))]) for own in pairs)
+        text.append(f"We instrumented {endogenous} with {excluded}.")
     if fit.distribution is not None:
-        text += [
-            f"The {name.lower()} were: {counts}."
-            for name, counts in fit.each[0].method.facts
-            if (name, counts) in fit.method.facts
-        ]
         text += _measures(words)
-    if (
-        roles.groups
-        and not fit.imputations
-        and (roles.repeated or data.dropped.count or time_of(fit))
-    ):
+    has_gaps = roles.groups and (roles.repeated or data.dropped.count or time_of(fit))
+    if has_gaps and not fit.imputations:
         text.append("Missing outcomes were not imputed, and were taken to be missing at random.")
     if roles.weights:
         text.append(f"Observations had {fit.data.weighting} weights, {words.label(roles.weights)}.")
@@ -69,30 +62,7 @@ def paragraph(words: Wording) -> str:
             f"The objective was {fit.method.objective}, with λ = {summary.strength(fit)}, "
             f"which leaves {count(fit.rank)} effective df."
         )
-    if fit.is_penalised:
-        text.append("The penalty biases the estimates, so no intervals or tests are reported.")
-    elif fit.is_exact:
-        text.append("The fit was exact, which left no noise to base intervals or tests on.")
-    else:
-        errors = fit.covariance
-        kind = relabelled(errors.description, roles.cluster, words.label)
-        df = (
-            errors.df_name
-            if errors.satterthwaite
-            else summary.degrees(errors.df).removesuffix(".0")
-        )
-        test = f"the t distribution on {df} degrees of freedom"
-        test = "the normal distribution (z tests)" if summary.uses_z(fit) else test
-        if errors.is_weak:
-            test = "Anderson and Rubin's statistic" if AndersonRubin.of(errors) else ""
-        text.append(
-            f"Standard errors were {errors.description}; weak instruments allowed no valid tests."
-            if not test
-            else f"Standard errors were {kind}; 95% confidence intervals and two-sided "
-            f"tests used {test}."
-            if errors.scale > 0
-            else "No valid standard errors could be given, so there are no intervals or tests."
-        )
+    text.append(_inference(words))
     is_tested = fit.covariance.scale > 0 and not fit.is_penalised
     if is_tested and (curves.families(fit) > 2).any():
         text.append(
@@ -101,6 +71,28 @@ def paragraph(words: Wording) -> str:
         )
     text.append(f"Computations used formulareg {__version__}.")
     return " ".join(text)
+
+
+def _inference(words: Wording) -> str:
+    fit, errors = words.fit, words.fit.covariance
+    if fit.is_penalised:
+        return "The penalty biases the estimates, so no intervals or tests are reported."
+    if fit.is_exact:
+        return "The fit was exact, which left no noise to base intervals or tests on."
+    if errors.is_weak and not AndersonRubin.of(errors):
+        return f"Standard errors were {words.error_kind}; weak instruments allowed no valid tests."
+    if not errors.scale > 0:
+        return "No valid standard errors could be given, so there are no intervals or tests."
+    df = errors.df_name if errors.satterthwaite else summary.degrees(errors.df).removesuffix(".0")
+    test = f"the t distribution on {df} degrees of freedom"
+    if errors.is_weak:
+        test = "Anderson and Rubin's statistic"
+    elif summary.uses_z(fit):
+        test = "the normal distribution (z tests)"
+    return (
+        f"Standard errors were {words.error_kind}; 95% confidence intervals and two-sided tests "
+        f"used {test}."
+    )
 
 
 def grouping(words: Wording) -> list[str]:
@@ -114,10 +106,8 @@ def grouping(words: Wording) -> list[str]:
         if slopes:
             noun = "random slopes" if len(slopes) > 1 else "a random slope"
             parts.append(f"{noun} for {words.labelled(slopes)}")
-        links = own.is_free.sum() - len(own.names)
-        how = (
-            "correlated" if own.is_free.all() else "partly correlated" if links else "uncorrelated"
-        )
+        how = "partly correlated" if own.is_free.sum() > len(own.names) else "uncorrelated"
+        how = "correlated" if own.is_free.all() else how
         text.append(
             f"Each of the {len(own.counts):,} {words.members(own.terms[0].columns)} had "
             f"{in_words(parts)}{f', which were {how}' * (len(own.names) > 1)}."
@@ -137,8 +127,11 @@ def grouping(words: Wording) -> list[str]:
 
 
 def _measures(words: Wording) -> list[str]:
-    """What a family's fit assumes of censoring, and how its effects are given."""
-    outcome, text = words.outcome, []
+    """What a family's fit counted, what it assumes of censoring, and how its effects are given."""
+    outcome, text, distribution = words.outcome, [], words.fit.distribution
+    if distribution and distribution.tally:
+        counts = "; ".join(f"{name.lower()} {n:,.0f}" for name, n in distribution.tally.items())
+        text.append(f"The outcomes were: {counts}.")
     if outcome.kind in ("time", "bounded"):
         text.append("Censoring was taken to be independent of the outcome, given the predictors.")
     if outcome.exposure is not None:

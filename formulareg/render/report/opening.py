@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from markupsafe import Markup
@@ -14,7 +14,7 @@ from formulareg.formula.recipe import columns_of
 from formulareg.inference import curves, findings, measures, observed, variables
 from formulareg.inference.outcome import follow_up
 from formulareg.inference.reference_grid import grid_of
-from formulareg.render import summary
+from formulareg.render import optional, summary
 from formulareg.render.document import Facts, Table
 from formulareg.render.numbers import UNDEFINED, count, plain_number, rounded
 from formulareg.render.plots.effects import effect_panel, observed_panel
@@ -23,16 +23,7 @@ from formulareg.render.plots.panel import Panel
 from formulareg.render.report import sentences
 from formulareg.render.report.estimates import on_own_scale
 from formulareg.render.report.notes import outcome_notes, reading_notes
-from formulareg.render.report.page import (
-    Alert,
-    Analyst,
-    Beside,
-    Block,
-    Lead,
-    Note,
-    Section,
-    optional,
-)
+from formulareg.render.report.page import Alert, Analyst, Beside, Block, Lead, Note, Section
 from formulareg.render.wording import NO_ERROR, Wording, capitalised, in_words
 
 MOST_FINDINGS = 4
@@ -40,7 +31,6 @@ _MANY_DROPPED = 0.1
 _MOST_LEVELS, _MOST_SELECTED = 8, 12
 # In a fit's cautions: where they list names, and what marks a sentence as code.
 _NAMES = re.compile(r"(?<= for ).*?(?=: )|(?<=groups of )\S+|(?<=values of )\S+|^\S+(?= has only)")
-_GROUPS = re.compile(r"[^\s,()][^,()]*(?= \([\d,]+\))|(?<=s \()[^()]+")  # in a mixed fit's facts
 _CODE = re.compile(r'\w=[" .,]|\w\(\)|other_params')
 
 
@@ -66,19 +56,14 @@ def finding_section(
     else:
         lead, unstated = unstated or selection[:1] or [_without_predictors(words)], []
         selection = [text for text in selection if text not in lead]
-        picture = (
-            optional(observed_panel, words)
-            if every or fit.effects or words.outcome.kind == "time"
-            else None
-        )
+        has_fit = every or fit.effects or words.outcome.kind == "time"
+        picture = optional(observed_panel, words) if has_fit else None
     first = (sentences.qualification(words, found[0]) if found else []) + selection
     rest: list[Block] = []
     for own in found[1:]:
         rest += sentences.statement(words, own) + sentences.qualification(words, own)
     rest += unstated
-    closing: list[Block] = [Note(standing)] * bool(standing)
-    if meanings := outcome_notes(words, found):
-        closing.append(Note(meanings))
+    closing: list[Block] = [Note(standing), Note(outcome_notes(words, found))]
     if found:
         others = ["the model's other variables"] * (len(every) > 1)
         others += [words.label(effect.name) for effect in fit.effects]
@@ -89,12 +74,12 @@ def finding_section(
         closing.append(Note(notes))
     changes = [change for own in found for change in own.every_change]
     cautions, details = _cautions(words)
-    warned = [*cautions, *_warnings(words, dropout), *_beyond_follow_up(words, changes), *warnings]
+    warned = [*cautions, *dropout, *_left_out(words, bool(dropout))]
+    warned += [*_beyond_follow_up(words, changes), *warnings]
     # The fit explains its coefficients, and every one of them may have an error.
     if not fit.covariance.cautions and any(change.is_withheld for change in changes):
         warned.insert(0, f"A figure has {NO_ERROR} if the rows that bear on it do not vary.")
-    under: list[Block] = [Alert("Before you rely on this", warned)] * bool(warned)
-    under.append(Analyst([*details, *remedies]))
+    under: list[Block] = [Alert("Before you rely on this", warned), Analyst([*details, *remedies])]
     # A short finding stays whole beside its picture. A long one runs on under the warnings.
     lines = sum(len(getattr(block, "items", [block])) for block in lead + first + rest)
     beside: list[Block] = [Lead(lead), *first]
@@ -199,19 +184,16 @@ def _cautions(words: Wording) -> tuple[list[str], list[str]]:
     return plain, details
 
 
-def _warnings(words: Wording, dropout: Sequence[str]) -> list[str]:
-    data = words.fit.data
-    found, total = list(dropout), data.rows + data.dropped.count
-    # The warning of drop-out speaks for rows that lack only their outcome.
-    is_said = dropout and set(data.dropped.columns) <= set(
-        columns_of(words.fit.spec.recipe.responses)
-    )
-    if data.dropped.count >= _MANY_DROPPED * total and not is_said:
-        found.append(
-            f"{data.dropped.count / total:.0%} of the rows were left out. If they differ from "
-            "the rest, the finding may not hold for them."
-        )
-    return found
+def _left_out(words: Wording, has_dropout: bool) -> list[str]:
+    """The warning of drop-out speaks for rows that lack only their outcome."""
+    dropped, responses = words.fit.data.dropped, columns_of(words.fit.spec.recipe.responses)
+    share = dropped.count / (words.fit.data.rows + dropped.count)
+    if share < _MANY_DROPPED or (has_dropout and set(dropped.columns) <= set(responses)):
+        return []
+    return [
+        f"{share:.0%} of the rows were left out. If they differ from the rest, the finding may "
+        "not hold for them."
+    ]
 
 
 def data_section(words: Wording, focus: Sequence[str]) -> Section:
@@ -255,24 +237,29 @@ def data_section(words: Wording, focus: Sequence[str]) -> Section:
         note = (
             "A recorded value that is censored is only a bound, so this mean is not the outcome's."
         )
-        blocks += [Note(note)] * is_censored
+        blocks.append(Note(note * is_censored))
     if factors:
         noun = "Observations" if weighting == "frequency" else "Rows"
         blocks.append(Table(["Category", f"{noun} in each level"], factors, labels=2))
-    uses: dict[str, Sequence[str | None]] = {
-        "Weighted by": [roles.weights],
-        "Clustered by": roles.cluster,
-        "Ordered by": [roles.unit, roles.time],
-    }
-    facts = [(use, [words.label(name) for name in names if name]) for use, names in uses.items()]
-    facts[0] = facts[0][0], [summary.weights(fit, name) for name in facts[0][1]]
+    return Section("Data", [*blocks, Facts([own for own in _structure(words) if own[1]])])
+
+
+def _structure(words: Wording) -> Iterator[tuple[str, str]]:
+    """The columns that weigh, order and group the rows."""
+    fit, roles, mixed = words.fit, words.fit.data.roles, words.fit.each[0].mixed
+    if roles.weights:
+        yield "Weighted by", summary.weights(fit, words.label(roles.weights))
+    yield "Clustered by", words.labelled(roles.cluster)
+    yield "Ordered by", words.labelled([name for name in (roles.unit, roles.time) if name])
     absorbed = [f"{words.label(e.name)} ({counted(len(e.levels), 'level')})" for e in fit.effects]
-    spelt = [
-        (use, in_words(names)) for use, names in [*facts, ("Compared within", absorbed)] if names
-    ]
-    for label, text in fit.method.facts if roles.groups else ():
-        spelt.append((label, _GROUPS.sub(lambda own: words.label(own[0]), text)))
-    return Section("Data", blocks + [Facts(spelt)] * bool(spelt))
+    yield "Compared within", in_words(absorbed)
+    if mixed is not None:
+        sizes = (f"{words.label(own.name)} ({len(own.counts):,})" for own in mixed.groupings)
+        yield "Groups", ", ".join(sizes)
+    if mixed and mixed.visits and roles.repeated:
+        units = f"{mixed.visits.units:,} units ({words.label(roles.repeated.unit)})"
+        visits = f"{len(mixed.visits.labels):,} visits ({words.label(roles.repeated.time)})"
+        yield "Repeated", f"{units}, each seen at up to {visits}"
 
 
 def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
@@ -280,7 +267,7 @@ def _outcome_counts(words: Wording, focus: Sequence[str]) -> list[Block]:
     fit = words.fit
     whole = optional(observed.strata_of, fit, None) if fit.distribution else None
     if whole is None or len(whole.members[0]) < fit.data.rows:
-        return [Facts(fit.method.facts)] if fit.distribution and fit.method.facts else []
+        return [Facts(fit.method.facts)] if fit.distribution else []
     parts = [(["All"], whole)]
     for name in focus:
         if 0 < len(levels := variables.levels_of(fit, name) or []) <= _MOST_LEVELS:
@@ -320,8 +307,7 @@ def _moments(variable: Variable) -> list[str]:
         mean, low, high = map(variable.spell, places)
         return [mean, f"{spread} days", low, high]
     # A calendar year needs more digits than its spread does.
-    digits = 3 + (
-        math.ceil(math.log10(abs(moments.mean) / sd)) if abs(moments.mean) > sd > 0 else 0
-    )
+    size = abs(moments.mean)
+    digits = 3 + (math.ceil(math.log10(size / sd)) if size > sd > 0 else 0)
     low, high = (plain_number(value, min(max(digits, 6), 12)) for value in places[1:])
     return [plain_number(moments.mean, min(digits, 12)), spread, low, high]

@@ -3,46 +3,40 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jinja2
 
-from formulareg.errors import FormulaRegError, NotAvailableError
-from formulareg.output import replacing
+from formulareg.errors import FormulaRegError
+from formulareg.output import check_writable, replacing
 from formulareg.render.document import Facts, Table
 from formulareg.render.plots.panel import Panel
 from formulareg.render.report import tables
 from formulareg.render.report.svg import inline_svg
 from formulareg.version import __version__
 
-T = TypeVar("T")
-
 _OTHER_FORMATS = {".pdf", ".doc", ".docx", ".md", ".tex", ".txt", ".csv", ".xlsx", ".png", ".json"}
 
 
 @dataclass(frozen=True)
-class Heading:
+class _Text:
+    text: str
+
+
+class Heading(_Text):
     """A heading within a section."""
 
-    text: str
 
-
-@dataclass(frozen=True)
-class Note:
+class Note(_Text):
     """Small print."""
 
-    text: str
 
-
-@dataclass(frozen=True)
-class Code:
+class Code(_Text):
     """A call or an equation, in fixed-width type."""
-
-    text: str
 
 
 @dataclass(frozen=True)
@@ -64,7 +58,7 @@ class Alert:
 class Pictures:
     """Two to a row, or one on a phone."""
 
-    panels: Sequence[Panel]
+    panels: Sequence[Panel | None]
 
 
 @dataclass(frozen=True)
@@ -93,20 +87,7 @@ class Beside:
 
 
 # Text is escaped unless it is Markup.
-Block = (
-    str
-    | Table
-    | Facts
-    | Heading
-    | Note
-    | Code
-    | Bullets
-    | Alert
-    | Pictures
-    | Lead
-    | Beside
-    | Analyst
-)
+Block = str | _Text | Table | Facts | Bullets | Alert | Pictures | Lead | Beside | Analyst | None
 
 
 @dataclass(frozen=True)
@@ -122,12 +103,18 @@ class Section:
         return re.sub(r"\W+", "-", self.title.lower())
 
 
-def optional(make: Callable[..., T], *arguments: Any) -> T | None:
-    """None for a part that has no meaning for the fit."""
-    try:
-        return make(*arguments)
-    except NotAvailableError:
-        return None
+def _filled(blocks: Sequence[Block]) -> list[Block]:
+    """A block with nothing in it is left out, so that no section need ask."""
+
+    def content(block: Block) -> object:
+        match block:
+            case Note(own) | Bullets(own) | Facts(own) | Pictures(own) | Alert(_, own):
+                return any(own)
+            case Analyst(inner):
+                return _filled(inner)
+        return block
+
+    return list(filter(content, blocks))
 
 
 def check_title(title: Any) -> None:
@@ -146,6 +133,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["filled"] = _filled
     environment.globals["tables"] = tables
     return environment.get_template("page.html")
 
@@ -154,9 +142,8 @@ def write_page(
     path: str | os.PathLike[str], title: str, subtitle: str, sections: Sequence[Section]
 ) -> Path:
     """Write one self-contained file. Sections with nothing in them are left out."""
-    if not isinstance(path, str | os.PathLike):
-        raise FormulaRegError(f"a report needs the path of a file, not {type(path).__name__}.")
-    if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+    target = check_writable(path)
+    if (suffix := target.suffix.lower()) in _OTHER_FORMATS:
         raise FormulaRegError(
             f"a report is an HTML page, and {suffix} would mislabel it. Write it to a .html file; "
             "for a PDF, print that from a browser."
@@ -165,11 +152,11 @@ def write_page(
     html = _template().render(
         title=title,
         subtitle=subtitle,
-        sections=[section for section in sections if section.blocks],
+        sections=[section for section in sections if _filled(section.blocks)],
         svg=lambda panel: inline_svg(panel, f"f{next(numbers)}"),
         file_name=lambda: f"table-{next(files)}.csv",
         version=__version__,
     )
     with replacing(path) as stream:
         stream.write(html + "\n")
-    return Path(path).expanduser()
+    return target

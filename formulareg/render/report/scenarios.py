@@ -11,10 +11,11 @@ from formulareg.diagnostics.conclusions import Targets
 from formulareg.diagnostics.sensitivity import CHANGES, NOT_TESTED, PARTLY, examine, plain_name
 from formulareg.inference import curves
 from formulareg.inference.findings import Finding, coefficient_of
+from formulareg.render import optional
 from formulareg.render.document import Table
 from formulareg.render.numbers import p_value, significant, written_out
 from formulareg.render.plots.coefficients import slopes
-from formulareg.render.report.page import Analyst, Block, Bullets, Note, optional
+from formulareg.render.report.page import Analyst, Block, Bullets, Note
 from formulareg.render.report.sentences import name_of
 from formulareg.render.wording import TUKEY, Wording, capitalised, in_words
 
@@ -128,12 +129,12 @@ def _blocks(
         for name, why in changed.head(_MOST_ROWS).items()
     ]
     notes = [_left_out(shown, label, unit)] if "left_out_" in tried else []
-    if "robust_" in tried and not roles.groups:
-        notes.append("Robust errors assume less, and can be larger or smaller than the fit's own.")
-    if roles.groups and "robust_" in tried:
+    if "robust_" in tried:
         notes.append(
             "The simpler fit is by least squares. It assumes less, but is less precise, and is "
             "biased if drop-out depends on earlier outcomes."
+            if roles.groups
+            else "Robust errors assume less, and can be larger or smaller than the fit's own."
         )
     notes += [f"Tests of differences between levels {TUKEY}."] * is_adjusted
     if words.outcome.link != "identity":
@@ -146,8 +147,8 @@ def _blocks(
         )
     details = [f"{capitalised(note)}." for note in table["note"].unique() if note][:3]
     notes += [f"The table shows the first {len(shown)}."] * (len(shown) < len(table))
-    blocks: list[Block] = [text, Table(header, rows, labels=2), *[Bullets(causes)] * bool(causes)]
-    return [*blocks, *[Note(" ".join(notes))] * bool(notes), Analyst(details)]
+    shown_rows = Table(header, rows, labels=2)
+    return [text, shown_rows, Bullets(causes), Note(" ".join(notes)), Analyst(details)]
 
 
 def _left_out(table: pd.DataFrame, label: Mapping[str, str], unit: str) -> str:

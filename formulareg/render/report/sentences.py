@@ -139,9 +139,8 @@ def _as_ratio(words: Wording, change: Change, has_interval: bool) -> tuple[str, 
 def _visit(words: Wording, time: str, value: object) -> str:
     """'week 12', '12 weeks', or 'AVISIT “VIS4”'."""
     label, text = words.label(time), words.value(time, value)
-    if label.lower() in text.lower().split() or (
-        words.unit(time) and text.endswith(words.unit(time))
-    ):
+    unit = words.unit(time)
+    if label.lower() in text.lower().split() or (unit and text.endswith(unit)):
         return text
     return f"{label} “{text}”" if isinstance(value, str) else f"{label} {text}"
 
@@ -177,9 +176,8 @@ def _sentence(words: Wording, found: Finding, change: Change) -> str:
     amount, hedge = _amount(words, size), "an estimated " * (not is_settled)
     if found.base is not None:
         gap = "ratio of" if words.outcome.scale == "log" else "difference in"
-        before = (
-            f"{where}the {gap} {outcome} for {_step(words, found, change, 'against')} is {hedge}"
-        )
+        against = _step(words, found, change, "against")
+        before = f"{where}the {gap} {outcome} for {against} is {hedge}"
         main = f"{amount} {'lower' if falls else 'higher'}"
         after = f" for {_groups(words, found, change, 'than for', '“{}”')}"
     elif found.shape == "levels":
@@ -208,12 +206,10 @@ def _in_other_terms(words: Wording, found: Finding, change: Change) -> str:
         # A unit that is a word of its own is given once.
         first, last = fitted_amount(words, first), fitted_amount(words, last)
         first = first.removesuffix(f" {words.fitted_unit}")
-        pattern = (
-            "The {}s are {} against {}."
-            if found.shape == "levels"
-            else "The {} goes from {} to {}."
-        )
-        text.append(pattern.format(words.noun, first, last))
+        if found.shape == "levels":
+            text.append(f"The {words.noun}s are {first} against {last}.")
+        else:
+            text.append(f"The {words.noun} goes from {first} to {last}.")
     if change.other_ratio is not None and not math.isnan(change.other_ratio[0]):
         ratio, lower, upper = rounded_ratio(*change.other_ratio)
         interval = f" (95% CI {lower} to {upper})" * (lower != UNDEFINED)

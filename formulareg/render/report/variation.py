@@ -4,20 +4,11 @@ import numpy as np
 
 from formulareg.estimate.mixed import Grouping, Mixed
 from formulareg.inference import variation
-from formulareg.render import summary
+from formulareg.render import optional, summary
 from formulareg.render.document import Table
 from formulareg.render.numbers import rounded
 from formulareg.render.plots import groups
-from formulareg.render.report.page import (
-    Analyst,
-    Beside,
-    Block,
-    Heading,
-    Note,
-    Pictures,
-    Section,
-    optional,
-)
+from formulareg.render.report.page import Analyst, Beside, Block, Heading, Note, Pictures, Section
 from formulareg.render.wording import Wording
 
 _KEY = {

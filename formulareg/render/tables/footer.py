@@ -79,11 +79,10 @@ def _setting(words: Wording) -> Items:
         yield "Weights", f"{words.label(weights)} ({fit.data.weighting})"
     for name, strength in fit.strengths.items():
         yield f"{name.capitalize()} λ", Numeric(significant(strength, 3))
-    text = fit.covariance.description
-    for name in fit.data.roles.cluster or ():
-        text = text.replace(f" {name} (", f" {words.label(name)} (")
-    # "from the observed information" and its like are too long for a cell, and mean the same.
-    yield "Standard errors", "model-based" if text.startswith("from the ") else text
+    # A likelihood's own errors have long descriptions, which all mean the same.
+    has_model = fit.distribution or fit.each[0].mixed
+    is_its_own = has_model and fit.covariance.kind in ("classical", "information")
+    yield "Standard errors", "model-based" if is_its_own else words.error_kind
 
 
 def _measures(words: Wording) -> Items:
