@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -170,7 +171,8 @@ def table(
     is_stacked = is_crowded if layout is None else layout == "stacked"
     style = Style(statistics, _star_levels(stars), places, alpha, is_stacked)
     arrangement = Arrangement.of(columns, _texts("keep", keep), _texts("drop", drop), style)
-    return RegressionTable(arrangement.titled(title or "", _texts("notes", notes)))
+    remarks = [*arrangement.remarks, *_texts("notes", notes)]
+    return RegressionTable(replace(arrangement, title=title or "", remarks=remarks))
 
 
 def _bad(option: str, value: object, wanted: str) -> FormulaRegError:

@@ -48,26 +48,17 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"formulareg {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, usage, purpose, examples, add_arguments in [
-        ("fit", "FORMULA FILE [options]", "Fit a model to a file.", _FIT_EXAMPLES, _fit),
-        (
-            "predict",
-            "MODEL.json FILE [options]",
-            "Write a saved model's predictions as CSV.",
-            _PREDICT_EXAMPLES,
-            _predict,
-        ),
-        (
-            "table",
-            "MODEL.json... [options]",
-            "Set saved models side by side in a table.",
-            _TABLE_EXAMPLES,
-            _table,
-        ),
-        ("demo", "[REPORT.html]", "Fit synthetic data and write its report.", None, _demo),
-    ]:
+
+    def add(name: str, usage: str, purpose: str, examples: str = "") -> argparse.ArgumentParser:
         style = _style(purpose, examples)
-        add_arguments(commands.add_parser(name, usage=f"%(prog)s {usage}", help=purpose, **style))
+        return commands.add_parser(name, usage=f"%(prog)s {usage}", help=purpose, **style)
+
+    _fit(add("fit", "FORMULA FILE [options]", "Fit a model to a file.", _FIT_EXAMPLES))
+    purpose = "Write a saved model's predictions as CSV."
+    _predict(add("predict", "MODEL.json FILE [options]", purpose, _PREDICT_EXAMPLES))
+    purpose = "Set saved models side by side in a table."
+    _table(add("table", "MODEL.json... [options]", purpose, _TABLE_EXAMPLES))
+    _demo(add("demo", "[REPORT.html]", "Fit synthetic data and write its report."))
     arguments = parser.parse_args(argv)
     command = commands.choices[arguments.command]
     arguments.flags = {a.dest: " or ".join(a.option_strings) for a in command._actions}
@@ -77,7 +68,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
-def _style(description: str, examples: str | None) -> dict[str, Any]:
+def _style(description: str, examples: str) -> dict[str, Any]:
     return {
         "description": description,
         "epilog": examples,
@@ -201,14 +192,9 @@ def _table(parser: argparse.ArgumentParser) -> None:
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "report",
-        metavar="REPORT.html",
-        type=_output,
-        nargs="?",
-        default="remission.html",
-        help="where to write the report (default: remission.html)",
-    )
+    text = "where to write the report (default: %(default)s)"
+    style: dict[str, Any] = {"nargs": "?", "default": "remission.html", "help": text}
+    parser.add_argument("report", metavar="REPORT.html", type=_output, **style)
 
 
 def _file_options(parser: argparse.ArgumentParser) -> None:

@@ -39,18 +39,11 @@ def fit(given: Namespace) -> None:
     if given.json:
         from formulareg.cli.members import as_json
 
-        text = as_json(
-            result, given.alpha, folds and {"errors": folds.errors, "notes": folds.notes}
-        )
+        errors = folds and {"errors": folds.errors, "notes": folds.notes}
+        text = as_json(result, given.alpha, errors)
     else:
         text = str(result.summary(given.alpha)) + (f"\n\n{folds}" if folds else "")
-    report = partial(
-        result.report,
-        title=given.title,
-        labels=dict(given.label or ()),
-        units=dict(given.unit or ()),
-        focus=given.focus,
-    )
+    report = partial(result.report, units=dict(given.unit or ()), **_words(given))
     writers: list[tuple[str, Callable[[Path], object]]]
     writers = [(given.save, result.save), (given.report, report)]
     write_together({path: write for path, write in writers if path is not None})
@@ -116,13 +109,16 @@ def _fit_many(given: Namespace, file: File, options: Options) -> None:
 
     fits = fit_each(given.formula, file, given.by, given.outcomes, options, {})
     if given.report is not None:
-        words = {"title": given.title, "focus": given.focus, "labels": dict(given.label or ())}
-        fits.report(given.report, names=given.names, **words)
+        fits.report(given.report, names=given.names, **_words(given))
     table = fits.table(given.alpha)
     for own in fits.nobs, fits.status:
         table[own.name] = own.to_numpy().repeat(len(table) // len(fits))
     with csv_stream(None) as stream:
         write_frame(table.reset_index(allow_duplicates=True), stream)
+
+
+def _words(given: Namespace) -> dict[str, Any]:
+    return {"title": given.title, "focus": given.focus, "labels": dict(given.label or ())}
 
 
 def _file(given: Namespace) -> File:
@@ -140,10 +136,11 @@ def _options(given: Namespace) -> Options:
     )
     folds = Lasso.folds if given.folds is None else given.folds
     lasso = Lasso(given.lasso or 0.0, given.standardize is not False, folds, given.seed or 0)
+    structure = [] if given.structure is None else [given.structure]
     return make_options(
         family=given.family if given.df is None else Student(given.df),
         variance=given.variance,
-        repeated=_repeated(given),
+        repeated=given.repeated and Repeated(*given.repeated, *structure),
         reml=given.reml,
         instruments=given.instruments,
         weights=_weights(given),
@@ -158,13 +155,6 @@ def _options(given: Namespace) -> Options:
         solver=_solver(given),
         missing=given.missing,
     )
-
-
-def _repeated(given: Namespace) -> Repeated | None:
-    if given.repeated is None:
-        return None
-    unit, time = given.repeated
-    return Repeated(unit, time, "unstructured" if given.structure is None else given.structure)
 
 
 def _weights(given: Namespace) -> Any:

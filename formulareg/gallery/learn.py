@@ -15,17 +15,19 @@ from formulareg.render.plots import panel, points, solving
 from formulareg.render.plots.panel import BLUE, GREY, INK, RED, Panel
 from formulareg.render.report.page import Code, Pictures, Section, write_page
 
+TITLE = "How linear regression works"
+BLURB = "For learners: losses, likelihood, solvers and instability, on synthetic data."
 _TALL = panel.HEIGHT + panel.LEGEND_ROW
 
 
-def write(path: Path, title: str) -> Path:
+def write(path: Path) -> Path:
     """Write the page, and return its path."""
     random = np.random.default_rng(0)
     x = random.uniform(0, 10, 40)
     data = pd.DataFrame({"x": x, "y": 2 + 0.8 * x + random.normal(0, 1, 40)})
     sections = [_losses(data), _noise(data), _likelihood(data), _solvers(data), _instability()]
     subtitle = "Five ideas, on synthetic data: 40 rows from y = 2 + 0.8·x plus noise."
-    return write_page(path, title, subtitle, sections)
+    return write_page(path, TITLE, subtitle, sections)
 
 
 def _lines(ax: Axes, ends: list[float], results: dict[str, Results]) -> None:
@@ -67,9 +69,8 @@ def _losses(clean: pd.DataFrame) -> Section:
         "median, and hardly moves."
     )
     table = Table(["Loss", "Slope, no outlier", "Slope with it"], rows)
-    return Section(
-        "The loss", [text, Pictures(pictures), table, Code('fit("y ~ x", data, loss="absolute")')]
-    )
+    call = Code('fit("y ~ x", data, loss="absolute")')
+    return Section("The loss", [text, Pictures(pictures), table, call])
 
 
 def _noise(data: pd.DataFrame) -> Section:
@@ -100,9 +101,8 @@ def _noise(data: pd.DataFrame) -> Section:
         "x. The line is then the average of y, and σ says how far rows stray from it. Here σ is "
         f"estimated as {significant(sigma, 3)}; the data were made with 1."
     )
-    return Section(
-        "The noise", [text, Code("y = w₀ + w₁·x + ε,   ε ~ N(0, σ²)"), Pictures(pictures)]
-    )
+    model = Code("y = w₀ + w₁·x + ε,   ε ~ N(0, σ²)")
+    return Section("The noise", [text, model, Pictures(pictures)])
 
 
 def _likelihood(data: pd.DataFrame) -> Section:
@@ -124,6 +124,8 @@ def _likelihood(data: pd.DataFrame) -> Section:
         title = f"The {name} is {turn} at {significant(best, 3)}"
         return Panel(title, f"A parabola over the slope. {title}.", draw)
 
+    least = curve("mean squared error", errors, "least")
+    highest = curve("log-likelihood", heights, "highest")
     return Section(
         "The likelihood",
         [
@@ -134,12 +136,7 @@ def _likelihood(data: pd.DataFrame) -> Section:
             "whatever σ is, the most likely line is the least-squares line. The best σ² is then "
             "that smallest MSE. Noise with a sharper peak and longer tails, the Laplace "
             "distribution, leads to absolute loss in the same way.",
-            Pictures(
-                [
-                    curve("mean squared error", errors, "least"),
-                    curve("log-likelihood", heights, "highest"),
-                ]
-            ),
+            Pictures([least, highest]),
         ],
     )
 

@@ -12,6 +12,8 @@ from functools import partial
 from formulareg.render.numbers import UNBROKEN
 
 WIDTH = 80
+# These keep a notebook's MathJax away from dollar signs in names.
+HTML_CLASSES = "formulareg tex2jax_ignore mathjax_ignore"
 _PAGE_ROWS = 40
 
 _ASCII = str.maketrans(
@@ -79,13 +81,7 @@ class Document:
 
     def to_text(self) -> str:
         """Plain text, in 80 columns."""
-        parts = [_wrap(self.title)] * bool(self.title)
-        for block in self.blocks:
-            if isinstance(block, Table):
-                parts.append(_text_table(block))
-            else:
-                parts.append(_text_facts(block) if isinstance(block, Facts) else _wrap(block))
-        return "\n\n".join(parts)
+        return "\n\n".join(map(_as_text, [self.title] * bool(self.title) + [*self.blocks]))
 
     def __str__(self) -> str:
         """The text, spelt out in ASCII for a console that cannot print σ²."""
@@ -113,17 +109,8 @@ class Document:
 
     def to_html(self) -> str:
         """A fragment, for a notebook or a page of your own."""
-        parts = [f"<p><strong>{html.escape(self.title)}</strong></p>"]
-        for block in self.blocks:
-            parts.append(
-                f"<p>{html.escape(block)}</p>" if isinstance(block, str) else _html_table(block)
-            )
-        # The classes keep a notebook's MathJax away from dollar signs in names.
-        return (
-            '<div class="formulareg tex2jax_ignore mathjax_ignore">\n'
-            + "\n".join(parts)
-            + "\n</div>"
-        )
+        parts = [f"<p><strong>{html.escape(self.title)}</strong></p>", *map(_as_html, self.blocks)]
+        return "\n".join([f'<div class="{HTML_CLASSES}">', *parts, "</div>"])
 
     def _repr_html_(self) -> str:
         return self.to_html()
@@ -131,24 +118,13 @@ class Document:
     def to_latex(self) -> str:
         """Plain tabulars, which need no package."""
         parts = [rf"\noindent\textbf{{{latex_text(self.title)}}}"]
-        for block in self.blocks:
-            body = latex_text(block) if isinstance(block, str) else _latex_table(_as_table(block))
-            parts.append(r"\medskip\noindent " + body)
+        parts += [r"\medskip\noindent " + _as_latex(block) for block in self.blocks]
         return "\n\n".join(parts) + "\n"
 
     def to_markdown(self) -> str:
         """Markdown, with pipe tables."""
         parts = [f"**{markdown_text(self.title)}**"] * bool(self.title)
-        for block in self.blocks:
-            if isinstance(block, Facts):
-                parts.append(
-                    "\n".join(f"- {markdown_text(k)}: {markdown_text(v)}" for k, v in block.items)
-                )
-            else:
-                parts.append(
-                    markdown_text(block) if isinstance(block, str) else _markdown_table(block)
-                )
-        return "\n\n".join(parts) + "\n"
+        return "\n\n".join([*parts, *map(_as_markdown, self.blocks)]) + "\n"
 
 
 class Shown:
@@ -206,48 +182,44 @@ def _text_table(table: Table) -> str:
     widths = [max(map(_width, column)) for column in zip(*rows)]
     rest = sum(widths[1:]) + 2 * (len(widths) - 1)
     if rest > WIDTH - min(widths[0], 6) and len(widths) > table.labels + 1:
-        return "\n\n".join(map(_text_table, _halves(table)))
+        middle = (len(widths) + table.labels + 1) // 2
+        halves = _columns(table, table.labels, middle), _columns(table, middle, len(widths))
+        return "\n\n".join(map(_text_table, halves))
     # A name that does not fit takes a line of its own, and is never cut short.
     widths[0] = min(widths[0], max(WIDTH - rest, 0))
-    lines = []
+    lines, is_label = [], [place < table.labels for place in range(len(widths))]
     for row in rows:
         if _width(row[0]) > widths[0]:
             lines += [row[0][start : start + WIDTH] for start in range(0, len(row[0]), WIDTH)]
             row[0] = ""
-        cells = (
-            _pad(cell, width, i < table.labels) for i, (cell, width) in enumerate(zip(row, widths))
-        )
+        cells = map(_pad, row, widths, is_label)
         lines.append("  ".join(cells).rstrip())
         if row is rows[table.subheads]:
             lines.append("─" * min(widths[0] + rest, WIDTH))
     return "\n".join(lines)
 
 
-def _halves(table: Table) -> list[Table]:
-    labels, middle = table.labels, (len(table.header) + table.labels + 1) // 2
-    picks = [[*range(middle)], [*range(labels), *range(middle, len(table.header))]]
-    return [
-        replace(
-            table,
-            header=[table.header[i] for i in pick],
-            rows=[[row[i] for i in pick] for row in table.rows],
-        )
-        for pick in picks
-    ]
+def _columns(table: Table, start: int, stop: int) -> Table:
+    every = (table.header, *table.rows)
+    header, *rows = ([*row[: table.labels], *row[start:stop]] for row in every)
+    return replace(table, header=header, rows=rows)
 
 
-def _text_facts(facts: Facts) -> str:
-    width = max(_width(label) for label, _ in facts.items) + 2
-    return "\n".join(
-        _wrap(value, _pad(label, width, True), " " * width) for label, value in facts.items
-    )
+def _as_text(block: Block) -> str:
+    if not isinstance(block, Facts):
+        return _wrap(block) if isinstance(block, str) else _text_table(block)
+    width = max(_width(label) for label, _ in block.items) + 2
+    lines = (_wrap(value, _pad(label, width, True), " " * width) for label, value in block.items)
+    return "\n".join(lines)
 
 
 def _as_table(block: Table | Facts) -> Table:
     return block if isinstance(block, Table) else Table((), block.items, 2)
 
 
-def _html_table(block: Table | Facts) -> str:
+def _as_html(block: Block) -> str:
+    if isinstance(block, str):
+        return f"<p>{html.escape(block)}</p>"
     table = _as_table(block)
 
     def line(cells: Sequence[str], tag: str) -> str:
@@ -269,7 +241,11 @@ def latex_text(text: str) -> str:
     return "-{}".join(part.translate(_LATEX) for part in re.split("-(?=-)", escaped))
 
 
-def _latex_table(table: Table) -> str:
+def _as_latex(block: Block) -> str:
+    if isinstance(block, str):
+        return latex_text(block)
+    table = _as_table(block)
+
     def line(cells: Sequence[str]) -> str:
         return " & ".join(map(latex_text, cells)) + r" \\"
 
@@ -289,7 +265,11 @@ def markdown_text(text: str) -> str:
     return _LIST_MARK.sub(r"\1\\\2", text)
 
 
-def _markdown_table(table: Table) -> str:
-    rule = [":--" if i < table.labels else "--:" for i in range(len(table.header))]
-    rows = [list(map(markdown_text, row)) for row in (table.header, *table.rows)]
+def _as_markdown(block: Block) -> str:
+    if isinstance(block, str):
+        return markdown_text(block)
+    if isinstance(block, Facts):
+        return "\n".join(f"- {markdown_text(k)}: {markdown_text(v)}" for k, v in block.items)
+    rule = [":--" if i < block.labels else "--:" for i in range(len(block.header))]
+    rows = [list(map(markdown_text, row)) for row in (block.header, *block.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))

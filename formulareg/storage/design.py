@@ -24,7 +24,7 @@ from formulareg.formula.recipe import Recipe, Roles
 from formulareg.formula.responses import FORMS, Form
 from formulareg.formula.vocabulary import SHIFTS
 from formulareg.storage.expressions import read_expression, write_expression
-from formulareg.storage.fields import FLAG, TEXT, WHOLE, Fields, array, each, optional
+from formulareg.storage.fields import FLAG, NUMBER, TEXT, WHOLE, Fields, array, each, optional
 from formulareg.storage.values import (
     Record,
     Unsavable,
@@ -48,6 +48,7 @@ ROLES = Fields(
     repeated=optional(Fields(Repeated, unit=TEXT, time=TEXT, structure=TEXT)),
     random=each(_RANDOM),
 )
+_CLOCK = optional(Fields(Clock, scale=TEXT, step=optional(NUMBER)))
 _CONTRAST = Fields(
     Contrast,
     suffixes=each(TEXT),
@@ -183,7 +184,7 @@ def write_design(spec: Spec, variables: Mapping[str, Variable]) -> Record:
             for name, own in recipe.shifts.items()
         ],
         "crossings": {name: list(own) for name, own in recipe.crossings.items()},
-        "clock": recipe.clock and vars(recipe.clock),
+        "clock": _CLOCK.write(recipe.clock),
         "implied": list(map(list, recipe.implied)),
         "intercept": recipe.intercept,
         "terms": list(map(list, recipe.terms)),
@@ -221,7 +222,7 @@ def read_design(
         roles=roles,
         shifts=_read_shifts(stored.get("shifts", ())),
         crossings={name: tuple(own) for name, own in stored.get("crossings", {}).items()},
-        clock=Clock(**stored["clock"]) if stored.get("clock") else None,
+        clock=_CLOCK.read(stored.get("clock"), {}),
         implied=tuple(map(tuple, stored.get("implied", ()))),
     )
     if form := stored.get("form"):

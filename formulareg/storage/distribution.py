@@ -9,7 +9,6 @@ from formulareg.design.model_data import ModelData
 from formulareg.errors import NotAvailableError
 from formulareg.estimate.distribution import VARIANCE, Distribution, Parameter
 from formulareg.families import FAMILIES, Family, for_response, is_built_in
-from formulareg.families.censored import Censored
 from formulareg.families.links import LINKS
 from formulareg.formula.responses import Form
 from formulareg.storage.fields import WHOLE, Fields, array, listed
@@ -46,8 +45,8 @@ class _Unsaved(Family):
         return super().mean(eta)
 
     def require_exact(self, member: str) -> None:
-        if self._form is not None:
-            Censored(self, self._form.kind == "Surv").require_exact(member)
+        if usual := for_response(None, self._form):  # only the form of the response decides
+            usual.require_exact(member)
 
     def _lacks(self, method: str) -> NotAvailableError:
         return NotAvailableError(

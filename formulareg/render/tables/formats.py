@@ -9,6 +9,7 @@ from itertools import chain
 from string import Template
 
 from formulareg.render.document import (
+    HTML_CLASSES,
     WIDTH,
     Document,
     Table,
@@ -87,11 +88,8 @@ def as_markdown(sheet: Sheet) -> str:
 
 def as_html(sheet: Sheet) -> str:
     """Its styles are inline, so that they survive a paste."""
-    lines = [
-        # The classes keep a notebook's MathJax away from dollar signs in names.
-        '<table class="formulareg tex2jax_ignore mathjax_ignore" '
-        'style="border-collapse:collapse;font-variant-numeric:tabular-nums">'
-    ]
+    style = "border-collapse:collapse;font-variant-numeric:tabular-nums"
+    lines = [f'<table class="{HTML_CLASSES}" style="{style}">']
     if sheet.title:
         style = "text-align:left;font-weight:bold;padding:.4em .6em"
         lines.append(f'<caption style="{style}">{_html(sheet.title)}</caption>')

@@ -22,7 +22,7 @@ class Arrangement:
     foot: Rows  # with one cell for each fit
     remarks: Sequence[str]
     style: Style
-    title: str
+    title: str = ""
 
     @classmethod
     def of(
@@ -43,10 +43,7 @@ class Arrangement:
         samples = {(own.words.fit.data.nobs, _outcome(own)) for own in columns}
         if len(samples) > 1 and any(row[0].startswith("AIC") for row in foot):
             remarks.append("AIC compares only fits of the same rows and outcome.")
-        return cls(columns, rows, foot, remarks * (_NOTES not in drop), style, "")
-
-    def titled(self, title: str, notes: Sequence[str]) -> "Arrangement":
-        return replace(self, title=title, remarks=[*self.remarks, *notes])
+        return cls(columns, rows, foot, remarks * (_NOTES not in drop), style)
 
     def for_reader(self) -> Sheet:
         columns, style, body = self.columns, self.style, []
