@@ -1,7 +1,8 @@
 """What a family is: the distribution of one row's outcome, given its linear predictor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -51,6 +52,10 @@ class Family:
         They are by eta, and then by each parameter on the scale of its link.
         """
         return self.differentiated(self.logpdf, y, eta, parameters)
+
+    def given(self, y: Floats) -> Callable[..., Derivatives]:
+        """`derivatives` for these outcomes. A fit calls it at every step."""
+        return partial(self.derivatives, y)
 
     def mean(self, eta: Floats, **parameters: Any) -> Floats:
         """The outcome's mean. By default it is found by integrating the density."""

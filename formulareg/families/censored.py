@@ -1,6 +1,7 @@
 """Censoring, for any family with a distribution function. An outcome is the ends of its range."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from formulareg.families.base import Family, Wrapper
 from formulareg.families.differences import Derivatives
 from formulareg.families.location_scale import LocationScale
 from formulareg.formula.responses import recorded
+
+# Some of the rows, and the function that gives their derivatives.
+_Kind = tuple[Ints, Callable[..., Derivatives]]
 
 
 class Censored(Wrapper):
@@ -56,41 +60,31 @@ class Censored(Wrapper):
         return self.derivatives(y, eta, **parameters).value
 
     def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
-        size = 1 + len(self.parameters)
-        pairs = [(i, j) for i in range(size) for j in range(i, size)]
-        lines = np.zeros((1 + size + len(pairs), len(eta)))
-        for rows, (value, first, second) in self._by_kind(*self.ends(y), eta, parameters):
-            for line, values in zip(lines, [value, *first, *(second[i][j] for i, j in pairs)]):
-                line[rows] = values
-        second = [
-            [lines[1 + size + pairs.index((min(i, j), max(i, j)))] for j in range(size)]
-            for i in range(size)
-        ]
-        return Derivatives(lines[0], list(lines[1 : 1 + size]), second)
+        return self.given(y)(eta, **parameters)
 
-    def _by_kind(
-        self, lower: Floats, upper: Floats, eta: Floats, parameters: Mapping[str, Any]
-    ) -> Iterator[tuple[Ints, Derivatives]]:
-        def at(rows: Ints) -> dict[str, Any]:
-            return {name: v[rows] if np.ndim(v) else v for name, v in parameters.items()}
-
-        def tail(ends: Floats, rows: Ints, is_upper: bool) -> Derivatives:
-            return self.family.tail_derivatives(ends[rows], eta[rows], is_upper, **at(rows))
-
+    def given(self, y: Floats) -> Callable[..., Derivatives]:
+        family, (lower, upper) = self.family, self.ends(y)
         has_lower, has_upper = lower > -np.inf, upper < np.inf
-        if len(rows := np.flatnonzero(lower == upper)):
-            yield rows, self.family.derivatives(lower[rows], eta[rows], **at(rows))
-        if len(rows := np.flatnonzero(has_lower & ~has_upper)):
-            yield rows, tail(lower, rows, True)
-        if len(rows := np.flatnonzero(has_upper & ~has_lower)):
-            yield rows, tail(upper, rows, False)
-        if len(both := np.flatnonzero(has_lower & has_upper & (lower < upper))):
-            # A difference of two chances keeps its digits in the tail where both are small.
-            is_high = self.family.logsf(lower[both], eta[both], **at(both)) < np.log(0.5)
-            if len(rows := both[is_high]):
-                yield rows, _difference(tail(lower, rows, True), tail(upper, rows, True))
-            if len(rows := both[~is_high]):
-                yield rows, _difference(tail(upper, rows, False), tail(lower, rows, False))
+        above, below = (partial(family.tail_derivatives, is_upper=own) for own in (True, False))
+        kinds = [
+            _kind(lower == upper, family.derivatives, lower),
+            _kind(has_lower & ~has_upper, above, lower),
+            _kind(has_upper & ~has_lower, below, upper),
+            _kind(has_lower & has_upper & (lower < upper), self._between, y),
+        ]
+        return partial(_by_kind, kinds)
+
+    def _between(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
+        """A difference of two chances keeps its digits in the tail where both are small."""
+
+        def in_tail(is_upper: bool, ends: Floats, eta: Floats, /, **own: Any) -> Derivatives:
+            near, far = (self.family.tail_derivatives(end, eta, is_upper, **own) for end in ends.T)
+            return _difference(near, far)
+
+        is_high = self.family.logsf(y[:, 0], eta, **parameters) < np.log(0.5)
+        high = _kind(is_high, partial(in_tail, True), y)
+        low = _kind(~is_high, partial(in_tail, False), y[:, ::-1])
+        return _by_kind([high, low], eta, **parameters)
 
     def ends(self, y: Floats) -> tuple[Floats, Floats]:
         """An outcome that is always positive has no lower end at zero."""
@@ -163,6 +157,26 @@ class Censored(Wrapper):
             f"{member} needs each row's outcome, and a censored one is known only to a range. To "
             "compare models, use aic."
         )
+
+
+def _kind(chosen: Mask, method: Callable[..., Derivatives], y: Floats) -> _Kind:
+    rows = chosen.nonzero()[0]
+    return rows, partial(method, y[rows])
+
+
+def _by_kind(kinds: Sequence[_Kind], eta: Floats, /, **parameters: Any) -> Derivatives:
+    size = 1 + len(parameters)
+    value, *first = np.zeros((1 + size, len(eta)))
+    pairs = {(i, j): np.zeros(len(eta)) for i in range(size) for j in range(i, size)}
+    for rows, function in (kind for kind in kinds if len(kind[0])):
+        own = {name: v[rows] if np.ndim(v) else v for name, v in parameters.items()}
+        value[rows], slopes, bends = function(eta[rows], **own)
+        for line, values in zip(first, slopes):
+            line[rows] = values
+        for (i, j), line in pairs.items():
+            line[rows] = bends[i][j]
+    second = [[pairs[min(i, j), max(i, j)] for j in range(size)] for i in range(size)]
+    return Derivatives(value, first, second)
 
 
 def _difference(larger: Derivatives, smaller: Derivatives) -> Derivatives:

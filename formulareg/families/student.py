@@ -96,6 +96,6 @@ class Student(LocationScale):
 def _constant(df: float) -> tuple[float, float, float]:
     """The log of the density at zero, and its two derivatives by log df."""
     half, logs = df / 2, df / 2 * np.log1p(1 / df)
-    error, slope, bend = (float(a - b) for a, b in stirling_error([half + 0.5, half]))
+    error, slope, bend = np.subtract(stirling_error(half + 0.5), stirling_error(half))
     first = half * slope + logs - half / (df + 1)
     return error + logs - 0.5 - LOG_ROOT_2PI, first, first + half * (half * bend - (df + 1) ** -2)

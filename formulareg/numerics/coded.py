@@ -1,6 +1,6 @@
 """A block of a design whose factors stay as codes, for sums whose weights change at every pass."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,17 +21,11 @@ class _Coded(NamedTuple):
     values: Floats | None  # None is all ones
 
 
-@dataclass(frozen=True)
 class DesignBlock:
     """Its columns are those of `dense`, one to a row, and then those of the entries."""
 
-    dense: Floats
-    entries: list[_Coded]
-    size: int
-
-    @classmethod
-    def written_out(cls, dense: Floats) -> "DesignBlock":
-        return cls(dense, [], len(dense))
+    def __init__(self, dense: Floats, entries: Sequence[_Coded] = (), size: int = 0) -> None:
+        self.dense, self.entries, self.size = dense, entries, size or len(dense)
 
     @classmethod
     def coded(cls, matrix: Matrix, span: slice) -> "DesignBlock":

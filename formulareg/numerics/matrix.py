@@ -1,8 +1,7 @@
 """The design matrix of some rows, as an operator that builds only the block in hand."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +17,6 @@ from formulareg.threads import share
 _SPARSE_RATIO = 12
 # Values in a design that has to be built whole, as for absolute loss or absorption: 8 GB.
 MAX_DENSE_VALUES = 1_000_000_000
-_MOST_KEPT = 2**21  # values: 16 MB
 
 
 @dataclass
@@ -28,16 +26,6 @@ class Matrix:
     rows: Rows
     expansion: Expansion
     shift: Floats
-    kept: dict[Any, Any] | None = field(default=None, init=False, repr=False)  # blocks, by span
-
-    @contextmanager
-    def keeping_blocks(self) -> Iterator[None]:
-        """For many passes over few rows, which need not build their blocks each time."""
-        self.kept = {} if self.rows.count * self.rows.size <= _MOST_KEPT else None
-        try:
-            yield
-        finally:
-            self.kept = None
 
     @property
     def is_sparse(self) -> bool:

@@ -5,11 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import null_space
 
 from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
-from formulareg.design.sample import Sample
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE, Distribution, Parameter
 from formulareg.estimate.parameters import Coefficients, Covariance
@@ -17,30 +16,18 @@ from formulareg.estimate.scores import Scores
 from formulareg.estimate.tally import tally_outcomes
 from formulareg.estimate.words import Verification
 from formulareg.estimators.likelihood.account import describe, family_of, no_maximum
-from formulareg.estimators.likelihood.maximum import (
-    Maximum,
-    NoMaximum,
-    maximise,
-    whitening,
-)
-from formulareg.estimators.likelihood.objective import NEAR
+from formulareg.estimators.likelihood.maximum import Maximum, NoMaximum, maximise
 from formulareg.estimators.likelihood.rows import RowLikelihood
-from formulareg.estimators.likelihood.setting import Profile, Setting, newton_for
-from formulareg.estimators.likelihood.start import (
-    Batch,
-    cold_start,
-    least_squares,
-    pilot_rows,
-    warmed,
-)
+from formulareg.estimators.likelihood.setting import Profile, Setting
+from formulareg.estimators.likelihood.start import Pilot, cold_start, least_squares, warmed
 from formulareg.estimators.options import Options
 from formulareg.estimators.ridge import shrinkage, working_scales
 from formulareg.families import Family, is_built_in
 from formulareg.families.censored import Censored
 from formulareg.families.integrated import Integrated
 from formulareg.families.own import check_smooth
-from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.residuals import Line
+from formulareg.numerics.solvers.climb import NEAR, Curvature
 from formulareg.numerics.solvers.newton import Newton
 
 # A t quantile at the 5% level is about 1 + 1.21 / df times the normal one.
@@ -54,32 +41,30 @@ def setting_of(data: ModelData, options: Options, strength: float) -> Setting:
 
 
 def fit(data: ModelData, options: Options, strength: float) -> Estimate:
-    rows = pilot_rows(data)
-    with rows[0].keeping_blocks():
-        return _fit(data, options, strength, rows)
-
-
-def _fit(data: ModelData, options: Options, strength: float, rows: Batch) -> Estimate:
     setting = setting_of(data, options, strength)
     problem, family = setting.problem, setting.family
     tally, likelihood = tally_outcomes(data, family), problem.likelihood
-    start = cold = cold_start(data, problem, rows)
-    if data.matrix is None or rows[1].count < data.rows:
-        start = warmed(problem, cold, rows, rows[1].count / data.rows)
-    chosen = options.chosen_solver
-    newton = chosen if isinstance(chosen, Newton) else newton_for(data.rows)
+    pilot = Pilot.of(data, likelihood)
+    start = cold = cold_start(data, problem, pilot)
+    if data.matrix is None or pilot.share < 1:
+        start = warmed(problem, cold, pilot)
+    else:
+        problem = problem.on(pilot.blocks)
+    if not isinstance(newton := options.chosen_solver, Newton):
+        # The last step takes no pass, and with many rows the information hardly changes over it.
+        newton = Newton(tolerance=min(max(1e-9 * data.rows, 1e-7), NEAR))
     try:
         best = maximise(problem, start, newton)
         is_lost = best.unbounded[0].shape[1] == likelihood.spans[0].stop
-        if is_lost or _is_sigma_zero(likelihood, best.point, rows):
+        if is_lost or _is_sigma_zero(pilot, best.point):
             raise NoMaximum(best.trace, best.point)
     except NoMaximum as failure:
         if not is_built_in(family) and np.isfinite(failure.trace.rows[-1][0]):
-            check_smooth(family, *likelihood.arguments(failure.point, *rows))
-        is_sigma_zero = _is_sigma_zero(likelihood, failure.point, rows)
+            check_smooth(family, *pilot.arguments(failure.point))
+        is_sigma_zero = _is_sigma_zero(pilot, failure.point)
         raise no_maximum(setting, failure, cold, newton, is_sigma_zero) from None
     if not is_built_in(family):
-        family = _completed(family, likelihood, best.point, data.visible)
+        family = _completed(data, likelihood, best.point)
     span, eta = likelihood.spans[0], likelihood.predictors[0]
     line, root = Line(eta.basis @ best.point[span]), eta.basis @ best.root[span]
     coefficients = Coefficients.of(data, line, root, 0.0, bool(strength))
@@ -106,7 +91,7 @@ def _fit(data: ModelData, options: Options, strength: float, rows: Batch) -> Est
         ),
         rank,
         None if data.weighting == "sampling" or family.objection(tally) else llf,
-        _verify(setting, best, rows, newton),
+        _verify(setting, best, pilot, newton),
         best.trace,
         distribution=Distribution(
             family, _parameters(setting, best), likelihood.has_precisions, tally
@@ -117,8 +102,10 @@ def _fit(data: ModelData, options: Options, strength: float, rows: Batch) -> Est
     )
 
 
-def _completed(family: Family, likelihood: RowLikelihood, point: Floats, rows: Batch) -> Family:
-    y, eta, parameters = likelihood.arguments(point, *rows)
+def _completed(data: ModelData, likelihood: RowLikelihood, point: Floats) -> Family:
+    family, (matrix, sample) = likelihood.family, data.visible
+    y = sample.used(sample.outcome)
+    eta, parameters = likelihood.arguments(point, likelihood.blocks(matrix, sample))
     check_smooth(family, y, eta, parameters)
     typical = {name: float(np.median(values)) for name, values in parameters.items()}
     if isinstance(family, Censored):
@@ -148,55 +135,51 @@ def _small_sample_df(rows: float, rank: float) -> float:
 def _scores(setting: Setting, best: Maximum) -> Scores:
     """Eta's part is whitened on its own, so that its rows have leverages as in least squares."""
     data, problem, likelihood = setting.data, setting.problem, setting.problem.likelihood
-    spans, hessian, eta = likelihood.spans, best.state.hessian, likelihood.predictors[0]
-    roots = [whitening(hessian[span, span], lost) for span, lost in zip(spans, best.unbounded)]
-    turn = block_diag(*roots[1:]) if len(roots) > 1 else np.empty((0, 0))
-    of_chunk = partial(likelihood.scores, best.point, turn)
+    spans, eta = likelihood.spans, likelihood.predictors[0]
+    hessians = [best.state.hessian[span, span] for span in spans]
     if not best.state.is_concave:
-        own = data.scan(partial(_curvature, likelihood, best.point), np.add)
+        (own,) = problem.total(partial(likelihood.curvature, best.point))
+        hessians[0] = eta.on_block.T @ own @ eta.on_block
         if problem.penalty is not None:
-            own += problem.penalty.at(best.point)[2][spans[0], spans[0]]
-        roots[0] = whitening(own, best.unbounded[0])
-    back = np.vstack([np.linalg.pinv(root) @ best.root[span] for root, span in zip(roots, spans)])
+            hessians[0] += problem.penalty.at(best.point)[2][spans[0], spans[0]]
+    roots = [
+        Curvature.of(hessian, null_space(lost.T) if lost.size else None).root
+        for hessian, lost in zip(hessians, best.unbounded)
+    ]
+    back = np.vstack(
+        [np.linalg.lstsq(r, best.root[s], rcond=1e-15)[0] for r, s in zip(roots, spans)]
+    )
+    of_chunk = partial(likelihood.scores, best.point, roots[1:])
     scores = Scores.of(data, eta.basis @ roots[0], problem.weight, of_chunk=of_chunk, turn=back)
     return scores if data.matrix is None else scores.on(*data.whole())
 
 
-def _curvature(likelihood: RowLikelihood, point: Floats, matrix: Matrix, sample: Sample) -> Floats:
-    """Eta's Hessian as the sandwich's curvatures make it."""
-    eta = likelihood.predictors[0]
-    curvatures = likelihood.scores(point, np.empty((0, 0)), matrix, sample)[1]
-    blocks = ((eta.block(matrix, s), curvatures[s]) for s in matrix.rows.spans(len(eta.on_block)))
-    total = sum(block.products(block, weights) for block, weights in blocks if block)
-    return np.asarray(eta.on_block.T @ total @ eta.on_block)
-
-
-def _verify(setting: Setting, best: Maximum, rows: Batch, newton: Newton) -> Verification:
+def _verify(setting: Setting, best: Maximum, pilot: Pilot, newton: Newton) -> Verification:
     """The climb has ended at a positive definite information. A closed form must agree too."""
-    data, problem, (_, sample) = setting.data, setting.problem, rows
+    data, problem, span = setting.data, setting.problem, setting.problem.likelihood.spans[0]
     step, distance, method = best.step, best.distance, "information"
     has_one_sigma = all(
         len(part.spec.names) == 1 and part.has_constant and not part.spec.recipe.offsets
         for part in data.parts.values()
     )
-    if setting.family.has_closed_form and has_one_sigma and sample.count == data.rows:
-        (response,) = setting.family.working_responses(sample.used(sample.outcome))
-        span, step, method = problem.likelihood.spans[0], np.zeros(len(step)), "closed form"
-        step[span] = best.point[span] - least_squares(data, problem, response, rows)[0]
+    if setting.family.has_closed_form and has_one_sigma and pilot.share == 1:
+        (response,) = setting.family.working_responses(pilot.y)
+        step, method = np.zeros(len(step)), "closed form"
+        step[span] = best.point[span] - least_squares(data, problem, response, pilot)[0]
         distance = math.sqrt(abs(float(step @ best.state.hessian @ step)) / problem.weight)
     if not distance <= max(NEAR, newton.tolerance):
         raise best.trace.failure(
             f"Newton's method and the closed form disagree by {distance:.1e} standard errors, so "
             "neither can be trusted. Centre the columns, and please report this."
         )
-    to_coefficients = setting.to_reported[: len(data.spec.names)]
-    step, values, root = (to_coefficients @ own for own in (step, best.point, best.root))
+    to_coefficients = data.unshifted(data.embed(problem.likelihood.predictors[0].basis))
+    step, values, root = (to_coefficients @ own[span] for own in (step, best.point, best.root))
     return Verification.of_step(step, values, root, distance, method, best.trace)
 
 
-def _is_sigma_zero(likelihood: RowLikelihood, point: Floats, rows: Batch) -> bool:
-    if likelihood.family.sigma is None:
+def _is_sigma_zero(pilot: Pilot, point: Floats) -> bool:
+    if (name := pilot.likelihood.family.sigma) is None:
         return False
-    _, eta, parameters = likelihood.arguments(point, *rows)
-    sigma = parameters[likelihood.family.sigma]
-    return bool(np.min(sigma) <= _ZERO_SIGMA * max(np.abs(eta).max(), np.max(sigma)))
+    _, eta, parameters = pilot.arguments(point)
+    sigma = np.asarray(parameters[name])
+    return bool(sigma.min() <= _ZERO_SIGMA * max(np.abs(eta).max(), sigma.max()))

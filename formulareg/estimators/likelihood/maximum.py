@@ -8,8 +8,9 @@ from scipy.linalg import block_diag, null_space
 
 from formulareg.arrays import Floats
 from formulareg.errors import ConvergenceError
-from formulareg.estimators.likelihood.objective import Climb, Curvature, Evaluation, Problem
+from formulareg.estimators.likelihood.objective import Evaluation, Problem, RowClimb
 from formulareg.numerics.solvers.base import Trace
+from formulareg.numerics.solvers.climb import Curvature
 from formulareg.numerics.solvers.newton import Newton
 
 _VANISHED = 0.5  # the share of its curvature that a direction keeps, some Newton steps further on
@@ -48,7 +49,7 @@ def maximise(
     trace, spans = Trace(), problem.likelihood.spans
     unbounded = [np.empty((span.stop - span.start, 0)) for span in spans]
     while True:
-        climb = Climb(problem, start, block_diag(*free) if free else None)
+        climb = RowClimb(problem, start, block_diag(*free) if free else None)
         _climb(climb, newton, trace)
         is_slow = climb.is_creeping or len(trace.rows) > _USUAL_STEPS
         if not (is_slow or climb.curvature.flat.size):
@@ -72,20 +73,19 @@ def maximise(
     return Maximum(state.point + step, value, root, unbounded, step, distance, state, trace)
 
 
-def _climb(climb: Climb, newton: Newton, trace: Trace) -> None:
-    """The trace gets the steps as whole points."""
+def _climb(climb: RowClimb, newton: Newton, trace: Trace) -> None:
     try:
         own = newton.minimise(climb)
     except ConvergenceError as error:
         trace.rows += error.run.rows
         raise NoMaximum(trace, climb.state.point) from None
     trace.rows += own.rows
-    trace.points += [climb.origin + climb.free @ point for point in own.points]
+    trace.points += own.points
     if not math.isfinite(climb.state.value):
         raise NoMaximum(trace, climb.origin)
 
 
-def _further_on(climb: Climb) -> Evaluation:
+def _further_on(climb: RowClimb) -> Evaluation:
     """Several steps at once. Where the climb has all but ended, they change next to nothing."""
     state, slack = climb.state, 1e-3 * climb.problem.weight
     trials = (climb.problem.at(state.point + k * climb.step) for k in _STEPS_AHEAD)
@@ -96,11 +96,3 @@ def _vanished(here: Curvature, ahead: Floats) -> Floats:
     """The directions whose curvature dies away as the climb goes on, given the Hessian ahead."""
     values, vectors = np.linalg.eigh(here.root.T @ ahead @ here.root)
     return np.hstack([here.flat, here.root @ vectors[:, values < _VANISHED]])
-
-
-def whitening(hessian: Floats, unbounded: Floats) -> Floats:
-    """A root of the inverse of one predictor's information, without its unbounded directions."""
-    if not unbounded.size:
-        return Curvature.of(hessian).root
-    free = null_space(unbounded.T)
-    return np.asarray(free @ Curvature.of(free.T @ hessian @ free).root)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import block_diag, null_space
@@ -11,16 +11,12 @@ from formulareg.arrays import Floats, row_norms
 from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.estimate.distribution import VARIANCE, per_log_variance
 from formulareg.estimators.likelihood.maximum import Maximum, NoMaximum, maximise
-from formulareg.estimators.likelihood.objective import NEAR, Problem, RidgePenalty
+from formulareg.estimators.likelihood.objective import Problem, RidgePenalty
 from formulareg.estimators.likelihood.rows import LinearPredictor, RowLikelihood
 from formulareg.families import Family
+from formulareg.numerics.passes import scanned
 from formulareg.numerics.ridge import solve_ridge
 from formulareg.numerics.solvers.newton import Newton
-
-
-def newton_for(rows: int) -> Newton:
-    """The last step takes no pass, and with many rows the information hardly changes over it."""
-    return Newton(tolerance=float(np.clip(1e-9 * rows, 1e-7, NEAR)))
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Setting:
                 predictors.append(LinearPredictor.constant(name, link))
                 log_variance.append(np.array([(name == family.sigma) / per_log_variance(link)]))
         has_precisions = data.has_precisions and family.sigma is not None
-        likelihood, penalty = RowLikelihood(family, tuple(predictors), has_precisions), None
+        likelihood, penalty = RowLikelihood(family, predictors, has_precisions), None
         if self.penalty is not None:
             shrunk = np.zeros((len(basis), likelihood.spans[-1].stop))
             shrunk[:, likelihood.spans[0]] = self.penalty[:, None] * basis
@@ -61,7 +57,7 @@ class Setting:
         is_scaled = has_precisions or data.roles.has_counts
         weight = 1.0 if is_scaled else data.total_weight / data.rows
         weight *= family.dispersion(sample.used(sample.outcome)[:: sample.count // 1_000 + 1])
-        return Problem(likelihood, data.scan, penalty, weight)
+        return Problem(likelihood, partial(scanned, data.scan, likelihood.blocks), penalty, weight)
 
     @cached_property
     def to_reported(self) -> Floats:
@@ -87,7 +83,9 @@ class Profile:
     start: Floats
 
     def deviance(self, constraints: Floats, values: Floats) -> float:
-        problem, best = self.setting.problem, self.maximum
+        problem, best, data = self.setting.problem, self.maximum, self.setting.data
+        if data.matrix is not None:
+            problem = problem.on(problem.likelihood.blocks(*data.whole()).kept())
         rows = constraints @ self.setting.to_reported[: constraints.shape[1]]
         lengths = row_norms(rows)
         if not (is_live := lengths > 0).any():  # aliased columns are held at zero already

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,50 +10,65 @@ from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Sample
 from formulareg.errors import ConvergenceError, FormulaRegError
-from formulareg.estimate.distribution import VARIANCE
-from formulareg.estimators.likelihood.objective import Climb, Curvature, Problem, on_rows
-from formulareg.estimators.likelihood.rows import RowLikelihood
+from formulareg.estimate.distribution import VARIANCE, per_log_variance
+from formulareg.estimators.likelihood.objective import Problem, RowClimb
+from formulareg.estimators.likelihood.rows import Block, LinearPredictor, RowLikelihood
 from formulareg.families import is_built_in
 from formulareg.families.links import LINKS
 from formulareg.families.own import check_at_start, log_densities
-from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.passes import Blocks
+from formulareg.numerics.solvers.climb import Curvature
 from formulareg.numerics.solvers.newton import Newton
-
-Batch = tuple[Matrix, Sample]
 
 _PILOT_RUNS, _RUN_ROWS = 500, 64
 # The pilot's own error is several of its standard errors, and a rare level must not run away in it.
 _ROUGHLY = Newton(tolerance=0.5, max_iter=25)
 
 
-def pilot_rows(data: ModelData) -> Batch:
-    """Enough rows to come near the maximum. They are in short runs, which are quick to fetch."""
-    matrix, sample = data.visible
-    stride = sample.count // _PILOT_RUNS
-    if stride < 3 * _RUN_ROWS:
-        return matrix, sample
-    starts = np.random.default_rng(0).integers(stride - _RUN_ROWS, size=_PILOT_RUNS)
-    starts += stride * np.arange(_PILOT_RUNS)
-    picks = np.add.outer(starts, np.arange(_RUN_ROWS)).ravel()
-    return matrix.take(picks), sample.take(picks)
+class Pilot(NamedTuple):
+    """Enough of the rows to come near the maximum, or all of them."""
+
+    likelihood: RowLikelihood
+    sample: Sample
+    blocks: Blocks
+    share: float
+
+    @classmethod
+    def of(cls, data: ModelData, likelihood: RowLikelihood) -> "Pilot":
+        """They are in short runs, which are quick to fetch."""
+        matrix, sample = data.visible
+        if (stride := sample.count // _PILOT_RUNS) >= 3 * _RUN_ROWS:
+            starts = np.random.default_rng(0).integers(stride - _RUN_ROWS, size=_PILOT_RUNS)
+            starts += stride * np.arange(_PILOT_RUNS)
+            picks = np.add.outer(starts, np.arange(_RUN_ROWS)).ravel()
+            matrix, sample = matrix.take(picks), sample.take(picks)
+        blocks = likelihood.blocks(matrix, sample).kept()
+        return cls(likelihood, sample, blocks, sample.count / data.rows)
+
+    @property
+    def y(self) -> Floats:
+        return np.asarray(self.sample.used(self.sample.outcome))
+
+    def arguments(self, point: Floats) -> tuple[Floats, Floats, dict[str, Any]]:
+        """What the family's methods take."""
+        return self.y, *self.likelihood.arguments(point, self.blocks)
 
 
-def cold_start(data: ModelData, problem: Problem, rows: Batch) -> Floats:
+def cold_start(data: ModelData, problem: Problem, pilot: Pilot) -> Floats:
     """The likeliest of the family's guesses."""
     likelihood = problem.likelihood
-    family, (_, sample) = likelihood.family, rows
-    guesses = []
-    for response in family.working_responses(sample.used(sample.outcome)):
+    family, sample, guesses = likelihood.family, pilot.sample, []
+    for response in family.working_responses(pilot.y):
         if np.isfinite(response).all():
-            eta, residuals = least_squares(data, problem, response, rows)
+            eta, residuals = least_squares(data, problem, response, pilot)
             if likelihood.has_precisions and sample.weights is not None:
                 residuals = residuals * np.sqrt(sample.weights)
             for guess in family.starts(residuals):
-                others = (_level(data, likelihood, name, guess[name]) for name in family.parameters)
+                others = (_level(data, own, guess[own.name]) for own in likelihood.predictors[1:])
                 guesses.append(np.concatenate([eta, *others]))
     if is_built_in(family) and len(guesses) == 1:
         return guesses[0]
-    by_row = [log_densities(family, *likelihood.arguments(point, *rows)) for point in guesses]
+    by_row = [log_densities(family, *pilot.arguments(point)) for point in guesses]
     totals = np.nan_to_num([values.sum() for values in by_row], nan=-np.inf, neginf=-np.inf)
     if not math.isfinite(totals.max()):
         impossible = min((~np.isfinite(values) for values in by_row), key=np.count_nonzero)
@@ -61,13 +77,13 @@ def cold_start(data: ModelData, problem: Problem, rows: Batch) -> Floats:
             "tried. Check that the family can give those outcomes, or give it a method starts()."
         )
     if not is_built_in(family):
-        check_at_start(family, *likelihood.arguments(guesses[totals.argmax()], *rows))
+        check_at_start(family, *pilot.arguments(guesses[totals.argmax()]))
     return guesses[totals.argmax()]
 
 
-def warmed(problem: Problem, start: Floats, rows: Batch, share: float) -> Floats:
+def warmed(problem: Problem, start: Floats, pilot: Pilot) -> Floats:
     """Near the maximum on some of the rows, from which the whole needs only a few passes."""
-    climb = Climb(on_rows(problem, rows, share), start)
+    climb = RowClimb(problem.on(pilot.blocks, pilot.share), start)
     with suppress(ConvergenceError):  # a few rows can lack a maximum that all of them have
         _ROUGHLY.minimise(climb)
         if math.isfinite(climb.state.value):
@@ -75,45 +91,45 @@ def warmed(problem: Problem, start: Floats, rows: Batch, share: float) -> Floats
     return start
 
 
-def _level(data: ModelData, likelihood: RowLikelihood, name: str, value: float) -> Floats:
+def _level(data: ModelData, own: LinearPredictor, value: float) -> Floats:
     """The coordinates at which a parameter has this value on every row, as near as it can."""
-    own = next(predictor for predictor in likelihood.predictors if predictor.name == name)
     linked = LINKS[own.link].forward(value)
     if own.spec is None:
         return np.array([linked], dtype=float)
-    part = data.parts[VARIANCE]
-    sample = data.visible[1].parts[VARIANCE]
+    part, sample = data.parts[VARIANCE], data.visible[1].parts[VARIANCE]
     offset = 0.0 if sample.offset is None else float(sample.used(sample.offset).mean())
-    return np.asarray(
-        (linked / own.gain - offset) * part.sums.columns @ own.basis / part.total_weight
-    )
+    return (linked / per_log_variance(own.link) - offset) * _ones(part, own)
+
+
+def _ones(data: ModelData, own: LinearPredictor) -> Floats:
+    """The coordinates that come nearest to making a 1 on every row."""
+    return data.sums.columns @ own.basis / data.total_weight
 
 
 def least_squares(
-    data: ModelData, problem: Problem, response: Floats, rows: Batch
+    data: ModelData, problem: Problem, response: Floats, pilot: Pilot
 ) -> tuple[Floats, Floats]:
     """Eta's coordinates, and the residuals. A level that these rows lack gets the average."""
-    (matrix, sample), own = rows, problem.likelihood.predictors[0]
+    sample, own = pilot.sample, problem.likelihood.predictors[0]
     if sample.offset is not None:
         response = response - sample.used(sample.offset)
     weights = sample.weights_or_ones
-    point = np.zeros(own.basis.shape[1])
-    if data.has_constant:
-        level = float(weights @ response / weights.sum())
-        point += level * data.sums.columns @ own.basis / data.total_weight
-    residuals, size = response - matrix.times(own.basis @ point), len(own.on_block)
-    gram, sums = np.zeros((size, size)), np.zeros(size)
-    for span in matrix.rows.spans(problem.likelihood.width(matrix)):
-        block = own.block(matrix, span)
-        assert block is not None
-        gram += block.products(block, weights[span])
-        sums += block.sums(weights[span] * residuals[span])
-    hessian, share = own.on_block.T @ gram @ own.on_block, sample.count / data.rows
+    level = data.has_constant * float(weights @ response / weights.sum())
+    response = response - level
+
+    def sums(block: Block) -> tuple[Floats, Floats]:
+        design, some = block.designs[0], weights[block.span]
+        assert design is not None
+        return design.products(design, some), design.sums(some * response[block.span])
+
+    gram, pulls = pilot.blocks.total(sums)
+    hessian = own.on_block.T @ gram @ own.on_block
     if problem.penalty is not None:
-        shrunk = problem.penalty.rows[:, : len(point)]
-        hessian += share * shrunk.T @ shrunk
-    if share < 1:
+        shrunk = problem.penalty.rows[:, : len(hessian)]
+        hessian += pilot.share * shrunk.T @ shrunk
+    if pilot.share < 1:
         hessian += 1e-9 * hessian.trace() / len(hessian) * np.eye(len(hessian))
     root = Curvature.of(hessian).root
-    point += root @ (sums @ own.on_block @ root)
-    return point, response - matrix.times(own.basis @ point)
+    point = root @ (pulls @ own.on_block @ root)
+    fitted = [block.designs[0].times(own.on_block @ point) for block in pilot.blocks]
+    return point + level * _ones(data, own), response - np.concatenate(fitted)

@@ -69,7 +69,7 @@ class Combined:
         def by_group(block: Floats, place: int) -> Floats:
             codes, count = self.groups[place].codes, sums.shapes[place][1]
             assert codes is not None
-            summed = partial(DesignBlock.written_out(block).sums_by, codes, count)
+            summed = partial(DesignBlock(block).sums_by, codes, count)
             return np.stack(list(map(summed, own[place])), axis=1)
 
         fixed = np.hstack([by_group(lines[:width], i).reshape(width, -1) for i in range(len(own))])

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from formulareg.arrays import Floats, norm
+from formulareg.arrays import Floats
 from formulareg.errors import ConvergenceError
-from formulareg.estimators.likelihood.objective import NEAR, Curvature
 from formulareg.estimators.mixed.structure import Structure
 from formulareg.numerics.solvers.base import Trace
+from formulareg.numerics.solvers.climb import NEAR, Climb, Curvature
 from formulareg.numerics.solvers.newton import Newton
 
 _LONGEST_STEP, _DIFFERENCE, _NEARBY = 2.0, 3e-6, 1e-4  # in θ
@@ -69,59 +69,42 @@ class Deviance:
         return Point(theta, value, gradient / 2, (hessian + hessian.T) / 4, inverse, slopes)
 
 
-def curvature_of(hessian: Floats) -> Curvature:
+def curvature_of(hessian: Floats, free: Floats | None = None) -> Curvature:
     is_level = np.abs(hessian.diagonal()) < _LEVEL
     if is_level.any():  # scaling would make much of their rounding
         hessian = np.where(is_level[:, None] | is_level, 0.0, hessian)
-    return Curvature.of(hessian, _FLAT / max(len(hessian), 1))
+    return Curvature.of(hessian, free, _FLAT / max(len(hessian if free is None else free.T), 1))
 
 
-class VarianceClimb:
-    """Newton's objective. An inexact Hessian is corrected by differences when that is needed."""
+class VarianceClimb(Climb[Point]):
+    """An inexact Hessian is corrected by differences when that is needed."""
 
     def __init__(self, deviance: Deviance, origin: Floats) -> None:
-        self.deviance, self.origin, self.distance = deviance, origin, math.inf
+        super().__init__(deviance.at, origin)
+        self.deviance = deviance
         self._correction, self._corrected = np.zeros((len(origin),) * 2), origin + math.inf
-        self._latest: Point
-        self.point: Point  # the last that was accepted, with the Hessian in use
-        self.curvature: Curvature
 
-    def start(self) -> Floats:
-        return self.origin
-
-    def evaluate(self, point: Floats) -> tuple[float, Floats]:
-        self._latest = self.deviance.at(point)
-        return self._latest.value, self._latest.gradient
-
-    def converged(self, value: float, gradient: Floats, tolerance: float) -> bool:
-        before, latest = self.distance, self._latest
+    def is_near(self, tolerance: float) -> bool:
+        before, latest = self.distance, self.latest
         self._accept()
-        if not math.isfinite(value):  # only the start can be so, and no step leads away from it
-            return True
         is_stale = np.abs(latest.theta - self._corrected).max(initial=0) > _NEARBY
         is_needed = self.distance <= tolerance or self.distance > _SLOW * before
         if is_stale and is_needed and not self.deviance.structure.is_exact:
-            steps = _DIFFERENCE * np.eye(len(gradient))
+            steps = _DIFFERENCE * np.eye(len(latest.theta))
             moved = np.array([self.deviance.at(latest.theta + step).gradient for step in steps])
-            differences = (moved - gradient) / _DIFFERENCE
+            differences = (moved - latest.gradient) / _DIFFERENCE
             self._correction = (differences + differences.T) / 2 - latest.hessian
             self._corrected = latest.theta
             self._accept()
         is_creeping = 2 * _SLOW * before < self.distance <= NEAR / 10  # at the limit of rounding
-        return self.curvature.downhill is None and (self.distance <= tolerance or is_creeping)
+        return self.distance <= tolerance or is_creeping
 
     def _accept(self) -> None:
-        self.point = self._latest._replace(hessian=self._latest.hessian + self._correction)
-        self.curvature = curvature_of(self.point.hessian)
-        self.curvature = self.curvature.against(self.point.gradient)
-        self.distance = norm(self.point.gradient @ self.curvature.root)
+        self.state = self.latest._replace(hessian=self.latest.hessian + self._correction)
+        self.measure(curvature_of(self.state.hessian))
 
-    def newton_step(self, point: Floats, gradient: Floats) -> Floats:
-        root, _, downhill = self.curvature
-        step = -root @ (gradient @ root)
-        if downhill is not None and self.distance < 0.1:  # the gradient does not lead off a saddle
-            step = step - math.copysign(1, gradient @ downhill) * downhill
-        return np.asarray(step / max(np.abs(step).max() / _LONGEST_STEP, 1.0))
+    def excess(self, step: Floats) -> float:
+        return float(np.abs(step).max()) / _LONGEST_STEP
 
 
 def minimise(
@@ -135,8 +118,8 @@ def minimise(
             trace.rows += replace(newton, max_iter=min(left, _ROUND)).minimise(climb).rows
         except ConvergenceError as error:
             trace.rows += error.run.rows
-            structure, theta = deviance.structure.recharted(climb.point.theta)
+            structure, theta = deviance.structure.recharted(climb.state.theta)
             deviance, left = replace(deviance, structure=structure), left - _ROUND
         else:
-            return climb if math.isfinite(climb.point.value) else None
+            return climb if math.isfinite(climb.state.value) else None
     return None

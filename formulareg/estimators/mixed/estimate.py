@@ -11,7 +11,6 @@ from formulareg.estimate import Estimate
 from formulareg.estimate.mixed import Grouping, Mixed, Uncertain, Visits
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.estimate.words import Verification
-from formulareg.estimators.likelihood.objective import NEAR
 from formulareg.estimators.mixed import account
 from formulareg.estimators.mixed.combined import Combined
 from formulareg.estimators.mixed.elimination import Solved
@@ -25,6 +24,7 @@ from formulareg.numerics import stacks
 from formulareg.numerics.model_df import ModelDf
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.solvers.base import Trace
+from formulareg.numerics.solvers.climb import NEAR
 from formulareg.numerics.solvers.newton import Newton
 
 _WIDEST = 1e12  # a ratio of variances, past which the result is mostly rounding

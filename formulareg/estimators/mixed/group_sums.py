@@ -113,7 +113,7 @@ def _chunk_sums(
     def on_spans(spans: Sequence[slice]) -> Floats:
         total = np.zeros((rows.size + len(columns), len(columns), count))
         for span in spans:
-            block, own = DesignBlock.coded(matrix, span), DesignBlock.written_out(columns[:, span])
+            block, own = DesignBlock.coded(matrix, span), DesignBlock(columns[:, span])
             response, cell = matrix.response(span), codes[span]
             for place, column in enumerate(own.dense):
                 weights = None if not column.strides[0] else column

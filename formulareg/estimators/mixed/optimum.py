@@ -8,7 +8,6 @@ import numpy as np
 
 from formulareg.arrays import Floats, Mask, norm, row_norms
 from formulareg.estimate.mixed import Uncertain
-from formulareg.estimators.likelihood.objective import Curvature
 from formulareg.estimators.mixed.combined import Combined
 from formulareg.estimators.mixed.deviance import (
     Deviance,
@@ -22,6 +21,7 @@ from formulareg.estimators.mixed.repeated import OverVisits
 from formulareg.estimators.mixed.setting import MixedSetting
 from formulareg.estimators.mixed.shapes import Factored, Shape
 from formulareg.numerics.solvers.base import Trace
+from formulareg.numerics.solvers.climb import Curvature
 from formulareg.numerics.solvers.newton import Newton
 
 _FEW_GROUPS, _SOME_GROUPS = 8, 20  # the first is for each of a group's effects
@@ -81,9 +81,7 @@ class Optimum:
 
     @cached_property
     def curvature(self) -> Curvature:
-        free = np.eye(len(self.vanished))[:, ~self.vanished]
-        own = curvature_of(free.T @ self.point.hessian @ free)
-        return Curvature(free @ own.root, free @ own.flat, own.downhill)
+        return curvature_of(self.point.hessian, np.eye(len(self.vanished))[:, ~self.vanished])
 
     @property
     def distance(self) -> float:
@@ -136,7 +134,7 @@ def climb(
     """Near the boundary it ends in coordinates that show which variances are zero."""
 
     def reached(found: VarianceClimb | None) -> Optimum | None:
-        return Optimum(setting, found.deviance, found.point) if found else None
+        return Optimum(setting, found.deviance, found.state) if found else None
 
     best = reached(minimise(deviance, theta, newton, trace))
     for _ in range(3):

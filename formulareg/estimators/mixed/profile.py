@@ -29,7 +29,7 @@ class MixedProfile:
 
     def _least(self, deviance: Deviance) -> float:
         found = minimise(deviance, self.best.point.theta, Newton(tolerance=1e-5), Trace())
-        return found.point.value if found else math.nan
+        return found.state.value if found else math.nan
 
     @cached_property
     def _unrestricted(self) -> tuple[Deviance, float]:
