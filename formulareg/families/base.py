@@ -128,6 +128,10 @@ class Family:
             guesses = [{**guess, name: value} for guess in guesses[:12] for value in values]
         return guesses
 
+    def lift(self, y: Floats, eta: Floats, guess: Mapping[str, float]) -> float:
+        """By how much that fit's eta is too low, as the mean of logs is for the log of a mean."""
+        return 0.0
+
     def contains(self, other: "Family") -> Literal["same", "inside", "boundary"] | None:
         """Whether another family is this one, or this one with a parameter held, and where."""
         is_same = type(other) is type(self) and repr(vars(other)) == repr(vars(self))

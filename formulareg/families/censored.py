@@ -146,6 +146,14 @@ class Censored(Wrapper):
     def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
         return self.family.starts(residuals)
 
+    def lift(self, y: Floats, eta: Floats, guess: Mapping[str, float]) -> float:
+        """Censored values lie beyond those recorded. The rule is that for Weibull times."""
+        if not isinstance(self.family, LocationScale):
+            return 0.0
+        with_lower, with_upper = (np.isfinite(end).sum() + 1 for end in self.ends(y))
+        beyond = guess["sigma"] * float(np.log(with_lower / with_upper))
+        return self.family.lift(self.observed(y), eta, guess) + beyond
+
     def contains(self, other: Family) -> Any:
         return self.family.contains(other.family) if isinstance(other, Censored) else None
 

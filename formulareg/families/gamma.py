@@ -50,7 +50,12 @@ class Gamma(BuiltIn):
         return [np.log(y)]
 
     def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
-        return [{"shape": 1 / (float(np.mean(residuals**2)) or 1.0)}]
+        """From the variance of the logs, which is near 1/shape + 0.6/shape²."""
+        variance = float(np.mean(residuals**2)) or 1.0
+        return [{"shape": (1 + (1 + 2.5 * variance) ** 0.5) / (2 * variance)}]
+
+    def lift(self, y: Floats, eta: Floats, guess: Mapping[str, float]) -> float:
+        return float(np.log(np.mean(y * np.exp(-eta))))
 
 
 def _log_tail(shape: Any, x: Floats, is_upper: bool) -> Floats:

@@ -19,6 +19,7 @@ class LocationScale(BuiltIn):
 
     link = "identity"
     parameters = {"sigma": "log_square"}  # noqa: RUF012
+    spread = 1.0  # z's standard deviation
 
     def density(self, z: Floats, **shape: Any) -> Curve:
         """Of its log."""
@@ -74,7 +75,7 @@ class LocationScale(BuiltIn):
         return [LINKS[str(self.link)].forward(y)]
 
     def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
-        return [{"sigma": float(np.sqrt(np.mean(residuals**2))) or 1.0}]
+        return [{"sigma": float(np.sqrt(np.mean(residuals**2))) / self.spread or 1.0}]
 
 
 def chained(

@@ -3,6 +3,7 @@
 A coefficient is then the log of a ratio of times, which is the accelerated failure time model.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class Weibull(_OnLogs):
     """Its shape is 1/σ, and a coefficient over −σ is the log of a hazard ratio."""
 
     name, title, regression = "weibull", "Weibull regression", "Weibull regression"
-    has_proportional_hazards = True
+    has_proportional_hazards, spread = True, np.pi / 6**0.5
 
     def density(self, z: Floats, **shape: Any) -> Curve:
         hazards = np.exp(z)
@@ -53,12 +54,16 @@ class Weibull(_OnLogs):
     def standard_quantile(self, share: Any, **shape: Any) -> Any:
         return np.log(-np.log1p(-share))
 
+    def lift(self, y: Floats, eta: Floats, guess: Mapping[str, float]) -> float:
+        return np.euler_gamma * guess["sigma"]
+
     def mean(self, eta: Floats, **parameters: Any) -> Floats:
         return np.asarray(np.exp(eta + special.gammaln(1 + parameters["sigma"])))
 
 
 class LogLogistic(_OnLogs):
     name, title, regression = "loglogistic", "Log-logistic regression", "log-logistic regression"
+    spread = np.pi / 3**0.5
 
     def density(self, z: Floats, **shape: Any) -> Curve:
         below, above, bend = log_expit(z)

@@ -159,9 +159,23 @@ def test_a_profile_that_levels_off_has_no_upper_limit(response, family):
 
 
 def test_a_profile_that_cannot_be_followed_is_nan():
-    result = fit("wild ~ h + x", varied(15, seed=24), family="student")
+    result = fit("wild ~ h + x", varied(15, seed=10), family="student")
     limits = result.conf_int(method="profile", other_params=True)
     assert limits.isna().any(axis=None) and limits.notna().any(axis=None)
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_slow_tail_in_an_empty_level_leaves_the_other_limits(seed):
+    data = varied(seed=seed)
+    data["wild"] = data.wild.where(data.g != "c", -5)
+    result, expected = (
+        quiet_fit("censored(wild, left=-1) ~ g + x", own, family="student").conf_int(
+            method="profile"
+        )
+        for own in (data, data[data.g != "c"])
+    )
+    assert_allclose(result.drop("g[T.c]"), expected, rtol=1e-3)
+    assert np.isfinite(result.loc["g[T.c]", "upper"])
 
 
 @settings(max_examples=60)

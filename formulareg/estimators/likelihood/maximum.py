@@ -39,15 +39,11 @@ class Maximum:
     trace: Trace
 
 
-def maximise(
-    problem: Problem, start: Floats, newton: Newton, free: list[Floats] | None = None
-) -> Maximum:
-    """`free` has, for each predictor, orthonormal columns along which it may move.
-
-    Directions are kept apart by predictor, since each has units of its own.
-    """
+def maximise(problem: Problem, start: Floats, newton: Newton) -> Maximum:
+    """Unbounded directions are kept apart by predictor, since each has units of its own."""
     trace, spans = Trace(), problem.likelihood.spans
     unbounded = [np.empty((span.stop - span.start, 0)) for span in spans]
+    free: list[Floats] = []  # for each predictor, orthonormal columns along which it still moves
     while True:
         climb = RowClimb(problem, start, block_diag(*free) if free else None)
         _climb(climb, newton, trace)
@@ -68,9 +64,8 @@ def maximise(
             raise NoMaximum(trace, ahead.point)
         start = ahead.point
     state, step = climb.state, climb.step
-    value = state.value + float(state.gradient @ step) / 2
     root, distance = climb.curvature.root, climb.distance
-    return Maximum(state.point + step, value, root, unbounded, step, distance, state, trace)
+    return Maximum(state.point + step, climb.least, root, unbounded, step, distance, state, trace)
 
 
 def _climb(climb: RowClimb, newton: Newton, trace: Trace) -> None:

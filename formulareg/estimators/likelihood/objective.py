@@ -77,6 +77,11 @@ class RowClimb(Climb[Evaluation]):
         self.is_creeping = _CREEPING * before < self.distance <= NEAR
         return self.distance <= tolerance or self.is_creeping
 
+    @property
+    def least(self) -> float:
+        """The value after one more step."""
+        return self.state.value + float(self.state.gradient @ self.step) / 2
+
     def excess(self, step: Floats) -> float:
         lengths = (norm(step[span]) for span in self.problem.likelihood.spans[1:])
         return max(lengths, default=0.0) / _LONGEST_STEP

@@ -9,14 +9,17 @@ from scipy.linalg import block_diag, null_space
 
 from formulareg.arrays import Floats, row_norms
 from formulareg.design.model_data import ModelData, design_matrix
+from formulareg.errors import ConvergenceError
 from formulareg.estimate.distribution import VARIANCE, per_log_variance
-from formulareg.estimators.likelihood.maximum import Maximum, NoMaximum, maximise
-from formulareg.estimators.likelihood.objective import Problem, RidgePenalty
+from formulareg.estimators.likelihood.maximum import Maximum
+from formulareg.estimators.likelihood.objective import Problem, RidgePenalty, RowClimb
 from formulareg.estimators.likelihood.rows import LinearPredictor, RowLikelihood
 from formulareg.families import Family
 from formulareg.numerics.passes import scanned
 from formulareg.numerics.ridge import solve_ridge
 from formulareg.numerics.solvers.newton import Newton
+
+_SLACK = 1e3  # stands for an infinite standard error
 
 
 @dataclass(frozen=True)
@@ -91,15 +94,22 @@ class Profile:
         if not (is_live := lengths > 0).any():  # aliased columns are held at zero already
             return 0.0
         rows, values = (rows / lengths[:, None])[is_live], (values / lengths)[is_live]
-        starts = [self.start + np.linalg.lstsq(rows, values - rows @ self.start, rcond=1e-12)[0]]
-        if not any(own.size for own in best.unbounded):
-            # The information shows how the others will follow.
-            move = np.linalg.lstsq(rows @ best.root, values - rows @ best.point, rcond=1e-12)[0]
-            starts.append(best.point + best.root @ move)
-        start = min(starts, key=lambda point: problem.at(point).value)
-        free = [null_space(rows[:, span], 1e-12) for span in problem.likelihood.spans]
-        try:
-            found = maximise(problem, start, Newton(tolerance=1e-5), free)
-        except NoMaximum:
-            return math.nan
-        return max(2 * (found.value - best.value), 0.0)
+        cold = self.start + np.linalg.lstsq(rows, values - rows @ self.start, rcond=1e-12)[0]
+        # The information shows how the others will follow. An unbounded direction gives way first.
+        moves = np.hstack([best.root, _SLACK * block_diag(*best.unbounded)])
+        move = np.linalg.lstsq(rows @ moves, values - rows @ best.point, rcond=1e-12)[0]
+        starts = [cold, best.point + moves @ move]
+        if not any(own.size for own in best.unbounded):  # far out, a climb can stall on the level
+            starts = [min(starts, key=lambda point: problem.at(point).value)]
+        least = np.fmin.reduce([_least(problem, own, null_space(rows, 1e-12)) for own in starts])
+        return float(np.maximum(2 * (least - best.value), 0.0))
+
+
+def _least(problem: Problem, start: Floats, free: Floats) -> float:
+    """NaN if the climb fails. Where it only nears a limit, that value serves."""
+    climb = RowClimb(problem, start, free)
+    try:
+        Newton(tolerance=1e-5).minimise(climb)
+    except ConvergenceError:
+        return math.nan
+    return climb.least if math.isfinite(climb.state.value) else math.nan

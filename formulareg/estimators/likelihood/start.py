@@ -58,14 +58,16 @@ def cold_start(data: ModelData, problem: Problem, pilot: Pilot) -> Floats:
     """The likeliest of the family's guesses."""
     likelihood = problem.likelihood
     family, sample, guesses = likelihood.family, pilot.sample, []
-    for response in family.working_responses(pilot.y):
+    of_eta, *others = likelihood.predictors
+    for response in family.working_responses(y := pilot.y):
         if np.isfinite(response).all():
-            eta, residuals = least_squares(data, problem, response, pilot)
-            if likelihood.has_precisions and sample.weights is not None:
-                residuals = residuals * np.sqrt(sample.weights)
-            for guess in family.starts(residuals):
-                others = (_level(data, own, guess[own.name]) for own in likelihood.predictors[1:])
-                guesses.append(np.concatenate([eta, *others]))
+            point, residuals = least_squares(data, problem, response, pilot)
+            roots = np.sqrt(sample.weights_or_ones) if likelihood.has_precisions else 1.0
+            for guess in family.starts(residuals * roots):
+                lift = family.lift(y, response - residuals, guess)
+                eta = point + lift * _ones(data, of_eta) if math.isfinite(lift) else point
+                levels = (_level(data, own, guess[own.name]) for own in others)
+                guesses.append(np.concatenate([eta, *levels]))
     if is_built_in(family) and len(guesses) == 1:
         return guesses[0]
     by_row = [log_densities(family, *pilot.arguments(point)) for point in guesses]

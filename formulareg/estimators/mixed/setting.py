@@ -47,8 +47,9 @@ class MixedSetting:
         if repeated is None and effects and not log_variance:
             return cls(data, effects, start, groups, None, None)
         if repeated is None and log_variance and not effects:
-            diagonal = Diagonal(data.scan, basis, log_variance, data.roles.has_counts)
-            return cls(data, diagonal, start, groups, None, log_variance)
+            return cls(
+                data, Diagonal.of(data, basis, log_variance), start, groups, None, log_variance
+            )
 
         matrix, sample = data.whole()
         table = VisitTable.of(repeated, sample, len(data.qr.target) + 1) if repeated else None

@@ -60,9 +60,11 @@ class Basis:
     def of(cls, data: ModelData) -> "Basis":
         return cls(data.qr.root, Line(data.qr.solution, data.qr.remainder), math.sqrt(data.qr.rss))
 
-    def rows(self, matrix: Matrix, span: slice, block: Floats) -> Floats:
+    def lines(self, matrix: Matrix, span: slice) -> Floats:
+        """M's columns × some rows."""
+        block = matrix.block(span, sparse=matrix.is_sparse)
         residuals = self.line.on_block(matrix, span, block) / self.length
-        return np.column_stack([block @ self.root, residuals])
+        return np.vstack([self.root.T @ block.T, residuals])
 
     def whole(self, matrix: Matrix, sample: Sample) -> Floats:
         """Every row, times the root of its weight."""

@@ -1,9 +1,10 @@
 """Independent rows whose log σ² follows a formula. Each pass goes through the chunks."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import null_space
@@ -16,6 +17,7 @@ from formulareg.errors import FormulaRegError
 from formulareg.estimate.distribution import VARIANCE
 from formulareg.estimators.mixed.structure import Basis, Products, Slopes
 from formulareg.numerics.matrix import Matrix
+from formulareg.numerics.passes import Blocks, Parts, Task, scanned
 
 _COPIES = 4  # of a block, that a task holds at once
 
@@ -51,69 +53,80 @@ class LogVariance:
         return columns, np.zeros(own.count) if own.offset is None else own.used(own.offset)
 
 
+class _Block(NamedTuple):
+    """Each array has the rows on its last axis."""
+
+    lines: Floats  # of M, times the roots of the weights
+    columns: Floats  # of log σ²
+    offset: Floats
+    copies: Floats  # how many rows each stands for
+
+    def at(self, theta: Floats) -> tuple[Floats, Floats]:
+        """log σ², and the lines over σ."""
+        logs = np.dot(theta, self.columns) + self.offset
+        return logs, self.lines * np.exp(-logs / 2)
+
+
 @dataclass(frozen=True)
 class Diagonal:
-    scan: Any
-    basis: Basis
-    log_variance: LogVariance
-    counted: bool  # whether a row stands for as many copies as its weight says
+    total: Callable[[Task], Parts]  # one pass over the blocks of rows
     is_exact = True
 
-    def _sum(self, theta: Floats, task: Any, *given: Any) -> Any:
-        rows = partial(_sum_rows, self.basis, self.log_variance, self.counted, theta)
-        return self.scan(partial(rows, partial(task, *given)), np.add)
+    @classmethod
+    def of(cls, data: ModelData, basis: Basis, log_variance: LogVariance) -> "Diagonal":
+        blocks = partial(_blocks, basis, log_variance, data.roles.has_counts)
+        if data.matrix is None:
+            return cls(partial(scanned, data.scan, blocks))
+        return cls(blocks(*data.whole()).kept().total)
 
     def at(self, theta: Floats) -> Products:
-        log_det, products = self._sum(theta, _products)
-        return Products(log_det, products, lambda k: Slopes(*self._sum(theta, _slopes, k)))
+        log_det, products = self.total(partial(_products, theta))
+        return Products(
+            log_det, products, lambda k: Slopes(*self.total(partial(_slopes, theta, k)))
+        )
 
     def recharted(self, theta: Floats) -> tuple[Self, Floats]:
         return self, theta
 
     def twice_along(self, theta: Floats, directions: Floats) -> Floats:
-        return np.asarray(self._sum(theta, _twice_along, directions)[0])
+        return np.asarray(self.total(partial(_twice_along, theta, directions))[0])
 
     def normal_equations(self, theta: Floats, combination: Floats) -> Floats:
-        return np.asarray(self._sum(theta, _normal_equations, combination)[0])
+        return np.asarray(self.total(partial(_normal_equations, theta, combination))[0])
 
 
-def _sum_rows(
-    basis: Basis,
-    log_variance: LogVariance,
-    counted: bool,
-    theta: Floats,
-    task: Any,
-    matrix: Matrix,
-    sample: Sample,
-) -> Any:
-    """A task gets M's rows over their σ, the columns, log σ², and each row's copies."""
-    columns, offset = log_variance.on(sample)
-    logs, weights = columns @ theta + offset, sample.weights_or_ones
-    roots, copies = np.sqrt(weights * np.exp(-logs)), weights if counted else np.ones(sample.count)
-
-    def on_block(span: slice, block: Floats) -> Any:
-        rows = basis.rows(matrix, span, block) * roots[span, None]
-        parts = task(rows, columns[span], logs[span], copies[span])
-        return np.fromiter(parts, object, len(parts))
-
-    return matrix.sum_blocks(on_block, sparse=True, width=_COPIES * basis.root.shape[1])
+def _blocks(
+    basis: Basis, log_variance: LogVariance, counted: bool, matrix: Matrix, sample: Sample
+) -> Blocks:
+    width = _COPIES * max(basis.root.shape[1], log_variance.size)
+    (columns, offset), weights = log_variance.on(sample), sample.weights_or_ones
+    copies = weights if counted else np.ones(sample.count)
+    build = partial(_block, basis, matrix, (weights, columns.T, offset, copies))
+    return Blocks([partial(build, span) for span in matrix.rows.spans(width)], sample.count * width)
 
 
-def _products(rows: Floats, columns: Floats, logs: Floats, copies: Floats) -> tuple[Any, ...]:
-    return float(logs @ copies), np.dot(rows.T, rows)
+def _block(basis: Basis, matrix: Matrix, by_row: tuple[Floats, ...], span: slice) -> _Block:
+    weights, *rest = (own[..., span] for own in by_row)
+    return _Block(basis.lines(matrix, span) * np.sqrt(weights), *rest)
 
 
-def _slopes(
-    k: Floats, rows: Floats, columns: Floats, logs: Floats, copies: Floats
-) -> tuple[Any, ...]:
-    products = np.array([-np.dot(rows.T * column, rows) for column in columns.T])
-    second = np.dot(columns.T * np.einsum("ij,ij->i", rows @ k, rows), columns)
-    return copies @ columns, products.reshape(-1, *k.shape), second
+def _products(theta: Floats, block: _Block) -> Parts:
+    logs, lines = block.at(theta)
+    return float(np.dot(logs, block.copies)), np.dot(lines, lines.T)
 
 
-def _twice_along(directions: Floats, rows: Floats, columns: Floats, *_: Any) -> tuple[Any, ...]:
-    return (np.dot(rows.T * np.sum((columns @ directions.T) ** 2, axis=1), rows),)
+def _slopes(theta: Floats, k: Floats, block: _Block) -> Parts:
+    lines, columns = block.at(theta)[1], block.columns
+    products = np.array([-np.dot(lines * column, lines.T) for column in columns])
+    second = np.dot(columns * np.einsum("ij,ij->j", k @ lines, lines), columns.T)
+    return np.dot(columns, block.copies), products.reshape(-1, *k.shape), second
 
 
-def _normal_equations(combination: Floats, rows: Floats, *_: Any) -> tuple[Any, ...]:
-    return (rows @ combination @ rows,)
+def _twice_along(theta: Floats, directions: Floats, block: _Block) -> Parts:
+    lines = block.at(theta)[1]
+    return (np.dot(lines * np.sum((directions @ block.columns) ** 2, axis=0), lines.T),)
+
+
+def _normal_equations(theta: Floats, combination: Floats, block: _Block) -> Parts:
+    lines = block.at(theta)[1]
+    return (np.dot(lines, combination @ lines),)
