@@ -58,11 +58,45 @@ class ActiveSet:
                 self._enter(entering[order[: _FEW_COLUMNS + len(self.active) // 4]], is_settled)
             elif is_settled:
                 refinements += 1  # along a weak direction, a tiny slope can hide a long step
-                if refinements > _REFINEMENTS or (self.factor.diagonal() ** 2 > _FIRM_PIVOT).all():
+                if self.is_firm or refinements > _REFINEMENTS:
                     return self.point.copy()
             self._descend(limits)
             self._update()
         raise not_solved(Trace())
+
+    def path(self, strengths: Floats) -> Floats:
+        """A point for each falling strength."""
+        points: list[Floats] = []
+        while (done := len(points)) < len(strengths):
+            points.append(self.solve(strengths[done]))
+            if len(self.active) and done + 1 < len(strengths) and self.is_firm and not self.is_wide:
+                points.extend(self._glide(strengths[done], strengths[done + 1 :]))
+        return np.array(points)
+
+    def _glide(self, strength: float, lower: Floats) -> Floats:
+        """The path is straight until a column comes or goes. These are its points up to there."""
+        active, rates = self.active, np.zeros(len(self.point))
+        rates[active] = own = lapack.dpotrs(self.factor, self.scales[active] * self.signs)[0]
+        change = np.dot(own, self.columns[active])
+        drifts = np.dot(self.columns, change) + self.ridge * rates
+        # How fast a pull nears its limits, or a coefficient zero, as a share of the room it has.
+        limits, falls = strength * self.scales, strength - lower
+        speeds = np.maximum(
+            (self.scales - drifts) / np.abs(limits - self.pulls),
+            (self.scales + drifts) / np.abs(limits + self.pulls),
+        )
+        speeds[active] = leaving = -own * self.signs / np.abs(self.point[active])
+        points = self.point + falls[falls * speeds.max() < 1, None] * rates
+        # Going on to the next strength shows which columns will enter there.
+        fall = falls[min(len(points), len(falls) - 1)]
+        fall /= max(1.0, 1.01 * fall * leaving.max())
+        self.point += fall * rates
+        self.residuals, self.pulls = self.residuals - fall * change, self.pulls - fall * drifts
+        return points
+
+    @property
+    def is_firm(self) -> bool:
+        return bool(abs(self.factor.diagonal()).min(initial=1.0) ** 2 > _FIRM_PIVOT)
 
     def _slope(self, limits: Floats) -> Floats:
         return self.pulls[self.active] - limits[self.active] * self.signs

@@ -94,7 +94,7 @@ def _cross_validate(data: ModelData, options: Options, strengths: Floats) -> tup
             problem = LassoProblem.of(
                 data, options, kept[:, first:], spreads, weight / data.total_weight
             )
-            values = problem.coefficients(np.array([*map(problem.solver.solve, strengths)]))
+            values = problem.coefficients(problem.solver.path(strengths))
             total += row_norms(held[:, -1] - values @ held.T[first:-1]) ** 2
         return total
 
