@@ -1,16 +1,18 @@
 """Many least-squares problems at once. The problems are the first axis of every array."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from formulareg.arrays import Floats, Ints, Mask
+from formulareg.arrays import Floats, Ints, Mask, spans_of
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.sums import most_amplification
 from formulareg.threads import share
 
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES, _SLAB_VALUES = 2**17, 2**24  # in one product; and written out at a time
 _SAFE_SQUARES = 1e200
 _TOLERANCE = 1e-8  # standard errors
 
@@ -24,6 +26,8 @@ class Grams(NamedTuple):
 
     def pooled(self, codes: Ints, count: int) -> "Grams":
         """Add up those of each code, after moving them to their joint means."""
+        if np.array_equal(np.bincount(codes, minlength=count), np.ones(count)):
+            return Grams(*(own[np.argsort(codes)] for own in self))
         shifts, totals = np.zeros((count, self.shifts.shape[1])), self.products[:, 0, 0]
         shares = np.nan_to_num(totals / np.bincount(codes, totals)[codes])
         np.add.at(shifts, codes, self.shifts * shares[:, None])
@@ -37,40 +41,65 @@ class Grams(NamedTuple):
 
 def grams_by_group(matrix: Matrix, codes: Ints, count: int, centre: bool, counted: bool) -> Grams:
     """Each group is shifted by its own means, so one far from the others keeps its digits."""
-    size, weights = matrix.expansion.shape[1] + 1, matrix.rows.weights
-    order, sizes = rows_by_group(codes, count), np.bincount(codes, minlength=count)
-    # Large groups are cut into pieces, and pieces of one length are multiplied in one call.
-    ends, longest = sizes.cumsum(), _BLOCK_VALUES // size
-    cuts = np.union1d(ends, np.arange(0, len(codes), longest))
+    size, is_weighted = matrix.expansion.shape[1] + 1, matrix.rows.weights is not None
+    # The rows are laid out by group and the groups by size, so one call multiplies many of them.
+    sizes = np.bincount(codes, minlength=count)
+    by_size, places = np.argsort(sizes, kind="stable"), np.empty(len(codes), np.intp)
+    places[rows_by_group(np.argsort(by_size)[codes], count)] = np.arange(len(codes))
+    ends, slab = sizes[by_size].cumsum(), _SLAB_VALUES // size
+    cuts = np.union1d(ends, np.arange(0, len(codes), slab))
     starts, lengths = cuts[:-1], np.diff(cuts)
-    by_length = np.argsort(lengths, kind="stable")
-    runs = np.split(by_length, np.flatnonzero(np.diff(lengths[by_length])) + 1)
-    batches = [b for run in runs for b in np.array_split(run, -(-lengths[run].sum() // longest))]
     pieces = Grams(
         np.empty((len(starts), size, size)), np.zeros((len(starts), size)), lengths * 1.0
     )
 
-    def multiply(some: Sequence[Ints]) -> None:
-        for batch in some:
-            rows = order[starts[batch, None] + np.arange(lengths[batch[0]])]
-            own = matrix.take(rows.ravel())
-            values = np.vstack([own.block(slice(0, rows.size)).T, own.response()])
-            values = values.reshape(size, *rows.shape)
+    def multiply(table: Floats, batches: Sequence[slice]) -> None:
+        for batch in batches:
+            first, length = starts[batch.start] % slab, lengths[batch.start]
+            own = table[:, first : first + lengths[batch].sum()].reshape(len(table), -1, length)
+            values, weights = own[:size], own[size] if is_weighted else np.ones(own.shape[1:])
+            totals = weights.sum(axis=1)
+            if counted:
+                pieces.nobs[batch] = totals
             if centre:
-                shares = (
-                    None if weights is None else np.broadcast_to(weights[rows], values[1:].shape)
-                )
-                means = np.average(values[1:], 2, shares)
+                means = np.einsum("cgr,gr->cg", values[1:], weights) / totals
                 values[1:] -= means[:, :, None]
                 pieces.shifts[batch, 1:] = means.T
-            if weights is not None:
-                values *= np.sqrt(weights[rows])
-                if counted:
-                    pieces.nobs[batch] = weights[rows].sum(axis=1)
+            if is_weighted:
+                values *= np.sqrt(weights)
             pieces.products[batch] = values.transpose(1, 0, 2) @ values.transpose(1, 2, 0)
 
-    share(multiply, batches, len(codes) * size)
-    return pieces.pooled(np.searchsorted(ends, starts, side="right"), count)
+    kinds = np.array([lengths, starts // (_BLOCK_VALUES // size), starts // slab])
+    firsts = np.flatnonzero(np.diff(kinds, prepend=-1).any(axis=0))
+    batches = spans_of(np.diff(firsts, append=len(starts)).tolist())
+    for number, some in groupby(batches, lambda batch: starts[batch.start] // slab):
+        table = _laid_out(matrix, places - number * slab, slab)
+        share(partial(multiply, table), list(some), table.size)
+    return pieces.pooled(by_size[np.searchsorted(ends, starts, side="right")], count)
+
+
+def _laid_out(matrix: Matrix, places: Ints, most: int) -> Floats:
+    """[X y] and any weights, a column to a row, with the rows whose places are from 0 to `most`.
+
+    Reading in order and writing to a place for each group is far quicker than the other way round.
+    """
+    weights = matrix.rows.weights
+    if len(places) > most:
+        picks = np.flatnonzero((places >= 0) & (places < most))
+        matrix, places, weights = (
+            matrix.take(picks),
+            places[picks],
+            None if weights is None else weights[picks],
+        )
+    table = np.empty((matrix.expansion.shape[1] + 1 + (weights is not None), len(places)))
+
+    def store(span: slice, block: Floats) -> None:
+        lines = [*block.T, matrix.response(span), *([] if weights is None else [weights[span]])]
+        for line, values in zip(table, lines):
+            line[places[span]] = values
+
+    matrix.sum_blocks(store)
+    return table
 
 
 def rows_by_group(codes: Ints, count: int) -> Ints:

@@ -133,6 +133,7 @@ def test_offsets_scales_and_near_exact_fits_keep_their_digits(seed, offset, nois
 
 def test_large_groups_are_summed_in_pieces(monkeypatch, singles):
     monkeypatch.setattr(many_squares, "_BLOCK_VALUES", 50)
+    monkeypatch.setattr(many_squares, "_SLAB_VALUES", 120)
     df = synthetic().assign(x=lambda df: df.x + 1e8)
     table = fr.fit_many("y ~ x + g", df, by="shop", weights="w").table()
     assert not singles
