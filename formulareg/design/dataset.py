@@ -71,7 +71,7 @@ class Dataset:
         chunks = source.select(recipe.columns, not _takes_values(recipe))
         try:
             return cls._of(recipe, chunks, strict, data)
-        except InChunksError:
+        except InChunksError:  # a term turned out to look at other rows
             if chunks.load is None:
                 raise
         return cls._of(recipe, Chunks(chunks.load()), strict, data)
@@ -82,9 +82,8 @@ class Dataset:
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
         if roles.panel or recipe.crossings:
-            chunk = chunks.held(
-                "panel=" if roles.panel else f"the crossing {min(recipe.crossings)}"
-            )
+            purpose = "panel=" if roles.panel else f"the crossing {min(recipe.crossings)}"
+            chunk = chunks.held(purpose)
             recipe, chunk = _derived(recipe, chunk, Timeline(chunk, roles) if roles.panel else None)
             chunks = Chunks(chunk)
         untaught, recipe = recipe, taught(recipe, chunks)

@@ -16,6 +16,8 @@ from formulareg.formula.expression import RUNTIME, Expression
 from formulareg.formula.syntax import Factor
 from formulareg.formula.transforms import TRANSFORMS
 
+_OUR_NAMES = (*vocabulary.VOCABULARY, *TRANSFORMS, *vocabulary.SHIFTS)
+
 
 def callers_scope() -> Mapping[str, Any]:
     """The names in the first frame outside this package, where the formula was written."""
@@ -47,16 +49,11 @@ def bind(
     except SyntaxError as error:
         hint = names.quoting_hint(formula, columns) or ""
         raise FormulaRegError(f"{factor.name} is not valid: {error.msg}. {hint}".strip()) from None
-    for name in program.outside - captured.keys() - RUNTIME.keys():
-        if name in program.functions and not hasattr(builtins, name):
-            hint = equivalents.hint(
-                name,
-                equivalents.FUNCTIONS,
-                [*vocabulary.VOCABULARY, *TRANSFORMS, *vocabulary.SHIFTS],
-            )
-            raise FormulaRegError(f"there is no function {name!r}, in {factor.name}. {hint}")
-        if not hasattr(builtins, name):
+    for name in program.outside - captured.keys() - RUNTIME.keys() - vars(builtins).keys():
+        if name not in program.functions:
             raise _no_column(name, formula, columns)
+        hint = equivalents.hint(name, equivalents.FUNCTIONS, _OUR_NAMES)
+        raise FormulaRegError(f"there is no function {name!r}, in {factor.name}. {hint}")
     for name in program.columns:
         if name not in columns and name not in derived:
             raise _no_column(name, formula, columns)
@@ -97,7 +94,7 @@ def is_callers_own(name: str, value: Any, called: bool) -> bool:
         return False
     if not callable(value):
         return not called and name not in vocabulary.CONTRASTS
-    if name not in (*vocabulary.VOCABULARY, *TRANSFORMS, *vocabulary.SHIFTS):
+    if name not in _OUR_NAMES:
         return True
     # An imported patsy.bs or math.log is replaced by ours, which handles chunks and columns.
     package = (getattr(value, "__module__", None) or "numpy").partition(".")[0]

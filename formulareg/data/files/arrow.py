@@ -17,7 +17,6 @@ from formulareg.data.files.options import File, Wanted
 from formulareg.data.files.reader import Reader
 from formulareg.data.pandas_metadata import PLAIN_TEXT, described_columns, stored_index
 from formulareg.errors import FormulaRegError
-from formulareg.threads import one_ahead
 
 BATCH_ROWS = 2**18
 _BATCH_CELLS = 2**22
@@ -40,14 +39,12 @@ class ArrowReader(Reader):
         schema = self._schema(names)
         return _joined(list(self._tables(schema, None)) or [schema.empty_table()])
 
-    def _chunks(self, names: list[str]) -> Iterator[pa.Table]:
-        return one_ahead(self._batches(self._schema(names)))
-
     def _streamable_rows(self) -> float:
         return sum(part.count_rows() for part in self._parts)
 
-    def _batches(self, schema: pa.Schema) -> Iterator[pa.Table]:
+    def _chunks(self, names: list[str]) -> Iterator[pa.Table]:
         """Tables of about a batch each, however small the files and their row groups are."""
+        schema = self._schema(names)
         size = max(min(BATCH_ROWS, _BATCH_CELLS // max(len(schema), 1)), 1)
         held, rows, total = [], 0, 0
         for table in self._tables(schema, size):
