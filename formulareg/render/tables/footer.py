@@ -65,7 +65,7 @@ def _sizes(words: Wording) -> Items:
     elif mixed is None:  # the rows above stand for a family's or a mixed fit's facts
         yield from fit.each[0].method.facts
     if fit.imputations:
-        yield "Imputations", str(len(fit.imputations))
+        yield "Imputations", Numeric(len(fit.imputations))
 
 
 def _absorbed(words: Wording) -> Items:
