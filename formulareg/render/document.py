@@ -147,7 +147,7 @@ def spelt_out(text: str, encoding: str) -> str:
 
 def one_line(text: str) -> str:
     """Control characters in a name would break a table, or drive the terminal."""
-    return _UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], text)
+    return text if text.isprintable() else _UNPRINTABLE.sub(lambda own: repr(own[0])[1:-1], text)
 
 
 def spreadsheet_text(text: str) -> str:
