@@ -87,6 +87,15 @@ class Conclusion:
             return None
         return ", without which there is no valid test" if math.isnan(other.p) else ""
 
+    def closeness(self, other: "Conclusion", alpha: float) -> float:
+        """How far another analysis goes towards another conclusion, to rank it among others."""
+        direction = self.direction(alpha)
+        if math.isnan(other.p):
+            return math.inf if direction or math.isnan(other.estimate) else -math.inf
+        # A normal score, since df differ. Where p underflows, t itself takes over.
+        score = max(special.ndtri(other.p / 2), -40) - 1e-6 * abs(other.estimate / other.se)
+        return float(score if other.estimate * direction > 0 else -score)
+
 
 def conclusions(fit: Estimate, targets: Targets) -> list[Conclusion]:
     """For every target."""

@@ -1,7 +1,9 @@
 """Prediction error from folds, each predicted by a fit that has learnt nothing from it."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,44 +50,43 @@ def cross_validate(fit: Estimate, count: int, groups: Any, seed: int) -> OutOfFo
     sample = dataset.whole(_PURPOSE)
     folds, notes = assign_folds(fit, count, groups, seed)
     notes += _check_terms(fit, sample)
-    found, lacked = np.full((2, sample.count), np.nan), dict[str, int]()
+    found, lacked = np.full((2, sample.count), np.nan), Counter[str]()
     failures: dict[int, FormulaRegError] = {}
     for fold in progress(range(1, folds.max() + 1), "Cross-validating", unit="fold"):
+        is_held = folds == fold
         try:
             with without_warnings():  # they would speak of fits that the user never made
-                training, held = hold_out(dataset, folds == fold)
-                trained = refits.retrain(training)
-                held, lacking = with_known_levels(
-                    trained, held, sample.take(np.flatnonzero(folds == fold))
-                )
-                found[:, folds == fold] = _predict(trained, held, outcome_of(fit), notes)
+                training, held = hold_out(dataset, is_held)
+                trained, rows = refits.retrain(training), np.flatnonzero(is_held)
+                held, lacking = with_known_levels(trained, held, sample.take(rows))
+                found[:, rows] = _predict(trained, held, outcome_of(fit), notes)
         except FormulaRegError as error:
             failures[fold] = error
         else:
-            lacked |= {name: lacked.get(name, 0) + rows for name, rows in lacking.items()}
+            lacked.update(lacking)
     notes += [
-        f"{counted(rows, 'row')} had a level of {name} that the other folds lack, and got the "
+        f"{counted(total, 'row')} had a level of {name} that the other folds lack, and got the "
         "average of the levels that they have."
-        for name, rows in lacked.items()
+        for name, total in lacked.items()
     ]
     is_scored = ~np.isnan(found[0])
     if not is_scored.all():
         notes += _unscored(is_scored, folds, failures)
     losses, index = _losses(fit, sample, *found), sample.index()
 
-    def errors(rows: Any) -> dict[str, float]:
-        means = {name: own[rows] @ w[rows] / w[rows].sum() for name, (own, w) in losses.items()}
-        return (
-            {"mse": means["mse"], "rmse": means["mse"] ** 0.5} | means if "mse" in means else means
-        )
-
-    each = {fold: is_scored & (folds == fold) for fold in range(1, folds.max() + 1)}
-    by_fold = pd.DataFrame([{"rows": rows.sum(), **errors(rows)} for rows in each.values()])
+    scored = folds * is_scored  # the rest fall in a fold 0
+    add_up = partial(np.bincount, scored, minlength=folds.max() + 1)
+    sums = pd.DataFrame({name: add_up(own * w)[1:] for name, (own, w) in losses.items()})
+    weights = pd.DataFrame({name: add_up(w)[1:] for name, (_, w) in losses.items()})
+    by_fold, errors = sums / weights, sums.sum(skipna=False) / weights.sum()
+    if "rmse" in losses:
+        by_fold["rmse"], errors["rmse"] = by_fold["mse"] ** 0.5, errors["mse"] ** 0.5
+    by_fold.insert(0, "rows", add_up()[1:])
     return OutOfFold(
         pd.Series(found[0], index.view()),
         pd.Series(folds, index.view()),
-        pd.Series(errors(is_scored)),
-        by_fold.set_axis(pd.Index(each, name="fold")),
+        errors,
+        by_fold.set_axis(pd.RangeIndex(1, len(by_fold) + 1, name="fold")),
         tuple(dict.fromkeys(notes)),
     )
 
@@ -117,23 +118,24 @@ def _check_terms(fit: Estimate, sample: Sample) -> list[str]:
 
 def _predict(fit: Estimate, held: Sample, outcome: Outcome, notes: list[str]) -> tuple[Floats, Any]:
     """The predictions, and under a family each row's log-likelihood."""
-    asked = Predictor(fit)
+    asked, own = Predictor(fit), fit.distribution
     if fit.coefficients.unbounded.size:
         notes.append(
             "In some folds a coefficient has no finite estimate, so some predictions are all but "
             "certain, and a miss there costs an arbitrary amount of log-likelihood."
         )
-    values = held.used(asked.all(held).to_numpy())
+    eta = asked.linear(held)
+    values = eta if own is None else held.used(asked.all(held).to_numpy())
     if outcome.scale == "log":
         try:
             values = held.used(outcome_means(asked, held).to_numpy())
         except NotAvailableError:
             values = outcome.level(values)
             notes.append(f"This fit gives no mean of {outcome.name}, so its log was simply undone.")
-    if (own := fit.distribution) is None:
+    if own is None:
         return values, np.full(held.count, np.nan)
     parameters = own.named(own.linked(held))
-    return values, own.family.logpdf(held.used(held.outcome), asked.linear(held), **parameters)
+    return values, own.family.logpdf(held.used(held.outcome), eta, **parameters)
 
 
 def _unscored(is_scored: Any, folds: Ints, failures: dict[int, FormulaRegError]) -> list[str]:
@@ -158,7 +160,7 @@ def _unscored(is_scored: Any, folds: Ints, failures: dict[int, FormulaRegError])
 def _losses(
     fit: Estimate, sample: Sample, predictions: Floats, logs: Floats
 ) -> dict[str, tuple[Floats, Floats]]:
-    """By measure: each row's value, and its weight."""
+    """By measure: each row's value, and its weight. That of `rmse` is still a square."""
     outcome, own, y = outcome_of(fit), fit.distribution, sample.used(sample.outcome)
     weights = np.ones(sample.count) if sample.weights is None else sample.weights
     found = {}
@@ -169,7 +171,7 @@ def _losses(
         weights = weights * y.sum(axis=1) if y.ndim > 1 else weights  # by the trial
         y = own.family.observed(y)
     misses = (outcome.level(y) if outcome.scale == "log" else y) - predictions
-    losses = {"mse": misses**2, "mae": np.abs(misses)}
+    losses = {"mse": misses**2, "rmse": misses**2, "mae": np.abs(misses)}
     if fit.quantile is not None:
         losses["pinball"] = misses * (fit.quantile - (misses < 0))
     if outcome.kind == "risk":

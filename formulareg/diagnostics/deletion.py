@@ -14,6 +14,8 @@ import numpy as np
 from formulareg.arrays import Floats, Ints, Mask, row_norms
 from formulareg.diagnostics import influence
 from formulareg.diagnostics.conclusions import Conclusion, Targets
+from formulareg.diagnostics.group_moves import GroupMoves
+from formulareg.diagnostics.mixed_rows import Level, group_label, mixed_rows
 from formulareg.diagnostics.naming import Label, group_name
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import per_log_variance
@@ -23,6 +25,7 @@ from formulareg.inference.identification import second_stage
 _BATCH_VALUES = 2**24
 _PURPOSE = "sensitivity()"
 _CANCELLED = 1e-6  # a difference that keeps less than this share has lost too many digits
+_LOST = 1e4  # a variance that grows this many times has no forecast
 
 
 @dataclass(frozen=True)
@@ -45,23 +48,23 @@ class Deletions:
         whitened = targets.whitened(fit)
         fit = second_stage(fit) if fit.stages else fit  # whose rows have scores
         self.fit, self.cluster, scores = fit, cluster, fit.scores
+        self.kind = "clusters" if cluster else "rows"
         self.matrix, self.sample = fit.data.whole(_PURPOSE)
         curvatures, self.root = scores.curvatures_of(self.matrix), scores.whitener.root
         self.root_weights = None if curvatures is None else np.sqrt(curvatures)
         self.is_exact = fit.is_linear and not fit.covariance.is_robust and len(fit.effects) < 2
-        # Each target at unit length, so that squares are safe in any units.
         self.lengths = row_norms(whitened)
-        self.targets, self.on_others = self._weights(whitened / self.lengths.clip(1e-300)[:, None])
+        self.targets, self.on_others = self._weights(_unit_rows(whitened))
         if scores.multipliers is not None and self.root_weights is not None:
             self.errors = scores.multipliers / self.root_weights
         else:
             self.errors = influence.weighted_residuals(fit)
         self.codes: Ints | None = None
-        self.count = self.sample.count  # of units
+        self.labels: Any = self.sample.index()
         if cluster:
             codes, levels = self.sample.grouping(cluster)
-            self.codes, self._levels = codes.astype(np.intp), levels.values
-            self.count = len(levels.values)
+            self.codes, self.labels = codes.astype(np.intp), levels.values
+        self.count = len(self.labels)  # of units
 
     def _weights(self, whitened: Floats) -> list[Floats]:
         """Some combinations' weights on eta's scores, and on those of the other parameters."""
@@ -71,9 +74,19 @@ class Deletions:
         return values if self.codes is None else np.bincount(self.codes, values).astype(float)
 
     @cached_property
+    def _slack(self) -> Floats:
+        """One less each row's leverage, which takes in one absorbed effect but not several."""
+        scores = self.fit.scores
+        scores = replace(scores, effect_leverages=None) if len(self.fit.effects) > 1 else scores
+        return _unless_cancelled(1 - influence.row_leverages(scores, self.matrix))
+
+    @cached_property
     def _narrowing(self) -> Floats:
         """The share of σ² that is left without each unit, where the errors rest on one σ."""
         fit, others = self.fit, self.fit.scores.others
+        if fit.squares is not None:
+            left = 1 - self.errors**2 / self._slack / fit.squares.rss
+            return _unless_cancelled(left * (fit.df_resid / max(fit.df_resid - 1, 0.5)))
         if fit.distribution is None or fit.distribution.sigma is None or others is None:
             return np.ones(self.count)
         (own,) = (p for p in fit.distribution.parameters if p.name == fit.distribution.family.sigma)
@@ -81,18 +94,13 @@ class Deletions:
         moves = self.matrix.times(self.root @ on_eta[0]) * np.asarray(fit.scores.multipliers)
         return (1 - self._by_unit(moves + on_others[0] @ others)).clip(0.01)
 
-    @property
-    def kind(self) -> str:
-        """What the units are."""
-        return "clusters" if self.cluster else "rows"
-
     def rows(self, unit: int) -> Mask:
         """Which rows belong to a unit."""
         return (np.arange(self.count) if self.codes is None else self.codes) == unit
 
     def label(self, unit: int) -> Any:
         """What the user calls a unit: a row's index, or a cluster's level."""
-        return (self.sample.index() if self.codes is None else self._levels)[[unit]].tolist()[0]
+        return self.labels[unit : unit + 1].tolist()[0]
 
     def phrase(self, unit: int, label: Label | None) -> str:
         """'firm IBM'. With a `label` it is for a reader, to whom no person is named."""
@@ -113,39 +121,61 @@ class Deletions:
     def forecasts(self, columns: Ints, own: Sequence[Conclusion]) -> Iterator[Forecast]:
         """For each of these targets, given what the fit concludes about them all."""
         size = max(_BATCH_VALUES // self.sample.count, 1)
-        scores, slack = self.fit.scores, None
-        if self.codes is None:
-            # Leverages take in absorbed effects only where one row leaves one effect.
-            scores = replace(scores, effect_leverages=None) if len(self.fit.effects) > 1 else scores
-            slack = 1 - influence.row_leverages(scores, self.matrix)
         for start in range(0, len(columns), size):
             batch = columns[start : start + size]
             pulls = self.matrix.dense(_PURPOSE, self.root @ self.targets[batch].T).T
             if self.root_weights is not None:
                 pulls *= self.root_weights
             for column, pull in zip(batch, pulls):
-                yield self._forecast(column, pull, slack, own[column])
+                yield self._forecast(column, pull, own[column])
 
-    def _forecast(
-        self, column: int, pull: Floats, slack: Floats | None, own: Conclusion
-    ) -> Forecast:
-        fit, error, moves, shares = self.fit, own.se, pull * self.errors, pull * pull
+    def _forecast(self, column: int, pull: Floats, own: Conclusion) -> Forecast:
+        fit, moves, shares = self.fit, pull * self.errors, self._by_unit(pull * pull)
         if fit.scores.others is not None:  # under censoring, a row also acts through σ
             moves += self.on_others[column] @ fit.scores.others
-        moves, shares = self._by_unit(moves), self._by_unit(shares)
-        slack = 1 - shares if slack is None else slack
-        # A unit with no slack fits itself. If it has no share either, it changes nothing.
-        is_idle = (slack < _CANCELLED) & (shares < 1e-12)
-        slack = np.where(slack < _CANCELLED, np.where(is_idle, np.inf, np.nan), slack)
-        moves /= slack
-        widening = 1 + shares / slack
-        if fit.squares is not None and not fit.covariance.is_robust:
-            left = 1 - self.errors**2 / slack / fit.squares.rss
-            left *= np.where(is_idle, 1.0, fit.df_resid / max(fit.df_resid - 1, 0.5))
-        elif fit.distribution is not None and not fit.covariance.is_robust:
-            left = self._narrowing
+        slack = self._slack if self.codes is None else _unless_cancelled(1 - shares)
+        moves, widening = self._by_unit(moves) / slack, 1 + shares / slack
+        if (fit.squares or fit.distribution) and not fit.covariance.is_robust:
+            widening *= self._narrowing
         else:
-            total = np.nansum(moves**2)
-            left, widening = 1 - moves**2 / total, widening**2
-        errors = error * np.sqrt(np.where(left < _CANCELLED, np.nan, left) * widening)
-        return Forecast(own.estimate - moves * self.lengths[column], errors, shares)
+            widening *= widening * _unless_cancelled(1 - moves**2 / np.nansum(moves**2))
+        estimates, errors = own.estimate - moves * self.lengths[column], own.se * np.sqrt(widening)
+        # A unit with no slack fits itself. If it has no share either, it changes nothing.
+        is_idle = np.isnan(slack) & (shares < 1e-12)
+        estimates[is_idle], errors[is_idle] = own.estimate, own.se
+        return Forecast(estimates, errors, shares)
+
+
+class GroupDeletions(Deletions):
+    """Of a mixed fit's whole groups. Forecasts hold the variances, and only rank the groups."""
+
+    def __init__(self, fit: Estimate, level: Level, targets: Targets) -> None:
+        self.fit, self.cluster, self.kind = fit, level.name, f"groups of {level.name}"
+        self.level, self.codes, self.count, self.is_exact = level, level.codes, level.count, False
+        self.matrix, self.sample = fit.data.whole()
+        self.found, self.whitened = GroupMoves(mixed_rows(fit), level), targets.whitened(fit)
+        # Which targets are lost depends on the design alone, so least squares can tell.
+        self.root, self.root_weights = fit.data.qr.root, np.sqrt(self.sample.weights_or_ones)
+        turn = fit.data.qr.factor @ fit.coefficients.working_root
+        self.targets = _unit_rows(self.whitened @ np.linalg.inv(turn))
+
+    def label(self, unit: int) -> Any:
+        return group_label(self.level.labels, unit)
+
+    def forecasts(self, columns: Ints, own: Sequence[Conclusion]) -> Iterator[Forecast]:
+        for column, direction in zip(columns, _unit_rows(self.whitened[columns])):
+            moves, widening = self.found.moves @ direction, self.found.widening(direction)
+            # A group that moves an estimate far has also swollen the variance behind its error.
+            left = (1 - moves**2 / widening / max(moves @ moves, 1.0)).clip(0.01)
+            errors = own[column].se * np.sqrt(np.where(widening < _LOST, widening * left, np.nan))
+            estimates = own[column].estimate - self.found.moves @ self.whitened[column]
+            yield Forecast(estimates, errors, self.found.shares(direction))
+
+
+def _unless_cancelled(differences: Floats) -> Floats:
+    return np.where(differences < _CANCELLED, np.nan, differences)
+
+
+def _unit_rows(matrix: Floats) -> Floats:
+    """Each at unit length, so that squares are safe in any units."""
+    return matrix / row_norms(matrix).clip(1e-300)[:, None]

@@ -21,6 +21,7 @@ from formulareg.inference.group_prediction import residual_variances
 from formulareg.numerics.leave_out import ClusterRows
 from formulareg.numerics.matrix import Matrix
 
+_MEASURES = ("leverage", "student_resid", "cooks_d", "std_resid", "dffits", "loo_resid")
 _CLUSTER_ROUNDING = 100  # times that of one row
 
 
@@ -82,29 +83,25 @@ def weighted_residuals(fit: Estimate) -> Floats:
 def measures(fit: Estimate) -> dict[str, Floats]:
     """Deletion diagnostics on the rows that a plot can show; NaN where a row fits itself."""
     if fit.mixed is not None:
-        return mixed_rows(fit).deletions | {"resid": fit.residuals, "fitted": fit.fitted_values}
-    _require_leverages(fit, "influence()")
-    if fit.ridge:
-        raise NotAvailableError(
-            "influence() is not given for a ridge fit, whose residuals are biased."
-        )
-    if fit.distribution is not None:
-        return _one_step(FamilyRows(fit))
+        found = mixed_rows(fit).deletions
+    else:
+        _require_leverages(fit, "influence()")
+        if fit.ridge:
+            raise NotAvailableError(
+                "influence() is not given for a ridge fit, whose residuals are biased."
+            )
+        found = _exactly(fit) if fit.distribution is None else _one_step(FamilyRows(fit))
+    return dict(zip(_MEASURES, found)) | {"resid": fit.residuals, "fitted": fit.fitted_values}
+
+
+def _exactly(fit: Estimate) -> tuple[Floats, ...]:
     leverage, df = leverages(fit), fit.df_resid
     slack = _slack(leverage)
-    standardised = weighted_residuals(fit) / np.sqrt(statistics.sigma2(fit) * slack)
-    squares, odds = standardised**2, leverage / slack
-    student = standardised * np.sqrt((df - 1 if df > 1 else np.nan) / np.maximum(df - squares, 0.0))
-    return {
-        "leverage": leverage,
-        "student_resid": student,
-        "cooks_d": squares * odds / fit.coefficient_count,
-        "std_resid": standardised,
-        "dffits": student * np.sqrt(odds),
-        "loo_resid": fit.residuals / slack,
-        "resid": fit.residuals,
-        "fitted": fit.fitted_values,
-    }
+    standard = weighted_residuals(fit) / np.sqrt(statistics.sigma2(fit) * slack)
+    squares, odds = standard**2, leverage / slack
+    student = standard * np.sqrt((df - 1 if df > 1 else np.nan) / np.maximum(df - squares, 0.0))
+    cooks, dffits = squares * odds / fit.coefficient_count, student * np.sqrt(odds)
+    return leverage, student, cooks, standard, dffits, fit.residuals / slack
 
 
 def cooks_distances(rows: FamilyRows) -> Floats:
@@ -115,25 +112,17 @@ def cooks_distances(rows: FamilyRows) -> Floats:
 def _steps(rows: FamilyRows) -> Floats:
     """How far each row moves its own eta, in the standard errors that the family implies."""
     leverage = leverages(rows.fit)
-    slack = _slack(leverage)
-    return np.asarray(rows.multipliers / slack * np.sqrt(leverage / rows.curvatures))
+    return np.asarray(rows.multipliers / _slack(leverage) * np.sqrt(leverage / rows.curvatures))
 
 
-def _one_step(rows: FamilyRows) -> dict[str, Floats]:
-    fit, family, leverage = rows.fit, rows.family, leverages(rows.fit)
-    slack = _slack(leverage)
-    residuals, steps = rows.score_residuals, _steps(rows)
+def _one_step(rows: FamilyRows) -> tuple[Floats, ...]:
+    leverage, steps = leverages(rows.fit), _steps(rows)
+    root = np.sqrt(_slack(leverage))
+    standard = rows.score_residuals / root
+    student = standard if rows.obstacle else rows.normal_scores(0.5) / root
     without = rows.eta - steps * np.sqrt(leverage / rows.curvatures)
-    return {
-        "leverage": leverage,
-        "student_resid": (residuals if rows.obstacle else rows.normal_scores(0.5)) / np.sqrt(slack),
-        "cooks_d": cooks_distances(rows),
-        "std_resid": residuals / np.sqrt(slack),
-        "dffits": steps,
-        "loo_resid": family.observed(rows.y) - family.mean(without, **rows.parameters),
-        "resid": fit.residuals,
-        "fitted": fit.fitted_values,
-    }
+    missed = rows.family.observed(rows.y) - rows.family.mean(without, **rows.parameters)
+    return leverage, student, cooks_distances(rows), standard, steps, missed
 
 
 def influence(fit: Estimate) -> pd.DataFrame:
@@ -153,14 +142,19 @@ def loo_mse(fit: Estimate) -> float:
     """
     fit.require_linear("loo_mse")
     _require_leverages(fit, "loo_mse")
-    data = fit.data
     if (error := cluster_mse(fit)) is not None:
         return error
-    if data.matrix is not None:
-        total = _deleted_ss(fit.residuals, leverages(fit), data.matrix)
+    if fit.data.matrix is None:
+        total = fit.data.scan(partial(_deleted_ss, fit.scores), np.add)
     else:
-        total = data.scan(partial(_scan_deleted_ss, fit.scores), np.add)
-    return float(total) / data.total_weight
+        total = (fit.residuals / _slack(leverages(fit))) ** 2 @ fit.data.whole()[1].weights_or_ones
+    return float(total) / fit.data.total_weight
+
+
+def _deleted_ss(scores: Scores, matrix: Matrix, sample: Sample) -> float:
+    assert scores.line is not None
+    misses = scores.line.residuals(matrix) / _slack(row_leverages(scores, matrix))
+    return float(misses**2 @ sample.weights_or_ones)
 
 
 def cluster_mse(fit: Estimate) -> float | None:
@@ -174,15 +168,4 @@ def cluster_mse(fit: Estimate) -> float | None:
         if slack.min() < _CLUSTER_ROUNDING * fit.scores.least_slack:
             return None
         total += float(np.sum(stack[..., -1] ** 2 * (slack**-2 - 1)))
-    return total / fit.data.total_weight
-
-
-def _deleted_ss(residuals: Floats, leverage: Floats, matrix: Matrix) -> float:
-    squares = (residuals / _slack(leverage)) ** 2
-    return float(squares.sum() if matrix.rows.weights is None else squares @ matrix.rows.weights)
-
-
-def _scan_deleted_ss(scores: Scores, matrix: Matrix, sample: Sample) -> float:
-    assert scores.line is not None
-    residuals = scores.line.residuals(matrix)
-    return _deleted_ss(residuals, row_leverages(scores, matrix), matrix)
+    return 0.0 if fit.is_exact else total / fit.data.total_weight

@@ -32,8 +32,8 @@ class Level:
     columns: tuple[str, ...]
     codes: Ints
     labels: list[np.ndarray]
+    effect_columns: Floats  # random effects × rows
     grouping: Grouping | None = None
-    effect_columns: Floats | None = None  # effects × rows
 
     @property
     def count(self) -> int:
@@ -90,7 +90,7 @@ class MixedRows:
         self.copies: Floats = np.asarray(sample.weights) if is_counted else np.ones(self.count)
         self.whitener = _diagonal(np.sqrt(self.copies) / self.spreads)
         levels = [
-            Level(own.name, own.terms[0].columns, codes, own.labels, own, columns)
+            Level(own.name, own.terms[0].columns, codes, own.labels, columns, own)
             for own in self.mixed.groupings
             for codes, columns in [own.on(fit.data.parts, sample)]
         ]
@@ -99,16 +99,16 @@ class MixedRows:
         if (repeated := fit.data.roles.repeated) and (visits := self.mixed.visits):
             unit, time = repeated.unit, repeated.time
             (units, of_units), (times, of_times) = map(sample.grouping, (unit, time))
-            units, order = (
-                units.astype(np.intp),
-                pd.Index(visits.labels).get_indexer(of_times.values),
-            )
+            units = units.astype(np.intp)
+            order = pd.Index(visits.labels).get_indexer(of_times.values)
             self.visits = VisitRows(unit, time, units, order[times])
             scales = np.sqrt(visits.covariance.value.diagonal())
             self.correlations = visits.covariance.value / np.outer(scales, scales)
             self.whitener = self.visits.within(self.correlations, _inverse_root) @ self.whitener
             if all(level.columns != (unit,) for level in levels):
-                levels.insert(0, Level(unit, (unit,), units, [of_units.values]))
+                levels.insert(
+                    0, Level(unit, (unit,), units, [of_units.values], np.empty((0, self.count)))
+                )
         self.levels = sorted(levels, key=lambda level: -level.count)
         self._eliminate()
 
@@ -127,7 +127,7 @@ class MixedRows:
 
     def _effects(self, level: Level) -> Any:
         """The whitened columns of effects that are independent, with a variance of 1."""
-        assert level.grouping is not None and level.effect_columns is not None
+        assert level.grouping is not None
         covariance = level.grouping.covariance.value
         scales = np.sqrt(covariance.diagonal())
         safe = np.where(scales > 0, scales, 1.0)
@@ -168,7 +168,6 @@ class MixedRows:
         """For each long row, its group. An effect that spans several gets one more, the last."""
         found = [level.codes]
         for own in self.random:
-            assert own.effect_columns is not None
             holders = level.holders(own)
             holders = np.full(own.count, level.count) if holders is None else holders
             found.append(holders.repeat(len(own.effect_columns)))
@@ -201,7 +200,7 @@ class MixedRows:
         return np.asarray(self.errors[: self.count] / np.sqrt(variances))
 
     @cached_property
-    def deletions(self) -> dict[str, Floats]:
+    def deletions(self) -> tuple[Floats, ...]:
         """The measures of `influence`, for each row given all the others."""
         back = self.whitener.T.tocsr()
         whole = _squares(back) / self.copies
@@ -213,14 +212,8 @@ class MixedRows:
         standard, df = missed * np.sqrt(left), self.copies.sum() - self.root.shape[1]
         # REML makes the long residuals' squares add up to the df, and maximum likelihood to n.
         widening = np.sqrt((df - 1) / np.maximum(self.errors @ self.errors - standard**2, 0.0))
-        return {
-            "leverage": leverage,
-            "student_resid": standard * widening,
-            "cooks_d": moves**2 / self.root.shape[1],
-            "std_resid": standard,
-            "dffits": moves * widening,
-            "loo_resid": missed,
-        }
+        cooks = moves**2 / self.root.shape[1]
+        return leverage, standard * widening, cooks, standard, moves * widening, missed
 
 
 def _diagonal(values: Floats) -> Any:

@@ -56,8 +56,7 @@ def unweighted(fit: Estimate, purpose: str) -> Estimate:
     if weighting == "precision":
         return fit
     sample = dataset.whole(f"{purpose} with {weighting} weights")
-    counts = np.zeros(sample.chunk.length)
-    counts[sample.used(np.arange(len(counts)))] = sample.weights if dataset.counted else 1.0
+    counts = sample.on_chunk(sample.weights if dataset.counted else 1.0)
     chunk, exclude = sample.chunk, counts == 0
     if dataset.counted:
         chunk = repeated(chunk, counts, purpose, _MOST_REPEATED_VALUES // len(fit.spec.names))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from formulareg.arrays import Floats, row_norms
+from formulareg.arrays import Floats, norm, row_norms
 from formulareg.design.model_data import design_matrix
 from formulareg.design.timeline import Timeline
 from formulareg.diagnostics.checks.residuals import Residuals, obstacle
@@ -37,7 +37,7 @@ def specification_tests(fit: Estimate, lags: int) -> pd.DataFrame:
     residuals = Residuals(fit)
     design = design_matrix(fit.spec, residuals.sample, fit.data.raw_shift).dense(_PURPOSE).T
     tests: dict[str, Callable[[], Wald]] = {
-        "Breusch-Pagan": lambda: _variance(residuals, design),
+        "Breusch-Pagan": partial(_variance, residuals, design),
         "White": lambda: _variance(residuals, _products(design)),
         "Breusch-Godfrey": partial(_serial, residuals, lags, counted),
         "RESET": partial(_reset, residuals, design),
@@ -76,15 +76,16 @@ def _products(design: Floats) -> Floats:
 
 def _variance(residuals: Residuals, columns: Floats) -> Wald:
     """Koenker's n·R², which needs no bell curve."""
-    from statsmodels.stats.diagnostic import het_breuschpagan
-
     basis = _basis(columns, _centred)
     # Absorbed effects shrink a small level's residuals more than a large one's.
-    errors = residuals.standard if residuals.fit.effects else residuals.weighted
+    squares = _centred((residuals.standard if residuals.fit.effects else residuals.weighted) ** 2)
     if residuals.clusters() or residuals.fit.covariance.lags is not None:
-        return _robust(residuals, basis, _centred(errors**2))
-    statistic = het_breuschpagan(errors, np.column_stack([np.ones(len(errors)), basis.T]))[0]
-    return Wald.of(statistic * residuals.share, len(basis), math.inf)
+        return _robust(residuals, basis, squares)
+    return _n_r_squared(basis, squares, len(squares) * residuals.share)
+
+
+def _n_r_squared(basis: Floats, values: Floats, rows: float) -> Wald:
+    return Wald.of(rows * norm(basis @ (values / norm(values))) ** 2, len(basis), math.inf)
 
 
 def _serial(residuals: Residuals, lags: int, counted: bool) -> Wald:
@@ -98,10 +99,10 @@ def _serial(residuals: Residuals, lags: int, counted: bool) -> Wald:
     if roles.time:
         earlier = list(map(Timeline.of(residuals.sample, roles).earlier, counts))
     else:  # A dropped row leaves a gap.
-        places = pd.Index(residuals.sample.used(np.arange(residuals.sample.chunk.length)))
+        places = pd.Index(residuals.sample.places)
         earlier = [places.get_indexer(places - count) for count in counts]
-    sizes = _basis(np.append(errors, 0.0)[np.array(earlier)], residuals.unexplained) @ errors
-    return Wald.of(len(errors) * (sizes @ sizes) / (errors @ errors), len(sizes), math.inf)
+    basis = _basis(np.append(errors, 0.0)[np.array(earlier)], residuals.unexplained)
+    return _n_r_squared(basis, errors, len(errors))
 
 
 def _reset(residuals: Residuals, design: Floats) -> Wald:

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics.conclusions import Conclusion, Targets, conclusions
-from formulareg.diagnostics.deletion import Deletions, Forecast
-from formulareg.diagnostics.group_deletion import GroupDeletions
+from formulareg.diagnostics.deletion import Deletions, Forecast, GroupDeletions
 from formulareg.diagnostics.mixed_rows import has_groups, mixed_rows
 from formulareg.diagnostics.naming import Label
 from formulareg.diagnostics.refit import by_rows
@@ -59,9 +57,8 @@ def threats(
     """Over the rows, or over the levels of each cluster column or grouping factor."""
     matrix, sample = fit.data.whole()
     values = sample.count * len(own)
-    if values > MAX_DELETION_VALUES or (
-        not matrix.is_sparse and values * len(own) > MAX_DELETION_WORK
-    ):
+    work = values * (1 if matrix.is_sparse else len(own))
+    if values > MAX_DELETION_VALUES or work > MAX_DELETION_WORK:
         return dict.fromkeys(columns, Threat(note="nothing was left out of a design this large"))
     if not len(columns):
         return {}
@@ -148,14 +145,13 @@ class _Search:
         moves = np.abs(forecast.estimates - own.estimate) / np.fmin(own.se, forecast.errors)
         moves[is_blind] = 0.0
         units += [moves.argmax()] * bool(moves.max() > 1)
-        if self.deletions.is_exact:
-            return list(dict.fromkeys(map(int, units)))
-        critical = tukey(np.ones(1), np.array([own.df]), own.family, self.alpha)[1, 0]
-        edge = -(1 + _NEAR) * critical if direction else (1 - _NEAR) * critical
-        if self.fit.distribution is not None or self.fit.mixed is not None:
-            # These fits' errors follow their estimates, so in a near thing any move may decide it.
-            units += _leaders(moves, 0.0 if closeness.max() > edge else _CURVED_MOVE)
-        units += _leaders(closeness, edge) + _leaders(forecast.shares, _WEIGHTY)
+        if not self.deletions.is_exact:
+            critical = tukey(np.ones(1), np.array([own.df]), own.family, self.alpha)[1, 0]
+            edge = -(1 + _NEAR) * critical if direction else (1 - _NEAR) * critical
+            if self.fit.distribution is not None or self.fit.mixed is not None:
+                # These fits' errors follow their estimates, so any move may decide a near thing.
+                units += _leaders(moves, 0.0 if closeness.max() > edge else _CURVED_MOVE)
+            units += _leaders(closeness, edge) + _leaders(forecast.shares, _WEIGHTY)
         return list(dict.fromkeys(map(int, units)))
 
     def _forecast_exactly(
@@ -164,11 +160,11 @@ class _Search:
         df = self.fit.df_resid - 1
         if not self.deletions.is_exact or df < 1:
             return {}
-        figures = {unit: (forecast.estimates[unit], forecast.errors[unit]) for unit in units}
+        family = self.own[column].family
         return {
-            unit: Conclusion(estimate, se, df, self.own[column].family)
-            for unit, (estimate, se) in figures.items()
-            if se > 0 and forecast.shares[unit] > 1e-12
+            unit: Conclusion(forecast.estimates[unit], forecast.errors[unit], df, family)
+            for unit in units
+            if forecast.errors[unit] > 0 and forecast.shares[unit] > 1e-12
         }
 
     def _without(self, unit: int) -> Sequence[Conclusion | None]:
@@ -208,23 +204,13 @@ class _Search:
         if not tried:
             return Threat(note=note)
 
-        def severity(unit: int) -> tuple[bool, float]:
-            after, direction = tried[unit], own.direction(self.alpha)
-            # A normal score, since df differ. Where p underflows, t itself takes over.
-            score = max(special.ndtri(after.p / 2), -40) - 1e-6 * abs(
-                after.estimate / (after.se or 1)
-            )
-            score *= 1 if after.estimate * direction > 0 else -1
-            if math.isnan(after.p):
-                score = math.inf if direction or math.isnan(after.estimate) else -math.inf
-            return own.change(after, self.alpha) is not None, score
-
-        unit = max(sorted(tried), key=severity)
-        after, label, phrase = tried[unit], deletions.label(unit), self.phrase(unit)
-        change = own.change(after, self.alpha)
-        if math.isnan(after.p) and change is None:
+        changes = {unit: own.change(tried[unit], self.alpha) for unit in sorted(tried)}
+        closeness = {unit: own.closeness(tried[unit], self.alpha) for unit in changes}
+        unit = max(changes, key=lambda unit: (changes[unit] is not None, closeness[unit]))
+        label, phrase = deletions.label(unit), self.phrase(unit)
+        if math.isnan(tried[unit].p) and changes[unit] is None:
             missed, note = [unit], f"leaving out {phrase} gives no p-value"
-        return Threat(after, label, phrase, change, not missed, note, severity(unit)[1])
+        return Threat(tried[unit], label, phrase, changes[unit], not missed, note, closeness[unit])
 
 
 def _leaders(values: Floats, least: float) -> list[int]:

@@ -37,7 +37,7 @@ def block_length(sample: Sample) -> int | None:
 def stacked_pairs(sample: Sample, length: int) -> tuple[Ints, Ints]:
     """The rows used that stand one block apart in the table."""
     places = np.full(sample.chunk.length, -1)
-    places[sample.used(np.arange(len(places)))] = np.arange(sample.count)
+    places[sample.places] = np.arange(sample.count)
     first, second = places[:-length], places[length:]
     both = (first >= 0) & (second >= 0)
     return first[both], second[both]

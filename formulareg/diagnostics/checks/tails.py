@@ -22,6 +22,7 @@ from formulareg.diagnostics.checks.verdicts import (
     Check,
     not_checked,
 )
+from formulareg.diagnostics.influence import measures
 from formulareg.errors import counted, listing
 from formulareg.inference.covariance.sandwich import cautious_se
 
@@ -172,11 +173,11 @@ def deleted_rows(residuals: MixedResiduals, spreads: Floats | None) -> Check:
     if residuals.outcome.is_binary:
         return _TWO_VALUES
     # A wild row swells the errors' variance, which rests only on the df within groups.
-    df, rows = max(residuals.df, 2), residuals.rows
-    evened = rows.deletions["std_resid"] / (1 if spreads is None else spreads.clip(1))
+    df = max(residuals.df, 2)
+    evened = measures(residuals.fit)["std_resid"] / (1 if spreads is None else spreads.clip(1))
     squares = np.nan_to_num(evened) ** 2
     t = np.sqrt(squares * (df - 1) / (df - squares).clip(1))
-    return _bonferroni(residuals, t, df - 1, _STUDENTISED, spreads, rows.levels[0].codes)
+    return _bonferroni(residuals, t, df - 1, _STUDENTISED, spreads, residuals.rows.levels[0].codes)
 
 
 def _bonferroni(

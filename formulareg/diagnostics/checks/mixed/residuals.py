@@ -11,6 +11,7 @@ from formulareg.arrays import Floats, Ints
 from formulareg.diagnostics.checks.advice import as_code
 from formulareg.diagnostics.checks.mixed.score import Scorer
 from formulareg.diagnostics.checks.residuals import Residuals
+from formulareg.diagnostics.influence import measures
 from formulareg.diagnostics.mixed_rows import Level, mixed_rows
 from formulareg.diagnostics.visit_rows import VisitRows
 from formulareg.estimate import Estimate
@@ -53,7 +54,7 @@ class MixedResiduals(Residuals):
         return self.rows.marginal
 
     def pulls(self) -> Floats:
-        return np.nan_to_num(self.rows.deletions["cooks_d"])
+        return np.nan_to_num(measures(self.fit)["cooks_d"])
 
     def of_log(self) -> None:
         return None

@@ -69,7 +69,7 @@ class Scorer:
         rows = self.rows
         yield np.asarray
         for level in rows.random:
-            assert level.grouping is not None and level.effect_columns is not None
+            assert level.grouping is not None
             columns = [level.by_group(own[None]) for own in level.effect_columns]
             for i, j in combinations_with_replacement(range(len(columns)), 2):
                 if i == j or (level.grouping.is_free[i, j] and len(columns) <= _MOST_CROSSED):
