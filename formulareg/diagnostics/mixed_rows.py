@@ -201,7 +201,7 @@ class MixedRows:
 
     @cached_property
     def deletions(self) -> tuple[Floats, ...]:
-        """The measures of `influence`, for each row given all the others."""
+        """The measures of `influence` in their order, for each row given all the others."""
         back = self.whitener.T.tocsr()
         whole = _squares(back) / self.copies
         left = self._variances(back) / self.copies if self.visits else self.slack * whole

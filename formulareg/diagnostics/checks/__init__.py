@@ -27,8 +27,10 @@ from formulareg.diagnostics.refit import by_rows, unweighted
 from formulareg.errors import ConvergenceError
 from formulareg.estimate import Estimate
 
-_OF_RESIDUALS = ("linearity", "constant variance", "normality", "independence", "outliers")
-NAMES = (*_OF_RESIDUALS, "collinearity", "censoring")
+NAMES = (
+    *("linearity", "constant variance", "normality", "independence", "outliers"),
+    *("collinearity", "censoring"),
+)
 _OF_GROUPS = ("random slopes", "within and between")
 # A family's spread need not be constant, nor its shape normal.
 _FAMILY_NAMES = {"constant variance": "spread", "normality": "distribution"}
@@ -56,12 +58,9 @@ def run_checks(fit: Estimate, label: Label = str, discreet: bool = False) -> dic
     if fit.stages is not None:
         found = run_checks(judged(fit, "checks()"), label, discreet)
         return instruments.checks(fit, found, label)
-    is_counted, errors, fit = (
-        fit.data.weighting == "frequency",
-        fit.covariance,
-        judged(fit, "checks()"),
-    )
-    if fit.covariance.is_robust and not errors.is_robust:  # only the user's own allow for a fault
+    is_counted, errors = fit.data.weighting == "frequency", fit.covariance
+    fit = judged(fit, "checks()")
+    if fit.covariance.is_robust and not errors.is_robust:  # a stand-in's allow for nothing
         fit = replace(fit, covariance=errors)
     # A penalty leaves signal in the residuals, so the model is judged without it.
     found = (_without_penalty if is_judged_unpenalised(fit) else _of_residuals)(fit, label)
@@ -101,10 +100,8 @@ def _without_penalty(fit: Estimate, label: Label) -> dict[str, Check]:
         return dict.fromkeys(NAMES, not_checked(reason))
     if fit.distribution is not None:  # the errors say what is allowed for
         plain = replace(plain, covariance=fit.covariance)
-    found, refused = (
-        _of_residuals(plain, label),
-        {"influence", *["loss", "se"] * (not fit.is_linear)},
-    )
+    found = _of_residuals(plain, label)
+    refused = {"influence"} if fit.is_linear else {"influence", "loss", "se"}
     for name, check in found.items():
         if refused & check.remedies.keys():
             found[name] = _preferring(check, penalty="Fit without the penalty for this.")
@@ -163,11 +160,10 @@ def _of_scale(residuals: Residuals, label: Label) -> dict[str, Check]:
     else:
         variance, spreads = constant_variance(residuals, label)
         shape = normality(residuals, spreads)
-        wild = (
-            deleted_rows(residuals, spreads)
-            if isinstance(residuals, MixedResiduals)
-            else outliers(residuals, spreads)
-        )
+        if isinstance(residuals, MixedResiduals):
+            wild = deleted_rows(residuals, spreads)
+        else:
+            wild = outliers(residuals, spreads)
     curve = linearity(residuals, label)
     return {"linearity": curve, "constant variance": variance, "normality": shape, "outliers": wild}
 

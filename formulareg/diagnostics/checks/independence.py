@@ -152,13 +152,13 @@ def _of_neighbours(residuals: Residuals, pairs: _Pairs, link: _Link) -> Check:
         if not is_long:
             finding += f", in a series too short for {method} standard errors to be trusted."
             remedy = by_unit or f"With the rows in time order, {_LAGS}."
-            return check.saying(finding, CAUTION, cluster=remedy)
-        if lags >= needed and not _outlasts(residuals, needed := 2 * lags + 1):
+            return check.saying(finding, CAUTION, time=remedy)
+        if lags >= needed and not _outlasts(residuals, 2 * lags + 1):
             finding += f", which this fit's {method} standard errors allow for."
             return check.saying(finding, ALLOWED)
         finding += f", for longer than the {counted(lags, 'lag')} that this fit allows."
-        remedy = f"Raise NeweyWest's lags to {2 * needed}."
-        return check.saying(finding, CAUTION, se=remedy)
+        more = 2 * (needed if lags < needed else 2 * lags + 1)
+        return check.saying(finding, CAUTION, se=f"Raise NeweyWest's lags to {more}.")
     finding += _described(link)
     if by_unit and not roles.cluster:
         return check.saying(finding, cluster=by_unit)

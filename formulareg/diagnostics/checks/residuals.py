@@ -120,7 +120,7 @@ class Residuals:
     def of_log(self) -> "Residuals | None":
         """Those of the same model for the outcome's log, if that is open to this fit."""
         column = self.outcome.response.program.column
-        if column is None or self.sample.offset is not None or not self.is_squared:
+        if column is None or self.sample.offset is not None or self.fit.squares is None:
             return None
         moments = self.fit.data.glimpse[column].moments  # of all the rows, even in a stream
         if self.outcome.is_binary or not (moments and moments[0].low > 0):
@@ -194,9 +194,6 @@ class FamilyResiduals(Residuals):
         self.standard = np.where(self.free, rows.residuals, 0.0)
         self.fitted = _rescaled(rows.matrix.times(fit.coefficients.line.coefficients), 0.0)
         self.fitted *= len(fit.spec.names) > fit.spec.recipe.intercept
-
-    def of_log(self) -> None:
-        return None
 
     def misfit(self) -> Floats:
         return np.asarray(self.rows.multipliers / self.root_weights)

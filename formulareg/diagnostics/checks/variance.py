@@ -50,18 +50,15 @@ def constant_variance(residuals: Residuals, label: Label) -> tuple[Check, Floats
             widths = polynomials(rows, [2])[0]
             tests = [(_of_ranges(residuals, axis, widths, p), axis) for p, axis in tests]
     if not tests:
-        reason = (
-            f"No predictor splits the rows into groups of {_SMALLEST_GROUP} or more to compare."
-        )
-        return not_checked(reason), None
+        finding = f"No predictor splits the rows into groups of {_SMALLEST_GROUP} or more"
+        return not_checked(f"{finding} to compare."), None
     least, along = min(tests, key=lambda test: float(f"{test[0]:.4e}"))
     p = min(least * len(tests), 1.0)
     ratio, wide, narrow, spreads = _compare_groups(residuals, along)
     check, fit = Check.graded(ratio, LIMITS, _MEASURE, p, _breusch_pagan(residuals)), residuals.fit
     if check.verdict == OK:
-        return check.saying(
-            "There is no clear sign that the scatter around the fit is uneven."
-        ), None
+        sound = "There is no clear sign that the scatter around the fit is uneven."
+        return check.saying(sound), None
     times = f"{ratio:.{1 + (ratio < LIMITS[0])}f}" if ratio < 1000 else "over 1,000"
     finding = (
         f"The scatter around the fit is {times} times as wide where {label(along.name)} is {wide} "

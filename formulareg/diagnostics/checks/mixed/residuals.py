@@ -56,9 +56,6 @@ class MixedResiduals(Residuals):
     def pulls(self) -> Floats:
         return np.nan_to_num(measures(self.fit)["cooks_d"])
 
-    def of_log(self) -> None:
-        return None
-
     def clusters(self) -> list[Ints]:
         """Of the long rows. A few groups would leave a robust test with no power."""
         level = self.rows.levels[0]
