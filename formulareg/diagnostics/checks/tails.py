@@ -37,6 +37,7 @@ _RESISTED_LEVERAGE = 0.2
 _SHAPE = "√(skewness² + excess kurtosis² / 4), which is 0 for a bell curve"
 _EVENED = ", after evening out the scatter"
 _NO_INTERVALS = "Do not rely on prediction intervals."
+_TWO_HUMPS = "If the errors fall in two humps, add the predictor that tells them apart."
 _STUDENTISED = "largest studentised residual"
 _TWO_VALUES = not_checked("An outcome with two values has no wild ones, however rare either is.")
 
@@ -66,9 +67,7 @@ def normality(residuals: Residuals, spreads: Floats | None) -> Check:
         verdict, harm = CAUTION, "with this many rows that mainly harms prediction intervals"
     remedies = {"intervals": _NO_INTERVALS}
     if kurtosis < 0 and not residuals.outcome.is_tied:
-        remedies["formula"] = (
-            "If the errors fall in two humps, add the predictor that tells them apart."
-        )
+        remedies["formula"] = _TWO_HUMPS
     elif _suits_absolute_loss(residuals):
         remedies["loss"] = 'loss="absolute" fits the median, and assumes no bell curve.'
     if kurtosis > 0 and not (is_lopsided or residuals.outcome.is_tied):

@@ -100,19 +100,14 @@ def independence_within(residuals: MixedResiduals, label: Label) -> Check:
 
 
 def _neighbours(part: Part, unit: str, order: str, remedy: str) -> _Suspect:
-    start, end = (
-        f"Within each {unit}, errors that are neighbours in {order} are",
-        "than the model says",
-    )
-    return _Suspect(part, f"{start} more alike {end}", remedy, f"{start} less alike {end}")
+    start = f"Within each {unit}, errors that are neighbours in {order} are"
+    more, less = (f"{start} {side} alike than the model says" for side in ("more", "less"))
+    return _Suspect(part, more, remedy, less)
 
 
 def _of_structure(residuals: MixedResiduals, unit: str, order: str) -> Iterator[_Suspect]:
-    visits, repeated, scorer = (
-        residuals.rows.visits,
-        residuals.fit.data.roles.repeated,
-        residuals.scorer,
-    )
+    visits, scorer = residuals.rows.visits, residuals.scorer
+    repeated = residuals.fit.data.roles.repeated
     assert visits is not None and repeated is not None
     call = f'repeated=Repeated("{visits.unit}", "{visits.time}"'
     level = next(own for own in residuals.rows.levels if own.columns == (visits.unit,))
