@@ -382,6 +382,20 @@ def crossed(groups, items):
     return draw
 
 
+def hazard_ratio(name, count, truth):
+    """The first half of the rows are treated. With a real effect, the error in σ counts too."""
+
+    def make(random, eta):
+        treated = np.arange(count) < count // 2
+        return times(EXTREME, 0.3)(random, eta - 0.7 * np.log(truth) * treated)
+
+    def measure(result):
+        row = result.effect("x", scale="hazard_ratio", margin=truth).iloc[0]
+        return row.p, *(row[["lower", "upper"]] - truth)
+
+    return Design(name, outcome(rows(count, count // 2), make), {}, None, SURV, measure)
+
+
 def mixed(name, draw, formula, measure=coefficient, **options):
     """By default, and by Kenward and Roger's method."""
     return [
@@ -716,6 +730,8 @@ DESIGNS = {
                 ),
             ]
         ),
+        hazard_ratio("Hazard ratio, 40 rows, 30% censored", 40, 1.0),
+        hazard_ratio("The same, tested against a true ratio of 3", 40, 3.0),
         Design(
             "Dunnett, 3 arms in 9 rows",
             clusters([1] * 9, arms=3),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -13,7 +13,7 @@ from formulareg.design.model_data import ModelData
 from formulareg.estimate.distribution import VARIANCE
 from formulareg.estimate.mixed import Grouping, Mixed, Uncertain
 
-_PERFECT = 1 - 1e-9
+_PERFECT, _ROUNDS = 1 - 1e-9, 12
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Component:
     noise: float = 0.0  # in a variance's units: the error with which each group shows its effect
     most_df: float = math.inf
     other_df: float = math.inf  # of the variances that it is divided by
+    counts: Floats | None = None  # of each group's rows
 
     def shown(self, values: Floats) -> Floats:
         if self.kind in ("cor", "log"):
@@ -40,30 +41,42 @@ class Component:
     def row(self, alpha: float) -> list[float]:
         """`estimate`, `se`, `lower` and `upper`. On the boundary there is no standard error."""
         value, error = float(self.estimate.value), norm(self.estimate.slopes)
-        normal = float(special.ndtri(1 - alpha / 2)) * np.array([-1, 1])
         if self.kind == "log":
-            return [value, error, *self._log_limits(value, error, alpha)]
+            # A log variance with this error has about 2 / error² degrees of freedom.
+            margin = error * float(special.stdtrit(2 / error**2 if error else math.inf, alpha / 2))
+            return [value, error, value + margin, value - margin]
         if self.kind == "cor":
             if not abs(value) < _PERFECT:
                 return [float(np.sign(value)), math.nan, math.nan, math.nan]
-            return [value, error, *np.tanh(np.arctanh(value) + normal * error / (1 - value**2))]
+            margins = special.ndtri([alpha / 2, 1 - alpha / 2]) * error / (1 - value**2)
+            return [value, error, *np.tanh(np.arctanh(value) + margins)]
         # The groups' own estimates have this variance, and its estimate is nearly a multiple of χ².
-        total = value + self.noise
+        noise, most_df = self._as_weighted(value)
+        total = value + noise
         share = (error / total) ** 2 / 2 - 1 / self.other_df
-        df = 1 / max(share, 1 / self.most_df, 1e-12)
+        df = 1 / max(share, 1 / most_df, 1e-12)
         ratios = special.chdtri(df, [alpha / 2, 1 - alpha / 2]) / df
         if math.isfinite(self.other_df):
             ratios = special.fdtri(df, self.other_df, [1 - alpha / 2, alpha / 2])
-        limits = total / ratios - self.noise
+        limits = total / ratios - noise
         slope = 0.5 / math.sqrt(value or math.nan) if self.kind == "sd" else (1 + value) ** -2
         estimate, lower, upper = self.shown(np.array([value, *limits])).tolist()
         return [estimate, error * slope if value else math.nan, lower, upper]
 
-    @staticmethod
-    def _log_limits(value: float, error: float, alpha: float) -> Floats:
-        """A log variance with this error has about 2 / error² degrees of freedom."""
-        margin = error * float(special.stdtrit(2 / error**2 if error else math.inf, alpha / 2))
-        return np.array([value + margin, value - margin])
+    def _as_weighted(self, value: float) -> tuple[float, float]:
+        """The noise and the most df, when each group counts by its precision squared.
+
+        That is how the likelihood weights them, so uneven groups are worth fewer even ones.
+        """
+        if self.counts is None or not self.noise:
+            return self.noise, self.most_df
+        sizes, groups = np.unique(self.counts, return_counts=True)
+        errors = self.noise / sizes
+        for _ in range(_ROUNDS):  # `noise` is their mean, weighted by precision
+            errors *= self.noise / np.average(errors, weights=groups / (value + errors))
+        weights = groups / (value + errors) ** 2
+        evenness = np.sum(groups / (value + errors)) ** 2 / (weights.sum() * groups.sum())
+        return float(np.average(errors, weights=weights)), self.most_df * float(evenness)
 
 
 def components(mixed: Mixed, data: ModelData) -> list[Component]:
@@ -86,24 +99,16 @@ def components(mixed: Mixed, data: ModelData) -> list[Component]:
 
 
 def _of_grouping(own: Grouping) -> list[Component]:
-    noises, most_df = own.noise.diagonal().clip(0).tolist(), len(own.counts) - 1
-    return _of_matrix(own.covariance, own.names, own.is_free, f" | {own.name}", noises, most_df)
+    found = _of_matrix(own.covariance, own.names, own.is_free, f" | {own.name}")
+    for i, noise in enumerate(own.noise.diagonal().clip(0).tolist()):
+        found[i] = replace(found[i], noise=noise, most_df=len(own.counts) - 1, counts=own.counts)
+    return found
 
 
 def _of_matrix(
-    covariance: Uncertain,
-    names: Sequence[str],
-    is_free: Mask,
-    suffix: str = "",
-    noises: Sequence[float] = (),
-    most_df: float = math.inf,
+    covariance: Uncertain, names: Sequence[str], is_free: Mask, suffix: str = ""
 ) -> list[Component]:
-    found = [
-        Component(
-            f"sd({name}{suffix})", "sd", covariance[i, i], noises[i] if noises else 0, most_df
-        )
-        for i, name in enumerate(names)
-    ]
+    found = [Component(f"sd({n}{suffix})", "sd", covariance[i, i]) for i, n in enumerate(names)]
     for i, j in (pair for pair in combinations(range(len(names)), 2) if is_free[pair]):
         name = f"cor({names[i]}, {names[j]}{suffix})"
         found.append(Component(name, "cor", _correlation(covariance, i, j)))
@@ -127,4 +132,6 @@ def _intraclass(mixed: Mixed) -> Iterator[Component]:
         noise = max(float(np.sum(grouping.noise * grouping.moments)), 0.0) / rest
         other_df = 2 * (rest / norm(np.asarray(slopes))) ** 2
         most_df = (len(grouping.counts) - 1) * len(grouping.names)
-        yield Component(f"icc({grouping.name})", "icc", ratio, noise, most_df, other_df)
+        yield Component(
+            f"icc({grouping.name})", "icc", ratio, noise, most_df, other_df, grouping.counts
+        )
