@@ -196,6 +196,12 @@ def place_levels(
     return codes
 
 
+def place_rows(name: str, sample: Sample, known: np.ndarray, remedy: str = "") -> Ints:
+    """The same for one of the data's columns, on the rows used."""
+    chunk = sample.chunk
+    return sample.used(place_levels(name, chunk.columns[name], known, chunk, sample.gone, remedy))
+
+
 def evaluate_new(
     spec: Spec, chunk: Chunk, given: Mapping[str, Column] | None = None, gone: Mask | None = None
 ) -> Sample:

@@ -21,7 +21,7 @@ from formulareg.inference import linear, ratios, wald
 from formulareg.inference.adjustment import ADJUSTMENTS
 from formulareg.inference.anderson_rubin import AndersonRubin
 from formulareg.inference.averaging import Averaging, from_sums, over_rows
-from formulareg.inference.differences import SCALES, Means, Test, table
+from formulareg.inference.differences import SCALES, Means, Testing, table
 from formulareg.inference.means import base_of, pairs_of, values_at
 from formulareg.inference.outcome import outcome_of
 from formulareg.inference.quantities import mean_of, quantity_of
@@ -67,7 +67,7 @@ def effect(fit: Estimate, asked: Question) -> pd.DataFrame:
     means = Means(fit, [_means(own, wanted, asked, scale) for own in fit.each])
     back = SCALES["difference" if asked.scale == "difference" else "ratio"]
     null = 0.0 if asked.margin is None else back.forward(asked.margin) / factor
-    test = Test(asked.alpha, asked.adjust, asked.alternative, null)
+    test = Testing(asked.alpha, asked.adjust, asked.alternative, null)
     found, index = means.compared(pairs, len(names) + 1, test, scale, gain), _index(labels, names)
     if labels:  # a group with no rows is left out
         has_rows = ~np.isnan(means.parts[0].levels(pairs[1].ravel()).values)

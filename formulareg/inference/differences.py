@@ -25,7 +25,7 @@ _BLOCK_VALUES = 4_000_000
 
 
 @dataclass(frozen=True)
-class Test:
+class Testing:
     """How comparisons are tested: each against the value `null`."""
 
     alpha: float
@@ -123,7 +123,7 @@ class Means:
         self,
         pairs: Ints,
         levels: int,
-        test: Test,
+        test: Testing,
         scale: Link = SCALES["difference"],
         gain: float = 1.0,
     ) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.design.model_data import design_matrix
-from formulareg.design.newdata import place_levels
+from formulareg.design.newdata import place_rows
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
@@ -102,8 +102,7 @@ def residual_variances(fit: Estimate, mixed: Mixed, sample: Sample) -> Uncertain
         growth = matrix.dense("variance=", logs.slopes.T).T
     repeated, visits = fit.data.roles.repeated, mixed.visits
     if repeated and visits and repeated.structure == "unstructured":
-        chunk, time = sample.chunk, repeated.time
-        at = sample.used(place_levels(time, chunk.columns[time], visits.labels, chunk, sample.gone))
+        at = place_rows(repeated.time, sample, visits.labels)
         spreads = visits.covariance[at, at]
         values = values * spreads.value / typical.value
         growth = growth + spreads.slopes / spreads.value - typical.slopes[:, None] / typical.value

@@ -22,7 +22,7 @@ from formulareg.errors import (
 from formulareg.estimate import Estimate
 from formulareg.inference.adjustment import ADJUSTMENTS
 from formulareg.inference.averaging import Averaging, over_rows
-from formulareg.inference.differences import Means, Test, table
+from formulareg.inference.differences import Means, Testing, table
 from formulareg.inference.nesting import nests
 from formulareg.inference.quantities import mean_of
 from formulareg.inference.reference_grid import grid_of, typical_means
@@ -176,7 +176,7 @@ def contrasts(
             "the other. Leave out by=.",
             options=["by"],
         )
-    parts = [found.compared(pairs, size, Test(alpha, adjust)) for size, pairs in families]
+    parts = [found.compared(pairs, size, Testing(alpha, adjust)) for size, pairs in families]
     ends, starts = np.hstack([pairs.reshape(2, -1) for _, pairs in families])
     names = [f"{levels[a]} - {levels[b]}" for a, b in zip(places[-1, ends], places[-1, starts])]
     index = [*_index(values, splits, places[:, ends]), pd.Index(names, name="contrast")]

@@ -3,18 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.cells import Nest, cell_sums, shape_of
-from formulareg.design.spec import Spec
 from formulareg.estimate import Estimate
 
 _EMPTY = 1e-10  # a cell with this share of the weight holds only rounding
 _MOST_CELLS = 50_000_000
-_FOUND: WeakKeyDictionary[Spec, tuple[Nest, ...]] = WeakKeyDictionary()
 
 
 def column_means(fit: Estimate) -> Floats | None:
@@ -31,10 +28,9 @@ def nests(fit: Estimate) -> tuple[Nest, ...]:
     """A nest leaves cells empty, and so columns aliased. Without those there is nothing to find."""
     if not len(fit.coefficients.aliased):
         return ()
-    if fit.spec not in _FOUND:
-        found = {nest.child: nest for nest in (*_in_formula(fit), *_in_data(fit))}
-        _FOUND[fit.spec] = tuple(found.values())
-    return _FOUND[fit.spec]
+    if "nests" not in fit.kept:
+        fit.kept["nests"] = {nest.child: nest for nest in (*_in_formula(fit), *_in_data(fit))}
+    return tuple(fit.kept["nests"].values())
 
 
 def _in_formula(fit: Estimate) -> Iterator[Nest]:

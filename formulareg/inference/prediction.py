@@ -1,8 +1,8 @@
 """Predictions for new rows: one output for each row, in its place."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,7 @@ from formulareg.data.columns import either
 from formulareg.data.frames import Chunk
 from formulareg.design.absorbed import AbsorbedEffect
 from formulareg.design.model_data import ModelData, design_matrix
-from formulareg.design.newdata import (
-    as_in_fit,
-    evaluate_new,
-    needed_columns,
-    open_new,
-    place_levels,
-)
+from formulareg.design.newdata import as_in_fit, evaluate_new, needed_columns, open_new, place_rows
 from formulareg.design.sample import Sample, read_weights
 from formulareg.design.spec import Spec
 from formulareg.design.variables import Variable
@@ -47,6 +41,7 @@ from formulareg.numerics.residuals import Line
 # How far past the fitted range, as a share of its width, draws a warning. Curves fail sooner.
 _FAR, _FAR_FOR_CURVES = 0.5, 0.05
 _COLUMNS = ["estimate", "se", "lower", "upper"]
+_SINGLETONS = " Levels with only one row were left out of the fit."
 
 
 @dataclass
@@ -178,10 +173,10 @@ class Predictor:
             self._check_range(sample)
             matrix = design_matrix(self.fit.spec, sample, self.fit.data.raw_shift)
             found, quantity = self.linear(sample, matrix), self.quantity
-            others = quantity.distribution.linked(sample) if quantity and self.needs_spread else []
             if self.kind is not None:
-                found = self._intervals(found, others, matrix, sample)
+                found = self._intervals(found, matrix, sample)
             elif quantity is not None:
+                others = quantity.distribution.linked(sample) if quantity.function else []
                 found = quantity.link.inverse(quantity.linked(found, others))
         if sample.positions is not None:
             some, found = found, np.full((*found.shape[:-1], sample.chunk.length), np.nan)
@@ -190,49 +185,42 @@ class Predictor:
             return pd.Series(found, sample.chunk.labels(), copy=False)
         return pd.DataFrame(found.T, sample.chunk.labels(), _COLUMNS, copy=False)
 
-    def _intervals(self, eta: Floats, others: list[Any], matrix: Matrix, sample: Sample) -> Floats:
+    def _intervals(self, eta: Floats, matrix: Matrix, sample: Sample) -> Floats:
         """Estimates, errors and limits."""
-        found, quantity = np.empty((4, sample.count)), self.quantity
+        found = np.empty((4, sample.count))
+        measure = self.groups.errors(sample) if self.groups else partial(self._errors, sample)
 
         def store(span: slice, block: Any) -> None:
-            if quantity is not None:
-                own = [value[span] if np.ndim(value) else value for value in others]
-                rows = block, of_sigma[0].block(span) if of_sigma else None
-                found[:, span] = self._through_family(quantity, eta[span], own, rows)
-                return
-            errors, df = measure(span, block)
-            errors[np.isnan(eta[span])] = np.nan
-            margins = linear.critical_t(df, self.alpha) * errors
-            found[:, span] = eta[span], errors, eta[span] - margins, eta[span] + margins
+            if self.quantity is not None:
+                rows = sample.take(np.arange(span.start, span.stop))
+                found[:, span] = self._through_family(self.quantity, eta[span], block, rows)
+            else:
+                errors, df = measure(span, block)
+                errors[np.isnan(eta[span])] = np.nan
+                margins = linear.critical_t(df, self.alpha) * errors
+                found[:, span] = eta[span], errors, eta[span] - margins, eta[span] + margins
 
-        if quantity is not None:
-            parameters = quantity.distribution.parameters
-            of_sigma = [own.matrix(sample) for own in parameters if own.spec and others]
-        else:
-            measure = self.groups.errors(sample) if self.groups else self._errors(sample)
         matrix.sum_blocks(store, sparse=True)
         return found
 
-    def _through_family(
-        self, quantity: Quantity, eta: Floats, others: list[Any], rows: tuple[Any, Any]
-    ) -> Floats:
-        fit, link, linked = self.fit, quantity.link, quantity.linked(eta, others)
+    def _through_family(self, quantity: Quantity, eta: Floats, block: Any, rows: Sample) -> Floats:
+        fit, distribution, link = self.fit, quantity.distribution, quantity.link
+        others = distribution.linked(rows) if self.needs_spread else []
+        formulas = (own.matrix(rows) for own in distribution.parameters if own.spec and others)
+        of_sigma = next((own.dense("variance=") for own in formulas), None)
         # An outcome's interval is made about the median, as a mean may be infinite.
-        centre = quantity_of(fit, 0.5) if self.kind == "prediction" else None
-        whitened = (centre or quantity).whitened(eta, others, *rows)
+        median = quantity_of(fit, 0.5) if self.kind == "prediction" else None
+        whitened = (median or quantity).whitened(eta, others, block, of_sigma)
         errors, df = (own(fit.covariance, whitened) for own in (linear.errors_of, linear.df_of))
-        errors[np.isnan(linked) | ~aliasing.is_determined(fit, rows[0])] = np.nan
-        middle, spreads = linked, np.array([errors])
-        if self.kind == "prediction":
-            # The outcome's own quantiles, widened: for a bell curve, the usual t·√(σ² + se²).
-            family, named = quantity.distribution.family, quantity.distribution.named(others)
-            normal, shares = (
-                -special.ndtri(self.alpha / 2),
-                (self.alpha / 2, 0.5, 1 - self.alpha / 2),
-            )
-            low, middle, high = (link.forward(family.quantile(s, eta, **named)) for s in shares)
-            spreads = np.hypot(np.array([middle - low, high - middle]) / normal, errors)
-            df = np.minimum(df, fit.df_resid)
+        middle = linked = quantity.linked(eta, others)
+        errors[np.isnan(linked) | ~aliasing.is_determined(fit, block)] = np.nan
+        spreads = np.array([errors])
+        if median:  # its own quantiles, widened: for a bell curve, the usual t·√(σ² + se²)
+            quantile, named = distribution.family.quantile, distribution.named(others)
+            shares = self.alpha / 2, 0.5, 1 - self.alpha / 2
+            low, middle, high = (link.forward(quantile(share, eta, **named)) for share in shares)
+            spreads = np.array([middle - low, high - middle]) / special.ndtri(self.alpha / 2)
+            spreads, df = np.hypot(spreads, errors), np.minimum(df, fit.df_resid)
         ends = link.inverse(middle + spreads * linear.critical_t(df, self.alpha) * [[-1], [1]])
         errors = spreads.mean(axis=0) * np.abs(link.slope(middle))
         return np.vstack([link.inverse(linked), errors, ends.min(axis=0), ends.max(axis=0)])
@@ -250,9 +238,8 @@ class Predictor:
             )
         if not (fit.effects or null.shape[1]):
             return estimates
-        codes = [
-            _effect_codes(effect, sample, fit.data.dropped.singletons) for effect in fit.effects
-        ]
+        note = _SINGLETONS if fit.data.dropped.singletons else ""
+        codes = [place_rows(effect.name, sample, effect.levels, note) for effect in fit.effects]
         known = np.ones(sample.count, dtype=bool)
         if fit.effects:
             estimates += sum(effect.values[code] for effect, code in zip(fit.effects, codes))
@@ -271,28 +258,27 @@ class Predictor:
             )
         return estimates
 
-    def _errors(self, sample: Sample) -> Callable[[slice, Any], tuple[Floats, Floats]]:
+    @cached_property
+    def _whitener(self) -> Whitener:
+        return Whitener(self.fit.coefficients.shifted_root)
+
+    def _errors(self, sample: Sample, span: slice, block: Any) -> tuple[Floats, Floats]:
         """For a block of the sample: standard errors, and their degrees of freedom."""
-        fit, covariance = self.fit, self.fit.covariance
-        whitener = Whitener(fit.coefficients.shifted_root)
-        is_plain = fit.data.qr.amplification < SPARSE_AMPLIFICATION and covariance.meat is None
-        noise = statistics.sigma2(fit) if self.kind == "prediction" else None
-
-        def measure(span: slice, block: Any) -> tuple[Floats, Floats]:
-            if is_plain and not isinstance(block, np.ndarray) and sample.count > len(whitener.root):
-                errors = np.sqrt(covariance.scale * whitener.square_norms(block))
-                df = np.full(len(errors), float(covariance.df))
-            else:
-                rows = block @ whitener.root
-                errors, df = linear.errors_of(covariance, rows), linear.df_of(covariance, rows)
-            if noise is None:
-                return errors, df
-            variances = errors**2 + noise / (1 if sample.weights is None else sample.weights[span])
-            if covariance.satterthwaite:  # only the mean's part has so few
-                df = np.minimum(df * (variances / errors**2) ** 2, covariance.df)
-            return np.sqrt(variances), df
-
-        return measure
+        fit, covariance, whitener = self.fit, self.fit.covariance, self._whitener
+        is_plain = covariance.meat is None and fit.data.qr.amplification < SPARSE_AMPLIFICATION
+        if is_plain and not isinstance(block, np.ndarray) and sample.count > len(whitener.root):
+            errors = np.sqrt(covariance.scale * whitener.square_norms(block))
+            df = np.full(len(errors), float(covariance.df))
+        else:
+            whitened = block @ whitener.root
+            errors, df = linear.errors_of(covariance, whitened), linear.df_of(covariance, whitened)
+        if self.kind == "confidence":
+            return errors, df
+        weights = 1.0 if sample.weights is None else sample.weights[span]
+        variances = errors**2 + statistics.sigma2(fit) / weights
+        if covariance.satterthwaite:  # only the mean's part has so few
+            df = np.minimum(df * (variances / errors**2) ** 2, covariance.df)
+        return np.sqrt(variances), df
 
     def _check_range(self, sample: Sample) -> None:
         predictors = self.fit.spec.recipe.predictors
@@ -325,14 +311,6 @@ def _count_far(values: Floats, variable: Variable, share: float) -> int:
     low, high = variable.moments[0].low, variable.moments[0].high
     margin = share * (high - low)
     return int(np.count_nonzero((values < low - margin) | (values > high + margin)))
-
-
-def _effect_codes(effect: AbsorbedEffect, sample: Sample, singletons: int) -> Ints:
-    chunk, gone = sample.chunk, sample.gone
-    note = " Levels with only one row were left out of the fit." if singletons else ""
-    return sample.used(
-        place_levels(effect.name, chunk.columns[effect.name], effect.levels, chunk, gone, note)
-    )
 
 
 def _is_determined(effects: Sequence[AbsorbedEffect], codes: list[Ints]) -> Mask:

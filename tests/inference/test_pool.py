@@ -112,12 +112,8 @@ def test_the_report_subgroups_and_copies(formula, options, tmp_path):
     for member in ("llf", "resid", "aic"):
         with pytest.raises(NotAvailableError, match="pooled"):
             getattr(pooled, member)
-    for member in (
-        pooled.checks,
-        pooled.sensitivity,
-        pooled.to_statsmodels,
-        lambda: pooled.save(tmp_path / "p"),
-    ):
+    assert_allclose(load(pooled.save(tmp_path / "p")).table(), pooled.table())
+    for member in (pooled.checks, pooled.sensitivity, pooled.to_statsmodels):
         with pytest.raises(NotAvailableError):
             member()
 
