@@ -39,24 +39,24 @@ def open_new(
             raise expression.all_rows_error()
     extra = [*absorbed, *([weights] if weights else [])]
     source = Source(data, lambda: wanted_new(specs, absorbed, extra))
-    check_present(specs, source.names)
-    recipe = specs[0].recipe
-    if absent := [n for n in recipe.sources(absorbed, source.names) if n not in source.names]:
-        remedy = ', or use kind="confidence"' * (absent[0] not in _labelling(recipe))
-        remedy += ", or use population=True for the average group" * (
-            absent[0] in recipe.roles.groups
-        )
+    needed = needed_columns(specs, extra, source.names)
+    if absent := [name for name in needed if name not in source.names]:
+        check_present(specs, source.names)
+        if absent == [weights]:
+            raise FormulaRegError(
+                "after a weighted fit, what depends on a row's spread needs each new row's weight, "
+                f'in a column {weights!r}. Add it, or for an interval use kind="confidence".',
+                options=["kind"],
+            )
+        recipe = specs[0].recipe
+        remedy = "" if absent[0] in _labelling(recipe) else ', or use kind="confidence"'
+        if absent[0] in recipe.roles.groups:
+            remedy = ", or use population=True for the average group"
         raise FormulaRegError(
             f"the new data has no column {listing(absent)}. Add it{remedy}.",
             options=["population", "kind"],
         )
-    if weights and weights not in source.names:
-        raise FormulaRegError(
-            "after a weighted fit, what depends on a row's spread needs each new row's weight, in "
-            f'a column {weights!r}. Add it, or for an interval use kind="confidence".',
-            options=["kind"],
-        )
-    return select_new(specs, source, needed_columns(specs, extra, source.names))
+    return select_new(specs, source, needed)
 
 
 def _labelling(recipe: Recipe) -> list[str]:
@@ -159,8 +159,9 @@ def _check_kinds(variables: Mapping[str, Variable], chunk: Chunk) -> None:
 
 def _level_places(levels: np.ndarray, known: np.ndarray) -> Ints:
     """Each level's position among the fit's, or -1."""
-    places = locate(levels, known)
-    if (places < 0).any() and (levels.dtype == object) != (known.dtype == object):
+    if ((places := locate(levels, known)) >= 0).all():
+        return places
+    if (levels.dtype == object) != (known.dtype == object):
         # A file cannot say whether 7 is a number or a label.
         texts = (np.array([*map(as_text, own.tolist())], object) for own in (levels, known))
         places = np.where(places < 0, locate(*texts), places)

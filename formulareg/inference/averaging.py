@@ -1,6 +1,6 @@
 """Means over the rows of the fit, with some variables set for all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from formulareg.arrays import Floats, Ints
 from formulareg.data.frames import Chunk
 from formulareg.design import nudging
 from formulareg.design.cells import CellWeights, cell_sums, weighted_columns
-from formulareg.design.model_data import design_matrix
+from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.design.sample import Sample
 from formulareg.design.split import Split
 from formulareg.errors import FormulaRegError
@@ -74,24 +74,23 @@ def over_rows(fit: Estimate, wanted: Averaging, purpose: str) -> LinearMeans | L
 
 def _on_sample(fit: Estimate, wanted: Averaging, _: Matrix | None, seen: Sample) -> Floats:
     """groups × settings × points × sums. The first of the sums is the weight."""
-    data, settings, codes = fit.data, wanted.settings, wanted.split.codes(seen)
+    codes = wanted.split.codes(seen)
     weights, codes = seen.weights_or_ones * (codes >= 0), codes.clip(0)
     if (form := fit.spec.recipe.form) and form.kind == "cbind":  # as if the trials were written out
         weights *= seen.used(seen.outcome).sum(axis=1)
-    worlds = [(fit.spec, grid_of(data).observed(settings, seen))]
-    if wanted.quantity and wanted.quantity.function and VARIANCE in data.parts:
-        grid = grid_of(data.parts[VARIANCE])
-        worlds.append((grid.spec, grid.observed(grid.known(settings), seen.parts[VARIANCE])))
+
+    def points(data: ModelData, rows: Sample) -> Iterator[list[Sample]]:
+        grid = grid_of(data)
+        for sample in grid.observed(grid.known(wanted.settings), rows):
+            yield nudging.nudged(data.spec, sample, *wanted.along) if wanted.along else [sample]
+
+    each = [points(fit.data, seen)]
+    if wanted.quantity and wanted.quantity.function and VARIANCE in fit.data.parts:
+        each.append(points(fit.data.parts[VARIANCE], seen.parts[VARIANCE]))
     found = []
-    for _setting in range(settings.length):
-        points = [
-            nudging.nudged(spec, next(own), *wanted.along) if wanted.along else [next(own)]
-            for spec, own in worlds
-        ]
-        totals = [
-            _totals(fit, wanted, replace(sample, parts=dict(zip([VARIANCE], part))), codes, weights)
-            for sample, *part in zip(*points)
-        ]
+    for setting in zip(*each):
+        samples = (replace(own, parts=dict(zip([VARIANCE], part))) for own, *part in zip(*setting))
+        totals = [_totals(fit, wanted, sample, codes, weights) for sample in samples]
         if wanted.along:  # the points were as near as the transforms need, and are now set apart
             moments, (below, above) = wanted.along[1], totals
             rise = (above - below) * (nudging.STEP * moments.sd(0) / nudging.reach(moments))

@@ -65,15 +65,16 @@ def tests(
 
     The likelihoods are those of `judged`, in which a REML fit may have been refitted.
     """
-    rows = []
+    rows, llfs = [], np.array([fit.llf for fit in judged], float)
     for pair in pairwise(range(len(fits))):
         small, large = sorted(pair, key=lambda i: fits[i].parameter_count)
         order = np.empty_like(orders[small])
         order[orders[large]] = orders[small]
-        found = _test(fits[small], fits[large], order, _ratio(judged[small], judged[large]))
+        ratio = 2 * np.maximum(llfs[large] - llfs[small], 0.0)
+        found = _test(fits[small], fits[large], order, float(ratio))
         if is_reml(fits[small]) or is_reml(fits[large]):
             basis = _BY_REML if is_reml(judged[large]) else _REFITTED
-            found["note"] = "; ".join(filter(None, [found["note"], basis]))
+            found["note"] = _joined(found["note"], basis)
         rows.append({"smaller": names[small], "larger": names[large], **found})
     return pd.DataFrame(rows, list(names[1:]), _TESTS)
 
@@ -124,11 +125,6 @@ def _family(fit: Estimate) -> Family:
     return fit.distribution.family if fit.distribution else Gaussian()
 
 
-def _ratio(small: Estimate, large: Estimate) -> float:
-    is_known = large.llf is not None and small.llf is not None
-    return max(2 * (large.llf - small.llf), 0.0) if is_known else math.nan  # type: ignore[operator]
-
-
 def _of_distributions(large: Estimate, ratio: float, df: int, edges: int) -> dict[str, Any]:
     """The larger fit has a further parameter, such as a variance for each group.
 
@@ -150,49 +146,52 @@ def _of_distributions(large: Estimate, ratio: float, df: int, edges: int) -> dic
 def _of_coefficients(
     small: Estimate, large: Estimate, space: Projection, order: Ints, df: int, ratio: float
 ) -> dict[str, Any]:
-    errors, notes, directions = large.covariance, [], np.empty((0, 0))
+    errors, note, directions = large.covariance, "", np.empty((0, 0))
     if any(fit.distribution or fit.mixed for fit in (small, large)):
         gain = _linear_predictor(large) - _linear_predictor(small)[order]
     else:  # residuals keep more digits
         gain = small.residuals[order] - large.residuals
-    gain = gain * space.root_weights
+    gain, test = gain * space.root_weights, wald.Wald.of(math.nan, df, errors.df)
     if large.squares is not None and not errors.is_robust:
         test = wald.Wald.of(float(gain @ gain) / errors.scale, df, errors.df)
+        note = "F uses the larger fit's classical errors" * small.covariance.is_robust
     elif set(small.data.roles.absorb) != set(large.data.roles.absorb):
-        test = wald.Wald.of(math.nan, df, errors.df)
-        notes.append(f"no F: {errors.description} errors do not cover the absorbed effects")
+        note = f"no F: {errors.description} errors do not cover the absorbed effects"
     elif large.coefficients.unbounded.size:
-        test = wald.Wald.of(math.nan, df, errors.df)
-        notes.append("no F: some coefficients have no finite estimate")
+        note = "no F: some coefficients have no finite estimate"
     else:
         directions, distances = _outside(small, large, space, order, gain)
         test = wald.test(errors, directions, distances)
+        note = "F is a Wald test" + f" with {errors.description} errors" * errors.is_robust
         if math.isnan(test.fvalue):
-            notes.append(f"no F: {errors.description} errors cannot support {df} constraints")
+            note = f"no F: {errors.description} errors cannot support {df} constraints"
         elif large.mixed is not None:
-            notes.append(f"F is {errors.df_name} test in the larger fit")
-        else:
-            notes.append(
-                "F is a Wald test" + f" with {errors.description} errors" * errors.is_robust
-            )
-    found = {"df_denom": test.df_denom, "F": test.fvalue, "p": test.pvalue}
+            note = f"F is {errors.df_name} test in the larger fit"
+    found = _by_likelihood(small, large, ratio, df, directions)
+    found["note"] = _joined(note, found["note"])
+    return found | {"df_denom": test.df_denom, "F": test.fvalue, "p": test.pvalue}
+
+
+def _by_likelihood(
+    small: Estimate, large: Estimate, ratio: float, df: int, directions: Floats
+) -> dict[str, Any]:
+    errors, statistic, note = large.covariance, ratio, ""
     is_plain = errors.is_model_based and errors.kind == small.covariance.kind
     is_plain &= not large.off_median  # there the ratio is far from χ², even under a bell curve
-    if large.distribution is not None and not math.isnan(ratio):
-        found |= {"lr": ratio, "lr_p": likelihood_ratio.test(large, ratio, df, directions).pvalue}
-        notes += ["the likelihood ratio's p-value allows for those errors"] * errors.is_robust
-    elif is_plain and small.scale and large.scale and not math.isnan(ratio):
+    if math.isnan(ratio) or not (is_plain or large.distribution or large.mixed):
+        return {"note": _NO_RATIO}
+    if small.scale and large.scale:
         # The ratio is χ² only if the noise is Laplace. The fall in loss has a law for any noise.
-        fall = 2 * large.data.nobs * max(small.scale - large.scale, 0.0)
-        found |= {"lr": ratio, "lr_p": likelihood_ratio.test(large, fall, df, directions).pvalue}
-        notes.append("the likelihood ratio's p-value allows for the density at the median")
-    elif (is_plain or large.mixed) and not math.isnan(ratio):
-        found |= {"lr": ratio, "lr_p": float(special.chdtrc(df, ratio))}
-    else:
-        is_odd = small.covariance.is_robust and not errors.is_robust
-        notes += [f"F uses the larger fit's {errors.description} errors"] * is_odd
-        notes.append(_NO_RATIO)
-    return found | {"note": "; ".join(notes)}
+        statistic = 2 * large.data.nobs * max(small.scale - large.scale, 0.0)
+        note = "the likelihood ratio's p-value allows for the density at the median"
+    elif errors.is_robust:
+        note = "the likelihood ratio's p-value allows for those errors"
+    p = likelihood_ratio.test(large, statistic, df, directions).pvalue
+    return {"lr": ratio, "lr_p": p, "note": note}
+
+
+def _joined(*notes: str) -> str:
+    return "; ".join(filter(None, notes))
 
 
 def _linear_predictor(fit: Estimate) -> Floats:
