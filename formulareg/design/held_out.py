@@ -8,6 +8,7 @@ from formulareg.data.sources import Chunks
 from formulareg.design.dataset import Dataset, taught
 from formulareg.design.sample import Sample, draw
 from formulareg.design.timeline import with_derived
+from formulareg.errors import NotAvailableError
 from formulareg.formula.recipe import Recipe, columns_of
 
 
@@ -41,14 +42,18 @@ def _relearnt(recipe: Recipe, untaught: Recipe, chunk: Chunk, rows: Ints) -> tup
         return taught(alone, Chunks(chunk.take(rows)))
 
     fixed = columns_of([*recipe.responses, *(e for e in recipe.readers if not e.rowwise)])
-    for name in [name for name in recipe.shifts if name not in fixed]:
-        if (known := recipe.shifts[name].argument).program.steps and known.rowwise:
-            blank = {known.name: untaught.shifts[name].argument}
-            arguments = learnt(replace(recipe, factors=blank, offsets=(), terms=())).factors
-            shift = replace(recipe.shifts[name], argument=arguments[known.name])
-            recipe = replace(recipe, shifts={**recipe.shifts, name: shift})
-        others = {key: column for key, column in chunk.columns.items() if key != name}
-        chunk = with_derived(recipe, replace(chunk, columns=others), [name])
+    changed: set[str] = set()
+    for name, shift in list(recipe.shifts.items()):
+        program = shift.argument.program
+        is_stale = program.steps or changed.intersection(program.columns)
+        if is_stale and shift.argument.rowwise and name not in fixed:
+            blank = {shift.argument.name: untaught.shifts[name].argument}
+            (argument,) = learnt(replace(recipe, factors=blank, offsets=(), terms=())).predictors
+            recipe = replace(
+                recipe, shifts={**recipe.shifts, name: replace(shift, argument=argument)}
+            )
+            chunk = _derived_again(recipe, chunk, name)
+            changed.add(name)
     names = {e.name for e in recipe.predictors if e.rowwise}
     if fresh := {e.name: e for e in untaught.predictors if e.name in names}:
         found = learnt(recipe.with_expressions(fresh))
@@ -57,6 +62,18 @@ def _relearnt(recipe: Recipe, untaught: Recipe, chunk: Chunk, rows: Ints) -> tup
     for name, part in recipe.parts.items():
         parts[name], chunk = _relearnt(part, untaught.parts[name], chunk, rows)
     return replace(recipe, parts=parts), chunk
+
+
+def _derived_again(recipe: Recipe, chunk: Chunk, name: str) -> Chunk:
+    others = {key: column for key, column in chunk.columns.items() if key != name}
+    found = with_derived(recipe, replace(chunk, columns=others), [name])
+    before, after = (own.columns[name].missing for own in (chunk, found))
+    if after is not None and (before is None or (after & ~before).any()):
+        raise NotAvailableError(
+            f"{name} reads rows outside this fit's group, so a fold cannot learn it afresh. Put "
+            "the transform on the outside, as in center(lag(x))."
+        )
+    return found
 
 
 def _without_constants(recipe: Recipe, sample: Sample) -> Recipe | None:

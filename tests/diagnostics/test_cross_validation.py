@@ -220,7 +220,7 @@ def test_a_panels_lags_come_from_all_the_rows(groups):
 
 
 @pytest.mark.parametrize(
-    ("term", "part"), [("lag(standardize(x))", False), ("lag(center(lag(x, 0)))", True)]
+    ("term", "part"), [("lag(standardize(x))", False), ("lag(lag(center(x), 0))", True)]
 )
 def test_a_transform_inside_a_lag_is_learnt_in_each_fold(term, part):
     data, options = varied(), {"panel": ("patient", "visit")}
@@ -234,6 +234,14 @@ def test_a_transform_inside_a_lag_is_learnt_in_each_fold(term, part):
         plain = {"variance": "~ 0 + before", "reml": False} if part else {"ridge": 50.0}
         own = fit(formula.replace(term, "before"), lagged.loc[known], **plain)
         assert_allclose(found.predictions[held], own.predict(lagged.loc[held]), 1e-6)
+
+
+def test_a_lag_that_reads_rows_of_another_group():
+    data, options = varied().eval("late = visit > 1"), {"by": "late", "panel": ("patient", "visit")}
+    found = fit_many("y ~ scale(lag(x))", data, **options)[True].cross_validate(3)
+    assert found.predictions.notna().all()
+    with pytest.raises(FormulaRegError, match="on the outside"):
+        fit_many("y ~ lag(scale(x))", data, **options)[True].cross_validate(3)
 
 
 def test_a_lag_does_not_hide_a_term_that_looks_at_other_rows():
