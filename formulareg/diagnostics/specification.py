@@ -120,9 +120,7 @@ def _reset(residuals: Residuals, design: Floats) -> Wald:
 
 def _robust(residuals: Residuals, basis: Floats, errors: Floats) -> Wald:
     """A score test. Wald's form rejects too often, even with 50 clusters."""
-    scores = basis * errors
-    if (groups := residuals.independent_groups()) is not None:
-        scores = np.array([np.bincount(groups, row) for row in scores])
+    scores = residuals.independent_sums(basis * errors)
     if scores.shape[1] < _GROUPS_PER_COLUMN * len(basis):
         raise NotAvailableError("there are too few clusters, periods or rows for a robust test")
     weights = np.linalg.lstsq(scores.T, np.ones(scores.shape[1]), rcond=None)[0]

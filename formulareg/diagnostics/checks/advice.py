@@ -7,6 +7,7 @@ from formulareg.diagnostics.outcome_values import OutcomeValues
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE
 from formulareg.families import FAMILIES
+from formulareg.formula.names import as_code as column_code
 
 _LOW_COUNT, _SKEWED = 3, 0.2
 # For positive outcomes: by the side to which their logs lean, or for heavy tails on both.
@@ -20,7 +21,7 @@ _ON_LOGS = {
 
 def as_code(fit: Estimate, name: str) -> str:
     """A variable as a formula takes it."""
-    return name if name in fit.spec.recipe.factors or name.isidentifier() else f"Q({name!r})"
+    return name if name in fit.spec.recipe.factors else column_code(name)
 
 
 def proviso(fit: Estimate) -> str:

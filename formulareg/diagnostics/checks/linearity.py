@@ -135,10 +135,8 @@ def sandwich_p(residuals: Residuals, basis: Floats, errors: Floats) -> float:
     """The same test with a robust covariance: uneven or linked errors must not pass for a curve."""
     sizes, df = basis @ errors, residuals.curve_df - len(basis)
     slack = 1 - np.einsum("ij,ij->j", basis, basis)
-    scores = basis * ((errors - sizes @ basis) / np.maximum(slack, 1e-8))
-    if (codes := residuals.independent_groups()) is not None:
-        scores = np.array([np.bincount(codes, row) for row in scores])
-        df = max(min(df, scores.shape[1] - len(basis)), 1)
+    scores = residuals.independent_sums(basis * ((errors - sizes @ basis) / slack.clip(1e-8)))
+    df = max(min(df, scores.shape[1] - len(basis)), 1)
     values, vectors = np.linalg.eigh(scores @ scores.T)
     statistic = np.sum((sizes @ vectors) ** 2 / values.clip(1e-300))
     return float(special.fdtrc(len(basis), df, statistic / len(basis)))

@@ -4,7 +4,6 @@ A lumped row gives the function's mean over its range. That keeps the power whic
 from the range would lose.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +41,7 @@ def departure(residuals: FamilyResiduals, moments: Floats, *along: Floats) -> De
     """
     first = residuals.rows.first_derivatives
     scores = np.vstack([first, first[0] * np.array([residuals.fitted, *along])])
-    if groups := residuals.clusters():
-        add_up = partial(np.bincount, min(groups, key=np.max))
-        moments, scores = (np.array([*map(add_up, each)], float) for each in (moments, scores))
+    moments, scores = map(residuals.independent_sums, (moments, scores))
     scores /= row_norms(scores).clip(1e-300)[:, None]
     centred = scores - scores.mean(axis=1, keepdims=True)
     slopes, _, rank, _ = np.linalg.lstsq(centred @ centred.T, centred @ moments.T, rcond=1e-10)

@@ -169,11 +169,12 @@ class Residuals:
             return np.arange(self.count)
         return np.unique(Timeline.of(self.sample, roles).periods, return_inverse=True)[1]
 
-    def independent_groups(self) -> Ints | None:
-        """The widest clusters, if any. Runs of periods that outlast the lags stand in for them."""
+    def independent_sums(self, scores: Floats) -> Floats:
+        """k × n, summed within the widest clusters, or runs of periods that outlast the lags."""
+        codes = min(self.clusters(), key=np.max, default=None)
         if (lags := self.fit.covariance.lags) is not None:
-            return self.places() // (2 * lags + 1)
-        return min(self.clusters(), key=np.max, default=None)
+            codes = self.places() // (2 * lags + 1)
+        return scores if codes is None else np.array([np.bincount(codes, row) for row in scores])
 
 
 class FamilyResiduals(Residuals):
