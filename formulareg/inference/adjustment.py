@@ -9,7 +9,6 @@ from formulareg.arrays import Floats, Ints
 from formulareg.errors import FormulaRegError
 from formulareg.estimate.parameters import Covariance
 from formulareg.inference import linear
-from formulareg.inference.tukey import range_isf, range_sf
 
 ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
 _MOST_DISTINCT_DF, _MOST_FOR_DUNNETT = 50, 30
@@ -82,6 +81,8 @@ def tukey(t: Floats, df: Floats, levels: Ints | int, alpha: float) -> Floats:
     p, sizes = linear.two_sided_p(t, df), np.broadcast_to(levels, t.shape)
     critical = linear.critical_t(df.ravel(), alpha).reshape(t.shape).copy()
     if (known := (sizes > 2) & ~np.isnan(p)).any():
+        from formulareg.inference.tukey import range_isf, range_sf
+
         if len(np.unique(df[known])) > _MOST_DISTINCT_DF:  # each costs some milliseconds
             df = 1.02 ** np.floor(np.log(df) / np.log(1.02))
         for size, each in set(zip(sizes[known].tolist(), df[known].tolist())):
