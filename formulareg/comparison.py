@@ -12,7 +12,6 @@ from formulareg.arrays import Mask
 from formulareg.diagnostics.preference import Preference, preference
 from formulareg.errors import FormulaRegError, check_flag, user_facing
 from formulareg.estimate import Estimate
-from formulareg.estimators.model import Model
 from formulareg.inference import comparison, matching, mixed_comparison
 from formulareg.render.comparison import comparison as layout
 from formulareg.render.comparison import notes
@@ -148,6 +147,4 @@ def _on_common_rows(fits: list[Estimate]) -> list[Estimate]:
 
 
 def _without(fit: Estimate, rows: Mask) -> Estimate:
-    """A fit from the start, so that cross-validation chooses again."""
-    assert isinstance(fit.refits, Model)
-    return Model.of(fit.data.dataset.without(rows, "excluded"), fit.refits.options).fit()
+    return fit.require_refits("compare()").afresh(fit.data.dataset.without(rows, "excluded"))

@@ -329,7 +329,7 @@ class Results:
 
     @_member
     def loo_mse(self) -> float:
-        """The mean squared error of predicting each row from all the others."""
+        """The mean squared error of predicting each row, or each cluster, from the others."""
         from formulareg.diagnostics import influence
 
         return influence.loo_mse(self._fit)

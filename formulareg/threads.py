@@ -96,15 +96,6 @@ def map_ahead(
             yield pending.popleft().result()
 
 
-def one_ahead(items: Iterator[_T]) -> Iterator[_T]:
-    """The same items, of which none is None, each made while the caller has the one before."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
-
-
 def _work(task: Callable[[_T], _R], item: _T) -> _R:
     _IN_WORKER.set(True)
     with np.errstate(all="ignore"):  # a new thread does not inherit the setting

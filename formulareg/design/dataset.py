@@ -81,12 +81,13 @@ class Dataset:
         roles = recipe.roles
         if chunks.whole is not None and not chunks.whole.length:
             raise no_rows(Dropped())
+        untaught = recipe
         if roles.panel or recipe.crossings:
             purpose = "panel=" if roles.panel else f"the crossing {min(recipe.crossings)}"
             chunk = chunks.held(purpose)
             recipe, chunk = _derived(recipe, chunk, Timeline(chunk, roles) if roles.panel else None)
             chunks = Chunks(chunk)
-        untaught, recipe = recipe, taught(recipe, chunks)
+        recipe = taught(recipe, chunks)
         if chunks.whole is None:
             return cls(recipe, chunks, strict, None, given=given, untaught=untaught)
         sample = _on_chunk(recipe, strict, None, lambda sample: sample, chunks.whole)
@@ -218,7 +219,8 @@ def _derived(recipe: Recipe, chunk: Chunk, timeline: Timeline | None) -> tuple[R
 
 def _takes_values(recipe: Recipe) -> bool:
     """Whether it holds any of the caller's own."""
-    return any(e.captured for r in (recipe, *recipe.parts.values()) for e in r.computed)
+    recipes = recipe, *recipe.parts.values()
+    return any(e.captured for own in recipes for e in (*own.responses, *own.readers))
 
 
 def taught(recipe: Recipe, chunks: Chunks) -> Recipe:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from formulareg.arrays import Ints, Mask
 from formulareg.data.frames import Chunk
 from formulareg.data.sources import Chunks
@@ -9,7 +11,11 @@ from formulareg.design.dataset import Dataset, taught
 from formulareg.design.sample import Sample, draw
 from formulareg.design.timeline import with_derived
 from formulareg.errors import NotAvailableError
+from formulareg.formula.expression import Expression
 from formulareg.formula.recipe import Recipe, columns_of
+from formulareg.formula.trials import same_values
+
+_PROBES = 12
 
 
 def hold_out(dataset: Dataset, is_held: Mask) -> tuple[Dataset, Sample]:
@@ -74,6 +80,22 @@ def _derived_again(recipe: Recipe, chunk: Chunk, name: str) -> Chunk:
             "the transform on the outside, as in center(lag(x))."
         )
     return found
+
+
+def reads_own_outcome(recipe: Recipe, term: Expression, sample: Sample) -> bool:
+    """Whether, in a few rows, the term changes when that row alone gets another's outcome."""
+    chunk, places, before = sample.chunk, sample.places, term.run(sample.chunk)
+    given = {name: own for name, own in chunk.columns.items() if name not in recipe.shifts}
+    outcomes = recipe.sources(recipe.response.program.columns)
+    outcomes = [name for name in outcomes if name not in (recipe.roles.panel or ())]
+    for place in np.random.default_rng(0).integers(sample.count, size=_PROBES):
+        picks, y, row = np.arange(chunk.length), sample.used(sample.y), places[[place]]
+        picks[row] = places[np.argmax(np.abs(y - y[place]))]
+        changed = replace(chunk, columns=given | {n: given[n].take(picks) for n in outcomes})
+        after = term.run(with_derived(recipe, changed, term.program.columns))
+        if not same_values(before.take(row), after.take(row)):
+            return True
+    return False
 
 
 def _without_constants(recipe: Recipe, sample: Sample) -> Recipe | None:

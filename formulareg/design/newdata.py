@@ -11,7 +11,7 @@ from formulareg.arrays import Ints, Mask
 from formulareg.data.columns import Column, either
 from formulareg.data.files import Wanted
 from formulareg.data.frames import Chunk
-from formulareg.data.sources import Chunks, Source, in_chunks
+from formulareg.data.sources import Chunks, Source
 from formulareg.design.sample import Dropped, Sample, check_valid, total_offset
 from formulareg.design.spec import Spec
 from formulareg.design.spellings import as_instant, as_number, as_text, check_new_groups, rematched
@@ -68,9 +68,7 @@ def select_new(specs: Sequence[Spec], source: Source, names: Sequence[str]) -> C
     """With no names, some other column counts the rows."""
     chunks = source.select(names or list(source.names)[:1])
     lags = [n for s in specs for n in s.recipe.inputs if n in s.recipe.shifts and n not in names]
-    if lags and chunks.whole is None:
-        raise in_chunks(lags[0])
-    return chunks
+    return Chunks(chunks.held(lags[0])) if lags else chunks
 
 
 def needed_columns(

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 from formulareg.arrays import Floats, Ints
-from formulareg.design.held_out import hold_out
+from formulareg.design.held_out import hold_out, reads_own_outcome
 from formulareg.design.sample import Sample
 from formulareg.diagnostics.folds import assign_folds
 from formulareg.diagnostics.new_levels import with_known_levels
@@ -105,7 +105,9 @@ def _check_terms(fit: Estimate, sample: Sample) -> list[str]:
         if term.rowwise:
             continue
         uses_outcome = outcomes.intersection(map(recipe.origin, term.program.columns))
-        if uses_outcome and not _LAG.search(term.program.code):
+        if uses_outcome and (
+            not _LAG.search(term.program.code) or reads_own_outcome(recipe, term, sample)
+        ):
             raise NotAvailableError(
                 f"{term.name} is worked out from other rows' outcomes, so held-out outcomes would "
                 "leak into their own predictions. For a group's mean, use (1 | group) or C(group)."

@@ -12,7 +12,7 @@ from formulareg.design.sample import Sample
 from formulareg.diagnostics.family_rows import FamilyRows
 from formulareg.diagnostics.group_moves import GroupMoves
 from formulareg.diagnostics.mixed_rows import mixed_rows
-from formulareg.errors import NotAvailableError
+from formulareg.errors import NotAvailableError, warn
 from formulareg.estimate import Estimate
 from formulareg.estimate.scores import Scores
 from formulareg.inference import statistics
@@ -144,6 +144,11 @@ def loo_mse(fit: Estimate) -> float:
     _require_leverages(fit, "loo_mse")
     if (error := cluster_mse(fit)) is not None:
         return error
+    if fit.data.roles.cluster:
+        warn(
+            "loo_mse leaves out single rows here, since the model has absorbed effects or terms "
+            "that rest on one cluster. For the error in new clusters, use cross_validate()."
+        )
     if fit.data.matrix is None:
         total = fit.data.scan(partial(_deleted_ss, fit.scores), np.add)
     else:

@@ -31,7 +31,7 @@ _SAME_LENGTH, _ROUNDING = 1e-6, 1e-7
 
 
 class Refits(Protocol):
-    """Other fits of a model whose rows are at hand. None of them warns."""
+    """Other fits of a model whose rows are at hand. They do not warn, unless they say so."""
 
     @property
     def loss(self) -> object:
@@ -40,8 +40,11 @@ class Refits(Protocol):
     def refit(self, dataset: Dataset) -> "Estimate":
         """The same model on other rows."""
 
+    def afresh(self, dataset: Dataset) -> "Estimate":
+        """The same, as `fit` would give it: any penalty is tuned again, and it may warn."""
+
     def retrain(self, dataset: Dataset) -> "Estimate":
-        """The same, with any penalty tuned afresh. It is for predictions: no robust errors."""
+        """As `afresh`, but for predictions, so with no robust errors."""
 
     def steps(self, solver: Any, count: int) -> tuple[Floats, list[int]]:
         """A solver's first points as working coefficients, and the number of each one's step."""

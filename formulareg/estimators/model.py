@@ -201,6 +201,9 @@ class Model:
         with without_warnings():
             return Model(_prepared(dataset, options), options, self.strength).estimate()
 
+    def afresh(self, dataset: Dataset) -> Estimate:
+        return Model.of(dataset, self.options).fit()
+
     def retrain(self, dataset: Dataset) -> Estimate:
         return Model.of(dataset, self.options)._optimum()
 

@@ -5,7 +5,6 @@ from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from formulareg.arrays import Floats, Mask, row_norms
@@ -115,11 +114,3 @@ def check_margin(margin: object) -> None:
 def t_values(estimates: Floats, errors: Floats) -> Floats:
     """Undefined, not infinite, where a perfect fit leaves no error."""
     return estimates / np.where(errors > 0, errors, np.nan)
-
-
-def interval_table(
-    estimates: Floats, errors: Floats, limits: Floats, index: pd.Index, **more: Floats
-) -> pd.DataFrame:
-    """`limits` has the lower ones and then the upper."""
-    values = np.array([estimates, errors, *limits, *more.values()])
-    return pd.DataFrame(values.T, index, ["estimate", "se", "lower", "upper", *more], copy=False)

@@ -23,6 +23,7 @@ from formulareg import (
 from formulareg.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(far outside|add nothing to those)")
+DDOF = 0
 FURTHER = ["splines", "polynomials", "summaries", "constants", "missing", "cv", "folds", "clusters"]
 
 
@@ -220,7 +221,7 @@ def test_a_panels_lags_come_from_all_the_rows(groups):
 
 
 @pytest.mark.parametrize(
-    ("term", "part"), [("lag(standardize(x))", False), ("lag(lag(center(x), 0))", True)]
+    ("term", "part"), [("lag(standardize(x, ddof=DDOF))", False), ("lag(lag(center(x), 0))", True)]
 )
 def test_a_transform_inside_a_lag_is_learnt_in_each_fold(term, part):
     data, options = varied(), {"panel": ("patient", "visit")}
@@ -248,6 +249,12 @@ def test_a_lag_does_not_hide_a_term_that_looks_at_other_rows():
     data, options = varied(), {"panel": ("patient", "visit")}
     with pytest.raises(NotAvailableError, match="would leak"):
         fit("y ~ lag(y.groupby(patient).transform('mean'))", data, **options).cross_validate()
+    for before in ("lag(y)", "y.groupby(patient).shift()"):
+        averaged = f"y ~ {before}.groupby(patient).transform('mean')"
+        with pytest.raises(NotAvailableError, match="would leak"):
+            fit(averaged, data, **options).cross_validate()
+    so_far = fit("y ~ lag(y).groupby(patient).cumsum()", data, **options).cross_validate(3)
+    assert so_far.predictions.notna().all()
     found = fit("y ~ lag(x.rank()) + lag(center(z)).rank()", data, **options).cross_validate(3)
     assert " ".join(found.notes).count("computed once") == 2 and found.predictions.notna().all()
 
@@ -271,7 +278,8 @@ def test_loo_mse_leaves_out_whole_clusters(cluster, whole, options):
 @pytest.mark.parametrize(("terms", "options"), [("x", {"absorb": "ward"}), ("x + C(ward)", {})])
 def test_loo_mse_leaves_out_rows_if_a_cluster_cannot_be_predicted(terms, options):
     result = fit(f"score ~ {terms}", varied(), cluster="ward", **options)
-    assert_allclose(result.loo_mse, fit(f"score ~ {terms}", varied(), **options).loo_mse)
+    with pytest.warns(FormulaRegWarning, match="single rows"):
+        assert_allclose(result.loo_mse, fit(f"score ~ {terms}", varied(), **options).loo_mse)
 
 
 def test_rows_and_folds_that_cannot_be_predicted_are_left_out_aloud():

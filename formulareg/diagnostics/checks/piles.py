@@ -82,7 +82,7 @@ def _capped(rows: FamilyRows, outcome: OutcomeValues) -> Check:
     check = Check.graded(seen / count, LIMITS, "share of the rows at the highest count", p)
     remedy = (
         f"If it is a count out of {top:.6g}, use cbind({name}, {top:.6g} - {name}) as the outcome, "
-        'with family="binomial". Otherwise read the coefficients as effects on the capped count.'
+        'with family="binomial".'
     )
     return check.worded(
         "The counts do not pile up at their highest value.",
@@ -90,4 +90,6 @@ def _capped(rows: FamilyRows, outcome: OutcomeValues) -> Check:
         ", which is a small pile.",
         ". If counting stopped there, the coefficients understate the effects.",
         family=remedy * check.is_flagged,
+        reading="Otherwise read the coefficients as effects on the capped count."
+        * check.is_flagged,
     )

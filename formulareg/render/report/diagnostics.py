@@ -212,7 +212,7 @@ class Diagnostics:
             is_pile = name == "censoring" and check.verdict in verdicts.FLAGGED and not remedy
             if is_pile or check.verdict == verdicts.PROBLEM:
                 found.append(link.format(written_out(check.finding), _anchor(name)))
-                remedy = check.remedy.partition(" Otherwise")[0] if is_pile else remedy
+                remedy = next(iter(check.remedies.values()), "") if is_pile else remedy
         return found + self.scenarios.warnings(), [remedy] * bool(remedy)
 
     def standing(self) -> str:

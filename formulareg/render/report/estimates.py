@@ -200,7 +200,8 @@ def fit_section(words: Wording) -> Section:
         error, own = (plain_number(math.sqrt(mse), 3) for mse in (held_out, statistics.mse(fit)))
         name = words.outcome.name if words.outcome.scale == "plain" else ""
         unit = "observation" if fit.data.weighting == "frequency" else "row"
-        others = "all the others" if each_row else "the other folds"
+        others = "the other clusters" if fit.data.roles.cluster else "all the others"
+        others = others if each_row else "the other folds"
         text.append(
             f"Predicting each {unit} from {others} misses by about "
             f"{words.amount(name, error)} (root mean square), against {own} on the {unit}s that "
@@ -208,7 +209,7 @@ def fit_section(words: Wording) -> Section:
         )
         if fit.shrinkage and fit.shrinkage.chosen_by:
             text.append("That is a little hopeful, since λ was chosen on the same rows.")
-        elif fit.data.roles.cluster or fit.covariance.lags is not None:
+        elif fit.covariance.lags is not None:
             text.append("Rows that are related help to predict each other, so new data may differ.")
         sizes += [("Leave-one-out", f"MSE {significant(held_out)}")] * bool(each_row)
     picture = optional(observed_panel, words) if variables.predictors(fit) else None
@@ -244,5 +245,5 @@ def _percent(share: float) -> str:
 def _leave_one_out(fit: Estimate) -> float | None:
     if fit.data.matrix is None:  # a stream would be read all over again
         return None
-    error = optional(influence.loo_mse, fit)
+    error = optional(influence.cluster_mse if fit.data.roles.cluster else influence.loo_mse, fit)
     return error if error is not None and 0 < error < math.inf else None
