@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import mixedlm_rs
+import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
 from sklearn.linear_model import LassoCV, LogisticRegression
@@ -26,6 +27,7 @@ from benchmarks.processes import python
 from benchmarks.synthetic import predictors, study
 
 _study = lru_cache(6)(study)
+_TERMS = predictors(4), ["arm", "site"]
 _in_r = cache(r_peers.seconds_in_r)  # one run times both the call and the process
 
 
@@ -44,6 +46,7 @@ class Case:
     in_r: str = ""
     others: list[Contender] = field(default_factory=list)
     most: int = SIZES[-1]
+    floor: Contender | None = None
 
     def fit(self, data: Any, columns: int = 4) -> Any:
         options = dict(self.options)
@@ -74,7 +77,8 @@ def _glm(name: str, response: str, family: str, in_r: str) -> Case:
         peers.glum_with_covariance(f"{response} ~ {_right()}", family=family, **link),
     ]
     call = f"se(feglm({response} ~ {{}}, data, {in_r}, nthreads = 2))"
-    return Case(name, f"{response} ~ {{}}", {"family": family}, "fixest", call, others)
+    floor = floors.glm(response, family, *_TERMS)
+    return Case(name, f"{response} ~ {{}}", {"family": family}, "fixest", call, others, floor=floor)
 
 
 def _mixedlm(slopes: str | None) -> list[Contender]:
@@ -89,9 +93,19 @@ def _lasso(data: Any) -> Any:
     return make_pipeline(StandardScaler(), LassoCV(cv=10)).fit(_columns(data), data.y)
 
 
-def _survreg(name: str, response: str, family: str) -> Case:
+def _times(data: pd.DataFrame) -> Any:
+    return np.log(data["time"].to_numpy()), data["seen"].to_numpy()
+
+
+def _levels(data: pd.DataFrame) -> Any:
+    """Turned over, so that they are censored above."""
+    return (values := -data["level"].to_numpy()), values < 1
+
+
+def _survreg(name: str, family: str) -> Case:
     call = f'vcov(survreg(Surv(time, seen) ~ {{}}, data, dist = "{family}"))'
-    return Case(name, f"{response} ~ {{}}", {"family": family}, "survival", call)
+    floor = floors.censored(_times, family, *_TERMS)
+    return Case(name, "Surv(time, seen) ~ {}", {"family": family}, "survival", call, floor=floor)
 
 
 CASES = [
@@ -112,15 +126,16 @@ CASES = [
         "fixest",
         "se(fenegbin(falls ~ {}, data, nthreads = 2))",
     ),
-    _survreg("Weibull", "Surv(time, seen)", "weibull"),
-    _survreg("Lognormal", "Surv(time, seen)", "lognormal"),
-    _survreg("Log-logistic", "Surv(time, seen)", "loglogistic"),
+    _survreg("Weibull", "weibull"),
+    _survreg("Lognormal", "lognormal"),
+    _survreg("Log-logistic", "loglogistic"),
     Case(
         "Detection limit",
         "censored(level, left=-1) ~ {}",
         {},
         "survival",
         'vcov(survreg(Surv(level, level > -1, type = "left") ~ {}, data, dist = "gaussian"))',
+        floor=floors.censored(_levels, "lognormal", *_TERMS),
     ),
     Case("Student", "y ~ {}", {"family": "student"}),
     Case(
@@ -130,6 +145,7 @@ CASES = [
         "nlme",
         "vcov(gls(y ~ {}, data, weights = varExp(form = ~x0)))",
         most=20_000,
+        floor=floors.variance("x0", *_TERMS),
     ),
     *(
         Case(
@@ -171,6 +187,7 @@ CASES = [
         "cv.glmnet(model.matrix(~ {}, data)[, -1], data$y)",
         [Contender("scikit-learn", _lasso)],
         20_000,
+        floors.lasso(*_TERMS),
     ),
     Case(
         "90th percentile",
@@ -194,9 +211,8 @@ def fits(folder: Path) -> Iterator[Workload]:
         for case in CASES:
             others = [*case.others, *case.theirs(rows, folder, is_whole=False)]
             name, make = f"{case.name}, {rows:,} rows", partial(_study, rows)
-            floor = floors.newton("count", predictors(4), ["arm", "site"])
-            has_floor = case.name == "Poisson" and rows < SIZES[-1]
-            yield Workload(name, make, case.ours(), others, floor=floor if has_floor else None)
+            floor = case.floor if rows < SIZES[-1] else None
+            yield Workload(name, make, case.ours(), others, floor=floor)
 
 
 def commands(folder: Path) -> Iterator[Workload]:

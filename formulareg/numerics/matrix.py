@@ -17,6 +17,7 @@ from formulareg.threads import share
 _SPARSE_RATIO = 12
 # Values in a design that has to be built whole, as for absolute loss or absorption: 8 GB.
 MAX_DENSE_VALUES = 1_000_000_000
+_FEW_VALUES = 2**21
 
 
 @dataclass
@@ -87,7 +88,9 @@ class Matrix:
         return _total(share(run, self._spans(sparse, width), values))
 
     def _spans(self, sparse: bool, width: int) -> list[slice]:
-        return self.rows.spans(max(self._entries_per_row if sparse else self.rows.size, width))
+        width = max(self._entries_per_row if sparse else self.rows.size, width)
+        # A few small blocks reuse their memory, where one large one waits for new pages.
+        return self.rows.spans(width * (4 if self.rows.count * width < _FEW_VALUES else 1))
 
     def dense(self, purpose: str, right: Floats | None = None, spare: int = 0) -> Floats:
         """All of X, or of X·right, stored column by column, and `spare` empty columns after."""
