@@ -108,10 +108,8 @@ def undetermined(best: Optimum, trace: Trace) -> ConvergenceError:
     """Names the parts of the covariance along which the likelihood is level."""
     shares = np.abs(best.curvature.flat).max(axis=1, initial=0)
     is_level, setting = shares >= 1e-2 * shares.max(), best.setting
-    first = best.of_visits.size if best.of_visits else 0
-    last = first + (setting.log_variance.size if setting.log_variance else 0)
-    spans = {"repeated=": slice(first), "variance=": slice(first, last)}
-    for own, (_, span) in zip(setting.groups, best.shapes):
+    spans = {"repeated=": best.chart.of_visits, "variance=": best.chart.of_logs}
+    for own, (_, span) in zip(setting.groups, best.chart.factors):
         spans[f"the random effects of {own.name}"] = span
     parts = " and ".join(name for name, span in spans.items() if is_level[span].any())
     return trace.failure(

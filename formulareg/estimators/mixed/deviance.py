@@ -50,6 +50,10 @@ class Deviance:
     constant: float
     columns: Floats | None = None  # combinations of M's that stand in for them, under a constraint
 
+    def recharted(self, theta: Floats) -> tuple["Deviance", Floats]:
+        chart, theta = self.structure.chart.recharted(theta)
+        return replace(self, structure=replace(self.structure, chart=chart)), theta
+
     def at(self, theta: Floats) -> Point:
         log_det, products, find_slopes = self.structure.at(theta)
         if self.columns is not None:
@@ -118,8 +122,7 @@ def minimise(
             trace.rows += replace(newton, max_iter=min(left, _ROUND)).minimise(climb).rows
         except ConvergenceError as error:
             trace.rows += error.run.rows
-            structure, theta = deviance.structure.recharted(climb.state.theta)
-            deviance, left = replace(deviance, structure=structure), left - _ROUND
+            (deviance, theta), left = deviance.recharted(climb.state.theta), left - _ROUND
         else:
             return climb if math.isfinite(climb.state.value) else None
     return None

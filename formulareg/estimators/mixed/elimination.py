@@ -39,14 +39,16 @@ class Solved:
     later: Any = None  # their Zᵀ·V⁻¹·Z, while they are still to come
 
 
-def eliminate(sums: EffectSums, roots: Sequence[Floats]) -> tuple[float, Floats, list[Solved]]:
-    """log|V|, MᵀV⁻¹M and each factor's part, given roots of the effects' covariances."""
+Solution = tuple[float, Floats, list[Solved]]  # log|V|, MᵀV⁻¹M and each factor's part
+
+
+def eliminate(sums: EffectSums, roots: Sequence[Floats]) -> Solution:
+    """Given roots of the effects' covariances."""
     products, own, fixed, later = sums.products, sums.first, sums.fixed, sums.later
     log_det, done = 0.0, list[Solved]()
     pairs = list(map(_with_inverse, roots))
-    for place, ((root, inverse), (size, count)) in enumerate(
-        zip(pairs[: sums.nested], sums.shapes)
-    ):
+    for place, (root, inverse) in enumerate(pairs[: sums.nested]):
+        size, count = sums.shapes[place]
         width = size * count
         if place:
             own, later = stacks.diagonal_blocks(later, size, count), later[width:]

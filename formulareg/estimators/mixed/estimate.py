@@ -12,7 +12,6 @@ from formulareg.estimate.mixed import Grouping, Mixed, Uncertain, Visits
 from formulareg.estimate.parameters import Coefficients, Covariance
 from formulareg.estimate.words import Verification
 from formulareg.estimators.mixed import account
-from formulareg.estimators.mixed.combined import Combined
 from formulareg.estimators.mixed.elimination import Solved
 from formulareg.estimators.mixed.group_sums import GroupSums
 from formulareg.estimators.mixed.optimum import Optimum, best_of_starts
@@ -75,11 +74,10 @@ def _covariance(best: Optimum, is_adjusted: bool) -> Covariance:
         twice -= (changes @ changes).sum(axis=0)
         meat, kind, description = meat + twice + twice.T, "KR", "Kenward and Roger's"
     most = best.setting.data.nobs - size
-    own_df, name = (
-        (ModelDf(forms, is_adjusted),),
-        description if is_adjusted else Covariance.df_name,
+    name = description if is_adjusted else Covariance.df_name
+    return Covariance(
+        kind, description, 1.0, meat, most, (ModelDf(forms, is_adjusted),), df_name=name
     )
-    return Covariance(kind, description, 1.0, meat, most, own_df, df_name=name)
 
 
 def _verify(best: Optimum, coefficients: Coefficients, trace: Trace) -> Verification:
@@ -99,21 +97,21 @@ def _verify(best: Optimum, coefficients: Coefficients, trace: Trace) -> Verifica
 
 
 def _capability(best: Optimum) -> Mixed:
-    setting, structure = best.setting, best.deviance.structure
-    theta, data = np.where(best.vanished, 0.0, best.point.theta), setting.data
-    found, groupings, visits = best.variances(theta, best.sigma2, best.errors), {}, None
-    if (effects := best.effects) is not None:
-        if isinstance(structure, Combined):
-            effects = structure.whitened(theta)[1]
-        factors = effects.solve(theta[best.shapes[0][1].start :])[2]
-        for i, (own, (shape, span)) in enumerate(zip(setting.groups, best.shapes)):
-            parts = shape, theta[span], factors[i], found.of_effects[i]
-            groupings[own.name] = _grouping(best, own, *parts)
+    setting, chart, data = best.setting, best.chart, best.setting.data
+    theta, groupings, visits = np.where(best.vanished, 0.0, best.point.theta), {}, None
+    found, factors = (
+        best.variances(theta, best.sigma2, best.errors),
+        best.deviance.structure.factors(theta),
+    )
+    for own, (shape, span), solved, covariance in zip(
+        setting.groups, chart.factors, factors, found.of_effects
+    ):
+        groupings[own.name] = _grouping(best, own, shape, theta[span], solved, covariance)
     if (table := setting.table) is not None and found.of_visits is not None:
         counts, levels = table.pairs.diagonal(), np.zeros(len(table.labels))
-        if setting.log_variance is not None and best.of_visits is not None:
+        if setting.log_variance is not None:
             columns, offset = setting.log_variance.on(data.whole()[1])
-            logs = columns @ theta[best.of_visits.size :][: columns.shape[1]] + offset
+            logs = columns @ theta[chart.of_logs] + offset
             levels = np.bincount(table.places[0], logs) / counts
         units = int(table.counts.sum())
         visits = Visits(table.labels, counts.astype(np.int64), units, found.of_visits, levels)

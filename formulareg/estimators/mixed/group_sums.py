@@ -51,7 +51,7 @@ class GroupSums:
     blocks: Ints
     own: Floats  # the stack ZᵀZ
     fixed: Floats  # MᵀZ
-    codes: Ints | None  # of the rows, if they are held
+    codes: Ints  # of the rows. A stream has none.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -88,7 +88,7 @@ def _groups(
     sums = table.sums[:-1].reshape(-1, size, len(counts))
     own, fixed = stacks.between(turn.T, sums[:size]), turn.T @ sums[size:]
     found = table.labels, counts, turn, to_natural, blocks, own, fixed.reshape(len(fixed), -1)
-    return GroupSums(name, tuple(terms), names, *found, coded and coded[0])
+    return GroupSums(name, tuple(terms), names, *found, coded[0] if coded else np.empty(0, int))
 
 
 def _chunk_sums(
@@ -149,7 +149,7 @@ def _coordinates(
         turns.append(turn)
         naturals.append(natural)
         blocks += [len(blocks) + place * (not term.is_correlated) for place in range(len(turn))]
-    if len(terms) == 1:
+    if len(terms) == 1:  # block_diag is slow
         return turns[0], naturals[0], np.array(blocks)
     return block_diag(*turns), block_diag(*naturals), np.array(blocks)
 
@@ -222,7 +222,6 @@ def later_products(groups: Sequence[GroupSums], columns: Sequence[Floats]) -> An
 
     places, start = list[Ints](), 0
     for own in groups:
-        assert own.codes is not None
         size, count = own.shape
         places += [start + count * effect + own.codes for effect in range(size)]
         start += size * count

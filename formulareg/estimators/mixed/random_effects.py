@@ -1,17 +1,16 @@
 """V = I + Z·Γ·Zᵀ: random effects beside independent errors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Self
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from formulareg.arrays import Floats, spans_of
-from formulareg.estimators.mixed.elimination import EffectSums, Solved, eliminate
+from formulareg.arrays import Floats
+from formulareg.estimators.mixed.elimination import EffectSums, Solution, Solved, eliminate
 from formulareg.estimators.mixed.group_sums import GroupSums
 from formulareg.estimators.mixed.shapes import Factored
-from formulareg.estimators.mixed.structure import Products, Slopes
+from formulareg.estimators.mixed.structure import Products, Slopes, Structure
 from formulareg.numerics import stacks
 from formulareg.threads import blas_for
 
@@ -20,43 +19,33 @@ _WORTH_BLAS_THREADS = 2_500  # crossed effects. Idle threads spin, which slows t
 
 
 @dataclass(frozen=True)
-class RandomEffects:
-    """θ is each factor's parameters, in the order of elimination."""
+class RandomEffects(Structure):
+    """With several factors, `Slopes.second` leaves out ZᵀV⁻¹Z's entries off its diagonal."""
 
     sums: EffectSums
-    shapes: tuple[Factored, ...]
+    _latest: dict[bytes, Solution] = field(default_factory=dict, init=False)
 
-    @property
-    def is_exact(self) -> bool:
-        """With several factors, ZᵀV⁻¹Z has entries off its diagonal, which are left out."""
-        return len(self.shapes) == 1
-
-    @cached_property
-    def spans(self) -> list[slice]:
-        return spans_of(shape.size for shape in self.shapes)
-
-    def solve(self, theta: Floats) -> tuple[float, Floats, list[Solved]]:
+    def solve(self, theta: Floats) -> Solution:
         """The latest answer is kept, since the one at the optimum is wanted several times."""
         if (found := self._latest.get(key := theta.tobytes())) is None:
             self._latest.clear()
-            roots = [shape.root(theta[span]) for shape, span in zip(self.shapes, self.spans)]
+            roots = [shape.root(theta[span]) for shape, span in self.chart.factors]
             crossed = sum(size * count for size, count in self.sums.shapes[self.sums.nested :])
             with blas_for(crossed, largest=_WORTH_BLAS_THREADS):
                 found = self._latest[key] = eliminate(self.sums, roots)
         return found
 
-    @cached_property
-    def _latest(self) -> dict[bytes, tuple[float, Floats, list[Solved]]]:
-        return {}
+    def factors(self, theta: Floats) -> list[Solved]:
+        return self.solve(theta)[2]
 
     def at(self, theta: Floats) -> Products:
         log_det, products, solved = self.solve(theta)
         return Products(log_det, products, partial(self._slopes, theta, solved))
 
     def _slopes(self, theta: Floats, factors: list[Solved], k: Floats) -> Slopes:
-        traces, products = np.empty(len(theta)), np.empty((len(theta), *k.shape))
+        traces, products = np.zeros(len(theta)), np.zeros((len(theta), *k.shape))
         second = np.zeros((len(theta),) * 2)
-        for shape, span, solved in zip(self.shapes, self.spans, factors):
+        for (shape, span), solved in zip(self.chart.factors, factors):
             changes, size = shape.at(theta[span])[1], len(solved.own)
             flat, own = changes.reshape(len(changes), -1), solved.own.reshape(size**2, -1)
             seen = stacks.paired_blocks(k @ solved.fixed, solved.fixed, size).reshape(own.shape)
@@ -67,31 +56,24 @@ class RandomEffects:
             second[span, span] = flat @ both.reshape(size**2, -1) @ flat.T + bend
         return Slopes(traces, products, second)
 
-    def recharted(self, theta: Floats) -> tuple[Self, Floats]:
-        shapes, parts = zip(*(s.recharted(theta[span]) for s, span in zip(self.shapes, self.spans)))
-        return replace(self, shapes=shapes), np.concatenate(parts)
-
     def twice_along(self, theta: Floats, directions: Floats) -> Floats:
         """It is half the rate at which MᵀV⁻¹M's slope changes, with V' held."""
         total = np.zeros(self.sums.products.shape)
         for direction in directions:
             length = _STEP / np.abs(direction).max()
-            pairs = zip(self.shapes, self.spans)
+            pairs = self.chart.factors
             changes = [np.tensordot(direction[span], s.at(theta[span])[1], 1) for s, span in pairs]
             for step in (length, -length):
-                factors = self.solve(theta + step * direction)[2]
-                total += change_of_products(factors, changes) / (4 * step)
+                total += change_of_products(self.factors(theta + step * direction), changes) / (
+                    4 * step
+                )
         return total
-
-    def matrices(self, theta: Floats) -> list[Floats]:
-        """Each factor's Γ."""
-        return [shape.at(theta[span])[0] for shape, span in zip(self.shapes, self.spans)]
 
     def normal_equations(self, theta: Floats, combination: Floats) -> Floats:
         """V⁻¹ times a residual is that residual less the predicted effects."""
         effects = [
             (matrix @ (combination @ solved.fixed).reshape(len(matrix), -1)).ravel()
-            for matrix, solved in zip(self.matrices(theta), self.solve(theta)[2])
+            for matrix, solved in zip(self.chart.matrices(theta), self.factors(theta))
         ]
         sums = self.sums
         return np.asarray(sums.products @ combination - sums.fixed @ np.concatenate(effects))
@@ -110,7 +92,7 @@ def _changes_of_products(solved: Solved, changes: Floats) -> Floats:
     return -(changes.reshape(-1, size**2) @ both.reshape(size**2, -1)).reshape(-1, width, width)
 
 
-def starting(groups: Sequence[GroupSums], rows: float) -> tuple[tuple[Factored, ...], Floats]:
+def starting(groups: Sequence[GroupSums], rows: float) -> tuple[list[Factored], list[Floats]]:
     """The shapes, and a start from the moments of the groups' least-squares residuals."""
     moments, squares, shares = [], [], []
     for own in groups:
@@ -121,11 +103,9 @@ def starting(groups: Sequence[GroupSums], rows: float) -> tuple[tuple[Factored, 
         shares.append(
             (moments[-1].trace() - size) / squares[-1] * count / (rows - size * count or 1)
         )
-    within = min(max(1 - max(shares), 0.02), 1.0)
-    shapes = tuple(Factored(np.eye(len(own.names)), own.blocks) for own in groups)
-    return shapes, np.concatenate(
-        [
-            shape.parameters((moment / within - np.eye(len(moment))) / square)
-            for shape, moment, square in zip(shapes, moments, squares)
-        ]
-    )
+    within = min(max(1 - max(shares, default=0.0), 0.02), 1.0)
+    shapes = [Factored(np.eye(len(own.names)), own.blocks) for own in groups]
+    return shapes, [
+        shape.parameters((moment / within - np.eye(len(moment))) / square)
+        for shape, moment, square in zip(shapes, moments, squares)
+    ]

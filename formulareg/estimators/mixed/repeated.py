@@ -1,27 +1,29 @@
 """A covariance over visits, times each row's σ where that follows a formula."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.estimators.mixed.shapes import Shape
-from formulareg.estimators.mixed.structure import Products, Slopes
+from formulareg.estimators.mixed.structure import Products, Slopes, Structure
 from formulareg.estimators.mixed.visits import VisitTable
 
 
 @dataclass(frozen=True)
-class OverVisits:
-    """θ is the shape's parameters, and then those of log σ². Arrays are visits × units × values."""
+class OverVisits(Structure):
+    """Arrays are visits × units × values."""
 
     table: VisitTable
-    shape: Shape
     rows: Floats
     columns: Floats  # of log σ²
     offset: Floats
-    is_exact = True
+
+    @property
+    def shape(self) -> Shape:
+        assert self.chart.visits is not None
+        return self.chart.visits
 
     def _scaled(self, theta: Floats) -> tuple[float, Floats]:
         if not (self.columns.size or self.offset.any()):
@@ -69,10 +71,6 @@ class OverVisits:
         return Slopes(
             np.append(traces, columns.sum(axis=0)), np.vstack([products, of_logs]), second
         )
-
-    def recharted(self, theta: Floats) -> tuple[Self, Floats]:
-        shape, own = self.shape.recharted(theta[: self.shape.size])
-        return replace(self, shape=shape), np.append(own, theta[self.shape.size :])
 
     def twice_along(self, theta: Floats, directions: Floats) -> Floats:
         size, rows = self.shape.size, self._scaled(theta)[1]

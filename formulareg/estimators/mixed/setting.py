@@ -15,6 +15,7 @@ from formulareg.estimators.mixed.deviance import Deviance
 from formulareg.estimators.mixed.group_sums import GroupSums
 from formulareg.estimators.mixed.random_effects import RandomEffects, starting
 from formulareg.estimators.mixed.repeated import OverVisits
+from formulareg.estimators.mixed.shapes import Chart
 from formulareg.estimators.mixed.structure import Basis, Structure
 from formulareg.estimators.mixed.variance import Diagonal, LogVariance
 from formulareg.estimators.mixed.visits import VisitTable
@@ -24,8 +25,6 @@ _ALL_FIXED = 1 - 1e-9  # the share of an effect's columns that the design's own 
 
 @dataclass(frozen=True)
 class MixedSetting:
-    """θ is the parameters of the visits' shape, then of log σ², then of the random effects."""
-
     data: ModelData
     structure: Structure
     start: Floats
@@ -42,36 +41,38 @@ class MixedSetting:
             )
         basis, part, repeated = Basis.of(data), data.parts.get(VARIANCE), data.roles.repeated
         log_variance = None if part is None else LogVariance.of(part)
-        groups, effects, start = _random_effects(data, basis)
-        start = np.append(np.zeros(log_variance.size if log_variance else 0), start)
-        if repeated is None and effects and not log_variance:
-            return cls(data, effects, start, groups, None, None)
-        if repeated is None and log_variance and not effects:
-            return cls(
-                data, Diagonal.of(data, basis, log_variance), start, groups, None, log_variance
-            )
+        groups, nested = group_sums.sum_groups(data, basis)
+        for own in groups:
+            _check_not_fixed(own)
+        shapes, starts = starting(groups, data.nobs - len(data.qr.target))
+        chart = Chart(None, log_variance.size if log_variance else 0, shapes)
+        start = np.concatenate([np.zeros(chart.logs), *starts])
+        sums = group_sums.effect_sums(data, groups, nested) if groups else None
+        if sums and not (repeated or log_variance):
+            return cls(data, RandomEffects(chart, sums), start, groups, None, None)
+        if log_variance and not (repeated or sums):
+            return cls(data, Diagonal.of(data, basis, log_variance), start, [], None, log_variance)
 
         matrix, sample = data.whole()
         table = VisitTable.of(repeated, sample, len(data.qr.target) + 1) if repeated else None
-        rows, shape = basis.whole(matrix, sample), None
+        rows = basis.whole(matrix, sample)
         columns, offset = np.empty((sample.count, 0)), np.zeros(sample.count)
-        if log_variance is not None:
+        if log_variance:
             columns, offset = log_variance.on(sample)
-        if table is not None:
-            shape, own = table.shape(rows[:, -1])
-            start = np.append(own, start)
-        structure: Structure
-        if effects is None:
-            assert table is not None and shape is not None
-            structure = OverVisits(
-                table, shape, *map(table.spread, (rows, columns, offset[:, None]))
-            )
-        else:
-            if table is not None:
-                _check_units(table, groups)
+        if table:
+            visits, first = table.shape(rows[:, -1])
+            chart, start = Chart(visits, chart.logs, shapes), np.append(first, start)
+            _check_units(table, groups)
+        if sums:
             rows = np.hstack([rows, *(own.T for own in group_sums.weighted_columns(data, groups))])
             copies = sample.weights_or_ones if data.roles.has_counts else np.ones(sample.count)
-            structure = Combined(effects, groups, rows, table, shape, columns, offset, copies)
+            structure: Structure = Combined(
+                chart, sums, groups, rows, table, columns, offset, copies
+            )
+        elif table:
+            structure = OverVisits(
+                chart, table, *map(table.spread, (rows, columns, offset[:, None]))
+            )
         return cls(data, structure, start, groups, table, log_variance)
 
     def deviance(self, is_reml: bool, structure: Structure | None = None) -> Deviance:
@@ -82,18 +83,6 @@ class MixedSetting:
         if is_reml:
             constant += float(np.linalg.slogdet(np.delete(qr.factor, qr.aliased, axis=1))[1])
         return Deviance(structure or self.structure, df, is_reml, constant)
-
-
-def _random_effects(
-    data: ModelData, basis: Basis
-) -> tuple[list[GroupSums], RandomEffects | None, Floats]:
-    if not data.roles.random:
-        return [], None, np.empty(0)
-    groups, nested = group_sums.sum_groups(data, basis)
-    for own in groups:
-        _check_not_fixed(own)
-    shapes, start = starting(groups, data.nobs - len(data.qr.target))
-    return groups, RandomEffects(group_sums.effect_sums(data, groups, nested), shapes), start
 
 
 def _check_not_fixed(groups: GroupSums) -> None:
@@ -111,7 +100,6 @@ def _check_not_fixed(groups: GroupSums) -> None:
 
 def _check_units(table: VisitTable, groups: list[GroupSums]) -> None:
     for own in groups:
-        assert own.codes is not None
         if not lies_within(table.places[1], own.codes):
             raise FormulaRegError(
                 f"with repeated=, each {table.repeated.unit} must lie within one group of "

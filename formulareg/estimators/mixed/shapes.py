@@ -1,5 +1,6 @@
 """Covariance matrices, relative to σ², as smooth functions of unbounded parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
@@ -7,7 +8,7 @@ from typing import Protocol, Self
 import numpy as np
 from scipy import special
 
-from formulareg.arrays import Floats, Ints, Mask
+from formulareg.arrays import Floats, Ints, Mask, spans_of
 
 # Standard deviations, in units where an average group's effect has an error of 1.
 _ZERO, _NEAR_ZERO = 3e-4, 3e-2
@@ -124,3 +125,35 @@ class Powers:
 
     def recharted(self, theta: Floats) -> tuple[Self, Floats]:
         return self, theta
+
+
+class Chart:
+    """What θ holds: the visits' shape, then `logs` slopes of log σ², then each factor's shape."""
+
+    def __init__(self, visits: Shape | None, logs: int, effects: Sequence[Factored]) -> None:
+        self.visits, self.logs = visits, logs
+        sizes = [visits.size if visits else 0, logs, *(shape.size for shape in effects)]
+        self.of_visits, self.of_logs, *spans = spans_of(sizes)
+        self.factors = list(zip(effects, spans))  # in the order of their elimination
+
+    def recharted(self, theta: Floats) -> tuple["Chart", Floats]:
+        visits, theta, effects = self.visits, theta.copy(), []
+        if visits is not None:
+            visits, theta[self.of_visits] = visits.recharted(theta[self.of_visits])
+        for shape, span in self.factors:
+            moved, theta[span] = shape.recharted(theta[span])
+            effects.append(moved)
+        return Chart(visits, self.logs, effects), theta
+
+    def matrices(self, theta: Floats) -> list[Floats]:
+        """Each factor's Γ."""
+        return [shape.at(theta[span])[0] for shape, span in self.factors]
+
+    @property
+    def diagonal(self) -> list[int]:
+        """The places in θ of the diagonal of each factor's Λ."""
+        return [
+            span.start + place
+            for shape, span in self.factors
+            for place in np.flatnonzero(np.equal(*shape.entries)).tolist()
+        ]

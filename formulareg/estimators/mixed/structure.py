@@ -5,15 +5,18 @@ last and at unit length. So neither the units nor the collinearity of the column
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Sample
+from formulareg.estimators.mixed.elimination import Solved
+from formulareg.estimators.mixed.shapes import Chart
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.residuals import Line
 
@@ -32,20 +35,29 @@ class Products(NamedTuple):
     slopes: Callable[[Floats], Slopes]
 
 
-class Structure(Protocol):
+@dataclass(frozen=True)
+class Structure(ABC):
+    chart: Chart
+
     @property
     def is_exact(self) -> bool:
-        """Whether `Slopes.second` is exact. Otherwise it is only a guide."""
+        """Whether `Slopes.second` is. With random effects, θ must be one factor's alone."""
+        return not self.chart.factors or self.chart.factors[-1][1].start == 0
 
+    @abstractmethod
     def at(self, theta: Floats) -> Products: ...
 
-    def recharted(self, theta: Floats) -> tuple[Self, Floats]: ...
-
+    @abstractmethod
     def twice_along(self, theta: Floats, directions: Floats) -> Floats:
         """Σ MᵀV⁻¹·V'·V⁻¹·V'·V⁻¹M over the derivatives V' along these rows, for Kenward–Roger."""
 
+    @abstractmethod
     def normal_equations(self, theta: Floats, combination: Floats) -> Floats:
         """MᵀV⁻¹·M·combination, worked another way than `at` does, to check it."""
+
+    def factors(self, theta: Floats) -> list[Solved]:
+        """Each grouping factor's part in the solution."""
+        return []
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space
@@ -15,7 +15,8 @@ from formulareg.design.sample import Sample
 from formulareg.design.spec import Spec
 from formulareg.errors import FormulaRegError
 from formulareg.estimate.distribution import VARIANCE
-from formulareg.estimators.mixed.structure import Basis, Products, Slopes
+from formulareg.estimators.mixed.shapes import Chart
+from formulareg.estimators.mixed.structure import Basis, Products, Slopes, Structure
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.passes import Blocks, Parts, Task, scanned
 
@@ -68,25 +69,22 @@ class _Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Diagonal:
+class Diagonal(Structure):
     total: Callable[[Task], Parts]  # one pass over the blocks of rows
-    is_exact = True
 
     @classmethod
     def of(cls, data: ModelData, basis: Basis, log_variance: LogVariance) -> "Diagonal":
         blocks = partial(_blocks, basis, log_variance, data.roles.has_counts)
+        chart = Chart(None, log_variance.size, ())
         if data.matrix is None:
-            return cls(partial(scanned, data.scan, blocks))
-        return cls(blocks(*data.whole()).kept().total)
+            return cls(chart, partial(scanned, data.scan, blocks))
+        return cls(chart, blocks(*data.whole()).kept().total)
 
     def at(self, theta: Floats) -> Products:
         log_det, products = self.total(partial(_products, theta))
         return Products(
             log_det, products, lambda k: Slopes(*self.total(partial(_slopes, theta, k)))
         )
-
-    def recharted(self, theta: Floats) -> tuple[Self, Floats]:
-        return self, theta
 
     def twice_along(self, theta: Floats, directions: Floats) -> Floats:
         return np.asarray(self.total(partial(_twice_along, theta, directions))[0])
