@@ -1,10 +1,9 @@
 """A model's log-likelihood at any parameters, as `MLE` and its relatives give it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -16,19 +15,16 @@ from formulareg.estimate.tally import tally_outcomes
 from formulareg.estimators import absolute, least_squares, likelihood, mixed
 from formulareg.estimators.least_squares.newton_check import in_design_columns
 from formulareg.estimators.likelihood.estimate import setting_of
-from formulareg.estimators.likelihood.setting import Setting
+from formulareg.estimators.likelihood.objective import Problem
+from formulareg.estimators.likelihood.rows import LinearPredictor
 from formulareg.estimators.model import Model, estimator_for
 from formulareg.estimators.ridge import design_scales
 
 
-class LogLikelihood(Protocol):
-    @property
-    def other_names(self) -> Sequence[str]: ...
-
-    def value(self, theta: Floats) -> float: ...
-
-    def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
-        """The gradient and the Hessian."""
+class LogLikelihood(NamedTuple):
+    other_names: Sequence[str]
+    value: Callable[[Floats], float]
+    derivatives: Callable[[Floats], tuple[Floats, Floats]]  # the gradient and the Hessian
 
 
 def log_likelihood_of(model: Model) -> LogLikelihood:
@@ -45,77 +41,57 @@ def log_likelihood_of(model: Model) -> LogLikelihood:
             )
         setting = setting_of(data, options, model.strength)
         tally_outcomes(data, setting.family)
-        return _OfFamily(setting)
+        problem = setting.as_reported()
+        names = [name for own in problem.likelihood.predictors[1:] for name in _names(own)]
+        return LogLikelihood(names, partial(_of_family, problem), partial(_family_slopes, problem))
     penalty = model.strength**0.5 * design_scales(data, options.ridge) if model.strength else None
-    return (_Gaussian if estimator is least_squares else _Laplace)(data, penalty)
+    if estimator is least_squares:
+        methods = partial(_gaussian, data, penalty), partial(_gaussian_slopes, data, penalty)
+        return LogLikelihood(["log_sigma2"], *methods)
+    return LogLikelihood(["log_scale"], partial(_laplace, data, penalty), _laplace_slopes)
 
 
-@dataclass
-class _OfFamily:
-    setting: Setting
-
-    def __post_init__(self) -> None:
-        self.problem = self.setting.as_reported()
-
-    @property
-    def other_names(self) -> list[str]:
-        names = []
-        for own in self.problem.likelihood.predictors[1:]:
-            linked = {"identity": own.name, "log_square": f"log_{own.name}2"}
-            single = [linked.get(own.link, f"{own.link}_{own.name}")]
-            names += [f"log_sigma2:{name}" for name in own.spec.names] if own.spec else single
-        return names
-
-    def value(self, theta: Floats) -> float:
-        return -self.problem.at(theta).value
-
-    def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
-        state = self.problem.at(theta)
-        return -state.gradient, -state.hessian
+def _names(own: LinearPredictor) -> list[str]:
+    if own.spec:
+        return [f"log_sigma2:{name}" for name in own.spec.names]
+    linked = {"identity": own.name, "log_square": f"log_{own.name}2"}
+    return [linked.get(own.link, f"{own.link}_{own.name}")]
 
 
-@dataclass
-class _OfResiduals:
-    """`penalty` is the root of λD's diagonal."""
-
-    data: ModelData
-    penalty: Floats | None
-
-    def point(self, theta: Floats) -> Floats:
-        """With the coefficients of the design's shifted columns."""
-        if self.data.absorption is not None:
-            return np.append(0.0, theta)
-        return np.append(self.data.shifted(theta[:-1], self.data.y_shift), theta[-1])
+def _of_family(problem: Problem, theta: Floats) -> float:
+    return -problem.at(theta).value
 
 
-class _Gaussian(_OfResiduals):
-    """From the sums over the rows, so it takes no pass."""
-
-    other_names = ("log_sigma2",)
-
-    @cached_property
-    def _slopes(self) -> Floats:
-        """Of `point`, by theta."""
-        units = np.eye(len(self.data.spec.names))
-        own = self.data.shifted(units) if self.data.absorption is None else units[:, 1:]
-        return np.asarray(block_diag(own, 1.0))
-
-    def value(self, theta: Floats) -> float:
-        return -in_design_columns(self.data, self.penalty).evaluate(self.point(theta))[0]
-
-    def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
-        objective = in_design_columns(self.data, self.penalty)
-        point, slopes = self.point(theta), self._slopes
-        return -objective.evaluate(point)[1] @ slopes, -slopes.T @ objective.hessian(point) @ slopes
+def _family_slopes(problem: Problem, theta: Floats) -> tuple[Floats, Floats]:
+    state = problem.at(theta)
+    return -state.gradient, -state.hessian
 
 
-class _Laplace(_OfResiduals):
-    other_names = ("log_scale",)
+def _shifted(data: ModelData, theta: Floats) -> Floats:
+    """With the coefficients of the design's shifted columns."""
+    if data.absorption is not None:
+        return np.append(0.0, theta)
+    return np.append(data.shifted(theta[:-1], data.y_shift), theta[-1])
 
-    def value(self, theta: Floats) -> float:
-        data = self.data
-        total = absolute.total_loss(data, self.point(theta)[:-1], self.penalty)
-        return absolute.log_likelihood(data.nobs, total, math.exp(theta[-1]), data.log_weights)
 
-    def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
-        raise NotAvailableError("the Laplace likelihood has corners, and so no derivatives.")
+def _gaussian(data: ModelData, penalty: Floats | None, theta: Floats) -> float:
+    """From the sums over the rows, so it takes no pass. `penalty` is the root of λD's diagonal."""
+    return -in_design_columns(data, penalty).evaluate(_shifted(data, theta))[0]
+
+
+def _gaussian_slopes(
+    data: ModelData, penalty: Floats | None, theta: Floats
+) -> tuple[Floats, Floats]:
+    objective, point = in_design_columns(data, penalty), _shifted(data, theta)
+    units = np.eye(len(data.spec.names))
+    turn = block_diag(data.shifted(units) if data.absorption is None else units[:, 1:], 1.0)
+    return -objective.evaluate(point)[1] @ turn, -turn.T @ objective.hessian(point) @ turn
+
+
+def _laplace(data: ModelData, penalty: Floats | None, theta: Floats) -> float:
+    total = absolute.total_loss(data, _shifted(data, theta)[:-1], penalty)
+    return absolute.log_likelihood(data.nobs, total, math.exp(theta[-1]), data.log_weights)
+
+
+def _laplace_slopes(theta: Floats) -> tuple[Floats, Floats]:
+    raise NotAvailableError("the Laplace likelihood has corners, and so no derivatives.")

@@ -35,19 +35,12 @@ class LocationScale(BuiltIn):
     def standardised(self, y: Floats, eta: Floats, sigma: Any) -> Floats:
         return np.asarray((LINKS[str(self.link)].forward(y) - eta) / sigma)
 
-    def log_jacobian(self, y: Floats, sigma: Any) -> Any:
-        """From z to the outcome as it was observed."""
-        return -np.log(sigma) - (np.log(y) if self.link == "log" else 0.0)
-
-    def logpdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
-        sigma = parameters.pop("sigma")
-        density = self.density(self.standardised(y, eta, sigma), **parameters)[0]
-        return np.asarray(density + self.log_jacobian(y, sigma))
-
     def derivatives(self, y: Floats, eta: Floats, **parameters: Any) -> Derivatives:
         sigma = parameters.pop("sigma")
         z = self.standardised(y, eta, sigma)
-        return chained(self.density(z, **parameters), z, sigma, self.log_jacobian(y, sigma), 1.0)
+        value, slope, bend = self.density(z, **parameters)
+        value = value - np.log(sigma) - (np.log(y) if self.link == "log" else 0.0)
+        return _chained((value, slope, bend), z, sigma, has_jacobian=True)
 
     def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
         return self.tail(self.standardised(y, eta, parameters.pop("sigma")), False, **parameters)[0]
@@ -61,7 +54,7 @@ class LocationScale(BuiltIn):
         if len(parameters) > 1:  # no formula gives a tail's derivative by its shape
             return super().tail_derivatives(y, eta, is_upper, **parameters)
         z = self.standardised(y, eta, parameters["sigma"])
-        return chained(self.tail(z, is_upper), z, parameters["sigma"], 0.0, 0.0)
+        return _chained(self.tail(z, is_upper), z, parameters["sigma"], has_jacobian=False)
 
     def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
         sigma = parameters.pop("sigma")
@@ -78,13 +71,11 @@ class LocationScale(BuiltIn):
         return [{"sigma": float(np.sqrt(np.mean(residuals**2))) / self.spread or 1.0}]
 
 
-def chained(
-    curve: Curve, z: Floats, sigma: Any, log_jacobian: Any, has_jacobian: Any
-) -> Derivatives:
+def _chained(curve: Curve, z: Floats, sigma: Any, has_jacobian: bool) -> Derivatives:
     """From derivatives by z to those by eta and log σ². A tail's chance has no Jacobian."""
     value, slope, bend = curve
     mixed = bend * z + slope
     cross = mixed * (0.5 / sigma)
     first = [slope * (-1 / sigma), (slope * z + has_jacobian) * -0.5]
     second = [[bend * sigma**-2.0, cross], [cross, mixed * z * 0.25]]
-    return Derivatives(value + log_jacobian, first, second)
+    return Derivatives(value, first, second)

@@ -28,9 +28,7 @@ class ConjugateGradient(FirstOrder):
         noise, count = value_noise(start), 0
         # Where the curvature changes, old directions go stale, so start afresh now and then.
         restarts, cycle = not isinstance(objective, Quadratic), _CYCLE * len(start.point)
-        while there := line_search(
-            objective, here, direction, step, flatness=_FLATNESS, noise=noise
-        ):
+        while there := line_search(objective, here, direction, step, _FLATNESS, noise):
             yield there
             count += 1
             old, new = here.gradient, there.gradient

@@ -7,20 +7,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from formulareg.errors import check_flag
 from formulareg.numerics.solvers.base import Objective
-from formulareg.numerics.solvers.iterative import FirstOrder, Iterate, visit
+from formulareg.numerics.solvers.iterative import Iterate, visit
 from formulareg.numerics.solvers.linesearch import first_step, line_search, value_noise
-from formulareg.numerics.solvers.momentum import Momentum
 from formulareg.numerics.solvers.quadratic import Quadratic
-from formulareg.numerics.solvers.settings import Step, check_step, step_at
+from formulareg.numerics.solvers.stepping import Momentum, Stepping
 
 _GROWTH = 1.1
 _MOST_HALVINGS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class GradientDescent(FirstOrder):
+class GradientDescent(Stepping):
     """Gradient descent on the sum of the rows' losses.
 
     `step` multiplies the gradient: a number, or a function of the iteration (1, 2, ...). By
@@ -31,30 +29,18 @@ class GradientDescent(FirstOrder):
     name: ClassVar[str] = "gd"
     title: ClassVar[str] = "Gradient descent"
     max_iter: int = 1_000_000
-    step: Step = None
-    accelerate: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_step(self.step)
-        check_flag("accelerate", self.accelerate)
 
     def iterates(self, objective: Objective, start: Iterate) -> Iterator[Iterate]:
         """Each iteration takes a step down the gradient, plus any momentum."""
-        schedule = self.step
-        if schedule is None and isinstance(objective, Quadratic):
-            schedule = float(np.linalg.norm(objective.factor, 2)) ** -2
-        here, momentum, noise = start, Momentum(), value_noise(start)
+        here, momentum, noise, fixed = start, Momentum(), value_noise(start), None
+        if self.step is None and isinstance(objective, Quadratic):
+            fixed = float(np.linalg.norm(objective.factor, 2)) ** -2
         for iteration in itertools.count(1):
-            if schedule is None:
-                step = _backtrack(objective, here, noise)
-            else:
-                step = step_at(schedule, iteration)
+            step = self.step_at(iteration) or fixed or _backtrack(objective, here, noise)
             if step is None:
                 return
             move = -step * here.gradient
-            if self.accelerate:
-                move = momentum.extend(move)
+            move = momentum.extend(move) if self.accelerate else move
             here = visit(objective, here.point + move, step)
             yield here
 
@@ -62,9 +48,7 @@ class GradientDescent(FirstOrder):
 def _backtrack(objective: Objective, here: Iterate, noise: float) -> float | None:
     """A step a little longer than the last, halved until it stops short of the line's minimum."""
     if not here.step:
-        found = line_search(
-            objective, here, -here.gradient, first_step(here), flatness=0.1, noise=noise
-        )
+        found = line_search(objective, here, -here.gradient, first_step(here), 0.1, noise)
         return found.step if found else None
     step = _GROWTH * here.step
     for _ in range(_MOST_HALVINGS):

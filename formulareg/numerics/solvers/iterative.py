@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -63,18 +62,15 @@ class FirstOrder(Solver):
         # Overflow is how divergence shows itself, and it is reported as such.
         with np.errstate(all="ignore"):
             trace = ThinnedTrace()
-            start = visit(objective, objective.start(), 0.0)
-            trace.record(*start)
+            trace.record(*(start := visit(objective, objective.start(), 0.0)))
             if not objective.converged(start.value, start.gradient, self.tolerance):
-                iterates = progress(self.iterates(objective, start), self.title, unit=self.unit)
-                with closing(iterates):
-                    self._follow(objective, iterates, trace)
+                self._follow(objective, self.iterates(objective, start), trace)
             return trace
 
     def _follow(self, objective: Objective, iterates: Iterator[Iterate], trace: Trace) -> None:
         first_value, first_norm, _ = trace.rows[0]
         lowest_value, lowest_norm, last_gain = first_value, first_norm, 0
-        for count, iterate in enumerate(iterates, 1):
+        for count, iterate in enumerate(progress(iterates, self.title, unit=self.unit), 1):
             trace.record(*iterate)
             value, norm, step = trace.rows[-1]
             soared = value - first_value > _DIVERGED * abs(first_value) and norm > 2 * first_norm
@@ -82,14 +78,14 @@ class FirstOrder(Solver):
                 raise trace.failure(
                     f"{self.title} diverged: the objective went from {first_value:.3g} to "
                     f"{value:.3g} in {counted(count, self.unit)}, with a step of {step:.3g}. "
-                    + self._advice(*self._step_remedies("lower"))
+                    + self._advice(*self.step_remedies("lower"))
                 )
             if objective.converged(value, iterate.gradient, self.tolerance):
                 return
             if count >= self.max_iter:
                 raise trace.failure(
                     f"{self.title} did not converge in {counted(count, self.unit)}. "
-                    + self._advice("raise max_iter or tolerance", *self._step_remedies("change"))
+                    + self._advice("raise max_iter or tolerance", *self.step_remedies("change"))
                 )
             if value < lowest_value or norm < lowest_norm:
                 lowest_value, lowest_norm = min(value, lowest_value), min(norm, lowest_norm)
@@ -99,14 +95,12 @@ class FirstOrder(Solver):
         raise trace.failure(
             f"{self.title} stopped making progress after "
             f"{counted(trace.iterations, self.unit)}, short of the minimum. "
-            + self._advice(*self._step_remedies("lower"), "raise tolerance")
+            + self._advice(*self.step_remedies("lower"), "raise tolerance")
             + f" {MUST_BE_SMOOTH}"
         )
 
-    def _step_remedies(self, verb: str) -> list[str]:
-        if getattr(self, "step", None) is None:
-            return []
-        return [f"{verb} step, or leave it as None to have it derived from the problem"]
+    def step_remedies(self, verb: str) -> list[str]:
+        return []
 
     def _advice(self, *remedies: str) -> str:
         switches = [name for name in ("scale", "accelerate") if not getattr(self, name, True)]

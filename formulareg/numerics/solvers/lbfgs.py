@@ -48,9 +48,7 @@ class LBFGS(FirstOrder):
         history: _History = deque(maxlen=int(memory))
         here, direction, step = start, -start.gradient, first_step(start)
         noise = value_noise(start)
-        while there := line_search(
-            objective, here, direction, step, flatness=_FLATNESS, noise=noise
-        ):
+        while there := line_search(objective, here, direction, step, _FLATNESS, noise):
             yield there
             move, change = there.step * direction, there.gradient - here.gradient
             if (overlap := float(move @ change)) > 0:

@@ -26,7 +26,6 @@ def line_search(
     here: Iterate,
     direction: Floats,
     step: float,
-    *,
     flatness: float,
     noise: float,
 ) -> Iterate | None:

@@ -1,6 +1,6 @@
 """Newton's method with a backtracking line search."""
 
-from collections.abc import Iterator
+import itertools
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -20,17 +20,13 @@ class Newton(Solver):
     name: ClassVar[str] = "newton"
 
     def minimise(self, objective: Objective) -> Trace:
-        trace = Trace()
-        for _ in progress(self._iterate(objective, trace), "Newton's method", unit="iteration"):
-            pass
-        return trace
-
-    def _iterate(self, objective: Objective, trace: Trace) -> Iterator[None]:
-        point = objective.start()
+        trace, point = Trace(), objective.start()
         value, gradient = objective.evaluate(point)
         trace.record(point, value, gradient, 0.0)
-        while not objective.converged(value, gradient, self.tolerance):
-            if len(trace.rows) > self.max_iter:
+        for done in progress(itertools.count(), "Newton's method", unit="iteration"):
+            if objective.converged(value, gradient, self.tolerance):
+                break
+            if done >= self.max_iter:
                 raise trace.failure(
                     f"Newton's method did not converge in {self.max_iter} iterations. "
                     "Raise max_iter or tolerance in solver=Newton(...). " + MUST_BE_SMOOTH
@@ -55,4 +51,4 @@ class Newton(Solver):
                     )
             point = candidate
             trace.record(point, value, gradient, step)
-            yield
+        return trace

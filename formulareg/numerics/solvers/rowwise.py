@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,35 +18,27 @@ _FARTHER = 1e6
 _NEGLIGIBLE_EIGENVALUE = 1e-14
 
 
+@dataclass(eq=False)
 class RowObjective:
     """Σ weightᵢ·loss(responseᵢ − designᵢ·u) + ½ Σ ridgeⱼ·wⱼ² + penalty(w), as a function of u.
 
     The coefficients are w = origin + to_coefficients·u. A faulty loss or penalty is refused here.
     """
 
-    def __init__(
-        self,
-        design: Floats,
-        response: Floats,
-        weights: Floats | None,
-        loss: Loss,
-        to_coefficients: Floats,
-        origin: Floats,
-        ridge: Floats,
-        penalty: Penalty | None = None,
-    ) -> None:
-        self.design = np.ascontiguousarray(design, dtype=float)
-        self.response = np.asarray(response, dtype=float)
-        self.nobs = len(response)
-        self.weights = np.ones(self.nobs) if weights is None else weights
-        self.loss = loss
-        self.to_coefficients = to_coefficients
-        self.origin = origin
-        self.ridge = ridge
-        self.penalty = penalty
+    design: Floats
+    response: Floats
+    given_weights: Floats | None
+    loss: Loss
+    to_coefficients: Floats
+    origin: Floats
+    ridge: Floats
+    penalty: Penalty | None = None
 
-        self._penalised = penalty is not None or bool(ridge.any())
-        self._ridge_hessian = (to_coefficients.T * ridge) @ to_coefficients
+    def __post_init__(self) -> None:
+        self.design, self.nobs = np.ascontiguousarray(self.design), len(self.response)
+        self.weights = np.ones(self.nobs) if self.given_weights is None else self.given_weights
+        self._penalised = self.penalty is not None or bool(self.ridge.any())
+        self._ridge_hessian = (self.to_coefficients.T * self.ridge) @ self.to_coefficients
         self._square_norms = np.einsum("ij,ij->i", self.design, self.design)
         gram = self._gram(self.weights)
         self._root, self._condition = _inverse_root(gram, blind_spots_as_weakest=True)
@@ -56,10 +49,11 @@ class RowObjective:
         self._response_size = _typical_size(self.response)
         self._latest: tuple[Floats, Floats, Floats] | None = None
 
-        if loss is not SQUARED:
-            check_loss(loss, self.response)
-        if penalty is not None:
-            check_penalty(penalty, origin, abs(to_coefficients) @ self._units * self._response_size)
+        if self.loss is not SQUARED:
+            check_loss(self.loss, self.response)
+        if self.penalty is not None:
+            sizes = abs(self.to_coefficients) @ self._units * self._response_size
+            check_penalty(self.penalty, self.origin, sizes)
 
     def start(self) -> Floats:
         """The point whose coefficients are `origin`."""

@@ -9,19 +9,18 @@ from typing import ClassVar
 import numpy as np
 
 from formulareg.arrays import Floats
-from formulareg.errors import check_flag, check_whole
+from formulareg.errors import check_whole
 from formulareg.numerics.solvers.base import Objective
-from formulareg.numerics.solvers.iterative import FirstOrder, Iterate, visit
+from formulareg.numerics.solvers.iterative import Iterate, visit
 from formulareg.numerics.solvers.linesearch import value_noise
-from formulareg.numerics.solvers.momentum import Momentum
 from formulareg.numerics.solvers.rowwise import RowObjective
-from formulareg.numerics.solvers.settings import Step, check_step, step_at
+from formulareg.numerics.solvers.stepping import Momentum, Stepping
 
 _MOST_REJECTIONS = 60
 
 
 @dataclass(frozen=True, kw_only=True)
-class SGD(FirstOrder):
+class SGD(Stepping):
     """Stochastic gradient descent. An iteration is an epoch: as many rows as the data have.
 
     `step` multiplies a batch's estimate of the gradient of the sum of all rows' losses: a number,
@@ -39,18 +38,14 @@ class SGD(FirstOrder):
     unit: ClassVar[str] = "epoch"
     tolerance: float = 5e-3
     max_iter: int = 10_000
-    step: Step = None
     batch_size: int | None = None
     seed: int = 0
-    accelerate: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_step(self.step)
         if self.batch_size is not None:
             check_whole("batch_size", self.batch_size)
         check_whole("seed", self.seed, least=0)
-        check_flag("accelerate", self.accelerate)
 
     def iterates(self, objective: Objective, start: Iterate) -> Iterator[Iterate]:
         """Yield the point reached at the end of each epoch."""
@@ -72,7 +67,7 @@ class SGD(FirstOrder):
                 taken = np.maximum((noisy_epochs - 1) * len(starts) + np.arange(len(starts)), 0)
                 steps = 1 / (most + by_row.max() * nobs / size + least * taken / 2)
             else:
-                steps = np.full(len(starts), step_at(self.step, epoch))
+                steps = np.full(len(starts), self.step_at(epoch), float)
             order, point = rng.permutation(nobs), here.point
             for first, step in zip(starts, steps):
                 rows = order[first : first + size]
@@ -91,10 +86,7 @@ class SGD(FirstOrder):
         for epoch in itertools.count(1):
             by_row, _, most = objective.stiffness(here.point)
             for _ in range(_MOST_REJECTIONS):
-                if self.step is None:
-                    step = caution / (most + by_row.sum() / size)
-                else:
-                    step = step_at(self.step, epoch)
+                step = self.step_at(epoch) or caution / (most + by_row.sum() / size)
                 move = _epoch_move(objective, here, by_row, size, step, rng)
                 there = visit(objective, here.point + momentum.extend(move), step)
                 if self.step is not None or there.value <= here.value + noise:
