@@ -11,6 +11,7 @@ from formulareg.errors import NotAvailableError
 from formulareg.families.base import Family, Wrapper
 from formulareg.families.differences import Derivatives
 from formulareg.families.location_scale import LocationScale
+from formulareg.families.student import Student
 from formulareg.formula.responses import recorded
 
 # Some of the rows, and the function that gives their derivatives.
@@ -148,8 +149,8 @@ class Censored(Wrapper):
 
     def lift(self, y: Floats, eta: Floats, guess: Mapping[str, float]) -> float:
         """Censored values lie beyond those recorded. The rule is that for Weibull times."""
-        if not isinstance(self.family, LocationScale):
-            return 0.0
+        if not isinstance(self.family, LocationScale) or isinstance(self.family, Student):
+            return 0.0  # σ may be in other units; and heavy tails need no move to reach far
         with_lower, with_upper = (np.isfinite(end).sum() + 1 for end in self.ends(y))
         beyond = guess["sigma"] * float(np.log(with_lower / with_upper))
         return self.family.lift(self.observed(y), eta, guess) + beyond

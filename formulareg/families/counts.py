@@ -57,8 +57,9 @@ class Poisson(BuiltIn):
         return float(min(y[y > 0].mean(), 1.0)) if y.any() else 1.0
 
     def working_responses(self, y: Floats) -> Sequence[Floats]:
-        """Adding the mean gives a zero a log, and about halves the slopes."""
-        return [2 * np.log(y + (y.mean() or 1.0))]
+        """Halfway to the overall mean, so that a zero has a log."""
+        logs = np.log((y + (y.mean() or 1.0)) / 2)
+        return [2 * logs - np.log(np.mean(np.exp(2 * logs)) / (y.mean() or 1.0))]
 
     def lift(self, y: Floats, eta: Floats, guess: Mapping[str, float]) -> float:
         return float(np.log(y.sum() / np.exp(eta).sum()))

@@ -59,12 +59,15 @@ def cold_start(data: ModelData, problem: Problem, pilot: Pilot) -> Floats:
     likelihood = problem.likelihood
     family, sample, guesses = likelihood.family, pilot.sample, []
     of_eta, *others = likelihood.predictors
+    precisions = sample.weights_or_ones if likelihood.has_precisions else np.ones(1)
     for response in family.working_responses(y := pilot.y):
         if np.isfinite(response).all():
             point, residuals = least_squares(data, problem, response, pilot)
-            roots = np.sqrt(sample.weights_or_ones) if likelihood.has_precisions else 1.0
-            for guess in family.starts(residuals * roots):
-                lift = family.lift(y, response - residuals, guess)
+            for guess in family.starts(residuals * np.sqrt(precisions)):
+                typical = {**guess}  # σ is for a row of weight 1, which need not be typical
+                if family.sigma:
+                    typical[family.sigma] /= math.sqrt(precisions.mean())
+                lift = family.lift(y, response - residuals, typical) if data.has_constant else 0.0
                 eta = point + lift * _ones(data, of_eta) if math.isfinite(lift) else point
                 levels = (_level(data, own, guess[own.name]) for own in others)
                 guesses.append(np.concatenate([eta, *levels]))
