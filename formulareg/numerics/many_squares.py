@@ -49,9 +49,8 @@ def grams_by_group(matrix: Matrix, codes: Ints, count: int, centre: bool, counte
     ends, slab = sizes[by_size].cumsum(), _SLAB_VALUES // size
     cuts = np.union1d(ends, np.arange(0, len(codes), slab))
     starts, lengths = cuts[:-1], np.diff(cuts)
-    pieces = Grams(
-        np.empty((len(starts), size, size)), np.zeros((len(starts), size)), lengths * 1.0
-    )
+    products, shifts = np.empty((len(starts), size, size)), np.zeros((len(starts), size))
+    pieces = Grams(products, shifts, lengths.astype(float))
 
     def multiply(table: Floats, batches: Sequence[slice]) -> None:
         for batch in batches:
@@ -86,11 +85,8 @@ def _laid_out(matrix: Matrix, places: Ints, most: int) -> Floats:
     weights = matrix.rows.weights
     if len(places) > most:
         picks = np.flatnonzero((places >= 0) & (places < most))
-        matrix, places, weights = (
-            matrix.take(picks),
-            places[picks],
-            None if weights is None else weights[picks],
-        )
+        matrix, places = matrix.take(picks), places[picks]
+        weights = None if weights is None else weights[picks]
     table = np.empty((matrix.expansion.shape[1] + 1 + (weights is not None), len(places)))
 
     def store(span: slice, block: Floats) -> None:

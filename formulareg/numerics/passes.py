@@ -20,7 +20,8 @@ class Blocks:
     """Each is built when it is wanted, so that the rows are never written out whole."""
 
     builders: Sequence[Callable[[], Any]]
-    values: int  # that a pass works on
+    values: int  # that they hold
+    work: int  # values that a pass makes
 
     def __iter__(self) -> Iterator[Any]:
         return map(operator.call, self.builders)
@@ -29,13 +30,13 @@ class Blocks:
         """Built once and for all, if they are small enough to hold."""
         if self.values > _MOST_KEPT:
             return self
-        return Blocks([partial(_itself, block) for block in self], self.values)
+        return Blocks([partial(_itself, block) for block in self], self.values, self.work)
 
     def total(self, task: Task) -> Parts:
         def add_up(builders: Sequence[Callable[[], Any]]) -> Parts:
             return reduce(_added, (task(build()) for build in builders))
 
-        return reduce(_added, share(add_up, self.builders, self.values // _THREAD_COST))
+        return reduce(_added, share(add_up, self.builders, self.work // _THREAD_COST))
 
 
 def scanned(scan: Callable[..., Parts], blocks_of: Callable[..., Blocks], task: Task) -> Parts:

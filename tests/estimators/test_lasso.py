@@ -313,6 +313,18 @@ def test_the_elastic_nets_df_is_the_fits_derivative():
     assert_allclose(result.df_model + 1, moves.trace() / 1e-6, rtol=1e-5)
 
 
+@pytest.mark.parametrize("ridge", [0.0, 0.3])
+@pytest.mark.parametrize("shape", [(12, 40), (40, 12)], ids=["tall", "wide"])
+def test_a_path_has_the_points_that_single_solves_give(shape, ridge):
+    random = np.random.default_rng(1)
+    x = random.normal(size=shape) + 2 * random.normal(size=shape[1])
+    x /= np.linalg.norm(x, axis=1)[:, None]
+    problem = x, random.normal(size=shape[1]), np.ones(len(x)), np.full(len(x), ridge)
+    strengths = 1.5 * ActiveSet(*problem).largest * np.logspace(0, -3, 90)
+    expected = [ActiveSet(*problem).solve(strength) for strength in strengths]
+    assert_allclose(ActiveSet(*problem).path(strengths), expected, atol=1e-10)
+
+
 def test_the_gap_bounds_what_is_left_and_a_wrong_answer_raises(monkeypatch):
     x = np.random.default_rng(0).normal(size=(6, 20))
     x /= np.linalg.norm(x, axis=1)[:, None]

@@ -11,6 +11,7 @@ from oracles import quiet_fit
 from scipy import optimize, stats
 
 from formulareg import ConvergenceError, FormulaRegError, FormulaRegWarning, compare, fit
+from formulareg.families.counts import Poisson
 
 DATA = varied()
 OTHERS = DATA.g != "c"
@@ -109,6 +110,12 @@ def test_complete_separation_and_no_events_are_errors(formula, family):
         ConvergenceError, match="no finite maximum.*(separation|no counts|censored)"
     ):
         fit(formula, DATA, family=family)
+
+
+def test_a_start_with_next_to_no_curvature_still_reaches_the_maximum(monkeypatch):
+    expected = fit("visits ~ g + x", DATA, family="poisson")
+    monkeypatch.setattr(Poisson, "lift", lambda *given: -60.0)
+    assert_allclose(fit("visits ~ g + x", DATA, family="poisson").params, expected.params)
 
 
 def test_ridge_gives_separated_data_a_maximum():

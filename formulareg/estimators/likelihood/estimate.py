@@ -77,25 +77,18 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     if family.parameters and options.se is None:
         df = _small_sample_df(family.information(tally, data.nobs), rank)
     kind = "classical" if math.isinf(df) else "information"
+    errors = Covariance(kind, "from the observed information", 1.0, meat, df)
+    parameters = _parameters(setting, best)
     return Estimate(
         data,
         describe(setting, options, tally, best),
         replace(coefficients, unbounded=data.embed(eta.basis @ best.unbounded[0])),
-        Covariance(
-            kind,
-            "from the observed information",
-            1.0,
-            meat,
-            df,
-            is_erratic=not best.state.is_concave,
-        ),
+        replace(errors, is_erratic=not best.state.is_concave),
         rank,
         None if data.weighting == "sampling" or family.objection(tally) else llf,
         _verify(setting, best, pilot, newton),
         best.trace,
-        distribution=Distribution(
-            family, _parameters(setting, best), likelihood.has_precisions, tally
-        ),
+        distribution=Distribution(family, parameters, likelihood.has_precisions, tally),
         shrinkage=shrinkage(data, options, strength),
         likelihood=Profile(setting, best, cold),
         find_scores=partial(_scores, setting, best),
@@ -146,9 +139,8 @@ def _scores(setting: Setting, best: Maximum) -> Scores:
         Curvature.of(hessian, null_space(lost.T) if lost.size else None).root
         for hessian, lost in zip(hessians, best.unbounded)
     ]
-    back = np.vstack(
-        [np.linalg.lstsq(r, best.root[s], rcond=1e-15)[0] for r, s in zip(roots, spans)]
-    )
+    pairs = zip(roots, spans)
+    back = np.vstack([np.linalg.lstsq(root, best.root[span], 1e-15)[0] for root, span in pairs])
     of_chunk = partial(likelihood.scores, best.point, roots[1:])
     scores = Scores.of(data, eta.basis @ roots[0], problem.weight, of_chunk=of_chunk, turn=back)
     return scores if data.matrix is None else scores.on(*data.whole())

@@ -15,6 +15,7 @@ from formulareg.numerics.solvers.climb import NEAR, Climb, Curvature
 
 _CREEPING = 0.2  # Near a maximum, each Newton step is far less than this share of the last.
 _LONGEST_STEP = 3.0  # for a parameter other than eta, on the scale of its link
+_WILDEST_STEP = 1e6  # for eta: where the curvature has died away, halving a longer one is too slow
 
 
 @dataclass(frozen=True)
@@ -83,5 +84,7 @@ class RowClimb(Climb[Evaluation]):
         return self.state.value + float(self.state.gradient @ self.step) / 2
 
     def excess(self, step: Floats) -> float:
-        lengths = (norm(step[span]) for span in self.problem.likelihood.spans[1:])
-        return max(lengths, default=0.0) / _LONGEST_STEP
+        likelihood = self.problem.likelihood
+        of_eta, *others = (norm(step[span]) for span in likelihood.spans)
+        is_unitless = likelihood.family.link not in (None, "identity")
+        return max(max(others, default=0.0) / _LONGEST_STEP, is_unitless * of_eta / _WILDEST_STEP)

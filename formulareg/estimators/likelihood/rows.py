@@ -96,7 +96,8 @@ class RowLikelihood:
 
     def blocks(self, matrix: Matrix, sample: Sample) -> Blocks:
         rows, is_coded = matrix.rows, self.predictors[0].form == "coded"
-        width = max(len(rows.dense) if is_coded else rows.size, _LEAST_WIDTH)
+        size = len(rows.dense) if is_coded else rows.size
+        width = max(size, _LEAST_WIDTH)
         matrices = [matrix] + [
             None
             if own.spec is None or own.raw_shift is None
@@ -104,7 +105,7 @@ class RowLikelihood:
             for own in self.predictors[1:]
         ]
         builders = [partial(self._block, matrices, sample, span) for span in rows.spans(width)]
-        return Blocks(builders, rows.count * width)
+        return Blocks(builders, rows.count * size, rows.count * width)
 
     def _block(self, matrices: Sequence[Matrix | None], sample: Sample, span: slice) -> Block:
         rows = span if sample.positions is None else sample.positions[span]
@@ -151,8 +152,9 @@ class RowLikelihood:
         for i, (design, place) in enumerate(zip(block.designs, self.places)):
             gradient[place] = _sums(design, first[i] * weights)
             for j, (other, beside) in enumerate(zip(block.designs[: i + 1], self.places)):
-                part = _products(other, design, second[j][i] * weights)
-                hessian[beside, place], hessian[place, beside] = part, part.T
+                hessian[beside, place] = part = _products(other, design, second[j][i] * weights)
+                if j < i:
+                    hessian[place, beside] = part.T
         return float(np.dot(value, weights)), gradient, hessian, np.asarray(second[0][0]).max() > 0
 
     def scores(

@@ -63,16 +63,13 @@ class MixedSetting:
             visits, first = table.shape(rows[:, -1])
             chart, start = Chart(visits, chart.logs, shapes), np.append(first, start)
             _check_units(table, groups)
-        if sums:
-            rows = np.hstack([rows, *(own.T for own in group_sums.weighted_columns(data, groups))])
-            copies = sample.weights_or_ones if data.roles.has_counts else np.ones(sample.count)
-            structure: Structure = Combined(
-                chart, sums, groups, rows, table, columns, offset, copies
-            )
-        elif table:
-            structure = OverVisits(
-                chart, table, *map(table.spread, (rows, columns, offset[:, None]))
-            )
+        if not sums:
+            assert table is not None
+            tables = map(table.spread, (rows, columns, offset[:, None]))
+            return cls(data, OverVisits(chart, table, *tables), start, [], table, log_variance)
+        rows = np.hstack([rows, *(own.T for own in group_sums.weighted_columns(data, groups))])
+        copies = sample.weights_or_ones if data.roles.has_counts else np.ones(sample.count)
+        structure = Combined(chart, sums, groups, rows, table, columns, offset, copies)
         return cls(data, structure, start, groups, table, log_variance)
 
     def deviance(self, is_reml: bool, structure: Structure | None = None) -> Deviance:

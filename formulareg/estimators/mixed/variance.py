@@ -96,11 +96,12 @@ class Diagonal(Structure):
 def _blocks(
     basis: Basis, log_variance: LogVariance, counted: bool, matrix: Matrix, sample: Sample
 ) -> Blocks:
-    width = _COPIES * max(basis.root.shape[1], log_variance.size)
+    size = basis.root.shape[1] + log_variance.size
     (columns, offset), weights = log_variance.on(sample), sample.weights_or_ones
     copies = weights if counted else np.ones(sample.count)
     build = partial(_block, basis, matrix, (weights, columns.T, offset, copies))
-    return Blocks([partial(build, span) for span in matrix.rows.spans(width)], sample.count * width)
+    builders = [partial(build, span) for span in matrix.rows.spans(_COPIES * size)]
+    return Blocks(builders, sample.count * size, sample.count * size * _COPIES)
 
 
 def _block(basis: Basis, matrix: Matrix, by_row: tuple[Floats, ...], span: slice) -> _Block:
