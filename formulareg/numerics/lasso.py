@@ -81,11 +81,10 @@ class ActiveSet:
         drifts = np.dot(self.columns, change) + self.ridge * rates
         # How fast a pull nears its limits, or a coefficient zero, as a share of the room it has.
         limits, falls = strength * self.scales, strength - lower
-        speeds = np.maximum(
-            (self.scales - drifts) / np.abs(limits - self.pulls),
-            (self.scales + drifts) / np.abs(limits + self.pulls),
-        )
-        speeds[active] = leaving = -own * self.signs / np.abs(self.point[active])
+        with np.errstate(divide="ignore", invalid="ignore"):  # no room means no points
+            rising = (self.scales - drifts) / np.abs(limits - self.pulls)
+            speeds = np.maximum(rising, (self.scales + drifts) / np.abs(limits + self.pulls))
+            speeds[active] = leaving = -own * self.signs / np.abs(self.point[active])
         points = self.point + falls[falls * speeds.max() < 1, None] * rates
         # Going on to the next strength shows which columns will enter there.
         fall = falls[min(len(points), len(falls) - 1)]
