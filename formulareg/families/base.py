@@ -191,16 +191,15 @@ class Family:
         """One of the methods of y and eta, with derivatives by steps of this relative `size`."""
         links = [LINKS[link] for link in self.parameters.values()]
         at = [eta, *(link.forward(parameters[name]) for name, link in zip(self.parameters, links))]
-        steps = [self.step(y, at, parameters)]
+        steps, density = [self.step(y, at, parameters)], self._by_row(self.logpdf, y)
         for place, link in enumerate(self.parameters.values(), 1):
-            has_units = link == "identity"
-            steps.append(_own_step(self._by_row(self.logpdf, y), at, place) if has_units else STEP)
+            steps.append(find_step(density, at, place, 1.0) if link == "identity" else STEP)
         return differentiate(self._by_row(method, y), at, [size * step for step in steps])
 
     def step(self, y: Floats, at: Sequence[Any], parameters: Mapping[str, Any]) -> Any:
         """For eta. It comes from the density, since a tail's chance can be flat at 0 or 1."""
         unit = parameters[self.sigma] if self.sigma else 1.0
-        return find_step(self._by_row(self.logpdf, y), at, unit)
+        return find_step(self._by_row(self.logpdf, y), at, 0, unit)
 
     def _by_row(self, method: Any, y: Floats) -> RowFunction:
         links = {name: LINKS[link] for name, link in self.parameters.items()}
@@ -253,12 +252,3 @@ class Wrapper(Family):
     def require_quantiles(self) -> None:
         super().require_quantiles()
         self.family.require_quantiles()
-
-
-def _own_step(function: RowFunction, at: Sequence[Any], place: int) -> Any:
-    def swapped(rows: Any, values: Sequence[Any]) -> Floats:
-        first, *others = values
-        return function(rows, [*others[:place], first, *others[place:]])
-
-    first = np.full(len(at[0]), at[place])
-    return find_step(swapped, [first, *at[:place], *at[place + 1 :]], 1.0)

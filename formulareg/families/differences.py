@@ -47,20 +47,22 @@ def differentiate(function: RowFunction, at: Sequence[Any], steps: Sequence[Any]
     return Derivatives(value, [slope / step for slope, step in zip(slopes, steps)], second)
 
 
-def find_step(function: RowFunction, at: Sequence[Any], unit: Any) -> Any:
-    """A step for the first argument, as a multiple of `unit`, over which a typical row bends."""
+def find_step(function: RowFunction, at: Sequence[Any], place: int, unit: Any) -> Any:
+    """A step for one argument, as a multiple of `unit`, over which a typical row bends."""
     rows = slice(None, None, len(at[0]) // _PROBED_ROWS + 1)
-    first, *others = (x[rows] if np.ndim(x) else x for x in at)
-    value, scale = function(rows, [first, *others]), unit[rows] if np.ndim(unit) else unit
+    scale, *some = (x[rows] if np.ndim(x) else x for x in (unit, *at))
+    value, before, after = function(rows, some), some[:place], some[place + 1 :]
     # A chance near 1 is flat however small the true unit is, so such rows are passed over.
     is_telling = ~((value <= 0) & (value > _NEARLY_CERTAIN))
-    step = STEP
+    # Eta bears on every row, but another parameter may bear on few, as in a mixture.
+    step, typical = STEP, np.mean if place else np.median
     for _ in range(_MOST_PROBES * bool(is_telling.any())):
-        below, above = (function(rows, [first + k * step * scale, *others]) for k in (-1, 1))
+        moved = (some[place] + k * step * scale for k in (-1, 1))
+        below, above = (function(rows, [*before, own, *after]) for own in moved)
         # Where a row is nearly straight, its slope shows the unit instead.
         sizes = np.sqrt(np.abs(above + below - 2 * value))
         sizes = np.maximum(sizes, np.abs(above - below) / 2 / (1 + np.abs(value)))
-        change = float(np.median(np.nan_to_num(sizes[is_telling], nan=np.inf, posinf=np.inf)))
+        change = float(typical(np.nan_to_num(sizes[is_telling], nan=np.inf, posinf=np.inf)))
         if STEP / 3 <= change <= 3 * STEP:
             break
         step *= float(np.clip(STEP / (change or 1e-300), 1e-3, 1e3))

@@ -249,3 +249,18 @@ def test_least_squares_has_likelihood_ratios_and_profiles_too():
     limit = large.conf_int(method="profile").upper["x"]
     held = fit("y ~ g + offset(held)", DATA.assign(held=limit * DATA.x), weights="w")
     assert_allclose(2 * (large.llf - held.llf), stats.chi2.isf(0.05, 1), rtol=1e-5)
+
+
+def test_nearly_equal_columns_keep_their_digits():
+    data = varied().assign(near=lambda own: own.x + 1e-6 * own.z)
+    found, expected = (fit(f"visits ~ x + {own}", data, family="poisson") for own in ("near", "z"))
+    assert_allclose(1e-6 * found.params["near"], expected.params["z"], rtol=1e-6)
+    assert_allclose(1e-6 * found.bse["near"], expected.bse["z"], rtol=1e-6)
+
+
+def test_an_offset_in_the_variance_acts_as_precision_weights():
+    formula, data = "Surv(time, seen) ~ g + x", varied()
+    found = fit(formula, data, variance="~ h + offset(-log(w))")
+    expected = fit(formula, data, variance="~ h", weights="w")
+    assert_allclose(found.params, expected.params, rtol=1e-7)
+    assert_allclose(found.bse, expected.bse, rtol=1e-6)

@@ -189,3 +189,25 @@ def test_robust_errors_allow_for_the_wrong_shape_as_they_do_with_a_built_in_fami
     ours, theirs = (fit("y ~ x", data, family=each).checks() for each in ("poisson", family))
     assert "robust standard errors hold" in ours.loc["distribution", "finding"]
     assert theirs.loc["distribution", "verdict"] == ours.loc["distribution", "verdict"]
+
+
+class Shifted(Family):
+    """A bell curve, moved by `gap` in three rows of ten."""
+
+    name, link, parameters = "shifted", "identity", {"sigma": "log", "gap": "identity"}
+
+    def logpdf(self, y, eta, sigma, gap):
+        near, far = (stats.norm.logpdf(y, eta + move, sigma) for move in (0, gap))
+        return np.logaddexp(np.log(0.7) + near, np.log(0.3) + far)
+
+    def starts(self, residuals):
+        return [{"sigma": residuals.std() / 2, "gap": residuals.std()}]
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_a_parameter_with_units_gets_a_step_in_them(unit):
+    data = DATA.assign(y=DATA.x + np.random.default_rng(7).normal(size=len(DATA)))
+    data["y"] += 5 * (np.arange(len(data)) % 10 < 3)
+    found, expected = (fit("y ~ x", data.assign(y=k * data.y), family=Shifted()) for k in (unit, 1))
+    assert_allclose(found.params / unit, expected.params, rtol=1e-5)
+    assert_allclose(found.other_params / unit, expected.other_params, rtol=1e-4)

@@ -84,7 +84,9 @@ class RowClimb(Climb[Evaluation]):
         return self.state.value + float(self.state.gradient @ self.step) / 2
 
     def excess(self, step: Floats) -> float:
+        """No step is known to be too long for a value that has units."""
         likelihood = self.problem.likelihood
-        of_eta, *others = (norm(step[span]) for span in likelihood.spans)
-        is_unitless = likelihood.family.link not in (None, "identity")
-        return max(max(others, default=0.0) / _LONGEST_STEP, is_unitless * of_eta / _WILDEST_STEP)
+        links = [likelihood.family.link or "identity", *likelihood.family.parameters.values()]
+        limits = [_WILDEST_STEP, *[_LONGEST_STEP] * (len(links) - 1)]
+        parts = zip(likelihood.spans, links, limits)
+        return max(norm(step[span]) / most * (link != "identity") for span, link, most in parts)

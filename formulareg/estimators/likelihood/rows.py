@@ -4,6 +4,7 @@ A point holds the coordinates of each linear predictor in turn: eta's, and then 
 family's other parameters.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -60,7 +61,15 @@ class LinearPredictor:
         on_block = per_log_variance(link) * on_block
         return cls(name, link, basis, on_block, form, data.spec, data.raw_shift)
 
-    def block(self, matrix: Matrix, span: slice) -> DesignBlock:
+    def matrix(self, sample: Sample) -> Matrix | None:
+        """That of a design other than eta's."""
+        if self.spec is None or self.raw_shift is None:
+            return None
+        return design_matrix(self.spec, sample.parts[VARIANCE], self.raw_shift)
+
+    def block(self, matrix: Matrix | None, span: slice) -> DesignBlock:
+        if matrix is None:
+            return DesignBlock(np.ones((1, span.stop - span.start)))
         if self.form == "coded":
             return DesignBlock.coded(matrix, span)
         columns = matrix.block(span).T
@@ -71,7 +80,7 @@ class Block(NamedTuple):
     """Some rows, with all that does not depend on the point."""
 
     span: slice
-    designs: Sequence[DesignBlock | None]  # for each predictor. None is a column of ones.
+    designs: Sequence[DesignBlock]  # for each predictor
     offsets: Sequence[Any]
     weights: Floats  # of the log-densities
     derivatives: Callable[..., Derivatives]
@@ -98,39 +107,32 @@ class RowLikelihood:
         rows, is_coded = matrix.rows, self.predictors[0].form == "coded"
         size = len(rows.dense) if is_coded else rows.size
         width = max(size, _LEAST_WIDTH)
-        matrices = [matrix] + [
-            None
-            if own.spec is None or own.raw_shift is None
-            else design_matrix(own.spec, sample.parts[VARIANCE], own.raw_shift)
-            for own in self.predictors[1:]
-        ]
+        matrices = [matrix, *(own.matrix(sample) for own in self.predictors[1:])]
         builders = [partial(self._block, matrices, sample, span) for span in rows.spans(width)]
         return Blocks(builders, rows.count * size, rows.count * width)
 
     def _block(self, matrices: Sequence[Matrix | None], sample: Sample, span: slice) -> Block:
         rows = span if sample.positions is None else sample.positions[span]
-        weights = (
-            np.ones(span.stop - span.start) if sample.weights is None else sample.weights[span]
-        )
-        designs = [
-            None if m is None else own.block(m, span) for own, m in zip(self.predictors, matrices)
-        ]
+        designs = [own.block(matrix, span) for own, matrix in zip(self.predictors, matrices)]
+        ones = np.ones(span.stop - span.start)
+        weights = ones if sample.weights is None else sample.weights[span]
         offsets: list[Any] = [0.0 if sample.offset is None else sample.offset[rows]]
         for own in self.predictors[1:]:
             logs: Any = 0.0  # what is added to log σ²
             if own.spec is not None and (offset := sample.parts[VARIANCE].offset) is not None:
                 logs = offset[rows]
-            if self.has_precisions and own.name == self.family.sigma and sample.weights is not None:
-                logs, weights = logs - np.log(weights), np.ones(len(weights))
+            if self.has_precisions and own.name == self.family.sigma:
+                logs, weights = logs - np.log(weights), ones
             offsets.append(per_log_variance(own.link) * logs)
         return Block(span, designs, offsets, weights, self.family.given(sample.outcome[rows]))
 
     def _linked(self, coefficients: Floats, block: Block) -> list[Any]:
         """Each predictor's values, from coefficients of the block's columns."""
-        return [
-            _times(design, coefficients[place]) + offset
-            for design, offset, place in zip(block.designs, block.offsets, self.places)
-        ]
+        linked = []
+        for own, design, place in zip(self.predictors, block.designs, self.places):
+            some = coefficients[place]
+            linked.append(some[0] if own.form == "constant" else design.times(some))
+        return list(map(operator.add, linked, block.offsets))
 
     def _named(self, linked: Sequence[Any]) -> dict[str, Any]:
         return {p.name: LINKS[p.link].inverse(x) for p, x in zip(self.predictors[1:], linked)}
@@ -150,11 +152,11 @@ class RowLikelihood:
         (value, first, second), weights = self._derivatives(coefficients, block), block.weights
         gradient, hessian = np.empty(len(coefficients)), np.empty((len(coefficients),) * 2)
         for i, (design, place) in enumerate(zip(block.designs, self.places)):
-            gradient[place] = _sums(design, first[i] * weights)
+            gradient[place] = design.sums(first[i] * weights)
             for j, (other, beside) in enumerate(zip(block.designs[: i + 1], self.places)):
-                hessian[beside, place] = part = _products(other, design, second[j][i] * weights)
+                hessian[place, beside] = part = design.products(other, second[j][i] * weights)
                 if j < i:
-                    hessian[place, beside] = part.T
+                    hessian[beside, place] = part.T
         return float(np.dot(value, weights)), gradient, hessian, np.asarray(second[0][0]).max() > 0
 
     def scores(
@@ -172,7 +174,7 @@ class RowLikelihood:
             (_, first, second), own = self._derivatives(coefficients, block), found[:, block.span]
             own[0], own[1] = first[0] * block.weights, _positive(second[0][0] * block.weights)
             for line, (place, column) in zip(own[2:], wanted):
-                line[:] = _times(block.designs[place], column) * first[place] * block.weights
+                line[:] = block.designs[place].times(column) * first[place] * block.weights
             return ()
 
         self.blocks(matrix, sample).total(store)
@@ -181,22 +183,7 @@ class RowLikelihood:
     def curvature(self, point: Floats, block: Block) -> tuple[Floats]:
         """Eta's Hessian as the sandwich's curvatures make it, in its block's columns."""
         design, bends = block.designs[0], self._derivatives(self.on_blocks @ point, block).second
-        assert design is not None
         return (design.products(design, _positive(bends[0][0] * block.weights)),)
-
-
-def _times(design: DesignBlock | None, coefficients: Floats) -> Any:
-    return coefficients[0] if design is None else design.times(coefficients)
-
-
-def _sums(design: DesignBlock | None, values: Floats) -> Any:
-    return values.sum() if design is None else design.sums(values)
-
-
-def _products(left: DesignBlock | None, right: DesignBlock | None, weights: Floats) -> Any:
-    if right is None:
-        return _sums(left, weights)[..., None]
-    return right.sums(weights)[None] if left is None else left.products(right, weights)
 
 
 def _positive(bends: Floats) -> Floats:

@@ -124,7 +124,6 @@ def least_squares(
 
     def sums(block: Block) -> tuple[Floats, Floats]:
         design, some = block.designs[0], weights[block.span]
-        assert design is not None
         return design.products(design, some), design.sums(some * response[block.span])
 
     gram, pulls = pilot.blocks.total(sums)
