@@ -165,8 +165,8 @@ class Frame:
                 text = series.cast(polars.String)
                 enum = polars.Enum(text.drop_nulls().unique().sort())
                 columns[name] = clean(name, text.cast(enum).to_arrow())
-            else:  # Polars copies a shared column before it writes to it, as pandas does.
-                columns[name] = clean(name, series.to_arrow())
+            else:  # A numpy array may own the memory, and be written to later.
+                columns[name] = clean(name, series.to_arrow(), self._copy)
         return Chunk(columns, table.height)
 
 

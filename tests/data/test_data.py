@@ -305,11 +305,12 @@ def test_data_with_nothing_to_fit_is_refused(df):
     refused("name of a column", "y ~ x", df, weights=df.w)
 
 
-@pytest.mark.parametrize("container", ["frame", "arrays", "arrow"])
+@pytest.mark.parametrize("container", ["frame", "arrays", "arrow", "polars"])
 def test_changing_the_data_later_changes_nothing(df, container):
     df = df.astype({"g": "category"})
     arrays = {name: df[name].to_numpy(copy=True) for name in ["x", "y", "z", "w", "g", "firm"]}
-    data = {"frame": df, "arrays": arrays, "arrow": pa.table(arrays)}[container]
+    tables = {"arrow": pa.table(arrays), "polars": pl.DataFrame(arrays)}  # these share the arrays
+    data = {"frame": df, "arrays": arrays, **tables}[container]
     before, formula = df.copy(), "y ~ x + I(z) + g + firm"
     result = fit(formula, data, weights="w")
     pd.testing.assert_frame_equal(df, before)
