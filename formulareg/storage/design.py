@@ -90,6 +90,7 @@ def write_variable(name: str, variable: Variable) -> Record:
         record["shares"] = variable.shares.tolist()
     if variable.weighted_means:
         record["weighted_means"] = list(map(write_number, variable.weighted_means))
+        record["weight"] = write_number(variable.weight)
     return record
 
 
@@ -105,7 +106,8 @@ def read_variable(stored: Record) -> Variable:
     if "shares" in stored:
         shares = np.array(stored["shares"], np.int64).reshape(len(stored["counts"]))
     means = tuple(map(read_number, stored.get("weighted_means", ())))
-    return Variable(stored["kind"], levels, tuple(moments), shares=shares, weighted_means=means)
+    weight = read_number(stored.get("weight", 1)) if means else 0.0  # pooling merges means by it
+    return Variable(stored["kind"], levels, tuple(moments), None, shares, means, weight)
 
 
 def _numeric(variables: Mapping[str, Variable]) -> set[str]:

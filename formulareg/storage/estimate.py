@@ -96,7 +96,10 @@ def write_estimate(fit: Estimate) -> Record:
         "coefficients": [[name, write_number(value)] for name, value in named],
     }
     if fit.imputations:  # they are pooled again as they are read
-        return head | {"imputations": list(map(write_estimate, fit.imputations))}
+        records = list(map(write_estimate, fit.imputations))
+        for record in records:  # one that pooling fitted again may have spelt out a default
+            record["method"]["arguments"] = dict(fit.method.arguments)
+        return head | {"imputations": records}
     data = write_data(fit.data)  # first, since it is the part that can be refused
     _finish(fit)
     return head | {
