@@ -230,8 +230,10 @@ def _pooling_facts(fit: Estimate) -> list[tuple[str, str]]:
     from formulareg.inference.pooling import missing_shares
 
     shares = np.nan_to_num(missing_shares(fit))[fit.shown]
-    text = f"at most {shares.max():.0%} of a coefficient's variance ({fit.names[shares.argmax()]})"
     facts = [("R²", numbers.share(statistics.rsquared(fit)))] if fit.each[0].squares else []
+    if not fit.names:  # every term is absorbed
+        return facts
+    text = f"at most {shares.max():.0%} of a coefficient's variance ({fit.names[shares.argmax()]})"
     return [*facts, ("From imputing", text)]
 
 

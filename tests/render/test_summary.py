@@ -6,7 +6,7 @@ import sys
 import pytest
 from kinds_of_fit import varied
 
-from formulareg import compare, fit
+from formulareg import compare, fit, pool
 from formulareg.render.numbers import significant
 from formulareg.render.summary import ratio_tables
 
@@ -93,3 +93,9 @@ def test_a_long_summary_can_break_between_pages():
     parts = result.summary().to_latex().split(r"\begin{tabular}")
     rows = [part.count("C(patient){[}") for part in parts if "Std. error &" in part]
     assert max(rows) == 40 and sum(rows) == len(result.params) - 1
+
+
+def test_a_pooled_fit_with_only_absorbed_effects_has_a_summary(df):
+    fits = [fit("y ~ 1", df.assign(y=df.y + shift * df.z), absorb="g") for shift in range(3)]
+    text = str(pool(fits).summary())
+    assert "R²" in text and "From imputing" not in text
