@@ -29,6 +29,7 @@ Errors = Callable[[Estimate], Covariance]  # of a stand-in, under the fit's kind
 # endogenous columns they are otherwise withheld, so the bar is where 5% can become 7%.
 _NEEDED_FOR_ONE, _NEEDED_FOR_SEVERAL, _FOR_EACH_SPARE = 100.0, 40.0, 10.0
 _MOST_FOR_ROBUST_TESTS = 100  # instruments
+_NIL = 1e-12
 
 
 def _stand_in(fit: Estimate, basis: Floats, line: Line, rss: float, rank: int) -> Estimate:
@@ -138,10 +139,11 @@ class _Regressions:
                 shares = np.linalg.lstsq(seen[:, others] / lengths, seen[:, place], rcond=None)[0]
                 alone[others] = -shares / lengths
                 values, covariance = self.on(self.columns(alone), self.instruments)
-            test = _tested(covariance, self.axes, values, spare + 1)
+            axes = _in_play(covariance, self.axes, values)
+            test = _tested(covariance, axes, values, spare + 1)
             # The effective F of Montiel Olea and Pflueger, which uneven errors cannot inflate.
-            variance = linear.covariance_of(covariance, self.axes).trace()
-            effective = norm(self.axes @ values) ** 2 / variance * len(self.axes) / (spare + 1)
+            variance = linear.covariance_of(covariance, axes).trace()
+            effective = norm(axes @ values) ** 2 / variance * len(axes) / (spare + 1)
             strengths[names[column]], least = test, np.min([least, test.statistic, effective])
         needed = (_NEEDED_FOR_ONE if count == 1 else _NEEDED_FOR_SEVERAL) + _FOR_EACH_SPARE * spare
         is_wanted = count == 1 and not least >= needed and len(self.axes) <= _MOST_FOR_ROBUST_TESTS
@@ -189,6 +191,14 @@ class _Regressions:
             values, own = self.on(self.residual, basis)
             found["endogeneity"] = _tested(own, np.eye(len(values))[rank:], values, added.shape[1])
         return found
+
+
+def _in_play(covariance: Covariance, axes: Floats, values: Floats) -> Floats:
+    """Without those that have neither a value nor a variance: x less x:group is 0 in that group."""
+    spreads, turn = np.linalg.eigh(np.nan_to_num(linear.covariance_of(covariance, axes)))
+    sizes = (turn.T @ axes @ values) ** 2
+    is_idle = (spreads < _NIL * spreads.max()) & (sizes < _NIL * sizes.max())
+    return turn.T[~is_idle] @ axes if is_idle.any() else axes
 
 
 def _tested(covariance: Covariance, axes: Floats, values: Floats, df: int) -> Test:
