@@ -50,7 +50,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         _covariance(best, options.se == "KR"),
         len(qr.target),
         -point.value,
-        _verify(best, coefficients, trace),
+        _verify(best, coefficients, trace, newton),
         trace,
         mixed=mixed,
         likelihood=MixedProfile(best, mixed),
@@ -80,9 +80,16 @@ def _covariance(best: Optimum, is_adjusted: bool) -> Covariance:
     )
 
 
-def _verify(best: Optimum, coefficients: Coefficients, trace: Trace) -> Verification:
-    """The coefficients must solve generalised least squares at these variances."""
+def _verify(
+    best: Optimum, coefficients: Coefficients, trace: Trace, newton: Newton
+) -> Verification:
+    """The variances must be the best, and the coefficients generalised least squares at them."""
     point = best.point
+    if not best.distance <= 2 * max(NEAR, newton.tolerance):  # the climb measures it its own way
+        raise trace.failure(
+            f"the variances are {best.distance:.1e} standard errors from the maximum, so the fit "
+            "cannot be trusted. Simplify the covariance, and please report this."
+        )
     left = best.deviance.structure.normal_equations(point.theta, point.combination)
     step = (point.inverse @ left)[:-1] * math.sqrt(best.deviance.df / point.rss)
     if not norm(step) <= NEAR:
