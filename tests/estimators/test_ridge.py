@@ -9,6 +9,7 @@ from scipy.optimize import minimize_scalar
 from sklearn.linear_model import Ridge as SklearnRidge
 
 from formulareg import FormulaRegError, Ridge, fit
+from formulareg.estimators.least_squares import ridge_cv
 
 FORMULA = "y ~ g + x + z + I(x + z)"
 
@@ -166,6 +167,23 @@ def test_folds_keep_clusters_whole(width, cluster, whole, folds):
     assert_allclose(result.path.cv_error.min(), error, rtol=1e-6)
     summary = " ".join(str(result.summary()).split())
     assert f"{folds}-fold" in summary and f"cross-validated MSE {error:#.4g}" in summary
+
+
+@pytest.mark.filterwarnings("ignore:in_. is far outside its range")
+@pytest.mark.parametrize("one_fold_a_pass", [False, True])
+def test_folds_of_nearly_equal_columns_with_a_level_for_each_cluster(one_fold_a_pass, monkeypatch):
+    if one_fold_a_pass:
+        monkeypatch.setattr(ridge_cv, "MAX_DENSE_VALUES", 1)
+    a, gap, noise = np.random.default_rng(0).normal(size=(3, 60))
+    data = pd.DataFrame({"y": a + noise, "a": a, "b": a + 1e-8 * gap, "site": np.arange(60) % 6})
+    data = data.join(pd.get_dummies(data.site, prefix="in", dtype=float, drop_first=True))
+    formula = "y ~ a + b + in_1 + in_2 + in_3 + in_4 + in_5"
+    result = fit(formula, data, ridge="cv", cluster="site")
+    misses = [
+        data.y[own] - fit(formula, data[~own], ridge=result.ridge).predict(data[own])
+        for own in (data.site == site for site in range(6))
+    ]
+    assert_allclose(result.path.cv_error.min(), np.mean(pd.concat(misses) ** 2), rtol=1e-6)
 
 
 def test_clustered_folds_are_the_same_in_chunks_and_reach_the_report(tmp_path):

@@ -25,7 +25,8 @@ from formulareg.numerics.ridge import Spectrum, spectrum
 _LOG_STEP, _NEIGHBOURS = 0.5, 8
 _MOST_STRENGTHS = 400
 _MARGIN = 1e4
-# Keeps the system solvable at the least strengths, when one fold holds all of a rare level.
+# Keeps the system solvable at the least strengths, when one fold holds all of a rare level. It
+# shrinks towards zero, since the whole fit has seen the fold's outcomes.
 _FOLD_FLOOR = 1e-12
 _CLUSTER_FOLDS = 10
 # One decomposition serves strengths that span this ratio, and keeps eight digits at its ends.
@@ -140,12 +141,14 @@ def _k_fold(
     at_once = max(MAX_DENSE_VALUES // 16 // (len(directions.target) + 1) ** 2, 1)
     for first in range(0, count, at_once):
         folds = range(count)[first : first + at_once]
-        for gram in data.scan(partial(_fold_grams, directions, folds, deal), np.add):
-            total += _held_out_errors(directions, strengths, gram)
+        grams = data.scan(partial(_fold_grams, directions, folds, deal), np.add)
+        whole = grams.sum(axis=0)  # the identity, but for rounding, which a small λ would feel
+        for gram in grams[:-1]:
+            total += _held_out_errors(directions, strengths, gram, whole - gram)
     return total, count
 
 
-def _held_out_errors(directions: Spectrum, strengths: Floats, gram: Floats) -> Floats:
+def _held_out_errors(directions: Spectrum, strengths: Floats, gram: Floats, rest: Floats) -> Floats:
     """One fold's, from directions in which the other rows and the penalty are both diagonal."""
     held, pull, squares = gram[:-1, :-1], gram[-1, :-1], gram[-1, -1]
     errors, bands = [], math.ceil(math.log(strengths[-1] / strengths[0]) / math.log(_BAND))
@@ -153,8 +156,9 @@ def _held_out_errors(directions: Spectrum, strengths: Floats, gram: Floats) -> F
     for band in filter(len, np.split(strengths, np.searchsorted(strengths, edges[1:-1]))):
         middle = math.sqrt(band[0]) * math.sqrt(band[-1])
         penalty, ratios = middle / directions.squares, band / middle
-        shares, turn = eigh(np.diag(penalty), np.diag(1 + _FOLD_FLOOR + penalty) - held)
-        pulls = (pull @ turn)[:, None] + np.outer((penalty * directions.target) @ turn, ratios)
+        shares, turn = eigh(np.diag(penalty), np.diag(_FOLD_FLOOR + penalty) + rest[:-1, :-1])
+        pulls = np.outer((penalty * directions.target) @ turn, ratios)
+        pulls += ((_FOLD_FLOOR * directions.target - rest[-1, :-1]) @ turn)[:, None]
         moves = turn @ (pulls / (1 + np.outer(shares, ratios - 1)))
         errors.append(squares + 2 * pull @ moves + np.sum(moves * (held @ moves), axis=0))
     return np.concatenate(errors)
@@ -163,12 +167,13 @@ def _held_out_errors(directions: Spectrum, strengths: Floats, gram: Floats) -> F
 def _fold_grams(
     directions: Spectrum, folds: range, deal: Dealer, matrix: Matrix, sample: Sample
 ) -> Floats:
-    """For each of these folds, the cross-products of its whitened rows and their residuals."""
-    own, size = deal(sample), len(directions.target) + 1
-    grams = np.zeros((len(folds), size, size))
+    """The cross-products of whitened rows and residuals: for each of the folds, then the rest."""
+    own, size = deal(sample) - folds.start, len(directions.target) + 1
+    own[(own < 0) | (own > len(folds))] = len(folds)
+    grams = np.zeros((len(folds) + 1, size, size))
     for span, block in matrix.blocks():
         rows = np.column_stack(_whitened(directions, matrix, span, block))
-        for gram, fold in zip(grams, folds):
+        for fold, gram in enumerate(grams):
             held = rows[own[span] == fold]
             gram += held.T @ held
     return grams
