@@ -22,14 +22,17 @@ def outcome_means(asked: Predictor, new: Any) -> Any:
     is_log, columns = outcome.scale == "log", recipe.response.program.columns
     # The outcome of log(cost / days) is that ratio, but that of log(y + 1) is not y + 1.
     is_undone = outcome.name in columns or (len(columns) > 1 if is_log else bool(recipe.form))
-    if asked.time is None and not is_undone:
+    if not is_undone and (is_log or asked.time is None):
         raise NotAvailableError(
             f'scale="outcome" undoes log(y), log2(y) and log10(y), and not {recipe.response.name}. '
             'For an outcome with zeros, use family="poisson".',
             options=["scale", "family"],
         )
-    if not is_log or asked.time is not None:
+    if not is_log:
         return asked.all(new)
+    if asked.time is not None:  # it is in the outcome's units too
+        time = math.log(asked.time, outcome.base) if asked.time > 0 else -math.inf
+        return replace(asked, time=time).all(new)
     if fit.imputations:
         means = [outcome_means(replace(asked, fit=own), new) for own in fit.imputations]
         return sum(means) / len(means)

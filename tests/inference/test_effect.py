@@ -292,6 +292,15 @@ def test_the_mean_on_the_outcomes_scale(tmp_path):
             fit(formula, DATA, **options).predict(DATA, scale="outcome")
 
 
+@pytest.mark.parametrize("log", ["log", "log10"])
+def test_a_time_is_on_the_outcomes_scale_too(log):
+    result = fit(f"{log}(amount) ~ x", DATA, variance="~ h", reml=False)
+    expected = fit("amount ~ x", DATA, family="lognormal", variance="~ h").predict(DATA, time=3)
+    assert_allclose(result.predict(DATA, time=3, scale="outcome"), expected, rtol=1e-6)
+    with pytest.raises(FormulaRegError, match="one number that the outcome can take"):
+        result.predict(DATA, time=-3, scale="outcome")
+
+
 def test_effect_plots_take_by():
     result = fit("y ~ x * z + g", DATA)
     for by, count in [("g", 3), ({"z": [2.5, 1.5]}, 2), ({"g": ["c", "a"]}, 2)]:
