@@ -19,7 +19,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kinds_of_fit import MIXED_MODELS, MODELS, Model, varied
 
-from formulareg import File, FormulaRegError, FormulaRegWarning, NeweyWest, Ridge, fit, progress
+from formulareg import (
+    File,
+    FormulaRegError,
+    FormulaRegWarning,
+    NeweyWest,
+    Ridge,
+    fit,
+    fit_many,
+    progress,
+)
 from formulareg.data.files import arrow, blocks, reader
 from formulareg.design import preview
 from formulareg.formula import quantiles
@@ -379,6 +388,15 @@ def test_a_large_file_is_read_whole_if_the_model_needs_that(tmp_path, monkeypatc
     assert_close(result.resid, whole.resid)
     with pytest.raises(FormulaRegError, match="needs all the rows"):
         model.fit(terms, File(path, stream=True))
+
+
+def test_a_large_file_is_read_whole_for_many_outcomes(df, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "LARGE_BYTES", 100)
+    df.to_parquet(path := tmp_path / "large.parquet")
+    found, expected = (fit_many("~ g", data, outcomes=["y", "x"]) for data in (path, df))
+    assert_close(found.params, expected.params)
+    with pytest.raises(FormulaRegError, match="outcomes= needs all the rows"):
+        fit_many("~ g", File(path, stream=True), outcomes=["y", "x"])
 
 
 def test_a_later_column_may_take_a_file_past_the_size_for_streaming(df, tmp_path, monkeypatch):

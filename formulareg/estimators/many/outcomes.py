@@ -12,7 +12,7 @@ import pandas as pd
 from formulareg.arrays import Floats, Ints
 from formulareg.data.columns import Column, numeric
 from formulareg.data.frames import Chunk
-from formulareg.data.sources import Chunks, Source, in_chunks
+from formulareg.data.sources import Chunks, Source
 from formulareg.design.learning import learn
 from formulareg.design.sample import Sample, one_number
 from formulareg.errors import FormulaRegError, listing
@@ -52,8 +52,8 @@ class ByOutcome:
         if DOT in Masked(self._right, {}).text:
             taken = {*names, *beside}
             inputs += [name for name in source.names if name not in taken]
-        if (whole := source.select([*dict.fromkeys([*inputs, *beside, *names])]).whole) is None:
-            raise in_chunks("outcomes=", "outcomes")
+        chunks = source.select([*dict.fromkeys([*inputs, *beside, *names])])
+        whole = chunks.held("outcomes=", "outcomes")
         self._whole, self._inputs, self._options = whole, [*inputs, *beside], options
         timing = Roles(time=roles.time, panel=roles.panel)
         self._response = make_recipe(f"{self._left} ~ 1", [_OUTCOME, *self._inputs], timing, scope)
