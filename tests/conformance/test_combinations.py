@@ -134,6 +134,7 @@ def check_consistency(values):
 @pytest.fixture(autouse=True)
 def few_clusters_may_warn():
     warnings.filterwarnings("ignore", "Two-way clustering", FormulaRegWarning)
+    warnings.filterwarnings("ignore", "loo_mse leaves out single rows", FormulaRegWarning)
 
 
 @pytest.mark.parametrize("part", range(7))
