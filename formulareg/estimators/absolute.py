@@ -5,6 +5,7 @@ A row's loss is |r| + tilt·r, with a tilt of 2q − 1. That is twice the pinbal
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -27,6 +28,7 @@ from formulareg.estimators.least_squares.solution import (
 from formulareg.estimators.options import Options
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.ridge import spectrum
+from formulareg.threads import share
 
 _NEAR_ROWS, _FEW_VALUES, _TIED_ROWS = 2.0, 3, 0.75
 _FEWEST_CROSSED = 0.5  # rows, under which a side of the sign test shows nothing
@@ -165,7 +167,8 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         directions = directions[directions.any(axis=1)]
         directions /= row_norms(directions)[:, None]
         axes = matrix.dense(_LABEL, solution.root @ directions.T).T
-        lengths = np.array([_stretch(axis, residuals, weights, counts, spread) for axis in axes])
+        stretch = partial(_stretch, residuals, weights, counts, spread)
+        lengths = np.concatenate(share(lambda some: [*map(stretch, some)], [*axes], axes.size))
         rows["stretches"] = (directions * lengths[:, None])[lengths > 1]
     method = describe(data, options, found.unique)
     scale, llf = scale_and_llf(data, total)
@@ -211,7 +214,7 @@ def _densities(residuals: Floats, counts: Floats, quantile: float) -> Floats:
 
 
 def _stretch(
-    axis: Floats, residuals: Floats, weights: Floats, counts: Floats, spread: float
+    residuals: Floats, weights: Floats, counts: Floats, spread: float, axis: Floats
 ) -> float:
     """How much wider than the kernel says an interval must be, along one whitened direction.
 
@@ -222,13 +225,13 @@ def _stretch(
     pulls = weights * np.abs(axis)
     shares = pulls * (each := pulls / counts)
     critical = 2 * spread * math.sqrt(total := shares.sum())
-    typical = shares @ each / total  # the pull of a row that matters
+    typical = np.dot(shares, each) / total  # the pull of a row that matters
     crossings, stretch = residuals / axis, 1.0
     near = np.flatnonzero(np.abs(crossings) < _FLAT * critical)
     passed = pulls[near] @ (crossings[near] == 0)
     for side, is_ahead in ((1, crossings > 0), (-1, crossings < 0)):
         # Past the last rows that matter the sign test has no limit, so it goes only half way.
-        reach = min(critical, passed + shares @ is_ahead / typical)
+        reach = min(critical, passed + np.dot(shares, is_ahead) / typical)
         needed, soon = (reach - passed) / 2, is_ahead[near] & (abs(crossings[near]) < _FLAT * reach)
         if needed > _FEWEST_CROSSED * typical and pulls[near] @ soon < needed:
             ahead = side * crossings
@@ -249,8 +252,8 @@ def _is_coarse(
     reach = spread * math.sqrt(counts.sum() * rank / 2)
     if counts[residuals == 0].sum() - rank > max(_TIED_ROWS * reach, 2):
         return True
-    share = min((rank + _NEAR_ROWS * reach) / counts.sum(), 1.0)
+    near = min((rank + _NEAR_ROWS * reach) / counts.sum(), 1.0)
     sizes = np.abs(residuals)
-    is_near = sizes <= _quantiles(sizes, counts, [share])[0]
+    is_near = sizes <= _quantiles(sizes, counts, [near])[0]
     values = len(np.unique(outcomes[is_near]))
     return values <= _FEW_VALUES and counts[is_near].sum() > 2 * values

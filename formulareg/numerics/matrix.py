@@ -104,7 +104,7 @@ class Matrix:
         out = np.empty((self.rows.count, width + spare), order="F")
 
         def store(span: slice, block: Any) -> None:
-            out[span, :width] = block if right is None else block @ right
+            out[span, :width] = block if right is None else (right.T @ block.T).T
 
         self.sum_blocks(store, sparse=right is not None)
         return out

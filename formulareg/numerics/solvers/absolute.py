@@ -87,10 +87,10 @@ def _standardise(
     penalty_rows: Floats | None,
 ) -> tuple[AbsoluteProblem, Floats]:
     """Fold the weights into the rows, and scale the columns by powers of 2, which is exact."""
-    design, response = np.array(design, dtype=float, order="F"), np.asarray(response, dtype=float)
+    design, response = np.asarray(design, dtype=float), np.asarray(response, dtype=float)
     norms = row_norms(design.T) / math.sqrt(len(design))
     scales = power_of_two(norms)
-    design /= scales
+    design = np.divide(design, scales, order="F")
     if weights is not None:
         design *= weights[:, None]
         response = response * weights
@@ -153,7 +153,8 @@ def _solve(problem: AbsoluteProblem, rng: np.random.Generator) -> _Run:
 
 def _root_leverages(problem: AbsoluteProblem) -> Floats:
     """The root of each row's leverage, which is proportional to its fitted value's error."""
-    return row_norms(problem.design @ dtrtri(cholesky(problem.design.T @ problem.design))[0])
+    columns = problem.design.T
+    return row_norms((dtrtri(cholesky(columns @ columns.T))[0].T @ columns).T)
 
 
 def _solve_directly(problem: AbsoluteProblem) -> _Run:
