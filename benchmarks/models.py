@@ -225,7 +225,6 @@ def commands(folder: Path) -> Iterator[Workload]:
                 for option, value in case.options.items()
                 for word in (f"--{option}", *(value if isinstance(value, tuple) else [value]))
             ]
-            flags += ["--no-stream"] * bool({"repeated", "quantile"} & set(case.options))
             yield Workload(
                 f"New process: {case.name}, {rows:,} rows",
                 lambda seed, rows=rows: _csv(rows, folder),

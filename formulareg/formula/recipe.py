@@ -48,6 +48,12 @@ class Roles:
         """Whether the weights are counts of identical rows."""
         return self.weighting == "frequency"
 
+    @property
+    def free_visits(self) -> str | None:
+        """The column of visits, if each has its own variance and each pair its own correlation."""
+        own = self.repeated
+        return own.time if own and own.structure == "unstructured" else None
+
     @cached_property
     def groups(self) -> tuple[str, ...]:
         """The columns that say which rows belong together in the likelihood."""

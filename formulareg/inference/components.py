@@ -81,13 +81,13 @@ class Component:
 
 def components(mixed: Mixed, data: ModelData) -> list[Component]:
     found = [own for grouping in mixed.groupings for own in _of_grouping(grouping)]
-    repeated, visits = data.roles.repeated, mixed.visits
-    if repeated and visits and repeated.structure == "unstructured":
-        names = [f"{repeated.time} {label}" for label in visits.labels.tolist()]
+    time, visits = data.roles.free_visits, mixed.visits
+    if visits and time:
+        names = [f"{time} {label}" for label in visits.labels.tolist()]
         found += _of_matrix(visits.covariance, names, np.ones((len(names),) * 2, dtype=bool))
     elif mixed.log_variance is None:
         found.append(Component("sigma", "sd", mixed.sigma2))
-    if repeated and visits and repeated.structure != "unstructured":
+    if visits and not time:
         found.append(Component("rho", "cor", _correlation(visits.covariance, 0, 1)))
     if (logs := mixed.log_variance) is not None:
         part = data.parts[VARIANCE]

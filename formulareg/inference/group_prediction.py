@@ -41,9 +41,9 @@ class GroupPrediction:
         found: dict[str, np.ndarray] = {}
         for own in () if self.population else self.mixed.groupings:
             found |= dict(zip(own.terms[0].columns, own.labels))
-        repeated, visits = self.fit.data.roles.repeated, self.mixed.visits
-        if self.is_outcome and repeated and visits and repeated.structure == "unstructured":
-            found[repeated.time] = visits.labels
+        time, visits = self.fit.data.roles.free_visits, self.mixed.visits
+        if self.is_outcome and time and visits:
+            found[time] = visits.labels
         return found
 
     def require_known_groups(self) -> None:
@@ -100,9 +100,8 @@ def residual_variances(fit: Estimate, mixed: Mixed, sample: Sample) -> Uncertain
         matrix = design_matrix(part.spec, own, part.raw_shift)
         values = np.exp(linear_predictor(Line(logs.value), matrix, own))
         growth = matrix.dense("variance=", logs.slopes.T).T
-    repeated, visits = fit.data.roles.repeated, mixed.visits
-    if repeated and visits and repeated.structure == "unstructured":
-        at = place_rows(repeated.time, sample, visits.labels)
+    if (time := fit.data.roles.free_visits) and (visits := mixed.visits):
+        at = place_rows(time, sample, visits.labels)
         spreads = visits.covariance[at, at]
         values = values * spreads.value / typical.value
         growth = growth + spreads.slopes / spreads.value - typical.slopes[:, None] / typical.value

@@ -78,13 +78,13 @@ def variances_at_zero(small: Estimate, large: Estimate, order: Ints) -> int | No
 
 def is_variance_by_visit(small: Estimate, large: Estimate, order: Ints) -> bool:
     """Whether the larger fit's free variance at each visit can give the smaller's `variance`."""
-    part, repeated = small.data.parts.get(VARIANCE), large.data.roles.repeated
-    if part is None or repeated is None or repeated.structure != "unstructured":
+    part, time = small.data.parts.get(VARIANCE), large.data.roles.free_visits
+    if part is None or time is None:
         return False
     matrix, sample = part.whole()
     member = matrix.times(part.qr.root @ np.random.default_rng(0).normal(size=len(part.qr.target)))
     columns = np.array([member, offset_of(sample)])[:, order]
-    return _is_constant_within(_codes(large, [repeated.time]), columns)
+    return _is_constant_within(_codes(large, [time]), columns)
 
 
 def _has_visits_of(small: Estimate, large: Estimate, order: Ints) -> bool:
@@ -114,7 +114,7 @@ def _is_in_residuals(
         or not _is_same_partition(codes, _codes(large, [repeated.unit]))
     ):
         return False
-    is_free = repeated.structure == "unstructured"
+    is_free = large.data.roles.free_visits is not None
     return _is_constant_within(_codes(large, [repeated.time]) * is_free, columns)
 
 

@@ -168,15 +168,13 @@ def other_table(fit: Estimate, alpha: float = 0.05) -> list[Table]:
     header = ["", "Estimate", "Std. error", *_limits(alpha) * (not fit.is_penalised)]
     table = other_parameters.table(fit, alpha).iloc[:, : len(header) - 1]
     rows = [[name, *map(significant, values)] for name, *values in table.itertuples()]
-    repeated, visits = fit.data.roles.repeated, fit.mixed and fit.mixed.visits
-    if not (
-        repeated and visits and repeated.structure == "unstructured" and len(visits.labels) > 2
-    ):
+    time, visits = fit.data.roles.free_visits, fit.mixed and fit.mixed.visits
+    if not (time and visits and len(visits.labels) > 2):
         return [Table(header, rows)]
     from formulareg.inference.variation import visit_correlations
 
     labels, values = visits.labels.tolist(), visit_correlations(fit).to_numpy()
-    names = [f"{repeated.time} {own}" for own in labels]
+    names = [f"{time} {own}" for own in labels]
     pairs = {f"cor({first}, {second})" for first, second in combinations(names, 2)}
     triangle = [
         [name, *(decimals(own, 3) if j < i else "" for j, own in enumerate(values[i, :-1]))]

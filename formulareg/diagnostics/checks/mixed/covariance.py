@@ -84,7 +84,7 @@ def _slope(scorer: Scorer, level: Level, own: Regressor, label: Label) -> _Suspe
 def independence_within(residuals: MixedResiduals, label: Label) -> Check:
     """Within the units, or the smallest groups."""
     repeated, level = residuals.fit.data.roles.repeated, residuals.rows.levels[0]
-    if repeated is not None and repeated.structure == "unstructured":
+    if residuals.fit.data.roles.free_visits:
         return not_checked(
             "An unstructured covariance fits every pair of visits, which leaves no pattern to test."
         )
