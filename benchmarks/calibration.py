@@ -163,6 +163,17 @@ def rows(count, treated=None, noise="normal", spread=1.0):
     return draw
 
 
+def crowded(count, noise, others=5):
+    """Independent rows with further predictors, z0 and so on, that have no effect either."""
+
+    def draw(random):
+        names = ["x", *(f"z{place}" for place in range(others))]
+        columns = dict(zip(names, random.normal(size=(len(names), count))))
+        return columns | {"y": NOISE[noise](random, count)}
+
+    return draw
+
+
 def beyond(name, quantile, draw, spread=None, **more):
     """Noise that is scaled by `spread` must have its quantile at zero, so that x has no effect."""
 
@@ -333,6 +344,13 @@ def counts(mean, extra=0.0, zeros=0.0):
 def litters(random, eta):
     yes = random.binomial(20, special.expit(eta + random.normal(size=len(eta))))
     return {"yes": yes, "no": 20 - yes}
+
+
+def many_risks(random):
+    """Forty predictors, of which a third matter, for about 100 events."""
+    data = crowded(200, "normal", 39)(random)
+    eta = 0.4 * sum(data[f"z{place}"] for place in range(13))
+    return data | yes_or_no(0.5)(random, eta)
 
 
 def costs(random, eta):
@@ -547,6 +565,18 @@ DESIGNS = {
             "Student, 4 treated of 100, heavy tails", rows(100, 4, "heavy"), "student", "y ~ x"
         ),
         by_family("Student, 200 rows, x skewed", rows(200, noise="heavy"), "student", "y ~ x"),
+        by_family(
+            "Student, 40 rows, 6 predictors, heavy tails", crowded(40, "heavy"), "student", WIDE
+        ),
+        by_family(
+            "Student, 40 rows, 6 predictors, bell curve", crowded(40, "normal"), "student", WIDE
+        ),
+        by_family(
+            "Student, 100 rows, 15 predictors, heavy tails",
+            crowded(100, "heavy", 14),
+            "student",
+            "y ~ .",
+        ),
     ],
     "Mixed models and `variance=`": [
         *mixed("6 even groups", clusters([10] * 6, 3), "y ~ x + (1 | g)"),
@@ -669,6 +699,7 @@ DESIGNS = {
             "binomial",
             WIDE,
         ),
+        by_family("Logistic, 200 rows, 41 coefficients", many_risks, "binomial", "y ~ .", True),
         by_family(
             "Logistic, 5% events, 60 treated of 600",
             outcome(rows(600, 60), yes_or_no(0.05)),

@@ -36,6 +36,7 @@ class Family:
     needs_robust_errors: bool = False
     # Whether the maximum is the least-squares fit of the working response.
     has_closed_form: bool = False
+    is_log_concave: bool = True  # in eta. If not, the likelihood can have several peaks.
     is_normal: bool = False  # whether the outcome, before any censoring, has a bell curve
     ratio: str = ""  # what the exponential of a coefficient is, such as "odds ratio"
     has_proportional_hazards: bool = False
@@ -103,6 +104,10 @@ class Family:
     def information(self, tally: Mapping[str, float], rows: float) -> float:
         """How many rows' worth these are, for the small-sample degrees of freedom."""
         return rows
+
+    def overfit(self, **parameters: float) -> float:
+        """How much each coefficient shrinks the fitted σ, as a multiple of least squares'."""
+        return 1.0
 
     def scarcest(self, tally: Mapping[str, float], rows: float) -> tuple[float, str]:
         """How many there are of what carries the information, such as events, and its name."""
@@ -239,9 +244,13 @@ class Wrapper(Family):
         self.family, self.name, self.parameters = family, family.name, family.parameters
         self.link, self.ratio, self.is_discrete = family.link, family.ratio, family.is_discrete
         self.needs_robust_errors = family.needs_robust_errors
+        self.is_log_concave = family.is_log_concave
 
     def quantile(self, share: Any, eta: Floats, **parameters: Any) -> Floats:
         return self.family.quantile(share, eta, **parameters)
+
+    def overfit(self, **parameters: float) -> float:
+        return self.family.overfit(**parameters)
 
     def logcdf(self, y: Floats, eta: Floats, **parameters: Any) -> Floats:
         return self.family.logcdf(y, eta, **parameters)

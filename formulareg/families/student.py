@@ -23,6 +23,7 @@ class Student(LocationScale):
     df: float | None = None
 
     name, regression = "student", "linear regression with Student's t errors"
+    is_log_concave = False
 
     def __post_init__(self) -> None:
         if self.df is not None:
@@ -81,6 +82,13 @@ class Student(LocationScale):
     def starts(self, residuals: Floats) -> Sequence[Mapping[str, float]]:
         (start,) = super().starts(residuals)
         return [start if self.df else {"sigma": 0.8 * start["sigma"], "df": 5.0}]
+
+    def overfit(self, **parameters: float) -> float:
+        """Heavy tails let the fit pass through some rows and give up the rest.
+
+        To first order this is 1 + 3 / df. Simulated tests keep their level with a little more.
+        """
+        return 1 + 4 / (self.df or parameters["df"])
 
     def contains(self, other: Family) -> Literal["same", "inside", "boundary"] | None:
         if self.df is None and other != self:

@@ -17,6 +17,7 @@ from formulareg.estimate.tally import tally_outcomes
 from formulareg.estimate.words import Verification
 from formulareg.estimators.likelihood.account import describe, family_of, no_maximum
 from formulareg.estimators.likelihood.maximum import Maximum, NoMaximum, maximise
+from formulareg.estimators.likelihood.peaks import highest
 from formulareg.estimators.likelihood.rows import RowLikelihood
 from formulareg.estimators.likelihood.setting import Profile, Setting
 from formulareg.estimators.likelihood.start import Pilot, cold_start, least_squares, warmed
@@ -25,6 +26,7 @@ from formulareg.estimators.ridge import shrinkage, working_scales
 from formulareg.families import Family, is_built_in
 from formulareg.families.censored import Censored
 from formulareg.families.integrated import Integrated
+from formulareg.families.links import LINKS
 from formulareg.families.own import check_smooth
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.solvers.climb import NEAR, Curvature
@@ -54,7 +56,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         # The last step takes no pass, and with many rows the information hardly changes over it.
         newton = Newton(tolerance=min(max(1e-9 * data.rows, 1e-7), NEAR))
     try:
-        best = maximise(problem, start, newton)
+        best = highest(data, problem, pilot, maximise(problem, start, newton), newton)
         is_lost = best.unbounded[0].shape[1] == likelihood.spans[0].stop
         if is_lost or _is_sigma_zero(pilot, best.point):
             raise NoMaximum(best.trace, best.point)
@@ -73,12 +75,12 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         penalty, _, hessian = problem.penalty.at(best.point)
         shrunk = best.root[span].T @ hessian[span, span] @ best.root[span]
         llf, meat, rank = llf + penalty, np.eye(len(shrunk)) - shrunk, rank - shrunk.trace()
-    df = math.inf
+    df, parameters = math.inf, _parameters(setting, best)
     if family.parameters and options.se is None:
-        df = _small_sample_df(family.information(tally, data.nobs), rank)
+        shared = {p.name: LINKS[p.link].inverse(p.values[0]) for p in parameters if not p.spec}
+        df = _small_sample_df(family.information(tally, data.nobs), rank, family.overfit(**shared))
     kind = "classical" if math.isinf(df) else "information"
     errors = Covariance(kind, "from the observed information", 1.0, meat, df)
-    parameters = _parameters(setting, best)
     return Estimate(
         data,
         describe(setting, options, tally, best),
@@ -120,9 +122,9 @@ def _parameters(setting: Setting, best: Maximum) -> tuple[Parameter, ...]:
     return tuple(found)
 
 
-def _small_sample_df(rows: float, rank: float) -> float:
+def _small_sample_df(rows: float, rank: float, overfit: float) -> float:
     """Those on which a 95% interval from a maximum-likelihood σ equals least squares' exact one."""
-    return max(rows - rank, 1) / (1 + rank / (2 * _T_EXCESS))
+    return float(max(rows - rank, 1) / (1 + overfit * rank / (2 * _T_EXCESS)))
 
 
 def _scores(setting: Setting, best: Maximum) -> Scores:

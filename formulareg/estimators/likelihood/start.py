@@ -16,6 +16,7 @@ from formulareg.estimators.likelihood.rows import Block, LinearPredictor, RowLik
 from formulareg.families import is_built_in
 from formulareg.families.links import LINKS
 from formulareg.families.own import check_at_start, log_densities
+from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.passes import Blocks
 from formulareg.numerics.solvers.climb import Curvature
 from formulareg.numerics.solvers.newton import Newton
@@ -29,6 +30,7 @@ class Pilot(NamedTuple):
     """Enough of the rows to come near the maximum, or all of them."""
 
     likelihood: RowLikelihood
+    matrix: Matrix
     sample: Sample
     blocks: Blocks
     share: float
@@ -43,7 +45,7 @@ class Pilot(NamedTuple):
             picks = np.add.outer(starts, np.arange(_RUN_ROWS)).ravel()
             matrix, sample = matrix.take(picks), sample.take(picks)
         blocks = likelihood.blocks(matrix, sample).kept()
-        return cls(likelihood, sample, blocks, sample.count / data.rows)
+        return cls(likelihood, matrix, sample, blocks, sample.count / data.rows)
 
     @property
     def y(self) -> Floats:
@@ -54,16 +56,16 @@ class Pilot(NamedTuple):
         return self.y, *self.likelihood.arguments(point, self.blocks)
 
 
-def cold_start(data: ModelData, problem: Problem, pilot: Pilot) -> Floats:
-    """The likeliest of the family's guesses."""
+def cold_start(data: ModelData, problem: Problem, pilot: Pilot, trust: Any = 1.0) -> Floats:
+    """The likeliest of the family's guesses. `trust` is each row's say in them."""
     likelihood = problem.likelihood
     family, sample, guesses = likelihood.family, pilot.sample, []
     of_eta, *others = likelihood.predictors
     precisions = sample.weights_or_ones if likelihood.has_precisions else np.ones(1)
     for response in family.working_responses(y := pilot.y):
         if np.isfinite(response).all():
-            point, residuals = least_squares(data, problem, response, pilot)
-            for guess in family.starts(residuals * np.sqrt(precisions)):
+            point, residuals = least_squares(data, problem, response, pilot, trust)
+            for guess in family.starts(residuals * np.sqrt(precisions * trust)):
                 typical = {**guess}  # σ is for a row of weight 1, which need not be typical
                 if family.sigma:
                     typical[family.sigma] /= math.sqrt(precisions.mean())
@@ -112,13 +114,13 @@ def _ones(data: ModelData, own: LinearPredictor) -> Floats:
 
 
 def least_squares(
-    data: ModelData, problem: Problem, response: Floats, pilot: Pilot
+    data: ModelData, problem: Problem, response: Floats, pilot: Pilot, trust: Any = 1.0
 ) -> tuple[Floats, Floats]:
     """Eta's coordinates, and the residuals. A level that these rows lack gets the average."""
     sample, own = pilot.sample, problem.likelihood.predictors[0]
     if sample.offset is not None:
         response = response - sample.used(sample.offset)
-    weights = sample.weights_or_ones
+    weights = sample.weights_or_ones * trust
     level = data.has_constant * float(weights @ response / weights.sum())
     response = response - level
 
