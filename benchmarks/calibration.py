@@ -33,6 +33,10 @@ def joint(result):
     return result.anova().loc["arm", "p"], np.nan, np.nan
 
 
+def joint_ratio(result):
+    return result.anova(method="lr").loc["arm", "p"], np.nan, np.nan
+
+
 def all_slopes(result):
     return (
         result.test(", ".join(f"{name} = 0" for name in result.params.index[1:])).pvalue,
@@ -690,6 +694,21 @@ DESIGNS = {
             "student",
             "censored(y, right=1) ~ x",
         ),
+    ],
+    "Tests of 5 arms in 40 rows": [
+        Design(
+            f"{name}, {test}",
+            outcome(clusters([1] * 40, arms=5), make),
+            {"family": family},
+            {"se": "classical"},
+            f"{response} ~ arm + z0",
+            measure=measure,
+        )
+        for name, family, response, make in [
+            ("Weibull", "weibull", "Surv(y, seen)", times(EXTREME, 0.3)),
+            ("Student", "student", "y", lambda random, eta: {"y": eta + random.standard_t(3, 40)}),
+        ]
+        for test, measure in [("Wald's", joint), ("likelihood ratio", joint_ratio)]
     ],
     "Yes or no": [
         by_family("Logistic, 40 rows", outcome(rows(40, 20), yes_or_no(0.4)), "binomial"),

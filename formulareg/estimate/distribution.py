@@ -76,6 +76,11 @@ class Distribution:
                 found[place] = found[place] - per_log_variance(own.link) * np.log(sample.weights)
         return found
 
+    @property
+    def overfit(self) -> float:
+        shared = {p.name: LINKS[p.link].inverse(p.values[0]) for p in self.parameters if not p.spec}
+        return float(self.family.overfit(**shared))
+
     def named(self, linked: list[Any]) -> dict[str, Any]:
         """The same as the family's methods take them."""
         return {p.name: LINKS[p.link].inverse(value) for p, value in zip(self.parameters, linked)}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy import special
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.model_data import ModelData
@@ -69,6 +70,15 @@ class Coefficients:
         )
 
 
+def df_for_bias(residual_df: float, rank: float, count: int = 1) -> float:
+    """Those on which a 5% test from a maximum-likelihood σ equals least squares' exact one.
+
+    To first order, `count` constraints' critical F on ν df is 1 + excess / ν times the χ² test's.
+    """
+    excess = (special.chdtri(count, 0.05) - count + 2) / 2
+    return float(residual_df / (1 + rank / excess))
+
+
 class OwnDf(Protocol):
     """Degrees of freedom that differ from one combination of coefficients to another."""
 
@@ -98,6 +108,13 @@ class Covariance:
     may_lack_df: bool = False  # whether a combination's df can be NaN, which leaves it no error
     df_name: str = "Satterthwaite's"  # of those in `satterthwaite`
     identification: Identification | None = None  # by instruments, as these errors judge it
+
+    def df_for(self, count: int) -> float:
+        """`df` for several constraints. Those that make up for a biased σ are then more."""
+        if self.kind != "information" or count < 2:
+            return self.df
+        # The gain is least if the fit has no coefficients but those that are tested.
+        return self.df * df_for_bias(1, count, count) / df_for_bias(1, count)
 
     @property
     def is_weak(self) -> bool:

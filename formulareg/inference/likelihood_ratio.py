@@ -46,6 +46,9 @@ def test(fit: Estimate, statistic: float, count: int, directions: Floats) -> wal
     likelihood's own, and has the df of Wald's test. That is Rao and Scott's correction.
     """
     errors = fit.covariance
+    if small := _as_least_squares(fit):
+        rows, df = small
+        return wald.Wald.of(df * float(special.expm1(statistic / rows)), count, df)
     if not errors.is_robust or errors.meat is None:
         return wald.Wald.of(statistic, count, math.inf)
     if not len(directions):
@@ -55,6 +58,18 @@ def test(fit: Estimate, statistic: float, count: int, directions: Floats) -> wal
     excess = float(np.mean(linear.errors_of(errors, directions) ** 2))
     df = wald.test(errors, directions, np.zeros(len(directions))).df_denom
     return wald.Wald.of(statistic / excess, count, df)
+
+
+def _as_least_squares(fit: Estimate) -> tuple[float, float] | None:
+    """A fitted σ swells the ratio in a small sample, so the default errors use least squares' law.
+
+    There the ratio is rows·log(1 + count·F / df). These are the rows and df that stand in.
+    """
+    if fit.covariance.kind != "information" or (own := fit.distribution) is None:
+        return None
+    rows = own.family.information(own.tally, fit.data.nobs) / own.overfit
+    df = max(rows - fit.coefficient_count, 1.0)
+    return df + fit.coefficient_count, df
 
 
 def profile(
@@ -69,7 +84,10 @@ def profile(
         constraint = np.eye(1, len(fit.spec.names), place)
     unit = abs(estimate) / 20 if whitened is None else norm(whitened)
     critical = -float(special.ndtri(alpha / 2))
-    if errors.is_robust and errors.meat is not None:
+    if small := _as_least_squares(fit):
+        rows, df = small
+        critical = math.sqrt(rows * math.log1p(special.stdtrit(df, alpha / 2) ** 2 / df))
+    elif errors.is_robust and errors.meat is not None:
         row = np.ones((1, len(errors.meat))) if whitened is None else whitened[None]
         excess = linear.errors_of(errors, row)[0] / norm(row[0])
         critical = float(excess * linear.critical_t(linear.df_of(errors, row), alpha)[0])

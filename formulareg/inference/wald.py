@@ -70,7 +70,7 @@ def standardised(
 
 def test(covariance: Covariance, directions: Floats | None, distances: Floats) -> Wald:
     """NaN if the covariance cannot support the test, as with fewer clusters than constraints."""
-    count, df = len(distances), covariance.df
+    df = covariance.df_for(count := len(distances))
     if not covariance.scale > 0:
         return Wald.of(math.nan, count, df)
     if covariance.is_weak and count:
@@ -103,8 +103,9 @@ def _with_weak_instruments(
 
 def joint(covariance: Covariance, axes: Floats, distances: Floats) -> tuple[float, float]:
     """For orthonormal rows: a factor for their F statistic, and its denominator's df."""
-    found = [part.joint(axes, covariance.df, distances) for part in covariance.satterthwaite]
-    return found[int(np.argmin([df for _, df in found]))] if found else (1.0, covariance.df)
+    most = covariance.df_for(len(axes))
+    found = [part.joint(axes, most, distances) for part in covariance.satterthwaite]
+    return found[int(np.argmin([df for _, df in found]))] if found else (1.0, most)
 
 
 def if_whole(found: Wald, count: int) -> Wald:

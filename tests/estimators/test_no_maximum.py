@@ -176,9 +176,9 @@ def test_a_slow_tail_in_an_empty_level_leaves_the_other_limits(seed):
     data = varied(seed=seed)
     data["wild"] = data.wild.where(data.g != "c", -5)
     result, expected = (
-        quiet_fit("censored(wild, left=-1) ~ g + x", own, family="student").conf_int(
-            method="profile"
-        )
+        quiet_fit(
+            "censored(wild, left=-1) ~ g + x", own, family="student", se="classical"
+        ).conf_int(method="profile")
         for own in (data, data[data.g != "c"])
     )
     assert_allclose(result.drop("g[T.c]"), expected, rtol=1e-3)

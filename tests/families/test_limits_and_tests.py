@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from kinds_of_fit import varied
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
-from formulareg import FormulaRegWarning, fit
+from formulareg import FormulaRegWarning, compare, fit
 from formulareg.inference import variables
 
 
@@ -87,3 +88,16 @@ def test_risks_averaged_over_many_rows_match_the_delta_method(family):
         expected = peer.get_prediction(data.assign(g=level), which="mean", average=True)
         assert_allclose(found.loc[level, "estimate"], expected.predicted, 1e-6)
         assert_allclose(found.loc[level, "se"], expected.se, 1e-4)
+
+
+def test_with_nothing_censored_a_likelihood_ratio_is_least_squares_exact_test():
+    data = varied(25)
+    exact = smf.ols("score ~ g + x", data).fit()
+    small, large = (fit(f"censored(score, left=-1e6) ~ {own}", data) for own in ("x", "g + x"))
+    expected = exact.f_test("g[T.b] = 0, g[T.c] = 0").pvalue
+    assert_allclose(large.anova(method="lr").p["g"], expected, rtol=1e-6)
+    assert_allclose(compare(small, large).tests.lr_p, expected, rtol=1e-6)
+    assert_allclose(large.conf_int(method="profile"), exact.conf_int(), rtol=1e-5)
+    # Wald's F rests on the maximum-likelihood σ², which is 21/25 of the unbiased one.
+    critical = stats.f.isf(0.05, 2, large.anova().df_denom["g"]) * 21 / 25
+    assert 1 <= critical / stats.f.isf(0.05, 2, 21) < 1.1

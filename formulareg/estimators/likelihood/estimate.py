@@ -11,7 +11,7 @@ from formulareg.arrays import Floats
 from formulareg.design.model_data import ModelData
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE, Distribution, Parameter
-from formulareg.estimate.parameters import Coefficients, Covariance
+from formulareg.estimate.parameters import Coefficients, Covariance, df_for_bias
 from formulareg.estimate.scores import Scores
 from formulareg.estimate.tally import tally_outcomes
 from formulareg.estimate.words import Verification
@@ -26,14 +26,11 @@ from formulareg.estimators.ridge import shrinkage, working_scales
 from formulareg.families import Family, is_built_in
 from formulareg.families.censored import Censored
 from formulareg.families.integrated import Integrated
-from formulareg.families.links import LINKS
 from formulareg.families.own import check_smooth
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.solvers.climb import NEAR, Curvature
 from formulareg.numerics.solvers.newton import Newton
 
-# A t quantile at the 5% level is about 1 + 1.21 / df times the normal one.
-_T_EXCESS = 1.21
 _ZERO_SIGMA = 1e-13  # as a share of eta, where only rounding is left
 
 
@@ -75,10 +72,13 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         penalty, _, hessian = problem.penalty.at(best.point)
         shrunk = best.root[span].T @ hessian[span, span] @ best.root[span]
         llf, meat, rank = llf + penalty, np.eye(len(shrunk)) - shrunk, rank - shrunk.trace()
-    df, parameters = math.inf, _parameters(setting, best)
+    distribution = Distribution(
+        family, _parameters(setting, best), likelihood.has_precisions, tally
+    )
+    df = math.inf
     if family.parameters and options.se is None:
-        shared = {p.name: LINKS[p.link].inverse(p.values[0]) for p in parameters if not p.spec}
-        df = _small_sample_df(family.information(tally, data.nobs), rank, family.overfit(**shared))
+        left = max(family.information(tally, data.nobs) - rank, 1)
+        df = df_for_bias(left, rank * distribution.overfit)
     kind = "classical" if math.isinf(df) else "information"
     errors = Covariance(kind, "from the observed information", 1.0, meat, df)
     return Estimate(
@@ -90,7 +90,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         None if data.weighting == "sampling" or family.objection(tally) else llf,
         _verify(setting, best, pilot, newton),
         best.trace,
-        distribution=Distribution(family, parameters, likelihood.has_precisions, tally),
+        distribution=distribution,
         shrinkage=shrinkage(data, options, strength),
         likelihood=Profile(setting, best, cold),
         find_scores=partial(_scores, setting, best),
@@ -120,11 +120,6 @@ def _parameters(setting: Setting, best: Maximum) -> tuple[Parameter, ...]:
         design = own.spec, own.raw_shift
         found.append(Parameter(own.name, own.link, values, root, len(lost), is_lost, *design))
     return tuple(found)
-
-
-def _small_sample_df(rows: float, rank: float, overfit: float) -> float:
-    """Those on which a 95% interval from a maximum-likelihood σ equals least squares' exact one."""
-    return float(max(rows - rank, 1) / (1 + overfit * rank / (2 * _T_EXCESS)))
 
 
 def _scores(setting: Setting, best: Maximum) -> Scores:
