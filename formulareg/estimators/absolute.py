@@ -159,11 +159,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     if _is_coarse(sample.used(sample.y), residuals, counts, len(found.point), spread):
         rows["obstacle"] = _TIES.format(percentile(quantile))
     elif total and not strength:
-        # Each coefficient's own direction, but the middle of the rows in place of the intercept.
-        combinations = np.eye(len(solution.root))
-        if data.spec.recipe.intercept:
-            combinations[0] = data.sums.columns
-        directions = combinations @ solution.root
+        directions = _amid_the_rows(data) @ solution.root
         directions = directions[directions.any(axis=1)]
         directions /= row_norms(directions)[:, None]
         axes = matrix.dense(_LABEL, solution.root @ directions.T).T
@@ -211,6 +207,26 @@ def _densities(residuals: Floats, counts: Floats, quantile: float) -> Floats:
     width = special.ndtri(quantile + step) - special.ndtri(quantile - step)
     width *= min(deviation, (high - low) / 1.34 or deviation)
     return np.exp(-0.5 * (residuals / width) ** 2) / (width * math.sqrt(2 * math.pi))
+
+
+def _amid_the_rows(data: ModelData) -> Floats:
+    """Each coefficient as a combination that does not depend on where a number has its zero.
+
+    Beside arm:age, arm is the gap at age 0. It gives way to the gap in a model without arm:age.
+    """
+    combinations, terms = np.eye(len(data.spec.names)), data.spec.term_columns()
+    numbers = data.spec.recipe.factors.keys() - data.spec.levels.keys()
+    for term, own in terms.items():
+        wider = (other for other in terms if {*term} < {*other} and numbers & {*other} - {*term})
+        if dropped := [column for other in wider for column in terms[other]]:
+            kept = np.setdiff1d(range(len(combinations)), [*dropped, *data.qr.aliased])
+            basis, upper = np.linalg.qr(data.factor[:, kept])
+            shares = np.linalg.solve(upper, basis.T @ data.factor[:, dropped])
+            is_own = np.isin(kept, own)
+            combinations[kept[is_own][:, None], dropped] = shares[is_own]
+    if data.spec.recipe.intercept:
+        combinations[0] = data.sums.columns
+    return combinations
 
 
 def _stretch(

@@ -180,3 +180,19 @@ def test_groups_with_one_median_differ_by_exactly_zero(seed):
     frame = pd.DataFrame({"y": random.poisson(3, 900), "g": random.choice(list("abc"), 900)})
     assert frame.groupby("g").y.median().nunique() == 1
     assert fit("y ~ g", frame, quantile=0.5).params.tolist()[1:] == [0, 0]
+
+
+@pytest.mark.parametrize("formula", ["y ~ g * x", "y ~ g / x", "y ~ g * x * v"])
+def test_stretched_errors_do_not_depend_on_where_a_number_has_its_zero(formula):
+    gains = []
+    for seed in range(8):  # a small group with a wide spread, for which the kernel is too narrow
+        random, is_wide = np.random.default_rng(seed), np.arange(200) < 40
+        frame = pd.DataFrame(random.normal(size=(200, 3)), columns=["x", "v", "y"])
+        frame = frame.assign(g=np.where(is_wide, "b", "a"), y=frame.y * np.where(is_wide, 10, 1))
+        moved = frame.assign(x=frame.x + 60, v=frame.v - 7)
+        near, far = (fit(formula, own, quantile=0.5) for own in (frame, moved))
+        for name in "gx":
+            assert_allclose(far.effect(name), near.effect(name), rtol=1e-6)
+        plain = fit(formula, frame, quantile=0.5, se="HC0")
+        gains.append(near.effect("g").se.item() / plain.effect("g").se.item())
+    assert max(gains) > 1.5  # so some were stretched
