@@ -136,8 +136,13 @@ def _predict(fit: Estimate, held: Sample, outcome: Outcome, notes: list[str]) ->
             notes.append(f"This fit gives no mean of {outcome.name}, so its log was simply undone.")
     if own is None:
         return values, np.full(held.count, np.nan)
-    parameters = own.named(own.linked(held))
-    return values, own.family.logpdf(held.used(held.outcome), eta, **parameters)
+    y = held.used(held.outcome)
+    logs = own.family.logpdf(y, eta, **own.named(own.linked(held)))
+    if outcome.scale == "log":  # a density changes with the scale, and a range's chance does not
+        factor = np.log(outcome.base)
+        slopes = factor * own.family.observed(y) + np.log(factor)
+        logs = logs - np.where(own.family.is_lumped(y), 0.0, slopes)
+    return values, logs
 
 
 def _unscored(is_scored: Any, folds: Ints, failures: dict[int, FormulaRegError]) -> list[str]:

@@ -131,6 +131,20 @@ def test_censored_rows_are_scored_by_their_likelihood():
         _ = found.mse
 
 
+@pytest.mark.parametrize("log", ["log", "log10"])
+@pytest.mark.parametrize(
+    ("response", "options"),
+    [("Surv({}, seen)", {}), ("{}", {"variance": "~ x", "se": "HC1"})],
+)
+def test_the_likelihood_after_a_logarithm_is_that_of_the_outcome(log, response, options):
+    """A bell curve for log(time) is the lognormal model of time, so they score the same."""
+    logged, plain = (
+        fit(f"{response.format(y)} ~ x", varied(), family=family, **options).cross_validate(3)
+        for y, family in [(f"{log}(time)", "gaussian"), ("time", "lognormal")]
+    )
+    assert logged.errors["log_likelihood"] == pytest.approx(plain.errors["log_likelihood"])
+
+
 @pytest.mark.parametrize(
     ("random", "options", "groups", "whole"),
     [
