@@ -14,6 +14,12 @@ def endogenous_terms(recipe: Recipe, instruments: Recipe, left: str) -> Terms:
 
     So x covers x:g, log(x) and diff(x), but not lag(x). And I(x / n) leaves log(n) exogenous.
     """
+    if instruments.offsets:
+        raise FormulaRegError(
+            "instruments= has an offset. Move it to the formula, or leave out offset() to make it "
+            "an instrument.",
+            options=["instruments"],
+        )
     syntax = parse(f"_ ~ {left}", recipe.columns)
     binder = ShiftBinder(left, syntax.columns, recipe.columns, {}, recipe.roles.panel)
     factors = {term: [recipe.factors[name] for name in term] for term in recipe.terms}

@@ -294,6 +294,7 @@ def test_subgroups_sensitivity_and_pooling():
         ("y ~ x", {"instruments": "w ~ z"}, "'w' on its left, which is not a predictor"),
         ("y ~ x + w", {"instruments": "x, w ~ z + q"}, r"Join several with \+"),
         ("y ~ x + offset(w)", {"instruments": "x + w ~ z + q"}, "'w' on its left"),
+        ("y ~ x", {"instruments": "x ~ z + offset(w)"}, "instruments= has an offset"),
         ("y ~ 0 + g", {"instruments": "g ~ z + q + w"}, "Keep the intercept"),
         ("y ~ x", {"instruments": "x ~ z + I(y * q)"}, "made from 'y'"),
         ("y ~ x", {"instruments": "x ~ I(x**2)"}, "made from 'x'"),
