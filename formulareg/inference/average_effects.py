@@ -268,4 +268,6 @@ def _check_known(means: Means, index: pd.Index, is_lost: Mask, scale: Link, show
         cause = "an empty cell, or a variable that the others determine (see `aliased`)"
         if fit.coefficients.unbounded.size:
             cause = "a coefficient with no finite estimate (see the summary)"
+        elif any(np.isinf(own.levels().values).any() for own in means.parts):
+            cause = "a mean that is infinite. Compare medians, with quantile=0.5"
         warn(f"the effect {listing(index[is_lost])} is NaN, since it rests on {cause}.")

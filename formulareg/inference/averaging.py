@@ -65,7 +65,8 @@ def over_rows(fit: Estimate, wanted: Averaging, purpose: str) -> LinearMeans | L
     if wanted.quantity is None:
         return LinearMeans(fit, means)
     link, (values, lost, finite) = wanted.quantity.link, means[:, :3].T
-    values = link.forward(values)
+    # NaN is kept for a group with no rows. Infinite means give it too, when they are subtracted.
+    values = link.forward(np.where(np.isnan(values) & ~np.isnan(finite), np.inf, values))
     whitened = means[:, 3:] / link.slope(values)[:, None]
     # A row whose estimate is unbounded counts at its limit, if it has one and is not alone.
     is_known = (lost == 0) & (finite > 0) & np.isfinite(values)

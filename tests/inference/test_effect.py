@@ -307,3 +307,15 @@ def test_effect_plots_take_by():
         assert len(result.plot("effects", variable="x", by=by).axes[0].get_legend().texts) == count
     with pytest.raises(FormulaRegError, match="another variable"):
         result.plot("effects", variable="x", by="x")
+
+
+def test_a_group_whose_mean_is_infinite_keeps_its_row():
+    """A log-logistic outcome has no finite mean once σ reaches 1."""
+    random, is_wild = np.random.default_rng(0), np.arange(400) < 200
+    frame = pd.DataFrame({"x": random.normal(size=400), "g": np.where(is_wild, "wild", "tame")})
+    frame["y"] = np.exp(frame.x + random.logistic(size=400) * np.where(is_wild, 2, 0.3))
+    result = fit("y ~ x + g", frame, family="loglogistic", variance="~ g")
+    with pytest.warns(FormulaRegWarning, match="a mean that is infinite"):
+        found = result.effect("x", by="g").estimate.droplevel("effect")
+    expected = result.params["x"] * result.predict(frame[~is_wild]).mean()
+    assert found.to_dict() == pytest.approx({"tame": expected, "wild": np.nan}, nan_ok=True)
