@@ -9,6 +9,7 @@ from scipy import special
 
 from formulareg.arrays import Floats
 from formulareg.design.groups import Design
+from formulareg.design.model_data import ModelData
 from formulareg.design.sample import Sample
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
@@ -148,21 +149,26 @@ def rsquared_within(fit: Estimate) -> float:
     return _explained_share(fit, "rsquared_within", fit.data.total_ss)
 
 
+def _off_constant(data: ModelData) -> Floats:
+    """Orthonormal rows on Q for all but the constant. A spare row of rounding would test it too."""
+    rows = data.centred(np.eye(len(data.factor)))
+    has_spare = data.has_constant and len(rows) == len(data.factor)
+    return np.linalg.svd(rows)[2][:-1] if has_spare else rows
+
+
 def model_test(fit: Estimate, member: str = "fvalue") -> wald.Wald:
     """That every coefficient but the constant is zero, under the fit's own covariance."""
     data = fit.data
     if fit.describes_mean and not fit.squares:
         fit.require_no_penalty(member)
-        slopes = data.centred(data.factor) @ data.shifted(np.eye(len(fit.spec.names)))
+        slopes = _off_constant(data) @ data.factor @ data.shifted(np.eye(len(fit.spec.names)))
         slopes = aliasing.estimable_part(fit, slopes)
         found = wald.test(fit.covariance, *wald.standardised(fit, slopes))
         return wald.if_whole(found, int(df_model(fit)))
     target = fit.require_squares(member, "Use test() for a Wald test.").target
     fit.require_no_penalty(member)
     if fit.covariance.meat is not None:
-        directions = data.centred(np.eye(len(target)))
-        if len(directions) > df_model(fit):
-            directions = np.linalg.svd(directions)[2][:-1]
+        directions = _off_constant(data)
         return wald.test(fit.covariance, directions, directions @ target)
     distances = data.centred(target)
     statistic = _ratio(float(distances @ distances), fit.covariance.scale)

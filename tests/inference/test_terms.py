@@ -190,3 +190,23 @@ def test_influence_and_vif_match_statsmodels(df):
     assert_allclose(
         result.vif(), [variance_inflation_factor(theirs.model.exog, k) for k in (1, 2, 3)]
     )
+
+
+@pytest.mark.parametrize("rows", range(150, 155))  # rounding decides, so try several
+@pytest.mark.parametrize(
+    ("start", "options"),
+    [
+        ("I(y > 4) ~", {"family": "binomial"}),
+        ("censored(y, left=4) ~", {}),
+        ("y ~ (1 | unit) +", {}),
+        ("y ~", {"instruments": "x ~ z"}),
+    ],
+)
+def test_the_model_test_leaves_out_a_constant_that_is_a_column(rows, start, options):
+    random = np.random.default_rng(rows)
+    z, noise, x = random.normal(size=(3, rows))
+    frame = pd.DataFrame({"const": 1.0, "x": z + x / 2, "z": z, "unit": np.arange(rows) % 20})
+    frame["y"] = 5 + noise + random.normal(size=20)[frame.unit]
+    usual, own = (fit(f"{start} {terms}", frame, **options) for terms in ("x", "0 + const + x"))
+    assert own.fvalue == pytest.approx(usual.tvalues["x"] ** 2, rel=1e-4)
+    assert own.f_pvalue == pytest.approx(usual.pvalues["x"], rel=1e-4)
