@@ -70,13 +70,27 @@ def _relearnt(recipe: Recipe, untaught: Recipe, chunk: Chunk, rows: Ints) -> tup
     return replace(recipe, parts=parts), chunk
 
 
+def with_lags_of(dataset: Dataset, recipe: Recipe) -> Dataset:
+    """The same rows under a recipe whose lags hold transforms that learnt from other rows."""
+    whole = dataset.whole()
+    chunk = whole.chunk
+    for own in (recipe, *recipe.parts.values()):
+        if any(shift.argument.program.steps for shift in own.shifts.values()):
+            for name in own.shifts:
+                chunk = _derived_again(own, chunk, name)
+    if chunk is not whole.chunk:
+        chunks, sample = Chunks(chunk, None, dataset.chunks.columns), replace(whole, chunk=chunk)
+        dataset = replace(dataset, chunks=chunks, sample=sample, witness=None)
+    return dataset.under(recipe)
+
+
 def _derived_again(recipe: Recipe, chunk: Chunk, name: str) -> Chunk:
     others = {key: column for key, column in chunk.columns.items() if key != name}
     found = with_derived(recipe, replace(chunk, columns=others), [name])
     before, after = (own.columns[name].missing for own in (chunk, found))
     if after is not None and (before is None or (after & ~before).any()):
         raise NotAvailableError(
-            f"{name} reads rows outside this fit's group, so a fold cannot learn it afresh. Put "
+            f"{name} reads rows outside this fit's group, so it cannot be learnt afresh. Put "
             "the transform on the outside, as in center(lag(x))."
         )
     return found

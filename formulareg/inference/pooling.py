@@ -12,6 +12,7 @@ import numpy as np
 from formulareg.arrays import Floats, spans_of
 from formulareg.data.sources import Chunks
 from formulareg.design.dataset import Dataset
+from formulareg.design.held_out import with_lags_of
 from formulareg.design.model_data import ModelData
 from formulareg.design.variables import Variable
 from formulareg.errors import FormulaRegError, listing
@@ -105,11 +106,11 @@ def _with_transforms(fit: Estimate, shared: Recipe) -> Estimate:
     if recipe is fit.spec.recipe:
         return fit
     purpose = "pool(), to give center(), scale(), poly() and splines one meaning in every fit,"
-    return fit.require_refits(purpose).refit(fit.data.dataset.under(recipe))
+    return fit.require_refits(purpose).refit(with_lags_of(fit.data.dataset, recipe))
 
 
 def _taught_as(recipe: Recipe, shared: Recipe) -> Recipe:
-    pairs = zip(recipe.expressions, shared.expressions)
+    pairs = zip(*((*own.responses, *own.readers) for own in (recipe, shared)))
     changed = {
         e.name: same for e, same in pairs if e.rowwise and repr(e.states) != repr(same.states)
     }

@@ -90,6 +90,23 @@ def test_transforms_mean_the_same_in_every_imputation(term):
 
 
 @pytest.mark.parametrize(
+    ("formula", "variance"),
+    [("y ~ lag({}) * h", None), ("y ~ diff(lag({}))", None), ("y ~ x", "~ lag({})")],
+)
+def test_a_transform_inside_a_lag_is_the_first_imputations_too(formula, variance):
+    def each(term):
+        options = {"panel": ("unit", "wave"), "variance": variance and variance.format(term)}
+        placed = (own.assign(unit=own.index // 6, wave=own.index % 6) for own in COPIES)
+        return [fit(formula.format(term), own, **options) for own in placed]
+
+    first = COPIES[0].x
+    pooled, fixed = pool(each("scale(x)")), each(f"I((x - {first.mean()}) / {first.std(ddof=0)})")
+    assert_allclose(pooled.table().iloc[:, :2], rubin([own.table() for own in fixed])[0], rtol=1e-6)
+    expected = rubin([own.other_params for own in fixed])[0]
+    assert_allclose(pooled.other_params.iloc[:, :2], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("formula", "options"),
     [
         ("y ~ h * x + g", {"cluster": "firm", "absorb": "year"}),
