@@ -5,9 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from numbers import Number
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulareg.arrays import Floats, spans_of
 from formulareg.data.sources import Chunks
@@ -19,6 +21,7 @@ from formulareg.errors import FormulaRegError, listing
 from formulareg.estimate import Estimate
 from formulareg.estimate.distribution import VARIANCE, Distribution
 from formulareg.estimate.parameters import Coefficients, Covariance
+from formulareg.formula.expression import Expression
 from formulareg.formula.recipe import Recipe
 from formulareg.inference import linear, wald
 from formulareg.inference.rubin import pooled
@@ -111,13 +114,18 @@ def _with_transforms(fit: Estimate, shared: Recipe) -> Estimate:
 
 def _taught_as(recipe: Recipe, shared: Recipe) -> Recipe:
     pairs = zip(*((*own.responses, *own.readers) for own in (recipe, shared)))
-    changed = {
-        e.name: same for e, same in pairs if e.rowwise and repr(e.states) != repr(same.states)
-    }
+    changed = {e.name: same for e, same in pairs if e.rowwise and _settings(e) != _settings(same)}
     parts = {name: _taught_as(own, shared.parts[name]) for name, own in recipe.parts.items()}
     if not changed and all(parts[name] is own for name, own in recipe.parts.items()):
         return recipe
     return replace(recipe.with_expressions(changed), parts=parts)
+
+
+def _settings(expression: Expression) -> str:
+    """What it learnt, and the caller's constants, since knots are often worked out by hand."""
+    kinds = Number | str | list | tuple | dict | np.ndarray | pd.Series
+    constants = {name: own for name, own in expression.captured.items() if isinstance(own, kinds)}
+    return repr((expression.states, sorted(constants.items())))
 
 
 def _check_columns(fits: Sequence[Estimate]) -> None:

@@ -89,6 +89,16 @@ def test_transforms_mean_the_same_in_every_imputation(term):
     assert_allclose(pooled.table().iloc[:, :2], expected, rtol=1e-7)
 
 
+@pytest.mark.parametrize("term", ["x + np.maximum(x - knots[1], 0)", "I(x / knots[0])"])
+def test_knots_of_ones_own_are_the_first_imputations_too(term):
+    def fitted(own, knots):
+        return fit(f"y ~ {term}", own)
+
+    each = [own.x.quantile([0.2, 0.8]).to_numpy() for own in COPIES]
+    expected = rubin([fitted(own, each[0]).table() for own in COPIES])[0]
+    assert_allclose(pool(map(fitted, COPIES, each)).table().iloc[:, :2], expected, rtol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("formula", "variance"),
     [("y ~ lag({}) * h", None), ("y ~ diff(lag({}))", None), ("y ~ x", "~ lag({})")],
