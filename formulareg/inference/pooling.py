@@ -129,16 +129,20 @@ def _settings(expression: Expression) -> str:
 
 
 def _check_columns(fits: Sequence[Estimate]) -> None:
-    def levels(fit: Estimate) -> set[str]:
-        found = {**fit.spec.levels, **fit.absorbed_levels}
-        return {f"{name} = {level}" for name, own in found.items() for level in own.tolist()}
+    def levels(fit: Estimate) -> list[str]:
+        found = [*fit.spec.levels.items(), *fit.absorbed_levels.items()]
+        found += [pair for part in fit.data.parts.values() for pair in part.spec.levels.items()]
+        return [f"{name} = {level}" for name, own in found for level in own.tolist()]
 
+    first = levels(fits[0])
     for number, own in enumerate(fits, 1):
-        if odd := sorted(levels(own) ^ levels(fits[0])) or own.spec.names != fits[0].spec.names:
-            where = f", for {listing(odd, 5, str)}" if isinstance(odd, list) else ", in their order"
+        if (found := levels(own)) != first or own.spec.names != fits[0].spec.names:
+            odd = sorted({*found} ^ {*first})
+            where = f", for {listing(odd, 5, str)}" if odd else ", in their order"
             raise FormulaRegError(
                 f"fits 1 and {number} do not have the same levels{where}. Merge rare levels "
-                "before imputing, and round imputed codes to values that the column has."
+                "before imputing, round imputed codes to values that the column has, and give "
+                "categories one order."
             )
 
 

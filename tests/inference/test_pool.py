@@ -174,3 +174,24 @@ def test_a_negative_r_squared_under_instruments_is_averaged():
     shares = [own.rsquared for own in fits]
     assert max(shares) < 0
     assert_allclose(pool(fits).rsquared, np.mean(shares))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ C(g, Poly)", {}),
+        ("y ~ x", {"absorb": "g"}),
+        ("y ~ x", {"variance": "~ g"}),
+        ("Surv(time, seen) ~ x", {"variance": "~ g"}),
+    ],
+)
+def test_levels_must_match_wherever_they_are_used(formula, options):
+    first, second = COPIES[:2]
+    levels = sorted(set(second.g))
+    for g, message in [
+        (pd.Categorical(second.g, levels[::-1]), "in their order"),
+        (second.g.astype(str).replace(levels[-1], levels[0]), f"= {levels[-1]}"),
+    ]:
+        fits = [fit(formula, own, **options) for own in (first, second.assign(g=g))]
+        with pytest.raises(FormulaRegError, match=f"not have the same levels.*{message}"):
+            pool(fits)
