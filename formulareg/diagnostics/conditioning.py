@@ -26,7 +26,8 @@ def overlap(fit: Estimate) -> tuple[Floats, Floats]:
     holds. A penalty or an estimate with no finite value distorts that, so the design stands in.
     """
     data, root = fit.data, fit.coefficients.working_root
-    if not (fit.distribution or fit.mixed) or fit.is_penalised or fit.coefficients.unbounded.size:
+    is_weighed = fit.distribution or fit.each[0].mixed
+    if not is_weighed or fit.is_penalised or fit.coefficients.unbounded.size:
         return data.centred(data.qr.factor), data.qr.root
     turn = _by_information(fit)
     columns, ones = turn @ data.qr.factor, turn @ data.ones

@@ -195,3 +195,10 @@ def test_levels_must_match_wherever_they_are_used(formula, options):
         fits = [fit(formula, own, **options) for own in (first, second.assign(g=g))]
         with pytest.raises(FormulaRegError, match=f"not have the same levels.*{message}"):
             pool(fits)
+
+
+def test_a_pooled_mixed_fit_has_the_first_copys_inflation_factors():
+    fits = [fit("score ~ x + z + (1 | patient)", own.assign(z=own.z + own.x)) for own in COPIES]
+    pooled = pool(fits)
+    within = fits[0].cov_params().to_numpy()[1:, 1:]
+    assert_allclose(pooled.vif(), 1 / (1 - within[0, 1] ** 2 / within.diagonal().prod()), rtol=1e-6)
