@@ -384,3 +384,15 @@ def test_a_dot_inside_a_function_is_refused():
     df, names = wide()
     with pytest.raises(fr.FormulaRegError, match="cannot be inside a function"):
         fr.fit_many(". ~ log(.)", df, outcomes=names)
+
+
+@pytest.mark.parametrize(
+    "options", [{"variance": "~ z.rank()"}, {"instruments": "x ~ I(z + x.shift() + x.rank())"}]
+)
+@pytest.mark.filterwarnings("ignore::formulareg.FormulaRegWarning")
+def test_a_further_formula_sees_only_its_groups_rows(options):
+    df = synthetic()
+    found = fr.fit_many("y ~ x", df, by="shop", **options).params
+    for shop, rows in df.groupby("shop"):
+        expected = fr.fit("y ~ x", rows, **options).params
+        np.testing.assert_allclose(found.loc[shop], expected, rtol=1e-8)

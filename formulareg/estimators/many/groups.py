@@ -19,6 +19,7 @@ from formulareg.estimators.model import Model
 from formulareg.estimators.options import Options
 from formulareg.formula import trials
 from formulareg.formula.expression import Remembered
+from formulareg.formula.recipe import Recipe
 from formulareg.formula.text_checks import check_types
 from formulareg.numerics.many_squares import Grams, grams_by_group, rows_by_group, solve
 
@@ -105,17 +106,22 @@ class ByGroup:
         unused = set(self._keys.names).difference(recipe.columns)
         columns = {name: own for name, own in whole.columns.items() if name not in unused}
         chunk = replace(whole, columns=columns).take(rows)
-        # A term that looks at other rows, as x.shift() does, must see only those of its group.
-        within = {
-            e.name: replace(e, remembered=Remembered(e.inputs(chunk), e.run(chunk)))
-            for e in recipe.computed
-            if not e.rowwise
-        }
-        recipe = recipe.with_expressions(within)
+        recipe = _within(recipe, chunk)
         sample = draw(recipe, chunk, strict)
         untaught = self._dataset.untaught
         dataset = Dataset(recipe, Chunks(chunk), strict, sample, given=chunk, untaught=untaught)
         return dataset, self.plan.options
+
+
+def _within(recipe: Recipe, chunk: Chunk) -> Recipe:
+    """A term that looks at other rows, as x.shift() does, must see only those of its group."""
+    changed = {
+        e.name: replace(e, remembered=Remembered(e.inputs(chunk), e.run(chunk)))
+        for e in recipe.computed
+        if not e.rowwise
+    }
+    parts = {name: _within(own, chunk) for name, own in recipe.parts.items()}
+    return replace(recipe.with_expressions(changed), parts=parts)
 
 
 def _codes(by: tuple[str, ...], chunk: Chunk) -> tuple[Ints, pd.MultiIndex]:
