@@ -88,8 +88,9 @@ def covariance_matrix(fit: Estimate) -> Floats:
 
 def table(fit: Estimate, alpha: float = 0.05) -> pd.DataFrame:
     """A penalised fit has no tests or intervals, so those columns are left out."""
-    found, spreads = tests(fit), fit.data.spreads[fit.shown]
-    outcome = fit.data.response_sd if is_linear_in_coefficients(fit) else np.nan
+    found, every = tests(fit), [own.data for own in fit.each]  # imputations differ in their spreads
+    spreads = sum(own.spreads[fit.shown] for own in every)
+    outcome = sum(own.response_sd for own in every) if is_linear_in_coefficients(fit) else np.nan
     standardised = found.estimates * np.where(spreads > 0, spreads, np.nan) / outcome
     columns = {"estimate": found.estimates, "se": found.errors}
     if fit.is_penalised:

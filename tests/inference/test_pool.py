@@ -202,3 +202,9 @@ def test_a_pooled_mixed_fit_has_the_first_copys_inflation_factors():
     pooled = pool(fits)
     within = fits[0].cov_params().to_numpy()[1:, 1:]
     assert_allclose(pooled.vif(), 1 / (1 - within[0, 1] ** 2 / within.diagonal().prod()), rtol=1e-6)
+
+
+def test_standardised_estimates_use_every_imputations_spread():
+    pooled = pool(fit("y ~ x", own) for own in COPIES)
+    x, y = np.mean([own[["x", "y"]].std() for own in COPIES], axis=0)
+    assert pooled.table().std_estimate["x"] == pytest.approx(pooled.params["x"] * x / y)
