@@ -17,6 +17,7 @@ from formulareg.design.learning import learn
 from formulareg.design.sample import Dropped, Sample, draw
 from formulareg.design.timeline import Timeline, with_derived
 from formulareg.errors import FormulaRegError, NotAvailableError, listing, warn
+from formulareg.formula.endogenous import excluded_columns
 from formulareg.formula.expression import Expression
 from formulareg.formula.names import as_code
 from formulareg.formula.recipe import (
@@ -59,11 +60,13 @@ class Dataset:
         scope: Mapping[str, Any],
         strict: bool,
         parts: Mapping[str, str] | None = None,
+        instruments: str | None = None,
     ) -> "Dataset":
         """`parts` are further one-sided formulas, by the option that gives each."""
         parts = parts or {}
         source = Source(data, partial(wanted_columns, [formula, *parts.values()], roles))
-        recipe = make_recipe(formula, source.names, roles, scope)
+        excluded = excluded_columns(instruments, source.names) if instruments else ()
+        recipe = make_recipe(formula, source.names, roles, scope, excluded)
         if parts:
             made = {n: make_part(n, text, recipe, source.names, scope) for n, text in parts.items()}
             recipe = replace(recipe, parts=made)

@@ -131,7 +131,9 @@ class Model:
             parts[INSTRUMENTS] = f"~ {options.instruments.partition('~')[2].strip()}"
         parts |= {term.name: f"~ {term.effects}" for term in terms if term.has_slopes}
         strict = options.missing == "raise"
-        dataset = Dataset.open(formula, data, options.roles, scope, strict, parts)
+        dataset = Dataset.open(
+            formula, data, options.roles, scope, strict, parts, options.instruments
+        )
         if (form := dataset.recipe.form) is not None:
             if options.loss != "squared":
                 raise FormulaRegError(

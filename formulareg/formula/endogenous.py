@@ -1,12 +1,19 @@
 """Which of a model's terms the left side of `instruments=` makes endogenous."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from formulareg.errors import FormulaRegError, listing, suggestion
 from formulareg.formula.derived import Shift, ShiftBinder
 from formulareg.formula.expression import Expression
+from formulareg.formula.names import find_columns
 from formulareg.formula.recipe import Recipe, Terms, columns_of
 from formulareg.formula.syntax import parse
+
+
+def excluded_columns(instruments: str, columns: Collection[str]) -> set[str]:
+    """Those that only its right side reads. In `x ~ lag(x)`, x is still a predictor."""
+    left, _, right = (dict(find_columns(side, columns)) for side in instruments.partition("~"))
+    return set(right.values()) - set(left.values())
 
 
 def endogenous_terms(recipe: Recipe, instruments: Recipe, left: str) -> Terms:

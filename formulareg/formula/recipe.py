@@ -215,14 +215,18 @@ def _crossed(name: str) -> tuple[str, ...]:
 
 
 def make_recipe(
-    formula: str, columns: Collection[str], roles: Roles, scope: Mapping[str, Any]
+    formula: str,
+    columns: Collection[str],
+    roles: Roles,
+    scope: Mapping[str, Any],
+    reserved: Collection[str] = (),
 ) -> Recipe:
-    """Parse and bind a formula. Nothing is learnt from the rows yet."""
+    """Parse and bind a formula, before any rows are seen. `.` leaves out the `reserved` columns."""
     crossings = {n: _crossed(n) for n in (*roles.absorb, *roles.cluster) if n not in columns}
     named = [(opt, own) for opt, n in roles.by_option() for own in crossings.get(n, [n])]
     if unknown := [pair for pair in named if pair[1] not in columns]:
         raise _unknown_role(*unknown[0], columns)
-    syntax = parse(split_random(formula)[0], columns, [name for _, name in named])
+    syntax = parse(split_random(formula)[0], columns, [*reserved, *(name for _, name in named)])
     known = None if crossings else _REUSABLE.get(syntax)
     if known and (known.formula, known.roles) == (formula, roles) and not _uses_scope(known, scope):
         return known

@@ -108,6 +108,31 @@ def test_absorbed_effects_equal_dummies(data, options):
     assert_allclose(absorbed.first_stage, written.first_stage, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("formula", "instruments", "terms", "excluded"),
+    [
+        ("y ~ .", "x ~ z", "q + w + x", "z + q + w"),
+        ("y ~ .", "x ~ np.exp(z) + Q('q')", "w + x", "np.exp(z) + q + w"),
+        ("y ~ . - z", "x ~ z", "q + w + x", "z + q + w"),
+        ("y ~ . + w", "x ~ z * w", "q + x + w", "z * w + q"),
+    ],
+)
+def test_the_dot_leaves_out_the_instruments(formula, instruments, terms, excluded):
+    data = DATA[["y", "z", "q", "w", "x"]]
+    fit(formula, data)  # the same text means other columns without instruments
+    result = fit(formula, data, instruments=instruments)
+    pd.testing.assert_series_equal(
+        result.params, Dense(data, terms, excluded).params, check_names=False
+    )
+
+
+def test_the_dot_keeps_a_predictor_whose_lag_is_its_instrument():
+    data = DATA[["y", "w", "x"]].assign(time=DATA.index)
+    result = fit("y ~ .", data, instruments="x ~ lag(x)", panel=(None, "time"))
+    dense = Dense(data.assign(before=data.x.shift()).dropna(), "w + x", "w + before")
+    assert_allclose(result.params, dense.params)
+
+
 def test_counted_rows_and_missing_instruments():
     data = DATA.assign(q=DATA.q.mask(DATA.index < 7))
     counted = fit("y ~ x + w", data, instruments=BY, weights=Frequency("n"), se="HC1")
