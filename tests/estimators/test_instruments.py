@@ -144,6 +144,19 @@ def test_counted_rows_and_missing_instruments():
     assert_allclose(counted.predict(data[["x", "w"]]), written.predict(data))
 
 
+def test_sargans_test_keeps_its_level_under_absorbed_pairs():
+    random, found = np.random.default_rng(0), []
+    for _ in range(300):
+        data = pd.DataFrame(random.normal(size=(200, 4)), columns=list("zqvu"))
+        data = data.assign(pair=data.index // 2, x=data.z + data.q + data.v, y=data.v + data.u)
+        tests = fit("y ~ x", data, instruments=BY, absorb="pair").instrument_tests()
+        found.append(tests.statistic["over-identification"])
+    data["resid"] = Dense(data, "x + C(pair)", "z + q + C(pair)").resid
+    assert_allclose(found[-1], (200 - 99) * smf.ols("resid ~ z + q + C(pair)", data).fit().rsquared)
+    p = stats.chi2.sf([found, np.multiply(found, 2)], 1)  # as it is, and counting every row
+    assert np.mean(p[0] < 0.05) < 0.08 and np.mean(p[1] < 0.05) > 0.12
+
+
 def test_the_tests_of_the_instruments():
     first = smf.ols("x ~ z + q + w + g", DATA)
     data = DATA.assign(left=first.fit().resid, resid=Dense(DATA).resid)
