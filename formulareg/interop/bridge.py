@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from patsy import DesignInfo
 from statsmodels.base.data import PandasData
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.base.wrapper import populate_wrapper
 from statsmodels.regression import linear_model, quantile_regression
+from statsmodels.stats.contrast import ContrastResults
 
 from formulareg.arrays import Floats, Ints
 from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.errors import NotAvailableError
 from formulareg.estimate import Estimate
-from formulareg.inference import coefficients, linear, statistics
+from formulareg.inference import coefficients, linear, statistics, wald
 from formulareg.interop.patsy_view import PatsyView
 
 _PURPOSE = "to_statsmodels()"
@@ -34,6 +36,7 @@ class _OurDf:
     df_resid_inference: float
     params: Floats
     bse: Floats
+    tested: Estimate | None = None  # the fit, if its joint tests are more than Wald's statistic
 
     @property
     def pvalues(self) -> Floats:
@@ -48,6 +51,19 @@ class _OurDf:
         prediction = super().get_prediction(*args, **settings)  # type: ignore[misc]
         prediction.df, prediction.dist_args = self.df_resid_inference, (self.df_resid_inference,)
         return prediction
+
+    def wald_test(
+        self: Any, r_matrix: Any, cov_p: Any = None, invcov: Any = None, *args: Any, **settings: Any
+    ) -> Any:
+        """With few clusters, Wald's plain F for several constraints rejects far too often."""
+        found = super().wald_test(r_matrix, cov_p, invcov, *args, **settings)  # type: ignore[misc]
+        is_ours = invcov is None and (cov_p is None or np.array_equal(cov_p, self.cov_params()))
+        if not (self.tested and is_ours and found.distribution == "F" and found.df_num > 1):
+            return found
+        fit, given = self.tested, DesignInfo(self.model.exog_names).linear_constraint(r_matrix)
+        constraints = given.coefs @ np.eye(len(fit.spec.names))[_estimated(fit)]
+        own = wald.test(fit.covariance, *wald.standardised(fit, constraints, given.constants[:, 0]))
+        return ContrastResults(F=own.fvalue, df_denom=own.df_denom, df_num=own.df_num)
 
 
 class _OLSResults(_OurDf, linear_model.OLSResults):
@@ -148,6 +164,10 @@ def as_results(fit: Estimate) -> Any:
 def _set_covariance(results: Any, fit: Estimate, covariance: Floats) -> None:
     lags, sample = fit.covariance.lags, fit.data.dataset.whole(_PURPOSE)
     results.cov_params_default = covariance
+    results.tested = fit if fit.covariance.satterthwaite else None
+    if fit.squares:  # its own f_pvalue has the residual df, unless fvalue is asked for first
+        test = statistics.model_test(fit)
+        results._cache.update(fvalue=test.fvalue, f_pvalue=test.pvalue)
     results.cov_type = fit.covariance.kind
     results.cov_kwds = {"description": f"Standard errors are {fit.covariance.description}."}
     if lags is not None:

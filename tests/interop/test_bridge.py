@@ -66,6 +66,27 @@ def test_covariances_that_statsmodels_lacks_are_carried_over(df, options):
         assert_allclose(handed.model.fit(p_tol=1e-10).params, ours.params, atol=1e-3)
 
 
+@pytest.mark.parametrize("se", [None, "CR1", "CR2"])
+@pytest.mark.parametrize("terms", ["x + z + g", "0 + g + x + z", "x + I(2 * x) + z + g"])
+@pytest.mark.filterwarnings("ignore:some columns add nothing")
+def test_joint_tests_are_ours(df, terms, se):
+    ours = fit("y ~ " + terms, df.assign(few=df.index % 9), cluster="few", se=se)
+    handed = pickle.loads(pickle.dumps(ours.to_statsmodels()))
+    assert_allclose([handed.f_pvalue, handed.fvalue], [ours.f_pvalue, ours.fvalue], rtol=1e-6)
+    assert_allclose(handed.f_test("x = 2, z = -1").pvalue, ours.test("x = 2, z = -1").p, rtol=1e-6)
+    if terms == "x + z + g":
+        assert_allclose(anova_lm(handed, typ=2)["PR(>F)"]["g"], ours.anova(2).p["g"], rtol=1e-6)
+
+
+def test_the_handed_model_test_keeps_its_level_with_few_clusters():
+    random, found = np.random.default_rng(0), []
+    for _ in range(100):
+        data = pd.DataFrame(random.normal(size=(120, 7)), columns=list("yabcdef"))
+        ours = fit("y ~ .", data.assign(few=data.index % 10), cluster="few")
+        found.append(ours.to_statsmodels().f_pvalue)
+    assert np.mean(np.greater(found, 0.05)) >= 0.92
+
+
 @pytest.mark.parametrize(
     "terms",
     ["x * g + log(z)", "0 + g:h + poly(x, 2)", "bs(z, df=4):h + C(year, Sum)", "I(x > 5) + g", "1"],
