@@ -52,6 +52,12 @@ class _OurDf:
         prediction.df, prediction.dist_args = self.df_resid_inference, (self.df_resid_inference,)
         return prediction
 
+    def get_robustcov_results(self, *args: Any, **settings: Any) -> Any:
+        """Another covariance comes with statsmodels' own df."""
+        found = super().get_robustcov_results(*args, **settings)  # type: ignore[misc]
+        found.__class__ = type(self).__bases__[1]
+        return found
+
     def wald_test(
         self: Any, r_matrix: Any, cov_p: Any = None, invcov: Any = None, *args: Any, **settings: Any
     ) -> Any:

@@ -78,6 +78,15 @@ def test_joint_tests_are_ours(df, terms, se):
         assert_allclose(anova_lm(handed, typ=2)["PR(>F)"]["g"], ours.anova(2).p["g"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_statsmodels_can_change_the_covariance(df, weights):
+    handed = fit("y ~ x + z", df, weights=weights, cluster="firm").to_statsmodels()
+    native = smf.wls("y ~ x + z", df, weights=df.w if weights else 1.0).fit()
+    ours, theirs = (own.get_robustcov_results("HC1") for own in (handed, native))
+    assert_allclose([*ours.pvalues, ours.fvalue], [*theirs.pvalues, theirs.fvalue], rtol=1e-6)
+    assert_allclose(ours.conf_int(), theirs.conf_int())
+
+
 def test_the_handed_model_test_keeps_its_level_with_few_clusters():
     random, found = np.random.default_rng(0), []
     for _ in range(100):
