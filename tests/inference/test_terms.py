@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import patsy
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from oracles import quiet_fit, statsmodels_fit
 from scipy import stats
@@ -210,3 +211,20 @@ def test_the_model_test_leaves_out_a_constant_that_is_a_column(rows, start, opti
     usual, own = (fit(f"{start} {terms}", frame, **options) for terms in ("x", "0 + const + x"))
     assert own.fvalue == pytest.approx(usual.tvalues["x"] ** 2, rel=1e-4)
     assert own.f_pvalue == pytest.approx(usual.pvalues["x"], rel=1e-4)
+
+
+def test_a_mixed_fits_terms_are_adjusted_by_generalised_least_squares():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"a": random.choice(list("pqr"), 90), "b": random.choice(list("fm"), 90)})
+    data["unit"] = unit = random.integers(20, size=90)
+    data["y"] = random.normal(size=20)[unit] + random.normal(size=90)
+    result = fit("y ~ a * b + (1 | unit)", data)
+    shared = result.random_covariance["unit"].iloc[0, 0] * np.equal.outer(unit, unit)
+    covariance = shared + result.sigma2 * np.eye(90)
+    rss = {
+        terms: smf.gls(f"y ~ {terms}", data, sigma=covariance).fit().ssr
+        for terms in ("1", "a", "b", "a + b")
+    }
+    of_b = rss["a"] - rss["a + b"]
+    assert_allclose(result.anova(1).F[:2], [(rss["1"] - rss["a"]) / 2, of_b], rtol=1e-6)
+    assert_allclose(result.anova(2).F[:2], [(rss["b"] - rss["a + b"]) / 2, of_b], rtol=1e-6)
