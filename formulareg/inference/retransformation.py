@@ -39,6 +39,12 @@ def outcome_means(asked: Predictor, new: Any) -> Any:
     factor = math.log(outcome.base)
     if asked.quantile is not None or fit.quantile is not None or outcome.kind == "time":
         return np.exp(factor * asked.all(new))
+    if fit.stages:
+        raise NotAvailableError(
+            "with instruments the errors go with a predictor, so no one factor turns a logarithm "
+            "into a mean. Leave out scale=, or fit the outcome itself.",
+            options=["scale"],
+        )
     if fit.squares and not fit.data.has_precisions:
         return np.exp(factor * asked.all(new)) * smearing(fit)
     if not (fit.squares or fit.mixed or (fit.distribution and fit.distribution.family.is_normal)):

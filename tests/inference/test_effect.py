@@ -290,6 +290,9 @@ def test_the_mean_on_the_outcomes_scale(tmp_path):
     for formula, options in [("sqrt(amount) ~ x", {}), ("log(amount) ~ x", {"family": "student"})]:
         with pytest.raises(NotAvailableError, match="family="):
             fit(formula, DATA, **options).predict(DATA, scale="outcome")
+    with pytest.raises(NotAvailableError, match="errors go with a predictor"):
+        result = fit("log(amount) ~ x", DATA.assign(z=DATA.x**3), instruments="x ~ z")
+        result.predict(DATA, scale="outcome")
 
 
 @pytest.mark.parametrize("log", ["log", "log10"])
