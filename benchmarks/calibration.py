@@ -196,6 +196,20 @@ def beyond(name, quantile, draw, spread=None, **more):
     )
 
 
+def wide_arms(random):
+    """Only the first arm is large, and the others have five times its spread."""
+    arm = np.repeat(list("abcde"), [200, 15, 15, 15, 15])
+    x, y = random.normal(size=(2, len(arm)))
+    site = random.choice(list("uvwxyz"), len(arm))
+    return {"arm": arm, "site": site, "x": x, "y": y * np.where(arm == "a", 1, 5)}
+
+
+def humped_clusters(random):
+    """Each cluster lies wholly in one of two humps."""
+    data = clusters([10] * 40, 20)(random)
+    return data | {"y": data["y"] + random.choice([-4, 4], 40)[data["g"]]}
+
+
 def clusters(sizes, treated=None, noise="normal", arms=2):
     """A third of the variance is shared in a cluster. Without `treated`, so is half of x's."""
 
@@ -516,6 +530,17 @@ DESIGNS = {
         Design("Counts, x a number", rows(400, noise="counts"), MEDIAN, {"se": "HC0"}),
         clustered("3 treated clusters of 30", clusters([10] * 30, 3), options=MEDIAN),
         Design("The median between two humps", rows(400, 200, "two humps"), MEDIAN),
+        clustered(
+            "The same, with 40 clusters that each lie in one", humped_clusters, options=MEDIAN
+        ),
+        Design(
+            "4 arms of 15 with 5 times the spread, `Sum` coding",
+            wide_arms,
+            MEDIAN,
+            {"se": "HC0"},
+            "y ~ site + x + C(arm, Sum)",
+            last,
+        ),
     ],
     "Quantiles": [
         beyond("40 rows", 0.9, rows(40, 20)),

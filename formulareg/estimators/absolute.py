@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from formulareg.arrays import EPS, Floats, row_norms
+from formulareg.arrays import EPS, Floats, Ints, row_norms
 from formulareg.design.model_data import ModelData, design_matrix
 from formulareg.errors import FormulaRegError
 from formulareg.estimate import Estimate
@@ -26,13 +26,15 @@ from formulareg.estimators.least_squares.solution import (
     residual_ss,
 )
 from formulareg.estimators.options import Options
+from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.ridge import spectrum
 from formulareg.threads import share
 
 _NEAR_ROWS, _FEW_VALUES, _TIED_ROWS = 2.0, 3, 0.75
-_FEWEST_CROSSED = 0.5  # rows, under which a side of the sign test shows nothing
+_FEWEST_CROSSED = 0.49  # rows, under which a side of the sign test shows nothing
 _FLAT = 1.5  # times the kernel's interval, which chance alone seldom makes the sign test's
+_ROUNDING = 1e-9
 _LABEL = 'loss="absolute"'
 _TIES = (
     "the outcome takes few values near the fit, so its {} moves in jumps. Compare means, with "
@@ -137,7 +139,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     densities = _densities(precisions * residuals, counts, quantile)
     curvatures = 2 * weights * precisions * densities
     curvatures = curvatures.clip(LEAST_CURVATURE * curvatures.mean())
-    design *= np.sqrt(curvatures)[:, None]
+    design *= (scales := np.sqrt(curvatures))[:, None]
     hessian = design.T @ design
     if of_penalty is not None:
         hessian += of_penalty
@@ -155,15 +157,16 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         verification=Verification(True, *gaps, "duality", "exact", found.trace.iterations),
     )
     solution = with_bread(solution, space, hessian, of_penalty)
-    rows = row_scores(weights * (found.dual + tilt), curvatures)
+    rows = row_scores(signs := weights * (found.dual + tilt), curvatures)
     if _is_coarse(sample.used(sample.y), residuals, counts, len(found.point), spread):
         rows["obstacle"] = _TIES.format(percentile(quantile))
-    elif total and not strength:
-        directions = _amid_the_rows(data) @ solution.root
-        directions = directions[directions.any(axis=1)]
-        directions /= row_norms(directions)[:, None]
+    elif total and not strength and np.isfinite(solution.root).all():
+        root = (data.factor @ space.basis).T @ (data.factor @ solution.root)  # for `design`
+        directions = _directions(matrix, design, scales, root)
+        del design  # the axes are as large
         axes = matrix.dense(_LABEL, solution.root @ directions.T).T
-        stretch = partial(_stretch, residuals, weights, counts, spread)
+        clusters = [sample.grouping(name)[0] for name in data.roles.cluster]
+        stretch = partial(_stretch, residuals, weights, counts, spread, signs, clusters)
         lengths = np.concatenate(share(lambda some: [*map(stretch, some)], [*axes], axes.size))
         rows["stretches"] = (directions * lengths[:, None])[lengths > 1]
     method = describe(data, options, found.unique)
@@ -187,7 +190,9 @@ def _coordinates(data: ModelData, closed: Solution) -> Coordinates:
 def _quantiles(values: Floats, counts: Floats, shares: list[float]) -> Floats:
     """Those of the values, each repeated as its count says."""
     if counts.sum() == len(values):
-        return np.quantile(values, shares)
+        lows, parts = np.divmod(np.multiply(shares, len(values) - 1), 1)
+        below, above = np.sort(values).take([lows.astype(int), lows.astype(int) + 1], mode="clip")
+        return np.asarray(below + parts * (above - below))
     order = np.argsort(values)
     ends = np.cumsum(counts[order])
     ranks = np.column_stack([ends - counts[order], ends - 1]).ravel()
@@ -209,38 +214,45 @@ def _densities(residuals: Floats, counts: Floats, quantile: float) -> Floats:
     return np.exp(-0.5 * (residuals / width) ** 2) / (width * math.sqrt(2 * math.pi))
 
 
-def _amid_the_rows(data: ModelData) -> Floats:
-    """Each coefficient as a combination that does not depend on where a number has its zero.
+def _directions(matrix: Matrix, design: Floats, scales: Floats, root: Floats) -> Floats:
+    """Whitened directions for the sign test, which are the same however the columns are coded.
 
-    Beside arm:age, arm is the gap at age 0. It gives way to the gap in a model without arm:age.
+    One moves each cell of the factors alone. The others are the principal axes of the density.
+    The rows of `design` are already multiplied by the `scales`, their curvatures' roots.
     """
-    combinations, terms = np.eye(len(data.spec.names)), data.spec.term_columns()
-    numbers = data.spec.recipe.factors.keys() - data.spec.levels.keys()
-    for term, own in terms.items():
-        wider = (other for other in terms if {*term} < {*other} and numbers & {*other} - {*term})
-        if dropped := [column for other in wider for column in terms[other]]:
-            kept = np.setdiff1d(range(len(combinations)), [*dropped, *data.qr.aliased])
-            basis, upper = np.linalg.qr(data.factor[:, kept])
-            shares = np.linalg.solve(upper, basis.T @ data.factor[:, dropped])
-            is_own = np.isin(kept, own)
-            combinations[kept[is_own][:, None], dropped] = shares[is_own]
-    if data.spec.recipe.intercept:
-        combinations[0] = data.sums.columns
-    return combinations
+    cells = np.empty((0, len(root)))
+    for crossing in matrix.rows.crossings:
+        codes = crossing.cell(slice(None))
+        sums = np.column_stack([np.bincount(codes, scales * column) for column in design.T])
+        cells = np.vstack([cells, sums[sums.any(axis=1)] @ root])
+    cells /= row_norms(cells)[:, None]
+    _, sizes, others = np.linalg.svd(cells)
+    others = others[np.count_nonzero(sizes > _ROUNDING) :]
+    return np.vstack([cells, np.linalg.svd(root @ others.T)[2] @ others])
 
 
 def _stretch(
-    residuals: Floats, weights: Floats, counts: Floats, spread: float, axis: Floats
+    residuals: Floats,
+    weights: Floats,
+    counts: Floats,
+    spread: float,
+    signs: Floats,
+    clusters: list[Ints],
+    axis: Floats,
 ) -> float:
     """How much wider than the kernel says an interval must be, along one whitened direction.
 
     The kernel smooths over a gap at the quantile, and is too narrow for a small group with a wide
     spread. The sign test, which needs no density, shows both: the fit can then move far before
-    enough residuals change their sign.
+    enough residuals change their sign. It takes more of them if a cluster's `signs` go together.
     """
+    shared = [float(np.linalg.norm(np.bincount(codes, signs * axis))) for codes in clusters]
     pulls = weights * np.abs(axis)
+    if not (moves := pulls > _ROUNDING * pulls.max()).all():  # a cell leaves most rows still
+        rows = np.flatnonzero(moves)
+        residuals, pulls, counts, axis = residuals[rows], pulls[rows], counts[rows], axis[rows]
     shares = pulls * (each := pulls / counts)
-    critical = 2 * spread * math.sqrt(total := shares.sum())
+    critical = 2 * max([spread * math.sqrt(total := shares.sum()), *shared])
     typical = np.dot(shares, each) / total  # the pull of a row that matters
     crossings, stretch = residuals / axis, 1.0
     near = np.flatnonzero(np.abs(crossings) < _FLAT * critical)
@@ -248,10 +260,11 @@ def _stretch(
     for side, is_ahead in ((1, crossings > 0), (-1, crossings < 0)):
         # Past the last rows that matter the sign test has no limit, so it goes only half way.
         reach = min(critical, passed + np.dot(shares, is_ahead) / typical)
-        needed, soon = (reach - passed) / 2, is_ahead[near] & (abs(crossings[near]) < _FLAT * reach)
+        needed = (reach - passed) * (0.5 - _ROUNDING)  # a cell's equal rows can make exactly half
+        soon = is_ahead[near] & (abs(crossings[near]) < _FLAT * reach)
         if needed > _FEWEST_CROSSED * typical and pulls[near] @ soon < needed:
             ahead = side * crossings
-            rows = np.flatnonzero(is_ahead & (pulls > 0))
+            rows = np.flatnonzero(is_ahead)
             rows = rows[np.argsort(ahead[rows])]
             enough = rows[np.cumsum(pulls[rows]) >= needed]
             stretch = max([stretch, *ahead[enough[:1]] / reach])

@@ -196,3 +196,44 @@ def test_stretched_errors_do_not_depend_on_where_a_number_has_its_zero(formula):
         plain = fit(formula, frame, quantile=0.5, se="HC0")
         gains.append(near.effect("g").se.item() / plain.effect("g").se.item())
     assert max(gains) > 1.5  # so some were stretched
+
+
+@pytest.mark.parametrize("quantile", [0.5, 0.9])
+@pytest.mark.parametrize("rest", ["", " + h + x + I(x**2)", " * x", " * h + x"])
+def test_stretched_errors_do_not_depend_on_a_factors_coding(rest, quantile):
+    gains = []
+    for seed in range(6):  # the sizes leave each fit with one best answer
+        random, g = np.random.default_rng(seed), np.repeat(list("pqr"), [153, 105, 63])
+        frame = pd.DataFrame(random.normal(size=(321, 2)), columns=["x", "y"])
+        frame = frame.assign(g=g, h=list("uvw") * 107, y=frame.y * np.where(g == "r", 6, 1))
+        first, *others = (
+            fit(f"y ~ {term}{rest}", frame.assign(x=frame.x + 9 * place), quantile=quantile)
+            for place, term in enumerate(["g", "C(g, Sum)", "C(g, Treatment('r'))", "0 + g"])
+        )
+        errors = first.effect("g", reference="p").se
+        for other in others:
+            assert_allclose(other.effect("g", reference="p").se, errors, rtol=1e-6)
+        plain = fit(f"y ~ g{rest}", frame, quantile=quantile, se="HC0")
+        gains.append(errors.iloc[1] / plain.effect("g", reference="p").se.iloc[1])
+    assert max(gains) > 1.5  # so some were stretched
+
+
+def test_several_small_wide_groups_keep_the_level():
+    g, rejected = np.repeat(list("abcde"), [200, 15, 15, 15, 15]), []
+    for seed in range(150):
+        random = np.random.default_rng(seed)
+        x, y = random.normal(size=(2, 260))
+        data = {"g": g, "h": random.choice(list("uvwxyz"), 260), "x": x}
+        result = fit("y ~ h + x + g", data | {"y": y * np.where(g == "a", 1, 5)}, quantile=0.5)
+        rejected += (result.pvalues.iloc[-4:] < 0.05).tolist()
+    assert 0.01 < np.mean(rejected) < 0.07
+
+
+def test_a_gap_between_whole_clusters_keeps_the_level():
+    g, rejected = np.arange(400) // 10, []
+    for seed in range(800):
+        random = np.random.default_rng(seed)
+        y = random.normal(size=400) + random.choice([-3, 3], 40)[g]
+        result = fit("y ~ arm", {"y": y, "arm": g < 20, "g": g}, quantile=0.5, cluster="g")
+        rejected.append(result.pvalues.iloc[-1] < 0.05)
+    assert 0.005 < np.mean(rejected) < 0.07
