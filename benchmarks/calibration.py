@@ -630,13 +630,19 @@ DESIGNS = {
         *mixed(
             "The same, F of arm by visit", visits(24), "y ~ arm * C(t)", last_term, repeated=VISITS
         ),
-        *mixed(
+        Design(
             "`variance=`, 4 of 44 with three times the spread",
             rows(44, 4, spread=3),
-            "y ~ x",
-            variance="~ x",
+            {"variance": "~ x"},
         ),
-        *mixed("`variance=`, 30 rows, x skewed", rows(30), "y ~ x", variance="~ log(x)"),
+        Design(
+            "`variance=`, 40 rows, two numbers",
+            crowded(40, "normal", 1),
+            {"variance": "~ x + z0"},
+            {"se": "classical"},
+            "y ~ x + z0",
+        ),
+        Design("`variance=`, 30 rows, x skewed", rows(30), {"variance": "~ log(x)"}),
         Design("The same with `reml=False`", rows(30), {"variance": "~ log(x)", "reml": False}),
         Design(
             "σ between 6 even groups", clusters([10] * 6, 3), {}, None, "y ~ x + (1 | g)", between

@@ -60,6 +60,8 @@ def test_the_fit_is_generalised_least_squares(name):
     if model.options.get("reml", True):
         llf += np.linalg.slogdet(2 * np.pi * covariance)[1] / 2
     assert_allclose(result.llf, llf, rtol=1e-9)
+    if name == "variance by REML":  # whose default errors are Kenward and Roger's
+        result = model.fit(TERMS, data, se="classical")
     if "se" in model.options:
         assert (result.bse > np.sqrt(np.diag(covariance))).all()
     else:

@@ -210,7 +210,7 @@ CALLS = {
     "mmrm": lambda: table(visits(), "estimate se df", "llf"),
     "mmrm's F": lambda: visits().anova(3).F.iloc[-1],
     "mmrm with Kenward-Roger": lambda: table(visits(se="KR"), "se df"),
-    "gls": lambda: table(of(variance="~ g")),
+    "gls": lambda: table(of(variance="~ g", se="classical")),
     "lmList": lambda: columns(
         fit_many("y ~ x", ROWS, by="g").table().xs("x", level="coefficient"), "estimate se"
     ),
@@ -467,7 +467,7 @@ def test_joint_tests_of_unbalanced_mixed_fits_have_fewer_df_than_lmertests_and_m
 
 def test_gls_tests_on_the_residual_df():
     t, p = in_r("gls").reshape(2, -1)
-    ours = of(variance="~ g").table()
+    ours = of(variance="~ g", se="classical").table()
     assert_allclose(2 * stats.t.sf(t, N - 4), p, rtol=1e-5)
     assert_allclose(ours.t, t, rtol=1e-5)
     assert (ours.df < N - 4).all()

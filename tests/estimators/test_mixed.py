@@ -183,8 +183,10 @@ def test_estimates_df_and_kenward_roger_follow_their_definitions(
     options = {"variance": variance, "weights": "w" if weights else None}
     options["repeated"] = structure and Repeated("patient", "week", structure)
     result, adjusted = (
-        fit("score ~ arm * week" + terms, data, se=se, **options) for se in (None, "KR")
+        fit("score ~ arm * week" + terms, data, se=se, **options) for se in ("classical", "KR")
     )
+    default = fit("score ~ arm * week" + terms, data, **options)
+    assert default.table().equals((result if random or structure else adjusted).table())
     assert not result._fit.method.cautions or structure == "ar1"
     covariance, theta = written_out(data, result, random, structure, variance, weights)
     x = patsy.dmatrix("arm * week", data, return_type="dataframe")[result.params.index]

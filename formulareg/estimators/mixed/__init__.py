@@ -63,7 +63,8 @@ def check(options: Options) -> None:
 
 
 def default_se(options: Options) -> str:
-    return "classical"
+    """A `variance` fit's weights are noisy, and its own errors take them as known."""
+    return "classical" if options.roles.groups else "KR"
 
 
 def needs_all_rows(options: Options) -> str:
@@ -78,4 +79,4 @@ def needs_all_rows(options: Options) -> str:
 def fit(data: ModelData, options: Options, strength: float) -> Estimate:
     from formulareg.estimators.mixed import estimate  # every fit asks `is_wanted`, and few get here
 
-    return estimate.fit(data, options, strength)
+    return estimate.fit(data, options, (options.se or default_se(options)) == "KR")

@@ -29,7 +29,7 @@ from formulareg.numerics.solvers.newton import Newton
 _WIDEST = 1e12  # a ratio of variances, past which the result is mostly rounding
 
 
-def fit(data: ModelData, options: Options, strength: float) -> Estimate:
+def fit(data: ModelData, options: Options, is_adjusted: bool) -> Estimate:
     setting, chosen = MixedSetting.of(data), options.chosen_solver
     tolerance = float(np.clip(1e-8 * data.rows, 1e-7, NEAR))
     newton = chosen if isinstance(chosen, Newton) else Newton(tolerance=tolerance)
@@ -47,7 +47,7 @@ def fit(data: ModelData, options: Options, strength: float) -> Estimate:
         data,
         account.describe(options, setting, mixed),
         coefficients,
-        _covariance(best, options.se == "KR"),
+        _covariance(best, is_adjusted),
         len(qr.target),
         -point.value,
         _verify(best, coefficients, trace, newton),
