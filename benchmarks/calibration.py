@@ -371,6 +371,12 @@ def many_risks(random):
     return data | yes_or_no(0.5)(random, eta)
 
 
+def seen_once(random, eta):
+    """Each row is known only to be above or below the moment at which it was seen."""
+    y, seen = eta + random.normal(size=len(eta)), random.normal(size=len(eta))
+    return {"lower": np.where(y > seen, seen, np.nan), "upper": np.where(y > seen, np.nan, seen)}
+
+
 def costs(random, eta):
     return {"y": np.exp(eta + random.normal(size=len(eta)))}
 
@@ -718,6 +724,12 @@ DESIGNS = {
             rows(30, 15),
             "gaussian",
             "censored(y, left=0) ~ x",
+        ),
+        by_family(
+            "Gaussian, 60 rows, each above or below one moment",
+            outcome(rows(60, 30), seen_once),
+            "gaussian",
+            "interval(lower, upper) ~ x + z0",
         ),
         by_family(
             "Student, 60 rows, a ceiling",

@@ -135,11 +135,14 @@ class Censored(Wrapper):
         return {"Exact": lower == upper} | {name: own for name, own in kinds.items() if own.any()}
 
     def information(self, tally: Mapping[str, float], rows: float) -> float:
-        """A row that is censored on one side says little."""
-        return rows - sum(count for name, count in tally.items() if name.startswith("Censored"))
+        """A row that is censored on one side says little, but one from each side make a range."""
+        censored = [count for name, count in tally.items() if name.startswith("Censored")]
+        return rows - max(censored, default=0)
 
     def scarcest(self, tally: Mapping[str, float], rows: float) -> tuple[float, str]:
-        return self.information(tally, rows), "event" if self.is_time else "measured value"
+        has_pairs = tally.get("Censored below") and tally.get("Censored above")
+        noun = "event" if self.is_time else "informative row" if has_pairs else "measured value"
+        return self.information(tally, rows), noun
 
     def working_responses(self, y: Floats) -> Sequence[Floats]:
         return self.family.working_responses(self.observed(y))

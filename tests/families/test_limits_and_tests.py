@@ -101,3 +101,16 @@ def test_with_nothing_censored_a_likelihood_ratio_is_least_squares_exact_test():
     # Wald's F rests on the maximum-likelihood σ², which is 21/25 of the unbiased one.
     critical = stats.f.isf(0.05, 2, large.anova().df_denom["g"]) * 21 / 25
     assert 1 <= critical / stats.f.isf(0.05, 2, 21) < 1.1
+
+
+def test_rows_that_are_all_censored_on_one_side_or_the_other_still_give_a_test():
+    """Each is seen once, and is then known to be above or below that moment."""
+    x, noise, seen = np.random.default_rng(0).normal(size=(3, 400))
+    is_above = 0.5 * x + noise > seen
+    data = pd.DataFrame({"x": x, "seen": seen, "above": 1 * is_above})
+    data = data.assign(lower=data.seen.where(is_above), upper=data.seen.mask(is_above))
+    result = fit("interval(lower, upper) ~ x", data)
+    probit = smf.probit("above ~ x + seen", data).fit(disp=0)
+    assert_allclose(result.params["x"], -probit.params["x"] / probit.params["seen"], rtol=1e-6)
+    assert max(result.pvalues["x"], result.test("x = 0", method="lr").p) < 1e-5
+    assert result.checks().verdict["events"] == "ok"
