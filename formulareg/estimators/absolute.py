@@ -4,6 +4,7 @@ A row's loss is |r| + tilt·r, with a tilt of 2q − 1. That is twice the pinbal
 """
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -29,12 +30,12 @@ from formulareg.estimators.options import Options
 from formulareg.numerics.matrix import Matrix
 from formulareg.numerics.residuals import Line
 from formulareg.numerics.ridge import spectrum
-from formulareg.threads import share
+from formulareg.threads import blas_for, share
 
 _NEAR_ROWS, _FEW_VALUES, _TIED_ROWS = 2.0, 3, 0.75
 _FEWEST_CROSSED = 0.49  # rows, under which a side of the sign test shows nothing
 _FLAT = 1.5  # times the kernel's interval, which chance alone seldom makes the sign test's
-_ROUNDING = 1e-9
+_ROUNDING, _MANY_ROWS = 1e-9, 10_000
 _LABEL = 'loss="absolute"'
 _TIES = (
     "the outcome takes few values near the fit, so its {} moves in jumps. Compare means, with "
@@ -112,6 +113,12 @@ def total_loss(data: ModelData, coefficients: Floats, penalty: Floats | None) ->
 
 
 def fit(data: ModelData, options: Options, strength: float) -> Estimate:
+    """Its many thin products lose more in waiting for BLAS's threads than they gain."""
+    with blas_for(len(data.factor), 0) if data.rows > _MANY_ROWS else nullcontext():
+        return _fit(data, options, strength)
+
+
+def _fit(data: ModelData, options: Options, strength: float) -> Estimate:
     """The exact minimum, in coordinates that the closed form whitens, with a kernel bread."""
     from formulareg.numerics.solvers.absolute import least_absolute
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import dasum
 
 from formulareg.arrays import EPS, Floats, row_norms
 
@@ -52,7 +51,7 @@ class AbsoluteProblem:
 
     @cached_property
     def _column_totals(self) -> Floats:
-        return np.array([dasum(column) for column in self.design.T])
+        return np.array([np.abs(column).sum() for column in self.design.T])
 
     def with_rows(self, design: Floats, response: Floats) -> "AbsoluteProblem":
         """The same penalty on other rows."""
