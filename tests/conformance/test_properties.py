@@ -102,6 +102,12 @@ def test_any_input_gives_the_right_fit_or_our_own_error():
     assert outcomes["compared"] >= 100 and outcomes["refused"] >= 100, outcomes
 
 
+@pytest.mark.parametrize("formula", ["y ~ a", "y ~ center(a)", "y ~ np.log(a)"])
+def test_true_among_numbers_is_one(formula):
+    frame = pd.DataFrame({"y": [1, 2, 4, 3, 7], "a": [1.5, 2, True, 3, 5], "b": 0, "c": 0})
+    assert compare_with_patsy(formula, frame) == "compared"
+
+
 def compare_with_patsy(formula, frame):
     """How far the comparison went."""
     try:
@@ -117,6 +123,9 @@ def compare_with_patsy(formula, frame):
         return "beyond patsy"
     used = used.assign(y=used.y.astype(float))
     for name in "abc":  # patsy has no arithmetic on booleans
+        kinds = set(map(type, frame[name].dropna()))
+        if bool in kinds and kinds & {int, float} and str not in kinds:  # there, True is 1
+            used[name] = used[name].astype(float)
         if used[name].dtype == bool:
             for term in [
                 "np.log({})",
