@@ -135,6 +135,8 @@ figures <- list(
 # What R gives where the manual says that we differ on purpose.
 differences <- list(
   "joint df" = c(anova(arms)["arm:visit", "DenDF"], df_md(visits(), diag(8)[6:8, ])$denom_df),
+  "lmerTest's type 1" = anova(arms, type = 1)$`F value`,
+  "Sargan with effects" = fitstat(feols(y ~ 1 | id | x ~ z + u, d), ~sargan)$sargan$stat,
   "a column far from zero" = coef(lm(y ~ I(t + 1e10), d)),
   "NeweyWest" = se(NeweyWest(m)),
   "feols with Driscoll-Kraay" = coeftable(feols(y ~ x, p, panel.id = ~ id + year, vcov = DK(2)))[, 2:4],

@@ -465,6 +465,18 @@ def test_joint_tests_of_unbalanced_mixed_fits_have_fewer_df_than_lmertests_and_m
     assert np.less(found, in_r("joint df")).all()
 
 
+def test_lmertest_has_another_f_for_the_earlier_terms_of_an_unbalanced_design():
+    ours = of("score ~ arm * C(week) + (week | patient)", VISITS).anova(1).F.to_numpy()
+    assert differ(ours[:1], in_r("lmerTest's type 1")[:1])
+    assert_allclose(ours[-1], in_r("lmerTest's type 1")[-1], rtol=1e-3)
+
+
+def test_fixests_sargan_test_counts_every_row():
+    tests = of("y ~ x", absorb="id", instruments="x ~ z + u").instrument_tests()
+    every = tests.statistic["over-identification"] * N / (N - ROWS.id.nunique() + 1)
+    assert_allclose(every, in_r("Sargan with effects"), rtol=1e-6)
+
+
 def test_gls_tests_on_the_residual_df():
     t, p = in_r("gls").reshape(2, -1)
     ours = of(variance="~ g", se="classical").table()
