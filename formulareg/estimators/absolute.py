@@ -196,14 +196,14 @@ def _coordinates(data: ModelData, closed: Solution) -> Coordinates:
 
 def _quantiles(values: Floats, counts: Floats, shares: list[float]) -> Floats:
     """Those of the values, each repeated as its count says."""
-    if counts.sum() == len(values):
-        lows, parts = np.divmod(np.multiply(shares, len(values) - 1), 1)
-        below, above = np.sort(values).take([lows.astype(int), lows.astype(int) + 1], mode="clip")
-        return np.asarray(below + parts * (above - below))
-    order = np.argsort(values)
-    ends = np.cumsum(counts[order])
-    ranks = np.column_stack([ends - counts[order], ends - 1]).ravel()
-    return np.interp(np.multiply(shares, ends[-1] - 1), ranks, np.repeat(values[order], 2))
+    if counts.sum() == len(values):  # one sort is quicker than np.quantile's partitions
+        ranks, ordered = np.arange(float(len(values))), np.sort(values)
+    else:
+        order = np.argsort(values)
+        ends = np.cumsum(counts[order])
+        ranks = np.column_stack([ends - counts[order], ends - 1]).ravel()
+        ordered = np.repeat(values[order], 2)
+    return np.interp(np.multiply(shares, ranks[-1]), ranks, ordered)
 
 
 def _densities(residuals: Floats, counts: Floats, quantile: float) -> Floats:
